@@ -1,0 +1,138 @@
+#include "bindings/torch_abi.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/integer.h"
+
+namespace tensor0::bindings {
+namespace {
+
+constexpr int64_t kMaxTensorBytes = int64_t{1} << 46;
+
+int32_t shim_dtype(ScalarType dtype) {
+  return torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
+}
+
+// Looked up, not linked, so that the library also loads beside a torch without CUDA.
+void* current_stream(int32_t device) {
+  using Getter = AOTITorchError (*)(int32_t, void**);
+  static const auto getter = [] {
+    void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<Getter>(library ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr);
+  }();
+  void* stream = nullptr;
+  if (!getter || getter(device, &stream) != AOTI_TORCH_SUCCESS) {
+    fail("unavailable", "torch has no CUDA stream for cuda:", device, ". Install a CUDA build of torch.");
+  }
+  return stream;
+}
+
+}  // namespace
+
+std::string_view Text::view() const {
+  const char* data = nullptr;
+  size_t length = 0;
+  TORCH_ERROR_CODE_CHECK(torch_string_c_str(handle_.get(), &data));
+  TORCH_ERROR_CODE_CHECK(torch_string_length(handle_.get(), &length));
+  return {data, length};
+}
+
+std::string dtype_name(ScalarType dtype) {
+  static constexpr std::pair<ScalarType, const char*> kNames[] = {{ScalarType::Byte, "uint8"},
+                                                                  {ScalarType::Char, "int8"},
+                                                                  {ScalarType::Short, "int16"},
+                                                                  {ScalarType::Int, "int32"},
+                                                                  {ScalarType::Long, "int64"},
+                                                                  {ScalarType::Half, "float16"},
+                                                                  {ScalarType::Float, "float32"},
+                                                                  {ScalarType::Double, "float64"},
+                                                                  {ScalarType::ComplexHalf, "complex32"},
+                                                                  {ScalarType::ComplexFloat, "complex64"},
+                                                                  {ScalarType::ComplexDouble, "complex128"}};
+  for (const auto& [known, name] : kNames) {
+    if (known == dtype) return concat("torch.", name);
+  }
+  std::string name = concat("torch.", torch::headeronly::toString(dtype));
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return name;
+}
+
+void* data_of(const Tensor& tensor, const char* name) {
+  if (tensor.numel() == 0) return nullptr;
+  // A storage can be shrunk, or freed, under a tensor that still has its shape.
+  int64_t last = tensor.storage_offset(), storage_bytes = 0;
+  const auto shape = sizes(tensor), steps = strides(tensor);
+  for (size_t axis = 0; axis < shape.size(); ++axis) last += (shape[axis] - 1) * steps[axis];
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &storage_bytes));
+  if (last >= storage_bytes / static_cast<int64_t>(tensor.element_size())) {
+    reject(name, " has shape ", tuple_text(shape), " but its storage holds only ", storage_bytes,
+           " bytes. Pass a tensor that has its data.");
+  }
+  return const_cast<void*>(tensor.const_data_ptr());
+}
+
+Place::Place(const Tensor& tensor)
+    : is_cuda_(tensor.is_cuda()), index_(is_cuda_ ? tensor.get_device_index() : -1) {
+#ifndef TENSOR0_WITH_CUDA
+  if (is_cuda_)
+    reject(
+        "this build of torch-tensor0 has no CUDA kernels. Reinstall it with nvcc on the path and "
+        "TENSOR0_CUDA=1.");
+#endif
+}
+
+std::string Place::name() const { return is_cuda_ ? concat("cuda:", index_) : "cpu"; }
+
+void Place::require_here(const Tensor& tensor, const char* operation, std::string_view name,
+                         const char* leader) const {
+  if (is_cuda_ ? tensor.is_cuda() && tensor.get_device_index() == index_ : tensor.is_cpu()) return;
+  reject(operation, ": ", name, " is on ",
+         tensor.is_cuda() || tensor.is_cpu() ? Place(tensor).name() : "another device", ", but ", leader,
+         " is on ", this->name(), ". Move them to one device.");
+}
+
+Tensor Place::empty(std::span<const int64_t> shape, ScalarType dtype, const char* remedy) const {
+  const int32_t code = shim_dtype(dtype);
+  const auto item_bytes = static_cast<int64_t>(aoti_torch_dtype_element_size(code));
+  std::vector<int64_t> steps(shape.size());
+  int64_t span = 1, bytes = item_bytes;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    steps[axis] = span;
+    span = saturating_product(span, std::max<int64_t>(shape[axis], 1));
+    bytes = saturating_product(bytes, shape[axis]);
+  }
+  AtenTensorHandle handle = nullptr;
+  const int32_t device = is_cuda_ ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  if (bytes > kMaxTensorBytes || aoti_torch_empty_strided(std::ssize(shape), shape.data(), steps.data(), code,
+                                                          device, index_, &handle) != AOTI_TORCH_SUCCESS) {
+    fail("memory", "could not allocate a ", dtype_name(dtype), " tensor of shape ", tuple_text(shape), " on ",
+         name(), ". ", remedy);
+  }
+  Tensor tensor(handle);
+  if (!is_cuda_) cpu::prefer_huge_pages(tensor.mutable_data_ptr(), bytes);
+  return tensor;
+}
+
+cpu::Threads torch_threads() {
+  const auto run = [](int64_t workers, const std::function<void(int64_t)>& work) {
+    torch::stable::parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t worker = begin; worker < end; ++worker) work(worker);
+    });
+  };
+  return {torch::stable::get_num_threads(), run};
+}
+
+CudaScope::CudaScope(const Place& place) : guard_(place.index()) {
+  const auto allocate = [this, place](int64_t bytes) {
+    const int64_t shape[] = {bytes};
+    return scratch_
+        .emplace_back(place.empty(shape, ScalarType::Byte, "Lower the batch budget or the size of the call."))
+        .mutable_data_ptr();
+  };
+  queue_ = {place.index(), current_stream(place.index()), allocate};
+}
+
+}  // namespace tensor0::bindings

@@ -1,0 +1,101 @@
+// The one door to LibTorch. It uses only the stable ABI of torch 2.10, so one build serves later releases.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cpu/host.h"
+#include "cuda/device.h"
+
+namespace tensor0::bindings {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+
+// A `str` argument. The ABI's own conversion to std::string leaks a copy of the text on every call.
+class Text {
+ public:
+  explicit Text(StringHandle handle) : handle_(handle, torch_delete_string) {}
+  std::string_view view() const;
+
+ private:
+  std::shared_ptr<StringOpaque> handle_;
+};
+
+inline std::span<const int64_t> sizes(const Tensor& tensor) {
+  const auto values = tensor.sizes();
+  return {values.data(), values.size()};
+}
+
+inline std::span<const int64_t> strides(const Tensor& tensor) {
+  const auto values = tensor.strides();
+  return {values.data(), values.size()};
+}
+
+// As torch prints it, such as "torch.float32".
+std::string dtype_name(ScalarType dtype);
+
+// For reading. Null for a tensor without elements.
+void* data_of(const Tensor& tensor, const char* name);
+
+// The device of a call.
+class Place {
+ public:
+  explicit Place(const Tensor& tensor);
+
+  bool is_cuda() const { return is_cuda_; }
+  int32_t index() const { return index_; }
+  std::string name() const;
+
+  // `name` is the argument that `tensor` is, and `leader` the one that this place came from.
+  void require_here(const Tensor& tensor, const char* operation, std::string_view name,
+                    const char* leader) const;
+
+  // Contiguous and uninitialised. `remedy` ends the error if there is no room.
+  Tensor empty(std::span<const int64_t> shape, ScalarType dtype, const char* remedy) const;
+
+ private:
+  bool is_cuda_;
+  int32_t index_;
+};
+
+cpu::Threads torch_threads();
+
+// Makes a CUDA device current, and owns the scratch of one call on torch's current stream.
+class CudaScope {
+ public:
+  explicit CudaScope(const Place& place);
+  const cuda::Queue& queue() const { return queue_; }
+
+ private:
+  torch::stable::accelerator::DeviceGuard guard_;
+  std::vector<Tensor> scratch_;
+  cuda::Queue queue_;
+};
+
+// Calls `on_cpu(threads)` or `on_cuda(queue)`. The second must be a generic lambda, so that a build
+// without CUDA never instantiates it.
+void run_on(const Place& place, auto on_cpu, [[maybe_unused]] auto on_cuda) {
+  if (!place.is_cuda()) return on_cpu(torch_threads());
+#ifdef TENSOR0_WITH_CUDA
+  const CudaScope scope(place);
+  on_cuda(scope.queue());
+#endif
+}
+
+}  // namespace tensor0::bindings
+
+template <>
+struct torch::stable::detail::ToImpl<tensor0::bindings::Text> {
+  static tensor0::bindings::Text call(StableIValue value, uint64_t, bool) {
+    return tensor0::bindings::Text(torch::stable::detail::to<StringHandle>(value));
+  }
+};

@@ -1,0 +1,66 @@
+#include "core/path_call.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/integer.h"
+
+namespace tensor0 {
+
+void check_path_extents(const PathCall& call) {
+  if (call.paths < 0 || call.paths > kMaxPathIndex) {
+    reject("paths: m must be between 0 and 2^48, got ", call.paths, ".");
+  }
+  if (call.first_path < 0 || call.first_path > kMaxPathIndex - call.paths) {
+    reject("paths: first_path must be between 0 and 2^48 - m, got ", call.first_path,
+           " with m = ", call.paths, ".");
+  }
+  if (call.budget < 1) reject("paths: budget must be at least 1 byte, got ", call.budget, ".");
+  if (!call.at) return;
+  if (call.at->empty()) reject("paths: at is empty. Name a grid point, or pass None for all of them.");
+  int64_t previous = -1;
+  for (const int64_t point : *call.at) {
+    if (point <= previous || point > call.steps) {
+      reject("paths: at must be strictly increasing within [0, ", call.steps, "], but it holds ", point, ".");
+    }
+    previous = point;
+  }
+}
+
+std::vector<int64_t> port_shape(const Port& port, const PathCall& call) {
+  std::vector<int64_t> shape;
+  if (port.per_path()) shape.push_back(call.paths);
+  if (port.width) shape.push_back(port.width);
+  if (port.kind != Kind::param) shape.push_back(port.kind == Kind::path ? call.columns() : call.steps);
+  return shape;
+}
+
+Channel port_channel(const Port& port, void* data, std::span<const int64_t> strides, bool batched,
+                     bool is_double) {
+  Channel channel{data, 0, 0, 0, 0, is_double};
+  auto stride = strides.begin();
+  if (batched) channel.member = *stride++;
+  if (port.per_path()) channel.path = *stride++;
+  if (port.width) channel.row = *stride++;
+  if (port.kind != Kind::param) channel.step = *stride++;
+  return channel;
+}
+
+SumPlan plan_sums(const PathCall& call, int64_t group_paths) {
+  SumPlan plan;
+  plan.row_length = call.program->sums;
+  for (const Port& port : call.program->outputs) {
+    plan.curve_starts.push_back(plan.row_length);
+    if (port.kind == Kind::curve) plan.row_length += port.rows() * call.steps_taken();
+  }
+  plan.groups = ceil_div(call.paths, group_paths);
+  plan.wave_groups = plan.groups;
+  plan.wave_members = call.members;
+  if (plan.row_length == 0) return plan;
+  const int64_t rows = call.sum_budget() / (plan.row_length * int64_t{sizeof(double)});
+  plan.wave_groups = std::min(plan.groups, std::max<int64_t>(rows / kGroupsPerLeaf, 1) * kGroupsPerLeaf);
+  plan.wave_members = std::clamp<int64_t>(rows / (plan.wave_groups + 1), 1, call.members);
+  return plan;
+}
+
+}  // namespace tensor0

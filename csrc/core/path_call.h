@@ -1,0 +1,66 @@
+// One run of a program, as both executors receive it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/channel.h"
+#include "core/program.h"
+
+namespace tensor0 {
+
+inline constexpr int64_t kMaxGridPoints = (int64_t{1} << 31) - 64;
+inline constexpr int64_t kMaxPathIndex = int64_t{1} << 48;
+
+struct PathCall {
+  const Program* program;
+  bool double_precision;
+  int64_t members;  // Batch members; each has its own parameters and may have its own key.
+  int64_t paths, first_path;
+  int64_t steps;                               // Grid points less one.
+  std::optional<std::span<const int64_t>> at;  // Stored grid points, increasing. All of them if absent.
+  int64_t budget;                              // Bytes of scratch.
+  Channel key;
+  std::vector<Channel> inputs, outputs;
+
+  int64_t columns() const { return at ? std::ssize(*at) : steps + 1; }
+  int64_t point(int64_t column) const { return at ? (*at)[column] : column; }
+  // Nothing after the last stored point can matter, so a run stops there.
+  int64_t steps_taken() const { return point(columns() - 1); }
+  // The tape and the partial sums leave an eighth of the budget for the allocator's rounding.
+  int64_t tape_budget() const { return budget / 4 * 3; }
+  int64_t sum_budget() const { return budget / 8; }
+  int64_t real_bytes() const { return double_precision ? 8 : 4; }
+};
+
+// Checks everything about a call that does not involve a tensor.
+void check_path_extents(const PathCall& call);
+
+// The sizes of a port's tensor without its batch axis: (paths, width, steps or columns), as far as it has
+// them.
+std::vector<int64_t> port_shape(const Port& port, const PathCall& call);
+
+// The view of a tensor that has `port_shape`, with or without a batch axis before it.
+Channel port_channel(const Port& port, void* data, std::span<const int64_t> strides, bool batched,
+                     bool is_double);
+
+// [Sums over paths] An adjoint sums over paths in float64, in an order fixed by the number of paths alone.
+// Each group of neighbouring paths writes one row of partial sums; kGroupsPerLeaf rows make a leaf; and
+// leaves are added in order. The executor may take any whole number of leaves at a time, as the budget
+// allows. A row holds the program's sums and then, for each component of a curve output, one value a step.
+inline constexpr int64_t kGroupsPerLeaf = 64;
+
+struct SumPlan {
+  int64_t row_length = 0;
+  std::vector<int64_t> curve_starts;  // For each output: where it starts in a row, if it is a curve.
+  int64_t groups = 0;                 // For each member.
+  int64_t wave_groups = 0, wave_members = 0;
+
+  int64_t partial_count() const { return wave_members * wave_groups * row_length; }
+};
+
+SumPlan plan_sums(const PathCall& call, int64_t group_paths);
+
+}  // namespace tensor0

@@ -1,0 +1,71 @@
+// A validated path program. docs/programs.md describes the text that it is read from.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/opcodes.h"
+
+namespace tensor0 {
+
+inline constexpr int64_t kProgramVersion = 1;
+inline constexpr int64_t kMaxInstructions = 1 << 18;
+inline constexpr int64_t kMaxPorts = 200;
+inline constexpr int64_t kMaxSlots = 1 << 16;
+
+// What a tensor holds for each batch member: one value; one for each step; one for each path and step; or
+// one for each path and stored grid point.
+enum class Kind : uint8_t { param, curve, stream, path };
+inline constexpr const char* kKindNames[] = {"param", "curve", "stream", "path"};
+
+// One input or output tensor.
+struct Port {
+  Kind kind;
+  std::string name;
+  int32_t width;  // The length of its component axis; 0 if it has none.
+
+  int32_t rows() const { return width ? width : 1; }
+  bool per_path() const { return kind == Kind::stream || kind == Kind::path; }
+};
+
+struct Instruction {
+  Op op;
+  std::array<int32_t, 3> operands{};  // Numbers of earlier instructions.
+  int32_t slot = 0;                   // The state, site, tape slot, sum or port that it names.
+  int32_t row = 0;                    // The component of that port.
+  double value = 0;
+};
+
+struct Program {
+  std::string text;
+  std::vector<Port> inputs, outputs;
+  std::vector<Instruction> instructions;
+  std::array<int32_t, kSectionCount + 1> section_starts{};
+  int32_t states = 0;
+  int32_t sums = 0;
+  int32_t observe_saves = 0, step_saves = 0;
+  // What the Python side needs to differentiate an adjoint again. Executors ignore it.
+  std::string origin;
+
+  int32_t begin(Section section) const { return section_starts[static_cast<int>(section)]; }
+  int32_t end(Section section) const { return section_starts[static_cast<int>(section) + 1]; }
+  bool is_invariant(int32_t number) const { return number < end(Section::setup); }
+  bool is_adjoint() const { return begin(Section::observe_back) < end(Section::finish); }
+
+  // The instruction that computes the value of `number`, looking through markers.
+  int32_t source(int32_t number) const {
+    while (is_marker(instructions[number].op)) number = instructions[number].operands[0];
+    return number;
+  }
+};
+
+// Parses and validates `text`, or finds it in a bounded cache. Executors trust the result: every operand
+// and slot is in range and written before it is read, and every output is stored exactly once.
+std::shared_ptr<const Program> load_program(std::string_view text);
+
+}  // namespace tensor0

@@ -1,0 +1,97 @@
+// Reads the whitespace-separated text in which programs and layouts travel.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/error.h"
+
+namespace tensor0 {
+
+class TokenReader {
+ public:
+  // `subject` names the argument in errors; `remedy` ends them.
+  TokenReader(std::string_view text, const char* subject, const char* remedy)
+      : rest_(text), subject_(subject), remedy_(remedy) {}
+
+  bool done() {
+    while (!rest_.empty() && is_space(rest_.front())) {
+      line_ += rest_.front() == '\n';
+      rest_.remove_prefix(1);
+    }
+    return rest_.empty();
+  }
+
+  std::string_view word(const char* meaning) {
+    if (done()) malformed("it ends where ", meaning, " should be");
+    size_t length = 0;
+    while (length < rest_.size() && !is_space(rest_[length])) ++length;
+    const std::string_view token = rest_.substr(0, length);
+    rest_.remove_prefix(length);
+    return token;
+  }
+
+  // Takes the next word only if it is `keyword`.
+  bool accept(std::string_view keyword) {
+    if (done() || !rest_.starts_with(keyword)) return false;
+    if (rest_.size() > keyword.size() && !is_space(rest_[keyword.size()])) return false;
+    rest_.remove_prefix(keyword.size());
+    return true;
+  }
+
+  void expect(const char* keyword) {
+    if (!accept(keyword)) malformed("expected '", keyword, "' but found '", printable(word(keyword)), "'");
+  }
+
+  void expect_header(const char* format, int64_t version) {
+    expect(format);
+    const int64_t found = number<int64_t>("the format version");
+    if (found != version) {
+      reject(subject_, " has format version ", found, ", but this release reads version ", version,
+             ". Upgrade torch-tensor0.");
+    }
+  }
+
+  template <class Number>
+  Number number(const char* meaning) {
+    const std::string_view token = word(meaning);
+    Number value{};
+    const auto [end, status] = std::from_chars(token.data(), token.data() + token.size(), value);
+    if (status != std::errc() || end != token.data() + token.size()) {
+      malformed("expected ", meaning, " but found '", printable(token), "'");
+    }
+    return value;
+  }
+
+  int64_t integer(const char* meaning, int64_t low, int64_t high) {
+    const auto value = number<int64_t>(meaning);
+    if (value < low || value > high) malformed(meaning, " is ", value, ", outside [", low, ", ", high, "]");
+    return value;
+  }
+
+  std::string_view rest() const { return rest_; }
+
+  template <class... Parts>
+  [[noreturn]] void malformed(const Parts&... parts) const {
+    reject(subject_, " is malformed at line ", line_, ": ", parts..., ". ", remedy_);
+  }
+
+  // A short ASCII excerpt: an error message must stay valid UTF-8 whatever it quotes.
+  static std::string printable(std::string_view token) {
+    std::string excerpt(token.substr(0, 40));
+    for (char& letter : excerpt) letter = letter >= ' ' && letter <= '~' ? letter : '?';
+    return excerpt;
+  }
+
+ private:
+  static bool is_space(char letter) { return letter == ' ' || letter == '\n'; }
+
+  std::string_view rest_;
+  const char* subject_;
+  const char* remedy_;
+  int64_t line_ = 1;
+};
+
+}  // namespace tensor0

@@ -1,0 +1,41 @@
+// The register machine that runs a section of a program across a tile of paths.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/opcodes.h"
+#include "core/philox.h"
+
+namespace tensor0::cpu {
+
+// A register holds one value for each path of a tile. A few dozen of them fit in the first-level cache.
+inline constexpr int64_t kRegisterBytes = 512;
+// Registers are padded to two of the widest vectors of any instruction set.
+inline constexpr int64_t kRegisterAlignment = 128;
+// Tensors are read and written through staging registers, this many positions at a time.
+inline constexpr int64_t kStagedPositions = 32;
+
+// `result` and `operands` number registers, with these exceptions. `set` is a plain copy. `load` reads, and
+// `store` writes, the staging registers that start at `place`. `save` and `restore` use slot `place` of
+// the tape. A block draw keeps its four values in the registers that start at `place`.
+struct Operation {
+  Op op;
+  int32_t result;
+  int32_t operands[3];
+  int32_t place;
+  uint32_t site;
+};
+
+struct Tile {
+  char* registers;
+  int64_t pitch;  // Bytes from one register, or tape slot, to the next. All of them are computed.
+  char* tape;     // The slots of this position.
+  int64_t stage;  // This position among the staging registers.
+  int64_t index;  // The grid point, or the step that leaves it.
+  bool refill;    // Whether `index` has entered a new block of four steps.
+  uint64_t first_path;
+  PhiloxKey key;
+};
+
+}  // namespace tensor0::cpu

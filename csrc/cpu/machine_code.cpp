@@ -1,0 +1,158 @@
+#include "cpu/machine_code.h"
+
+#include "core/text_cache.h"
+
+namespace tensor0::cpu {
+namespace {
+
+class Assembler {
+ public:
+  explicit Assembler(const Program& program)
+      : program_(program),
+        registers_(program.instructions.size(), -1),
+        last_use_(program.instructions.size(), -1) {
+    code_.registers = program.states;
+  }
+
+  MachineCode assemble() && {
+    for (int index = 0; index < kSectionCount; ++index) {
+      const auto section = static_cast<Section>(index);
+      const bool scalar = section == Section::setup || section == Section::finish;
+      code_.sections[index] = scalar ? assemble_scalar(section) : assemble_per_path(section);
+    }
+    return std::move(code_);
+  }
+
+ private:
+  const Instruction& at(int32_t number) const { return program_.instructions[number]; }
+  int32_t operand(int32_t number, int i) const { return program_.source(at(number).operands[i]); }
+  int operand_count(int32_t number) const {
+    return is_marker(at(number).op) ? 0 : info(at(number).op).operands;
+  }
+
+  // Markers, and the operands that only they name, are for differentiation alone.
+  bool is_needed(int32_t number) const { return is_effect(at(number).op) || last_use_[number] >= 0; }
+
+  SectionCode assemble_scalar(Section section) const {
+    SectionCode code;
+    for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
+      if (!is_math(at(number).op)) continue;
+      Operation operation{at(number).op, number, {}, 0, 0};
+      for (int i = 0; i < operand_count(number); ++i) operation.operands[i] = operand(number, i);
+      code.operations.push_back(operation);
+    }
+    return code;
+  }
+
+  SectionCode assemble_per_path(Section section) {
+    const int32_t begin = program_.begin(section), end = program_.end(section);
+    find_last_uses(begin, end);
+    write_states_in_place(begin, end);
+    free_ = temporaries_;
+    SectionCode code;
+    for (int32_t number = begin; number < end; ++number) {
+      const Op op = at(number).op;
+      if (op == Op::get) registers_[number] = at(number).slot;
+      if (op == Op::sum) code_.sums.push_back(register_of(operand(number, 0)));
+      if (is_needed(number) && op != Op::get && op != Op::sum && op != Op::set) emit(number, code);
+    }
+    emit_sets(begin, end, code);
+    return code;
+  }
+
+  // Sets and sums take effect when the section ends, so their operands live until then.
+  void find_last_uses(int32_t begin, int32_t end) {
+    state_last_use_.assign(program_.states, -1);
+    for (int32_t number = end - 1; number >= begin; --number) {
+      if (!is_needed(number)) continue;
+      const int32_t use = at(number).op == Op::set || at(number).op == Op::sum ? end : number;
+      for (int i = 0; i < operand_count(number); ++i) {
+        const int32_t value = operand(number, i);
+        int32_t& last = at(value).op == Op::get ? state_last_use_[at(value).slot] : last_use_[value];
+        last = std::max(last, use);
+      }
+    }
+  }
+
+  // A new value can be computed straight into its state if the old one is not read afterwards.
+  void write_states_in_place(int32_t begin, int32_t end) {
+    for (int32_t number = begin; number < end; ++number) {
+      if (at(number).op != Op::set) continue;
+      const int32_t value = operand(number, 0), state = at(number).slot;
+      const bool computed_here = value >= begin && at(value).op != Op::get && registers_[value] < 0;
+      if (computed_here && state_last_use_[state] <= value) registers_[value] = state;
+    }
+  }
+
+  void emit(int32_t number, SectionCode& code) {
+    const Instruction& instruction = at(number);
+    Operation operation{instruction.op, 0, {}, instruction.slot, static_cast<uint32_t>(instruction.slot)};
+    for (int i = 0; i < operand_count(number); ++i) operation.operands[i] = register_of(operand(number, i));
+    for (int i = 0; i < operand_count(number); ++i) release_after(operand(number, i), number);
+    if (!is_effect(instruction.op)) {
+      if (registers_[number] < 0) registers_[number] = take_temporary();
+      operation.result = registers_[number];
+    }
+    if (is_block_draw(instruction.op)) operation.place = reserve(4);
+    if (instruction.op == Op::load || instruction.op == Op::store) {
+      operation.place = reserve(kStagedPositions);
+      (instruction.op == Op::load ? code.loads : code.stores)
+          .push_back({instruction.slot, instruction.row, operation.place});
+    }
+    code.operations.push_back(operation);
+  }
+
+  // All states change at once, so an old state that feeds another is set aside before any is written.
+  void emit_sets(int32_t begin, int32_t end, SectionCode& code) {
+    std::vector<Operation> writes;
+    for (int32_t number = begin; number < end; ++number) {
+      if (at(number).op != Op::set) continue;
+      int32_t from = register_of(operand(number, 0));
+      if (from == at(number).slot) continue;
+      if (at(operand(number, 0)).op == Op::get) {
+        code.operations.push_back({Op::set, take_temporary(), {from}, 0, 0});
+        from = code.operations.back().result;
+      }
+      writes.push_back({Op::set, at(number).slot, {from}, 0, 0});
+    }
+    code.operations.insert(code.operations.end(), writes.begin(), writes.end());
+  }
+
+  int32_t register_of(int32_t value) {
+    if (registers_[value] < 0) {
+      registers_[value] = reserve(1);
+      code_.invariants.push_back({value, registers_[value]});
+    }
+    return registers_[value];
+  }
+
+  void release_after(int32_t value, int32_t use) {
+    if (last_use_[value] != use || program_.is_invariant(value) || registers_[value] < program_.states)
+      return;
+    last_use_[value] = -1;  // An instruction may name the same operand twice.
+    free_.push_back(registers_[value]);
+  }
+
+  int32_t take_temporary() {
+    if (free_.empty()) return temporaries_.emplace_back(reserve(1));
+    const int32_t reg = free_.back();
+    free_.pop_back();
+    return reg;
+  }
+
+  int32_t reserve(int32_t count) { return (code_.registers += count) - count; }
+
+  const Program& program_;
+  MachineCode code_;
+  std::vector<int32_t> registers_, last_use_, state_last_use_, temporaries_, free_;
+};
+
+}  // namespace
+
+std::shared_ptr<const MachineCode> machine_code(const Program& program) {
+  static TextCache<MachineCode> cache(1024, 64 << 20);
+  return cache.get(program.text,
+                   [&] { return std::make_shared<MachineCode>(Assembler(program).assemble()); });
+}
+
+}  // namespace tensor0::cpu

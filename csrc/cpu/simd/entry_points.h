@@ -1,0 +1,11 @@
+// What each file in simd/ adds to the table of kernels.
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace tensor0::cpu::TENSOR0_ISA {
+
+void run_operations(bool double_precision, const Operation* code, size_t count, const Tile& tile);
+void copy_rectangle(int64_t item_bytes, char* dst, const char* src, const Rectangle& rectangle);
+
+}  // namespace tensor0::cpu::TENSOR0_ISA

@@ -1,0 +1,119 @@
+// The vector type that CPU kernels are written against, and the few operations that need an intrinsic.
+//
+// [One copy per instruction set] The files in simd/ are compiled once for each instruction set. All that
+// they define lives in the namespace TENSOR0_ISA, and they instantiate no library template: the linker
+// keeps one copy of a shared inline function, and it could be the one that an older CPU cannot run.
+#pragma once
+
+#include <cstdint>
+
+#if defined(__x86_64__)
+// GCC 12 warns about the deliberately undefined operands inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+namespace tensor0::cpu::TENSOR0_ISA {
+
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+#define TENSOR0_INTRINSIC(name) _mm512_##name
+using NativeIntegers = __m512i;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#define TENSOR0_INTRINSIC(name) _mm256_##name
+using NativeIntegers = __m256i;
+#elif defined(__x86_64__)
+inline constexpr int kVectorBytes = 16;
+#define TENSOR0_INTRINSIC(name) _mm_##name
+using NativeIntegers = __m128i;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+
+#define TENSOR0_INLINE [[gnu::always_inline]] inline
+
+template <class T, int kBytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+template <class T, int kBytes = kVectorBytes>
+using Vector = typename VectorOf<T, kBytes>::type;
+
+template <class V>
+TENSOR0_INLINE V load(const void* address) {
+  V value;
+  __builtin_memcpy(&value, address, sizeof(V));
+  return value;
+}
+
+template <class V>
+TENSOR0_INLINE void store(void* address, V value) {
+  __builtin_memcpy(address, &value, sizeof(V));
+}
+
+// The full product of the low 32 bits of each lane and `b`.
+TENSOR0_INLINE Vector<uint64_t> multiply_low_halves(Vector<uint64_t> a, uint32_t b) {
+  const Vector<uint64_t> factor = Vector<uint64_t>{} + b;
+#ifdef TENSOR0_INTRINSIC
+  return (Vector<uint64_t>)TENSOR0_INTRINSIC(mul_epu32)((NativeIntegers)a, (NativeIntegers)factor);
+#else
+  return (a & 0xFFFFFFFFu) * factor;
+#endif
+}
+
+// Each lane gets the low half of `low`, and above it the low half of `high`.
+TENSOR0_INLINE Vector<uint64_t> join_low_halves(Vector<uint64_t> low, Vector<uint64_t> high) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return (Vector<uint64_t>)_mm256_blend_epi32((__m256i)low, (__m256i)(high << 32), 0xAA);
+#else
+  return (low & 0xFFFFFFFFu) | high << 32;
+#endif
+}
+
+template <class V>
+TENSOR0_INLINE V square_root(V x) {
+#ifdef TENSOR0_INTRINSIC
+  if constexpr (sizeof(x[0]) == 4) {
+    return TENSOR0_INTRINSIC(sqrt_ps)(x);
+  } else {
+    return TENSOR0_INTRINSIC(sqrt_pd)(x);
+  }
+#else
+  for (unsigned i = 0; i < sizeof(V) / sizeof(x[0]); ++i) x[i] = __builtin_sqrt(x[i]);
+  return x;
+#endif
+}
+
+// One rounding where the instruction set has it. The build turns contraction off, so nothing else fuses.
+template <class V>
+TENSOR0_INLINE V multiply_add(V a, V b, V c) {
+#if defined(__FMA__)
+  if constexpr (sizeof(a[0]) == 4) {
+    return TENSOR0_INTRINSIC(fmadd_ps)(a, b, c);
+  } else {
+    return TENSOR0_INTRINSIC(fmadd_pd)(a, b, c);
+  }
+#else
+  return a * b + c;
+#endif
+}
+
+template <class Mask>
+TENSOR0_INLINE bool any_lane(Mask mask) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi64_mask((__m512i)mask, (__m512i)mask) != 0;
+#elif defined(TENSOR0_INTRINSIC)
+  return TENSOR0_INTRINSIC(movemask_epi8)((NativeIntegers)mask) != 0;
+#else
+  const auto halves = (Vector<uint64_t>)mask;
+  return (halves[0] | halves[1]) != 0;
+#endif
+}
+
+}  // namespace tensor0::cpu::TENSOR0_ISA

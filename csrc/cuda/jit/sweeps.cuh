@@ -1,0 +1,133 @@
+// The kernels that take a generated Model through the grid. Steps go in blocks of four, as draws do.
+// Most blocks store all of their points or none; for a short model those run unrolled, without a branch.
+namespace tensor0 {
+
+TENSOR0_FORMULA void sweep_forward(Model& model, const Walker& walker) {
+  const int columns = walker.launch.columns, steps = walker.launch.steps_taken;
+  int column = 0, next_point = walker.point(0);
+  for (int block = 0;; block += 4) {
+    if (block % kWindowOrOne == 0) model.step_stage_in(walker, block, steps);
+    model.step_fetch(walker, block);
+    if (Model::kUnrolled && next_point >= block + 4) {
+#pragma unroll
+      for (int phase = 0; phase < 4; ++phase) model.step(walker, block + phase, block + phase, phase);
+      continue;
+    }
+    if (Model::kUnrolled && columns == steps + 1 && block + 4 < columns) {
+#pragma unroll
+      for (int phase = 0; phase < 4; ++phase) {
+        model.observe(walker, block | phase, block | phase, 0);
+        model.step(walker, block | phase, block | phase, phase);
+      }
+      column = next_point = block + 4;
+      if ((column & (kWindowOrOne - 1)) == 0) model.observe_stage_out(walker, block, columns);
+      continue;
+    }
+#pragma unroll 1
+    for (int phase = 0; phase < 4; ++phase) {
+      const int index = block + phase;
+      if (index == next_point) {
+        model.observe(walker, index, column, 0);
+        ++column;
+        if ((column & (kWindowOrOne - 1)) == 0 || column == columns) {
+          model.observe_stage_out(walker, column - 1, columns);
+          if (column == columns) return;
+        }
+        next_point = walker.point(column);
+      }
+      model.step(walker, index, index, phase);
+    }
+  }
+}
+
+TENSOR0_FORMULA void sweep_backward(Model& model, const Walker& walker) {
+  const int columns = walker.launch.columns, steps = walker.launch.steps_taken;
+  int column = columns - 1, next_point = steps;
+  for (int block = steps & ~3; block >= 0; block -= 4) {
+    if ((block + 4) % kWindowOrOne == 0 || block + 4 > steps) model.step_back_stage_in(walker, block, steps);
+    model.step_back_fetch(walker, block);
+    if (Model::kUnrolled && next_point < block) {
+#pragma unroll
+      for (int phase = 3; phase >= 0; --phase) model.step_back(walker, block + phase, block + phase, phase);
+    } else {
+#pragma unroll 1
+      for (int phase = 3; phase >= 0; --phase) {
+        const int index = block + phase;
+        if (index < steps) model.step_back(walker, index, index, phase);
+        if (index != next_point) continue;
+        if ((column + 1) % kWindowOrOne == 0 || column + 1 == columns)
+          model.observe_back_stage_in(walker, column, columns);
+        model.observe_back(walker, index, column, 0);
+        next_point = --column >= 0 ? walker.point(column) : -1;
+      }
+    }
+    if (block % kWindowOrOne == 0) model.step_back_stage_out(walker, block, steps);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
+    tensor0_paths(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
+  __shared__ Real tiles[kWindow && kTiles ? kMaxPlanes * kTiles * kTileValues : 1];
+  __shared__ Real shared_invariants[Model::kSharesSetup ? Model::kInvariants + 1 : 1];
+  const int planes = blockDim.x / kPlaneSize, lane = threadIdx.x % kPlaneSize;
+  // The shuffle shows the compiler that a plane stays together, so counters and keys use uniform registers.
+  const int plane = __shfl_sync(0xFFFFFFFF, threadIdx.x / kPlaneSize, 0);
+  const long long cubes_per_member = (launch.groups + planes - 1) / planes;
+  long long prepared = -1;
+  for (long long item = blockIdx.x; item < launch.members * cubes_per_member; item += gridDim.x) {
+    const long long wave_member = item / cubes_per_member, member = launch.first_member + wave_member;
+    const long long group = (item - wave_member * cubes_per_member) * planes + plane;
+    // Setup is in float64, which many devices run slowly, so one thread does it for the cube.
+    if (Model::kSharesSetup && member != prepared) {
+      __syncthreads();
+      if (threadIdx.x == 0) Model::setup(launch, ports, member, shared_invariants);
+      __syncthreads();
+      prepared = member;
+    }
+    if (group >= launch.groups) continue;
+
+    Model model;
+    if constexpr (Model::kSharesSetup) {
+      model.bind(shared_invariants);
+    } else {
+      Real invariants[Model::kInvariants + 1];
+      Model::setup(launch, ports, member, invariants);
+      model.bind(invariants);
+    }
+    const long long first_row = (launch.first_group + group) * kPlaneSize;
+    const unsigned long long path = launch.first_path + first_row + lane;
+    const auto* key = static_cast<const unsigned long long*>(launch.key.data) + member * launch.key.member;
+    const Walker walker{launch,
+                        ports,
+                        {static_cast<unsigned>(path), static_cast<unsigned>(path >> 32),
+                         draw_key(key[0], key[launch.key.row])},
+                        member,
+                        first_row,
+                        lane,
+                        static_cast<int>(min(launch.paths - first_row, static_cast<long long>(kPlaneSize))),
+                        tiles + (kWindow ? plane * kTiles * kTileValues : 0),
+                        static_cast<Real*>(launch.tape) +
+                            (static_cast<long long>(blockIdx.x) * planes + plane) * launch.tape_values + lane,
+                        launch.partials + (wave_member * launch.groups + group) * launch.row_length};
+    model.start_fetch(walker, 0);
+    model.start(walker, 0, 0, 0);
+    sweep_forward(model, walker);
+    if constexpr (Model::kAdjoint) {
+      sweep_backward(model, walker);
+      model.start_back_fetch(walker, 0);
+      model.start_back(walker, 0, 0, 0);
+    }
+  }
+}
+
+// One cube for each member turns its totals into gradients.
+extern "C" __global__ void tensor0_paths_finish(const __grid_constant__ PathLaunch launch,
+                                                const __grid_constant__ Ports ports) {
+  if constexpr (Model::kAdjoint) {
+    for (long long member = blockIdx.x; member < launch.members; member += gridDim.x) {
+      Model::finish(launch, ports, launch.first_member + member, launch.totals + member * launch.row_length);
+    }
+  }
+}
+
+}  // namespace tensor0

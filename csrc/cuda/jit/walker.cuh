@@ -1,0 +1,158 @@
+// What a generated model can reach while one thread walks one path: noise, tensors, tape and sums.
+//
+// The renderer defines Real, kPlaneSize, kMaxPlanes, kPorts, kTiles, kWindow and kTilePitch before this.
+namespace tensor0 {
+
+using M = DeviceMath<Real>;
+
+struct Ports {
+  Channel at[kPorts];
+};
+
+// Neighbouring threads hold neighbouring paths, but a tensor keeps each path in a row. So a plane moves
+// kWindow positions of all its paths at once, through a tile in shared memory. With more tensors than
+// tiles that fit, kWindow is 0 and each thread addresses its own row.
+constexpr int kWindowOrOne = kWindow ? kWindow : 1;
+constexpr int kTileValues = kWindowOrOne * kTilePitch;
+
+template <bool kStore>
+__device__ __noinline__ void move_window(Real* tile, Real* rows, long long path_stride, long long step_stride,
+                                         int paths, int positions) {
+  constexpr int kVector = 16 / sizeof(Real);
+  struct alignas(16) Packet {
+    Real at[kVector];
+  };
+  const int lane = threadIdx.x % kPlaneSize;
+  const bool packed = paths == kPlaneSize && positions == kWindow && step_stride == 1 &&
+                      path_stride % kVector == 0 && reinterpret_cast<unsigned long long>(rows) % 16 == 0;
+  __builtin_assume(__isShared(tile));
+  __builtin_assume(__isGlobal(rows));
+  __syncwarp();
+  if (packed) {
+    constexpr int kPackets = (kWindowOrOne + kVector - 1) / kVector, kPathsAtOnce = kPlaneSize / kPackets;
+    const int position = lane % kPackets * kVector, first = lane / kPackets;
+    tile += position * kTilePitch + first;
+    rows += first * path_stride + position;
+#pragma unroll
+    for (int path = 0; path < kPlaneSize; path += kPathsAtOnce, rows += kPathsAtOnce * path_stride) {
+      Packet packet;
+      if (!kStore) packet = *reinterpret_cast<const Packet*>(rows);
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        Real& staged = tile[i * kTilePitch + path];
+        kStore ? packet.at[i] = staged : staged = packet.at[i];
+      }
+      if (kStore) *reinterpret_cast<Packet*>(rows) = packet;
+    }
+  } else if (const int position = lane % kWindowOrOne; position < positions) {
+    constexpr int kPathsAtOnce = kPlaneSize / kWindowOrOne;
+    tile += position * kTilePitch;
+    rows += lane / kWindowOrOne * path_stride + position * step_stride;
+#pragma unroll 8
+    for (int path = lane / kWindowOrOne; path < paths;
+         path += kPathsAtOnce, rows += kPathsAtOnce * path_stride) {
+      kStore ? * rows = tile[path] : tile[path] = *rows;
+    }
+  }
+  __syncwarp();
+}
+
+TENSOR0_FORMULA double read_param(const Channel& port, long long member, int row) {
+  const long long offset = member * port.member + row * port.row;
+  return port.is_double ? static_cast<const double*>(port.data)[offset]
+                        : static_cast<const float*>(port.data)[offset];
+}
+
+TENSOR0_FORMULA void write_param(const Channel& port, long long member, int row, double value) {
+  static_cast<double*>(port.data)[member * port.member + row * port.row] = value;
+}
+
+// A constant `phase` folds the selects away; a varying one still keeps the block in registers.
+TENSOR0_FORMULA Real pick(const Four<Real>& block, int phase) {
+  return phase == 0 ? block.at[0] : phase == 1 ? block.at[1] : phase == 2 ? block.at[2] : block.at[3];
+}
+
+struct Walker {
+  const PathLaunch& launch;
+  const Ports& ports;
+  Noise<M> noise;
+  long long member, first_row;
+  int lane;
+  int paths;  // Of this plane. Lanes past the last path walk along, but touch no tensor.
+  Real* tiles;
+  Real* tape;
+  double* partials;
+
+  TENSOR0_FORMULA Real* address(int port, int row, int position) const {
+    const Channel& channel = ports.at[port];
+    return static_cast<Real*>(channel.data) + member * channel.member + first_row * channel.path +
+           row * channel.row + position * channel.step;
+  }
+
+  TENSOR0_FORMULA Real& staged(int tile, int position) const {
+    return tiles[tile * kTileValues + (position & (kWindowOrOne - 1)) * kTilePitch + lane];
+  }
+
+  TENSOR0_FORMULA Real load(int port, int row, int tile, int position) const {
+    if (kWindow) return staged(tile, position);
+    return lane < paths ? address(port, row, position)[lane * ports.at[port].path] : Real(0);
+  }
+
+  TENSOR0_FORMULA void store(int port, int row, int tile, int position, Real value) const {
+    if (kWindow) {
+      staged(tile, position) = value;
+    } else if (lane < paths) {
+      address(port, row, position)[lane * ports.at[port].path] = value;
+    }
+  }
+
+  // Moves the window that holds `position`, out of `positions` in all.
+  template <bool kStore>
+  TENSOR0_FORMULA void move(int port, int row, int tile, int position, int positions) const {
+    if (!kWindow) return;
+    const int begin = position & -kWindow;
+    move_window<kStore>(tiles + tile * kTileValues, address(port, row, begin), ports.at[port].path,
+                        ports.at[port].step, paths, min(kWindow, positions - begin));
+  }
+
+  TENSOR0_FORMULA Real& step_slot(int saves, int slot, int step) const {
+    return tape[(static_cast<long long>(step) * saves + slot) * kPlaneSize];
+  }
+
+  TENSOR0_FORMULA Real& observe_slot(int saves, int slot, int column) const {
+    return tape[launch.step_tape_values + (static_cast<long long>(column) * saves + slot) * kPlaneSize];
+  }
+
+  // The tape has room for a whole last block, so this needs no guard.
+  TENSOR0_FORMULA Four<Real> restore_block(int saves, int slot, int step) const {
+    const Real* first = &step_slot(saves, slot, step);
+    const int stride = saves * kPlaneSize;
+    return {{first[0], first[stride], first[2 * stride], first[3 * stride]}};
+  }
+
+  TENSOR0_FORMULA void sum(long long place, Real value) const {
+    double total = lane < paths ? value : 0;
+#pragma unroll
+    for (int distance = kPlaneSize / 2; distance; distance /= 2)
+      total += __shfl_down_sync(0xFFFFFFFF, total, distance);
+    if (lane == 0) partials[place] = total;
+  }
+
+  // Curve `curve` counts the components of all curve outputs.
+  TENSOR0_FORMULA void sum_curve(int sums, int curve, int step, Real value) const {
+    sum(sums + static_cast<long long>(curve) * launch.steps_taken + step, value);
+  }
+
+  TENSOR0_FORMULA int point(int column) const {
+    return launch.at ? launch.at[column] : launch.at_first + column * launch.at_stride;
+  }
+};
+
+TENSOR0_FORMULA void write_curve(const PathLaunch& launch, const Channel& port, long long member, int row,
+                                 const double* totals) {
+  Real* const curve = static_cast<Real*>(port.data) + member * port.member + row * port.row;
+  for (int step = threadIdx.x; step < launch.steps_taken; step += blockDim.x)
+    curve[step * port.step] = static_cast<Real>(totals[step]);
+}
+
+}  // namespace tensor0

@@ -1,0 +1,171 @@
+#include "cuda/paths.h"
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "core/integer.h"
+#include "core/text_cache.h"
+#include "cuda/jit/path_launch.h"
+#include "cuda/kernel_cache.h"
+#include "cuda/path_source.h"
+
+namespace tensor0::cuda {
+namespace {
+
+constexpr int kLeavesAtOnce = 512;
+// Without a tape, cubes beyond those that fill the device cost nothing and even out the finish.
+constexpr int64_t kOversubscription = 16;
+
+struct LoadedKernels {
+  cudaKernel_t paths, finish;
+  int64_t max_planes;
+  int64_t resident_planes;
+};
+
+// The library is never unloaded: a captured graph may launch its kernels at any later time.
+LoadedKernels load_kernels(const Program& program, bool double_precision, int device) {
+  const Hardware& device_hardware = hardware(device);
+  const PathSource source = render_paths(program, double_precision, device_hardware);
+  const CompiledKernel compiled = compile_cached(source.text, architecture(device));
+  cudaLibrary_t library;
+  check(cudaLibraryLoadData(&library, compiled.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a path kernel");
+  LoadedKernels kernels{nullptr, nullptr, source.max_planes, 0};
+  check(cudaLibraryGetKernel(&kernels.paths, library, "tensor0_paths"), "loading a path kernel");
+  check(cudaLibraryGetKernel(&kernels.finish, library, "tensor0_paths_finish"), "loading a path kernel");
+  int cubes = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+            &cubes, static_cast<const void*>(kernels.paths),
+            static_cast<int>(source.max_planes * device_hardware.plane_dim()), 0),
+        "sizing a path kernel");
+  kernels.resident_planes = std::max(cubes, 1) * source.max_planes * device_hardware.workers().value_or(1);
+  return kernels;
+}
+
+LoadedKernels kernels_for(const Program& program, bool double_precision, int device) {
+  struct Variants {
+    mutable std::mutex mutex;
+    mutable std::map<std::pair<int, bool>, LoadedKernels> loaded;
+  };
+  static TextCache<Variants> cache(1 << 14, 256 << 20);
+  const auto variants = cache.get(program.text, [] { return std::make_shared<Variants>(); });
+  const std::lock_guard lock(variants->mutex);
+  const std::pair variant(device, double_precision);
+  if (!variants->loaded.contains(variant))
+    variants->loaded.emplace(variant, load_kernels(program, double_precision, device));
+  return variants->loaded.at(variant);
+}
+
+// One cube for each total; see [Sums over paths] in path_call.h.
+__global__ void add_leaves(const PathLaunch launch) {
+  __shared__ double leaves[kLeavesAtOnce];
+  const int64_t leaf_count = (launch.groups + kGroupsPerLeaf - 1) / kGroupsPerLeaf;
+  for (int64_t place = blockIdx.x; place < launch.members * launch.row_length; place += gridDim.x) {
+    const double* partials = launch.partials + place / launch.row_length * launch.groups * launch.row_length +
+                             place % launch.row_length;
+    double total = threadIdx.x == 0 && launch.first_group ? launch.totals[place] : 0;
+    for (int64_t first = 0; first < leaf_count; first += blockDim.x) {
+      const int64_t begin = (first + threadIdx.x) * kGroupsPerLeaf;
+      double leaf = 0;
+#pragma unroll 16
+      for (int64_t group = begin; group < begin + kGroupsPerLeaf; ++group) {
+        leaf += group < launch.groups ? partials[group * launch.row_length] : 0;
+      }
+      leaves[threadIdx.x] = leaf;
+      __syncthreads();
+      for (int i = 0; threadIdx.x == 0 && i < blockDim.x && first + i < leaf_count; ++i) total += leaves[i];
+      __syncthreads();
+    }
+    if (threadIdx.x == 0) launch.totals[place] = total;
+  }
+}
+
+// Evenly spaced points, which include the whole grid and any one or two, need no table.
+void describe_points(const PathCall& call, const Queue& queue, PathLaunch& launch) {
+  launch.columns = static_cast<int>(call.columns());
+  launch.at_first = static_cast<int>(call.point(0));
+  launch.at_stride = launch.columns > 1 ? static_cast<int>(call.point(1) - call.point(0)) : 0;
+  const auto uneven = [&](int64_t left, int64_t right) { return right - left != launch.at_stride; };
+  if (!call.at || std::adjacent_find(call.at->begin(), call.at->end(), uneven) == call.at->end()) return;
+  const std::vector<int> points(call.at->begin(), call.at->end());
+  void* table = queue.allocate(points.size() * sizeof(int));
+  upload(queue, table, points.data(), points.size() * sizeof(int));
+  launch.at = static_cast<const int*>(table);
+}
+
+void launch_generated(cudaKernel_t kernel, int64_t cubes, int64_t units, PathLaunch& launch,
+                      std::vector<Channel>& ports, const Queue& queue) {
+  void* arguments[] = {&launch, ports.data()};
+  check(cudaLaunchKernel(static_cast<const void*>(kernel), dim3(cubes), dim3(units), arguments, 0,
+                         static_cast<cudaStream_t>(queue.stream)),
+        "launching a path kernel");
+}
+
+}  // namespace
+
+void run_paths(const PathCall& call, const Queue& queue) {
+  const Program& program = *call.program;
+  const Hardware& device = hardware(queue.device);
+  const LoadedKernels kernels = kernels_for(program, call.double_precision, queue.device);
+  const int64_t plane = device.plane_dim();
+  const SumPlan plan = plan_sums(call, plane);
+  std::vector<Channel> ports = call.inputs;
+  ports.insert(ports.end(), call.outputs.begin(), call.outputs.end());
+
+  PathLaunch launch{};
+  launch.key = call.key;
+  launch.paths = call.paths;
+  launch.first_path = call.first_path;
+  launch.steps = static_cast<int>(call.steps);
+  launch.steps_taken = static_cast<int>(call.steps_taken());
+  launch.row_length = plan.row_length;
+  launch.step_tape_values = round_up(call.steps_taken() + 1, 4) * program.step_saves * plane;
+  launch.tape_values = launch.step_tape_values + call.columns() * program.observe_saves * plane;
+  describe_points(call, queue, launch);
+
+  // Each plane in flight has a tape, so the budget caps how many there are.
+  const int64_t sum_bytes = (plan.partial_count() + plan.wave_members * plan.row_length) * sizeof(double);
+  const int64_t tape_bytes = launch.tape_values * call.real_bytes();
+  const int64_t planes_in_flight =
+      tape_bytes ? std::clamp<int64_t>(call.tape_budget() / tape_bytes, 1, kernels.resident_planes)
+                 : kernels.resident_planes * kOversubscription;
+  const int64_t planes = device.plane_count_per_cube(
+      std::min({kernels.max_planes, plan.wave_groups, planes_in_flight}) * plane, plane);
+  const auto cubes_for = [&](int64_t members, int64_t groups) {
+    const int64_t items = members * ceil_div(groups, planes);
+    return ceil_div(items, ceil_div(items, planes_in_flight / planes));
+  };
+  if (sum_bytes) {
+    launch.partials = static_cast<double*>(queue.allocate(sum_bytes));
+    launch.totals = launch.partials + plan.partial_count();
+  }
+  const int64_t most_cubes = cubes_for(plan.wave_members, plan.wave_groups);
+  if (tape_bytes) launch.tape = queue.allocate(most_cubes * planes * tape_bytes);
+
+  for (launch.first_member = 0; launch.first_member < call.members;
+       launch.first_member += plan.wave_members) {
+    launch.members = std::min<int64_t>(plan.wave_members, call.members - launch.first_member);
+    for (launch.first_group = 0; launch.first_group < plan.groups; launch.first_group += plan.wave_groups) {
+      launch.groups = std::min<int64_t>(plan.wave_groups, plan.groups - launch.first_group);
+      launch_generated(kernels.paths, std::min(most_cubes, cubes_for(launch.members, launch.groups)),
+                       planes * plane, launch, ports, queue);
+      if (plan.row_length == 0) continue;
+      const int64_t units = device.cube_dim_1d(
+          std::min<int64_t>(kLeavesAtOnce, round_up(ceil_div(launch.groups, kGroupsPerLeaf), plane)));
+      const int64_t cubes =
+          std::min<int64_t>(launch.members * plan.row_length, device.cubes_to_fill(units).value_or(1));
+      add_leaves<<<cubes, units, 0, static_cast<cudaStream_t>(queue.stream)>>>(launch);
+      check(cudaGetLastError(), "summing gradients");
+    }
+    if (program.is_adjoint()) {
+      launch_generated(kernels.finish,
+                       std::min<int64_t>(launch.members, device.cubes_to_fill(plane).value_or(1)), plane,
+                       launch, ports, queue);
+    }
+  }
+}
+
+}  // namespace tensor0::cuda

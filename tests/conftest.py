@@ -1,0 +1,51 @@
+import os
+
+import pytest
+import torch
+
+from torch_tensor0.ops._library import native
+
+
+@pytest.fixture
+def cuda():
+    if not (native.WITH_CUDA and torch.cuda.is_available()):
+        reason = "no CUDA device, or a build without CUDA"
+        if os.environ.get("TENSOR0_REQUIRE_CUDA") == "1":
+            pytest.fail(f"TENSOR0_REQUIRE_CUDA=1, but there is {reason}")
+        pytest.skip(reason)
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(params=[torch.float32, torch.float64], ids=["f32", "f64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _same_start_for_every_test():
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a CUDA device")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = getattr(item, "callspec", None)
+        if "cuda" in item.fixturenames or (parameters and parameters.params.get("device") == "cuda"):
+            item.add_marker("cuda")

@@ -1,0 +1,118 @@
+"""Rendering, compiling and caching CUDA kernels. NVRTC needs no GPU."""
+
+import pytest
+import torch
+
+from support.checks import run_python
+from support.models import every_example
+from support.programs import PROBE
+from torch_tensor0.engine._adjoint import adjoint
+from torch_tensor0.engine._family import trace
+from torch_tensor0.engine._program import Port, parse
+from torch_tensor0.engine._tangent import tangent
+from torch_tensor0.ops import DeviceError
+from torch_tensor0.ops._errors import reraise_typed
+from torch_tensor0.ops._library import native
+from torch_tensor0.processes import Gbm
+from torch_tensor0.processes._process import _program
+
+GPU = native.Hardware(
+    {
+        "plane_size_min": 32,
+        "plane_size_max": 32,
+        "plane_ops": True,
+        "max_units_per_cube": 1024,
+        "max_shared_memory": 100 << 10,
+    }
+)
+SOURCE = 'extern "C" __global__ void kernel(int* out) { *out = 1; }'
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSOR0_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def assert_compiles(text, double_precision=False, architecture=90):
+    code, _ = native.compile_cuda(native.cuda_source(text, double_precision, GPU), architecture)
+    assert code.startswith(b"\x7fELF")
+    assert b"tensor0_paths" in code
+
+
+@every_example
+def test_each_model_and_its_adjoint_compile(example):
+    process = example.build()
+    text, outputs = _program(type(process), process._names, tuple(process._options.values()))
+    assert_compiles(text)
+    assert_compiles(adjoint(text, tuple(range(len(parse(text).inputs))), tuple(range(outputs))))
+
+
+@pytest.mark.parametrize(("double_precision", "architecture"), [(False, 80), (True, 90)])
+def test_every_opcode_compiles(double_precision, architecture):
+    for text in (PROBE, tangent(PROBE, (0, 1, 3, 4)), adjoint(PROBE, (0, 1, 3, 4), (0, 1))):
+        assert_compiles(text, double_precision, architecture)
+
+
+def test_no_name_reaches_the_source():
+    name = "*/__trap();/*"
+    text = trace(lambda family, **inputs: {name: inputs[name]}, [Port("param", name)])
+    assert "__trap" in text
+    assert "__trap" not in native.cuda_source(text, False, GPU)
+
+
+def test_the_cache_is_keyed_by_source_and_target(cache):
+    code, from_disk = native.compile_cuda(SOURCE, 90)
+    assert not from_disk
+    assert native.compile_cuda(SOURCE, 90) == (code, True)
+    assert not native.compile_cuda(SOURCE, 80)[1]
+    assert not native.compile_cuda(SOURCE.replace("1", "2"), 90)[1]
+    assert [entry.suffix for entry in cache.iterdir()] == [".kernel"] * 3
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-9] + b"X" + b[-8:], lambda b: b"X" + b[1:]]
+)
+def test_a_damaged_entry_is_compiled_again_and_replaced(cache, damage):
+    code, _ = native.compile_cuda(SOURCE, 90)
+    (entry,) = cache.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert native.compile_cuda(SOURCE, 90) == (code, False)
+    assert native.compile_cuda(SOURCE, 90) == (code, True)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(cache):
+    cache.write_text("a file where the folder should be, which stops even root")
+    assert [native.compile_cuda(SOURCE, 90)[1] for _ in range(2)] == [False, False]
+
+
+def test_a_failed_compilation_is_a_device_error():
+    with pytest.raises(RuntimeError) as raw:
+        native.compile_cuda(SOURCE, 1)
+    with pytest.raises(DeviceError, match="could not compile") as typed:
+        reraise_typed(raw.value)
+    assert typed.value.kind == "compile"
+
+
+def test_parameter_values_and_sizes_share_one_kernel(cuda, cache):
+    code = """
+from torch_tensor0.processes import Gbm
+for sigma, n, at in ((0.1, 5, None), (0.2, 77, [3, 4, 50])):
+    print(Gbm(0.0, sigma, n, device="cuda").sample_par(n, at=at, key=1).sum().item())
+"""
+    compiled = run_python(code)
+    (entry,) = cache.iterdir()
+    written = entry.stat().st_mtime_ns
+    assert run_python(code) == compiled
+    assert entry.stat().st_mtime_ns == written
+
+
+def test_paths_are_ordered_on_the_current_stream(cuda):
+    x0, side = torch.ones((), device=cuda), torch.cuda.Stream()
+    process = Gbm(0.0, 0.0, 5, x0)
+    process.sample()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(50_000_000)
+        x0.fill_(3.0)
+        assert process.sample_par(1000).eq(3).all()

@@ -1,0 +1,180 @@
+"""Reverse mode: the program that replays another's paths and walks back along them."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from torch_tensor0.engine._calculus import SELECTING, Activity, partials
+from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine._program import Effect, Program, assemble, parse, parse_recursion, sets, state
+
+# The way back recomputes everything from these. Cheap draws are made again; these draws are not cheap.
+_TAPED = frozenset({"get", "gamma", "poisson"})
+
+
+class Origin(NamedTuple):
+    """What an adjoint was derived from, which is all that its own derivatives need."""
+
+    program: str
+    wrt: tuple[int, ...]
+
+
+@lru_cache(maxsize=1024)
+def origin_of(text: str) -> Origin | None:
+    _, outputs, _, origin = parse(text)
+    if not origin:
+        return None
+    numbers, _, program = origin.partition("\n")
+    wrt = tuple(int(word) for word in numbers.split() if word.isdecimal())
+    if len(wrt) != len(outputs) or any(index >= len(parse(program).inputs) for index in wrt):
+        raise ValueError(
+            f"program is malformed: its origin names the inputs {numbers[:80]!r}, which do not match it."
+        )
+    return Origin(program, wrt)
+
+
+@lru_cache(maxsize=1024)
+def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
+    """Its inputs are those of ``text``, then a cotangent for each output numbered in ``used``.
+
+    Its outputs are the gradients of the inputs numbered in ``wrt``.
+    """
+    pruned = parse_recursion(text).keeping(used).text
+    return _AdjointBuilder(parse_recursion(pruned), wrt).text(f"{' '.join(map(str, wrt))}\n{pruned}")
+
+
+def _pull_back(seeds: Iterable[tuple[Expr, Expr]], active: Activity, per_path: bool) -> dict[Expr, Expr]:
+    """Carry cotangents from ``seeds`` to the leaves. Along a path, an invariant counts as a leaf."""
+    seeds = [(value, cotangent) for value, cotangent in seeds if value in active]
+    cotangents: dict[Expr, Expr] = {}
+    leaves: dict[Expr, Expr] = {}
+    # The values whose cotangent may be the exact zero of a branch not taken, where slopes can be NaN.
+    selected: set[Expr] = set()
+
+    def contribute(value: Expr, term: Expr) -> None:
+        cotangents[value] = cotangents[value] + term if value in cotangents else term
+
+    for value, cotangent in seeds:
+        contribute(value, cotangent)
+    for value in reversed(operands_first(value for value, _ in seeds)):
+        if value not in cotangents:
+            continue
+        if not value._operands or (per_path and not value._varies):
+            leaves[value] = cotangents[value]
+            continue
+        for operand, apply in partials(value, zero_wins=value in selected or not per_path):
+            if operand in active:
+                contribute(operand, apply(cotangents[value]))
+                if value in selected or value._op in SELECTING:
+                    selected.add(operand)
+    return leaves
+
+
+class _AdjointBuilder:
+    def __init__(self, program: Program, wrt: tuple[int, ...]) -> None:
+        self.program, self.wrt = program, wrt
+        self.active = Activity(program, wrt)
+        self.state_count = len(program.initial)
+        # New states: the cotangent of each active state, and a running sum for each invariant.
+        self.cotangent_states = {number: self._new_state() for number in self.active.states}
+        self.sum_states: dict[Expr, int] = {}
+
+    def text(self, origin: str) -> str:
+        program = self.program
+        observe, observe_back = self._taped(self._observe_back())
+        step, step_back = self._taped(self._step_back())
+        start_back, finish = self._start_back_and_finish()
+        zeros = dict.fromkeys(range(len(program.initial), self.state_count), lift(0.0))
+        sections = {
+            "start": sets({**program.initial, **zeros}),
+            "observe": observe,
+            "step": step + sets(program.updated),
+            "observe_back": observe_back,
+            "step_back": step_back,
+            "start_back": start_back,
+            "finish": finish,
+        }
+        cotangents = [port._replace(name=f"grad_{port.name}") for port in program.outputs]
+        return assemble(
+            [*program.inputs, *cotangents], [program.inputs[index] for index in self.wrt], sections, origin
+        )
+
+    def _new_state(self) -> int:
+        self.state_count += 1
+        return self.state_count - 1
+
+    def _add_leaves(self, leaves: dict[Expr, Expr], values: dict[int, Expr]) -> list[Effect]:
+        """Add the cotangents of states and invariants to ``values``, or else to the states' present values."""
+        for leaf, cotangent in leaves.items():
+            if leaf._op == "get":
+                number = self.cotangent_states[leaf._fields[0]]
+            elif leaf._op == "load":
+                continue
+            else:
+                if leaf not in self.sum_states:
+                    self.sum_states[leaf] = self._new_state()
+                number = self.sum_states[leaf]
+            values[number] = values.get(number, state(number)) + cotangent
+        return sets(values)
+
+    def _observe_back(self) -> list[Effect]:
+        first = len(self.program.inputs)
+        seeds = [
+            (e.value, node("load", fields=(first + e.fields[0], e.fields[1]))) for e in self.program.stores()
+        ]
+        return self._add_leaves(_pull_back(seeds, self.active, per_path=True), {})
+
+    def _step_back(self) -> list[Effect]:
+        changed = {
+            new: self.program.updated[old]
+            for old, new in self.cotangent_states.items()
+            if old in self.program.updated
+        }
+        leaves = _pull_back(
+            [(value, state(number)) for number, value in changed.items()], self.active, per_path=True
+        )
+        return self._add_leaves(leaves, dict.fromkeys(changed, lift(0.0))) + self._gradient_stores(
+            leaves, "load"
+        )
+
+    def _start_back_and_finish(self) -> tuple[list[Effect], list[Effect]]:
+        seeds = [(self.program.initial[old], state(new)) for old, new in self.cotangent_states.items()]
+        summed = _pull_back(seeds, self.active, per_path=True)
+        for invariant, number in self.sum_states.items():
+            summed[invariant] = summed.get(invariant, lift(0.0)) + state(number)
+        sums = [Effect("sum", value, (slot,)) for slot, value in enumerate(summed.values())]
+        totals = [(invariant, node("total", fields=(slot,))) for slot, invariant in enumerate(summed)]
+        return sums, self._gradient_stores(_pull_back(totals, self.active, per_path=False), "param")
+
+    def _gradient_stores(self, leaves: dict[Expr, Expr], op: str) -> list[Effect]:
+        found: dict[tuple[int, ...], Expr] = {}
+        for leaf, cotangent in leaves.items():
+            if leaf._op == op:
+                found[leaf._fields] = found.get(leaf._fields, lift(0.0)) + cotangent
+        return [
+            Effect("store", found.get((index, row), lift(0.0)), (output, row))
+            for output, index in enumerate(self.wrt)
+            if (self.program.inputs[index].kind == "param") == (op == "param")
+            for row in range(self.program.inputs[index].rows)
+        ]
+
+    def _taped(self, backward: list[Effect]) -> tuple[list[Effect], list[Effect]]:
+        """The saves that ``backward`` needs on the way out, and ``backward`` reading them."""
+        slots: dict[Expr, int] = {}
+
+        def restore(value: Expr) -> Expr | None:
+            # A state that never changes still has its value on the way back.
+            if value._op not in _TAPED or (
+                value._op == "get" and value._fields[0] not in self.program.updated
+            ):
+                return None
+            return node("restore", fields=(slots.setdefault(value, len(slots)),))
+
+        values = rewrite([effect.value for effect in backward], restore)
+        # A state that only feeds a taped draw was given a slot too, but nothing reads it.
+        read = [value._fields[0] for value in operands_first(values) if value._op == "restore"]
+        packed = {slot: node("restore", fields=(position,)) for position, slot in enumerate(read)}
+        values = rewrite(values, lambda value: packed[value._fields[0]] if value._op == "restore" else None)
+        saved = list(slots)
+        saves = [Effect("save", saved[slot], (position,)) for position, slot in enumerate(read)]
+        return saves, [effect._replace(value=value) for effect, value in zip(backward, values, strict=True)]

@@ -1,0 +1,331 @@
+"""Symbolic real values."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+Operand: TypeAlias = "Expr | float"
+
+# Leaves that are the same on every path and step. What is built from them alone is computed once.
+_INVARIANT_LEAVES = frozenset({"constant", "steps", "param"})
+_REJECTION_DRAWS = frozenset({"gamma", "poisson"})
+
+
+class Expr:
+    """A real-valued formula, built with arithmetic operators and methods and evaluated inside a kernel.
+
+    ``Expr.t()`` and ``Expr.x()`` stand for the time and the state, and calling an expression fills them
+    in. ``torch.exp(x)``, ``numpy.exp(x)`` and their kin work too. Comparisons give 1 or 0, and combine
+    with ``&``, ``|`` and ``~``.
+
+    >>> 0.3 * (1 + Expr.x() * Expr.x()).sqrt()
+    Expr(mul(0.3, sqrt(fma(x, x, 1.0))))
+    """
+
+    __slots__ = ("_fields", "_op", "_operands", "_varies")
+
+    _op: str
+    _operands: tuple[Expr, ...]
+    _fields: tuple[Any, ...]
+    _varies: bool
+
+    def __init__(self) -> None:
+        raise TypeError("Build an Expr from Expr.t(), Expr.x() or Expr.lit(c).")
+
+    @staticmethod
+    def t() -> Expr:
+        """The time."""
+        return node("t")
+
+    @staticmethod
+    def x() -> Expr:
+        """The state."""
+        return node("x")
+
+    @staticmethod
+    def lit(c: float) -> Expr:
+        """The number ``c``."""
+        return lift(c)
+
+    def __call__(self, t: Operand, x: Operand) -> Expr:
+        """This expression with ``t`` and ``x`` in place of ``Expr.t()`` and ``Expr.x()``."""
+        given = {"t": lift(t), "x": lift(x)}
+        return rewrite([self], lambda leaf: given.get(leaf._op))[0]
+
+    def __add__(self, other: Operand) -> Expr:
+        return _add(self, lift(other))
+
+    def __radd__(self, other: Operand) -> Expr:
+        return _add(lift(other), self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return _subtract(self, lift(other))
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return _subtract(lift(other), self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return _multiply(self, lift(other))
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return _multiply(lift(other), self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return node("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return node("div", other, self)
+
+    def __pow__(self, other: Operand) -> Expr:
+        return self.powf(other)
+
+    def __rpow__(self, other: Operand) -> Expr:
+        return lift(other).powf(self)
+
+    def __neg__(self) -> Expr:
+        return self._operands[0] if self._op == "neg" else node("neg", self)
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __abs__(self) -> Expr:
+        return self.abs()
+
+    def __lt__(self, other: Operand) -> Expr:
+        return node("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return node("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return node("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return node("le", other, self)
+
+    def __eq__(self, other: Operand) -> Expr:  # type: ignore[override]
+        return node("eq", self, other)
+
+    def __ne__(self, other: Operand) -> Expr:  # type: ignore[override]
+        return ~(self == other)
+
+    def __and__(self, other: Operand) -> Expr:
+        return Expr.where(self, other, 0.0)
+
+    def __or__(self, other: Operand) -> Expr:
+        return Expr.where(self, 1.0, other)
+
+    def __invert__(self) -> Expr:
+        return self == 0.0
+
+    __rand__, __ror__ = __and__, __or__
+    # By identity. A dict finds its own key by identity too, and so never reaches the symbolic ``==``.
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "An Expr has no truth value until it runs. Use Expr.where(condition, a, b), not `if`."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise TypeError("An Expr has no value until it runs. Use its methods, such as x.exp(), not `math`.")
+
+    def sqrt(self) -> Expr:
+        """The square root. Its derivative at 0 is taken to be 0."""
+        return node("sqrt", self)
+
+    def exp(self) -> Expr:
+        return node("exp", self)
+
+    def expm1(self) -> Expr:
+        return node("expm1", self)
+
+    def ln(self) -> Expr:
+        return node("log", self)
+
+    def log1p(self) -> Expr:
+        return node("log1p", self)
+
+    def abs(self) -> Expr:
+        return node("abs", self)
+
+    def floor(self) -> Expr:
+        return node("floor", self)
+
+    def sin(self) -> Expr:
+        return node("sin", self)
+
+    def cos(self) -> Expr:
+        return node("cos", self)
+
+    def atan(self) -> Expr:
+        return node("atan", self)
+
+    def tanh(self) -> Expr:
+        return node("tanh", self)
+
+    def powf(self, exponent: Operand) -> Expr:
+        exponent = lift(exponent)
+        if is_constant(exponent, 1.0):
+            return self
+        if is_constant(exponent, 2.0):
+            return self * self
+        return self.sqrt() if is_constant(exponent, 0.5) else node("pow", self, exponent)
+
+    def max(self, other: Operand) -> Expr:
+        """The larger value. NaN spreads, and at a tie the derivative is that of ``self``."""
+        return node("max", self, other)
+
+    def min(self, other: Operand) -> Expr:
+        """The smaller value. NaN spreads, and at a tie the derivative is that of ``self``."""
+        return node("min", self, other)
+
+    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Expr:
+        raised = self if min is None else self.max(min)
+        return raised if max is None else raised.min(max)
+
+    def where(self, if_true: Operand, if_false: Operand) -> Expr:
+        """``if_true`` where this condition is not 0, else ``if_false``. The other may be NaN."""
+        return node("where", self, if_true, if_false)
+
+    log, pow = ln, powf
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Expr:
+        return _apply_named(function.__name__, args, kwargs or {})
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Expr:
+        return _apply_named(ufunc.__name__ if method == "__call__" else method, args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"Expr({_describe(self, depth=5)})"
+
+
+def node(op: str, *operands: Operand, fields: tuple[Any, ...] = ()) -> Expr:
+    """One instruction, exactly as given."""
+    made = object.__new__(Expr)
+    made._op, made._fields = op, fields
+    made._operands = tuple(lift(operand) for operand in operands)
+    if operands and op not in _REJECTION_DRAWS:
+        made._varies = any(operand._varies for operand in made._operands)
+    else:
+        made._varies = op not in _INVARIANT_LEAVES
+    return made
+
+
+def lift(value: Any) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, numbers.Real):
+        return node("constant", fields=(float(value),))
+    # Freezing a tensor into a constant would silently cut it off from its gradient and its updates.
+    raise TypeError(
+        f"An Expr combines with numbers and other Exprs, not with {type(value).__name__}. "
+        "Pass a tensor as a parameter of the process."
+    )
+
+
+def is_constant(value: Expr, number: float) -> bool:
+    return value._op == "constant" and value._fields[0] == number
+
+
+def operands_first(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node under ``roots``, once, each after its operands. Any depth works."""
+    ordered: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            ordered.append(value)
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            stack.extend((operand, False) for operand in reversed(value._operands))
+    return ordered
+
+
+def rewrite(roots: list[Expr], replace: Callable[[Expr], Expr | None]) -> list[Expr]:
+    """``roots`` with every node for which ``replace`` gives a value swapped for that value."""
+    new: dict[Expr, Expr] = {}
+    for value in operands_first(roots):
+        replacement = replace(value)
+        if replacement is None:
+            replacement = node(
+                value._op, *(new[operand] for operand in value._operands), fields=value._fields
+            )
+        new[value] = replacement
+    return [new[root] for root in roots]
+
+
+def _multiply(left: Expr, right: Expr) -> Expr:
+    if is_constant(left, 1.0):
+        return right
+    return left if is_constant(right, 1.0) else node("mul", left, right)
+
+
+# Products fuse into sums here and nowhere else, so a program and the programs derived from it round alike.
+def _add(left: Expr, right: Expr) -> Expr:
+    for product, addend in ((right, left), (left, right)):
+        if is_constant(addend, 0.0):
+            return product
+    for product, addend in ((right, left), (left, right)):
+        if product._op == "mul" and product._varies:
+            return node("fma", *product._operands, addend)
+    return node("add", left, right)
+
+
+def _subtract(left: Expr, right: Expr) -> Expr:
+    return left if is_constant(right, 0.0) else node("sub", left, right)
+
+
+def _describe(value: Expr, depth: int) -> str:
+    if value._op == "constant":
+        return repr(value._fields[0])
+    if not value._operands:
+        return value._op + "".join(f"[{field}]" for field in value._fields)
+    inside = ", ".join(_describe(operand, depth - 1) for operand in value._operands) if depth else "..."
+    return f"{value._op}({inside})"
+
+
+_METHODS = "sqrt exp expm1 log log1p abs floor sin cos atan tanh pow clamp where max min"
+_NAMED: dict[str, Callable[..., Expr]] = {name: getattr(Expr, name) for name in _METHODS.split()} | {
+    name: function
+    for names, function in {
+        "add": Expr.__add__,
+        "sub subtract": Expr.__sub__,
+        "mul multiply": Expr.__mul__,
+        "div divide true_divide": Expr.__truediv__,
+        "neg negative": Expr.__neg__,
+        "lt less": Expr.__lt__,
+        "le less_equal": Expr.__le__,
+        "gt greater": Expr.__gt__,
+        "ge greater_equal": Expr.__ge__,
+        "absolute": Expr.abs,
+        "arctan": Expr.atan,
+        "power": Expr.powf,
+        "maximum clamp_min": Expr.max,
+        "minimum clamp_max": Expr.min,
+        "clip": Expr.clamp,
+        "square": lambda x: x * x,
+        "reciprocal": lambda x: 1 / x,
+        "rsqrt": lambda x: 1 / x.sqrt(),
+        "relu": lambda x: (x <= 0).where(0.0, x),
+        "sigmoid": lambda x: 0.5 + 0.5 * (0.5 * x).tanh(),
+        "zeros_like": lambda x: lift(0.0),
+        "ones_like": lambda x: lift(1.0),
+    }.items()
+    for name in names.split()
+}
+
+
+def _apply_named(name: str, args: Any, kwargs: dict[str, Any]) -> Expr:
+    if name not in _NAMED:
+        raise TypeError(f"{name}() cannot take an Expr. These can: {', '.join(sorted(_NAMED))}.")
+    return _NAMED[name](lift(args[0]), *args[1:], **kwargs)

@@ -1,0 +1,114 @@
+"""Keys: an int64 tensor ``(seed, position)`` names one draw. A seeded stream counts positions up."""
+
+import threading
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._arguments import as_int_within, constant
+from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._torch_internals import (
+    in_backward,
+    may_be_checkpointed,
+    register_never_recomputed,
+    register_random_vmap,
+    transforms_active,
+)
+
+_MAX_REMEMBERED_DRAWS = 1 << 14
+
+
+def key_from(name: str, value: Any, device: torch.device) -> Tensor:
+    """The key that ``value`` stands for: the first draw of an integer seed, or a key tensor itself."""
+    if not isinstance(value, Tensor):
+        seed = as_int_within(name, value, -(2**63), 2**64 - 1)
+        return constant([seed - 2**64 if seed >= 2**63 else seed, 0], torch.int64, device)
+    if value.dtype not in (torch.int64, torch.int32) or value.shape not in ((), (1,), (2,)):
+        raise ValueError(
+            f"{name} must be an int, or an integer tensor of one or two elements; "
+            f"got {value.dtype} of shape {tuple(value.shape)}."
+        )
+    key = value.to(device, torch.int64)
+    return key if key.numel() == 2 else torch.nn.functional.pad(key.reshape(1), (0, 1))
+
+
+def random_key(device: torch.device) -> Tensor:
+    """A key from torch's generator for ``device``."""
+    return torch.randint(2**62, (2,), device=device)
+
+
+def next_key(stream: Tensor) -> Tensor:
+    """The key that ``stream`` holds, after which it moves on by one."""
+    if torch.compiler.is_compiling() or transforms_active():
+        # torch.func refuses a plain in-place update of a captured tensor, but not an operator's.
+        key: Tensor = torch.ops.tensor0.next_key.default(stream)
+        return key
+    return _next_key(stream)
+
+
+def _advance(stream: Tensor) -> Tensor:
+    key = stream.clone()
+    stream.select(-1, 1).add_(1)
+    return key
+
+
+class _CheckpointLog:
+    """Gives a checkpointed region, when it is recomputed, the keys that it had the first time.
+
+    ``torch.utils.checkpoint`` rewinds torch's generator and knows nothing of our streams. So a draw that may
+    be recomputed takes a ticket from that generator, and the same ticket comes up again in the replay.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # A ticket's key, and whether it has been replayed. No key means that two waiting draws share it.
+        self._entries: dict[int, tuple[Tensor | None, bool]] = {}
+
+    def next_key(self, stream: Tensor) -> Tensor:
+        ticket = int(torch.randint(2**62, (), device="cpu"))
+        with self._lock:
+            earlier, replayed = self._entries.pop(ticket, (None, None))
+            if in_backward() and replayed is not None:
+                if earlier is None:
+                    raise RuntimeError(
+                        "A checkpointed region drew from a seeded process, but torch's generator was reset to the "
+                        "same state before an earlier such draw, so the two cannot be told apart. Pass key= to the call."
+                    )
+                self._entries[ticket] = (earlier, True)
+                return earlier.clone()
+            key = _advance(stream)
+            self._entries[ticket] = (None if replayed is False else key.clone(), False)
+            if len(self._entries) > _MAX_REMEMBERED_DRAWS:
+                del self._entries[next(iter(self._entries))]
+            return key
+
+
+_checkpoint_log = _CheckpointLog()
+_stream_lock = threading.Lock()
+
+
+def _next_key(stream: Tensor) -> Tensor:
+    if stream.dtype != torch.int64 or stream.shape[-1:] != (2,):
+        raise ValueError(
+            f"next_key: stream must be int64 of shape (..., 2), got {stream.dtype} of shape {tuple(stream.shape)}."
+        )
+    with _stream_lock:
+        if type(stream) is Tensor and (in_backward() or may_be_checkpointed()):
+            return _checkpoint_log.next_key(stream)
+        return _advance(stream)
+
+
+def _vmap_over_streams(info: Any, in_dims: tuple[int], stream: Tensor) -> tuple[Tensor, int]:
+    return next_key(stream.movedim(in_dims[0], 0)), 0
+
+
+LIBRARY.define("next_key(Tensor(a!) stream) -> Tensor")
+LIBRARY.impl("next_key", _next_key, "CompositeExplicitAutograd")
+torch.library.register_fake("tensor0::next_key", lambda stream: torch.empty_like(stream), lib=LIBRARY)
+torch.library.register_vmap("tensor0::next_key", _vmap_over_streams, lib=LIBRARY)
+register_never_recomputed(torch.ops.tensor0.next_key.default)
+register_random_vmap(
+    torch.ops.tensor0.next_key.default,
+    lambda count, stream: torch.stack([next_key(stream) for _ in range(count)]),
+)

@@ -1,0 +1,192 @@
+"""The fake, vmap and derivative rules of ``torch.ops.tensor0.paths``.
+
+Derivatives of every order are calls of the same operator. With J the Jacobian of a program P, the adjoint
+of P gives J^T y. That is linear in y, and <c, J^T y> = <J c, y>, so its derivatives are a run of the
+tangent of P and a run of that tangent's adjoint.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._adjoint import Origin, adjoint, origin_of
+from torch_tensor0.engine._program import Port, parse
+from torch_tensor0.engine._tangent import tangent
+from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives
+
+paths = torch.ops.tensor0.paths.default
+_KEY = Port("param", "key", 2)
+
+
+def _batch_size(text: str, key: Tensor, inputs: Sequence[Tensor], extra_axes: Sequence[int]) -> int | None:
+    """The length of the batch axis, if an argument has one after its ``extra_axes``."""
+    ports = (_KEY, *parse(text).inputs)
+    if len(ports) != len(inputs) + 1:
+        raise ValueError(f"paths: the program takes {len(ports) - 1} inputs, got {len(inputs)}.")
+    for port, tensor, extra in zip(ports, (key, *inputs), extra_axes, strict=True):
+        if tensor.dim() > port.rank + extra:
+            return tensor.shape[extra]
+    return None
+
+
+@torch.library.register_fake("tensor0::paths", lib=LIBRARY)
+def _fake(
+    text: str,
+    key: Tensor,
+    inputs: list[Tensor],
+    m: int,
+    first_path: int,
+    n: int,
+    at: list[int] | None,
+    dtype: torch.dtype,
+    budget: int,
+) -> list[Tensor]:
+    members = _batch_size(text, key, inputs, [0] * (len(inputs) + 1))
+    outputs = []
+    for port in parse(text).outputs:
+        shape = [] if members is None else [members]
+        shape += [m] * (port.kind in ("stream", "path")) + [port.width] * (port.width > 0)
+        if port.kind != "param":
+            shape.append(n - 1 if port.kind != "path" else n if at is None else len(at))
+        outputs.append(key.new_empty(shape, dtype=torch.float64 if port.kind == "param" else dtype))
+    return outputs
+
+
+@torch.library.register_vmap("tensor0::paths", lib=LIBRARY)  # type: ignore[untyped-decorator]
+def _vmap(
+    info: Any, in_dims: Any, text: str, key: Tensor, inputs: list[Tensor], *rest: Any
+) -> tuple[list[Tensor], list[int]]:
+    dims = (in_dims[1], *in_dims[2])
+    tensors = [t if dim is None else t.movedim(dim, 0) for t, dim in zip((key, *inputs), dims, strict=True)]
+    members = _batch_size(text, tensors[0], tensors[1:], [dim is not None for dim in dims])
+
+    def merged(tensor: Tensor, port: Port, mapped: bool) -> Tensor:
+        if members is None or tensor.dim() == port.rank:
+            return tensor
+        if mapped and tensor.dim() == port.rank + 1:
+            tensor = tensor.unsqueeze(1)
+        return tensor.expand(info.batch_size, members, *[-1] * port.rank).flatten(0, 1)
+
+    ports = (_KEY, *parse(text).inputs)
+    key, *inputs = (
+        merged(t, port, dim is not None) for t, port, dim in zip(tensors, ports, dims, strict=True)
+    )
+    outputs = paths(text, key, inputs, *rest)
+    if members is not None:
+        outputs = [output.unflatten(0, (info.batch_size, members)) for output in outputs]
+    return outputs, [0] * len(outputs)
+
+
+def _present(tensors: Sequence[Tensor | None]) -> tuple[tuple[int, ...], list[Tensor]]:
+    found = {index: tensor for index, tensor in enumerate(tensors) if tensor is not None}
+    return tuple(found), list(found.values())
+
+
+class _Call:
+    """A saved call, ready to run programs derived from its own on the same noise."""
+
+    def __init__(self, ctx: Any) -> None:
+        self.text, self.rest = ctx.text, ctx.rest
+        self.key, *self.inputs = ctx.saved_tensors
+
+    def run(self, text: str, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return list(paths(text, self.key, inputs, *self.rest))
+
+    def pull_back(
+        self, text: str, inputs: list[Tensor], wrt: tuple[int, ...], grads: Sequence[Tensor | None]
+    ) -> dict[int, Tensor]:
+        used, cotangents = _present(grads)
+        if not wrt:
+            return {}
+        return dict(zip(wrt, self.run(adjoint(text, wrt, used), inputs + cotangents), strict=True))
+
+    def split(self, origin: Origin) -> tuple[list[Tensor], list[Tensor]]:
+        count = len(parse(origin.program).inputs)
+        return self.inputs[:count], self.inputs[count:]
+
+    def pull_back_adjoint(
+        self, origin: Origin, wrt: tuple[int, ...], grads: Sequence[Tensor | None]
+    ) -> dict[int, Tensor]:
+        primals, cotangents = self.split(origin)
+        positions, directions = _present(grads)
+        text = tangent(origin.program, tuple(origin.wrt[position] for position in positions))
+        found = self.pull_back(
+            text, primals + directions, tuple(i for i in wrt if i < len(primals)), cotangents
+        )
+        if wrt[-1] >= len(primals):
+            found |= dict(enumerate(self.run(text, primals + directions), start=len(primals)))
+        return found
+
+    def push_forward_adjoint(self, origin: Origin, tangents: Sequence[Tensor | None]) -> list[Tensor]:
+        primals, cotangents = self.split(origin)
+        terms = []
+        wrt, directions = _present(tangents[: len(primals)])
+        if wrt:
+            terms.append(
+                list(
+                    self.pull_back(
+                        tangent(origin.program, wrt), primals + directions, origin.wrt, cotangents
+                    ).values()
+                )
+            )
+        moves = tangents[len(primals) :]
+        if any(move is not None for move in moves):
+            filled = [
+                torch.zeros_like(y) if move is None else move
+                for y, move in zip(cotangents, moves, strict=True)
+            ]
+            terms.append(self.run(self.text, primals + filled))
+        return [sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True)]
+
+
+@register_derivatives
+class _Paths(Derivatives):
+    operator = paths
+    LEADING = 3  # The key set, the arguments that are not tensors, and the key.
+
+    @staticmethod
+    def flatten(*args: Any) -> Sequence[Any]:
+        text, key, inputs, *rest = args
+        return ((text, rest), key, *inputs)
+
+    @staticmethod
+    def unflatten(*flat: Any) -> Sequence[Any]:
+        (text, rest), key, *inputs = flat
+        return (text, key, inputs, *rest)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _, (ctx.text, ctx.rest), *tensors = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        call = _Call(ctx)
+        wrt = tuple(index for index, needed in enumerate(ctx.needs_input_grad[_Paths.LEADING :]) if needed)
+        origin = origin_of(call.text)
+        if not wrt or all(grad is None for grad in grads):
+            found = {}
+        elif origin is None:
+            found = call.pull_back(call.text, call.inputs, wrt, grads)
+        else:
+            found = call.pull_back_adjoint(origin, wrt, grads)
+        gradients: list[Tensor | None] = [None] * len(call.inputs)
+        for index in wrt if found else ():
+            # Each batch member has a gradient of its own, even for an input that they share.
+            shared = found[index].dim() > call.inputs[index].dim()
+            gradients[index] = found[index].sum(0) if shared else found[index]
+        return (*[None] * _Paths.LEADING, *gradients)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        call, tangents = _Call(ctx), tangents[_Paths.LEADING :]
+        origin = origin_of(call.text)
+        if origin is not None:
+            return tuple(call.push_forward_adjoint(origin, tangents))
+        wrt, directions = _present(tangents)
+        return tuple(call.run(tangent(call.text, wrt), call.inputs + directions))

@@ -1,0 +1,6 @@
+"""The door to native code: loading, devices, errors, and the registration of derivative rules."""
+
+from torch_tensor0.ops._device import DeviceInfo, probe_device
+from torch_tensor0.ops._errors import DeviceError
+
+__all__ = ["DeviceError", "DeviceInfo", "probe_device"]

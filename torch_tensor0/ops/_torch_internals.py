@@ -1,0 +1,172 @@
+"""Every private name of torch that we use. tests/test_torch_internals.py notices when one changes.
+
+``torch.library.register_autograd`` has no forward mode: under it ``torch.func.jvp`` silently returns zeros
+and ``torch.func.grad`` raises. So derivatives are registered the way torch's own operators get them, as a
+kernel on the Autograd key that records one level of differentiation and redispatches.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._pytree import tree_map
+from torch.utils.checkpoint import CheckpointPolicy
+
+from torch_tensor0.ops._errors import reraise_typed
+from torch_tensor0.ops._library import LIBRARY
+
+__all__ = ["tree_map"]
+
+Operator = torch._ops.OpOverload
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset  # type: ignore[attr-defined]
+
+transforms_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
+
+
+def _may_differentiate(values: Iterable[Any]) -> bool:
+    if forward_ad._current_level >= 0 or transforms_active():
+        return True
+    recording = torch.is_grad_enabled()
+    for value in values:
+        if isinstance(value, torch.Tensor) and (
+            type(value) not in _PLAIN or (recording and value.requires_grad)
+        ):
+            return True
+    return False
+
+
+def _has_tangent(values: Iterable[Any]) -> bool:
+    """A traced graph enters forward mode without telling ``forward_ad``, so only the tensors know."""
+    tensors = (value for value in values if isinstance(value, torch.Tensor))
+    return torch._C._is_fwd_grad_enabled() and any(
+        torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors
+    )
+
+
+def call(operator: Operator, tensors: Iterable[Any], *args: Any) -> Any:
+    """``operator(*args)``, sparing it the trip through Python's Autograd kernel if ``tensors`` allow."""
+    if torch.compiler.is_compiling() or _may_differentiate(tensors):
+        return operator(*args)
+    try:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator._op(*args)
+    except RuntimeError as error:
+        reraise_typed(error)
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    """Whether Python can look at the values of ``tensor`` now, without breaking a trace or a capture."""
+    if torch.compiler.is_compiling() or type(tensor) not in _PLAIN or tensor.is_meta:
+        return False
+    if _functorch.is_functorch_wrapped_tensor(tensor):
+        return False
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def may_be_checkpointed() -> bool:
+    """Whether this code could be inside ``torch.utils.checkpoint``, in either of its forms."""
+    if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
+        return True
+    # The reentrant form runs inside the forward of an autograd.Function, which turns forward mode off.
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+class Derivatives(_SingleLevelFunction):
+    """The derivative rules of one operator: subclasses add ``setup_context``, ``backward`` and ``jvp``.
+
+    The rules see the operator's arguments as ``flatten`` arranges them, after a first that is the dispatch
+    key set. A result that is a list reaches them as a tuple.
+    """
+
+    operator: ClassVar[Operator]
+
+    @staticmethod
+    def flatten(*args: Any) -> Sequence[Any]:
+        """Autograd only follows tensors that are arguments themselves, not those inside a list."""
+        return args
+
+    @staticmethod
+    def unflatten(*flat: Any) -> Sequence[Any]:
+        return flat
+
+
+def _below_autograd(operator: Operator, keyset: Any, args: Sequence[Any]) -> Any:
+    try:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keyset & _BELOW_AUTOGRAD, *args)
+    except RuntimeError as error:
+        reraise_typed(error)
+
+
+def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
+    operator = rules.operator
+    defaults = tuple(argument.default_value for argument in operator._schema.arguments)
+
+    def forward(keyset: Any, *flat: Any) -> Any:
+        # Applying a function turns both modes off, but outer torch.func levels still have to record.
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+            result = _below_autograd(operator, keyset, rules.unflatten(*flat))
+        return tuple(result) if isinstance(result, list) else result
+
+    def kernel(keyset: Any, *args: Any) -> Any:
+        args += defaults[
+            len(args) :
+        ]  # The dispatcher leaves out trailing arguments that equal their default.
+        flat = rules.flatten(*args)
+        if not (_may_differentiate(flat) or _has_tangent(flat)):
+            return _below_autograd(operator, keyset, args)
+        with enable_single_level_autograd_function():
+            result = rules.apply(keyset, *flat)  # type: ignore[attr-defined]
+        return list(result) if isinstance(result, tuple) else result
+
+    rules.forward = staticmethod(forward)  # type: ignore[method-assign]
+    LIBRARY.impl(operator, kernel, "Autograd", with_keyset=True)
+    return rules
+
+
+def register_never_recomputed(operator: Operator) -> None:
+    """Have a compiled backward pass keep the result of ``operator``, even inside a checkpointed region.
+
+    The compiler would otherwise call it again, on an argument that the forward pass has changed since.
+    """
+
+    def kernel(keyset: Any, *args: Any) -> Any:
+        tracer = get_proxy_mode()
+        before = len(tracer.tracer.graph.nodes) if tracer else 0
+        result = _below_autograd(operator, keyset, args)
+        for node in list(tracer.tracer.graph.nodes)[before:] if tracer else ():
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        return result
+
+    LIBRARY.impl(operator, kernel, "Autograd", with_keyset=True)
+
+
+def register_random_vmap(operator: Operator, different: Callable[..., torch.Tensor]) -> None:
+    """Under ``vmap(randomness="different")``, ``different(batch_size, *args)`` gives the batched result.
+
+    An ordinary vmap rule is never asked when no argument is batched.
+    """
+
+    def kernel(*args: torch.Tensor) -> Any:
+        level: Any = retrieve_current_functorch_interpreter()
+        mode = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("FuncTorchVmapMode"))
+        batched = any(_functorch.maybe_get_level(tensor) == level.level() for tensor in args)
+        with torch._C._ExcludeDispatchKeyGuard(mode):
+            if batched or level.randomness() != "different":
+                return operator(*args)
+        with level.lower():
+            result = different(level.batch_size(), *args)
+        return _functorch._add_batch_dim(result, 0, level.level())
+
+    LIBRARY.impl(operator, kernel, "FuncTorchVmapMode")

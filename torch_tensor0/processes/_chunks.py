@@ -1,0 +1,83 @@
+"""Functions of more paths than fit in memory at once."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from torch_tensor0.ops._torch_internals import transforms_active, tree_map
+
+# A mean is taken over runs of this many paths whatever the budget, so the budget cannot change its bits.
+_PATHS_PER_MEAN = 1 << 22
+
+
+class Estimate(NamedTuple):
+    """A Monte Carlo mean and its standard error."""
+
+    mean: Tensor
+    stderr: Tensor
+
+
+class Chunks(NamedTuple):
+    """``f`` of the paths that ``draw(count, first)`` gives, ``size`` at a time. Paths run along ``axis``."""
+
+    f: Callable[[Any], Any]
+    draw: Callable[[int, int], Any]
+    size: int
+    axis: int
+
+    def map(self, count: int, first: int, total: int) -> Any:
+        """The results for ``count`` paths, which are part of ``total`` in all."""
+        if total <= self.size:
+            return self._apply(count, first)
+        # Autograd would keep every chunk alive; recomputing keeps one. torch.func cannot recompute.
+        recompute = torch.is_grad_enabled() and not transforms_active()
+        pieces = []
+        for start in range(first, first + count, self.size):
+            length = min(self.size, first + count - start)
+            piece = (
+                checkpoint(self._apply, length, start, use_reentrant=False)
+                if recompute
+                else self._apply(length, start)
+            )
+            pieces.append(tree_map(torch.clone, piece))  # A view would keep its whole chunk alive too.
+        return tree_map(lambda *parts: torch.cat(parts, self.axis), *pieces)
+
+    def estimate(self, count: int, first: int, dtype: torch.dtype) -> Estimate:
+        runs = []
+        for start in range(first, first + count, _PATHS_PER_MEAN):
+            length = min(_PATHS_PER_MEAN, first + count - start)
+            values = self.map(length, start, count)
+            if not isinstance(values, Tensor):
+                raise TypeError(
+                    f"expectation: f must return one tensor, got {type(values).__name__}. Use torch.stack(values, -1)."
+                )
+            if not (values.is_floating_point() or values.is_complex()):
+                values = values.to(dtype)
+            runs.append((length / count, *torch.var_mean(values, self.axis, correction=0)))
+        _, variance, mean = runs[0]
+        if len(runs) > 1:
+            mean = torch.stack([share * part for share, _, part in runs]).sum(0)
+            variance = torch.stack(
+                [share * (spread + (part - mean).abs() ** 2) for share, spread, part in runs]
+            ).sum(0)
+        return Estimate(mean, (variance / (count - 1)).sqrt())
+
+    def _apply(self, count: int, first: int) -> Any:
+        def checked(result: Any) -> Tensor:
+            if (
+                not isinstance(result, Tensor)
+                or result.dim() <= self.axis
+                or result.shape[self.axis] != count
+            ):
+                found = (
+                    f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+                )
+                raise ValueError(
+                    f"f must return tensors that keep the {count} paths it was given on axis {self.axis}, got {found}."
+                )
+            return result
+
+        return tree_map(checked, self.f(self.draw(count, first)))

@@ -1,0 +1,92 @@
+"""Takes a process's parameters as people pass them, and checks them where they can be read."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition
+from torch_tensor0.ops._torch_internals import is_readable
+
+Value: TypeAlias = float | Tensor | np.ndarray | Sequence[float]
+
+
+def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
+    """A float for a single number; the tensor itself for a tensor; else a new float64 tensor."""
+    if isinstance(value, Tensor):
+        if value.is_complex():
+            raise TypeError(f"{owner}: {name} must be real, got a tensor of {value.dtype}.")
+        return value
+    if isinstance(value, float):
+        return value
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+        # Going through NumPy would drop their gradients.
+        device = next(item.device for item in value if isinstance(item, Tensor))
+        items = [as_parameter(owner, name, item) for item in value]
+        return torch.stack([torch.as_tensor(item, dtype=torch.float64, device=device) for item in items])
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if not torch.compiler.is_compiling() and array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{owner}: {name} must be a real number, or an array or tensor of them; got {value!r}."
+        )
+    return torch.from_numpy(array.astype(np.float64))
+
+
+def batch_shape(owner: str, tensors: Mapping[str, Tensor]) -> torch.Size:
+    shapes = {name: tensor.shape for name, tensor in tensors.items() if tensor.dim()}
+    if not shapes:
+        return torch.Size()
+    try:
+        return torch.Size(torch.broadcast_shapes(*shapes.values()))
+    except RuntimeError:
+        listed = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
+        raise ValueError(f"{owner}: the shapes of {listed} do not broadcast to one batch shape.") from None
+
+
+def check_domain(owner: str, domain: Sequence[Condition], values: Mapping[str, float | Tensor]) -> None:
+    """Raise if a condition fails. One whose values cannot be read is left to the kernel, which gives NaN."""
+    if torch.compiler.is_compiling():
+        return
+    readable: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, float)}
+    tensors = {
+        name: value for name, value in values.items() if isinstance(value, Tensor) and is_readable(value)
+    }
+    readable |= _read(tensors)
+    for condition in domain:
+        if not all(name in readable for name in condition.names):
+            continue
+        arguments = [readable[name] for name in condition.names]
+        holds = condition.holds(*arguments)
+        if holds is True or np.all(holds):
+            continue
+        position = np.unravel_index(np.argmin(holds), np.shape(holds))
+        found = [str(np.broadcast_to(argument, np.shape(holds))[position]) for argument in arguments]
+        where = f" at index {tuple(map(int, position))}" if position else ""
+        raise ValueError(
+            f"{owner}: {' and '.join(condition.names)} {condition.requirement}, got {' and '.join(found)}{where}."
+        )
+
+
+def _read(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    """The values of ``tensors``. Single numbers on a device share one transfer, since each one waits."""
+    with torch.no_grad():
+        scalars = {name: tensor for name, tensor in tensors.items() if tensor.dim() == 0 and tensor.is_cuda}
+        values: dict[str, Any] = {}
+        if len({tensor.device for tensor in scalars.values()}) == 1:
+            values = dict(zip(scalars, torch.stack(list(scalars.values())).tolist(), strict=True))
+        for name in tensors.keys() - values.keys():
+            listed = tensors[name].tolist()
+            values[name] = (
+                np.array(listed, dtype=np.float64).reshape(tensors[name].shape)
+                if tensors[name].dim()
+                else listed
+            )
+    return values

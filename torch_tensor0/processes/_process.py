@@ -1,0 +1,381 @@
+"""What every process offers: parameters, a random stream, and the ways to sample."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from torch_tensor0.engine._domain import Condition
+from torch_tensor0.engine._family import Outputs, trace
+from torch_tensor0.engine._keys import key_from, next_key, random_key
+from torch_tensor0.engine._operator import paths
+from torch_tensor0.engine._program import Port, parse
+from torch_tensor0.ops._arguments import as_dtype, as_int, as_int_within, constant
+from torch_tensor0.ops._device import DeviceLike, resolve_device
+from torch_tensor0.ops._library import native
+from torch_tensor0.ops._torch_internals import call
+from torch_tensor0.processes._chunks import Chunks, Estimate
+from torch_tensor0.processes._parameters import as_parameter, batch_shape, check_domain
+
+_DEFAULT_BUDGET = 1 << 30
+_MAX_BUDGET = 1 << 60
+# A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
+_BUDGET_SHARES = 4
+_PRECISIONS = (torch.float32, torch.float64)
+
+Key = int | Tensor
+Points = int | Sequence[int] | Tensor
+
+
+@cache
+def _traced(model: "type[Process]", names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, int]:
+    def declare(family: Any, **inputs: Any) -> Outputs:
+        return model._declare(family, *options, **inputs)
+
+    text = trace(declare, [Port("param", name) for name in names], model._conditions(*options))
+    return text, sum(port.rows for port in parse(text).outputs)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _program(model: "type[Process]", names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, int]:
+    """The text of a model's program, and how many values it gives at each grid point."""
+    return _traced(model, names, options)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _default_budget() -> int:
+    setting = os.environ.get("TENSOR0_BATCH_BYTES")
+    if not setting:
+        return _DEFAULT_BUDGET
+    if not setting.isdecimal() or not 1 <= int(setting) <= _MAX_BUDGET:
+        raise ValueError(
+            f"TENSOR0_BATCH_BYTES must be a positive number of bytes, such as 1073741824; got {setting!r}."
+        )
+    return int(setting)
+
+
+class Process(nn.Module):
+    """A stochastic process on a grid of ``n`` points. Its parameters are attributes, held as tensors.
+
+    A parameter is a number, a NumPy value, a list, a tensor or an ``nn.Parameter``. Those with axes broadcast
+    to a batch shape ``B``, and every member of the batch sees the same noise. Every process also takes:
+
+    Args:
+        seed: Starts a stream of its own, which each call advances. Without one, each call takes a key from
+            torch's generator.
+        device: Where to sample. By default the device of the tensor arguments, else torch's default.
+        dtype: float32 or float64. By default that of the tensor arguments, else torch's default.
+        batch_budget: Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.
+    """
+
+    _version = 1  # Of the state_dict.
+
+    _domain: ClassVar[tuple[Condition, ...]]
+    _declare: ClassVar[Callable[..., Outputs]]
+    _result: ClassVar[Callable[..., Any] | None] = None
+
+    t: Tensor
+    stream: Tensor | None
+    _like: Tensor
+
+    def __init__(
+        self,
+        n: int,
+        parameters: Mapping[str, Any],
+        options: Mapping[str, Any],
+        seed: Key | None,
+        device: DeviceLike | None,
+        dtype: Any,
+        batch_budget: int | None,
+    ) -> None:
+        super().__init__()
+        owner = type(self).__name__
+        self.n = as_int_within(f"{owner}: n", n, 1, native.MAX_GRID_POINTS)
+        self.batch_budget = (
+            _default_budget()
+            if batch_budget is None
+            else as_int_within("batch_budget", batch_budget, 1, _MAX_BUDGET)
+        )
+        values = {name: as_parameter(owner, name, value) for name, value in parameters.items()}
+        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+        batch_shape(owner, tensors)
+        check_domain(owner, self._conditions(*options.values()), values)
+
+        given = [value for value in parameters.values() if isinstance(value, Tensor)]
+        place = resolve_device(_device_of(given) if device is None else device)
+        precision = _checked_precision(owner, _dtype_of(given) if dtype is None else as_dtype(dtype))
+        # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
+        self.register_buffer("_like", torch.empty(0, dtype=precision, device=place), persistent=False)
+        self.register_buffer("stream", None if seed is None else key_from("seed", seed, place).clone())
+
+        numbers = {name: value for name, value in values.items() if not isinstance(value, Tensor)}
+        tensors.update(
+            zip(numbers, constant(list(numbers.values()), torch.float64, place).unbind(), strict=True)
+        )
+        for name, value in parameters.items():
+            if isinstance(value, nn.Parameter):
+                self.register_parameter(name, value)
+            else:
+                self.register_buffer(name, value if isinstance(value, Tensor) else tensors[name].to(place))
+        self._numeric = tuple(name for name, value in parameters.items() if not isinstance(value, Tensor))
+        self._options = dict(options)
+        self._names = tuple(parameters)
+
+    @property
+    def device(self) -> torch.device:
+        return self._like.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._like.dtype
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        return batch_shape(type(self).__name__, self._values())
+
+    @property
+    def times(self) -> Tensor:
+        """The grid: shape ``(n,)``, after the axes of ``t`` if it has any."""
+        fractions = torch.arange(self.n, dtype=torch.float64, device=self.device) / max(self.n - 1, 1)
+        return (self.t.to(self.device).unsqueeze(-1) * fractions).to(self.dtype)
+
+    def device_ready(self) -> bool:
+        """Whether the whole process runs inside one kernel on its device."""
+        return self.device_fallback() is None
+
+    def device_fallback(self) -> str | None:
+        """Why part of the process is stepped in PyTorch instead; None if no part is."""
+        return None
+
+    def sample(self, *, at: Points | None = None, key: Key | None = None) -> Any:
+        """One path: shape ``(*B, n)``, or a named tuple of such. See :meth:`sample_par`."""
+        inputs, batch = self._inputs()
+        return self._pack(
+            [
+                output.squeeze(len(batch))
+                for output in self._run(
+                    inputs, batch, 1, 0, self._columns(at), self._key(key), self.batch_budget
+                )
+            ]
+        )
+
+    def sample_par(
+        self, m: int, *, at: Points | None = None, key: Key | None = None, first_path: int = 0
+    ) -> Any:
+        """``m`` paths: a contiguous tensor of shape ``(*B, m, n)``, or a named tuple of such.
+
+        Args:
+            m: The number of paths.
+            at: The grid points to store, in any order; negative ones count from the end. All by default.
+            key: An int or a key tensor. It fixes the draw and advances nothing.
+            first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
+        """
+        m, first_path = _path_range(m, first_path, 0)
+        return self._pack(
+            self._run(*self._inputs(), m, first_path, self._columns(at), self._key(key), self.batch_budget)
+        )
+
+    def forward(
+        self, m: int, *, at: Points | None = None, key: Key | None = None, first_path: int = 0
+    ) -> Any:
+        """The same as :meth:`sample_par`."""
+        return self.sample_par(m, at=at, key=key, first_path=first_path)
+
+    def sample_map(
+        self,
+        m: int,
+        f: Callable[[Any], Any],
+        *,
+        at: Points | None = None,
+        key: Key | None = None,
+        first_path: int = 0,
+    ) -> Any:
+        """``f(self.sample_par(m))``, computed over chunks of paths that fit the batch budget.
+
+        ``f`` returns a tensor, or a tuple or dict of them, with one entry for each path on axis ``len(B)``.
+        It may be called again on the same paths during the backward pass.
+        """
+        m, first_path = _path_range(m, first_path, 0)
+        return self._chunks(f, at, key).map(m, first_path, m)
+
+    def expectation(
+        self,
+        f: Callable[[Any], Tensor],
+        m: int,
+        *,
+        at: Points | None = None,
+        key: Key | None = None,
+        first_path: int = 0,
+    ) -> Estimate:
+        """The mean of ``f`` over ``m`` paths, with its standard error. ``f`` is as in :meth:`sample_map`."""
+        if not callable(f):
+            raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
+        m, first_path = _path_range(m, first_path, 1)
+        return self._chunks(f, at, key).estimate(m, first_path, self.dtype)
+
+    @classmethod
+    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+        return cls._domain
+
+    def _values(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in self._names}
+
+    def _inputs(self) -> tuple[list[Tensor], torch.Size]:
+        """The parameters as the operator takes them, with the batch shape flattened to one axis."""
+        values, device = self._values(), self.device
+        batch = batch_shape(type(self).__name__, values)
+        inputs = []
+        for value in values.values():
+            if value.device != device or value.dtype not in _PRECISIONS:
+                value = value.to(device, torch.float64)
+            inputs.append(value.expand(batch).reshape(-1) if value.dim() else value)
+        return inputs, batch
+
+    def _key(self, key: Key | None) -> Tensor:
+        if key is not None:
+            return key_from("key", key, self.device)
+        return random_key(self.device) if self.stream is None else next_key(self.stream)
+
+    def _columns(self, at: Any) -> list[int] | None:
+        if at is None:
+            return None
+        listed = at.tolist() if hasattr(at, "tolist") else at
+        points = [
+            as_int("each entry of at", point)
+            for point in (listed if isinstance(listed, Sequence) else [listed])
+        ]
+        for point in points:
+            if not -self.n <= point < self.n:
+                raise ValueError(
+                    f"at holds {point}, but the grid has {self.n} points. Use {-self.n} to {self.n - 1}."
+                )
+        return [point % self.n for point in points]
+
+    def _run(
+        self,
+        inputs: list[Tensor],
+        batch: torch.Size,
+        m: int,
+        first_path: int,
+        columns: list[int] | None,
+        key: Tensor,
+        budget: int,
+    ) -> list[Tensor]:
+        text, _ = _program(type(self), self._names, tuple(self._options.values()))
+        stored = None if columns is None else sorted(set(columns)) or [0]
+        outputs: list[Tensor] = call(
+            paths, inputs, text, key, inputs, m, first_path, self.n, stored, self.dtype, budget
+        )
+        if columns is not None and stored is not None and stored != columns:
+            position = {point: column for column, point in enumerate(stored)}
+            order = constant([position[point] for point in columns], torch.int64, self.device)
+            outputs = [output.index_select(-1, order) for output in outputs]
+        return [output.unflatten(0, batch) for output in outputs] if len(batch) > 1 else outputs
+
+    def _pack(self, outputs: list[Tensor]) -> Any:
+        result = type(self)._result
+        return outputs[0] if result is None else result(*outputs)
+
+    def _chunks(self, f: Callable[[Any], Any], at: Points | None, key: Key | None) -> Chunks:
+        if not callable(f):
+            raise TypeError(f"f must be a function of the paths, got {f!r}.")
+        (inputs, batch), columns = self._inputs(), self._columns(at)
+        _, components = _program(type(self), self._names, tuple(self._options.values()))
+        path_bytes = (
+            batch.numel() * components * (self.n if columns is None else len(columns)) * self.dtype.itemsize
+        )
+        share, fixed = max(self.batch_budget // _BUDGET_SHARES, 1), self._key(key)
+
+        def draw(count: int, first: int) -> Any:
+            return self._pack(self._run(inputs, batch, count, first, columns, fixed, share))
+
+        return Chunks(f, draw, max(share // max(path_bytes, 1), 1), len(batch))
+
+    def extra_repr(self) -> str:
+        def shown(value: Tensor) -> str:
+            return (
+                f"{value.item():g}"
+                if value.dim() == 0 and not value.is_meta
+                else f"<{'x'.join(map(str, value.shape))}>"
+            )
+
+        parts = [f"{name}={shown(value)}" for name, value in self._values().items()]
+        parts += [f"{name}={value!r}" for name, value in {"n": self.n, **self._options}.items()]
+        return ", ".join([*parts, f"device={str(self.device)!r}", f"dtype={self.dtype}"])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in getattr(self, "_names", ()):
+            owner = type(self).__name__
+            converted = as_parameter(owner, name, value)
+            check_domain(
+                owner, self._conditions(*self._options.values()), {**self._values(), name: converted}
+            )
+            self._numeric = tuple(other for other in self._numeric if other != name)
+            if not isinstance(value, Tensor):
+                self._numeric += (name,)
+                value = torch.as_tensor(converted, dtype=torch.float64, device=self.device)
+        super().__setattr__(name, value)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        target = fn(self._like)
+        _checked_precision(type(self).__name__, target.dtype)
+        numbers = {name: getattr(self, name) for name in self._numeric}
+        super()._apply(fn, recurse)
+        # Numbers stay in float64, so that a process that was moved equals one that was built there.
+        for name, value in numbers.items():
+            if getattr(self, name).dtype != value.dtype:
+                self._buffers[name] = value.to(target.device)
+        return self
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
+        version = local_metadata.get("version", 1)
+        if version > self._version:
+            raise ValueError(
+                f"This state_dict has format version {version}, but this release reads up to {self._version}. Upgrade torch-tensor0."
+            )
+        if self.stream is None and f"{prefix}stream" in state_dict:
+            self.stream = torch.zeros(2, dtype=torch.int64, device=self.device)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+
+def _device_of(tensors: list[Tensor]) -> torch.device:
+    for tensor in tensors:
+        if tensor.device.type != "cpu":
+            return tensor.device
+    return torch.device("cpu") if tensors else torch.empty(0).device
+
+
+def _dtype_of(tensors: list[Tensor]) -> torch.dtype:
+    floating = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+    if not floating:
+        return torch.get_default_dtype()
+    return max(floating, key=lambda dtype: dtype.itemsize)
+
+
+def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:
+    if dtype not in _PRECISIONS:
+        raise ValueError(
+            f"{owner}: dtype must be float32 or float64, got {dtype}. Pass dtype=, and convert the paths afterwards."
+        )
+    return dtype
+
+
+def _path_range(m: Any, first_path: Any, fewest: int) -> tuple[int, int]:
+    count = as_int_within("the number of paths m", m, fewest, native.MAX_PATH_INDEX)
+    return count, as_int_within("first_path", first_path, 0, native.MAX_PATH_INDEX - count)
+
+
+def choose(owner: str, name: str, value: Any, choices: Sequence[str]) -> str:
+    """``value`` if it is one of ``choices``; the first of them for None."""
+    if value is None:
+        return choices[0]
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{owner}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value
+
+
+def default(value: Any, fallback: Any) -> Any:
+    return fallback if value is None else value

@@ -20,7 +20,7 @@ from setuptools.command.build_ext import build_ext
 SOURCES = Path(__file__).resolve().parent / "csrc"
 KERNELS = "libtensor0_kernels.so"
 OPERATORS = "libtensor0_ops.so"
-TORCH_ABI = "0x020a000000000000"  # 2.10
+TORCH_ABI = "0x020b000000000000"  # 2.11
 OLDEST_NVCC = (12, 8)
 
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
@@ -122,7 +122,9 @@ def describe_build(module: str) -> str:
     linker = [*cxx, "-Wl,-rpath,$ORIGIN", *shlex.split(os.environ.get("LDFLAGS", ""))]
     ninja = NinjaFile()
 
-    objects = ninja.compile(compiler, matching("core/**/*.cpp", "cpu/*.cpp", "cuda/*.cpp"))
+    objects = ninja.compile(
+        compiler, matching("core/**/*.cpp", "cpu/*.cpp", "cpu/stride/*.cpp", "cuda/**/*.cpp")
+    )
     # On x86 GCC leaves long dependency chains one after another unless it is asked to interleave them.
     is_clang = "clang" in subprocess.check_output([*cxx, "--version"], text=True)
     simd = compiler if is_clang else [*compiler, "-fschedule-insns", "-fsched-pressure"]
@@ -133,8 +135,15 @@ def describe_build(module: str) -> str:
     # The static CUDA runtime must stay private, or it would answer calls meant for torch's.
     libraries = [f"-soname={KERNELS}", "-Bsymbolic-functions", "--exclude-libs=ALL"]
     if nvcc:
-        device = [nvcc, *common, *architecture_flags(), "--fmad=false", f"-Xcompiler={','.join(host)}"]
-        objects += ninja.compile([*device, *(["-Werror=all-warnings"] * strict)], matching("cuda/*.cu"))
+        device = [
+            nvcc,
+            *common,
+            *architecture_flags(),
+            "--fmad=false",
+            "--expt-relaxed-constexpr",
+            f"-Xcompiler={','.join(host)}",
+        ]
+        objects += ninja.compile([*device, *(["-Werror=all-warnings"] * strict)], matching("cuda/**/*.cu"))
         ninja.link(
             [nvcc, "-cudart=static"], KERNELS, objects, [f"-Xlinker={flag}" for flag in libraries] + ["-ldl"]
         )
@@ -143,7 +152,9 @@ def describe_build(module: str) -> str:
 
     hidden = [*compiler, "-fvisibility=hidden"]
     stable = [*hidden, "-isystem", str(torch / "include"), f"-DTORCH_TARGET_VERSION={TORCH_ABI}"]
-    objects = ninja.compile(stable, matching("bindings/torch_abi.cpp", "bindings/*_op*.cpp"))
+    objects = ninja.compile(
+        stable, matching("bindings/torch_abi.cpp", "bindings/paths_*.cpp", "bindings/stride_*.cpp")
+    )
     ninja.link(linker, OPERATORS, [*objects, KERNELS], [f"-L{torch / 'lib'}", "-ltorch_cpu", "-ldl"])
 
     headers = [package_folder("pybind11") / "include", sysconfig.get_paths()["include"]]

@@ -37,6 +37,9 @@ def _same_start_for_every_test():
 @pytest.fixture
 def fresh_compiler():
     torch.compiler.reset()
+    # That cache knows nothing of our derivative rules, so it would go on serving those of an older checkout.
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        yield
 
 
 def pytest_configure(config):

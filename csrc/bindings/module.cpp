@@ -13,5 +13,6 @@ PYBIND11_MODULE(_native, module) {
   module.def("cpu_isa", [] { return cpu::kernels().isa; });
   module.def("available_cpu_isas", cpu::available_isas);
   bindings::define_hardware(module);
+  bindings::define_layouts(module);
   bindings::define_programs(module);
 }

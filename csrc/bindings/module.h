@@ -9,6 +9,7 @@ namespace tensor0::bindings {
 namespace py = pybind11;
 
 void define_hardware(py::module_& module);
+void define_layouts(py::module_& module);
 void define_programs(py::module_& module);
 
 }  // namespace tensor0::bindings

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <future>
 
 #include "core/error.h"
 #include "core/integer.h"
@@ -17,17 +18,37 @@ int32_t shim_dtype(ScalarType dtype) {
 }
 
 // Looked up, not linked, so that the library also loads beside a torch without CUDA.
+template <class... Arguments>
+auto cuda_shim(const char* name) {
+  void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+  void* function = library ? dlsym(library, name) : nullptr;
+  if (!function) fail("unavailable", "this torch lacks ", name, ". Install a CUDA build of torch 2.11 or later.");
+  return reinterpret_cast<AOTITorchError (*)(Arguments...)>(function);
+}
+
 void* current_stream(int32_t device) {
-  using Getter = AOTITorchError (*)(int32_t, void**);
-  static const auto getter = [] {
-    void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-    return reinterpret_cast<Getter>(library ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr);
-  }();
+  static const auto get = cuda_shim<int32_t, void**>("aoti_torch_get_current_cuda_stream");
   void* stream = nullptr;
-  if (!getter || getter(device, &stream) != AOTI_TORCH_SUCCESS) {
-    fail("unavailable", "torch has no CUDA stream for cuda:", device, ". Install a CUDA build of torch.");
-  }
+  TORCH_ERROR_CODE_CHECK(get(device, &stream));
   return stream;
+}
+
+Tensor scratch_tensor(const Place& place, int64_t bytes) {
+  const int64_t shape[] = {bytes};
+  return place.empty(shape, ScalarType::Byte, "Lower the batch budget or the size of the call.");
+}
+
+// torch.compile's CUDA graphs route all that the calling thread allocates to a private pool, and later hand
+// out again whatever is not a result. Another thread's allocation comes from the ordinary pool.
+std::shared_ptr<void> allocate_lasting(const Place& place, void* stream, int64_t bytes) {
+  static const auto set_stream = cuda_shim<void*, int32_t>("torch_set_current_cuda_stream");
+  const auto allocate = [&] {
+    const torch::stable::accelerator::DeviceGuard guard(place.index());
+    if (stream) TORCH_ERROR_CODE_CHECK(set_stream(stream, place.index()));
+    return std::make_shared<Tensor>(scratch_tensor(place, bytes));
+  };
+  const std::shared_ptr<Tensor> owner = std::async(std::launch::async, allocate).get();
+  return {owner, owner->mutable_data_ptr()};
 }
 
 }  // namespace
@@ -126,13 +147,10 @@ cpu::Threads torch_threads() {
 }
 
 CudaScope::CudaScope(const Place& place) : guard_(place.index()) {
-  const auto allocate = [this, place](int64_t bytes) {
-    const int64_t shape[] = {bytes};
-    return scratch_
-        .emplace_back(place.empty(shape, ScalarType::Byte, "Lower the batch budget or the size of the call."))
-        .mutable_data_ptr();
-  };
-  queue_ = {place.index(), current_stream(place.index()), allocate};
+  void* const stream = current_stream(place.index());
+  queue_ = {place.index(), stream,
+            [this, place](int64_t bytes) { return scratch_.emplace_back(scratch_tensor(place, bytes)).mutable_data_ptr(); },
+            [place, stream](int64_t bytes) { return allocate_lasting(place, stream, bytes); }};
 }
 
 }  // namespace tensor0::bindings

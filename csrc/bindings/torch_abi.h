@@ -1,4 +1,4 @@
-// The one door to LibTorch. It uses only the stable ABI of torch 2.10, so one build serves later releases.
+// The one door to LibTorch. It uses only the stable ABI of torch 2.11, so one build serves later releases.
 #pragma once
 
 #include <torch/csrc/stable/library.h>

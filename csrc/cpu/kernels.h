@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/stride/numbers.h"
 #include "cpu/machine.h"
 
 namespace tensor0::cpu {
@@ -15,12 +16,26 @@ struct Rectangle {
   int64_t dst_row, dst_column;
 };
 
+// On contiguous runs. `totals` are in the type that the arithmetic computes in, and the rest as it stores.
+struct RunKernels {
+  using Factor = stride::Factor<double>;
+
+  // out = alpha x + beta y. `out` may be `x` or `y`, and an operand with a factor of 0 is not read.
+  void (*combine)(int64_t count, char* out, const char* x, Factor alpha, const char* y, Factor beta);
+  // totals += factor x, from +0 if it `starts` them.
+  void (*add)(int64_t count, char* totals, bool starts, const char* x, Factor factor);
+  void (*narrow)(int64_t count, char* out, const char* totals);
+  void (*sum_rows)(int64_t rows, int64_t length, char* totals, const char* x, int64_t pitch, Factor factor);
+  void (*dot)(int64_t count, char* total, const char* x, const char* y, bool conjugate_x);
+};
+
 struct Kernels {
   const char* isa;
   int vector_bytes;
   void (*run_operations)(bool double_precision, const Operation* code, size_t count, const Tile& tile);
   // For items of 1, 2, 4, 8 or 16 bytes. The two sides must not overlap.
   void (*copy_rectangle)(int64_t item_bytes, char* dst, const char* src, const Rectangle& rectangle);
+  const RunKernels& (*run_kernels)(stride::Arithmetic arithmetic);
 };
 
 // The best set that this CPU has, or the one that TENSOR0_CPU_ISA named at the first call.

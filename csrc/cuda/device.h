@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 #include "core/hardware.h"
 
@@ -14,6 +15,8 @@ struct Queue {
   void* stream;
   // Device memory from the caller's allocator, good for the work that this call puts on `stream`.
   std::function<void*(int64_t bytes)> allocate;
+  // The same, but good for later work on `stream` too, for as long as it is held.
+  std::function<std::shared_ptr<void>(int64_t bytes)> allocate_lasting;
 };
 
 // Raises "unavailable" if there is no such device, or no driver.

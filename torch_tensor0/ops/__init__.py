@@ -2,5 +2,6 @@
 
 from torch_tensor0.ops._device import DeviceInfo, probe_device
 from torch_tensor0.ops._errors import DeviceError
+from torch_tensor0.ops._hardware import Hardware, HardwareProperties, Refusal
 
-__all__ = ["DeviceError", "DeviceInfo", "probe_device"]
+__all__ = ["DeviceError", "DeviceInfo", "Hardware", "HardwareProperties", "Refusal", "probe_device"]

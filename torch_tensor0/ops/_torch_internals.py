@@ -6,6 +6,7 @@ kernel on the Autograd key that records one level of differentiation and redispa
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import torch
@@ -14,14 +15,14 @@ from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.utils._pytree import tree_map
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_map
 from torch.utils.checkpoint import CheckpointPolicy
 
 from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import LIBRARY
 
-__all__ = ["tree_map"]
+__all__ = ["GetAttrKey", "register_pytree_node", "tree_map"]
 
 Operator = torch._ops.OpOverload
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -31,6 +32,7 @@ transforms_active: Callable[[], bool] = torch._C._are_functorch_transforms_activ
 
 
 def _may_differentiate(values: Iterable[Any]) -> bool:
+    """Quick, and errs towards yes: every tensor that is being traced counts."""
     if forward_ad._current_level >= 0 or transforms_active():
         return True
     recording = torch.is_grad_enabled()
@@ -42,12 +44,17 @@ def _may_differentiate(values: Iterable[Any]) -> bool:
     return False
 
 
-def _has_tangent(values: Iterable[Any]) -> bool:
-    """A traced graph enters forward mode without telling ``forward_ad``, so only the tensors know."""
-    tensors = (value for value in values if isinstance(value, torch.Tensor))
-    return torch._C._is_fwd_grad_enabled() and any(
-        torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors
-    )
+def is_differentiated(values: Iterable[Any]) -> bool:
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    if transforms_active() or (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+        return True
+    if not torch._C._is_fwd_grad_enabled():
+        return False
+    # A traced graph enters forward mode without telling forward_ad, so only the tensors know.
+    with (
+        nullcontext() if all(type(tensor) in _PLAIN for tensor in tensors) else disable_proxy_modes_tracing()
+    ):
+        return any(torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
 
 
 def call(operator: Operator, tensors: Iterable[Any], *args: Any) -> Any:
@@ -61,13 +68,16 @@ def call(operator: Operator, tensors: Iterable[Any], *args: Any) -> Any:
         reraise_typed(error)
 
 
-def is_readable(tensor: torch.Tensor) -> bool:
-    """Whether Python can look at the values of ``tensor`` now, without breaking a trace or a capture."""
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether ``tensor`` is real data, and not a stand-in of a trace or a transform."""
     if torch.compiler.is_compiling() or type(tensor) not in _PLAIN or tensor.is_meta:
         return False
-    if _functorch.is_functorch_wrapped_tensor(tensor):
-        return False
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    return not _functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    """Whether Python can look at the values of ``tensor`` now, without breaking a trace or a capture."""
+    return is_plain(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def in_backward() -> bool:
@@ -109,9 +119,45 @@ def _below_autograd(operator: Operator, keyset: Any, args: Sequence[Any]) -> Any
         reraise_typed(error)
 
 
+def with_defaults(operator: Operator) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """Restores the trailing arguments that the dispatcher leaves out when they equal their defaults."""
+    defaults = tuple(argument.default_value for argument in operator._schema.arguments)
+    return lambda args: args + defaults[len(args) :]
+
+
+def register_in_place(operator: Operator, written: int, differentiable: Callable[..., None]) -> None:
+    """``differentiable(*args)`` stands in for ``operator``, which writes argument ``written``, under autograd."""
+    complete = with_defaults(operator)
+
+    def kernel(keyset: Any, *args: Any) -> None:
+        if is_differentiated(args):
+            differentiable(*complete(args))
+        else:
+            _below_autograd(operator, keyset, args)
+
+    def count_write(keyset: Any, *args: Any) -> None:
+        torch.autograd.graph.increment_version(args[written])
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            operator.redispatch(keyset & torch._C._after_ADInplaceOrView_keyset, *args)
+
+    # Torch's own fallback for lazy views expects an operator that writes to return what it wrote.
+    def resolve_views(*args: Any) -> None:
+        resolved = [
+            arg.resolve_conj().resolve_neg() if isinstance(arg, torch.Tensor) else arg for arg in args
+        ]
+        operator(*resolved)
+        if args[written].is_conj() or args[written].is_neg():
+            args[written].copy_(resolved[written])
+
+    LIBRARY.impl(operator, kernel, "Autograd", with_keyset=True)
+    LIBRARY.impl(operator, count_write, "ADInplaceOrView", with_keyset=True)
+    for key in ("Conjugate", "Negative"):
+        LIBRARY.impl(operator, resolve_views, key)
+
+
 def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
     operator = rules.operator
-    defaults = tuple(argument.default_value for argument in operator._schema.arguments)
+    complete = with_defaults(operator)
 
     def forward(keyset: Any, *flat: Any) -> Any:
         # Applying a function turns both modes off, but outer torch.func levels still have to record.
@@ -120,11 +166,9 @@ def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
         return tuple(result) if isinstance(result, list) else result
 
     def kernel(keyset: Any, *args: Any) -> Any:
-        args += defaults[
-            len(args) :
-        ]  # The dispatcher leaves out trailing arguments that equal their default.
+        args = complete(args)
         flat = rules.flatten(*args)
-        if not (_may_differentiate(flat) or _has_tangent(flat)):
+        if not (_may_differentiate(flat) or is_differentiated(flat)):
             return _below_autograd(operator, keyset, args)
         with enable_single_level_autograd_function():
             result = rules.apply(keyset, *flat)  # type: ignore[attr-defined]

@@ -7,5 +7,6 @@ namespace tensor0::cpu::TENSOR0_ISA {
 
 void run_operations(bool double_precision, const Operation* code, size_t count, const Tile& tile);
 void copy_rectangle(int64_t item_bytes, char* dst, const char* src, const Rectangle& rectangle);
+const RunKernels& run_kernels(stride::Arithmetic arithmetic);
 
 }  // namespace tensor0::cpu::TENSOR0_ISA

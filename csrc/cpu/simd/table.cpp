@@ -7,6 +7,6 @@
 namespace tensor0::cpu::TENSOR0_ISA {
 
 extern constinit const Kernels kKernels = {TENSOR0_NAME_OF(TENSOR0_ISA), kVectorBytes, run_operations,
-                                           copy_rectangle};
+                                           copy_rectangle, run_kernels};
 
 }  // namespace tensor0::cpu::TENSOR0_ISA

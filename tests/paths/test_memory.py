@@ -32,7 +32,7 @@ def test_device_memory_of_price_and_gradient(cuda, m, n, at):
 def test_host_memory_of_price_and_gradient():
     code = """
 import re
-from test_memory import *
+from paths.test_memory import *
 def resident(field): return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 price_and_gradient(2000, 1000, None, "cpu")
 before = resident("VmHWM")

@@ -158,9 +158,7 @@ def sample_everything():
 @pytest.mark.parametrize("isa", native.available_cpu_isas())
 def test_each_instruction_set_gives_the_same_paths(isa, tmp_path):
     file = tmp_path / "paths.pt"
-    code = (
-        f"from test_probe import *; print(native.cpu_isa()); torch.save(sample_everything(), {str(file)!r})"
-    )
+    code = f"from paths.test_probe import *; print(native.cpu_isa()); torch.save(sample_everything(), {str(file)!r})"
     assert run_python(code, TENSOR0_CPU_ISA=isa).strip() == isa
     for actual, expected in zip(torch.load(file), sample_everything(), strict=True):
         assert_paths_agree(actual, expected, expected.dtype)

@@ -1,0 +1,41 @@
+# Every target sets up what it needs: a virtual environment, pinned dependencies and the native build.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find csrc -type f)
+
+.PHONY: build test demo lint format bench clean
+
+build: .venv/dev.stamp
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+test: build
+	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_FLAGS)
+
+demo: build
+	PYTHONPATH=. $(BIN)/python tutorials/quickstart.py
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/dev.stamp
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(NATIVE)
+
+bench: build .venv/bench.stamp
+	$(BIN)/python -m benchmarks
+
+clean:
+	rm -rf build torch_tensor0/*.so
+
+.venv/dev.stamp: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement $<
+	touch $@
+
+.venv/bench.stamp: benchmarks/requirements.txt .venv/dev.stamp
+	$(BIN)/python -m pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,66 @@
+"""Timing and reporting."""
+
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+
+Work = Callable[[], Any]
+
+
+def optional(name: str) -> ModuleType | None:
+    """A peer that is not installed leaves a dash in the table."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def race(
+    contenders: Mapping[str, Work | None], device: str, *, rounds: int = 7, calls: int = 1
+) -> dict[str, float]:
+    """The median wall-clock seconds of a call, allocation included, after a warm-up.
+
+    Contenders take turns, so that a change in the machine's load falls on all alike. A turn is ``calls``
+    calls and then one wait for the device, which spreads the cost of waiting as a real program would.
+    """
+
+    def turn(work: Work) -> float:
+        start, result = time.perf_counter(), None
+        for _ in range(calls):
+            result = None
+            result = work()
+        for part in result if isinstance(result, tuple) else (result,):
+            getattr(part, "block_until_ready", lambda: None)()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    present = {name: work for name, work in contenders.items() if work is not None}
+    turns = [{name: turn(work) for name, work in present.items()} for _ in range(rounds + 1)][1:]
+    return {name: statistics.median(times[name] for times in turns) for name in present}
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    value, unit = (seconds * 1e6, "us") if seconds < 1e-4 else (seconds * 1e3, "ms")
+    return f"{value:.3g} {unit}" if value < 999 else f"{value:.0f} {unit}"
+
+
+def beside(times: Mapping[str, float], peer: str) -> str:
+    """The peer's time, and how many times faster we are."""
+    if peer not in times:
+        return "-"
+    ratio = times[peer] / times["ours"]
+    return f"{duration(times[peer])} ({ratio:.{0 if ratio >= 20 else 1 if ratio >= 2 else 2}f}x)"
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,0 +1,137 @@
+#include "cpu/stride/box.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "cpu/host.h"
+#include "cpu/kernels.h"
+
+namespace tensor0::cpu {
+namespace {
+
+using stride::Axis;
+using stride::kMaxRank;
+
+// Below these, a rectangle is too thin to pay for its loops, and a table of offsets takes over.
+constexpr int64_t kShortestSide = 4, kSmallestRectangle = 48;
+constexpr int64_t kTableLength = 256;
+// A run this long uses up its cache lines, however it is reached.
+constexpr int64_t kLongRunBytes = 256;
+
+// Calls `visit(src offset, dst offset)` at each index of `axes`, the last fastest.
+template <class Visit>
+void walk(std::span<const Axis> axes, Visit visit) {
+  if (axes.empty()) return visit(0, 0);
+  const Axis inner = axes.back();
+  int64_t index[kMaxRank], src = 0, dst = 0;
+  std::fill_n(index, axes.size(), 0);
+  while (true) {
+    for (int64_t i = 0; i < inner.size; ++i) visit(src + i * inner.src, dst + i * inner.dst);
+    size_t axis = axes.size() - 1;
+    while (true) {
+      if (axis-- == 0) return;
+      src += axes[axis].src, dst += axes[axis].dst;
+      if (++index[axis] < axes[axis].size) break;
+      src -= axes[axis].size * axes[axis].src, dst -= axes[axis].size * axes[axis].dst;
+      index[axis] = 0;
+    }
+  }
+}
+
+// The innermost axes go in the table, and one longer axis outside them reuses it.
+template <int64_t kBytes>
+void copy_by_table(char* dst, const char* src, std::span<const Axis> axes) {
+  int64_t from[kTableLength], to[kTableLength], length = 1;
+  from[0] = to[0] = 0;
+  for (; axes.size() > 1 && length < kTableLength / 8 && length * axes.back().size <= kTableLength; axes = axes.first(axes.size() - 1)) {
+    const Axis axis = axes.back();
+    for (int64_t i = length; i < length * axis.size; ++i) {
+      from[i] = from[i - length] + axis.src * kBytes, to[i] = to[i - length] + axis.dst * kBytes;
+    }
+    length *= axis.size;
+  }
+  walk(axes, [&, dst, src, length](int64_t src_offset, int64_t dst_offset) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < length; ++i) std::memcpy(dst + dst_offset * kBytes + to[i], src + src_offset * kBytes + from[i], kBytes);
+  });
+}
+
+bool is_run(const Axis& axis) { return std::abs(axis.src) <= 1; }
+
+}  // namespace
+
+void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const Axis> axes) {
+  const Axis columns = axes.empty() ? Axis{1, 1, 1} : axes.back();
+  if (axes.size() <= 1) return kernels().copy_rectangle(item_bytes, dst, src, {1, columns.size, 0, columns.src, 0, columns.dst});
+  // Rows are the next axis out, unless another is what the source is contiguous along.
+  size_t row_axis = axes.size() - 2;
+  for (size_t axis = 0; axis < row_axis && !is_run(columns); ++axis) {
+    if (axes[axis].src == 1) row_axis = axis;
+  }
+  const Axis rows = axes[row_axis];
+  const int64_t side = is_run(columns) ? columns.size : std::min(rows.size, columns.size);
+  const bool is_thin = side < kShortestSide || (axes.size() > 2 && rows.size * columns.size < kSmallestRectangle);
+  if (is_thin && columns.size <= kTableLength) {
+    const auto copy = item_bytes == 1 ? copy_by_table<1> : item_bytes == 2 ? copy_by_table<2> : item_bytes == 4 ? copy_by_table<4>
+                      : item_bytes == 8 ? copy_by_table<8> : copy_by_table<16>;
+    return copy(dst, src, axes);
+  }
+  Axis outer[kMaxRank];
+  std::copy(axes.begin() + row_axis + 1, axes.end() - 1, std::copy_n(axes.begin(), row_axis, outer));
+  const Rectangle rectangle = {rows.size, columns.size, rows.src, columns.src, rows.dst, columns.dst};
+  const auto copy_rectangle = kernels().copy_rectangle;
+  walk({outer, axes.size() - 2}, [&](int64_t src_offset, int64_t dst_offset) {
+    copy_rectangle(item_bytes, dst + dst_offset * item_bytes, src + src_offset * item_bytes, rectangle);
+  });
+}
+
+void copy_box_through(char* buffer, int64_t item_bytes, char* dst, const char* src, const Box& box) {
+  const auto axes = box.axes();
+  const auto slower = [](const Axis& a, const Axis& b) { return std::abs(a.src) > std::abs(b.src); };
+  if (std::ranges::is_sorted(axes, slower) || (is_run(axes.back()) && axes.back().size * item_bytes >= kLongRunBytes)) {
+    return copy_box(item_bytes, dst, src, axes);
+  }
+  size_t order[kMaxRank];
+  for (size_t axis = 0; axis < axes.size(); ++axis) order[axis] = axis;
+  std::sort(order, order + axes.size(), [&](size_t a, size_t b) { return slower(axes[a], axes[b]); });
+  int64_t buffer_strides[kMaxRank], stride = 1;
+  static const Hardware core = hardware(1);
+  bool is_staggered = false;
+  for (size_t k = axes.size(); k-- > 0;) {
+    const Axis& axis = axes[order[k]];
+    if (!is_staggered && stride * item_bytes >= kLongRunBytes) stride = core.staggered_pitch(stride, item_bytes), is_staggered = true;
+    buffer_strides[order[k]] = axis.src ? stride : 0;
+    stride *= axis.src ? axis.size : 1;
+  }
+  Box reading, writing;
+  for (size_t k = 0; k < axes.size(); ++k) {
+    if (const Axis& axis = axes[order[k]]; axis.src) reading.append({axis.size, axis.src, buffer_strides[order[k]]});
+    writing.append({axes[k].size, buffer_strides[k], axes[k].dst});
+  }
+  copy_box(item_bytes, buffer, src, reading.axes());
+  copy_box(item_bytes, dst, buffer, writing.axes());
+}
+
+PackedSide::PackedSide(const Box& box, int64_t Axis::* side, int64_t item_bytes) : item_bytes_(item_bytes) {
+  int64_t packed[kMaxRank], stride = 1;
+  const auto axes = box.axes();
+  for (size_t axis = axes.size(); axis-- > 0; stride *= axes[axis].size) packed[axis] = stride;
+  for (size_t axis = 0; axis < axes.size(); ++axis) packing_.append({axes[axis].size, axes[axis].*side, packed[axis]});
+  is_contiguous_ = packing_.axes().empty() || (packing_.axes().size() == 1 && packing_.axes()[0].src == 1);
+}
+
+const char* PackedSide::gather(const char* data, char* buffer, char* spare) const {
+  if (is_contiguous_) return data;
+  spare ? copy_box_through(spare, item_bytes_, buffer, data, packing_) : copy_box(item_bytes_, buffer, data, packing_.axes());
+  return buffer;
+}
+
+void PackedSide::scatter(char* data, const char* buffer) const {
+  if (is_contiguous_) return;
+  Box unpacking;
+  for (const Axis& axis : packing_.axes()) unpacking.append({axis.size, axis.dst, axis.src});
+  copy_box(item_bytes_, data, buffer, unpacking.axes());
+}
+
+}  // namespace tensor0::cpu

@@ -1,0 +1,59 @@
+// Moves a small strided box, and gives arithmetic a contiguous view of one.
+#pragma once
+
+#include <span>
+
+#include "core/stride/layout.h"
+
+namespace tensor0::cpu {
+
+// Axes from outermost to innermost, on the stack. Appending drops an axis of length 1, and merges one that
+// continues the last on both sides.
+class Box {
+ public:
+  Box() {}  // The axes stay uninitialised: boxes are made for every tile.
+
+  void append(stride::Axis axis) {
+    if (axis.size == 1) return;
+    volume_ *= axis.size;
+    if (rank_ && axes_[rank_ - 1].src == axis.src * axis.size && axes_[rank_ - 1].dst == axis.dst * axis.size) {
+      axis.size *= axes_[--rank_].size;
+    }
+    axes_[rank_++] = axis;
+  }
+
+  std::span<const stride::Axis> axes() const { return {axes_, rank_}; }
+  int64_t volume() const { return volume_; }
+
+ private:
+  stride::Axis axes_[stride::kMaxRank];
+  size_t rank_ = 0;
+  int64_t volume_ = 1;
+};
+
+// The sides must not overlap. The innermost axis should be the fastest on the destination.
+void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const stride::Axis> axes);
+
+// Copies `box` from far memory. Where that means transposing it is read into `buffer` first, in the source's
+// own order: lines that are a power of two apart would evict one another before they were used up.
+void copy_box_through(char* buffer, int64_t item_bytes, char* dst, const char* src, const Box& box);
+
+// One side of a box, as seen from the box's elements laid out contiguously in order.
+class PackedSide {
+ public:
+  PackedSide(const Box& box, int64_t stride::Axis::* side, int64_t item_bytes);
+
+  // Where the packed elements can be worked on: `data` itself if it is contiguous, and else `buffer`.
+  char* place(char* data, char* buffer) const { return is_contiguous_ ? data : buffer; }
+  // The same, holding the elements. `spare` is a second buffer, or null for a box that is in cache.
+  const char* gather(const char* data, char* buffer, char* spare = nullptr) const;
+  // Writes back what was made at `place(data, buffer)`.
+  void scatter(char* data, const char* buffer) const;
+
+ private:
+  Box packing_;  // From the side to the packed elements.
+  int64_t item_bytes_;
+  bool is_contiguous_;
+};
+
+}  // namespace tensor0::cpu

@@ -1,0 +1,38 @@
+"""Runs each CUDA kernel at awkward sizes, for compute-sanitizer."""
+
+from random import Random
+
+import torch
+
+from support.layouts import ARITHMETIC, permutation_layout, random_records
+from support.programs import PROBE, probe_inputs, run
+from torch_tensor0 import stride
+
+
+def main():
+    for seed in range(40):
+        random = Random(seed)
+        for primitive in ("copy", "update", "accumulate", "reduce", "dot"):
+            layout = stride.Layout(*random_records(random, primitive, random.choice([10, 9000])))
+            dtype, batch = random.choice(ARITHMETIC), random.choice([1, 3])
+            tensors = [
+                torch.ones(batch, size, dtype=dtype).cuda() for size in (layout.src_size, layout.dst_size)
+            ]
+            getattr(stride, primitive)(*tensors[: 1 + (primitive in ("update", "dot"))], layout)
+    for shape, order in (((131, 67), (1, 0)), ((9, 31, 64), (1, 0, 2))):
+        layout = permutation_layout(shape, order)
+        for dtype in (torch.uint8, torch.float16, torch.float32, torch.complex128):
+            stride.copy(torch.ones(layout.src_size, dtype=dtype).cuda(), layout)
+    for m, n, at in ((45, 38, None), (64, 64, None), (33, 38, [1, 2, 20])):
+        inputs = [
+            tensor.requires_grad_(index != 2)
+            for index, tensor in enumerate(probe_inputs(m, n, "cuda", torch.float32))
+        ]
+        outputs = run(PROBE, inputs, m, n, "cuda", torch.float32, at=at)
+        torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+    torch.cuda.synchronize()
+    print("ran every kernel")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""The description of a device, from which every launch takes its geometry."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from torch_tensor0.ops._arguments import as_dtype, as_int_within
+from torch_tensor0.ops._device import DeviceLike, native_hardware
+from torch_tensor0.ops._library import native
+
+Refusal = native.Refusal
+Refusal.__doc__ = "A device cannot answer a question about its geometry. A RuntimeError."
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareProperties:
+    """What a device reports. Sizes of memory are in bytes, and ``None`` means unknown or unlimited."""
+
+    name: str = "unnamed"
+    backend: str = "cuda"
+    """``"cpu"``, ``"cuda"``, or the name of another kind of GPU."""
+    plane_size_min: int = 0
+    plane_size_max: int = 0
+    """Both are 0 when the width of a plane is unknown."""
+    plane_ops: bool = False
+    max_units_per_cube: int = 256
+    max_cube_dim_x: int | None = None
+    max_cube_dim_y: int | None = None
+    workers: int | None = None
+    units_per_worker: int | None = None
+    max_shared_memory: int = 0
+    reserved_shared_memory: int = 0
+    load_bytes: int = 16
+    max_vector_values: int | None = None
+    transaction_bytes: int = 32
+    shared_f32_atomic_add: bool = False
+    bulk_tensor_copy: bool = False
+    unit_async_copy: bool = False
+    barrier_ops: bool = False
+
+
+def _count(name: str, value: int) -> int:
+    return as_int_within(f"Hardware: {name}", value, 0, 2**62)
+
+
+@dataclass(frozen=True, init=False)
+class Hardware:
+    """An immutable description of a device, which need not be present.
+
+    A plane is a warp, a cube a block and a unit a thread. On a CPU a plane is one unit and a worker is a core.
+    """
+
+    properties: HardwareProperties
+    _native: native.Hardware = field(compare=False, repr=False)
+
+    def __init__(self, properties: HardwareProperties | Mapping[str, Any]) -> None:
+        if isinstance(properties, Mapping):
+            known = [entry.name for entry in fields(HardwareProperties)]
+            if unknown := [name for name in properties if name not in known]:
+                raise ValueError(
+                    f"Hardware: there is no property {unknown[0]!r}. They are {', '.join(known)}."
+                )
+            properties = HardwareProperties(**properties)
+        if not isinstance(properties, HardwareProperties):
+            raise TypeError(
+                f"Hardware takes a HardwareProperties or a dict, got {properties!r}. For a device, use Hardware.from_device."
+            )
+        object.__setattr__(self, "_native", native.Hardware(asdict(properties)))
+        object.__setattr__(self, "properties", properties)
+
+    @classmethod
+    def from_device(cls, device: DeviceLike) -> Self:
+        """Of a device that is present. A CPU has as many workers as torch has threads."""
+        return cls(native_hardware(device).properties())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (asdict(self.properties),)
+
+    def plane_dim(self) -> int:
+        """The exact width of a plane. Raises :class:`Refusal` without plane operations or one known width."""
+        return self._native.plane_dim()
+
+    def plane_size(self) -> int:
+        """The same, but 1 for a device with a fixed width of one and no plane operations."""
+        return self._native.plane_size()
+
+    def dispatch_plane_size(self) -> int:
+        """The largest reported width; 1 if it is unknown."""
+        return self._native.dispatch_plane_size()
+
+    def full_cube_planes(self) -> int:
+        """How many planes of that width fill a cube. On a CPU, its cores."""
+        return self._native.full_cube_planes()
+
+    def cube_dim_1d(self, units: int) -> int:
+        """The size of a flat cube of ``units``, clamped to the device."""
+        return self._native.cube_dim_1d(_count("units", units))
+
+    def strip_budget(self, plane_size: int) -> int:
+        """The most planes of ``plane_size`` that a cube can stack."""
+        return self._native.strip_budget(_count("plane_size", plane_size))
+
+    def plane_count_per_cube(self, working_units: int, plane_dim: int) -> int:
+        """Planes for that much work: at most the cores on a CPU, a power of two up to 8 on a GPU, never 0."""
+        return self._native.plane_count_per_cube(
+            _count("working_units", working_units), _count("plane_dim", plane_dim)
+        )
+
+    def workers(self) -> int | None:
+        """Cores or multiprocessors."""
+        return self._native.workers()
+
+    def units_to_fill(self) -> int | None:
+        """The units that keep every worker busy. On a CPU, one for each core."""
+        return self._native.units_to_fill()
+
+    def cubes_to_fill(self, units_per_cube: int) -> int | None:
+        """The cubes that hold those units."""
+        return self._native.cubes_to_fill(_count("units_per_cube", units_per_cube))
+
+    def shared_memory_budget(self) -> int:
+        """The reported maximum less the driver's reserve."""
+        return self._native.shared_memory_budget()
+
+    def load_values(self, dtype: Any) -> int:
+        """The values of ``dtype`` in one load."""
+        return self._native.load_values(as_dtype(dtype).itemsize)
+
+    def vector_ceiling(self, dtype: Any) -> int:
+        """The same, capped by the widest vector."""
+        return self._native.vector_ceiling(as_dtype(dtype).itemsize)
+
+    def transaction_bytes(self) -> int:
+        """A memory transaction, or a cache line."""
+        return self._native.transaction_bytes()
+
+    def staggered_pitch(self, run: int, dtype: Any) -> int:
+        """The least pitch of at least ``run`` values that is an odd number of transactions."""
+        return self._native.staggered_pitch(_count("run", run), as_dtype(dtype).itemsize)
+
+    def shared_f32_atomic_add(self) -> bool:
+        return self._native.shared_f32_atomic_add()
+
+    def bulk_tensor_copy(self) -> bool:
+        """Whether it has bulk tensor copies, and the barriers that they need."""
+        return self._native.bulk_tensor_copy()
+
+    def unit_async_copy(self) -> bool:
+        """Whether a unit can copy asynchronously, and has the barriers that this needs."""
+        return self._native.unit_async_copy()
+
+    def barrier_ops(self) -> bool:
+        return self._native.barrier_ops()
+
+    @property
+    def accumulator_as_a(self) -> bool:
+        """Whether a matrix accumulator can feed the next product as its first operand. True on CUDA."""
+        return self._native.accumulator_as_a()

@@ -1,0 +1,105 @@
+"""Turns coefficients, in every form that people pass, into what the operators take."""
+
+import numbers
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._torch_internals import is_plain, transforms_active
+
+Coefficient: TypeAlias = complex | Tensor
+Coefficients: TypeAlias = Coefficient | np.ndarray | Sequence[Coefficient | None] | None
+
+_PYTHON_NUMBERS = frozenset({int, float, complex, bool, type(None)})
+
+
+def number_dtype(storage: torch.dtype, is_complex: bool = False) -> torch.dtype:
+    """The dtype that a Python number takes: the precision in which ``storage`` computes."""
+    if storage in (torch.float64, torch.complex128):
+        return torch.complex128 if is_complex else torch.float64
+    return torch.complex64 if is_complex else torch.float32
+
+
+def as_tensor(name: str, value: Any, storage: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        # As elsewhere in torch, a 0-d tensor may stay on the host.
+        return value.to(storage.device) if value.dim() == 0 and value.is_cpu and not storage.is_cpu else value
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value.copy()).to(storage.device)
+    if not isinstance(value, numbers.Complex):
+        raise TypeError(f"{name} must be a number or a tensor, got {value!r}.")
+    is_complex = not isinstance(value, numbers.Real)
+    number = complex(value) if is_complex else float(value)  # type: ignore[arg-type]
+    if is_complex or number_dtype(storage.dtype) == torch.float32:
+        # Through the widest type, so that a number too large for the storage becomes inf and not an error.
+        widest = torch.full((), number, dtype=number_dtype(torch.float64, is_complex), device=storage.device)
+        return widest.to(number_dtype(storage.dtype, is_complex))
+    return torch.full((), number, dtype=torch.float64, device=storage.device)
+
+
+def tensor_or_number(name: str, value: Any, storage: Tensor) -> tuple[Tensor | None, float]:
+    """For Update, whose operator takes a real number as it is."""
+    if isinstance(value, (float, int, numbers.Real)):
+        return None, float(value)
+    return as_tensor(name, value, storage), 0.0
+
+
+def per_record(operation: str, value: Any, storage: Tensor, records: int) -> Tensor:
+    """One tensor whose last axis runs over the records, or has length 1."""
+    if not isinstance(value, (list, tuple)):
+        tensor = as_tensor(f"{operation}: coefficients", value, storage)
+        is_per_member = (
+            tensor.dim() > 0 and tensor.shape[-1] != records and tensor.shape == storage.shape[:-1]
+        )
+        return tensor.unsqueeze(-1) if is_per_member else tensor
+    if len(value) != records:
+        raise ValueError(
+            f"{operation}: there are {len(value)} coefficients for {records} records. Give one for each."
+        )
+    if is_plain(storage) and not transforms_active() and set(map(type, value)) <= _PYTHON_NUMBERS:
+        return _table(tuple(value), storage)
+    return _stacked(operation, value, storage)
+
+
+def _numbers(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
+    filled = [1 if value is None else value for value in values]
+    return constant(filled, number_dtype(dtype, any(isinstance(value, complex) for value in filled)), device)
+
+
+@lru_cache(maxsize=256)
+def _cached_numbers(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device, stream: int) -> Tensor:
+    with torch.inference_mode(False):
+        return _numbers(values, dtype, device)
+
+
+def _table(values: tuple[Any, ...], storage: Tensor) -> Tensor:
+    """A list of numbers reaches the device once for each stream, not on every call."""
+    if storage.is_cpu:
+        return _cached_numbers(values, storage.dtype, storage.device, 0)
+    if torch.cuda.is_current_stream_capturing():
+        return _numbers(values, storage.dtype, storage.device)
+    return _cached_numbers(
+        values, storage.dtype, storage.device, torch.cuda.current_stream(storage.device).cuda_stream
+    )
+
+
+def _stacked(operation: str, values: Sequence[Any], storage: Tensor) -> Tensor:
+    if all(value is None or isinstance(value, (int, float, complex)) for value in values):
+        return _numbers(values, storage.dtype, storage.device)
+    batch, tensors = storage.shape[:-1], []
+    for index, value in enumerate(values):
+        tensor = as_tensor(f"{operation}: coefficient {index}", 1 if value is None else value, storage)
+        if tensor.shape not in ((), (1,), batch):
+            raise ValueError(
+                f"{operation}: coefficient {index} has shape {tuple(tensor.shape)}. Give it shape (), (1,) or the batch shape {tuple(batch)}."
+            )
+        if not (tensor.is_floating_point() or tensor.is_complex()):
+            tensor = tensor.to(number_dtype(storage.dtype))
+        tensors.append(tensor.reshape(()) if tensor.shape == (1,) else tensor)
+    dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+    return torch.stack([tensor.to(dtype) for tensor in torch.broadcast_tensors(*tensors)], -1)

@@ -1,0 +1,131 @@
+"""Records and layouts."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._library import native
+
+
+class Record(NamedTuple):
+    """One block: index ``i`` of ``shape`` reads ``src_offset + i . src_strides`` and writes likewise.
+
+    Strides and offsets count elements. ``reduce_axes`` names the axes that :func:`reduce` sums.
+    """
+
+    shape: Sequence[int]
+    src_strides: Sequence[int]
+    src_offset: int
+    dst_strides: Sequence[int]
+    dst_offset: int
+    reduce_axes: Sequence[int] = ()
+
+
+def _integer(name: str, value: Any) -> int:
+    return operator.index(as_int_within(name, value, -(2**63), 2**63 - 1))
+
+
+def _integers(name: str, values: Any) -> tuple[int, ...]:
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a sequence of integers, got {values!r}.")
+    return tuple(_integer(f"each entry of {name}", value) for value in values)
+
+
+def _plain(index: int, record: Any) -> tuple[Any, ...]:
+    if not isinstance(record, Record):
+        raise TypeError(f"Layout takes a sequence of Records, but entry {index} is {record!r}.")
+    return tuple(
+        (_integer if name.endswith("offset") else _integers)(f"{name} of record {index}", value)
+        for name, value in zip(Record._fields, record, strict=True)
+    )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _prepare(records: tuple[Any, ...], src_size: int, dst_size: int) -> str:
+    return native.prepare_layout(records, src_size, dst_size)
+
+
+class Layout:
+    """Records between a source of ``src_size`` elements and a destination of ``dst_size``.
+
+    It is validated and prepared once, when it is made, and is an immutable value after that.
+
+    Attributes:
+        descriptor: The versioned text that the operators of ``torch.ops.tensor0`` take.
+    """
+
+    descriptor: str
+    src_size: int
+    dst_size: int
+    _count: int
+
+    def __init__(self, records: Iterable[Record], src_size: int, dst_size: int) -> None:
+        given = (records,) if isinstance(records, Record) else tuple(records)
+        src_size, dst_size = _integer("src_size", src_size), _integer("dst_size", dst_size)
+        descriptor = None
+        if not torch.compiler.is_compiling():
+            try:  # noqa: SIM105  (native code converts most records; the slow way below explains the rest)
+                descriptor = _prepare(given, src_size, dst_size)
+            except TypeError:
+                pass
+        if descriptor is None:
+            descriptor = _prepare(
+                tuple(_plain(index, record) for index, record in enumerate(given)), src_size, dst_size
+            )
+        self._fill(descriptor, src_size, dst_size, len(given))
+
+    def _fill(self, descriptor: str, src_size: int, dst_size: int, count: int) -> None:
+        for name, value in (
+            ("descriptor", descriptor),
+            ("src_size", src_size),
+            ("dst_size", dst_size),
+            ("_count", count),
+        ):
+            object.__setattr__(self, name, value)
+
+    @property
+    def records(self) -> tuple[Record, ...]:
+        """The records as prepared: in their order, with axes sorted and merged, and none of length 1."""
+        return tuple(
+            Record(
+                tuple(shape),
+                tuple(src_strides),
+                src_offset,
+                tuple(dst_strides),
+                dst_offset,
+                tuple(reduce_axes),
+            )
+            for shape, src_strides, src_offset, dst_strides, dst_offset, reduce_axes in native.layout_records(
+                self.descriptor
+            )
+        )
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self.descriptor == other.descriptor
+
+    def __hash__(self) -> int:
+        return hash(self.descriptor)
+
+    def __repr__(self) -> str:
+        shown = list(self.records) if len(self) <= 3 else f"<{len(self)} records>"
+        return f"Layout({shown}, src_size={self.src_size}, dst_size={self.dst_size})"
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"A Layout is immutable, so {name} cannot be set. Make a new one.")
+
+    def __getstate__(self) -> str:
+        return self.descriptor
+
+    def __setstate__(self, descriptor: str) -> None:
+        self._fill(descriptor, *native.layout_sizes(descriptor))
+
+
+# Saved files name the public module, so they keep opening if this one moves.
+Layout.__module__ = Record.__module__ = "torch_tensor0.stride"
+torch.serialization.add_safe_globals([Layout])

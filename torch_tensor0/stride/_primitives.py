@@ -1,0 +1,137 @@
+"""The five primitives. Storage is ``(*batch, size)``, and records address the last axis."""
+
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._arguments import as_dtype
+from torch_tensor0.ops._torch_internals import call
+from torch_tensor0.stride._coefficients import Coefficient, Coefficients, per_record, tensor_or_number
+from torch_tensor0.stride._layout import Layout
+from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
+
+
+def copy(src: Tensor, layout: Layout, *, dtype: Any = None) -> Tensor:
+    """A fresh output that holds each record's elements, and zero elsewhere. No destination may repeat.
+
+    It takes every dtype, and keeps the bits of each value unless ``dtype`` converts them.
+    """
+    if not (isinstance(src, Tensor) and isinstance(layout, Layout)):
+        _refuse("copy", layout, src=src)
+    if dtype is None:
+        return call(COPY, (src,), src, layout.descriptor)
+    return call(COPY, (src,), src, layout.descriptor, as_dtype(dtype))
+
+
+def update(
+    src: Tensor, base: Tensor, layout: Layout, alpha: Coefficient = 1, beta: Coefficient = 0
+) -> Tensor:
+    """``alpha * src + beta * base`` where the records write, and exactly ``base`` elsewhere.
+
+    No destination may repeat. A coefficient is a number, or a tensor that is 0-d, of length 1 or of the batch
+    shape. One that is zero skips its term. Dtypes promote and batches broadcast.
+    """
+    if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
+        _refuse("update", layout, src=src, base=base)
+    return _update(UPDATE, *_matched("update", src, base), layout, alpha, beta)
+
+
+def update_(
+    src: Tensor, base: Tensor, layout: Layout, alpha: Coefficient = 1, beta: Coefficient = 0
+) -> Tensor:
+    """:func:`update` that writes into ``base``, and returns it.
+
+    ``src`` may be ``base`` only if each element maps to itself. Other overlap is refused.
+    """
+    if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
+        _refuse("update_", layout, src=src, base=base)
+    matched, target = _matched("update_", src, base)
+    if target.dtype != base.dtype or target.shape != base.shape:
+        raise ValueError(
+            f"update_: the result is {target.dtype} of shape {tuple(target.shape)}, which does not fit in base, "
+            f"{base.dtype} of shape {tuple(base.shape)}. Use update instead."
+        )
+    _update(UPDATE_IN_PLACE, matched, base, layout, alpha, beta)
+    return base
+
+
+def accumulate(src: Tensor, layout: Layout, coefficients: Coefficients = None) -> Tensor:
+    """Starting from +0, add ``coefficients[r] * src`` for each record ``r`` in order.
+
+    Records may overlap, and an axis with a destination stride of 0 is summed. ``coefficients`` is a sequence
+    with one for each record (``None`` means 1), a tensor whose last axis runs over the records, or one
+    coefficient for all.
+    """
+    return _sum("accumulate", ACCUMULATE, src, layout, coefficients)
+
+
+def reduce(src: Tensor, layout: Layout, coefficients: Coefficients = None) -> Tensor:
+    """Like :func:`accumulate`, but each record's ``reduce_axes`` name the axes that are summed."""
+    return _sum("reduce", REDUCE, src, layout, coefficients)
+
+
+def dot(left: Tensor, right: Tensor, layout: Layout, conjugate_left: bool = False) -> Tensor:
+    """The sum of ``left * right`` over all records, of shape ``batch``. The ``dst`` fields address ``right``."""
+    if not (isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(layout, Layout)):
+        _refuse("dot", layout, left=left, right=right)
+    pair = _matched("dot", left, right)
+    return call(DOT, pair, *pair, layout.descriptor, bool(conjugate_left))
+
+
+def dotu(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
+    """:func:`dot` without conjugation."""
+    return dot(left, right, layout)
+
+
+def dotc(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
+    """:func:`dot` that conjugates ``left``."""
+    return dot(left, right, layout, conjugate_left=True)
+
+
+def _refuse(operation: str, layout: Any, **storages: Any) -> NoReturn:
+    for name, value in storages.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(
+                f"{operation}: {name} must be a tensor, got {type(value).__name__}. Use torch.as_tensor."
+            )
+    raise TypeError(
+        f"{operation}: layout must be a Layout, got {type(layout).__name__}. Use Layout(records, src_size, dst_size)."
+    )
+
+
+def _matched(operation: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The two storages with one dtype and one batch shape."""
+    if first.dtype != second.dtype:
+        dtype = torch.promote_types(first.dtype, second.dtype)
+        first, second = first.to(dtype), second.to(dtype)
+    if (
+        (first.dim() == 1 == second.dim())
+        or 0 in (first.dim(), second.dim())
+        or first.shape[:-1] == second.shape[:-1]
+    ):
+        return first, second
+    try:
+        batch = torch.broadcast_shapes(first.shape[:-1], second.shape[:-1])
+    except RuntimeError:
+        raise ValueError(
+            f"{operation}: the batch shapes {tuple(first.shape[:-1])} and {tuple(second.shape[:-1])} do not broadcast."
+        ) from None
+    return first.expand(*batch, -1), second.expand(*batch, -1)
+
+
+def _update(operator: Any, src: Tensor, base: Tensor, layout: Layout, alpha: Any, beta: Any) -> Tensor:
+    alpha, alpha_value = tensor_or_number("alpha", alpha, src)
+    beta, beta_value = tensor_or_number("beta", beta, src)
+    return call(
+        operator, (src, base, alpha, beta), src, base, layout.descriptor, alpha, beta, alpha_value, beta_value
+    )
+
+
+def _sum(operation: str, operator: Any, src: Tensor, layout: Layout, coefficients: Any) -> Tensor:
+    if not (isinstance(src, Tensor) and isinstance(layout, Layout)):
+        _refuse(operation, layout, src=src)
+    if coefficients is None:
+        return call(operator, (src,), src, layout.descriptor)
+    factors = per_record(operation, coefficients, src, len(layout))
+    return call(operator, (src, factors), src, layout.descriptor, factors)

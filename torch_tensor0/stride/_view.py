@@ -1,0 +1,279 @@
+"""The easy way in, for one record."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._arguments import as_dtype, as_int
+from torch_tensor0.ops._torch_internals import GetAttrKey, is_plain, register_pytree_node
+from torch_tensor0.stride import _primitives as primitives
+from torch_tensor0.stride._coefficients import Coefficient
+from torch_tensor0.stride._layout import Layout, Record
+
+Shape = tuple[int, ...]
+
+
+def _integers(name: str, values: Any) -> Shape:
+    """From a sequence, or from arguments that are a sequence or its entries."""
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(listed, (tuple, list, range)):
+        listed = [listed]
+    elif len(listed) == 1 and (isinstance(listed[0], (tuple, list, range)) or hasattr(listed[0], "tolist")):
+        return _integers(name, listed[0])
+    return tuple(operator.index(as_int(f"each entry of {name}", value)) for value in listed)
+
+
+def _row_major(sizes: Sequence[int]) -> Shape:
+    return tuple(math.prod([max(size, 1) for size in sizes[axis + 1 :]]) for axis in range(len(sizes)))
+
+
+class StridedView:
+    """Element ``i`` of ``sizes`` is ``data[..., offset + i . strides]``. Strides may be zero or negative.
+
+    ``permute``, slicing and ``reshape`` change only the view. The other methods compute.
+    """
+
+    def __init__(self, data: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int = 0) -> None:
+        if not isinstance(data, Tensor) or data.dim() == 0:
+            raise TypeError(f"StridedView: data must be a tensor of shape (*batch, size), got {data!r}.")
+        self._data, self._offset = data, operator.index(as_int("offset", offset))
+        self._sizes, self._strides = _integers("sizes", sizes), _integers("strides", strides)
+        if len(self._sizes) != len(self._strides) or any(size < 0 for size in self._sizes):
+            raise ValueError(
+                f"StridedView: sizes {self._sizes} must not be negative, and need one each of the strides {self._strides}."
+            )
+        reaches = [(size - 1) * stride for size, stride in zip(self._sizes, self._strides, strict=True)]
+        lowest, highest = (self._offset + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+        if 0 not in self._sizes and (lowest < 0 or highest >= data.shape[-1]):
+            raise ValueError(
+                f"StridedView: it reaches from index {lowest} to {highest}, but data has {data.shape[-1]} elements ({self._geometry()})."
+            )
+
+    @classmethod
+    def from_dense(cls, tensor: Tensor, sizes: Sequence[int] | None = None) -> "StridedView":
+        """A view of ``tensor``. With ``sizes``, of its trailing axes of that shape; the others are the batch.
+
+        It shares the tensor's memory, unless elements of the tensor overlap or it has gaps while being traced.
+        """
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"from_dense takes a tensor, got {type(tensor).__name__}. Use torch.as_tensor.")
+        shape = _integers("sizes", tuple(tensor.shape) if sizes is None else sizes)
+        first = tensor.dim() - len(shape)
+        if first < 0 or tuple(tensor.shape[first:]) != shape:
+            raise ValueError(
+                f"from_dense: the tensor has shape {tuple(tensor.shape)}, which does not end with sizes {shape}."
+            )
+        steps = [operator.index(step) for step in tensor.stride()[first:]]
+        order = sorted(range(len(shape)), key=lambda axis: -steps[axis])
+        ordered = tensor.permute((*range(first), *(first + axis for axis in order)))
+        if is_plain(tensor) and not ordered.is_contiguous() and _is_free_of_overlap(tensor):
+            span = 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
+            data = tensor.as_strided((*tensor.shape[:first], span), (*tensor.stride()[:first], 1))
+            if _is_free_of_overlap(data):
+                return cls(data, shape, steps)
+        packed = _row_major([shape[axis] for axis in order])
+        return cls(
+            ordered.reshape(*tensor.shape[:first], math.prod(shape)),
+            shape,
+            [packed[order.index(axis)] for axis in range(len(shape))],
+        )
+
+    @property
+    def data(self) -> Tensor:
+        return self._data
+
+    @property
+    def sizes(self) -> Shape:
+        return self._sizes
+
+    @property
+    def strides(self) -> Shape:
+        return self._strides
+
+    @property
+    def offset(self) -> int:
+        return self._offset
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        return self._data.shape[:-1]
+
+    def permute(self, *axes: int | Sequence[int]) -> "StridedView":
+        order = self._axes("permute", axes)
+        if len(order) != len(self.sizes):
+            raise ValueError(
+                f"permute: {_integers('axes', axes)} is not an order of all {len(self.sizes)} axes."
+            )
+        return StridedView(
+            self.data,
+            [self.sizes[axis] for axis in order],
+            [self.strides[axis] for axis in order],
+            self.offset,
+        )
+
+    def __getitem__(self, key: Any) -> "StridedView":
+        """Integers, slices of any step, ``None`` and ``...``, as in NumPy."""
+        entries = key if isinstance(key, tuple) else (key,)
+        spare = len(self.sizes) - sum(entry is not None and entry is not ... for entry in entries)
+        ellipses = [position for position, entry in enumerate(entries) if entry is ...]
+        if spare < 0 or len(ellipses) > 1:
+            raise IndexError(f"{key!r} does not index a view of sizes {self.sizes}.")
+        cut = ellipses[0] if ellipses else len(entries)
+        sizes, strides, offset, axis = [], [], self.offset, 0
+        for entry in (*entries[:cut], *[slice(None)] * spare, *entries[cut + 1 :]):
+            if entry is None:
+                sizes.append(1)
+                strides.append(0)
+                continue
+            size, stride = self.sizes[axis], self.strides[axis]
+            if isinstance(entry, slice):
+                picked = range(size)[entry]
+                sizes.append(len(picked))
+                strides.append(stride * picked.step if len(picked) > 1 else stride)
+                offset += stride * picked.start if len(picked) else 0
+            else:
+                index = as_int("an index that is not a slice", entry)
+                if not -size <= index < size:
+                    raise IndexError(f"Index {index} is out of range for axis {axis}, of length {size}.")
+                offset += stride * (index % size)
+            axis += 1
+        return StridedView(self.data, sizes, strides, offset)
+
+    def reshape(self, *sizes: int | Sequence[int]) -> "StridedView":
+        """The same elements in row-major order. One size may be -1. Raises if strides cannot express it."""
+        wanted, count = _integers("sizes", sizes), math.prod(self.sizes)
+        known = math.prod([size for size in wanted if size != -1])
+        shape = tuple(count // known if size == -1 and known else size for size in wanted)
+        if wanted.count(-1) > 1 or math.prod(shape) != count or any(size < 0 for size in shape):
+            raise ValueError(f"reshape: a view of sizes {self.sizes} cannot take sizes {wanted}.")
+        if count == 0:
+            return StridedView(self.data, shape, _row_major(shape), self.offset)
+        # From the innermost axis outwards, each new axis takes its length out of a run of merged old ones.
+        old = [(size, stride) for size, stride in zip(self.sizes, self.strides, strict=True) if size != 1]
+        strides, left, step = [], 1, 1
+        for size in reversed(shape):
+            while left % size:
+                length, stride = old.pop()
+                if left > 1 and stride != left * step:
+                    raise ValueError(
+                        f"reshape: no strides give sizes {shape} to this view ({self._geometry()}). Materialize it first."
+                    )
+                left, step = left * length, step if left > 1 else stride
+            strides.append(step)
+            left, step = left // size, step * size
+        return StridedView(self.data, shape, strides[::-1], self.offset)
+
+    def materialize(self, *, dtype: Any = None) -> Tensor:
+        """A fresh contiguous tensor of shape ``(*batch, *sizes)``."""
+        layout = self._onto(_row_major(self.sizes), 0, math.prod(self.sizes))
+        return primitives.copy(self.data, layout, dtype=dtype).view((*self.batch_shape, *self.sizes))
+
+    def scale(self, alpha: Coefficient) -> "StridedView":
+        """The same view of new data, in which its elements are multiplied by ``alpha``."""
+        return self._over(primitives.update(self.data, self.data, self._onto_view(self), alpha))
+
+    def add(self, other: "StridedView", *, alpha: Coefficient = 1, beta: Coefficient = 1) -> "StridedView":
+        """The same view of new data, in which its elements are ``alpha * self + beta * other``."""
+        return self._over(
+            primitives.update(self._matching(other).data, self.data, other._onto_view(self), beta, alpha)
+        )
+
+    def dotu(self, other: "StridedView") -> Tensor:
+        """The sum of ``self * other``, of shape ``batch``."""
+        return self._dot(other, conjugate=False)
+
+    def dotc(self, other: "StridedView") -> Tensor:
+        """The sum of ``conj(self) * other``, of shape ``batch``."""
+        return self._dot(other, conjugate=True)
+
+    def reduce_sum(self, axes: int | Sequence[int] | None = None, *, dtype: Any = None) -> Tensor:
+        """The sum over ``axes``, all by default, as a dense tensor. ``dtype`` converts before summing."""
+        summed = tuple(range(len(self.sizes))) if axes is None else self._axes("reduce_sum", axes)
+        kept = [size for axis, size in enumerate(self.sizes) if axis not in summed]
+        strides = _row_major([1 if axis in summed else size for axis, size in enumerate(self.sizes)])
+        data = self.data if dtype is None else self.data.to(as_dtype(dtype))
+        return primitives.reduce(data, self._onto(strides, 0, math.prod(kept), summed)).view(
+            (*self.batch_shape, *kept)
+        )
+
+    def __repr__(self) -> str:
+        return f"StridedView({self.data.dtype} data of shape {tuple(self.data.shape)}, {self._geometry()})"
+
+    def _geometry(self) -> str:
+        return f"sizes={self.sizes}, strides={self.strides}, offset={self.offset}"
+
+    def _axes(self, operation: str, axes: Any) -> Shape:
+        given, rank = _integers("axes", axes), len(self.sizes)
+        if any(not -rank <= axis < rank for axis in given) or len({axis % rank for axis in given}) != len(
+            given
+        ):
+            raise ValueError(
+                f"{operation}: {given} must name axes of a view of rank {rank}, each at most once."
+            )
+        return tuple(axis % rank for axis in given)
+
+    def _matching(self, other: "StridedView") -> "StridedView":
+        if not isinstance(other, StridedView):
+            raise TypeError(
+                f"other must be a StridedView, got {type(other).__name__}. Use StridedView.from_dense."
+            )
+        if other.sizes != self.sizes:
+            raise ValueError(f"The views have sizes {self.sizes} and {other.sizes}, which must be equal.")
+        return other
+
+    def _onto(self, strides: Shape, offset: int, size: int, summed: Shape = ()) -> Layout:
+        return Layout(
+            [Record(self.sizes, self.strides, self.offset, strides, offset, summed)],
+            self.data.shape[-1],
+            size,
+        )
+
+    def _onto_view(self, other: "StridedView") -> Layout:
+        return self._onto(other.strides, other.offset, other.data.shape[-1])
+
+    def _over(self, data: Tensor) -> "StridedView":
+        return StridedView(data, self.sizes, self.strides, self.offset)
+
+    def _dot(self, other: "StridedView", conjugate: bool) -> Tensor:
+        # A layout's second side may repeat elements only along strides of 0.
+        if not _nests(
+            [axis for axis in zip(self._matching(other).sizes, other.strides, strict=True) if axis[1]]
+        ):
+            other = StridedView.from_dense(other.materialize(), other.sizes)
+        return primitives.dot(self.data, other.data, self._onto_view(other), conjugate)
+
+
+def _nests(axes: list[tuple[int, int]]) -> bool:
+    reach = 0
+    for stride, size in sorted((abs(stride), size) for size, stride in axes if size > 1):
+        if stride <= reach:
+            return False
+        reach += (size - 1) * stride
+    return True
+
+
+def _is_free_of_overlap(tensor: Tensor) -> bool:
+    return _nests(list(zip(tensor.shape, tensor.stride(), strict=True)))
+
+
+def _unflatten(children: Any, geometry: tuple[Shape, Shape, int]) -> StridedView:
+    # Transforms rebuild a tree around things that are not its data, such as axis numbers, so nothing is checked.
+    view = object.__new__(StridedView)
+    (view._data,), (view._sizes, view._strides, view._offset) = children, geometry
+    return view
+
+
+register_pytree_node(
+    StridedView,
+    lambda view: ([view.data], (view.sizes, view.strides, view.offset)),
+    _unflatten,
+    serialized_type_name="torch_tensor0.stride.StridedView",
+    flatten_with_keys_fn=lambda view: (
+        [(GetAttrKey("data"), view.data)],
+        (view.sizes, view.strides, view.offset),
+    ),
+)

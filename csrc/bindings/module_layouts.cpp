@@ -17,15 +17,18 @@ Record from_fields(const RecordFields& fields, int64_t index) {
   const auto& [shape, src_strides, src_offset, dst_strides, dst_offset, reduce_axes] = fields;
   const int64_t rank = std::ssize(shape);
   if (src_strides.size() != shape.size() || dst_strides.size() != shape.size()) {
-    reject("layout: record ", index, " has shape ", tuple_text(shape), ", src_strides ", tuple_text(src_strides), " and dst_strides ",
-           tuple_text(dst_strides), ". Give one stride for each axis.");
+    reject("layout: record ", index, " has shape ", tuple_text(shape), ", src_strides ",
+           tuple_text(src_strides), " and dst_strides ", tuple_text(dst_strides),
+           ". Give one stride for each axis.");
   }
   if (rank > kMaxRank) reject("layout: record ", index, " has ", rank, " axes; the limit is ", kMaxRank, ".");
   Record record = {src_offset, dst_offset, {}, 0, index};
-  for (int64_t axis = 0; axis < rank; ++axis) record.axes.push_back({shape[axis], src_strides[axis], dst_strides[axis]});
+  for (int64_t axis = 0; axis < rank; ++axis)
+    record.axes.push_back({shape[axis], src_strides[axis], dst_strides[axis]});
   for (const int64_t axis : reduce_axes) {
     if (axis < -rank || axis >= rank || record.is_reduced((axis + rank) % rank)) {
-      reject("layout: record ", index, " has reduce_axes ", tuple_text(reduce_axes), ". Name each of its ", rank, " axes at most once.");
+      reject("layout: record ", index, " has reduce_axes ", tuple_text(reduce_axes), ". Name each of its ",
+             rank, " axes at most once.");
     }
     record.reduced |= uint64_t{1} << (axis + rank) % rank;
   }
@@ -44,11 +47,13 @@ RecordFields to_fields(const Record& record) {
 }  // namespace
 
 void define_layouts(py::module_& module) {
-  module.def("prepare_layout", [](const std::vector<RecordFields>& given, int64_t src_size, int64_t dst_size) {
-    std::vector<Record> records;
-    for (const RecordFields& fields : given) records.push_back(from_fields(fields, std::ssize(records)));
-    return Layout(std::move(records), src_size, dst_size, std::ssize(given)).text();
-  });
+  module.def("prepare_layout",
+             [](const std::vector<RecordFields>& given, int64_t src_size, int64_t dst_size) {
+               std::vector<Record> records;
+               for (const RecordFields& fields : given)
+                 records.push_back(from_fields(fields, std::ssize(records)));
+               return Layout(std::move(records), src_size, dst_size, std::ssize(given)).text();
+             });
   module.def("layout_records", [](std::string_view text) {
     const auto layout = load_layout(text);
     std::vector<RecordFields> records;

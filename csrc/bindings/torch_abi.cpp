@@ -22,7 +22,8 @@ template <class... Arguments>
 auto cuda_shim(const char* name) {
   void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
   void* function = library ? dlsym(library, name) : nullptr;
-  if (!function) fail("unavailable", "this torch lacks ", name, ". Install a CUDA build of torch 2.11 or later.");
+  if (!function)
+    fail("unavailable", "this torch lacks ", name, ". Install a CUDA build of torch 2.11 or later.");
   return reinterpret_cast<AOTITorchError (*)(Arguments...)>(function);
 }
 
@@ -149,7 +150,9 @@ cpu::Threads torch_threads() {
 CudaScope::CudaScope(const Place& place) : guard_(place.index()) {
   void* const stream = current_stream(place.index());
   queue_ = {place.index(), stream,
-            [this, place](int64_t bytes) { return scratch_.emplace_back(scratch_tensor(place, bytes)).mutable_data_ptr(); },
+            [this, place](int64_t bytes) {
+              return scratch_.emplace_back(scratch_tensor(place, bytes)).mutable_data_ptr();
+            },
             [place, stream](int64_t bytes) { return allocate_lasting(place, stream, bytes); }};
 }
 

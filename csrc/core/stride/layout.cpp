@@ -24,8 +24,8 @@ constexpr Side kDestination = {"dst", "writes", &Axis::dst, &Record::dst_offset}
 std::string describe(const Record& record, const Side& side) {
   std::vector<int64_t> shape, strides;
   for (const Axis& axis : record.axes) shape.push_back(axis.size), strides.push_back(axis.*side.stride);
-  return concat("shape=", tuple_text(shape), ", ", side.name, "_strides=", tuple_text(strides), ", ", side.name,
-                "_offset=", record.*side.offset);
+  return concat("shape=", tuple_text(shape), ", ", side.name, "_strides=", tuple_text(strides), ", ",
+                side.name, "_offset=", record.*side.offset);
 }
 
 void check_size(const char* name, int64_t size) {
@@ -33,19 +33,22 @@ void check_size(const char* name, int64_t size) {
 }
 
 // `axes` are those of `record` that address this side; none is empty.
-void check_addresses(const Record& record, size_t index, std::span<const Axis> axes, const Side& side, int64_t size) {
+void check_addresses(const Record& record, size_t index, std::span<const Axis> axes, const Side& side,
+                     int64_t size) {
   int64_t lowest = record.*side.offset, highest = lowest;
   for (const Axis& axis : axes) {
     int64_t reach;
     const bool overflows = __builtin_mul_overflow(axis.size - 1, axis.*side.stride, &reach);
     int64_t& end = reach < 0 ? lowest : highest;
     if (overflows || __builtin_add_overflow(end, reach, &end)) {
-      reject("layout: the addresses of record ", index, " overflow (", describe(record, side), "). Use smaller strides.");
+      reject("layout: the addresses of record ", index, " overflow (", describe(record, side),
+             "). Use smaller strides.");
     }
   }
   if (lowest < 0 || highest >= size) {
-    reject("layout: record ", index, " ", side.verb, " index ", lowest < 0 ? lowest : highest, ", but ", side.name,
-           "_size is ", size, " (", describe(record, side), "). Change the record, or give a larger ", side.name, "_size.");
+    reject("layout: record ", index, " ", side.verb, " index ", lowest < 0 ? lowest : highest, ", but ",
+           side.name, "_size is ", size, " (", describe(record, side),
+           "). Change the record, or give a larger ", side.name, "_size.");
   }
 }
 
@@ -63,7 +66,8 @@ void orient(Record& record, std::vector<Axis>& axes) {
 void append_axes(Record& record, std::vector<Axis> axes, bool reduced) {
   std::erase_if(axes, [](const Axis& axis) { return axis.size == 1; });
   orient(record, axes);
-  std::ranges::stable_sort(axes, std::greater(), [](const Axis& axis) { return std::pair(axis.dst, axis.src); });
+  std::ranges::stable_sort(axes, std::greater(),
+                           [](const Axis& axis) { return std::pair(axis.dst, axis.src); });
   const size_t first = record.axes.size();
   for (const Axis& axis : axes) {
     Axis* outer = record.axes.size() > first ? &record.axes.back() : nullptr;
@@ -83,7 +87,8 @@ Record prepare(const Record& given, size_t index, int64_t src_size, int64_t dst_
   std::vector<Axis> plain, reduced;
   for (size_t axis = 0; axis < given.axes.size(); ++axis) {
     const Axis& entry = given.axes[axis];
-    if (entry.size < 0) reject("layout: record ", index, " has a negative length (", describe(given, kSource), ").");
+    if (entry.size < 0)
+      reject("layout: record ", index, " has a negative length (", describe(given, kSource), ").");
     given.is_reduced(axis) ? reduced.push_back({entry.size, entry.src, 0}) : plain.push_back(entry);
   }
   if (std::max(volume_of(plain), given.volume()) > kMaxSize) {
@@ -97,8 +102,8 @@ Record prepare(const Record& given, size_t index, int64_t src_size, int64_t dst_
   if (volume_of(written) == 0 || (volume_of(plain) == 0 && written.empty())) return nothing;
   check_addresses(given, index, written, kDestination, dst_size);
   if (!is_nested(written, &Axis::dst)) {
-    reject("layout: record ", index, " may write one element twice, because its axes do not nest (", describe(given, kDestination),
-           "). Split it into several records.");
+    reject("layout: record ", index, " may write one element twice, because its axes do not nest (",
+           describe(given, kDestination), "). Split it into several records.");
   }
   if (is_empty) return nothing;
   check_addresses(given, index, given.axes, kSource, src_size);
@@ -112,15 +117,18 @@ Record prepare(const Record& given, size_t index, int64_t src_size, int64_t dst_
 std::vector<Record> prepare_all(std::vector<Record> records, int64_t src_size, int64_t dst_size) {
   check_size("src_size", src_size);
   check_size("dst_size", dst_size);
-  if (std::ssize(records) > kMaxRecords) reject("layout: there are ", records.size(), " records; the limit is ", kMaxRecords, ".");
-  for (size_t index = 0; index < records.size(); ++index) records[index] = prepare(records[index], index, src_size, dst_size);
+  if (std::ssize(records) > kMaxRecords)
+    reject("layout: there are ", records.size(), " records; the limit is ", kMaxRecords, ".");
+  for (size_t index = 0; index < records.size(); ++index)
+    records[index] = prepare(records[index], index, src_size, dst_size);
   return records;
 }
 
 int64_t total_volume(const std::vector<Record>& records) {
   int64_t total = 0;
   for (const Record& record : records) {
-    if ((total += record.volume()) > kMaxSize) reject("layout: the records have more than 2^48 elements together.");
+    if ((total += record.volume()) > kMaxSize)
+      reject("layout: the records have more than 2^48 elements together.");
   }
   return total;
 }
@@ -134,14 +142,17 @@ std::shared_ptr<const Layout> parse(std::string_view text) {
   std::vector<Record> records;
   while (std::ssize(records) < count) {
     Record record;
-    record.coefficient = tokens.integer("a coefficient index", records.empty() ? 0 : records.back().coefficient, coefficients - 1);
+    record.coefficient = tokens.integer("a coefficient index",
+                                        records.empty() ? 0 : records.back().coefficient, coefficients - 1);
     record.src_offset = tokens.number<int64_t>("src_offset");
     record.dst_offset = tokens.number<int64_t>("dst_offset");
     record.reduced = tokens.number<uint64_t>("the mask of reduced axes");
     record.axes.resize(tokens.integer("a rank", 0, kMaxRank));
-    if (record.axes.size() < 64 && record.reduced >> record.axes.size()) tokens.malformed("a reduced axis does not exist");
+    if (record.axes.size() < 64 && record.reduced >> record.axes.size())
+      tokens.malformed("a reduced axis does not exist");
     for (Axis& axis : record.axes) {
-      axis = {tokens.number<int64_t>("a length"), tokens.number<int64_t>("a stride"), tokens.number<int64_t>("a stride")};
+      axis = {tokens.number<int64_t>("a length"), tokens.number<int64_t>("a stride"),
+              tokens.number<int64_t>("a stride")};
     }
     records.push_back(std::move(record));
   }
@@ -171,10 +182,15 @@ bool is_nested(std::vector<Axis> axes, int64_t Axis::* side) {
 }
 
 Layout::Layout(std::vector<Record> given, int64_t src_size, int64_t dst_size, int64_t coefficients)
-    : records(prepare_all(std::move(given), src_size, dst_size)), src_size(src_size), dst_size(dst_size), coefficients(coefficients), volume(total_volume(records)) {}
+    : records(prepare_all(std::move(given), src_size, dst_size)),
+      src_size(src_size),
+      dst_size(dst_size),
+      coefficients(coefficients),
+      volume(total_volume(records)) {}
 
 std::string Layout::text() const {
-  std::string text = concat("tensor0-layout ", kLayoutVersion, " ", src_size, " ", dst_size, " ", coefficients, " ", records.size());
+  std::string text = concat("tensor0-layout ", kLayoutVersion, " ", src_size, " ", dst_size, " ",
+                            coefficients, " ", records.size());
   const auto append = [&](auto... numbers) { ((text += ' ', text += std::to_string(numbers)), ...); };
   for (const Record& record : records) {
     text += '\n' + std::to_string(record.coefficient);

@@ -27,16 +27,16 @@ struct alignas(2 * sizeof(T)) Complex {
 };
 
 // X(name, stored as, computed as). A wide form is for a float64 coefficient on narrower storage.
-#define TENSOR0_ARITHMETICS(X)                      \
-  X(f16, Half, float)                               \
-  X(bf16, BFloat16, float)                          \
-  X(f32, float, float)                              \
-  X(f64, double, double)                            \
-  X(c64, Complex<float>, Complex<float>)            \
-  X(c128, Complex<double>, Complex<double>)         \
-  X(f16_wide, Half, double)                         \
-  X(bf16_wide, BFloat16, double)                    \
-  X(f32_wide, float, double)                        \
+#define TENSOR0_ARITHMETICS(X)              \
+  X(f16, Half, float)                       \
+  X(bf16, BFloat16, float)                  \
+  X(f32, float, float)                      \
+  X(f64, double, double)                    \
+  X(c64, Complex<float>, Complex<float>)    \
+  X(c128, Complex<double>, Complex<double>) \
+  X(f16_wide, Half, double)                 \
+  X(bf16_wide, BFloat16, double)            \
+  X(f32_wide, float, double)                \
   X(c64_wide, Complex<float>, Complex<double>)
 
 enum class Arithmetic {
@@ -48,7 +48,8 @@ enum class Arithmetic {
 template <class T>
 inline constexpr bool kIsComplex = std::is_same_v<T, Complex<float>> || std::is_same_v<T, Complex<double>>;
 template <class T>
-using RealOf = std::conditional_t<std::is_same_v<T, double> || std::is_same_v<T, Complex<double>>, double, float>;
+using RealOf =
+    std::conditional_t<std::is_same_v<T, double> || std::is_same_v<T, Complex<double>>, double, float>;
 
 // Calls `visit.template operator()<Stored, Computed>()`.
 template <class Visit>
@@ -77,7 +78,8 @@ TENSOR0_NUMERIC float to_float(Half x) {
   // Multiplying by 2^112 rebiases the exponent, and normalises a subnormal on the way.
   const uint32_t magnitude = (x.bits & 0x7FFFu) << 13;
   const uint32_t finite = reinterpret<uint32_t>(reinterpret<float>(magnitude) * 0x1p112f);
-  return reinterpret<float>(finite | (magnitude >= 0x7C00u << 13 ? 0x7F800000u : 0) | (x.bits & 0x8000u) << 16);
+  return reinterpret<float>(finite | (magnitude >= 0x7C00u << 13 ? 0x7F800000u : 0) |
+                            (x.bits & 0x8000u) << 16);
 #endif
 }
 
@@ -160,8 +162,12 @@ struct Factor {
 
 // alpha x + beta y, without the terms that are skipped.
 template <class Computed, class Stored>
-TENSOR0_NUMERIC Stored combine(Factor<RealOf<Computed>> alpha, Stored x, Factor<RealOf<Computed>> beta, Stored y) {
-  if (beta.is_zero()) return alpha.is_zero() ? Stored{} : alpha.is_one() ? x : convert<Stored>(alpha.times(convert<Computed>(x)));
+TENSOR0_NUMERIC Stored combine(Factor<RealOf<Computed>> alpha, Stored x, Factor<RealOf<Computed>> beta,
+                               Stored y) {
+  if (beta.is_zero())
+    return alpha.is_zero()  ? Stored{}
+           : alpha.is_one() ? x
+                            : convert<Stored>(alpha.times(convert<Computed>(x)));
   if (alpha.is_zero()) return beta.is_one() ? y : convert<Stored>(beta.times(convert<Computed>(y)));
   return convert<Stored>(alpha.times(convert<Computed>(x)) + beta.times(convert<Computed>(y)));
 }
@@ -176,7 +182,8 @@ struct Coefficients {
   template <class Real>
   TENSOR0_NUMERIC Factor<Real> at(int64_t member, int64_t record) const {
     if (!data) return {static_cast<Real>(number), 0};
-    const Real* value = static_cast<const Real*>(data) + (member * member_stride + record * record_stride) * (is_complex ? 2 : 1);
+    const Real* value = static_cast<const Real*>(data) +
+                        (member * member_stride + record * record_stride) * (is_complex ? 2 : 1);
     return {value[0], is_complex ? value[1] : 0};
   }
 };

@@ -33,7 +33,8 @@ class Search {
     if (--allowance_ < 0 || target == 0) return true;
     if (target < 0 || target > level.reach || target % level.divisor != 0) return false;
     const int64_t rest = levels_[depth + 1].reach;
-    for (int64_t i = std::min(level.most, target / level.stride); i >= 0 && target - i * level.stride <= rest; --i) {
+    for (int64_t i = std::min(level.most, target / level.stride); i >= 0 && target - i * level.stride <= rest;
+         --i) {
       if (may_reach(target - i * level.stride, depth + 1)) return true;
     }
     return false;
@@ -62,7 +63,8 @@ bool may_intersect_within(const Footprint& a, const Footprint& b, int64_t& total
 // ranges, and then by their ranges modulo a stride: for the blocks of a matrix, by rows and then by columns.
 class Joiner {
  public:
-  explicit Joiner(const std::vector<Footprint>& footprints) : footprints_(footprints), parents_(footprints.size()) {
+  explicit Joiner(const std::vector<Footprint>& footprints)
+      : footprints_(footprints), parents_(footprints.size()) {
     std::iota(parents_.begin(), parents_.end(), 0);
     std::vector<Shadow> shadows;
     for (int32_t index = 0; index < std::ssize(footprints); ++index) {
@@ -90,10 +92,11 @@ class Joiner {
     std::ranges::sort(shadows, {}, &Shadow::first);
     for (size_t begin = 0, end; begin < shadows.size(); begin = end) {
       int64_t last = shadows[begin].last;
-      for (end = begin + 1; end < shadows.size() && shadows[end].first <= last; ++end) last = std::max(last, shadows[end].last);
+      for (end = begin + 1; end < shadows.size() && shadows[end].first <= last; ++end)
+        last = std::max(last, shadows[end].last);
       const auto cluster = shadows.subspan(begin, end - begin);
       if (cluster.size() == 1) continue;
-      depth < kMaxRank && wrap(cluster) ? separate(cluster, depth + 1) : compare_pairs(cluster);
+      depth < kMaxRank&& wrap(cluster) ? separate(cluster, depth + 1) : compare_pairs(cluster);
     }
   }
 
@@ -108,7 +111,8 @@ class Joiner {
     for (Shadow shadow : cluster) {
       const auto& steps = footprints_[shadow.index].steps;
       int64_t reach = shadow.last - shadow.first;
-      if (shadow.dropped < steps.size() && steps[shadow.dropped].stride == pitch) reach -= (steps[shadow.dropped++].size - 1) * pitch;
+      if (shadow.dropped < steps.size() && steps[shadow.dropped].stride == pitch)
+        reach -= (steps[shadow.dropped++].size - 1) * pitch;
       shadow.first = (shadow.first - cluster.front().first) % pitch;
       shadow.last = shadow.first + reach;
       if (pitch == 1 || shadow.last >= pitch) return false;
@@ -119,7 +123,9 @@ class Joiner {
   }
 
   void compare_pairs(std::span<Shadow> cluster) {
-    const auto footprint = [&](const Shadow& shadow) -> const Footprint& { return footprints_[shadow.index]; };
+    const auto footprint = [&](const Shadow& shadow) -> const Footprint& {
+      return footprints_[shadow.index];
+    };
     std::ranges::sort(cluster, {}, [&](const Shadow& shadow) { return footprint(shadow).offset; });
     for (size_t i = 0; i < cluster.size(); ++i) {
       const int64_t last = footprint(cluster[i]).last();
@@ -129,7 +135,8 @@ class Joiner {
           return;
         }
         if (root(cluster[i].index) == root(cluster[j].index)) continue;
-        if (may_intersect_within(footprint(cluster[i]), footprint(cluster[j]), allowance_)) join(cluster[i].index, cluster[j].index);
+        if (may_intersect_within(footprint(cluster[i]), footprint(cluster[j]), allowance_))
+          join(cluster[i].index, cluster[j].index);
       }
     }
   }
@@ -166,7 +173,8 @@ Destinations find_destinations(const Layout& layout) {
   }
 
   Joiner joiner(footprints);
-  if (!found.clash && joiner.clash) found.clash = std::minmax(first_records[joiner.clash->first], first_records[joiner.clash->second]);
+  if (!found.clash && joiner.clash)
+    found.clash = std::minmax(first_records[joiner.clash->first], first_records[joiner.clash->second]);
   found.covers_all = !joiner.clash && covered == layout.dst_size;
   std::vector<int32_t> group_of_root(footprints.size(), -1);
   for (const auto& [record, footprint] : writers) {

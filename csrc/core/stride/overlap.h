@@ -10,7 +10,8 @@
 
 namespace tensor0::stride {
 
-// The addresses offset + sum of i * stride. Strides are positive and descending, and merged where they can be.
+// The addresses offset + sum of i * stride. Strides are positive and descending, and merged where they can
+// be.
 struct Footprint {
   struct Step {
     int64_t stride, size;
@@ -37,7 +38,7 @@ struct Destination {
 };
 
 struct Destinations {
-  std::vector<Destination> groups;  // Of the records that are not empty.
+  std::vector<Destination> groups;                   // Of the records that are not empty.
   std::optional<std::pair<int32_t, int32_t>> clash;  // Two records that may intersect.
   bool covers_all;                                   // Every group is uniform, and no element is left out.
 };

@@ -17,14 +17,16 @@ std::string find_objection(const Layout& layout, Primitive primitive) {
     }
     const size_t first_summed = record.kept().size();
     if (first_summed == record.axes.size() || record.is_reduced(first_summed)) continue;
-    const std::string repeats = concat("record ", index, " writes index ", record.dst_offset, " more than once, because an axis of length ",
+    const std::string repeats = concat("record ", index, " writes index ", record.dst_offset,
+                                       " more than once, because an axis of length ",
                                        record.axes[first_summed].size, " has a destination stride of 0. ");
     if (assigns) return repeats + "Use accumulate to sum it.";
     if (primitive == Primitive::reduce) return repeats + "Name it in reduce_axes to sum it.";
   }
   if (!assigns || !destinations(layout).clash) return "";
   const auto [first, second] = *destinations(layout).clash;
-  return concat("records ", first, " and ", second, " overlap in the destination, or are too entangled to tell. Use accumulate to add them.");
+  return concat("records ", first, " and ", second,
+                " overlap in the destination, or are too entangled to tell. Use accumulate to add them.");
 }
 
 // Splits `axes` into those that can stay in one record, longest first, and the rest.
@@ -51,13 +53,15 @@ std::string rewritten_text(const Layout& layout, int64_t src_size, auto rewrite)
 }  // namespace
 
 const std::string& objection(const Layout& layout, Primitive primitive) {
-  return layout.memo<std::string>({static_cast<int64_t>(primitive)}, [&] { return find_objection(layout, primitive); });
+  return layout.memo<std::string>({static_cast<int64_t>(primitive)},
+                                  [&] { return find_objection(layout, primitive); });
 }
 
 bool is_identity(const Layout& layout) {
   const auto stays = [](const Record& record) {
-    return record.volume() == 0 || (record.src_offset == record.dst_offset &&
-                                    std::ranges::all_of(record.axes, [](const Axis& axis) { return axis.src == axis.dst; }));
+    return record.volume() == 0 ||
+           (record.src_offset == record.dst_offset &&
+            std::ranges::all_of(record.axes, [](const Axis& axis) { return axis.src == axis.dst; }));
   };
   return layout.memo<bool>({}, [&] { return std::ranges::all_of(layout.records, stays); });
 }
@@ -72,8 +76,8 @@ std::string transposed_text(const Layout& layout) {
     const std::vector<Axis> entangled = take_entangled(record.axes);
     const int64_t pieces = volume_of(entangled);
     if (pieces > kMaxRecords - std::ssize(records)) {
-      reject("layout: the reads of record ", index, " overlap so much that its gradient needs ", pieces, " records; the limit is ",
-             kMaxRecords, " in all. Read them in two steps.");
+      reject("layout: the reads of record ", index, " overlap so much that its gradient needs ", pieces,
+             " records; the limit is ", kMaxRecords, " in all. Read them in two steps.");
     }
     for (int64_t piece = 0; piece < pieces; ++piece) {
       Record& shifted = records.emplace_back(record);

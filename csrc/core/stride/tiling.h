@@ -18,6 +18,7 @@ struct Tiling {
 };
 
 // A tile holds at most `capacity` items. Starting a run is taken to cost as much as `run_cost` items.
-Tiling choose_tiling(std::span<const Axis> axes, int64_t capacity, double run_cost, int64_t items_per_transaction);
+Tiling choose_tiling(std::span<const Axis> axes, int64_t capacity, double run_cost,
+                     int64_t items_per_transaction);
 
 }  // namespace tensor0::stride

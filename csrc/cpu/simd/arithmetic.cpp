@@ -52,7 +52,8 @@ struct Runs {
     });
   }
 
-  static void combine(int64_t count, char* out, const char* x, Factor<double> alpha, const char* y, Factor<double> beta) {
+  static void combine(int64_t count, char* out, const char* x, Factor<double> alpha, const char* y,
+                      Factor<double> beta) {
     if (beta.is_zero()) return scale(count, out, x, alpha);
     if (alpha.is_zero()) return scale(count, out, y, beta);
     with_multiplier(alpha, [=](auto times_alpha) {
@@ -73,7 +74,8 @@ struct Runs {
       if (starts) {
         for (int64_t i = 0; i < count; ++i) Totals::write(totals, i, Computed{} + times(read(x, i)));
       } else {
-        for (int64_t i = 0; i < count; ++i) Totals::write(totals, i, Totals::read(totals, i) + times(read(x, i)));
+        for (int64_t i = 0; i < count; ++i)
+          Totals::write(totals, i, Totals::read(totals, i) + times(read(x, i)));
       }
     });
   }
@@ -97,18 +99,21 @@ struct Runs {
     return totals[0];
   }
 
-  static void sum_rows(int64_t rows, int64_t length, char* totals, const char* x, int64_t pitch, Factor<double> factor) {
+  static void sum_rows(int64_t rows, int64_t length, char* totals, const char* x, int64_t pitch,
+                       Factor<double> factor) {
     if (factor.is_zero()) return static_cast<void>(__builtin_memset(totals, 0, rows * sizeof(Computed)));
     with_multiplier(factor, [=](auto times) {
       for (int64_t row = 0; row < rows; ++row) {
-        store(totals + row * sizeof(Computed), sum_of(length, [=](int64_t i) { return times(read(x, row * pitch + i)); }));
+        store(totals + row * sizeof(Computed),
+              sum_of(length, [=](int64_t i) { return times(read(x, row * pitch + i)); }));
       }
     });
   }
 
   static void dot(int64_t count, char* total, const char* x, const char* y, bool conjugate) {
     if (kIsComplex<Computed> && conjugate) {
-      return store(total, sum_of(count, [=](int64_t i) { return conjugate_if(true, read(x, i)) * read(y, i); }));
+      return store(total,
+                   sum_of(count, [=](int64_t i) { return conjugate_if(true, read(x, i)) * read(y, i); }));
     }
     store(total, sum_of(count, [=](int64_t i) { return read(x, i) * read(y, i); }));
   }
@@ -119,7 +124,9 @@ struct Runs {
 }  // namespace
 
 const RunKernels& run_kernels(Arithmetic arithmetic) {
-  return with_types(arithmetic, []<class Stored, class Computed>() -> const RunKernels& { return Runs<Stored, Computed>::kKernels; });
+  return with_types(arithmetic, []<class Stored, class Computed>() -> const RunKernels& {
+    return Runs<Stored, Computed>::kKernels;
+  });
 }
 
 }  // namespace tensor0::cpu::TENSOR0_ISA

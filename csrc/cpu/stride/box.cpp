@@ -44,7 +44,8 @@ template <int64_t kBytes>
 void copy_by_table(char* dst, const char* src, std::span<const Axis> axes) {
   int64_t from[kTableLength], to[kTableLength], length = 1;
   from[0] = to[0] = 0;
-  for (; axes.size() > 1 && length < kTableLength / 8 && length * axes.back().size <= kTableLength; axes = axes.first(axes.size() - 1)) {
+  for (; axes.size() > 1 && length < kTableLength / 8 && length * axes.back().size <= kTableLength;
+       axes = axes.first(axes.size() - 1)) {
     const Axis axis = axes.back();
     for (int64_t i = length; i < length * axis.size; ++i) {
       from[i] = from[i - length] + axis.src * kBytes, to[i] = to[i - length] + axis.dst * kBytes;
@@ -53,7 +54,8 @@ void copy_by_table(char* dst, const char* src, std::span<const Axis> axes) {
   }
   walk(axes, [&, dst, src, length](int64_t src_offset, int64_t dst_offset) {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < length; ++i) std::memcpy(dst + dst_offset * kBytes + to[i], src + src_offset * kBytes + from[i], kBytes);
+    for (int64_t i = 0; i < length; ++i)
+      std::memcpy(dst + dst_offset * kBytes + to[i], src + src_offset * kBytes + from[i], kBytes);
   });
 }
 
@@ -63,7 +65,8 @@ bool is_run(const Axis& axis) { return std::abs(axis.src) <= 1; }
 
 void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const Axis> axes) {
   const Axis columns = axes.empty() ? Axis{1, 1, 1} : axes.back();
-  if (axes.size() <= 1) return kernels().copy_rectangle(item_bytes, dst, src, {1, columns.size, 0, columns.src, 0, columns.dst});
+  if (axes.size() <= 1)
+    return kernels().copy_rectangle(item_bytes, dst, src, {1, columns.size, 0, columns.src, 0, columns.dst});
   // Rows are the next axis out, unless another is what the source is contiguous along.
   size_t row_axis = axes.size() - 2;
   for (size_t axis = 0; axis < row_axis && !is_run(columns); ++axis) {
@@ -71,10 +74,14 @@ void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const Ax
   }
   const Axis rows = axes[row_axis];
   const int64_t side = is_run(columns) ? columns.size : std::min(rows.size, columns.size);
-  const bool is_thin = side < kShortestSide || (axes.size() > 2 && rows.size * columns.size < kSmallestRectangle);
+  const bool is_thin =
+      side < kShortestSide || (axes.size() > 2 && rows.size * columns.size < kSmallestRectangle);
   if (is_thin && columns.size <= kTableLength) {
-    const auto copy = item_bytes == 1 ? copy_by_table<1> : item_bytes == 2 ? copy_by_table<2> : item_bytes == 4 ? copy_by_table<4>
-                      : item_bytes == 8 ? copy_by_table<8> : copy_by_table<16>;
+    const auto copy = item_bytes == 1   ? copy_by_table<1>
+                      : item_bytes == 2 ? copy_by_table<2>
+                      : item_bytes == 4 ? copy_by_table<4>
+                      : item_bytes == 8 ? copy_by_table<8>
+                                        : copy_by_table<16>;
     return copy(dst, src, axes);
   }
   Axis outer[kMaxRank];
@@ -89,7 +96,8 @@ void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const Ax
 void copy_box_through(char* buffer, int64_t item_bytes, char* dst, const char* src, const Box& box) {
   const auto axes = box.axes();
   const auto slower = [](const Axis& a, const Axis& b) { return std::abs(a.src) > std::abs(b.src); };
-  if (std::ranges::is_sorted(axes, slower) || (is_run(axes.back()) && axes.back().size * item_bytes >= kLongRunBytes)) {
+  if (std::ranges::is_sorted(axes, slower) ||
+      (is_run(axes.back()) && axes.back().size * item_bytes >= kLongRunBytes)) {
     return copy_box(item_bytes, dst, src, axes);
   }
   size_t order[kMaxRank];
@@ -100,13 +108,15 @@ void copy_box_through(char* buffer, int64_t item_bytes, char* dst, const char* s
   bool is_staggered = false;
   for (size_t k = axes.size(); k-- > 0;) {
     const Axis& axis = axes[order[k]];
-    if (!is_staggered && stride * item_bytes >= kLongRunBytes) stride = core.staggered_pitch(stride, item_bytes), is_staggered = true;
+    if (!is_staggered && stride * item_bytes >= kLongRunBytes)
+      stride = core.staggered_pitch(stride, item_bytes), is_staggered = true;
     buffer_strides[order[k]] = axis.src ? stride : 0;
     stride *= axis.src ? axis.size : 1;
   }
   Box reading, writing;
   for (size_t k = 0; k < axes.size(); ++k) {
-    if (const Axis& axis = axes[order[k]]; axis.src) reading.append({axis.size, axis.src, buffer_strides[order[k]]});
+    if (const Axis& axis = axes[order[k]]; axis.src)
+      reading.append({axis.size, axis.src, buffer_strides[order[k]]});
     writing.append({axes[k].size, buffer_strides[k], axes[k].dst});
   }
   copy_box(item_bytes, buffer, src, reading.axes());
@@ -117,13 +127,15 @@ PackedSide::PackedSide(const Box& box, int64_t Axis::* side, int64_t item_bytes)
   int64_t packed[kMaxRank], stride = 1;
   const auto axes = box.axes();
   for (size_t axis = axes.size(); axis-- > 0; stride *= axes[axis].size) packed[axis] = stride;
-  for (size_t axis = 0; axis < axes.size(); ++axis) packing_.append({axes[axis].size, axes[axis].*side, packed[axis]});
+  for (size_t axis = 0; axis < axes.size(); ++axis)
+    packing_.append({axes[axis].size, axes[axis].*side, packed[axis]});
   is_contiguous_ = packing_.axes().empty() || (packing_.axes().size() == 1 && packing_.axes()[0].src == 1);
 }
 
 const char* PackedSide::gather(const char* data, char* buffer, char* spare) const {
   if (is_contiguous_) return data;
-  spare ? copy_box_through(spare, item_bytes_, buffer, data, packing_) : copy_box(item_bytes_, buffer, data, packing_.axes());
+  spare ? copy_box_through(spare, item_bytes_, buffer, data, packing_)
+        : copy_box(item_bytes_, buffer, data, packing_.axes());
   return buffer;
 }
 

@@ -16,7 +16,8 @@ class Box {
   void append(stride::Axis axis) {
     if (axis.size == 1) return;
     volume_ *= axis.size;
-    if (rank_ && axes_[rank_ - 1].src == axis.src * axis.size && axes_[rank_ - 1].dst == axis.dst * axis.size) {
+    if (rank_ && axes_[rank_ - 1].src == axis.src * axis.size &&
+        axes_[rank_ - 1].dst == axis.dst * axis.size) {
       axis.size *= axes_[--rank_].size;
     }
     axes_[rank_++] = axis;

@@ -9,7 +9,8 @@
 
 namespace tensor0::cpu {
 
-stride::Factor<double> factor_of(const stride::Coefficients& coefficients, stride::Arithmetic arithmetic, int64_t member, int64_t record);
+stride::Factor<double> factor_of(const stride::Coefficients& coefficients, stride::Arithmetic arithmetic,
+                                 int64_t member, int64_t record);
 
 // Leaves in the first of `rows` contiguous rows of partial sums the sum of them all.
 void add_as_tree(stride::Arithmetic arithmetic, char* partials, int64_t rows, int64_t length);
@@ -44,7 +45,8 @@ class Folds {
 
   int64_t partials_per_member() const { return partials_; }
 
-  void run(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients, char* partials, const Threads& threads) const;
+  void run(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients,
+           char* partials, const Threads& threads) const;
 
  private:
   struct Fold {

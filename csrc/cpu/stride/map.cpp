@@ -11,15 +11,18 @@ namespace tensor0::cpu {
 using stride::Axis;
 
 void copy(const stride::Call& call, int64_t item_bytes, const Threads& threads) {
-  if (!destinations(call.layout).covers_all) fill_output(call.dst.data, nullptr, call.members * call.layout.dst_size * item_bytes, threads);
-  TilePlan::of(call.layout, item_bytes).run(call.members, true, threads, [&call, item_bytes](const RecordTile& tile) {
-    char* const dst = call.dst.data + tile.dst_index(call.dst) * item_bytes;
-    const char* const src = call.src.data + tile.src_index(call.src) * item_bytes;
-    if (!tile.is_far && tile.members == 1) return copy_box(item_bytes, dst, src, tile.axes);
-    Box box;
-    tile.fill(box, call.src, call.dst);
-    tile.is_far ? copy_box_through(tile.spare(), item_bytes, dst, src, box) : copy_box(item_bytes, dst, src, box.axes());
-  });
+  if (!destinations(call.layout).covers_all)
+    fill_output(call.dst.data, nullptr, call.members * call.layout.dst_size * item_bytes, threads);
+  TilePlan::of(call.layout, item_bytes)
+      .run(call.members, true, threads, [&call, item_bytes](const RecordTile& tile) {
+        char* const dst = call.dst.data + tile.dst_index(call.dst) * item_bytes;
+        const char* const src = call.src.data + tile.src_index(call.src) * item_bytes;
+        if (!tile.is_far && tile.members == 1) return copy_box(item_bytes, dst, src, tile.axes);
+        Box box;
+        tile.fill(box, call.src, call.dst);
+        tile.is_far ? copy_box_through(tile.spare(), item_bytes, dst, src, box)
+                    : copy_box(item_bytes, dst, src, box.axes());
+      });
 }
 
 void update(const stride::Call& call, const stride::Update& update, const Threads& threads) {
@@ -36,7 +39,9 @@ void update(const stride::Call& call, const stride::Update& update, const Thread
     tile.fill(box, call.src, call.dst);
     const PackedSide read(box, &Axis::src, item_bytes), written(box, &Axis::dst, item_bytes);
     const int64_t dst_byte = tile.dst_index(call.dst) * item_bytes;
-    const char* x = alpha.is_zero() ? nullptr : read.gather(call.src.data + tile.src_index(call.src) * item_bytes, tile.buffer(0), tile.spare());
+    const char* x = alpha.is_zero() ? nullptr
+                                    : read.gather(call.src.data + tile.src_index(call.src) * item_bytes,
+                                                  tile.buffer(0), tile.spare());
     const char* y = beta.is_zero() ? nullptr : written.gather(update.base + dst_byte, tile.buffer(1));
     runs.combine(box.volume(), written.place(call.dst.data + dst_byte, tile.buffer(1)), x, alpha, y, beta);
     written.scatter(call.dst.data + dst_byte, tile.buffer(1));
@@ -48,17 +53,24 @@ void dot(const stride::Call& call, const stride::Dot& dot, const Threads& thread
   const RunKernels& runs = kernels().run_kernels(dot.arithmetic);
   const TilePlan& plan = TilePlan::of(call.layout, item_bytes);
   const Scratch partials(saturating_product(call.members, plan.tiles(), total_bytes));
-  const auto partial = [&](int64_t member, int64_t tile) { return partials.data() + (member * plan.tiles() + tile) * total_bytes; };
+  const auto partial = [&](int64_t member, int64_t tile) {
+    return partials.data() + (member * plan.tiles() + tile) * total_bytes;
+  };
   plan.run(call.members, false, threads, [&](const RecordTile& tile) {
     Box box;
     tile.fill(box, call.src, call.dst);
-    const char* left = PackedSide(box, &Axis::src, item_bytes).gather(call.src.data + tile.src_index(call.src) * item_bytes, tile.buffer(0), tile.spare());
-    const char* right = PackedSide(box, &Axis::dst, item_bytes).gather(call.dst.data + tile.dst_index(call.dst) * item_bytes, tile.buffer(1));
+    const char* left =
+        PackedSide(box, &Axis::src, item_bytes)
+            .gather(call.src.data + tile.src_index(call.src) * item_bytes, tile.buffer(0), tile.spare());
+    const char* right = PackedSide(box, &Axis::dst, item_bytes)
+                            .gather(call.dst.data + tile.dst_index(call.dst) * item_bytes, tile.buffer(1));
     runs.dot(box.volume(), partial(tile.member, tile.number), left, right, dot.conjugate_left);
   });
 
   const int64_t results = dot.per_coefficient ? call.layout.coefficients : 1;
-  const auto result_of = [&](size_t piece) { return dot.per_coefficient ? plan.pieces()[piece].record->coefficient : 0; };
+  const auto result_of = [&](size_t piece) {
+    return dot.per_coefficient ? plan.pieces()[piece].record->coefficient : 0;
+  };
   fill_output(dot.out, nullptr, call.members * results * item_bytes, threads);
   share_range(call.members, plan.tiles() * total_bytes, threads, [&](int64_t begin, int64_t end) {
     for (int64_t member = begin; member < end; ++member) {

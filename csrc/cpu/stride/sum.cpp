@@ -35,26 +35,32 @@ struct SumPlan {
   SumPlan(const stride::Layout& layout, int64_t total_bytes) {
     std::vector<std::pair<std::vector<Piece>, std::vector<Term>>> lists;
     for (const stride::Destination& group : destinations(layout).groups) {
-      const bool is_small = std::ranges::all_of(group.records, [&](int32_t index) { return volume_of(layout.records[index].kept()) <= kSmallRecord; });
+      const bool is_small = std::ranges::all_of(group.records, [&](int32_t index) {
+        return volume_of(layout.records[index].kept()) <= kSmallRecord;
+      });
       for (size_t position = 0; position < group.records.size(); ++position) {
         const stride::Record& record = layout.records[group.records[position]];
         const bool is_folded = !record.fibre().empty();
         const size_t pass = is_small ? 0 : position;
         if (pass == lists.size()) lists.emplace_back();
-        lists[pass].first.push_back({is_folded ? &folded.emplace_back(folds.add(record)) : &record, is_small && position > 0});
+        lists[pass].first.push_back(
+            {is_folded ? &folded.emplace_back(folds.add(record)) : &record, is_small && position > 0});
         lists[pass].second.push_back({is_folded, position == 0});
       }
     }
-    for (auto& [pieces, terms] : lists) passes.push_back({TilePlan(std::move(pieces), total_bytes), std::move(terms)});
+    for (auto& [pieces, terms] : lists)
+      passes.push_back({TilePlan(std::move(pieces), total_bytes), std::move(terms)});
   }
 };
 
 }  // namespace
 
-void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients, const Threads& threads) {
+void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients,
+         const Threads& threads) {
   const int64_t item_bytes = stored_bytes(arithmetic), total_bytes = computed_bytes(arithmetic);
   const int64_t count = call.members * call.layout.dst_size;
-  const SumPlan& plan = call.layout.memo<SumPlan>({total_bytes}, [&] { return SumPlan(call.layout, total_bytes); });
+  const SumPlan& plan =
+      call.layout.memo<SumPlan>({total_bytes}, [&] { return SumPlan(call.layout, total_bytes); });
   const Scratch partials(saturating_product(call.members, plan.folds.partials_per_member(), total_bytes));
   plan.folds.run(call, arithmetic, coefficients, partials.data(), threads);
 
@@ -64,7 +70,8 @@ void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::
   const stride::Storage totals = {wide ? wide->data() : call.dst.data, call.dst.member_stride};
   const stride::Storage sums = {partials.data(), plan.folds.partials_per_member()};
   if (!destinations(call.layout).covers_all) fill_output(totals.data, nullptr, count * total_bytes, threads);
-  const RunKernels &runs = kernels().run_kernels(arithmetic), &partial_runs = kernels().run_kernels(of_partial_sums(arithmetic));
+  const RunKernels &runs = kernels().run_kernels(arithmetic),
+                   &partial_runs = kernels().run_kernels(of_partial_sums(arithmetic));
 
   for (const SumPlan::Pass& pass : plan.passes) {
     pass.tiles.run(call.members, coefficients.member_stride == 0, threads, [&](const RecordTile& tile) {
@@ -72,14 +79,17 @@ void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::
       const stride::Storage& src = term.is_folded ? sums : call.src;
       const int64_t src_bytes = term.is_folded ? total_bytes : item_bytes;
       const auto factor = term.is_folded ? stride::Factor<double>{1, 0}
-                                         : factor_of(coefficients, arithmetic, tile.member, pass.tiles.pieces()[tile.piece].record->coefficient);
+                                         : factor_of(coefficients, arithmetic, tile.member,
+                                                     pass.tiles.pieces()[tile.piece].record->coefficient);
       Box box;
       tile.fill(box, src, totals);
-      const char* x = PackedSide(box, &Axis::src, src_bytes).gather(src.data + tile.src_index(src) * src_bytes, tile.buffer(0), tile.spare());
+      const char* x = PackedSide(box, &Axis::src, src_bytes)
+                          .gather(src.data + tile.src_index(src) * src_bytes, tile.buffer(0), tile.spare());
       const PackedSide written(box, &Axis::dst, total_bytes);
       char* const dst = totals.data + tile.dst_index(totals) * total_bytes;
       if (!term.starts) written.gather(dst, tile.buffer(1));
-      (term.is_folded ? partial_runs : runs).add(box.volume(), written.place(dst, tile.buffer(1)), term.starts, x, factor);
+      (term.is_folded ? partial_runs : runs)
+          .add(box.volume(), written.place(dst, tile.buffer(1)), term.starts, x, factor);
       written.scatter(dst, tile.buffer(1));
     });
   }

@@ -18,9 +18,11 @@ constexpr int64_t kMostTaskBytes = 8 << 20, kFewestTasks = 64;
 
 }  // namespace
 
-TilePlan::TilePlan(std::vector<Piece> pieces, int64_t item_bytes) : pieces_(std::move(pieces)), item_bytes_(item_bytes), tilings_(pieces_.size()) {
+TilePlan::TilePlan(std::vector<Piece> pieces, int64_t item_bytes)
+    : pieces_(std::move(pieces)), item_bytes_(item_bytes), tilings_(pieces_.size()) {
   for (const Piece& piece : pieces_) volume_ += piece.record->volume();
-  const int64_t tiles_per_task = ceil_div(std::clamp<int64_t>(volume_ * item_bytes / kFewestTasks, 1, kMostTaskBytes), kTileBytes);
+  const int64_t tiles_per_task =
+      ceil_div(std::clamp<int64_t>(volume_ * item_bytes / kFewestTasks, 1, kMostTaskBytes), kTileBytes);
   int64_t task_elements = 0;
   for (size_t index = 0; index < pieces_.size(); ++index) {
     const stride::Record& record = *pieces_[index].record;
@@ -38,7 +40,8 @@ TilePlan::TilePlan(std::vector<Piece> pieces, int64_t item_bytes) : pieces_(std:
       continue;
     }
     const int64_t line = std::max<int64_t>(hardware(1).transaction_bytes() / item_bytes, 1);
-    const stride::Tiling& tiling = tilings_[index] = stride::choose_tiling(record.axes, kTileBytes / item_bytes, kRunCostBytes / item_bytes, line);
+    const stride::Tiling& tiling = tilings_[index] =
+        stride::choose_tiling(record.axes, kTileBytes / item_bytes, kRunCostBytes / item_bytes, line);
     for (int64_t first = 0; first < tiling.tiles; first += tiles_per_task) {
       large_tasks_.push_back({index, first, std::min(tiling.tiles, first + tiles_per_task)});
     }
@@ -56,22 +59,35 @@ const TilePlan& TilePlan::of(const stride::Layout& layout, int64_t item_bytes) {
   });
 }
 
-void TilePlan::run(int64_t members, bool joins_members, const Threads& threads, const std::function<void(const RecordTile&)>& visit) const {
+void TilePlan::run(int64_t members, bool joins_members, const Threads& threads,
+                   const std::function<void(const RecordTile&)>& visit) const {
   const int64_t slice = std::clamp<int64_t>(kSmallRecord / largest_small_, 1, members);
   const int64_t large_items = members * std::ssize(large_tasks_);
   const int64_t items = large_items + ceil_div(members, slice) * std::ssize(small_tasks_);
-  const int64_t workers = threads.workers_for(std::min(items, saturating_product(volume_, members, item_bytes_) / kBytesPerWorker));
+  const int64_t workers = threads.workers_for(
+      std::min(items, saturating_product(volume_, members, item_bytes_) / kBytesPerWorker));
   // Staggering a buffer adds less than half.
-  const int64_t buffer_bytes = large_items ? kTileBytes * 3 / 2 : round_up(largest_small_ * slice * item_bytes_, 64);
+  const int64_t buffer_bytes =
+      large_items ? kTileBytes * 3 / 2 : round_up(largest_small_ * slice * item_bytes_, 64);
   const Scratch scratch(workers * RecordTile::kBuffers * buffer_bytes);
   threads.share(workers, items, [&](int64_t worker, int64_t item) {
-    RecordTile tile{0, 0, 0, 1, {}, 0, 0, item < large_items, scratch.data() + worker * RecordTile::kBuffers * buffer_bytes, buffer_bytes};
+    RecordTile tile{0,
+                    0,
+                    0,
+                    1,
+                    {},
+                    0,
+                    0,
+                    item < large_items,
+                    scratch.data() + worker * RecordTile::kBuffers * buffer_bytes,
+                    buffer_bytes};
     if (tile.is_far) {
       tile.member = item / std::ssize(large_tasks_);
       return run_large(large_tasks_[item % std::ssize(large_tasks_)], tile, visit);
     }
     const Task& task = small_tasks_[(item - large_items) % std::ssize(small_tasks_)];
-    const int64_t first = (item - large_items) / std::ssize(small_tasks_) * slice, last = std::min(members, first + slice);
+    const int64_t first = (item - large_items) / std::ssize(small_tasks_) * slice,
+                  last = std::min(members, first + slice);
     tile.members = joins_members ? last - first : 1;
     for (tile.member = first; tile.member < last; tile.member += tile.members) {
       for (tile.piece = task.first; tile.piece < static_cast<size_t>(task.last); ++tile.piece) {
@@ -85,7 +101,8 @@ void TilePlan::run(int64_t members, bool joins_members, const Threads& threads, 
   });
 }
 
-void TilePlan::run_large(const Task& task, RecordTile& tile, const std::function<void(const RecordTile&)>& visit) const {
+void TilePlan::run_large(const Task& task, RecordTile& tile,
+                         const std::function<void(const RecordTile&)>& visit) const {
   const stride::Record& record = *pieces_[task.piece].record;
   const stride::Tiling& tiling = tilings_[task.piece];
   stride::Axis axes[stride::kMaxRank];
@@ -97,7 +114,8 @@ void TilePlan::run_large(const Task& task, RecordTile& tile, const std::function
     tile.src_offset = record.src_offset, tile.dst_offset = record.dst_offset;
     int64_t rest = number;
     for (const int axis : tiling.outer) {
-      const int64_t size = record.axes[axis].size, extent = tiling.extents[axis], count = ceil_div(size, extent);
+      const int64_t size = record.axes[axis].size, extent = tiling.extents[axis],
+                    count = ceil_div(size, extent);
       const int64_t start = rest % count * extent;
       rest /= count;
       axes[axis].size = std::min(extent, size - start);
@@ -107,10 +125,14 @@ void TilePlan::run_large(const Task& task, RecordTile& tile, const std::function
   }
 }
 
-void share_range(int64_t count, int64_t item_bytes, const Threads& threads, const std::function<void(int64_t, int64_t)>& work) {
-  const int64_t workers = threads.workers_for(std::min(count, saturating_product(count, item_bytes) / kBytesPerWorker));
+void share_range(int64_t count, int64_t item_bytes, const Threads& threads,
+                 const std::function<void(int64_t, int64_t)>& work) {
+  const int64_t workers =
+      threads.workers_for(std::min(count, saturating_product(count, item_bytes) / kBytesPerWorker));
   const int64_t share = ceil_div(count, workers);
-  threads.share(workers, workers, [&](int64_t, int64_t part) { work(std::min(count, part * share), std::min(count, (part + 1) * share)); });
+  threads.share(workers, workers, [&](int64_t, int64_t part) {
+    work(std::min(count, part * share), std::min(count, (part + 1) * share));
+  });
 }
 
 void fill_output(char* data, const char* from, int64_t bytes, const Threads& threads) {

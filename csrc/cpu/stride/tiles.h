@@ -57,7 +57,8 @@ class TilePlan {
   int64_t tiles() const { return first_tiles_.back(); }
 
   // With `joins_members`, a tile of a tiny record takes in many members at once.
-  void run(int64_t members, bool joins_members, const Threads& threads, const std::function<void(const RecordTile&)>& visit) const;
+  void run(int64_t members, bool joins_members, const Threads& threads,
+           const std::function<void(const RecordTile&)>& visit) const;
 
  private:
   // Small pieces `first` to `last`, or those tiles of the large piece `piece`.
@@ -66,7 +67,8 @@ class TilePlan {
     int64_t first, last;
   };
 
-  void run_large(const Task& task, RecordTile& tile, const std::function<void(const RecordTile&)>& visit) const;
+  void run_large(const Task& task, RecordTile& tile,
+                 const std::function<void(const RecordTile&)>& visit) const;
 
   std::vector<Piece> pieces_;
   int64_t item_bytes_, volume_ = 0, largest_small_ = 1;
@@ -79,7 +81,8 @@ class TilePlan {
 void fill_output(char* data, const char* from, int64_t bytes, const Threads& threads);
 
 // Calls `work(begin, end)` on parts of [0, count), in parallel if `count * item_bytes` is worth it.
-void share_range(int64_t count, int64_t item_bytes, const Threads& threads, const std::function<void(int64_t, int64_t)>& work);
+void share_range(int64_t count, int64_t item_bytes, const Threads& threads,
+                 const std::function<void(int64_t, int64_t)>& work);
 
 // Moving this many bytes pays for waking another thread.
 inline constexpr int64_t kBytesPerWorker = 128 << 10;

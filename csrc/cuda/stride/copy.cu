@@ -32,12 +32,14 @@ struct Copy {
 }  // namespace
 
 void copy(const stride::Call& call, int64_t item_bytes, const Queue& queue) {
-  if (!destinations(call.layout).covers_all) fill_with_zeros(queue, call.dst.data, call.members * call.layout.dst_size * item_bytes);
+  if (!destinations(call.layout).covers_all)
+    fill_with_zeros(queue, call.dst.data, call.members * call.layout.dst_size * item_bytes);
   const RecordSet records = RecordSet::all_of(call.layout);
   const int64_t packet = records.packet(call, nullptr, item_bytes, queue);
   const auto launch = [&]<class Bits>() {
-    const Copy<Bits> operation = {reinterpret_cast<const Bits*>(call.src.data), reinterpret_cast<Bits*>(call.dst.data),
-                                  call.src.member_stride / packet, call.dst.member_stride / packet};
+    const Copy<Bits> operation = {reinterpret_cast<const Bits*>(call.src.data),
+                                  reinterpret_cast<Bits*>(call.dst.data), call.src.member_stride / packet,
+                                  call.dst.member_stride / packet};
     launch_map(records.plan(packet, item_bytes, queue), call.members, operation, queue);
   };
   switch (packet * item_bytes) {

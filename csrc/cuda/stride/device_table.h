@@ -60,7 +60,8 @@ class WorkListBuilder {
   int64_t items() const { return items_; }
 
   WorkList<Entry> in(const char* table) const {
-    return {reinterpret_cast<const Entry*>(table + entries_place_), reinterpret_cast<const int64_t*>(table + first_items_place_), count_, items_};
+    return {reinterpret_cast<const Entry*>(table + entries_place_),
+            reinterpret_cast<const int64_t*>(table + first_items_place_), count_, items_};
   }
 
  private:

@@ -32,7 +32,8 @@ struct Multiply {
   };
 
   __device__ Bound bind(int64_t member, int, int64_t src_offset, int64_t dst_offset) const {
-    return {left + member * left_stride + src_offset, right + member * right_stride + dst_offset, conjugate_left};
+    return {left + member * left_stride + src_offset, right + member * right_stride + dst_offset,
+            conjugate_left};
   }
 
   __device__ void finish(int64_t member, int64_t partial, Total total) const {
@@ -41,14 +42,16 @@ struct Multiply {
   }
 };
 
-// Each plane leaves one partial sum: first those of the strips, then those of the tiles. This layout sums them.
+// Each plane leaves one partial sum: first those of the strips, then those of the tiles. This layout sums
+// them.
 Layout layout_of_partials(const MapPlan& plan, bool per_coefficient, int64_t results) {
   std::vector<Record> ranges[2];
   for (const MapPlan::Share& share : plan.shares) {
     const int64_t result = per_coefficient ? share.coefficient : 0, planes = share.is_large ? kTilePlanes : 1;
     std::vector<Record>& list = ranges[share.is_large];
     if (list.empty() || list.back().dst_offset != result) {
-      list.push_back({share.is_large * plan.small.items() + share.first_item * planes, result, {{0, 1, 0}}, 0, 0});
+      list.push_back(
+          {share.is_large * plan.small.items() + share.first_item * planes, result, {{0, 1, 0}}, 0, 0});
     }
     list.back().axes[0].size += share.items * planes;
   }
@@ -59,18 +62,28 @@ Layout layout_of_partials(const MapPlan& plan, bool per_coefficient, int64_t res
 }  // namespace
 
 void dot(const Call& call, const Dot& dot, const Queue& queue) {
-  const int64_t item_bytes = stored_bytes(dot.arithmetic), results = dot.per_coefficient ? call.layout.coefficients : 1;
+  const int64_t item_bytes = stored_bytes(dot.arithmetic),
+                results = dot.per_coefficient ? call.layout.coefficients : 1;
   const MapPlan& plan = RecordSet::all_of(call.layout).plan(1, item_bytes, queue);
-  const Layout& totals = call.layout.memo<Layout>({item_bytes, dot.per_coefficient, queue.device}, [&] { return layout_of_partials(plan, dot.per_coefficient, results); });
+  const Layout& totals = call.layout.memo<Layout>({item_bytes, dot.per_coefficient, queue.device}, [&] {
+    return layout_of_partials(plan, dot.per_coefficient, results);
+  });
   const SumPlan& sums = totals.memo<SumPlan>({}, [&] { return SumPlan(totals, true); });
   if (!sums.covers_all) fill_with_zeros(queue, dot.out, call.members * results * item_bytes);
   if (plan.shares.empty()) return;
-  void* const partials = queue.allocate(saturating_product(call.members, sums.partials_per_member, computed_bytes(dot.arithmetic)));
+  void* const partials = queue.allocate(
+      saturating_product(call.members, sums.partials_per_member, computed_bytes(dot.arithmetic)));
   with_types(dot.arithmetic, [&]<class Stored, class Computed>() {
-    if constexpr (sizeof(RealOf<Computed>) == sizeof(RealOf<Stored>)) {  // Without coefficients nothing is wide.
-      const Multiply<Stored, Computed> operation = {reinterpret_cast<const Stored*>(call.src.data), reinterpret_cast<const Stored*>(call.dst.data),
-                                                    call.src.member_stride, call.dst.member_stride, static_cast<Computed*>(partials),
-                                                    sums.partials_per_member, plan.small.items(), dot.conjugate_left};
+    if constexpr (sizeof(RealOf<Computed>) ==
+                  sizeof(RealOf<Stored>)) {  // Without coefficients nothing is wide.
+      const Multiply<Stored, Computed> operation = {reinterpret_cast<const Stored*>(call.src.data),
+                                                    reinterpret_cast<const Stored*>(call.dst.data),
+                                                    call.src.member_stride,
+                                                    call.dst.member_stride,
+                                                    static_cast<Computed*>(partials),
+                                                    sums.partials_per_member,
+                                                    plan.small.items(),
+                                                    dot.conjugate_left};
       launch_map(plan, call.members, operation, queue);
     }
   });

@@ -16,7 +16,9 @@ inline constexpr int kTilePlanes = kTileUnits / kPlane;
 struct NoTotal {};
 
 template <class Operation>
-__global__ void __launch_bounds__(kTileUnits) map_strips(const WorkList<SmallRecord> list, const DeviceAxis* axes, const Members batch, const Operation operation) {
+__global__ void __launch_bounds__(kTileUnits)
+    map_strips(const WorkList<SmallRecord> list, const DeviceAxis* axes, const Members batch,
+               const Operation operation) {
   for (int64_t work = plane_index(); work < list.items * batch.slices(); work += plane_count()) {
     const int64_t slice = batch.count > 1 ? work / list.items : 0, number = work - slice * list.items;
     int64_t item = number;
@@ -28,7 +30,8 @@ __global__ void __launch_bounds__(kTileUnits) map_strips(const WorkList<SmallRec
 #pragma unroll
     for (int k = 0; k < kStripDepth; ++k) {
       if (!strip.is_live[k]) continue;
-      const auto bound = operation.bind(strip.members[k], record.coefficient, record.src_offset, record.dst_offset);
+      const auto bound =
+          operation.bind(strip.members[k], record.coefficient, record.src_offset, record.dst_offset);
       read[k] = bound.read(src[k]);
       fetched[k] = bound.fetch(dst[k]);
     }
@@ -36,7 +39,8 @@ __global__ void __launch_bounds__(kTileUnits) map_strips(const WorkList<SmallRec
 #pragma unroll
     for (int k = 0; k < kStripDepth; ++k) {
       if (!strip.is_live[k]) continue;
-      operation.bind(strip.members[k], record.coefficient, record.src_offset, record.dst_offset).apply(dst[k], read[k], fetched[k], total);
+      operation.bind(strip.members[k], record.coefficient, record.src_offset, record.dst_offset)
+          .apply(dst[k], read[k], fetched[k], total);
     }
     if constexpr (Operation::kSums) operation.finish(slice, number, total);
   }
@@ -49,7 +53,8 @@ struct TileSide {
   unsigned slot_pairs[kDepth / 2];
   unsigned live, outside[2];  // A bit for each element.
 
-  __device__ __forceinline__ TileSide(const TileAxis* axes, const LargeRecord& record) : offsets{}, slot_pairs{}, live(0), outside{} {
+  __device__ __forceinline__ TileSide(const TileAxis* axes, const LargeRecord& record)
+      : offsets{}, slot_pairs{}, live(0), outside{} {
     unsigned rest[kDepth];
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
@@ -75,9 +80,13 @@ struct TileSide {
     }
   }
 
-  __device__ __forceinline__ unsigned slot(int k) const { return k % 2 ? slot_pairs[k / 2] >> 16 : slot_pairs[k / 2] & 0xFFFF; }
+  __device__ __forceinline__ unsigned slot(int k) const {
+    return k % 2 ? slot_pairs[k / 2] >> 16 : slot_pairs[k / 2] & 0xFFFF;
+  }
   // `edges` has a bit for each ragged axis along which the tile is the last.
-  __device__ __forceinline__ unsigned mask(unsigned edges) const { return live & ~(edges & 1 ? outside[0] : 0) & ~(edges & 2 ? outside[1] : 0); }
+  __device__ __forceinline__ unsigned mask(unsigned edges) const {
+    return live & ~(edges & 1 ? outside[0] : 0) & ~(edges & 2 ? outside[1] : 0);
+  }
 };
 
 // Each lane of a plane places one of the item's tiles, and hands it round when its turn comes.
@@ -85,14 +94,16 @@ struct TilePlace {
   int64_t src, dst;
   unsigned edges;
 
-  static __device__ __forceinline__ TilePlace of(int64_t tile, const DeviceAxis* axes, const LargeRecord& record) {
+  static __device__ __forceinline__ TilePlace of(int64_t tile, const DeviceAxis* axes,
+                                                 const LargeRecord& record) {
     TilePlace place = {record.src_offset, record.dst_offset, 0};
     for (int number = 0; number < record.outer_rank; ++number) {
       const DeviceAxis axis = axes[record.first_outer_axis + number];
       const int64_t index = take_index(tile, axis);
       place.src += index * axis.src;
       place.dst += index * axis.dst;
-      if (index == axis.size - 1) place.edges |= (number == record.ragged_outer_axes[0]) | (number == record.ragged_outer_axes[1]) << 1;
+      if (index == axis.size - 1)
+        place.edges |= (number == record.ragged_outer_axes[0]) | (number == record.ragged_outer_axes[1]) << 1;
     }
     return place;
   }
@@ -100,7 +111,8 @@ struct TilePlace {
 
 template <class Operation>
 __global__ void __launch_bounds__(kTileUnits, 2)
-    map_tiles(const WorkList<LargeRecord> list, const DeviceAxis* axes, const TileAxis* tile_axes, const int64_t members, const Operation operation) {
+    map_tiles(const WorkList<LargeRecord> list, const DeviceAxis* axes, const TileAxis* tile_axes,
+              const int64_t members, const Operation operation) {
   using Item = typename Operation::Item;
   constexpr int kDepth = tile_depth(sizeof(Item));
   __shared__ Item slots[kDepth * kTileUnits / kPlane * (kPlane + 1)];
@@ -115,7 +127,8 @@ __global__ void __launch_bounds__(kTileUnits, 2)
 
     Item read[kDepth];
     const auto start_reading = [&](int turn) {
-      const auto bound = operation.bind(member, record.coefficient, __shfl_sync(kWholePlane, place.src, turn), 0);
+      const auto bound =
+          operation.bind(member, record.coefficient, __shfl_sync(kWholePlane, place.src, turn), 0);
       const unsigned mask = reading.mask(__shfl_sync(kWholePlane, place.edges, turn));
 #pragma unroll
       for (int k = 0; k < kDepth; ++k) read[k] = mask >> k & 1 ? bound.read(reading.offsets[k]) : Item{};
@@ -125,7 +138,8 @@ __global__ void __launch_bounds__(kTileUnits, 2)
     typename Operation::Total total{};
 #pragma unroll 1
     for (int turn = 0; turn < tiles; ++turn) {
-      const auto bound = operation.bind(member, record.coefficient, 0, __shfl_sync(kWholePlane, place.dst, turn));
+      const auto bound =
+          operation.bind(member, record.coefficient, 0, __shfl_sync(kWholePlane, place.dst, turn));
       const unsigned mask = writing.mask(__shfl_sync(kWholePlane, place.edges, turn));
       Item fetched[kDepth];
 #pragma unroll
@@ -144,7 +158,8 @@ __global__ void __launch_bounds__(kTileUnits, 2)
       }
       __syncthreads();
     }
-    if constexpr (Operation::kSums) operation.finish(member, operation.first_of_tiles + number * kTilePlanes + threadIdx.x / kPlane, total);
+    if constexpr (Operation::kSums)
+      operation.finish(member, operation.first_of_tiles + number * kTilePlanes + threadIdx.x / kPlane, total);
   }
 }
 
@@ -155,11 +170,13 @@ void launch_map(const MapPlan& plan, int64_t members, const Operation& operation
   const auto* axes = reinterpret_cast<const DeviceAxis*>(table + plan.axes_place);
   if (plan.large.items()) {
     const auto* tile_axes = reinterpret_cast<const TileAxis*>(table + plan.tile_axes_place);
-    launch_cubes(queue, plan.large.items() * members, kTileUnits, map_tiles<Operation>, plan.large.in(table), axes, tile_axes, members, operation);
+    launch_cubes(queue, plan.large.items() * members, kTileUnits, map_tiles<Operation>, plan.large.in(table),
+                 axes, tile_axes, members, operation);
   }
   if (plan.small.items()) {
     const Members batch = members_for(members, Operation::kSums ? kStrip : plan.largest_small);
-    launch_planes(queue, plan.small.items() * batch.slices(), map_strips<Operation>, plan.small.in(table), axes, batch, operation);
+    launch_planes(queue, plan.small.items() * batch.slices(), map_strips<Operation>, plan.small.in(table),
+                  axes, batch, operation);
   }
 }
 
@@ -170,19 +187,26 @@ struct RecordSet {
   int64_t name;
 
   static RecordSet all_of(const stride::Layout& layout) {
-    return {layout, layout.memo<std::vector<const stride::Record*>>({}, [&] {
-              std::vector<const stride::Record*> records;
-              for (const stride::Record& record : layout.records) {
-                if (record.volume()) records.push_back(&record);
-              }
-              return records;
-            }), 0};
+    return {layout,
+            layout.memo<std::vector<const stride::Record*>>({},
+                                                            [&] {
+                                                              std::vector<const stride::Record*> records;
+                                                              for (const stride::Record& record :
+                                                                   layout.records) {
+                                                                if (record.volume())
+                                                                  records.push_back(&record);
+                                                              }
+                                                              return records;
+                                                            }),
+            0};
   }
 
   // How many elements can move as one: what the records, the storages and the device's loads all allow.
   int64_t packet(const stride::Call& call, const char* base, int64_t item_bytes, const Queue& queue) const {
-    int64_t bits = layout.memo<int64_t>({name}, [&] { return widest_packet(records); }) | hardware(queue.device).vector_ceiling(item_bytes);
-    for (const char* data : {static_cast<const char*>(call.src.data), static_cast<const char*>(call.dst.data), base}) {
+    int64_t bits = layout.memo<int64_t>({name}, [&] { return widest_packet(records); }) |
+                   hardware(queue.device).vector_ceiling(item_bytes);
+    for (const char* data :
+         {static_cast<const char*>(call.src.data), static_cast<const char*>(call.dst.data), base}) {
       bits |= reinterpret_cast<intptr_t>(data) / item_bytes;
     }
     if (call.members > 1) bits |= call.src.member_stride | call.dst.member_stride;
@@ -190,8 +214,9 @@ struct RecordSet {
   }
 
   const MapPlan& plan(int64_t packet, int64_t item_bytes, const Queue& queue) const {
-    return layout.memo<MapPlan>({name, packet << 8 | item_bytes, queue.device},
-                                [&] { return MapPlan(records, packet, packet * item_bytes, hardware(queue.device)); });
+    return layout.memo<MapPlan>({name, packet << 8 | item_bytes, queue.device}, [&] {
+      return MapPlan(records, packet, packet * item_bytes, hardware(queue.device));
+    });
   }
 };
 

@@ -20,7 +20,8 @@ constexpr int64_t kWavesOfCubes = 4;
 Record in_packets(Record record, int64_t packet) {
   if (packet == 1) return record;
   record.src_offset /= packet, record.dst_offset /= packet;
-  for (Axis& axis : std::span(record.axes).first(record.axes.size() - 1)) axis.src /= packet, axis.dst /= packet;
+  for (Axis& axis : std::span(record.axes).first(record.axes.size() - 1))
+    axis.src /= packet, axis.dst /= packet;
   if ((record.axes.back().size /= packet) == 1) record.axes.pop_back();
   return record;
 }
@@ -36,7 +37,8 @@ bool has_short_reach(const Record& record, const stride::Tiling& tiling) {
 
 // Shared memory holds a plane's worth of the destination's fastest axes, then the others in the source's
 // order at an odd pitch. Neighbouring units then use different banks on the way in and on the way out.
-std::vector<int32_t> slot_strides(const stride::Tiling& tiling, const std::vector<int>& reading, const std::vector<int>& writing) {
+std::vector<int32_t> slot_strides(const stride::Tiling& tiling, const std::vector<int>& reading,
+                                  const std::vector<int>& writing) {
   std::vector<int32_t> strides(reading.size(), 0);
   int64_t stride = 1;
   const auto place = [&](int axis) {
@@ -50,28 +52,41 @@ std::vector<int32_t> slot_strides(const stride::Tiling& tiling, const std::vecto
   return strides;
 }
 
-LargeRecord describe_large(const Record& record, const stride::Tiling& tiling, std::vector<DeviceAxis>& axes, std::vector<TileAxis>& tile_axes) {
-  LargeRecord large = {record.src_offset, record.dst_offset, tiling.tiles, 0, 0, static_cast<int32_t>(tiling.outer.size()),
-                       static_cast<int32_t>(tile_axes.size()), 0, {-1, -1}, 1, static_cast<int32_t>(record.coefficient)};
+LargeRecord describe_large(const Record& record, const stride::Tiling& tiling, std::vector<DeviceAxis>& axes,
+                           std::vector<TileAxis>& tile_axes) {
+  LargeRecord large = {record.src_offset,
+                       record.dst_offset,
+                       tiling.tiles,
+                       0,
+                       0,
+                       static_cast<int32_t>(tiling.outer.size()),
+                       static_cast<int32_t>(tile_axes.size()),
+                       0,
+                       {-1, -1},
+                       1,
+                       static_cast<int32_t>(record.coefficient)};
   std::vector<Axis> outer;
   std::vector<int32_t> ragged(record.axes.size(), -1);
   int32_t ragged_count = 0;
   for (const int number : tiling.outer) {
     const Axis& axis = record.axes[number];
     const int64_t extent = tiling.extents[number];
-    if (axis.size % extent) large.ragged_outer_axes[ragged[number] = ragged_count++] = static_cast<int32_t>(outer.size());
+    if (axis.size % extent)
+      large.ragged_outer_axes[ragged[number] = ragged_count++] = static_cast<int32_t>(outer.size());
     outer.insert(outer.begin(), {ceil_div(axis.size, extent), axis.src * extent, axis.dst * extent});
   }
   large.first_outer_axis = append_axes(axes, outer);
 
-  const std::vector<int> reading = fastest_first(record.axes, &Axis::src), writing = fastest_first(record.axes, &Axis::dst);
+  const std::vector<int> reading = fastest_first(record.axes, &Axis::src),
+                         writing = fastest_first(record.axes, &Axis::dst);
   const std::vector<int32_t> slots = slot_strides(tiling, reading, writing);
   for (const auto& [order, side] : {std::pair(&reading, &Axis::src), std::pair(&writing, &Axis::dst)}) {
     for (const int number : *order) {
       const auto extent = static_cast<int32_t>(tiling.extents[number]);
       if (extent == 1) continue;
       const Axis& axis = record.axes[number];
-      tile_axes.push_back({extent, static_cast<int32_t>(axis.*side), slots[number], UINT32_MAX / extent + 1, ragged[number], static_cast<int32_t>(axis.size % extent)});
+      tile_axes.push_back({extent, static_cast<int32_t>(axis.*side), slots[number], UINT32_MAX / extent + 1,
+                           ragged[number], static_cast<int32_t>(axis.size % extent)});
       if (order == &reading) large.tile_volume *= extent, ++large.tile_rank;
     }
   }
@@ -85,17 +100,21 @@ int64_t widest_packet(std::span<const Record* const> records) {
   for (const Record* record : records) {
     if (record->axes.empty() || record->axes.back().src != 1 || record->axes.back().dst != 1) return 1;
     bits |= record->src_offset | record->dst_offset | record->axes.back().size;
-    for (const Axis& axis : std::span(record->axes).first(record->axes.size() - 1)) bits |= axis.src | axis.dst;
+    for (const Axis& axis : std::span(record->axes).first(record->axes.size() - 1))
+      bits |= axis.src | axis.dst;
   }
   return bits & -bits;
 }
 
-MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t item_bytes, const Hardware& hardware) {
+MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t item_bytes,
+                 const Hardware& hardware) {
   const int64_t capacity = kTileUnits * tile_depth(item_bytes);
-  const bool has_tiles = hardware.cube_dim_1d(kTileUnits) == kTileUnits && hardware.shared_memory_budget() >= 2 * capacity * item_bytes;
+  const bool has_tiles = hardware.cube_dim_1d(kTileUnits) == kTileUnits &&
+                         hardware.shared_memory_budget() >= 2 * capacity * item_bytes;
   int64_t volume = 0;
   for (const Record* record : records) volume += record->volume() / packet;
-  const int64_t tiles_per_item = std::clamp<int64_t>(volume / capacity / (kWavesOfCubes * hardware.cubes_to_fill(kTileUnits).value_or(1)), 1, kPlane);
+  const int64_t tiles_per_item = std::clamp<int64_t>(
+      volume / capacity / (kWavesOfCubes * hardware.cubes_to_fill(kTileUnits).value_or(1)), 1, kPlane);
 
   std::vector<DeviceAxis> axes;
   std::vector<TileAxis> tile_axes;
@@ -103,7 +122,8 @@ MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t
     const Record record = in_packets(*given, packet);
     if (has_tiles && record.volume() >= capacity) {
       const int64_t transaction = std::max<int64_t>(hardware.transaction_bytes() / item_bytes, 1);
-      const stride::Tiling tiling = choose_tiling(record.axes, capacity, kRunCostBytes / item_bytes, transaction);
+      const stride::Tiling tiling =
+          choose_tiling(record.axes, capacity, kRunCostBytes / item_bytes, transaction);
       if (has_short_reach(record, tiling)) {
         LargeRecord entry = describe_large(record, tiling, axes, tile_axes);
         entry.items = ceil_div(entry.tiles, tiles_per_item);
@@ -113,8 +133,9 @@ MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t
       }
     }
     shares.push_back({record.coefficient, false, small.items(), ceil_div(record.volume(), kStrip)});
-    small.add({record.src_offset, record.dst_offset, record.volume(), append_axes(axes, record.axes), static_cast<int32_t>(record.axes.size()),
-               static_cast<int32_t>(record.coefficient)}, shares.back().items);
+    small.add({record.src_offset, record.dst_offset, record.volume(), append_axes(axes, record.axes),
+               static_cast<int32_t>(record.axes.size()), static_cast<int32_t>(record.coefficient)},
+              shares.back().items);
     largest_small = std::max(largest_small, record.volume());
   }
   small.move_to(table);

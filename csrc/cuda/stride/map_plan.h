@@ -14,7 +14,8 @@ int64_t widest_packet(std::span<const stride::Record* const> records);
 
 struct MapPlan {
   // Its items are `packet` elements of `records` each, and take `item_bytes`.
-  MapPlan(std::span<const stride::Record* const> records, int64_t packet, int64_t item_bytes, const Hardware& hardware);
+  MapPlan(std::span<const stride::Record* const> records, int64_t packet, int64_t item_bytes,
+          const Hardware& hardware);
 
   // The work items of one record.
   struct Share {

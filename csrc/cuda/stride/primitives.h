@@ -10,6 +10,7 @@ void copy(const stride::Call& call, int64_t item_bytes, const Queue& queue);
 void update(const stride::Call& call, const stride::Update& update, const Queue& queue);
 void dot(const stride::Call& call, const stride::Dot& dot, const Queue& queue);
 // Accumulate and Reduce, which differ only in the layouts that they accept.
-void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients, const Queue& queue);
+void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients,
+         const Queue& queue);
 
 }  // namespace tensor0::cuda

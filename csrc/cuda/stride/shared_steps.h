@@ -7,9 +7,11 @@
 namespace tensor0::cuda {
 
 // From update.cu: dst = +0 + coefficient * src, for the solitary records of `plan`.
-void scale_solitary(const stride::Call& call, const SumPlan& plan, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients, const Queue& queue);
+void scale_solitary(const stride::Call& call, const SumPlan& plan, stride::Arithmetic arithmetic,
+                    const stride::Coefficients& coefficients, const Queue& queue);
 
 // From sum.cu: all of `plan` but its solitary records. `partials` has room for its partial sums.
-void fold_and_add(const stride::Call& call, const SumPlan& plan, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients, void* partials, const Queue& queue);
+void fold_and_add(const stride::Call& call, const SumPlan& plan, stride::Arithmetic arithmetic,
+                  const stride::Coefficients& coefficients, void* partials, const Queue& queue);
 
 }  // namespace tensor0::cuda

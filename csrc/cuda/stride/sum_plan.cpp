@@ -19,10 +19,12 @@ constexpr int64_t kMostPerUnit = 128, kFewestPerUnit = 16;
 
 class Builder {
  public:
-  Builder(SumPlan& plan, const stride::Layout& layout, bool reads_partials) : plan_(plan), layout_(layout), reads_partials_(reads_partials) {}
+  Builder(SumPlan& plan, const stride::Layout& layout, bool reads_partials)
+      : plan_(plan), layout_(layout), reads_partials_(reads_partials) {}
 
   void add_group(std::span<const int32_t> records, bool by_address) {
-    TermGroup group = {volume_of(layout_.records[records[0]].kept()), INT64_MAX, static_cast<int32_t>(terms.size()), static_cast<int32_t>(records.size()), by_address};
+    TermGroup group = {volume_of(layout_.records[records[0]].kept()), INT64_MAX,
+                       static_cast<int32_t>(terms.size()), static_cast<int32_t>(records.size()), by_address};
     int64_t last = 0;
     for (const int32_t index : records) {
       const Term& term = terms.emplace_back(term_of(layout_.records[index]));
@@ -40,12 +42,19 @@ class Builder {
  private:
   Term term_of(Record record) {
     bool is_folded = reads_partials_;
-    for (size_t level = is_folded; volume_of(record.fibre()) > kShortFibre; is_folded = true) record = fold(record, level++);
+    for (size_t level = is_folded; volume_of(record.fibre()) > kShortFibre; is_folded = true)
+      record = fold(record, level++);
     const int32_t first_axis = append_axes(axes, record.kept());
     append_axes(axes, record.fibre());
-    return {record.src_offset, record.dst_offset, stride::Footprint::of_destination(record).last(), first_axis,
-            static_cast<int32_t>(record.kept().size()), static_cast<int32_t>(record.fibre().size()),
-            static_cast<int32_t>(volume_of(record.fibre())), static_cast<int32_t>(record.coefficient), is_folded};
+    return {record.src_offset,
+            record.dst_offset,
+            stride::Footprint::of_destination(record).last(),
+            first_axis,
+            static_cast<int32_t>(record.kept().size()),
+            static_cast<int32_t>(record.fibre().size()),
+            static_cast<int32_t>(volume_of(record.fibre())),
+            static_cast<int32_t>(record.coefficient),
+            is_folded};
   }
 
   // Gives the record that reads the partial sums instead, with the chunks as its fibre.
@@ -58,7 +67,11 @@ class Builder {
     const int64_t team = across_outputs ? 1 : std::min<int64_t>(std::bit_ceil(wanted), kPlane);
     const int64_t chunk_length = team * kMostPerUnit, chunks = ceil_div(length, chunk_length);
 
-    Record sums = {plan_.partials_per_member, record.dst_offset, {record.kept().begin(), record.kept().end()}, 0, record.coefficient};
+    Record sums = {plan_.partials_per_member,
+                   record.dst_offset,
+                   {record.kept().begin(), record.kept().end()},
+                   0,
+                   record.coefficient};
     std::vector<Axis> in_source_order;
     int64_t stride = 1;
     for (const int axis : fastest_first(record.kept(), &Axis::src)) {
@@ -71,9 +84,11 @@ class Builder {
     const int32_t first_axis = append_axes(axes, in_source_order);
     append_axes(axes, record.fibre());
     if (plan_.levels.size() <= level) plan_.levels.resize(level + 1);
-    plan_.levels[level].add({record.src_offset, sums.src_offset, outputs, length, chunks, static_cast<int32_t>(chunk_length), static_cast<int32_t>(team), first_axis,
-                             static_cast<int32_t>(in_source_order.size()), static_cast<int32_t>(record.fibre().size()), static_cast<int32_t>(record.coefficient)},
-                            ceil_div(outputs * chunks, kPlane / team));
+    plan_.levels[level].add(
+        {record.src_offset, sums.src_offset, outputs, length, chunks, static_cast<int32_t>(chunk_length),
+         static_cast<int32_t>(team), first_axis, static_cast<int32_t>(in_source_order.size()),
+         static_cast<int32_t>(record.fibre().size()), static_cast<int32_t>(record.coefficient)},
+        ceil_div(outputs * chunks, kPlane / team));
     plan_.partials_per_member += outputs * chunks;
     return sums;
   }

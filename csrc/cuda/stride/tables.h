@@ -11,7 +11,9 @@ inline constexpr int kStripDepth = 4, kStrip = kStripDepth * kPlane;
 inline constexpr int kTileUnits = 256;
 
 // Elements for each unit of a tile: 16 KiB in all, but no more than registers can address.
-constexpr int tile_depth(int64_t item_bytes) { return item_bytes <= 4 ? 16 : static_cast<int>(64 / item_bytes); }
+constexpr int tile_depth(int64_t item_bytes) {
+  return item_bytes <= 4 ? 16 : static_cast<int>(64 / item_bytes);
+}
 
 struct alignas(16) DeviceAxis {
   int64_t size, src, dst;

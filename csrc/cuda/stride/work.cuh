@@ -24,8 +24,12 @@ struct alignas(sizeof(T) * kCount) Packet {
 };
 
 __device__ __forceinline__ int lane_index() { return threadIdx.x % kPlane; }
-__device__ __forceinline__ int64_t plane_index() { return (static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x) / kPlane; }
-__device__ __forceinline__ int64_t plane_count() { return static_cast<int64_t>(gridDim.x) * blockDim.x / kPlane; }
+__device__ __forceinline__ int64_t plane_index() {
+  return (static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x) / kPlane;
+}
+__device__ __forceinline__ int64_t plane_count() {
+  return static_cast<int64_t>(gridDim.x) * blockDim.x / kPlane;
+}
 
 // The entry that has work item `item`, which becomes the item's number within it. A whole plane searches
 // together, 32 ways at a time.
@@ -34,7 +38,9 @@ __device__ __forceinline__ Entry find_entry(const WorkList<Entry>& list, int64_t
   int low = 0;
   for (int count = list.count; count > 1;) {
     const int step = (count + kPlane - 1) / kPlane, place = lane_index() * step;
-    const int passed = (__popc(__ballot_sync(kWholePlane, place < count && list.first_items[low + place] <= item)) - 1) * step;
+    const int passed =
+        (__popc(__ballot_sync(kWholePlane, place < count && list.first_items[low + place] <= item)) - 1) *
+        step;
     low += passed;
     count = min(step, count - passed);
   }
@@ -44,7 +50,8 @@ __device__ __forceinline__ Entry find_entry(const WorkList<Entry>& list, int64_t
 
 // Takes the index along `axis` off `rest`.
 __device__ __forceinline__ int64_t take_index(int64_t& rest, const DeviceAxis& axis) {
-  const int64_t quotient = (rest | axis.size) >> 32 ? rest / axis.size : __umul64hi(static_cast<uint32_t>(rest), axis.reciprocal);
+  const int64_t quotient =
+      (rest | axis.size) >> 32 ? rest / axis.size : __umul64hi(static_cast<uint32_t>(rest), axis.reciprocal);
   const int64_t index = rest - quotient * axis.size;
   rest = quotient;
   return index;
@@ -52,7 +59,9 @@ __device__ __forceinline__ int64_t take_index(int64_t& rest, const DeviceAxis& a
 
 // Adds the offsets of kCount elements, given by their numbers in `axes`.
 template <int kCount>
-__device__ __forceinline__ void add_offsets(const DeviceAxis* axes, int rank, const int64_t (&numbers)[kCount], int64_t (&src)[kCount], int64_t (&dst)[kCount]) {
+__device__ __forceinline__ void add_offsets(const DeviceAxis* axes, int rank,
+                                            const int64_t (&numbers)[kCount], int64_t (&src)[kCount],
+                                            int64_t (&dst)[kCount]) {
   int64_t rest[kCount];
 #pragma unroll
   for (int k = 0; k < kCount; ++k) rest[k] = numbers[k];
@@ -88,7 +97,8 @@ struct Strip {
   __device__ __forceinline__ Strip(const Members& batch, int64_t slice, int64_t item, int64_t volume) {
 #pragma unroll
     for (int k = 0; k < kStripDepth; ++k) {
-      const int place = k * kPlane + lane_index(), member = batch.slice > 1 ? place / static_cast<int>(volume) : 0;
+      const int place = k * kPlane + lane_index(),
+                member = batch.slice > 1 ? place / static_cast<int>(volume) : 0;
       members[k] = slice * batch.slice + member;
       numbers[k] = item * kStrip + place - member * volume;
       is_live[k] = numbers[k] < volume && member < batch.slice && members[k] < batch.count;
@@ -101,7 +111,8 @@ template <class T>
 __device__ __forceinline__ T sum_over_team(T value, int team) {
   for (int distance = team / 2; distance > 0; distance /= 2) {
     if constexpr (stride::kIsComplex<T>) {
-      value = value + T{__shfl_xor_sync(kWholePlane, value.re, distance), __shfl_xor_sync(kWholePlane, value.im, distance)};
+      value = value + T{__shfl_xor_sync(kWholePlane, value.re, distance),
+                        __shfl_xor_sync(kWholePlane, value.im, distance)};
     } else {
       value = value + __shfl_xor_sync(kWholePlane, value, distance);
     }
@@ -110,10 +121,13 @@ __device__ __forceinline__ T sum_over_team(T value, int team) {
 }
 
 template <class... Parameters, class... Arguments>
-void launch_cubes(const Queue& queue, int64_t cubes, int64_t units, void (*kernel)(Parameters...), const Arguments&... arguments) {
+void launch_cubes(const Queue& queue, int64_t cubes, int64_t units, void (*kernel)(Parameters...),
+                  const Arguments&... arguments) {
   const Hardware& device = hardware(queue.device);
-  if (device.plane_dim() != kPlane) throw Refusal(concat("the stride kernels need planes of ", kPlane, " units."));
-  const auto grid = static_cast<unsigned>(std::min(cubes, kMostWaves * device.cubes_to_fill(units).value_or(1)));
+  if (device.plane_dim() != kPlane)
+    throw Refusal(concat("the stride kernels need planes of ", kPlane, " units."));
+  const auto grid =
+      static_cast<unsigned>(std::min(cubes, kMostWaves * device.cubes_to_fill(units).value_or(1)));
   kernel<<<grid, static_cast<unsigned>(units), 0, static_cast<cudaStream_t>(queue.stream)>>>(arguments...);
   check(cudaGetLastError(), "launching a stride kernel");
 }

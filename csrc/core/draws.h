@@ -22,20 +22,32 @@ struct Noise {
   PhiloxKey key;
 };
 
-// On the open interval (0, 1).
 template <class M>
-TENSOR0_FORMULA Four<typename M::Real> uniforms(const Noise<M>& noise, unsigned site, unsigned position,
-                                                unsigned attempt = 0) {
+struct Bits {
+  Four<typename M::Word> high, low;
+
+  // On the open interval (0, 1).
+  TENSOR0_FORMULA typename M::Real unit(int index) const { return M::unit(high.at[index], low.at[index]); }
+};
+
+template <class M>
+TENSOR0_FORMULA Bits<M> random_bits(const Noise<M>& noise, unsigned site, unsigned position, unsigned attempt) {
   Four<typename M::Word> counter = {
       {noise.path_low, noise.path_high ^ M::word(site << 16), M::word(position), M::word(2 * attempt)}};
   const Four<typename M::Word> high = philox<M>(counter, noise.key);
-  Four<typename M::Word> low = high;
   if constexpr (sizeof(typename M::Scalar) == 8) {
     counter.at[3] = M::word(2 * attempt + 1);
-    low = philox<M>(counter, noise.key);
+    return {high, philox<M>(counter, noise.key)};
+  } else {
+    return {high, high};
   }
-  return {{M::unit(high.at[0], low.at[0]), M::unit(high.at[1], low.at[1]), M::unit(high.at[2], low.at[2]),
-           M::unit(high.at[3], low.at[3])}};
+}
+
+template <class M>
+TENSOR0_FORMULA Four<typename M::Real> uniforms(const Noise<M>& noise, unsigned site, unsigned position,
+                                                unsigned attempt = 0) {
+  const Bits<M> bits = random_bits(noise, site, position, attempt);
+  return {{bits.unit(0), bits.unit(1), bits.unit(2), bits.unit(3)}};
 }
 
 template <class M, class Real = typename M::Real>
@@ -60,11 +72,19 @@ TENSOR0_FORMULA void box_muller(Real& first, Real& second) {
   box_muller_turn<M>(first, second);
 }
 
-template <class M>
-TENSOR0_FORMULA Four<typename M::Real> normals(const Noise<M>& noise, unsigned site, unsigned position) {
-  Four<typename M::Real> z = uniforms(noise, site, position);
-  box_muller<M>(z.at[0], z.at[1]);
-  box_muller<M>(z.at[2], z.at[3]);
+// box_muller of each pair of uniforms, up to the rounding of an angle that comes straight from its bits.
+template <class M, class Real = typename M::Real>
+TENSOR0_FORMULA Four<Real> normals(const Noise<M>& noise, unsigned site, unsigned position) {
+  const Bits<M> bits = random_bits(noise, site, position, 0);
+  Four<Real> z;
+  TENSOR0_UNROLL
+  for (int first = 0; first < 4; first += 2) {
+    const Real radius = box_muller_radius<M>(bits.unit(first));
+    Real sine, cosine;
+    M::sincos_bits(bits.high.at[first + 1], bits.low.at[first + 1], sine, cosine);
+    z.at[first] = radius * cosine;
+    z.at[first + 1] = radius * sine;
+  }
   return z;
 }
 

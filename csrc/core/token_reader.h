@@ -1,4 +1,5 @@
-// Reads the whitespace-separated text in which programs and layouts travel.
+// Reads the text in which programs and layouts travel. A semicolon ends a line as a line break does. We write
+// only semicolons, because Inductor quotes arguments in comments of its CUDA wrappers without escaping them.
 #pragma once
 
 #include <charconv>
@@ -18,7 +19,7 @@ class TokenReader {
 
   bool done() {
     while (!rest_.empty() && is_space(rest_.front())) {
-      line_ += rest_.front() == '\n';
+      line_ += rest_.front() != ' ';
       rest_.remove_prefix(1);
     }
     return rest_.empty();
@@ -86,7 +87,7 @@ class TokenReader {
   }
 
  private:
-  static bool is_space(char letter) { return letter == ' ' || letter == '\n'; }
+  static bool is_space(char letter) { return letter == ' ' || letter == ';' || letter == '\n'; }
 
   std::string_view rest_;
   const char* subject_;

@@ -209,7 +209,7 @@ class ModelWriter {
           return concat("__ldg(w.address(", in.slot, ", ", in.row, ", position))");
         const std::string where = take_tile(in.slot, in.row);
         parts.stage_in += concat("    w.move<false>(", where, ", position, positions);\n");
-        return concat("w.load(", where, ", position)");
+        return concat("w.load(", where, ", position, phase)");
       }
       default:
         return math_call(in, [&](int32_t operand) { return per_path_name(operand); });
@@ -227,7 +227,7 @@ class ModelWriter {
     }
     const std::string where = take_tile(output_port(in.slot), in.row);
     parts.stage_out += concat("    w.move<true>(", where, ", position, positions);\n");
-    return concat("w.store(", where, ", position, ", operand, ")");
+    return concat("w.store(", where, ", position, phase, ", operand, ")");
   }
 
   const Program& program_;

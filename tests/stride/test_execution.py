@@ -21,8 +21,8 @@ class Workload:
 
     def __init__(self, blocks, device, seed=0):
         records, size = block_matrix(Random(seed), blocks, blocks)
-        records.append(permutation((90, 70), (1, 0), size, size))
-        size += 6300
+        records.append(permutation((290, 170), (1, 0), size, size))
+        size += 290 * 170
         sums = [Record((2, 3000), (1, 2), 0, (1, 0), 0), Record((40,), (1,), 0, (1,), 1)]
         self.disjoint, self.overlapping = (
             Layout(records, size, size + 1),

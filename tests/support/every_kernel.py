@@ -13,13 +13,13 @@ def main():
     for seed in range(40):
         random = Random(seed)
         for primitive in ("copy", "update", "accumulate", "reduce", "dot"):
-            layout = stride.Layout(*random_records(random, primitive, random.choice([10, 9000])))
+            layout = stride.Layout(*random_records(random, primitive, random.choice([10, 9000, 70_000])))
             dtype, batch = random.choice(ARITHMETIC), random.choice([1, 3])
             tensors = [
                 torch.ones(batch, size, dtype=dtype).cuda() for size in (layout.src_size, layout.dst_size)
             ]
             getattr(stride, primitive)(*tensors[: 1 + (primitive in ("update", "dot"))], layout)
-    for shape, order in (((131, 67), (1, 0)), ((9, 31, 64), (1, 0, 2))):
+    for shape, order in (((531, 267), (1, 0)), ((99, 131, 48), (1, 0, 2))):
         layout = permutation_layout(shape, order)
         for dtype in (torch.uint8, torch.float16, torch.float32, torch.complex128):
             stride.copy(torch.ones(layout.src_size, dtype=dtype).cuda(), layout)

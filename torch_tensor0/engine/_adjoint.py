@@ -24,7 +24,7 @@ def origin_of(text: str) -> Origin | None:
     _, outputs, _, origin = parse(text)
     if not origin:
         return None
-    numbers, _, program = origin.partition("\n")
+    numbers, _, program = origin.replace("\n", ";").partition(";")
     wrt = tuple(int(word) for word in numbers.split() if word.isdecimal())
     if len(wrt) != len(outputs) or any(index >= len(parse(program).inputs) for index in wrt):
         raise ValueError(
@@ -40,7 +40,7 @@ def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
     Its outputs are the gradients of the inputs numbered in ``wrt``.
     """
     pruned = parse_recursion(text).keeping(used).text
-    return _AdjointBuilder(parse_recursion(pruned), wrt).text(f"{' '.join(map(str, wrt))}\n{pruned}")
+    return _AdjointBuilder(parse_recursion(pruned), wrt).text(f"{' '.join(map(str, wrt))};{pruned}")
 
 
 def _pull_back(seeds: Iterable[tuple[Expr, Expr]], active: Activity, per_path: bool) -> dict[Expr, Expr]:

@@ -154,7 +154,7 @@ def assemble(
         first += len(listing.lines)
         if listing.lines:
             lines += [name, *listing.render()]
-    return "\n".join([*lines, f"origin {origin}"] if origin else lines)
+    return ";".join([*lines, f"origin {origin}"] if origin else lines)
 
 
 class Parsed(NamedTuple):

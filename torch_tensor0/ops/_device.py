@@ -18,6 +18,12 @@ class DeviceInfo(NamedTuple):
     precisions: tuple[str, ...]
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _cuda_devices() -> tuple[int, int]:
+    """How many there are, and the current one."""
+    return (torch.cuda.device_count(), torch.cuda.current_device()) if torch.cuda.is_available() else (0, 0)
+
+
 def resolve_device(device: DeviceLike) -> torch.device:
     """``device`` with its index filled in, once it is known to exist."""
     if not isinstance(device, str | int | torch.device):
@@ -35,14 +41,14 @@ def resolve_device(device: DeviceLike) -> torch.device:
             f"device {name!r}: this build of torch-tensor0 has no CUDA kernels. "
             "Reinstall it with nvcc on the path and TENSOR0_CUDA=1."
         )
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    count, current = _cuda_devices()
     if int(index or 0) >= count:
         remedy = "Choose one of them" if count else "Check the driver and that torch is a CUDA build"
         raise DeviceError(
             "unavailable",
             f"{name} is not available: torch sees {count} CUDA device(s). {remedy}, or use 'cpu'.",
         )
-    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+    return torch.device("cuda", int(index) if index else current)
 
 
 def native_hardware(device: DeviceLike) -> native.Hardware:

@@ -193,7 +193,7 @@ std::string Layout::text() const {
                             coefficients, " ", records.size());
   const auto append = [&](auto... numbers) { ((text += ' ', text += std::to_string(numbers)), ...); };
   for (const Record& record : records) {
-    text += '\n' + std::to_string(record.coefficient);
+    text += ';' + std::to_string(record.coefficient);
     append(record.src_offset, record.dst_offset, record.reduced, record.axes.size());
     for (const Axis& axis : record.axes) append(axis.size, axis.src, axis.dst);
   }

@@ -62,20 +62,20 @@ std::vector<int> fastest_first(std::span<const Axis> axes, int64_t Axis::* side)
   return order;
 }
 
-Tiling choose_tiling(std::span<const Axis> axes, int64_t capacity, double run_cost,
-                     int64_t items_per_transaction) {
+Tiling choose_tiling(std::span<const Axis> axes, const TileCosts& costs) {
+  const int64_t capacity = costs.capacity;
   const std::vector<int> reading = fastest_first(axes, &Axis::src), writing = fastest_first(axes, &Axis::dst);
   Tiling best{};
   double least = std::numeric_limits<double>::infinity();
   for (int64_t read_run = 1; read_run <= capacity;
        read_run += std::max<int64_t>(std::bit_floor<uint64_t>(read_run) / 4, 1)) {
     Box box{axes};
-    box.grow(reading, read_run, items_per_transaction);
-    box.grow(writing, capacity, items_per_transaction);
-    box.grow(reading, capacity, items_per_transaction);
+    box.grow(reading, read_run, costs.transaction);
+    box.grow(writing, capacity, costs.transaction);
+    box.grow(reading, capacity, costs.transaction);
     const double places_per_item = static_cast<double>(box.tiles()) * capacity / volume_of(axes);
     const double cost =
-        run_cost / box.run(reading) + run_cost / box.run(writing) + kIdleCost * places_per_item;
+        costs.read_run / box.run(reading) + costs.write_run / box.run(writing) + kIdleCost * places_per_item;
     if (cost < least) least = cost, best = {box.extents, {}, box.tiles()};
   }
   for (const int axis : writing) {

@@ -17,8 +17,12 @@ struct Tiling {
   int64_t tiles;
 };
 
-// A tile holds at most `capacity` items. Starting a run is taken to cost as much as `run_cost` items.
-Tiling choose_tiling(std::span<const Axis> axes, int64_t capacity, double run_cost,
-                     int64_t items_per_transaction);
+// What a device's memory asks of a tile. All are in items.
+struct TileCosts {
+  int64_t capacity, transaction;
+  double read_run, write_run;  // Starting a run costs as much as moving this many items.
+};
+
+Tiling choose_tiling(std::span<const Axis> axes, const TileCosts& costs);
 
 }  // namespace tensor0::stride

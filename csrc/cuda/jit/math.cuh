@@ -7,6 +7,11 @@ struct DeviceMath : ScalarWords {
   using Scalar = T;
   using Real = T;
 
+  // Written as a shift, the high half costs an extra instruction.
+  static TENSOR0_FORMULA void multiply_wide(Word a, unsigned b, Word& high, Word& low) {
+    asm("{ .reg .b64 product; mul.wide.u32 product, %2, %3; mov.b64 {%0, %1}, product; }" : "=r"(low), "=r"(high) : "r"(a), "r"(b));
+  }
+
   static TENSOR0_FORMULA T splat(double value) { return static_cast<T>(value); }
   static TENSOR0_FORMULA T nan() { return __int_as_float(0x7FC00000); }
   static TENSOR0_FORMULA T infinity() { return __int_as_float(0x7F800000); }
@@ -43,6 +48,7 @@ struct DeviceMath : ScalarWords {
     }
   }
 
+  // In float32 this is within an ulp or two, and takes a subnormal for 0.
   static TENSOR0_FORMULA T sqrt_positive(T x) {
     if constexpr (kDouble) {
       return ::sqrt(x);
@@ -57,6 +63,15 @@ struct DeviceMath : ScalarWords {
       sincospi(turns + turns, &sine, &cosine);
     } else {
       __sincosf(turns * 6.283185307179586f, &sine, &cosine);
+    }
+  }
+
+  // Of unit(high, low) - 1/2 turns.
+  static TENSOR0_FORMULA void sincos_bits(Word high, Word low, T& sine, T& cosine) {
+    if constexpr (kDouble) {
+      sincos_turns(unit(high, low) - 0.5, sine, cosine);
+    } else {
+      __sincosf(fmaf(static_cast<float>(high), 6.283185307179586f * 0x1p-32f, -3.141592653589793f), &sine, &cosine);
     }
   }
 };
@@ -76,7 +91,7 @@ TENSOR0_OP op_abs(T a) { return fabs(a); }
 TENSOR0_OP op_floor(T a) { return floor(a); }
 TENSOR0_OP op_min(T a, T b) { return b < a || b != b ? b : a; }
 TENSOR0_OP op_max(T a, T b) { return b > a || b != b ? b : a; }
-TENSOR0_OP op_sqrt(T a) { return sqrt(a); }
+TENSOR0_OP op_sqrt(T a) { return DeviceMath<T>::sqrt_positive(a); }
 TENSOR0_OP op_exp(T a) { return exp(a); }
 TENSOR0_OP op_expm1(T a) { return expm1(a); }
 TENSOR0_OP op_log(T a) { return log(a); }
@@ -91,5 +106,17 @@ TENSOR0_OP op_le(T a, T b) { return a <= b ? T(1) : T(0); }
 TENSOR0_OP op_eq(T a, T b) { return a == b ? T(1) : T(0); }
 TENSOR0_OP op_where(T a, T b, T c) { return a != 0 ? b : c; }
 TENSOR0_OP op_gamma_slope(T a, T b) { return gamma_slope<DeviceMath<T>>(a, b); }
+
+#if __CUDA_ARCH__ >= 800
+TENSOR0_FORMULA float op_min(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+TENSOR0_FORMULA float op_max(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
 
 }  // namespace tensor0

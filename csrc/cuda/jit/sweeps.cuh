@@ -16,8 +16,8 @@ TENSOR0_FORMULA void sweep_forward(Model& model, const Walker& walker) {
     if (Model::kUnrolled && columns == steps + 1 && block + 4 < columns) {
 #pragma unroll
       for (int phase = 0; phase < 4; ++phase) {
-        model.observe(walker, block | phase, block | phase, 0);
-        model.step(walker, block | phase, block | phase, phase);
+        model.observe(walker, block + phase, block + phase, phase);
+        model.step(walker, block + phase, block + phase, phase);
       }
       column = next_point = block + 4;
       if ((column & (kWindowOrOne - 1)) == 0) model.observe_stage_out(walker, block, columns);
@@ -65,13 +65,21 @@ TENSOR0_FORMULA void sweep_backward(Model& model, const Walker& walker) {
   }
 }
 
+// Shows the compiler that a plane shares `value`, so that counters and keys can use its uniform registers.
+TENSOR0_FORMULA unsigned uniform(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(0xFFFFFFFF, value);
+#else
+  return __shfl_sync(0xFFFFFFFF, value, 0);
+#endif
+}
+
 extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
     tensor0_paths(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
   __shared__ Real tiles[kWindow && kTiles ? kMaxPlanes * kTiles * kTileValues : 1];
   __shared__ Real shared_invariants[Model::kSharesSetup ? Model::kInvariants + 1 : 1];
   const int planes = blockDim.x / kPlaneSize, lane = threadIdx.x % kPlaneSize;
-  // The shuffle shows the compiler that a plane stays together, so counters and keys use uniform registers.
-  const int plane = __shfl_sync(0xFFFFFFFF, threadIdx.x / kPlaneSize, 0);
+  const int plane = uniform(threadIdx.x / kPlaneSize);
   const long long cubes_per_member = (launch.groups + planes - 1) / planes;
   long long prepared = -1;
   for (long long item = blockIdx.x; item < launch.members * cubes_per_member; item += gridDim.x) {
@@ -97,10 +105,11 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
     const long long first_row = (launch.first_group + group) * kPlaneSize;
     const unsigned long long path = launch.first_path + first_row + lane;
     const auto* key = static_cast<const unsigned long long*>(launch.key.data) + member * launch.key.member;
+    const PhiloxKey drawn = draw_key(key[0], key[launch.key.row]);
     const Walker walker{launch,
                         ports,
                         {static_cast<unsigned>(path), static_cast<unsigned>(path >> 32),
-                         draw_key(key[0], key[launch.key.row])},
+                         {uniform(drawn.low), uniform(drawn.high)}},
                         member,
                         first_row,
                         lane,

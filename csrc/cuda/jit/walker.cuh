@@ -89,18 +89,19 @@ struct Walker {
            row * channel.row + position * channel.step;
   }
 
-  TENSOR0_FORMULA Real& staged(int tile, int position) const {
-    return tiles[tile * kTileValues + (position & (kWindowOrOne - 1)) * kTilePitch + lane];
+  // `position - phase` starts a block of four, so an unrolled block works out one address for each tile.
+  TENSOR0_FORMULA Real& staged(int tile, int position, int phase) const {
+    return (tiles + ((position - phase) & (kWindowOrOne - 1)) * kTilePitch + lane)[tile * kTileValues + phase * kTilePitch];
   }
 
-  TENSOR0_FORMULA Real load(int port, int row, int tile, int position) const {
-    if (kWindow) return staged(tile, position);
+  TENSOR0_FORMULA Real load(int port, int row, int tile, int position, int phase) const {
+    if (kWindow) return staged(tile, position, phase);
     return lane < paths ? address(port, row, position)[lane * ports.at[port].path] : Real(0);
   }
 
-  TENSOR0_FORMULA void store(int port, int row, int tile, int position, Real value) const {
+  TENSOR0_FORMULA void store(int port, int row, int tile, int position, int phase, Real value) const {
     if (kWindow) {
-      staged(tile, position) = value;
+      staged(tile, position, phase) = value;
     } else if (lane < paths) {
       address(port, row, position)[lane * ports.at[port].path] = value;
     }

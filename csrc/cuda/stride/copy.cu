@@ -8,25 +8,19 @@ namespace {
 template <class Bits>
 struct Copy {
   using Item = Bits;
-  using Total = NoTotal;
+  using Total = Bits;
   static constexpr bool kSums = false;
 
-  const Item* src;
-  Item* dst;
-  int64_t src_stride, dst_stride;
+  Operands<Item> operands;
 
-  struct Bound {
-    const Item* src;
-    Item* dst;
-
-    __device__ Item read(auto offset) const { return __ldg(src + offset); }
-    __device__ Item fetch(auto) const { return {}; }
-    __device__ void apply(auto offset, Item value, Item, Total&) const { dst[offset] = value; }
+  struct Rule {
+    __device__ bool reads() const { return true; }
+    __device__ bool fetches() const { return false; }
+    __device__ Item apply(Item value, Item) const { return value; }
   };
 
-  __device__ Bound bind(int64_t member, int, int64_t src_offset, int64_t dst_offset) const {
-    return {src + member * src_stride + src_offset, dst + member * dst_stride + dst_offset};
-  }
+  __device__ Rule rule(int64_t, int) const { return {}; }
+  bool members_are_alike() const { return true; }
 };
 
 }  // namespace
@@ -37,9 +31,7 @@ void copy(const stride::Call& call, int64_t item_bytes, const Queue& queue) {
   const RecordSet records = RecordSet::all_of(call.layout);
   const int64_t packet = records.packet(call, nullptr, item_bytes, queue);
   const auto launch = [&]<class Bits>() {
-    const Copy<Bits> operation = {reinterpret_cast<const Bits*>(call.src.data),
-                                  reinterpret_cast<Bits*>(call.dst.data), call.src.member_stride / packet,
-                                  call.dst.member_stride / packet};
+    const Copy<Bits> operation = {operands_of<Bits>(call, nullptr, packet)};
     launch_map(records.plan(packet, item_bytes, queue), call.members, operation, queue);
   };
   switch (packet * item_bytes) {

@@ -1,6 +1,7 @@
 // The arrays of a plan: built on the host, and sent to a device once.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -53,6 +54,13 @@ class WorkListBuilder {
 
   void move_to(DeviceTable& table) {
     count_ = static_cast<int32_t>(entries_.size());
+    while (items_ >> landmark_bits_ > count_) ++landmark_bits_;
+    std::vector<int32_t> landmarks;
+    for (int64_t mark = 0; mark <= (items_ >> landmark_bits_) + 1; ++mark) {
+      const auto after = std::ranges::upper_bound(first_items_, mark << landmark_bits_);
+      landmarks.push_back(static_cast<int32_t>(after - first_items_.begin() - 1));
+    }
+    landmarks_place_ = table.append(landmarks);
     entries_place_ = table.append(std::exchange(entries_, {}));
     first_items_place_ = table.append(std::exchange(first_items_, {}));
   }
@@ -61,23 +69,19 @@ class WorkListBuilder {
 
   WorkList<Entry> in(const char* table) const {
     return {reinterpret_cast<const Entry*>(table + entries_place_),
-            reinterpret_cast<const int64_t*>(table + first_items_place_), count_, items_};
+            reinterpret_cast<const int64_t*>(table + first_items_place_), reinterpret_cast<const int32_t*>(table + landmarks_place_), count_, landmark_bits_, items_};
   }
 
  private:
   std::vector<Entry> entries_;
   std::vector<int64_t> first_items_;
-  int64_t items_ = 0, entries_place_ = 0, first_items_place_ = 0;
-  int32_t count_ = 0;
+  int64_t items_ = 0, entries_place_ = 0, first_items_place_ = 0, landmarks_place_ = 0;
+  int32_t count_ = 0, landmark_bits_ = 0;
 };
 
+DeviceAxis device_axis(const stride::Axis& axis);
+
 // Appends `axes`, which run from outermost to innermost and are longer than 1, and gives the first's number.
-inline int32_t append_axes(std::vector<DeviceAxis>& list, std::span<const stride::Axis> axes) {
-  const auto first = static_cast<int32_t>(list.size());
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    list.push_back({axis->size, axis->src, axis->dst, UINT64_MAX / axis->size + 1});
-  }
-  return first;
-}
+int32_t append_axes(std::vector<DeviceAxis>& list, std::span<const stride::Axis> axes);
 
 }  // namespace tensor0::cuda

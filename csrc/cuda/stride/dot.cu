@@ -14,27 +14,21 @@ struct Multiply {
   using Total = Computed;
   static constexpr bool kSums = true;
 
-  const Item *left, *right;
-  int64_t left_stride, right_stride;
+  Operands<Item> operands;
   Total* partials;
   int64_t partials_per_member, first_of_tiles;
   bool conjugate_left;
 
-  struct Bound {
-    const Item *left, *right;
+  struct Rule {
     bool conjugate_left;
 
-    __device__ Item read(auto offset) const { return left[offset]; }
-    __device__ Item fetch(auto offset) const { return right[offset]; }
-    __device__ void apply(auto, Item x, Item y, Total& total) const {
-      total = total + conjugate_if(conjugate_left, convert<Total>(x)) * convert<Total>(y);
-    }
+    __device__ bool reads() const { return true; }
+    __device__ bool fetches() const { return true; }
+    __device__ Total apply(Item x, Item y) const { return conjugate_if(conjugate_left, convert<Total>(x)) * convert<Total>(y); }
   };
 
-  __device__ Bound bind(int64_t member, int, int64_t src_offset, int64_t dst_offset) const {
-    return {left + member * left_stride + src_offset, right + member * right_stride + dst_offset,
-            conjugate_left};
-  }
+  __device__ Rule rule(int64_t, int) const { return {conjugate_left}; }
+  bool members_are_alike() const { return false; }
 
   __device__ void finish(int64_t member, int64_t partial, Total total) const {
     total = sum_over_team(total, kPlane);
@@ -76,14 +70,8 @@ void dot(const Call& call, const Dot& dot, const Queue& queue) {
   with_types(dot.arithmetic, [&]<class Stored, class Computed>() {
     if constexpr (sizeof(RealOf<Computed>) ==
                   sizeof(RealOf<Stored>)) {  // Without coefficients nothing is wide.
-      const Multiply<Stored, Computed> operation = {reinterpret_cast<const Stored*>(call.src.data),
-                                                    reinterpret_cast<const Stored*>(call.dst.data),
-                                                    call.src.member_stride,
-                                                    call.dst.member_stride,
-                                                    static_cast<Computed*>(partials),
-                                                    sums.partials_per_member,
-                                                    plan.small.items(),
-                                                    dot.conjugate_left};
+      const Multiply<Stored, Computed> operation = {operands_of<Stored>(call, call.dst.data, 1), static_cast<Computed*>(partials),
+                                                    sums.partials_per_member, plan.small.items(), dot.conjugate_left};
       launch_map(plan, call.members, operation, queue);
     }
   });

@@ -1,8 +1,8 @@
 // The two kernels of a MapPlan, for any operation.
 //
-// An operation has an Item type, and `bind(member, coefficient)` gives what acts on one record of one member:
-// `read(src offset)`, `fetch(dst offset)` for what is there already, and `apply(dst offset, read, fetched,
-// total)`. One that sums says so in kSums, and `finish` then takes the total of each plane.
+// An operation has an Item type and Operands. `rule(member, coefficient)` gives what acts on one record of one
+// member: whether it `reads()` the source and `fetches()` the base, and `apply(read, fetched)`. That is
+// stored, unless the operation says in kSums that it is a Total to add up, for `finish` to take from each plane.
 #pragma once
 
 #include "core/stride/call.h"
@@ -13,54 +13,83 @@ namespace tensor0::cuda {
 
 inline constexpr int kTilePlanes = kTileUnits / kPlane;
 
-struct NoTotal {};
+// `base` has the strides of `dst`.
+template <class Item>
+struct Operands {
+  const Item *src, *base;
+  Item* dst;
+  int64_t src_stride, dst_stride;
+};
+
+// An Item holds `packet` elements.
+template <class Item>
+Operands<Item> operands_of(const stride::Call& call, const char* base, int64_t packet) {
+  return {reinterpret_cast<const Item*>(call.src.data), reinterpret_cast<const Item*>(base), reinterpret_cast<Item*>(call.dst.data),
+          call.src.member_stride / packet, call.dst.member_stride / packet};
+}
 
 template <class Operation>
-__global__ void __launch_bounds__(kTileUnits)
-    map_strips(const WorkList<SmallRecord> list, const DeviceAxis* axes, const Members batch,
-               const Operation operation) {
-  for (int64_t work = plane_index(); work < list.items * batch.slices(); work += plane_count()) {
-    const int64_t slice = batch.count > 1 ? work / list.items : 0, number = work - slice * list.items;
+__global__ void __launch_bounds__(kTileUnits, 4)
+    map_strips(const WorkList<SmallRecord> list, const DeviceAxis* axes, const Members batch, const Operation operation) {
+  const auto& operands = operation.operands;
+  for (int64_t work = plane_index(); work < list.items * batch.slices; work += plane_count()) {
+    const int64_t slice = batch.slices > 1 ? work / list.items : 0, number = work - slice * list.items;
     int64_t item = number;
     const SmallRecord record = find_entry(list, item);
     const Strip strip(batch, slice, item, record.volume);
-    int64_t src[kStripDepth] = {}, dst[kStripDepth] = {};
-    add_offsets(axes + record.first_axis, record.rank, strip.numbers, src, dst);
-    typename Operation::Item read[kStripDepth], fetched[kStripDepth];
+    const auto rule = operation.rule(strip.member, record.coefficient);
+    Offsets offsets[kStripDepth];
+    add_offsets(axes + record.first_axis, record.rank, strip.first, strip.places, offsets);
+    if (batch.slice > 1) {
+#pragma unroll
+      for (int k = 0; k < kStripDepth; ++k) {
+        offsets[k].src += strip.later[k] * operands.src_stride, offsets[k].dst += strip.later[k] * operands.dst_stride;
+      }
+    }
+    const int64_t src = record.src_offset + strip.member * operands.src_stride;
+    const int64_t dst = record.dst_offset + strip.member * operands.dst_stride;
+    typename Operation::Item read[kStripDepth] = {}, fetched[kStripDepth] = {};
 #pragma unroll
     for (int k = 0; k < kStripDepth; ++k) {
-      if (!strip.is_live[k]) continue;
-      const auto bound =
-          operation.bind(strip.members[k], record.coefficient, record.src_offset, record.dst_offset);
-      read[k] = bound.read(src[k]);
-      fetched[k] = bound.fetch(dst[k]);
+      if (strip.is_live[k] && rule.reads()) read[k] = operands.src[src + offsets[k].src];
+      if (strip.is_live[k] && rule.fetches()) fetched[k] = operands.base[dst + offsets[k].dst];
     }
     typename Operation::Total total{};
 #pragma unroll
     for (int k = 0; k < kStripDepth; ++k) {
-      if (!strip.is_live[k]) continue;
-      operation.bind(strip.members[k], record.coefficient, record.src_offset, record.dst_offset)
-          .apply(dst[k], read[k], fetched[k], total);
+      const auto result = rule.apply(read[k], fetched[k]);
+      if constexpr (Operation::kSums) {
+        total = total + result;
+      } else if (strip.is_live[k]) {
+        operands.dst[dst + offsets[k].dst] = result;
+      }
     }
     if constexpr (Operation::kSums) operation.finish(slice, number, total);
   }
 }
 
 // One unit's elements of every tile of a record, in the order of one side.
-template <int kDepth>
+template <class Item>
 struct TileSide {
+  static constexpr int kDepth = tile_depth(sizeof(Item));
+  // Padding takes up to one slot for each plane's worth.
+  static constexpr int kPadding = kDepth * kTilePlanes, kSlots = kDepth * kTileUnits + kPadding;
+
   int offsets[kDepth];
-  unsigned slot_pairs[kDepth / 2];
-  unsigned live, outside[2];  // A bit for each element.
+  unsigned slot_pairs[kDepth / 2];  // In bytes.
+  unsigned live, outside[2];        // A bit for each element.
 
   __device__ __forceinline__ TileSide(const TileAxis* axes, const LargeRecord& record)
       : offsets{}, slot_pairs{}, live(0), outside{} {
     unsigned rest[kDepth];
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
+      // A place past the tile's end gets a slot of its own, so that shared memory needs no guards.
       const unsigned place = k * kTileUnits + threadIdx.x;
-      rest[k] = place < record.tile_volume ? place : 0;
-      live |= (place < record.tile_volume) << k;
+      const bool is_live = place < record.tile_volume;
+      rest[k] = is_live ? place : 0;
+      slot_pairs[k / 2] += is_live ? 0 : (place + kPadding) * in_pair(k);
+      live |= is_live << k;
     }
 #pragma unroll 1
     for (int number = 0; number < record.tile_rank; ++number) {
@@ -72,7 +101,7 @@ struct TileSide {
         const int index = rest[k] - quotient * axis.extent;
         rest[k] = quotient;
         offsets[k] += index * axis.stride;
-        slot_pairs[k / 2] += index * (static_cast<unsigned>(axis.slot_stride) << k % 2 * 16);
+        slot_pairs[k / 2] += index * (axis.slot_stride * in_pair(k));
         past |= (index >= axis.remainder) << k;
       }
       if (axis.ragged == 0) outside[0] = past;
@@ -80,12 +109,25 @@ struct TileSide {
     }
   }
 
-  __device__ __forceinline__ unsigned slot(int k) const {
-    return k % 2 ? slot_pairs[k / 2] >> 16 : slot_pairs[k / 2] & 0xFFFF;
+  static constexpr unsigned in_pair(int k) { return sizeof(Item) << k % 2 * 16; }
+
+  __device__ __forceinline__ Item& slot(Item* slots, int k) const {
+    unsigned byte;  // Volatile, or the pairs would be unpacked ahead of the loop, into twice the registers.
+    asm volatile("prmt.b32 %0, %1, 0, %2;" : "=r"(byte) : "r"(slot_pairs[k / 2]), "r"(k % 2 ? 0x4432 : 0x4410));
+    return *reinterpret_cast<Item*>(reinterpret_cast<char*>(slots) + byte);
   }
+
   // `edges` has a bit for each ragged axis along which the tile is the last.
   __device__ __forceinline__ unsigned mask(unsigned edges) const {
     return live & ~(edges & 1 ? outside[0] : 0) & ~(edges & 2 ? outside[1] : 0);
+  }
+
+  __device__ __forceinline__ void load(Item (&values)[kDepth], const Item* tile, unsigned mask) const {
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      const Item* const address = shifted(tile, offsets[k]);
+      values[k] = mask >> k & 1 ? *address : Item{};
+    }
   }
 };
 
@@ -94,72 +136,74 @@ struct TilePlace {
   int64_t src, dst;
   unsigned edges;
 
-  static __device__ __forceinline__ TilePlace of(int64_t tile, const DeviceAxis* axes,
-                                                 const LargeRecord& record) {
+  static __device__ __forceinline__ TilePlace of(int64_t tile, const DeviceAxis* axes, const LargeRecord& record) {
     TilePlace place = {record.src_offset, record.dst_offset, 0};
+#pragma unroll 1
     for (int number = 0; number < record.outer_rank; ++number) {
       const DeviceAxis axis = axes[record.first_outer_axis + number];
       const int64_t index = take_index(tile, axis);
       place.src += index * axis.src;
       place.dst += index * axis.dst;
-      if (index == axis.size - 1)
-        place.edges |= (number == record.ragged_outer_axes[0]) | (number == record.ragged_outer_axes[1]) << 1;
+      if (index != axis.size - 1) continue;
+      place.edges |= (number == record.ragged_outer_axes[0]) | (number == record.ragged_outer_axes[1]) << 1;
     }
     return place;
   }
 };
 
 template <class Operation>
-__global__ void __launch_bounds__(kTileUnits, 2)
+__global__ void __launch_bounds__(kTileUnits, kTileCubesPerWorker)
     map_tiles(const WorkList<LargeRecord> list, const DeviceAxis* axes, const TileAxis* tile_axes,
               const int64_t members, const Operation operation) {
   using Item = typename Operation::Item;
-  constexpr int kDepth = tile_depth(sizeof(Item));
-  __shared__ Item slots[kDepth * kTileUnits / kPlane * (kPlane + 1)];
+  using Side = TileSide<Item>;
+  // Turns alternate between two buffers, so one barrier a turn is enough.
+  __shared__ Item buffers[2][Side::kSlots];
+  unsigned buffer = 0;
+  const auto& operands = operation.operands;
   for (int64_t work = blockIdx.x; work < list.items * members; work += gridDim.x) {
     const int64_t member = members > 1 ? work / list.items : 0, number = work - member * list.items;
     int64_t item = number;
     const LargeRecord record = find_entry(list, item);
-    const int64_t tile = item + lane_index() * record.items;
-    const int tiles = __popc(__ballot_sync(kWholePlane, tile < record.tiles));
-    const TilePlace place = TilePlace::of(tile, axes, record);
-    const TileSide<kDepth> reading(tile_axes + record.first_tile_axis, record);
+    const int64_t tile = item + (item / record.band * (record.turns - 1) + lane_index()) * record.band;
+    const int tiles = __popc(__ballot_sync(kWholePlane, lane_index() < record.turns && tile < record.tiles));
+    TilePlace place = TilePlace::of(tile, axes, record);
+    place.src += member * operands.src_stride, place.dst += member * operands.dst_stride;
+    const auto rule = operation.rule(member, record.coefficient);
+    const Side reading(tile_axes + record.first_tile_axis, record);
 
-    Item read[kDepth];
+    Item read[Side::kDepth];
     const auto start_reading = [&](int turn) {
-      const auto bound =
-          operation.bind(member, record.coefficient, __shfl_sync(kWholePlane, place.src, turn), 0);
       const unsigned mask = reading.mask(__shfl_sync(kWholePlane, place.edges, turn));
-#pragma unroll
-      for (int k = 0; k < kDepth; ++k) read[k] = mask >> k & 1 ? bound.read(reading.offsets[k]) : Item{};
+      reading.load(read, operands.src + __shfl_sync(kWholePlane, place.src, turn), rule.reads() && turn < tiles ? mask : 0);
     };
     start_reading(0);
-    const TileSide<kDepth> writing(tile_axes + record.first_tile_axis + record.tile_rank, record);
+    const Side writing(tile_axes + record.first_tile_axis + record.tile_rank, record);
     typename Operation::Total total{};
 #pragma unroll 1
     for (int turn = 0; turn < tiles; ++turn) {
-      const auto bound =
-          operation.bind(member, record.coefficient, 0, __shfl_sync(kWholePlane, place.dst, turn));
+      const int64_t dst = __shfl_sync(kWholePlane, place.dst, turn);
       const unsigned mask = writing.mask(__shfl_sync(kWholePlane, place.edges, turn));
-      Item fetched[kDepth];
+      Item fetched[Side::kDepth], *const slots = buffers[buffer ^= 1];
+      writing.load(fetched, operands.base + dst, rule.fetches() ? mask : 0);
 #pragma unroll
-      for (int k = 0; k < kDepth; ++k) fetched[k] = mask >> k & 1 ? bound.fetch(writing.offsets[k]) : Item{};
-#pragma unroll
-      for (int k = 0; k < kDepth; ++k) {
-        if (reading.live >> k & 1) slots[reading.slot(k)] = read[k];
-      }
+      for (int k = 0; k < Side::kDepth; ++k) reading.slot(slots, k) = read[k];
+      start_reading(turn + 1);  // The next tile is on its way while this one is written.
       __syncthreads();
-      // The next tile is on its way while this one is written.
-      if (turn + 1 < tiles) start_reading(turn + 1);
 #pragma unroll
-      for (int k = 0; k < kDepth; ++k) {
-        const Item value = slots[writing.slot(k)];
-        if (mask >> k & 1) bound.apply(writing.offsets[k], value, fetched[k], total);
+      for (int k = 0; k < Side::kDepth; ++k) {
+        const auto result = rule.apply(writing.slot(slots, k), fetched[k]);
+        if constexpr (Operation::kSums) {
+          total = total + result;  // Outside the record both factors are 0.
+        } else {
+          Item* const address = shifted(operands.dst + dst, writing.offsets[k]);
+          if (mask >> k & 1) *address = result;
+        }
       }
-      __syncthreads();
     }
-    if constexpr (Operation::kSums)
+    if constexpr (Operation::kSums) {
       operation.finish(member, operation.first_of_tiles + number * kTilePlanes + threadIdx.x / kPlane, total);
+    }
   }
 }
 
@@ -174,8 +218,8 @@ void launch_map(const MapPlan& plan, int64_t members, const Operation& operation
                  axes, tile_axes, members, operation);
   }
   if (plan.small.items()) {
-    const Members batch = members_for(members, Operation::kSums ? kStrip : plan.largest_small);
-    launch_planes(queue, plan.small.items() * batch.slices(), map_strips<Operation>, plan.small.in(table),
+    const Members batch = members_for(members, plan.largest_small, operation.members_are_alike());
+    launch_planes(queue, plan.small.items() * batch.slices, map_strips<Operation>, plan.small.in(table),
                   axes, batch, operation);
   }
 }

@@ -12,10 +12,14 @@ namespace {
 using stride::Axis;
 using stride::Record;
 
-// Device memory is only at full speed on runs of a few times this.
-constexpr double kRunCostBytes = 96;
+// Device memory is only at full speed on runs of a few times this. A write also pays for its ragged ends.
+constexpr double kReadRunBytes = 96, kWriteRunBytes = 144;
 // A cube works out its offsets once for all its tiles, but too few cubes would finish unevenly.
-constexpr int64_t kWavesOfCubes = 4;
+constexpr int64_t kWavesOfCubes = 3;
+// A record with fewer tiles than this would not repay working out those offsets.
+constexpr int64_t kFewestTiles = 8;
+// Runs this long, of full-width packets, gain nothing from shared memory.
+constexpr int64_t kStraightRunBytes = 64;
 
 Record in_packets(Record record, int64_t packet) {
   if (packet == 1) return record;
@@ -24,6 +28,19 @@ Record in_packets(Record record, int64_t packet) {
     axis.src /= packet, axis.dst /= packet;
   if ((record.axes.back().size /= packet) == 1) record.axes.pop_back();
   return record;
+}
+
+bool is_straight(const Record& record, int64_t item_bytes, const Hardware& hardware) {
+  const Axis& run = record.axes.back();
+  return hardware.load_values(item_bytes) == 1 && run.src == 1 && run.dst == 1 && run.size * item_bytes >= kStraightRunBytes;
+}
+
+// Gives the number of items. A band is as wide as the cubes that run together, so that both the tiles of one
+// turn and those of the next are neighbours, and lines that they share are still in cache.
+int64_t share_tiles(LargeRecord& record, int64_t turns, const Hardware& hardware) {
+  const int64_t band = std::min(ceil_div(record.tiles, turns), kTileCubesPerWorker * hardware.workers().value_or(1));
+  record.band = static_cast<int32_t>(band), record.turns = static_cast<int32_t>(turns);
+  return record.tiles / (band * turns) * band + std::min(record.tiles % (band * turns), band);
 }
 
 // Offsets within a tile are 32-bit.
@@ -58,6 +75,7 @@ LargeRecord describe_large(const Record& record, const stride::Tiling& tiling, s
                        record.dst_offset,
                        tiling.tiles,
                        0,
+0,
                        0,
                        static_cast<int32_t>(tiling.outer.size()),
                        static_cast<int32_t>(tile_axes.size()),
@@ -110,25 +128,24 @@ MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t
                  const Hardware& hardware) {
   const int64_t capacity = kTileUnits * tile_depth(item_bytes);
   const bool has_tiles = hardware.cube_dim_1d(kTileUnits) == kTileUnits &&
-                         hardware.shared_memory_budget() >= 2 * capacity * item_bytes;
+                         hardware.shared_memory_budget() >= 3 * capacity * item_bytes;
   int64_t volume = 0;
   for (const Record* record : records) volume += record->volume() / packet;
-  const int64_t tiles_per_item = std::clamp<int64_t>(
+  const stride::TileCosts costs = {capacity, std::max<int64_t>(hardware.transaction_bytes() / item_bytes, 1), kReadRunBytes / item_bytes, kWriteRunBytes / item_bytes};
+  const int64_t turns = std::clamp<int64_t>(
       volume / capacity / (kWavesOfCubes * hardware.cubes_to_fill(kTileUnits).value_or(1)), 1, kPlane);
 
   std::vector<DeviceAxis> axes;
   std::vector<TileAxis> tile_axes;
   for (const Record* given : records) {
     const Record record = in_packets(*given, packet);
-    if (has_tiles && record.volume() >= capacity) {
-      const int64_t transaction = std::max<int64_t>(hardware.transaction_bytes() / item_bytes, 1);
-      const stride::Tiling tiling =
-          choose_tiling(record.axes, capacity, kRunCostBytes / item_bytes, transaction);
+    if (has_tiles && record.volume() >= kFewestTiles * capacity && !is_straight(record, item_bytes, hardware)) {
+      const stride::Tiling tiling = choose_tiling(record.axes, costs);
       if (has_short_reach(record, tiling)) {
         LargeRecord entry = describe_large(record, tiling, axes, tile_axes);
-        entry.items = ceil_div(entry.tiles, tiles_per_item);
-        shares.push_back({record.coefficient, true, large.items(), entry.items});
-        large.add(entry, entry.items);
+        const int64_t items = share_tiles(entry, turns, hardware);
+        shares.push_back({record.coefficient, true, large.items(), items});
+        large.add(entry, items);
         continue;
       }
     }

@@ -33,6 +33,7 @@ class Builder {
     }
     if (by_address) group.volume = last - group.first_address + 1;
     plan_.groups.add(group, ceil_div(group.volume, kStrip));
+    plan_.overlaps |= records.size() > 1;
     plan_.largest_group = std::max(plan_.largest_group, group.volume);
   }
 
@@ -85,7 +86,7 @@ class Builder {
     append_axes(axes, record.fibre());
     if (plan_.levels.size() <= level) plan_.levels.resize(level + 1);
     plan_.levels[level].add(
-        {record.src_offset, sums.src_offset, outputs, length, chunks, static_cast<int32_t>(chunk_length),
+        {record.src_offset, sums.src_offset, length, chunks, device_axis({outputs, 0, 0}), static_cast<int32_t>(chunk_length),
          static_cast<int32_t>(team), first_axis, static_cast<int32_t>(in_source_order.size()),
          static_cast<int32_t>(record.fibre().size()), static_cast<int32_t>(record.coefficient)},
         ceil_div(outputs * chunks, kPlane / team));

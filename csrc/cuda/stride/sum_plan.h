@@ -21,6 +21,7 @@ struct SumPlan {
   int64_t axes_place, terms_place;
   int64_t partials_per_member = 0;
   int64_t largest_group = 1;
+  bool overlaps = false;  // Some group has several terms.
   bool covers_all;
 };
 

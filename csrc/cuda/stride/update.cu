@@ -11,55 +11,38 @@ using namespace stride;
 template <class Stored, class Computed, int kPacket>
 struct Combine {
   using Item = Packet<Stored, kPacket>;
-  using Total = NoTotal;
+  using Total = Item;
   using Real = RealOf<Computed>;
   static constexpr bool kSums = false;
 
-  const Item *src, *base;
-  Item* dst;
-  int64_t src_stride, dst_stride;
+  Operands<Item> operands;
   Coefficients alpha, beta;
   bool adds_to_zero;  // As a sum does, which turns -0 into +0.
 
-  struct Bound {
-    const Item *src, *base;
-    Item* dst;
+  struct Rule {
     Factor<Real> alpha, beta;
-    bool adds_to_zero;
+    bool has_base;
 
-    __device__ Item read(auto offset) const { return alpha.is_zero() ? Item{} : src[offset]; }
-    __device__ Item fetch(auto offset) const { return beta.is_zero() ? Item{} : base[offset]; }
-    __device__ void apply(auto offset, Item x, Item y, Total&) const {
+    __device__ bool reads() const { return !alpha.is_zero(); }
+    __device__ bool fetches() const { return has_base; }
+    __device__ Item apply(Item x, Item y) const {
 #pragma unroll
-      for (int i = 0; i < kPacket; ++i)
-        x.at[i] = combine<Computed>(alpha, x.at[i], adds_to_zero ? Factor<Real>{1, 0} : beta, y.at[i]);
-      dst[offset] = x;
+      for (int i = 0; i < kPacket; ++i) x.at[i] = combine<Computed>(alpha, x.at[i], beta, y.at[i]);
+      return x;
     }
   };
 
-  __device__ Bound bind(int64_t member, int coefficient, int64_t src_offset, int64_t dst_offset) const {
-    dst_offset += member * dst_stride;
-    return {src + member * src_stride + src_offset,
-            base + dst_offset,
-            dst + dst_offset,
-            alpha.at<Real>(member, coefficient),
-            beta.at<Real>(member, coefficient),
-            adds_to_zero};
+  __device__ Rule rule(int64_t member, int coefficient) const {
+    const Factor<Real> of_base = beta.at<Real>(member, coefficient);
+    return {alpha.at<Real>(member, coefficient), adds_to_zero ? Factor<Real>{1, 0} : of_base, !of_base.is_zero()};
   }
+
+  bool members_are_alike() const { return alpha.member_stride == 0 && beta.member_stride == 0; }
 };
 
 template <class Stored, class Computed, int kPacket>
-void launch_combine(const Call& call, const RecordSet& records, const Update& update, bool adds_to_zero,
-                    const Queue& queue) {
-  using Item = Packet<Stored, kPacket>;
-  const Combine<Stored, Computed, kPacket> operation = {reinterpret_cast<const Item*>(call.src.data),
-                                                        reinterpret_cast<const Item*>(update.base),
-                                                        reinterpret_cast<Item*>(call.dst.data),
-                                                        call.src.member_stride / kPacket,
-                                                        call.dst.member_stride / kPacket,
-                                                        update.alpha,
-                                                        update.beta,
-                                                        adds_to_zero};
+void launch_combine(const Call& call, const RecordSet& records, const Update& update, bool adds_to_zero, const Queue& queue) {
+  const Combine<Stored, Computed, kPacket> operation = {operands_of<Packet<Stored, kPacket>>(call, update.base, kPacket), update.alpha, update.beta, adds_to_zero};
   launch_map(records.plan(kPacket, sizeof(Stored), queue), call.members, operation, queue);
 }
 

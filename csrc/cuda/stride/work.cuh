@@ -35,8 +35,10 @@ __device__ __forceinline__ int64_t plane_count() {
 // together, 32 ways at a time.
 template <class Entry>
 __device__ __forceinline__ Entry find_entry(const WorkList<Entry>& list, int64_t& item) {
-  int low = 0;
-  for (int count = list.count; count > 1;) {
+  if (list.count == 1) return list.entries[0];
+  const int32_t* const landmark = list.landmarks + (item >> list.landmark_bits);
+  int low = landmark[0];
+  for (int count = landmark[1] - low + 1; count > 1;) {
     const int step = (count + kPlane - 1) / kPlane, place = lane_index() * step;
     const int passed =
         (__popc(__ballot_sync(kWholePlane, place < count && list.first_items[low + place] <= item)) - 1) *
@@ -48,6 +50,14 @@ __device__ __forceinline__ Entry find_entry(const WorkList<Entry>& list, int64_t
   return list.entries[low];
 }
 
+// The compiler would otherwise widen each offset ahead of the loop that uses it, and run out of registers.
+template <class T>
+__device__ __forceinline__ T* shifted(T* data, int offset) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(data) : "r"(offset), "n"(sizeof(T)));
+  __builtin_assume(__isGlobal(data));
+  return data;
+}
+
 // Takes the index along `axis` off `rest`.
 __device__ __forceinline__ int64_t take_index(int64_t& rest, const DeviceAxis& axis) {
   const int64_t quotient =
@@ -57,51 +67,87 @@ __device__ __forceinline__ int64_t take_index(int64_t& rest, const DeviceAxis& a
   return index;
 }
 
-// Adds the offsets of kCount elements, given by their numbers in `axes`.
-template <int kCount>
-__device__ __forceinline__ void add_offsets(const DeviceAxis* axes, int rank,
-                                            const int64_t (&numbers)[kCount], int64_t (&src)[kCount],
-                                            int64_t (&dst)[kCount]) {
-  int64_t rest[kCount];
-#pragma unroll
-  for (int k = 0; k < kCount; ++k) rest[k] = numbers[k];
+struct Offsets {
+  int64_t src = 0, dst = 0;
+};
+
+// Of element `number` of `axes`.
+__device__ __noinline__ inline Offsets offsets_of(const DeviceAxis* axes, int rank, int64_t number) {
+  Offsets offsets;
 #pragma unroll 1
-  for (int number = 0; number < rank; ++number) {
-    const DeviceAxis axis = axes[number];
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t index = axis + 1 < rank ? take_index(number, axes[axis]) : number;
+    offsets.src += index * axes[axis].src;
+    offsets.dst += index * axes[axis].dst;
+  }
+  return offsets;
+}
+
+// Adds to `offsets` those of the elements `first + places[k]` of `axes`.
+template <int kCount>
+__device__ __forceinline__ void add_offsets(const DeviceAxis* axes, int rank, int64_t first,
+                                            const uint32_t (&places)[kCount], Offsets (&offsets)[kCount]) {
+  if (rank == 0) return;
+  Carry carry = axes->carry;
+  const auto src_stride = static_cast<uint32_t>(axes->src), dst_stride = static_cast<uint32_t>(axes->dst);
+  if (carry.multiplier == 0) {
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      const int64_t index = number + 1 < rank ? take_index(rest[k], axis) : rest[k];
-      src[k] += index * axis.src;
-      dst[k] += index * axis.dst;
+      const Offsets more = offsets_of(axes, rank, first + places[k]);
+      offsets[k].src += more.src, offsets[k].dst += more.dst;
+    }
+    return;
+  }
+  uint32_t rest[kCount], src[kCount], dst[kCount];
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) {
+    rest[k] = static_cast<uint32_t>(first) + places[k];
+    src[k] = rest[k] * src_stride, dst[k] = rest[k] * dst_stride;
+  }
+#pragma unroll 1
+  for (int number = 1; number < rank; carry = axes[number++].carry) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      rest[k] = __umulhi(rest[k], carry.multiplier) >> carry.shift;
+      src[k] += rest[k] * carry.src, dst[k] += rest[k] * carry.dst;
     }
   }
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) offsets[k].src += static_cast<int32_t>(src[k]), offsets[k].dst += static_cast<int32_t>(dst[k]);
 }
 
 // The batch of a strip kernel. When every record is tiny, one strip takes in `slice` members.
 struct Members {
-  int64_t count;
+  int64_t count, slices;
   int slice;
-
-  __host__ __device__ int64_t slices() const { return (count + slice - 1) / slice; }
 };
 
-inline Members members_for(int64_t members, int64_t largest_volume) {
-  return {members, static_cast<int>(std::clamp<int64_t>(kStrip / largest_volume, 1, members))};
+// Members share a strip only if they `are_alike`: in their coefficients, and in having no total of their own.
+inline Members members_for(int64_t members, int64_t largest_volume, bool are_alike) {
+  const int64_t slice = are_alike ? std::clamp<int64_t>(kStrip / largest_volume, 1, members) : 1;
+  return {members, ceil_div(members, slice), static_cast<int>(slice)};
 }
 
-// This unit's elements of strip `item` of a record.
+// This unit's elements of strip `item` of a record: `first + places[k]`, of member `member + later[k]`.
 struct Strip {
-  int64_t members[kStripDepth], numbers[kStripDepth];
+  int64_t member, first;
+  uint32_t places[kStripDepth], later[kStripDepth];
   bool is_live[kStripDepth];
 
-  __device__ __forceinline__ Strip(const Members& batch, int64_t slice, int64_t item, int64_t volume) {
+  __device__ __forceinline__ Strip(const Members& batch, int64_t slice, int64_t item, int64_t volume)
+      : member(slice * batch.slice), first(item * kStrip), later{} {
+    const auto length = static_cast<uint32_t>(min(volume - first, static_cast<int64_t>(kStrip)));
+    const auto members = static_cast<uint32_t>(min(batch.count - member, static_cast<int64_t>(batch.slice)));
 #pragma unroll
     for (int k = 0; k < kStripDepth; ++k) {
-      const int place = k * kPlane + lane_index(),
-                member = batch.slice > 1 ? place / static_cast<int>(volume) : 0;
-      members[k] = slice * batch.slice + member;
-      numbers[k] = item * kStrip + place - member * volume;
-      is_live[k] = numbers[k] < volume && member < batch.slice && members[k] < batch.count;
+      places[k] = k * kPlane + lane_index();
+      is_live[k] = places[k] < length * members;
+    }
+    if (batch.slice == 1) return;
+#pragma unroll
+    for (int k = 0; k < kStripDepth; ++k) {
+      later[k] = places[k] / length;
+      places[k] -= later[k] * length;
     }
   }
 };

@@ -6,8 +6,8 @@ import pickle
 
 import pytest
 import torch
-
 from support.programs import PROBE
+
 from torch_tensor0 import Hardware, HardwareProperties, Refusal
 from torch_tensor0.ops._library import native
 

@@ -112,7 +112,8 @@ def permute_blocks(device: str) -> None:
     ours, our_time = timed(lambda: torch.autograd.grad(stride.copy(x, layout) @ weights, x)[0], device)
     theirs, their_time = timed(lambda: torch.autograd.grad(plain() @ weights, x)[0], device)
     print(
-        f"  same values: {torch.equal(stride.copy(x, layout), plain())}, same gradient: {torch.equal(ours, theirs)}"
+        f"  same values: {torch.equal(stride.copy(x, layout), plain())}, same gradient: "
+        f"{torch.equal(ours, theirs)}"
     )
     compare(our_time, their_time)
 

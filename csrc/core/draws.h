@@ -31,7 +31,8 @@ struct Bits {
 };
 
 template <class M>
-TENSOR0_FORMULA Bits<M> random_bits(const Noise<M>& noise, unsigned site, unsigned position, unsigned attempt) {
+TENSOR0_FORMULA Bits<M> random_bits(const Noise<M>& noise, unsigned site, unsigned position,
+                                    unsigned attempt) {
   Four<typename M::Word> counter = {
       {noise.path_low, noise.path_high ^ M::word(site << 16), M::word(position), M::word(2 * attempt)}};
   const Four<typename M::Word> high = philox<M>(counter, noise.key);

@@ -84,8 +84,9 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 }
 
 Scratch::Scratch(int64_t bytes) {
+  if (bytes <= std::ssize(small_)) return;
   void* data = nullptr;
-  if (posix_memalign(&data, kCacheLineBytes, std::max<int64_t>(bytes, 1)) != 0) {
+  if (posix_memalign(&data, kCacheLineBytes, bytes) != 0) {
     fail("memory", "could not allocate ", bytes,
          " bytes of scratch on cpu. Lower the batch budget or the size of the call.");
   }

@@ -50,13 +50,15 @@ void prefer_huge_pages(void* data, int64_t bytes);
 class Scratch {
  public:
   explicit Scratch(int64_t bytes);
-  char* data() const { return data_.get(); }
+  Scratch(Scratch&&) = delete;
+  char* data() const { return data_ ? data_.get() : small_; }
 
  private:
   struct Free {
     void operator()(char* data) const { std::free(data); }
   };
   std::unique_ptr<char, Free> data_;
+  alignas(64) mutable char small_[1024];  // An aligned allocation would show in the time of a tiny call.
 };
 
 }  // namespace tensor0::cpu

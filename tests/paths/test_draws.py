@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-
 from support import noise
 from support.checks import assert_mean, assert_paths_agree
 from support.closed_forms import tensors
 from support.programs import MIXTURE, draws, elementwise, kernel_gamma_slope, run
+
 from torch_tensor0.ops._library import native
 
 # The known answers of Random123 (Salmon, Moraes, Dror and Shaw): counter, key, output.

@@ -4,7 +4,6 @@ import math
 
 import pytest
 import torch
-
 from support.programs import elementwise
 
 SPECIAL = [

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 import torch
-
 from support.programs import elementwise
+
 from torch_tensor0 import Expr
 
 X = torch.linspace(-2, 2, 41, dtype=torch.float64)

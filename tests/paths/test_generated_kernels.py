@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-
 from support.checks import run_python
 from support.models import every_example
 from support.programs import PROBE
+
 from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.engine._family import trace
 from torch_tensor0.engine._program import Port, parse
@@ -55,7 +55,7 @@ def test_every_opcode_compiles(double_precision, architecture):
 
 
 def test_no_name_reaches_the_source():
-    name = "*/__trap();/*"
+    name = "*/__trap()/*"
     text = trace(lambda family, **inputs: {name: inputs[name]}, [Port("param", name)])
     assert "__trap" in text
     assert "__trap" not in native.cuda_source(text, False, GPU)

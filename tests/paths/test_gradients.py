@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
-
 from support.checks import assert_mean, parts
 from support.closed_forms import black_scholes_call, cir_laplace, cir_moments, heston_call, phi, tensors
 from support.models import CIR, EXAMPLES, GBM, HESTON, OU, every_example, smooth_examples
 from support.programs import elementwise
+from torch.autograd import gradcheck, gradgradcheck
+
 from torch_tensor0.processes import Cir, Gbm, Heston, Ou
 
 REPLICATES = 32
@@ -57,7 +57,7 @@ def test_third_derivatives(device):
 
 
 def assert_gradient(estimate, closed_form, values, device, bias=0.0):
-    """`estimate(key, **values)` is random; its gradients over several keys must average to the closed form's."""
+    """`estimate(key, **values)` is random; over several keys its gradients must average to the exact ones."""
     expected = torch.stack(
         torch.func.grad(closed_form, tuple(range(len(values))))(*tensors(*values.values()))
     )

@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 from scipy import stats
-
 from support.checks import assert_mean, assert_paths_agree
 from support.closed_forms import cir_laplace, cir_moments, heston_call, heston_characteristic, phi, tensors
 from support.models import CIR, GBM, HESTON, OU
 from support.noise import Noise
+
 from torch_tensor0.processes import Bm, Cir, Gbm, Heston, Ou
 
 PATHS = 2**17

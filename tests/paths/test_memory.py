@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-
 from support.checks import run_python
 from support.models import heston
 

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-
 from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
 from support.models import EXAMPLES, every_example
 from support.programs import MIXTURE, PROBE, probe_in_torch, probe_inputs, run
+
 from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.engine._family import trace
 from torch_tensor0.engine._program import Port
@@ -158,7 +158,8 @@ def sample_everything():
 @pytest.mark.parametrize("isa", native.available_cpu_isas())
 def test_each_instruction_set_gives_the_same_paths(isa, tmp_path):
     file = tmp_path / "paths.pt"
-    code = f"from paths.test_probe import *; print(native.cpu_isa()); torch.save(sample_everything(), {str(file)!r})"
+    code = "from paths.test_probe import *; print(native.cpu_isa()); "
+    code += f"torch.save(sample_everything(), {str(file)!r})"
     assert run_python(code, TENSOR0_CPU_ISA=isa).strip() == isa
     for actual, expected in zip(torch.load(file), sample_everything(), strict=True):
         assert_paths_agree(actual, expected, expected.dtype)

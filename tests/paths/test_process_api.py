@@ -7,9 +7,9 @@ import pickle
 import numpy as np
 import pytest
 import torch
-
 from support.checks import assert_same_bits, parts, run_python
 from support.models import every_example, heston
+
 from torch_tensor0 import DeviceError, probe_device
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes import Bm, Cir, Gbm, Heston, Ou

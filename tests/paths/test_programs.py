@@ -5,8 +5,8 @@ import random
 
 import pytest
 import torch
-
 from support.programs import PROBE, probe_inputs, run
+
 from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.engine._family import trace
 from torch_tensor0.engine._program import Port

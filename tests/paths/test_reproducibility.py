@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
-
 from support.checks import assert_same_bits, parts
 from support.models import every_example, heston
+from torch.utils.checkpoint import checkpoint
+
 from torch_tensor0.processes import Gbm
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad
-from torch.utils.checkpoint import checkpoint
-
 from support.checks import assert_same_bits, run_python
 from support.closed_forms import tensors
 from support.models import HESTON, heston
 from support.programs import PROBE, probe_inputs
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+
 from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.processes import Gbm, Heston
 

@@ -5,7 +5,6 @@ from random import Random
 
 import pytest
 import torch
-
 from support.checks import assert_same_bits, run_python
 from support.layouts import (
     ARITHMETIC,
@@ -20,6 +19,7 @@ from support.layouts import (
     whole_numbers,
     widened,
 )
+
 from torch_tensor0 import stride
 from torch_tensor0.ops._library import native
 from torch_tensor0.stride import Layout, Record

@@ -8,10 +8,10 @@ from random import Random
 
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
-
 from support.checks import ROOT, assert_same_bits
 from support.layouts import block_matrix, permutation
+from torch.profiler import ProfilerActivity, profile
+
 from torch_tensor0 import stride
 from torch_tensor0.stride import Layout, Record
 

@@ -10,8 +10,8 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-
 from support.layouts import block_matrix, permutation, random_records, sides
+
 from torch_tensor0 import stride
 from torch_tensor0.stride import Layout, Record
 

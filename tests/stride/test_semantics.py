@@ -6,9 +6,9 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-
 from support.checks import assert_same_bits
 from support.layouts import ARITHMETIC, block_matrix, permutation, permutation_layout, whole_numbers, widened
+
 from torch_tensor0 import stride
 from torch_tensor0.stride import Layout, Record
 

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
-
 from support.checks import run_python
 from support.layouts import permutation_layout
+from torch.autograd import gradcheck, gradgradcheck
+
 from torch_tensor0 import stride
 from torch_tensor0.stride import Layout, Record, StridedView
 

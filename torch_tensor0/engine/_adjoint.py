@@ -104,7 +104,7 @@ class _AdjointBuilder:
         return self.state_count - 1
 
     def _add_leaves(self, leaves: dict[Expr, Expr], values: dict[int, Expr]) -> list[Effect]:
-        """Add the cotangents of states and invariants to ``values``, or else to the states' present values."""
+        """Add the cotangents of states and invariants to ``values``, or else to the present states."""
         for leaf, cotangent in leaves.items():
             if leaf._op == "get":
                 number = self.cotangent_states[leaf._fields[0]]

@@ -295,7 +295,7 @@ def _describe(value: Expr, depth: int) -> str:
 
 
 _METHODS = "sqrt exp expm1 log log1p abs floor sin cos atan tanh pow clamp where max min"
-_NAMED: dict[str, Callable[..., Expr]] = {name: getattr(Expr, name) for name in _METHODS.split()} | {
+_NAMED: dict[str, Any] = {name: getattr(Expr, name) for name in _METHODS.split()} | {
     name: function
     for names, function in {
         "add": Expr.__add__,

@@ -61,8 +61,8 @@ class Family:
     def poisson_gamma(self, shape: Expr, mean: Expr) -> Expr:
         """G = Gamma(shape + N) with N ~ Poisson(mean), with unbiased first derivatives in both.
 
-        For k = shape + N, E f(Gamma(k + 1)) - E f(Gamma(k)) = E[f'(G) G / k]. So G / k stands in for dG/dmean,
-        although G itself jumps as the mean moves.
+        For k = shape + N, E f(Gamma(k + 1)) - E f(Gamma(k)) = E[f'(G) G / k]. So G / k stands in for
+        dG/dmean, although G itself jumps as the mean moves.
         """
         total = shape + self.poisson(node("detach", mean))
         value = self.gamma(total)

@@ -72,8 +72,10 @@ class _CheckpointLog:
             if in_backward() and replayed is not None:
                 if earlier is None:
                     raise RuntimeError(
-                        "A checkpointed region drew from a seeded process, but torch's generator was reset to the "
-                        "same state before an earlier such draw, so the two cannot be told apart. Pass key= to the call."
+                        "A checkpointed region drew from a seeded process, but torch's generator was reset "
+                        "to the "
+                        "same state before an earlier such draw, so the two cannot be told apart. "
+                        "Pass key= to the call."
                     )
                 self._entries[ticket] = (earlier, True)
                 return earlier.clone()
@@ -91,7 +93,8 @@ _stream_lock = threading.Lock()
 def _next_key(stream: Tensor) -> Tensor:
     if stream.dtype != torch.int64 or stream.shape[-1:] != (2,):
         raise ValueError(
-            f"next_key: stream must be int64 of shape (..., 2), got {stream.dtype} of shape {tuple(stream.shape)}."
+            f"next_key: stream must be int64 of shape (..., 2), got {stream.dtype} of shape "
+            f"{tuple(stream.shape)}."
         )
     with _stream_lock:
         if type(stream) is Tensor and (in_backward() or may_be_checkpointed()):

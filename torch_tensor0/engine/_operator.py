@@ -32,7 +32,7 @@ def _batch_size(text: str, key: Tensor, inputs: Sequence[Tensor], extra_axes: Se
     return None
 
 
-@torch.library.register_fake("tensor0::paths", lib=LIBRARY)
+@torch.library.register_fake("tensor0::paths", lib=LIBRARY)  # type: ignore[untyped-decorator]
 def _fake(
     text: str,
     key: Tensor,

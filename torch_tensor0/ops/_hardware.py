@@ -47,7 +47,7 @@ def _count(name: str, value: int) -> int:
 class Hardware:
     """An immutable description of a device, which need not be present.
 
-    A plane is a warp, a cube a block and a unit a thread. On a CPU a plane is one unit and a worker is a core.
+    A plane is a warp, a cube a block and a unit a thread. On a CPU a plane is one unit and a worker a core.
     """
 
     properties: HardwareProperties
@@ -63,7 +63,8 @@ class Hardware:
             properties = HardwareProperties(**properties)
         if not isinstance(properties, HardwareProperties):
             raise TypeError(
-                f"Hardware takes a HardwareProperties or a dict, got {properties!r}. For a device, use Hardware.from_device."
+                f"Hardware takes a HardwareProperties or a dict, got {properties!r}. "
+                "For a device, use Hardware.from_device."
             )
         object.__setattr__(self, "_native", native.Hardware(asdict(properties)))
         object.__setattr__(self, "properties", properties)

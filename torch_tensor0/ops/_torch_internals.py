@@ -26,22 +26,22 @@ __all__ = ["GetAttrKey", "register_pytree_node", "tree_map"]
 
 Operator = torch._ops.OpOverload
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-_BELOW_AUTOGRAD = torch._C._after_autograd_keyset  # type: ignore[attr-defined]
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 
 transforms_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
+# Looked up once: in a tiny call, each attribute of a module shows.
+_is_compiling, _is_recording = torch.compiler.is_compiling, torch.is_grad_enabled
+_SkipAutograd = torch._C._AutoDispatchBelowAutograd
+_SkipVersionCount = torch._C._AutoDispatchBelowADInplaceOrView
+_increment_version = torch._C._increment_version
 
 
-def _may_differentiate(values: Iterable[Any]) -> bool:
+def _may_differentiate(tensors: Iterable[torch.Tensor | None]) -> bool:
     """Quick, and errs towards yes: every tensor that is being traced counts."""
-    if forward_ad._current_level >= 0 or transforms_active():
-        return True
-    recording = torch.is_grad_enabled()
-    for value in values:
-        if isinstance(value, torch.Tensor) and (
-            type(value) not in _PLAIN or (recording and value.requires_grad)
-        ):
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN or (tensor.requires_grad and _is_recording())):
             return True
-    return False
+    return forward_ad._current_level >= 0 or transforms_active()
 
 
 def is_differentiated(values: Iterable[Any]) -> bool:
@@ -57,15 +57,30 @@ def is_differentiated(values: Iterable[Any]) -> bool:
         return any(torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
 
 
-def call(operator: Operator, tensors: Iterable[Any], *args: Any) -> Any:
+def call(operator: Operator, tensors: Iterable[torch.Tensor | None], *args: Any) -> Any:
     """``operator(*args)``, sparing it the trip through Python's Autograd kernel if ``tensors`` allow."""
-    if torch.compiler.is_compiling() or _may_differentiate(tensors):
+    if _is_compiling() or _may_differentiate(tensors):
         return operator(*args)
     try:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _SkipAutograd():
             return operator._op(*args)
     except RuntimeError as error:
         reraise_typed(error)
+
+
+def call_in_place(
+    operator: Operator, written: torch.Tensor, tensors: Iterable[torch.Tensor | None], *args: Any
+) -> None:
+    """The same for an operator that writes, which is also spared the kernel that counts the write."""
+    if _is_compiling() or _may_differentiate(tensors) or written.is_inference():
+        operator(*args)
+        return
+    try:
+        with _SkipVersionCount():
+            operator._op(*args)
+    except RuntimeError as error:
+        reraise_typed(error)
+    _increment_version((written,))
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -113,7 +128,7 @@ class Derivatives(_SingleLevelFunction):
 
 def _below_autograd(operator: Operator, keyset: Any, args: Sequence[Any]) -> Any:
     try:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _SkipAutograd():
             return operator.redispatch(keyset & _BELOW_AUTOGRAD, *args)
     except RuntimeError as error:
         reraise_typed(error)
@@ -126,7 +141,7 @@ def with_defaults(operator: Operator) -> Callable[[tuple[Any, ...]], tuple[Any, 
 
 
 def register_in_place(operator: Operator, written: int, differentiable: Callable[..., None]) -> None:
-    """``differentiable(*args)`` stands in for ``operator``, which writes argument ``written``, under autograd."""
+    """``operator`` writes argument ``written``. Under autograd, ``differentiable`` stands in for it."""
     complete = with_defaults(operator)
 
     def kernel(keyset: Any, *args: Any) -> None:
@@ -137,7 +152,7 @@ def register_in_place(operator: Operator, written: int, differentiable: Callable
 
     def count_write(keyset: Any, *args: Any) -> None:
         torch.autograd.graph.increment_version(args[written])
-        with torch._C._AutoDispatchBelowADInplaceOrView():
+        with _SkipVersionCount():
             operator.redispatch(keyset & torch._C._after_ADInplaceOrView_keyset, *args)
 
     # Torch's own fallback for lazy views expects an operator that writes to return what it wrote.
@@ -168,7 +183,8 @@ def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
     def kernel(keyset: Any, *args: Any) -> Any:
         args = complete(args)
         flat = rules.flatten(*args)
-        if not (_may_differentiate(flat) or is_differentiated(flat)):
+        tensors = [value for value in flat if isinstance(value, torch.Tensor)]
+        if not (_may_differentiate(tensors) or is_differentiated(tensors)):
             return _below_autograd(operator, keyset, args)
         with enable_single_level_autograd_function():
             result = rules.apply(keyset, *flat)  # type: ignore[attr-defined]
@@ -204,7 +220,7 @@ def register_random_vmap(operator: Operator, different: Callable[..., torch.Tens
 
     def kernel(*args: torch.Tensor) -> Any:
         level: Any = retrieve_current_functorch_interpreter()
-        mode = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("FuncTorchVmapMode"))
+        mode = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("FuncTorchVmapMode"))  # type: ignore[arg-type]
         batched = any(_functorch.maybe_get_level(tensor) == level.level() for tensor in args)
         with torch._C._ExcludeDispatchKeyGuard(mode):
             if batched or level.randomness() != "different":

@@ -34,7 +34,8 @@ def square_root_scheme(owner: str, scheme: str | None, use_sym: bool | None, cho
     chosen = choose(owner, "scheme", scheme, choices)
     if use_sym and scheme not in (None, "euler"):
         raise ValueError(
-            f"{owner}: use_sym=True reflects the Euler scheme, so it conflicts with scheme={scheme!r}. Drop one."
+            f"{owner}: use_sym=True reflects the Euler scheme, so it conflicts with scheme={scheme!r}. "
+            "Drop one."
         )
     return REFLECTED if use_sym else chosen
 

@@ -52,7 +52,8 @@ class Chunks(NamedTuple):
             values = self.map(length, start, count)
             if not isinstance(values, Tensor):
                 raise TypeError(
-                    f"expectation: f must return one tensor, got {type(values).__name__}. Use torch.stack(values, -1)."
+                    f"expectation: f must return one tensor, got {type(values).__name__}. "
+                    "Use torch.stack(values, -1)."
                 )
             if not (values.is_floating_point() or values.is_complex()):
                 values = values.to(dtype)
@@ -76,7 +77,8 @@ class Chunks(NamedTuple):
                     f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
                 )
                 raise ValueError(
-                    f"f must return tensors that keep the {count} paths it was given on axis {self.axis}, got {found}."
+                    f"f must return tensors that keep the {count} paths it was given on axis {self.axis}, "
+                    f"got {found}."
                 )
             return result
 

@@ -127,7 +127,7 @@ class Ou(Process):
 class Cir(Process):
     r"""The square-root process of Cox, Ingersoll and Ross (1985) on ``n`` points over ``[0, t]``.
 
-    .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dW, \qquad \theta\mu \ge 0,\ \sigma \ge 0,\ X_0 \ge 0
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dW, \qquad \theta\mu,\ \sigma,\ X_0 \ge 0
 
     ``theta`` is the speed and ``mu`` the level. The Feller condition is not required.
 

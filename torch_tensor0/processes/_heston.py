@@ -35,10 +35,10 @@ class FactorStep(NamedTuple):
 class HestonFactor(NamedTuple):
     """A variance v, and the dx = -v/2 dt + sqrt(v) dW that it adds to a log price.
 
-    The schemes that draw v' directly recover the variance's Brownian part from it. Andersen (2008) writes that
-    with constants K0, K1, K2 that divide by sigma. Here it is a multiple of (v' - E v') / sigma, which has a
-    limit at sigma = 0. The two differ only by the trapezoid rule's error on the mean path, over sigma: a term
-    that the martingale correction cancels, and that is left out when there is no correction.
+    The schemes that draw v' directly recover the variance's Brownian part from it. Andersen (2008) writes
+    that with constants K0, K1, K2 that divide by sigma. Here it is a multiple of (v' - E v') / sigma, which
+    has a limit at sigma = 0. The two differ only by the trapezoid rule's error on the mean path, over sigma:
+    a term that the martingale correction cancels, and that is left out when there is no correction.
     """
 
     kappa: Expr
@@ -129,7 +129,7 @@ class Heston(Process):
         use_sym: Selects reflected Euler, the most biased choice.
         scheme: ``"qe"``, the default, is Andersen's (2008) quadratic-exponential step. ``"exact"`` draws the
             variance exactly. ``"euler"`` is full truncation; it has no branch, and the fastest gradients.
-            The 3/2 model has ``"exact"``, its default, and ``"euler"``, which can overflow at large variances.
+            The 3/2 model has ``"exact"``, its default, and ``"euler"``, which can overflow at a large v.
         martingale_correction: Under ``"qe"``, makes :math:`E\,S_t = S_0 e^{\mu t}` at any step size.
     """
 

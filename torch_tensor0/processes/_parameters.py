@@ -71,7 +71,8 @@ def check_domain(owner: str, domain: Sequence[Condition], values: Mapping[str, f
         found = [str(np.broadcast_to(argument, np.shape(holds))[position]) for argument in arguments]
         where = f" at index {tuple(map(int, position))}" if position else ""
         raise ValueError(
-            f"{owner}: {' and '.join(condition.names)} {condition.requirement}, got {' and '.join(found)}{where}."
+            f"{owner}: {' and '.join(condition.names)} {condition.requirement}, got "
+            f"{' and '.join(found)}{where}."
         )
 
 

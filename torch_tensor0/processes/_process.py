@@ -40,7 +40,7 @@ def _traced(model: "type[Process]", names: tuple[str, ...], options: tuple[Any, 
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _program(model: "type[Process]", names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, int]:
+def _program(model: Any, names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, int]:
     """The text of a model's program, and how many values it gives at each grid point."""
     return _traced(model, names, options)
 
@@ -334,7 +334,8 @@ class Process(nn.Module):
         version = local_metadata.get("version", 1)
         if version > self._version:
             raise ValueError(
-                f"This state_dict has format version {version}, but this release reads up to {self._version}. Upgrade torch-tensor0."
+                f"This state_dict has format version {version}, but this release reads up to "
+                f"{self._version}. Upgrade torch-tensor0."
             )
         if self.stream is None and f"{prefix}stream" in state_dict:
             self.stream = torch.zeros(2, dtype=torch.int64, device=self.device)
@@ -358,7 +359,8 @@ def _dtype_of(tensors: list[Tensor]) -> torch.dtype:
 def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:
     if dtype not in _PRECISIONS:
         raise ValueError(
-            f"{owner}: dtype must be float32 or float64, got {dtype}. Pass dtype=, and convert the paths afterwards."
+            f"{owner}: dtype must be float32 or float64, got {dtype}. "
+            "Pass dtype=, and convert the paths afterwards."
         )
     return dtype
 

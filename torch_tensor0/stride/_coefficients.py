@@ -15,6 +15,7 @@ from torch_tensor0.ops._torch_internals import is_plain, transforms_active
 Coefficient: TypeAlias = complex | Tensor
 Coefficients: TypeAlias = Coefficient | np.ndarray | Sequence[Coefficient | None] | None
 
+_PYTHON_REALS = (int, float)
 _PYTHON_NUMBERS = frozenset({int, float, complex, bool, type(None)})
 
 
@@ -44,7 +45,7 @@ def as_tensor(name: str, value: Any, storage: Tensor) -> Tensor:
 
 def tensor_or_number(name: str, value: Any, storage: Tensor) -> tuple[Tensor | None, float]:
     """For Update, whose operator takes a real number as it is."""
-    if isinstance(value, (float, int, numbers.Real)):
+    if type(value) in _PYTHON_REALS or isinstance(value, numbers.Real):
         return None, float(value)
     return as_tensor(name, value, storage), 0.0
 
@@ -96,7 +97,8 @@ def _stacked(operation: str, values: Sequence[Any], storage: Tensor) -> Tensor:
         tensor = as_tensor(f"{operation}: coefficient {index}", 1 if value is None else value, storage)
         if tensor.shape not in ((), (1,), batch):
             raise ValueError(
-                f"{operation}: coefficient {index} has shape {tuple(tensor.shape)}. Give it shape (), (1,) or the batch shape {tuple(batch)}."
+                f"{operation}: coefficient {index} has shape {tuple(tensor.shape)}. "
+                f"Give it shape (), (1,) or the batch shape {tuple(batch)}."
             )
         if not (tensor.is_floating_point() or tensor.is_complex()):
             tensor = tensor.to(number_dtype(storage.dtype))

@@ -105,8 +105,10 @@ class _Sum(Derivatives):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 4
         src, coefficients = ctx.saved_tensors
-        _, for_src, _, for_coefficients = (needed and grad is not None for needed in ctx.needs_input_grad)
+        _, for_src, _, for_coefficients = ctx.needs_input_grad
         return (
             None,
             ACCUMULATE(grad, _transposed(ctx.layout), _conj(coefficients)) if for_src else None,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.ops._torch_internals import call
+from torch_tensor0.ops._torch_internals import call, call_in_place
 from torch_tensor0.stride._coefficients import Coefficient, Coefficients, per_record, tensor_or_number
 from torch_tensor0.stride._layout import Layout
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
@@ -34,7 +34,9 @@ def update(
     """
     if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
         _refuse("update", layout, src=src, base=base)
-    return _update(UPDATE, *_matched("update", src, base), layout, alpha, beta)
+    src, base = _matched("update", src, base)
+    (a, a_value), (b, b_value) = tensor_or_number("alpha", alpha, src), tensor_or_number("beta", beta, src)
+    return call(UPDATE, (src, base, a, b), src, base, layout.descriptor, a, b, a_value, b_value)
 
 
 def update_(
@@ -46,13 +48,17 @@ def update_(
     """
     if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
         _refuse("update_", layout, src=src, base=base)
-    matched, target = _matched("update_", src, base)
-    if target.dtype != base.dtype or target.shape != base.shape:
+    src, target = _matched("update_", src, base)
+    if target is not base and (target.dtype != base.dtype or target.shape != base.shape):
         raise ValueError(
-            f"update_: the result is {target.dtype} of shape {tuple(target.shape)}, which does not fit in base, "
+            f"update_: the result is {target.dtype} of shape {tuple(target.shape)}, which does not fit in "
+            "base, "
             f"{base.dtype} of shape {tuple(base.shape)}. Use update instead."
         )
-    _update(UPDATE_IN_PLACE, matched, base, layout, alpha, beta)
+    (a, a_value), (b, b_value) = tensor_or_number("alpha", alpha, src), tensor_or_number("beta", beta, src)
+    call_in_place(
+        UPDATE_IN_PLACE, base, (src, base, a, b), src, base, layout.descriptor, a, b, a_value, b_value
+    )
     return base
 
 
@@ -72,11 +78,11 @@ def reduce(src: Tensor, layout: Layout, coefficients: Coefficients = None) -> Te
 
 
 def dot(left: Tensor, right: Tensor, layout: Layout, conjugate_left: bool = False) -> Tensor:
-    """The sum of ``left * right`` over all records, of shape ``batch``. The ``dst`` fields address ``right``."""
+    """The sum of ``left * right`` over all records, of shape ``batch``. ``dst`` fields address ``right``."""
     if not (isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(layout, Layout)):
         _refuse("dot", layout, left=left, right=right)
-    pair = _matched("dot", left, right)
-    return call(DOT, pair, *pair, layout.descriptor, bool(conjugate_left))
+    left, right = pair = _matched("dot", left, right)
+    return call(DOT, pair, left, right, layout.descriptor, bool(conjugate_left))
 
 
 def dotu(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
@@ -96,18 +102,19 @@ def _refuse(operation: str, layout: Any, **storages: Any) -> NoReturn:
                 f"{operation}: {name} must be a tensor, got {type(value).__name__}. Use torch.as_tensor."
             )
     raise TypeError(
-        f"{operation}: layout must be a Layout, got {type(layout).__name__}. Use Layout(records, src_size, dst_size)."
+        f"{operation}: layout must be a Layout, got {type(layout).__name__}. "
+        "Use Layout(records, src_size, dst_size)."
     )
 
 
 def _matched(operation: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """The two storages with one dtype and one batch shape."""
-    if first.dtype != second.dtype:
+    if first.dtype is not second.dtype:
         dtype = torch.promote_types(first.dtype, second.dtype)
         first, second = first.to(dtype), second.to(dtype)
     if (
-        (first.dim() == 1 == second.dim())
-        or 0 in (first.dim(), second.dim())
+        (first.ndim == 1 == second.ndim)
+        or 0 in (first.ndim, second.ndim)
         or first.shape[:-1] == second.shape[:-1]
     ):
         return first, second
@@ -115,17 +122,10 @@ def _matched(operation: str, first: Tensor, second: Tensor) -> tuple[Tensor, Ten
         batch = torch.broadcast_shapes(first.shape[:-1], second.shape[:-1])
     except RuntimeError:
         raise ValueError(
-            f"{operation}: the batch shapes {tuple(first.shape[:-1])} and {tuple(second.shape[:-1])} do not broadcast."
+            f"{operation}: the batch shapes {tuple(first.shape[:-1])} and {tuple(second.shape[:-1])} do not "
+            "broadcast."
         ) from None
     return first.expand(*batch, -1), second.expand(*batch, -1)
-
-
-def _update(operator: Any, src: Tensor, base: Tensor, layout: Layout, alpha: Any, beta: Any) -> Tensor:
-    alpha, alpha_value = tensor_or_number("alpha", alpha, src)
-    beta, beta_value = tensor_or_number("beta", beta, src)
-    return call(
-        operator, (src, base, alpha, beta), src, base, layout.descriptor, alpha, beta, alpha_value, beta_value
-    )
 
 
 def _sum(operation: str, operator: Any, src: Tensor, layout: Layout, coefficients: Any) -> Tensor:

@@ -59,7 +59,8 @@ def _coefficient_in_front(tensor: Tensor, dim: int | None, batch: torch.Size, pe
         stacked = stacked.reshape(stacked.shape[0], *[1] * (len(batch) - 1), *records)
     elif leading != batch[1:]:
         raise ValueError(
-            f"A coefficient has shape {tuple(stacked.shape[1:])}, which does not match the batch shape {tuple(batch[1:])}."
+            f"A coefficient has shape {tuple(stacked.shape[1:])}, which does not match the batch shape "
+            f"{tuple(batch[1:])}."
         )
     return stacked.expand(*batch, *records)
 
@@ -71,7 +72,8 @@ def _vmap(
     args = list(with_defaults(operator)(given))
     if operator is UPDATE_IN_PLACE and in_dims[1] is None:
         raise ValueError(
-            "update_: under vmap, base must be mapped too, to hold a result for each member. Use update instead."
+            "update_: under vmap, base must be mapped too, to hold a result for each member. "
+            "Use update instead."
         )
     for index, (arg, dim) in enumerate(zip(given, in_dims, strict=True)):
         if index < storages:

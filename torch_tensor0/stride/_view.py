@@ -44,20 +44,22 @@ class StridedView:
         self._sizes, self._strides = _integers("sizes", sizes), _integers("strides", strides)
         if len(self._sizes) != len(self._strides) or any(size < 0 for size in self._sizes):
             raise ValueError(
-                f"StridedView: sizes {self._sizes} must not be negative, and need one each of the strides {self._strides}."
+                f"StridedView: sizes {self._sizes} must not be negative, and need one each of the strides "
+                f"{self._strides}."
             )
         reaches = [(size - 1) * stride for size, stride in zip(self._sizes, self._strides, strict=True)]
         lowest, highest = (self._offset + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
         if 0 not in self._sizes and (lowest < 0 or highest >= data.shape[-1]):
             raise ValueError(
-                f"StridedView: it reaches from index {lowest} to {highest}, but data has {data.shape[-1]} elements ({self._geometry()})."
+                f"StridedView: it reaches from index {lowest} to {highest}, but data has {data.shape[-1]} "
+                f"elements ({self._geometry()})."
             )
 
     @classmethod
     def from_dense(cls, tensor: Tensor, sizes: Sequence[int] | None = None) -> "StridedView":
         """A view of ``tensor``. With ``sizes``, of its trailing axes of that shape; the others are the batch.
 
-        It shares the tensor's memory, unless elements of the tensor overlap or it has gaps while being traced.
+        It shares the tensor's memory, unless its elements overlap or it has gaps while being traced.
         """
         if not isinstance(tensor, Tensor):
             raise TypeError(f"from_dense takes a tensor, got {type(tensor).__name__}. Use torch.as_tensor.")
@@ -65,7 +67,8 @@ class StridedView:
         first = tensor.dim() - len(shape)
         if first < 0 or tuple(tensor.shape[first:]) != shape:
             raise ValueError(
-                f"from_dense: the tensor has shape {tuple(tensor.shape)}, which does not end with sizes {shape}."
+                f"from_dense: the tensor has shape {tuple(tensor.shape)}, which does not end with sizes "
+                f"{shape}."
             )
         steps = [operator.index(step) for step in tensor.stride()[first:]]
         order = sorted(range(len(shape)), key=lambda axis: -steps[axis])
@@ -160,7 +163,8 @@ class StridedView:
                 length, stride = old.pop()
                 if left > 1 and stride != left * step:
                     raise ValueError(
-                        f"reshape: no strides give sizes {shape} to this view ({self._geometry()}). Materialize it first."
+                        f"reshape: no strides give sizes {shape} to this view ({self._geometry()}). "
+                        "Materialize it first."
                     )
                 left, step = left * length, step if left > 1 else stride
             strides.append(step)
@@ -261,7 +265,7 @@ def _is_free_of_overlap(tensor: Tensor) -> bool:
 
 
 def _unflatten(children: Any, geometry: tuple[Shape, Shape, int]) -> StridedView:
-    # Transforms rebuild a tree around things that are not its data, such as axis numbers, so nothing is checked.
+    # Transforms rebuild a tree around things other than its data, such as axis numbers, so check nothing.
     view = object.__new__(StridedView)
     (view._data,), (view._sizes, view._strides, view._offset) = children, geometry
     return view

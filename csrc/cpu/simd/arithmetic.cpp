@@ -103,7 +103,14 @@ struct Runs {
                        Factor<double> factor) {
     if (factor.is_zero()) return static_cast<void>(__builtin_memset(totals, 0, rows * sizeof(Computed)));
     with_multiplier(factor, [=](auto times) {
-      for (int64_t row = 0; row < rows; ++row) {
+      // Short rows cannot fill the running totals, but the processor overlaps one row with the next.
+      for (int64_t row = 0; row < rows && length < kTotals; ++row) {
+        Computed total = {};
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < length; ++i) total = total + times(read(x, row * pitch + i));
+        store(totals + row * sizeof(Computed), total);
+      }
+      for (int64_t row = 0; row < rows && length >= kTotals; ++row) {
         store(totals + row * sizeof(Computed),
               sum_of(length, [=](int64_t i) { return times(read(x, row * pitch + i)); }));
       }

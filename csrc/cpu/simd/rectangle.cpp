@@ -10,6 +10,7 @@ namespace {
 // Shuffles are cheap only within a 16-byte piece of a vector, so a transpose lets its loads put the pieces
 // in place and shuffles no further than that.
 constexpr int kPieceBytes = 16;
+constexpr int64_t kLineBytes = 64, kPageBytes = 4096, kPrefetchBytes = 2048;
 
 template <int kBytes>
 TENSOR0_INLINE Vector<uint8_t, kBytes> load_pieces(const char* first, [[maybe_unused]] int64_t stride) {
@@ -93,7 +94,12 @@ void copy_runs(char* dst, int64_t dst_pitch, const char* src, int64_t src_pitch,
   if constexpr (kChunk > 1) {
     if (bytes < kChunk) return copy_runs<kChunk / 2>(dst, dst_pitch, src, src_pitch, rows, bytes);
   }
+  // The processor follows a run only after its first lines have missed, and never from one page to the next.
+  const int64_t ahead =
+      src_pitch >= kPageBytes && 0 < bytes && bytes < kPageBytes ? 1 + kPrefetchBytes / bytes : rows;
   for (int64_t row = 0; row < rows; ++row, dst += dst_pitch, src += src_pitch) {
+    for (int64_t i = 0; i < bytes && row + ahead < rows; i += kLineBytes)
+      __builtin_prefetch(src + ahead * src_pitch + i, 0, 2);
     for (int64_t i = 0; i < bytes - kChunk; i += kChunk)
       store(dst + i, load<Vector<uint8_t, kChunk>>(src + i));
     store(dst + bytes - kChunk, load<Vector<uint8_t, kChunk>>(src + bytes - kChunk));

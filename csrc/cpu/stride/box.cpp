@@ -15,7 +15,7 @@ using stride::kMaxRank;
 
 // Below these, a rectangle is too thin to pay for its loops, and a table of offsets takes over.
 constexpr int64_t kShortestSide = 4, kSmallestRectangle = 48;
-constexpr int64_t kTableLength = 256;
+constexpr int64_t kTableLength = 256, kTinyBox = 64;
 // A run this long uses up its cache lines, however it is reached.
 constexpr int64_t kLongRunBytes = 256;
 
@@ -59,6 +59,33 @@ void copy_by_table(char* dst, const char* src, std::span<const Axis> axes) {
   });
 }
 
+// For so few elements, any choice of method costs more than the copy.
+template <int64_t kBytes>
+void copy_tiny(char* dst, const char* src, const Axis a, const Axis b, const Axis c) {
+  for (int64_t i = 0; i < a.size; ++i, dst += a.dst * kBytes, src += a.src * kBytes) {
+    for (int64_t j = 0; j < b.size; ++j) {
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < c.size; ++k)
+        std::memcpy(dst + (j * b.dst + k * c.dst) * kBytes, src + (j * b.src + k * c.src) * kBytes, kBytes);
+    }
+  }
+}
+
+void with_item_bytes(int64_t item_bytes, auto work) {
+  switch (item_bytes) {
+    case 1:
+      return work.template operator()<1>();
+    case 2:
+      return work.template operator()<2>();
+    case 4:
+      return work.template operator()<4>();
+    case 8:
+      return work.template operator()<8>();
+    default:
+      return work.template operator()<16>();
+  }
+}
+
 bool is_run(const Axis& axis) { return std::abs(axis.src) <= 1; }
 
 }  // namespace
@@ -67,6 +94,10 @@ void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const Ax
   const Axis columns = axes.empty() ? Axis{1, 1, 1} : axes.back();
   if (axes.size() <= 1)
     return kernels().copy_rectangle(item_bytes, dst, src, {1, columns.size, 0, columns.src, 0, columns.dst});
+  const Axis middle = axes[axes.size() - 2], first = axes.size() > 2 ? axes[0] : Axis{1, 0, 0};
+  if (axes.size() <= 3 && first.size * middle.size * columns.size <= kTinyBox)
+    return with_item_bytes(item_bytes,
+                           [&]<int64_t kBytes>() { copy_tiny<kBytes>(dst, src, first, middle, columns); });
   // Rows are the next axis out, unless another is what the source is contiguous along.
   size_t row_axis = axes.size() - 2;
   for (size_t axis = 0; axis < row_axis && !is_run(columns); ++axis) {
@@ -77,12 +108,7 @@ void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const Ax
   const bool is_thin =
       side < kShortestSide || (axes.size() > 2 && rows.size * columns.size < kSmallestRectangle);
   if (is_thin && columns.size <= kTableLength) {
-    const auto copy = item_bytes == 1   ? copy_by_table<1>
-                      : item_bytes == 2 ? copy_by_table<2>
-                      : item_bytes == 4 ? copy_by_table<4>
-                      : item_bytes == 8 ? copy_by_table<8>
-                                        : copy_by_table<16>;
-    return copy(dst, src, axes);
+    return with_item_bytes(item_bytes, [&]<int64_t kBytes>() { copy_by_table<kBytes>(dst, src, axes); });
   }
   Axis outer[kMaxRank];
   std::copy(axes.begin() + row_axis + 1, axes.end() - 1, std::copy_n(axes.begin(), row_axis, outer));

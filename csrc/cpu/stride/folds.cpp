@@ -60,34 +60,41 @@ Parts::Part Parts::append_to(Box& box, int64_t number) const {
   return part;
 }
 
-stride::Record Folds::add(const stride::Record& record) {
+std::optional<stride::Record> Folds::add(const stride::Record& record, bool is_only_writer) {
   const int64_t outputs = volume_of(record.kept()), length = volume_of(record.fibre());
   const Axis& fastest = record.axes[stride::fastest_first(record.axes, &Axis::src)[0]];
-  const bool along_rows = length >= kShortestRow && (fastest.dst == 0 || fastest.size < kShortestColumns);
+  const bool is_one_run = fastest.dst == 0 && fastest.src == 1 && fastest.size == length;
+  const bool along_rows =
+      is_one_run || (length >= kShortestRow && (fastest.dst == 0 || fastest.size < kShortestColumns));
   const int64_t chunk = !along_rows        ? kColumnChunk
                         : fastest.dst == 0 ? kTileElements
                                            : kTileElements / fastest.size;
   const Parts fibre(record.fibre(), chunk);
   const Parts kept(record.kept(), along_rows ? kTileElements / fibre.largest() : kWidestColumns);
-  folds_.push_back({&record, along_rows, kept, fibre, outputs, partials_, tiles_});
 
   stride::Record sums = {partials_, record.dst_offset, kept.axes(), 0, record.coefficient};
   int64_t stride = 1;
   for (auto axis = sums.axes.rbegin(); axis != sums.axes.rend(); stride *= axis++->size) axis->src = stride;
   std::ranges::sort(sums.axes, std::greater(), &Axis::dst);
-  partials_ += outputs * fibre.count();
+  const bool is_final = is_only_writer && fibre.count() == 1 &&
+                        std::ranges::all_of(sums.axes, [](const Axis& axis) { return axis.src == axis.dst; });
+  folds_.push_back({&record, along_rows, is_final, kept, fibre, outputs, partials_, tiles_});
+  if (!is_final) partials_ += outputs * fibre.count();
   tiles_ += kept.count() * fibre.count();
   volume_ += record.volume();
   largest_tile_ = std::max(largest_tile_, kept.largest() * fibre.largest());
-  return sums;
+  return is_final ? std::nullopt : std::optional(sums);
 }
 
 void Folds::run(const stride::Call& call, stride::Arithmetic arithmetic,
-                const stride::Coefficients& coefficients, char* partials, const Threads& threads) const {
+                const stride::Coefficients& coefficients, char* partials, const stride::Storage& results,
+                const Threads& threads) const {
   if (folds_.empty()) return;
   const int64_t item_bytes = stored_bytes(arithmetic), total_bytes = computed_bytes(arithmetic);
   const RunKernels& runs = kernels().run_kernels(arithmetic);
   const auto first_partial = [&](int64_t member, const Fold& fold) {
+    if (fold.is_final)
+      return results.data + (member * results.member_stride + fold.record->dst_offset) * total_bytes;
     return partials + (member * partials_ + fold.first_partial) * total_bytes;
   };
 

@@ -1,6 +1,7 @@
 // Sums the fibre of a record: in fixed chunks, which a tree then combines.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/stride/call.h"
@@ -40,18 +41,20 @@ class Parts {
 
 class Folds {
  public:
-  // Takes on `record`, and gives the record that reads its sums from the partials instead.
-  stride::Record add(const stride::Record& record);
+  // Takes on `record`, and gives the record that reads its sums from the partials instead. There is
+  // none if the sums can go straight to the results.
+  std::optional<stride::Record> add(const stride::Record& record, bool is_only_writer);
 
   int64_t partials_per_member() const { return partials_; }
 
   void run(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients,
-           char* partials, const Threads& threads) const;
+           char* partials, const stride::Storage& results, const Threads& threads) const;
 
  private:
   struct Fold {
     const stride::Record* record;
     bool along_rows;  // Each sum reads a run, rather than many sums each reading one element of a run.
+    bool is_final;
     Parts kept, fibre;
     int64_t outputs, first_partial, first_tile;
   };

@@ -41,10 +41,12 @@ struct SumPlan {
       for (size_t position = 0; position < group.records.size(); ++position) {
         const stride::Record& record = layout.records[group.records[position]];
         const bool is_folded = !record.fibre().empty();
+        const auto sums = is_folded ? folds.add(record, group.records.size() == 1) : std::nullopt;
+        if (is_folded && !sums) continue;
         const size_t pass = is_small ? 0 : position;
         if (pass == lists.size()) lists.emplace_back();
         lists[pass].first.push_back(
-            {is_folded ? &folded.emplace_back(folds.add(record)) : &record, is_small && position > 0});
+            {is_folded ? &folded.emplace_back(*sums) : &record, is_small && position > 0});
         lists[pass].second.push_back({is_folded, position == 0});
       }
     }
@@ -62,7 +64,6 @@ void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::
   const SumPlan& plan =
       call.layout.memo<SumPlan>({total_bytes}, [&] { return SumPlan(call.layout, total_bytes); });
   const Scratch partials(saturating_product(call.members, plan.folds.partials_per_member(), total_bytes));
-  plan.folds.run(call, arithmetic, coefficients, partials.data(), threads);
 
   // Running totals are rounded to narrower storage only once.
   std::optional<Scratch> wide;
@@ -70,6 +71,7 @@ void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::
   const stride::Storage totals = {wide ? wide->data() : call.dst.data, call.dst.member_stride};
   const stride::Storage sums = {partials.data(), plan.folds.partials_per_member()};
   if (!destinations(call.layout).covers_all) fill_output(totals.data, nullptr, count * total_bytes, threads);
+  plan.folds.run(call, arithmetic, coefficients, partials.data(), totals, threads);
   const RunKernels &runs = kernels().run_kernels(arithmetic),
                    &partial_runs = kernels().run_kernels(of_partial_sums(arithmetic));
 

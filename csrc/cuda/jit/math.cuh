@@ -9,7 +9,9 @@ struct DeviceMath : ScalarWords {
 
   // Written as a shift, the high half costs an extra instruction.
   static TENSOR0_FORMULA void multiply_wide(Word a, unsigned b, Word& high, Word& low) {
-    asm("{ .reg .b64 product; mul.wide.u32 product, %2, %3; mov.b64 {%0, %1}, product; }" : "=r"(low), "=r"(high) : "r"(a), "r"(b));
+    asm("{ .reg .b64 product; mul.wide.u32 product, %2, %3; mov.b64 {%0, %1}, product; }"
+        : "=r"(low), "=r"(high)
+        : "r"(a), "r"(b));
   }
 
   static TENSOR0_FORMULA T splat(double value) { return static_cast<T>(value); }
@@ -71,7 +73,8 @@ struct DeviceMath : ScalarWords {
     if constexpr (kDouble) {
       sincos_turns(unit(high, low) - 0.5, sine, cosine);
     } else {
-      __sincosf(fmaf(static_cast<float>(high), 6.283185307179586f * 0x1p-32f, -3.141592653589793f), &sine, &cosine);
+      __sincosf(fmaf(static_cast<float>(high), 6.283185307179586f * 0x1p-32f, -3.141592653589793f), &sine,
+                &cosine);
     }
   }
 };

@@ -108,7 +108,8 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
     const PhiloxKey drawn = draw_key(key[0], key[launch.key.row]);
     const Walker walker{launch,
                         ports,
-                        {static_cast<unsigned>(path), static_cast<unsigned>(path >> 32),
+                        {static_cast<unsigned>(path),
+                         static_cast<unsigned>(path >> 32),
                          {uniform(drawn.low), uniform(drawn.high)}},
                         member,
                         first_row,

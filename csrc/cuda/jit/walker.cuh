@@ -91,7 +91,8 @@ struct Walker {
 
   // `position - phase` starts a block of four, so an unrolled block works out one address for each tile.
   TENSOR0_FORMULA Real& staged(int tile, int position, int phase) const {
-    return (tiles + ((position - phase) & (kWindowOrOne - 1)) * kTilePitch + lane)[tile * kTileValues + phase * kTilePitch];
+    return (tiles + ((position - phase) & (kWindowOrOne - 1)) * kTilePitch +
+            lane)[tile * kTileValues + phase * kTilePitch];
   }
 
   TENSOR0_FORMULA Real load(int port, int row, int tile, int position, int phase) const {

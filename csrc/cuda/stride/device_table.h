@@ -69,7 +69,11 @@ class WorkListBuilder {
 
   WorkList<Entry> in(const char* table) const {
     return {reinterpret_cast<const Entry*>(table + entries_place_),
-            reinterpret_cast<const int64_t*>(table + first_items_place_), reinterpret_cast<const int32_t*>(table + landmarks_place_), count_, landmark_bits_, items_};
+            reinterpret_cast<const int64_t*>(table + first_items_place_),
+            reinterpret_cast<const int32_t*>(table + landmarks_place_),
+            count_,
+            landmark_bits_,
+            items_};
   }
 
  private:

@@ -24,7 +24,9 @@ struct Multiply {
 
     __device__ bool reads() const { return true; }
     __device__ bool fetches() const { return true; }
-    __device__ Total apply(Item x, Item y) const { return conjugate_if(conjugate_left, convert<Total>(x)) * convert<Total>(y); }
+    __device__ Total apply(Item x, Item y) const {
+      return conjugate_if(conjugate_left, convert<Total>(x)) * convert<Total>(y);
+    }
   };
 
   __device__ Rule rule(int64_t, int) const { return {conjugate_left}; }
@@ -70,8 +72,9 @@ void dot(const Call& call, const Dot& dot, const Queue& queue) {
   with_types(dot.arithmetic, [&]<class Stored, class Computed>() {
     if constexpr (sizeof(RealOf<Computed>) ==
                   sizeof(RealOf<Stored>)) {  // Without coefficients nothing is wide.
-      const Multiply<Stored, Computed> operation = {operands_of<Stored>(call, call.dst.data, 1), static_cast<Computed*>(partials),
-                                                    sums.partials_per_member, plan.small.items(), dot.conjugate_left};
+      const Multiply<Stored, Computed> operation = {
+          operands_of<Stored>(call, call.dst.data, 1), static_cast<Computed*>(partials),
+          sums.partials_per_member, plan.small.items(), dot.conjugate_left};
       launch_map(plan, call.members, operation, queue);
     }
   });

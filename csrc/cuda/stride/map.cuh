@@ -1,8 +1,9 @@
 // The two kernels of a MapPlan, for any operation.
 //
-// An operation has an Item type and Operands. `rule(member, coefficient)` gives what acts on one record of one
-// member: whether it `reads()` the source and `fetches()` the base, and `apply(read, fetched)`. That is
-// stored, unless the operation says in kSums that it is a Total to add up, for `finish` to take from each plane.
+// An operation has an Item type and Operands. `rule(member, coefficient)` gives what acts on one record of
+// one member: whether it `reads()` the source and `fetches()` the base, and `apply(read, fetched)`. That is
+// stored, unless the operation says in kSums that it is a Total to add up, for `finish` to take from each
+// plane.
 #pragma once
 
 #include "core/stride/call.h"
@@ -24,13 +25,15 @@ struct Operands {
 // An Item holds `packet` elements.
 template <class Item>
 Operands<Item> operands_of(const stride::Call& call, const char* base, int64_t packet) {
-  return {reinterpret_cast<const Item*>(call.src.data), reinterpret_cast<const Item*>(base), reinterpret_cast<Item*>(call.dst.data),
-          call.src.member_stride / packet, call.dst.member_stride / packet};
+  return {reinterpret_cast<const Item*>(call.src.data), reinterpret_cast<const Item*>(base),
+          reinterpret_cast<Item*>(call.dst.data), call.src.member_stride / packet,
+          call.dst.member_stride / packet};
 }
 
 template <class Operation>
 __global__ void __launch_bounds__(kTileUnits, 4)
-    map_strips(const WorkList<SmallRecord> list, const DeviceAxis* axes, const Members batch, const Operation operation) {
+    map_strips(const WorkList<SmallRecord> list, const DeviceAxis* axes, const Members batch,
+               const Operation operation) {
   const auto& operands = operation.operands;
   for (int64_t work = plane_index(); work < list.items * batch.slices; work += plane_count()) {
     const int64_t slice = batch.slices > 1 ? work / list.items : 0, number = work - slice * list.items;
@@ -43,7 +46,8 @@ __global__ void __launch_bounds__(kTileUnits, 4)
     if (batch.slice > 1) {
 #pragma unroll
       for (int k = 0; k < kStripDepth; ++k) {
-        offsets[k].src += strip.later[k] * operands.src_stride, offsets[k].dst += strip.later[k] * operands.dst_stride;
+        offsets[k].src += strip.later[k] * operands.src_stride,
+            offsets[k].dst += strip.later[k] * operands.dst_stride;
       }
     }
     const int64_t src = record.src_offset + strip.member * operands.src_stride;
@@ -113,7 +117,9 @@ struct TileSide {
 
   __device__ __forceinline__ Item& slot(Item* slots, int k) const {
     unsigned byte;  // Volatile, or the pairs would be unpacked ahead of the loop, into twice the registers.
-    asm volatile("prmt.b32 %0, %1, 0, %2;" : "=r"(byte) : "r"(slot_pairs[k / 2]), "r"(k % 2 ? 0x4432 : 0x4410));
+    asm volatile("prmt.b32 %0, %1, 0, %2;"
+                 : "=r"(byte)
+                 : "r"(slot_pairs[k / 2]), "r"(k % 2 ? 0x4432 : 0x4410));
     return *reinterpret_cast<Item*>(reinterpret_cast<char*>(slots) + byte);
   }
 
@@ -136,7 +142,8 @@ struct TilePlace {
   int64_t src, dst;
   unsigned edges;
 
-  static __device__ __forceinline__ TilePlace of(int64_t tile, const DeviceAxis* axes, const LargeRecord& record) {
+  static __device__ __forceinline__ TilePlace of(int64_t tile, const DeviceAxis* axes,
+                                                 const LargeRecord& record) {
     TilePlace place = {record.src_offset, record.dst_offset, 0};
 #pragma unroll 1
     for (int number = 0; number < record.outer_rank; ++number) {
@@ -175,7 +182,8 @@ __global__ void __launch_bounds__(kTileUnits, kTileCubesPerWorker)
     Item read[Side::kDepth];
     const auto start_reading = [&](int turn) {
       const unsigned mask = reading.mask(__shfl_sync(kWholePlane, place.edges, turn));
-      reading.load(read, operands.src + __shfl_sync(kWholePlane, place.src, turn), rule.reads() && turn < tiles ? mask : 0);
+      reading.load(read, operands.src + __shfl_sync(kWholePlane, place.src, turn),
+                   rule.reads() && turn < tiles ? mask : 0);
     };
     start_reading(0);
     const Side writing(tile_axes + record.first_tile_axis + record.tile_rank, record);
@@ -219,8 +227,8 @@ void launch_map(const MapPlan& plan, int64_t members, const Operation& operation
   }
   if (plan.small.items()) {
     const Members batch = members_for(members, plan.largest_small, operation.members_are_alike());
-    launch_planes(queue, plan.small.items() * batch.slices, map_strips<Operation>, plan.small.in(table),
-                  axes, batch, operation);
+    launch_planes(queue, plan.small.items() * batch.slices, map_strips<Operation>, plan.small.in(table), axes,
+                  batch, operation);
   }
 }
 

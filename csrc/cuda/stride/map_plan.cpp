@@ -32,13 +32,15 @@ Record in_packets(Record record, int64_t packet) {
 
 bool is_straight(const Record& record, int64_t item_bytes, const Hardware& hardware) {
   const Axis& run = record.axes.back();
-  return hardware.load_values(item_bytes) == 1 && run.src == 1 && run.dst == 1 && run.size * item_bytes >= kStraightRunBytes;
+  return hardware.load_values(item_bytes) == 1 && run.src == 1 && run.dst == 1 &&
+         run.size * item_bytes >= kStraightRunBytes;
 }
 
 // Gives the number of items. A band is as wide as the cubes that run together, so that both the tiles of one
 // turn and those of the next are neighbours, and lines that they share are still in cache.
 int64_t share_tiles(LargeRecord& record, int64_t turns, const Hardware& hardware) {
-  const int64_t band = std::min(ceil_div(record.tiles, turns), kTileCubesPerWorker * hardware.workers().value_or(1));
+  const int64_t band =
+      std::min(ceil_div(record.tiles, turns), kTileCubesPerWorker * hardware.workers().value_or(1));
   record.band = static_cast<int32_t>(band), record.turns = static_cast<int32_t>(turns);
   return record.tiles / (band * turns) * band + std::min(record.tiles % (band * turns), band);
 }
@@ -75,7 +77,7 @@ LargeRecord describe_large(const Record& record, const stride::Tiling& tiling, s
                        record.dst_offset,
                        tiling.tiles,
                        0,
-0,
+                       0,
                        0,
                        static_cast<int32_t>(tiling.outer.size()),
                        static_cast<int32_t>(tile_axes.size()),
@@ -131,7 +133,8 @@ MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t
                          hardware.shared_memory_budget() >= 3 * capacity * item_bytes;
   int64_t volume = 0;
   for (const Record* record : records) volume += record->volume() / packet;
-  const stride::TileCosts costs = {capacity, std::max<int64_t>(hardware.transaction_bytes() / item_bytes, 1), kReadRunBytes / item_bytes, kWriteRunBytes / item_bytes};
+  const stride::TileCosts costs = {capacity, std::max<int64_t>(hardware.transaction_bytes() / item_bytes, 1),
+                                   kReadRunBytes / item_bytes, kWriteRunBytes / item_bytes};
   const int64_t turns = std::clamp<int64_t>(
       volume / capacity / (kWavesOfCubes * hardware.cubes_to_fill(kTileUnits).value_or(1)), 1, kPlane);
 
@@ -139,7 +142,8 @@ MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t
   std::vector<TileAxis> tile_axes;
   for (const Record* given : records) {
     const Record record = in_packets(*given, packet);
-    if (has_tiles && record.volume() >= kFewestTiles * capacity && !is_straight(record, item_bytes, hardware)) {
+    if (has_tiles && record.volume() >= kFewestTiles * capacity &&
+        !is_straight(record, item_bytes, hardware)) {
       const stride::Tiling tiling = choose_tiling(record.axes, costs);
       if (has_short_reach(record, tiling)) {
         LargeRecord entry = describe_large(record, tiling, axes, tile_axes);

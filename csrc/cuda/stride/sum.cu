@@ -22,7 +22,8 @@ struct Batched {
 // A unit's share of a contiguous chunk is whole packets, whether or not they can be loaded as such, so that
 // alignment cannot change the order of the sum.
 template <class Computed, class Stored>
-__device__ __forceinline__ Computed sum_packets(const Stored* x, int length, int place, int team, Factor<RealOf<Computed>> factor) {
+__device__ __forceinline__ Computed sum_packets(const Stored* x, int length, int place, int team,
+                                                Factor<RealOf<Computed>> factor) {
   constexpr int kPacket = 16 / sizeof(Stored), kBatch = kBytesInFlight / 16;
   const bool is_aligned = reinterpret_cast<uintptr_t>(x) % 16 == 0;
   const int step = team * kPacket;
@@ -33,13 +34,16 @@ __device__ __forceinline__ Computed sum_packets(const Stored* x, int length, int
     Packet<Stored, kPacket> packets[kBatch];
     if (is_aligned) {
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) packets[k] = *reinterpret_cast<const Packet<Stored, kPacket>*>(x + first + k * step);
+      for (int k = 0; k < kBatch; ++k)
+        packets[k] = *reinterpret_cast<const Packet<Stored, kPacket>*>(x + first + k * step);
     } else {
 #pragma unroll
-      for (int k = 0; k < kBatch * kPacket; ++k) packets[k / kPacket].at[k % kPacket] = (x + first + k / kPacket * step)[k % kPacket];
+      for (int k = 0; k < kBatch * kPacket; ++k)
+        packets[k / kPacket].at[k % kPacket] = (x + first + k / kPacket * step)[k % kPacket];
     }
 #pragma unroll
-    for (int k = 0; k < kBatch * kPacket; ++k) total = total + factor.times(convert<Computed>(packets[k / kPacket].at[k % kPacket]));
+    for (int k = 0; k < kBatch * kPacket; ++k)
+      total = total + factor.times(convert<Computed>(packets[k / kPacket].at[k % kPacket]));
   }
 #pragma unroll 1
   for (; first < length; first += step) {
@@ -53,7 +57,8 @@ __device__ __forceinline__ Computed sum_packets(const Stored* x, int length, int
 
 // Adds to `total` the terms at `x`, `x + stride`, and so on.
 template <class Computed, class Stored>
-__device__ __forceinline__ Computed add_line(Computed total, const Stored* x, int64_t stride, int count, Factor<RealOf<Computed>> factor) {
+__device__ __forceinline__ Computed add_line(Computed total, const Stored* x, int64_t stride, int count,
+                                             Factor<RealOf<Computed>> factor) {
   constexpr int kBatch = kBytesInFlight / sizeof(Computed);
 #pragma unroll 1
   for (; count > 0; count -= kBatch) {
@@ -69,7 +74,9 @@ __device__ __forceinline__ Computed add_line(Computed total, const Stored* x, in
 }
 
 template <class Computed, class Stored>
-__device__ __forceinline__ Computed sum_scattered(const Stored* x, const DeviceAxis* fibre, const Fold& fold, int64_t begin, int length, int place, Factor<RealOf<Computed>> factor) {
+__device__ __forceinline__ Computed sum_scattered(const Stored* x, const DeviceAxis* fibre, const Fold& fold,
+                                                  int64_t begin, int length, int place,
+                                                  Factor<RealOf<Computed>> factor) {
   Computed total{};
 #pragma unroll 1
   for (int first = place; first < length; first += kStripDepth * fold.team) {
@@ -92,7 +99,8 @@ __device__ __forceinline__ Computed sum_scattered(const Stored* x, const DeviceA
 template <class Stored, class Computed>
 __global__ void __launch_bounds__(kTileUnits, 4)
     fold_fibres(const WorkList<Fold> list, const DeviceAxis* axes, const int64_t members,
-                const Batched<const Stored> src, const Batched<Computed> partials, const Coefficients coefficients) {
+                const Batched<const Stored> src, const Batched<Computed> partials,
+                const Coefficients coefficients) {
   for (int64_t work = plane_index(); work < list.items * members; work += plane_count()) {
     const int64_t member = members > 1 ? work / list.items : 0;
     int64_t item = work - member * list.items;
@@ -107,7 +115,8 @@ __global__ void __launch_bounds__(kTileUnits, 4)
     Computed total{};
     if (is_live && !factor.is_zero()) {
       const DeviceAxis* fibre = axes + fold.first_axis + fold.rank;
-      const Stored* x = src.of(member) + fold.src_offset + offsets_of(axes + fold.first_axis, fold.rank, output).src;
+      const Stored* x =
+          src.of(member) + fold.src_offset + offsets_of(axes + fold.first_axis, fold.rank, output).src;
       const int64_t begin = chunk * fold.chunk_length, stride = fibre->src;
       const int length = min(fold.length - begin, static_cast<int64_t>(fold.chunk_length));
       if (fold.fibre_rank > 1) {
@@ -115,7 +124,8 @@ __global__ void __launch_bounds__(kTileUnits, 4)
       } else if (stride == 1) {
         total = sum_packets<Computed>(x + begin, length, place, fold.team, factor);
       } else {
-        total = add_line(total, x + (begin + place) * stride, stride * fold.team, (length - place + fold.team - 1) >> team_bits, factor);
+        total = add_line(total, x + (begin + place) * stride, stride * fold.team,
+                         (length - place + fold.team - 1) >> team_bits, factor);
       }
     }
     total = sum_over_team(total, fold.team);
@@ -146,13 +156,16 @@ struct Owner {
   Coefficients coefficients;
 
   // Adds `term` to each total that it reaches, reading from `offsets` on.
-  __device__ __forceinline__ void add(const Term& term, const Strip& strip, const bool (&reaches)[kStripDepth],
-                                      const Offsets (&offsets)[kStripDepth], Computed (&totals)[kStripDepth]) const {
+  __device__ __forceinline__ void add(const Term& term, const Strip& strip,
+                                      const bool (&reaches)[kStripDepth],
+                                      const Offsets (&offsets)[kStripDepth],
+                                      Computed (&totals)[kStripDepth]) const {
     // Each lane works out the offset of one step of the fibre.
     const uint32_t step[] = {static_cast<uint32_t>(lane_index())};
     Offsets along[1] = {{term.src_offset}};
     add_offsets(axes + term.first_axis + term.rank, term.fibre_rank, 0, step, along);
-    const auto add_fibre = [&]<class Value>(const Batched<const Value>& from, Factor<RealOf<Computed>> factor) {
+    const auto add_fibre = [&]<class Value>(const Batched<const Value>& from,
+                                            Factor<RealOf<Computed>> factor) {
       constexpr int kSteps = std::max<int>(kBytesInFlight / kStripDepth / sizeof(Computed), 1);
       const int steps = term.fibre_volume;
       const Value* x[kStripDepth];
@@ -173,7 +186,8 @@ struct Owner {
         for (int i = 0; i < kSteps; ++i) {
 #pragma unroll
           for (int k = 0; k < kStripDepth; ++k) {
-            if (reaches[k] && first + i < steps) totals[k] = totals[k] + factor.times(convert<Computed>(values[i][k]));
+            if (reaches[k] && first + i < steps)
+              totals[k] = totals[k] + factor.times(convert<Computed>(values[i][k]));
           }
         }
       }
@@ -184,24 +198,29 @@ struct Owner {
   }
 
   // Leaves in `offsets` where each total belongs, if `is_written`.
-  __device__ __forceinline__ void add_all(const TermGroup& group, const Term* terms, const Strip& strip, bool (&is_written)[kStripDepth],
-                                          Offsets (&offsets)[kStripDepth], Computed (&totals)[kStripDepth]) const {
+  __device__ __forceinline__ void add_all(const TermGroup& group, const Term* terms, const Strip& strip,
+                                          bool (&is_written)[kStripDepth], Offsets (&offsets)[kStripDepth],
+                                          Computed (&totals)[kStripDepth]) const {
     const int64_t first_address = group.first_address + strip.first;
     for (int first = 0; first < group.terms; first += kPlane) {
       // The lanes look over 32 terms at once for those whose range meets this strip.
       const Term* mine = terms + first + lane_index();
       const bool is_near = first + lane_index() < group.terms &&
-                           (!group.by_address || (mine->dst_offset < first_address + kStrip && mine->dst_last >= first_address));
+                           (!group.by_address ||
+                            (mine->dst_offset < first_address + kStrip && mine->dst_last >= first_address));
       for (unsigned near = __ballot_sync(kWholePlane, is_near); near; near &= near - 1) {
         const Term& term = terms[first + __ffs(near) - 1];
         bool reaches[kStripDepth];
 #pragma unroll
         for (int k = 0; k < kStripDepth; ++k) {
           offsets[k] = {0, group.by_address ? strip.first + strip.places[k] : 0};
-          reaches[k] = strip.is_live[k] && (!group.by_address || find_source(term, axes, group.first_address + offsets[k].dst, offsets[k].src));
+          reaches[k] = strip.is_live[k] &&
+                       (!group.by_address ||
+                        find_source(term, axes, group.first_address + offsets[k].dst, offsets[k].src));
           is_written[k] |= reaches[k];
         }
-        if (!group.by_address) add_offsets(axes + term.first_axis, term.rank, strip.first, strip.places, offsets);
+        if (!group.by_address)
+          add_offsets(axes + term.first_axis, term.rank, strip.first, strip.places, offsets);
         add(term, strip, reaches, offsets, totals);
       }
     }
@@ -211,7 +230,8 @@ struct Owner {
 // Where no records overlap, every group is one term, and fewer registers will do.
 template <class Stored, class Computed, bool kOverlaps>
 __global__ void __launch_bounds__(kTileUnits, kOverlaps ? 2 : 3)
-    add_terms(const WorkList<TermGroup> list, const Term* terms, const Members batch, const Owner<Stored, Computed> owner, const Batched<Stored> dst) {
+    add_terms(const WorkList<TermGroup> list, const Term* terms, const Members batch,
+              const Owner<Stored, Computed> owner, const Batched<Stored> dst) {
   for (int64_t work = plane_index(); work < list.items * batch.slices; work += plane_count()) {
     const int64_t slice = batch.slices > 1 ? work / list.items : 0;
     int64_t item = work - slice * list.items;
@@ -223,7 +243,8 @@ __global__ void __launch_bounds__(kTileUnits, kOverlaps ? 2 : 3)
     Stored* places[kStripDepth];
     const auto find_places = [&] {
 #pragma unroll
-      for (int k = 0; k < kStripDepth; ++k) places[k] = dst.of(strip.member + strip.later[k]) + group.first_address + offsets[k].dst;
+      for (int k = 0; k < kStripDepth; ++k)
+        places[k] = dst.of(strip.member + strip.later[k]) + group.first_address + offsets[k].dst;
     };
     if constexpr (kOverlaps) {
       owner.add_all(group, terms + group.first_term, strip, is_written, offsets, totals);
@@ -265,8 +286,10 @@ void fold_and_add(const Call& call, const SumPlan& plan, Arithmetic arithmetic,
       }
     }
     const Members batch = members_for(call.members, plan.largest_group, coefficients.member_stride == 0);
-    launch_planes(queue, plan.groups.items() * batch.slices, plan.overlaps ? add_terms<Stored, Computed, true> : add_terms<Stored, Computed, false>, plan.groups.in(table),
-                  reinterpret_cast<const Term*>(table + plan.terms_place), batch, Owner<Stored, Computed>{axes, src, earlier, coefficients},
+    launch_planes(queue, plan.groups.items() * batch.slices,
+                  plan.overlaps ? add_terms<Stored, Computed, true> : add_terms<Stored, Computed, false>,
+                  plan.groups.in(table), reinterpret_cast<const Term*>(table + plan.terms_place), batch,
+                  Owner<Stored, Computed>{axes, src, earlier, coefficients},
                   Batched<Stored>{reinterpret_cast<Stored*>(call.dst.data), call.dst.member_stride});
   });
 }

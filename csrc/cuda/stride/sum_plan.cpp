@@ -86,9 +86,10 @@ class Builder {
     append_axes(axes, record.fibre());
     if (plan_.levels.size() <= level) plan_.levels.resize(level + 1);
     plan_.levels[level].add(
-        {record.src_offset, sums.src_offset, length, chunks, device_axis({outputs, 0, 0}), static_cast<int32_t>(chunk_length),
-         static_cast<int32_t>(team), first_axis, static_cast<int32_t>(in_source_order.size()),
-         static_cast<int32_t>(record.fibre().size()), static_cast<int32_t>(record.coefficient)},
+        {record.src_offset, sums.src_offset, length, chunks, device_axis({outputs, 0, 0}),
+         static_cast<int32_t>(chunk_length), static_cast<int32_t>(team), first_axis,
+         static_cast<int32_t>(in_source_order.size()), static_cast<int32_t>(record.fibre().size()),
+         static_cast<int32_t>(record.coefficient)},
         ceil_div(outputs * chunks, kPlane / team));
     plan_.partials_per_member += outputs * chunks;
     return sums;

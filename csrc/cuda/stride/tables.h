@@ -25,7 +25,7 @@ struct alignas(16) Carry {
 struct alignas(16) DeviceAxis {
   int64_t size, src, dst;
   uint64_t reciprocal;  // ceil(2^64 / size), which divides exactly while both numbers are below 2^32.
-  Carry carry;          // All 0 in the first of a list of axes whose numbers or offsets need more than 31 bits.
+  Carry carry;  // All 0 in the first of a list of axes whose numbers or offsets need more than 31 bits.
 };
 
 // A list of entries that each take a range of the kernel's work items.

@@ -34,15 +34,19 @@ struct Combine {
 
   __device__ Rule rule(int64_t member, int coefficient) const {
     const Factor<Real> of_base = beta.at<Real>(member, coefficient);
-    return {alpha.at<Real>(member, coefficient), adds_to_zero ? Factor<Real>{1, 0} : of_base, !of_base.is_zero()};
+    return {alpha.at<Real>(member, coefficient), adds_to_zero ? Factor<Real>{1, 0} : of_base,
+            !of_base.is_zero()};
   }
 
   bool members_are_alike() const { return alpha.member_stride == 0 && beta.member_stride == 0; }
 };
 
 template <class Stored, class Computed, int kPacket>
-void launch_combine(const Call& call, const RecordSet& records, const Update& update, bool adds_to_zero, const Queue& queue) {
-  const Combine<Stored, Computed, kPacket> operation = {operands_of<Packet<Stored, kPacket>>(call, update.base, kPacket), update.alpha, update.beta, adds_to_zero};
+void launch_combine(const Call& call, const RecordSet& records, const Update& update, bool adds_to_zero,
+                    const Queue& queue) {
+  const Combine<Stored, Computed, kPacket> operation = {
+      operands_of<Packet<Stored, kPacket>>(call, update.base, kPacket), update.alpha, update.beta,
+      adds_to_zero};
   launch_map(records.plan(kPacket, sizeof(Stored), queue), call.members, operation, queue);
 }
 

@@ -113,7 +113,8 @@ __device__ __forceinline__ void add_offsets(const DeviceAxis* axes, int rank, in
     }
   }
 #pragma unroll
-  for (int k = 0; k < kCount; ++k) offsets[k].src += static_cast<int32_t>(src[k]), offsets[k].dst += static_cast<int32_t>(dst[k]);
+  for (int k = 0; k < kCount; ++k)
+    offsets[k].src += static_cast<int32_t>(src[k]), offsets[k].dst += static_cast<int32_t>(dst[k]);
 }
 
 // The batch of a strip kernel. When every record is tiny, one strip takes in `slice` members.

@@ -1,6 +1,7 @@
 """Timing and reporting."""
 
 import importlib
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 Work = Callable[[], Any]
+TURN_SECONDS = 0.025
 
 
 def optional(name: str) -> ModuleType | None:
@@ -20,16 +22,14 @@ def optional(name: str) -> ModuleType | None:
         return None
 
 
-def race(
-    contenders: Mapping[str, Work | None], device: str, *, rounds: int = 7, calls: int = 1
-) -> dict[str, float]:
+def race(contenders: Mapping[str, Work | None], device: str, *, rounds: int = 5) -> dict[str, float]:
     """The median wall-clock seconds of a call, allocation included, after a warm-up.
 
-    Contenders take turns, so that a change in the machine's load falls on all alike. A turn is ``calls``
-    calls and then one wait for the device, which spreads the cost of waiting as a real program would.
+    Contenders take turns, so that a change in the machine's load falls on all alike. A turn is enough calls
+    to last about 25 ms and then one wait for the device, which spreads that wait as a real program would.
     """
 
-    def turn(work: Work) -> float:
+    def turn(work: Work, calls: int) -> float:
         start, result = time.perf_counter(), None
         for _ in range(calls):
             result = None
@@ -41,7 +41,10 @@ def race(
         return (time.perf_counter() - start) / calls
 
     present = {name: work for name, work in contenders.items() if work is not None}
-    turns = [{name: turn(work) for name, work in present.items()} for _ in range(rounds + 1)][1:]
+    calls = {
+        name: math.ceil(TURN_SECONDS / min(turn(work, 1), turn(work, 1))) for name, work in present.items()
+    }
+    turns = [{name: turn(work, calls[name]) for name, work in present.items()} for _ in range(rounds)]
     return {name: statistics.median(times[name] for times in turns) for name in present}
 
 

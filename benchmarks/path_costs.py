@@ -27,13 +27,13 @@ def _peak_bytes(device: str) -> int:
 
 def gradient_memory(device: str, sizes: list[tuple[int, int]]) -> list[int]:
     """The peak so far after each size, so they must come in ascending order of need on a CPU."""
-    from benchmarks.paths import HESTON, price
+    from benchmarks.paths import HESTON, heston, price
 
     p = torch.tensor(HESTON, device=device, requires_grad=True)
-    price(p, 1).backward()
+    price(heston(p), 1).backward()
     before, peaks = _peak_bytes(device), []
     for m, n in sizes:
-        price(p, m, n).backward()
+        price(heston(p, n), m).backward()
         peaks.append(_peak_bytes(device) - before)
         if device == "cuda":
             torch.cuda.reset_peak_memory_stats()
@@ -80,7 +80,10 @@ def run(device: str) -> None:
     if device != "cuda":
         return
     with tempfile.TemporaryDirectory() as cache:
-        cold, cached = (fresh("first_calls()", TENSOR0_CACHE_DIR=cache) for _ in range(2))
+        # NVRTC has a cache of its own, which would hide the compilation.
+        cold, cached = (
+            fresh("first_calls()", TENSOR0_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1") for _ in range(2)
+        )
     names = [
         f"{model}, {work}"
         for model in ("Heston euler", "Heston qe", "Gbm")

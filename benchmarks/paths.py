@@ -15,10 +15,14 @@ GBM = [0.05, 0.2, 100.0, 1.0]
 stochastic_rs = optional("stochastic_rs")
 
 
-def price(p: torch.Tensor, m: int, n: int = N, scheme: str = "euler", **options: Any) -> torch.Tensor:
-    kappa, theta, sigma, rho, mu, s0, v0, t = p.unbind()
-    process = Heston(kappa, theta, sigma, rho, mu, n, s0, v0, t, scheme=scheme, **options)
-    return torch.exp(-mu * t) * (process.sample_par(m, at=[-1]).s - peers.STRIKE).relu().mean()
+def heston(p: Any, n: int = N, scheme: str = "euler") -> Heston:
+    kappa, theta, sigma, rho, mu, s0, v0, t = p
+    return Heston(kappa, theta, sigma, rho, mu, n, s0, v0, t, scheme=scheme)
+
+
+def price(process: Heston, m: int) -> torch.Tensor:
+    payoff = (process.sample_par(m, at=[-1]).s - peers.STRIKE).relu()
+    return torch.exp(-process.mu * process.t) * payoff.mean()
 
 
 def fastest_jax(forms: list[Callable[..., Any]], values: list[float], device: str, dtype: str) -> Work | None:
@@ -55,7 +59,7 @@ def stored_row(model: str, m: int, device: str, dtype: str) -> list[str]:
         "jax": jax,
         "fill": lambda: torch.empty(shape, dtype=process.dtype, device=device).fill_(1.0),
     }
-    times = race(contenders, device, calls=5 if device == "cuda" else 1, rounds=5)
+    times = race(contenders, device)
     name = "Gbm" if model == "gbm" else f"Heston {model}"
     return [
         f"{name}, {dtype}",
@@ -71,15 +75,19 @@ def gradient_rows(m: int, device: str) -> Iterator[list[str]]:
         if peers.jax
         else []
     )
+    leaves = [torch.tensor(value, device=device, requires_grad=True) for value in HESTON]
+    euler, qe = heston(leaves), heston(leaves, scheme="qe")
     contenders = {
-        "ours": lambda: torch.autograd.grad(price(p, m), p),
+        "Heston euler": lambda: torch.autograd.grad(price(euler, m), leaves),
+        "Heston euler, built and checked in each call": lambda: torch.autograd.grad(price(heston(p), m), p),
+        "Heston qe": lambda: torch.autograd.grad(price(qe, m), leaves),
         "jax": fastest_jax(forms, HESTON, device, "f32"),
         "torch": lambda: torch.autograd.grad(peers.torch_price(p, m, N), p),
     }
-    times = race(contenders, device, calls=3 if device == "cuda" else 1, rounds=5)
-    yield ["Heston euler", duration(times["ours"]), beside(times, "jax"), beside(times, "torch")]
-    times = race({"ours": lambda: torch.autograd.grad(price(p, m, scheme="qe"), p)}, device, rounds=5)
-    yield ["Heston qe", duration(times["ours"]), "-", "-"]
+    times = race(contenders, device)
+    for name in list(contenders)[:3]:
+        rivals = {**(times if "euler" in name else {}), "ours": times[name]}
+        yield [name, duration(times[name]), beside(rivals, "jax"), beside(rivals, "torch")]
 
 
 def run(device: str) -> None:

@@ -45,7 +45,7 @@ def large_rows(device: str) -> Iterator[list[str]]:
         ),
     }
     for name, (ours, theirs) in cases.items():
-        times = race({"ours": ours, "torch": theirs}, device, rounds=9, calls=10 if device == "cuda" else 1)
+        times = race({"ours": ours, "torch": theirs}, device, rounds=7)
         yield [name, duration(times["ours"]), beside(times, "torch")]
 
 
@@ -87,9 +87,7 @@ def small_row(longest: int, device: str) -> list[str]:
         "index": lambda: x[index],
         "gather": lambda: x.gather(0, long_index),
     }
-    times = race({"ours": lambda: stride.copy(x, layout), **gathers}, device, calls=50) | race(
-        {"loop": loop}, device
-    )
+    times = race({"ours": lambda: stride.copy(x, layout), **gathers}, device) | race({"loop": loop}, device)
     times["best"] = min(times[name] for name in gathers)
     return [f"1 to {longest}", size, duration(times["ours"]), beside(times, "loop"), beside(times, "best")]
 
@@ -105,7 +103,7 @@ def tiny_rows(device: str) -> Iterator[list[str]]:
         "reduce": lambda: stride.reduce(x, layout),
         "dot": lambda: stride.dot(x, y, layout),
     }
-    times = race({"add": lambda: torch.add(x, y), **calls}, device, rounds=15, calls=1000)
+    times = race({"add": lambda: torch.add(x, y), **calls}, device, rounds=15)
     yield ["`torch.add`", duration(times["add"]), "1.0"]
     for name in calls:
         yield [f"`{name}`", duration(times[name]), f"{times[name] / times['add']:.1f}"]

@@ -164,12 +164,11 @@ struct Factor {
 template <class Computed, class Stored>
 TENSOR0_NUMERIC Stored combine(Factor<RealOf<Computed>> alpha, Stored x, Factor<RealOf<Computed>> beta,
                                Stored y) {
-  if (beta.is_zero())
-    return alpha.is_zero()  ? Stored{}
-           : alpha.is_one() ? x
-                            : convert<Stored>(alpha.times(convert<Computed>(x)));
-  if (alpha.is_zero()) return beta.is_one() ? y : convert<Stored>(beta.times(convert<Computed>(y)));
-  return convert<Stored>(alpha.times(convert<Computed>(x)) + beta.times(convert<Computed>(y)));
+  // Selects, because a branch for each element would keep a GPU from overlapping them.
+  const Computed ax = alpha.times(convert<Computed>(x)), by = beta.times(convert<Computed>(y)), sum = ax + by;
+  const bool has_x = !alpha.is_zero(), has_y = !beta.is_zero();
+  const Stored rounded = convert<Stored>(has_x & has_y ? sum : has_x ? ax : has_y ? by : Computed{});
+  return alpha.is_one() & !has_y ? x : beta.is_one() & !has_x ? y : rounded;
 }
 
 // Where a call finds its coefficients: one number, or a tensor in the precision that it computes in.

@@ -13,6 +13,8 @@ namespace {
 
 // What an empty place in a tile costs, beside the 2 of reading and writing an item.
 constexpr double kIdleCost = 0.5;
+// What is left of the cost of a run that shares no line with its neighbours.
+constexpr double kAlignedCost = 0.6;
 
 struct Box {
   std::span<const Axis> axes;
@@ -45,6 +47,18 @@ struct Box {
     return length;
   }
 
+  // Whether, from an aligned start, every such piece on `side` is made of whole lines.
+  bool is_aligned(const std::vector<int>& order, int64_t Axis::* side, int64_t line) const {
+    int64_t length = 1;
+    for (const int axis : order) {
+      const int64_t stride = axes[axis].*side;
+      const bool continues = stride == length;
+      if (continues) length *= extents[axis];
+      if ((continues ? length * (extents[axis] < axes[axis].size) : stride) % line) return false;
+    }
+    return true;
+  }
+
   int64_t tiles() const {
     int64_t count = 1;
     for (size_t axis = 0; axis < axes.size(); ++axis) count *= ceil_div(axes[axis].size, extents[axis]);
@@ -74,8 +88,11 @@ Tiling choose_tiling(std::span<const Axis> axes, const TileCosts& costs) {
     box.grow(writing, capacity, costs.transaction);
     box.grow(reading, capacity, costs.transaction);
     const double places_per_item = static_cast<double>(box.tiles()) * capacity / volume_of(axes);
-    const double cost =
-        costs.read_run / box.run(reading) + costs.write_run / box.run(writing) + kIdleCost * places_per_item;
+    const auto starts = [&](const std::vector<int>& order, int64_t Axis::* side) {
+      return (box.is_aligned(order, side, costs.line) ? kAlignedCost : 1) / box.run(order);
+    };
+    const double cost = costs.read_run * starts(reading, &Axis::src) +
+                        costs.write_run * starts(writing, &Axis::dst) + kIdleCost * places_per_item;
     if (cost < least) least = cost, best = {box.extents, {}, box.tiles()};
   }
   for (const int axis : writing) {

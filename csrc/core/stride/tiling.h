@@ -19,7 +19,7 @@ struct Tiling {
 
 // What a device's memory asks of a tile. All are in items.
 struct TileCosts {
-  int64_t capacity, transaction;
+  int64_t capacity, transaction, line;
   double read_run, write_run;  // Starting a run costs as much as moving this many items.
 };
 

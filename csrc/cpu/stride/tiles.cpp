@@ -41,7 +41,8 @@ TilePlan::TilePlan(std::vector<Piece> pieces, int64_t item_bytes)
     }
     const int64_t line = std::max<int64_t>(hardware(1).transaction_bytes() / item_bytes, 1);
     const stride::Tiling& tiling = tilings_[index] = stride::choose_tiling(
-        record.axes, {kTileBytes / item_bytes, line, kRunCostBytes / item_bytes, kRunCostBytes / item_bytes});
+        record.axes,
+        {kTileBytes / item_bytes, line, line, kRunCostBytes / item_bytes, kRunCostBytes / item_bytes});
     for (int64_t first = 0; first < tiling.tiles; first += tiles_per_task) {
       large_tasks_.push_back({index, first, std::min(tiling.tiles, first + tiles_per_task)});
     }

@@ -94,7 +94,7 @@ TENSOR0_OP op_abs(T a) { return fabs(a); }
 TENSOR0_OP op_floor(T a) { return floor(a); }
 TENSOR0_OP op_min(T a, T b) { return b < a || b != b ? b : a; }
 TENSOR0_OP op_max(T a, T b) { return b > a || b != b ? b : a; }
-TENSOR0_OP op_sqrt(T a) { return DeviceMath<T>::sqrt_positive(a); }
+TENSOR0_OP op_sqrt(T a) { return sqrt(a); }
 TENSOR0_OP op_exp(T a) { return exp(a); }
 TENSOR0_OP op_expm1(T a) { return expm1(a); }
 TENSOR0_OP op_log(T a) { return log(a); }

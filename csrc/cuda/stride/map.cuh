@@ -115,12 +115,12 @@ struct TileSide {
 
   static constexpr unsigned in_pair(int k) { return sizeof(Item) << k % 2 * 16; }
 
-  __device__ __forceinline__ Item& slot(Item* slots, int k) const {
-    unsigned byte;  // Volatile, or the pairs would be unpacked ahead of the loop, into twice the registers.
-    asm volatile("prmt.b32 %0, %1, 0, %2;"
-                 : "=r"(byte)
-                 : "r"(slot_pairs[k / 2]), "r"(k % 2 ? 0x4432 : 0x4410));
-    return *reinterpret_cast<Item*>(reinterpret_cast<char*>(slots) + byte);
+  // Adding the buffer first keeps the pairs from being unpacked ahead of the loop, into twice the registers.
+  __device__ __forceinline__ Item& slot(Item* buffers, unsigned buffer, int k) const {
+    static_assert(2 * kSlots * sizeof(Item) <= 0x10000);
+    const unsigned pair = slot_pairs[k / 2] + buffer * (kSlots * in_pair(0) + kSlots * in_pair(1));
+    return *reinterpret_cast<Item*>(reinterpret_cast<char*>(buffers) +
+                                    __byte_perm(pair, 0, k % 2 ? 0x4432 : 0x4410));
   }
 
   // `edges` has a bit for each ragged axis along which the tile is the last.
@@ -128,12 +128,10 @@ struct TileSide {
     return live & ~(edges & 1 ? outside[0] : 0) & ~(edges & 2 ? outside[1] : 0);
   }
 
+  // Elements outside `mask` repeat the tile's first. The compiler would wait for each guarded load in turn.
   __device__ __forceinline__ void load(Item (&values)[kDepth], const Item* tile, unsigned mask) const {
 #pragma unroll
-    for (int k = 0; k < kDepth; ++k) {
-      const Item* const address = shifted(tile, offsets[k]);
-      values[k] = mask >> k & 1 ? *address : Item{};
-    }
+    for (int k = 0; k < kDepth; ++k) values[k] = *shifted(tile, mask >> k & 1 ? offsets[k] : 0);
   }
 };
 
@@ -165,7 +163,7 @@ __global__ void __launch_bounds__(kTileUnits, kTileCubesPerWorker)
   using Item = typename Operation::Item;
   using Side = TileSide<Item>;
   // Turns alternate between two buffers, so one barrier a turn is enough.
-  __shared__ Item buffers[2][Side::kSlots];
+  __shared__ Item buffers[2 * Side::kSlots];
   unsigned buffer = 0;
   const auto& operands = operation.operands;
   for (int64_t work = blockIdx.x; work < list.items * members; work += gridDim.x) {
@@ -179,11 +177,11 @@ __global__ void __launch_bounds__(kTileUnits, kTileCubesPerWorker)
     const auto rule = operation.rule(member, record.coefficient);
     const Side reading(tile_axes + record.first_tile_axis, record);
 
-    Item read[Side::kDepth];
+    Item read[Side::kDepth] = {};
     const auto start_reading = [&](int turn) {
       const unsigned mask = reading.mask(__shfl_sync(kWholePlane, place.edges, turn));
-      reading.load(read, operands.src + __shfl_sync(kWholePlane, place.src, turn),
-                   rule.reads() && turn < tiles ? mask : 0);
+      const Item* const src = operands.src + __shfl_sync(kWholePlane, place.src, turn);
+      if (rule.reads() && turn < tiles) reading.load(read, src, mask);
     };
     start_reading(0);
     const Side writing(tile_axes + record.first_tile_axis + record.tile_rank, record);
@@ -192,17 +190,18 @@ __global__ void __launch_bounds__(kTileUnits, kTileCubesPerWorker)
     for (int turn = 0; turn < tiles; ++turn) {
       const int64_t dst = __shfl_sync(kWholePlane, place.dst, turn);
       const unsigned mask = writing.mask(__shfl_sync(kWholePlane, place.edges, turn));
-      Item fetched[Side::kDepth], *const slots = buffers[buffer ^= 1];
-      writing.load(fetched, operands.base + dst, rule.fetches() ? mask : 0);
+      Item fetched[Side::kDepth] = {};
+      buffer ^= 1;
+      if (rule.fetches()) writing.load(fetched, operands.base + dst, mask);
 #pragma unroll
-      for (int k = 0; k < Side::kDepth; ++k) reading.slot(slots, k) = read[k];
+      for (int k = 0; k < Side::kDepth; ++k) reading.slot(buffers, buffer, k) = read[k];
       start_reading(turn + 1);  // The next tile is on its way while this one is written.
       __syncthreads();
 #pragma unroll
       for (int k = 0; k < Side::kDepth; ++k) {
-        const auto result = rule.apply(writing.slot(slots, k), fetched[k]);
+        const auto result = rule.apply(writing.slot(buffers, buffer, k), fetched[k]);
         if constexpr (Operation::kSums) {
-          total = total + result;  // Outside the record both factors are 0.
+          if (mask >> k & 1) total = total + result;
         } else {
           Item* const address = shifted(operands.dst + dst, writing.offsets[k]);
           if (mask >> k & 1) *address = result;

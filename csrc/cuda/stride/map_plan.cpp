@@ -14,6 +14,7 @@ using stride::Record;
 
 // Device memory is only at full speed on runs of a few times this. A write also pays for its ragged ends.
 constexpr double kReadRunBytes = 96, kWriteRunBytes = 144;
+constexpr int64_t kLineBytes = 128;
 // A cube works out its offsets once for all its tiles, but too few cubes would finish unevenly.
 constexpr int64_t kWavesOfCubes = 3;
 // A record with fewer tiles than this would not repay working out those offsets.
@@ -134,7 +135,8 @@ MapPlan::MapPlan(std::span<const Record* const> records, int64_t packet, int64_t
   int64_t volume = 0;
   for (const Record* record : records) volume += record->volume() / packet;
   const stride::TileCosts costs = {capacity, std::max<int64_t>(hardware.transaction_bytes() / item_bytes, 1),
-                                   kReadRunBytes / item_bytes, kWriteRunBytes / item_bytes};
+                                   kLineBytes / item_bytes, kReadRunBytes / item_bytes,
+                                   kWriteRunBytes / item_bytes};
   const int64_t turns = std::clamp<int64_t>(
       volume / capacity / (kWavesOfCubes * hardware.cubes_to_fill(kTileUnits).value_or(1)), 1, kPlane);
 

@@ -166,31 +166,35 @@ struct Owner {
     add_offsets(axes + term.first_axis + term.rank, term.fibre_rank, 0, step, along);
     const auto add_fibre = [&]<class Value>(const Batched<const Value>& from,
                                             Factor<RealOf<Computed>> factor) {
-      constexpr int kSteps = std::max<int>(kBytesInFlight / kStripDepth / sizeof(Computed), 1);
-      const int steps = term.fibre_volume;
+      // An element that the term does not reach reads its first, so that no load needs a guard.
       const Value* x[kStripDepth];
 #pragma unroll
-      for (int k = 0; k < kStripDepth; ++k) x[k] = from.of(strip.member + strip.later[k]) + offsets[k].src;
+      for (int k = 0; k < kStripDepth; ++k)
+        x[k] = reaches[k] ? from.of(strip.member + strip.later[k]) + offsets[k].src : from.of(strip.member);
+      int first = 0;
+      const auto add_steps = [&]<int kSteps>() {
 #pragma unroll 1
-      for (int first = 0; first < steps; first += kSteps) {
-        Value values[kSteps][kStripDepth] = {};
+        for (; first + kSteps <= term.fibre_volume; first += kSteps) {
+          Value values[kSteps][kStripDepth];
 #pragma unroll
-        for (int i = 0; i < kSteps; ++i) {
-          const int64_t offset = __shfl_sync(kWholePlane, along[0].src, first + i);
+          for (int i = 0; i < kSteps; ++i) {
+            const int64_t offset = __shfl_sync(kWholePlane, along[0].src, first + i);
 #pragma unroll
-          for (int k = 0; k < kStripDepth; ++k) {
-            if (reaches[k] && first + i < steps) values[i][k] = x[k][offset];
+            for (int k = 0; k < kStripDepth; ++k) values[i][k] = x[k][offset];
+          }
+#pragma unroll
+          for (int i = 0; i < kSteps; ++i) {
+#pragma unroll
+            for (int k = 0; k < kStripDepth; ++k) {
+              const Computed sum = totals[k] + factor.times(convert<Computed>(values[i][k]));
+              totals[k] = reaches[k] ? sum : totals[k];
+            }
           }
         }
-#pragma unroll
-        for (int i = 0; i < kSteps; ++i) {
-#pragma unroll
-          for (int k = 0; k < kStripDepth; ++k) {
-            if (reaches[k] && first + i < steps)
-              totals[k] = totals[k] + factor.times(convert<Computed>(values[i][k]));
-          }
-        }
-      }
+      };
+      constexpr int kBatch = kBytesInFlight / kStripDepth / sizeof(Computed);
+      if constexpr (kBatch > 1) add_steps.template operator()<kBatch>();
+      add_steps.template operator()<1>();
     };
     if (term.is_folded) return add_fibre(partials, {1, 0});
     const auto factor = coefficients.at<RealOf<Computed>>(strip.member, term.coefficient);

@@ -90,7 +90,8 @@ def embedded_sources() -> str:
 class NinjaFile:
     def __init__(self) -> None:
         self.lines = [
-            "rule compile\n  command = $tool -MMD -MF $out.d -c $in -o $out\n  depfile = $out.d\n  deps = gcc",
+            "rule compile\n  command = $tool -MMD -MF $out.d -c $in -o $out\n  depfile = $out.d\n  deps = "
+            "gcc",
             "  description = compile $out",
             "rule link\n  command = $tool -shared $in -o $out $libraries\n  description = link $out",
         ]

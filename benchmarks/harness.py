@@ -44,7 +44,14 @@ def race(contenders: Mapping[str, Work | None], device: str, *, rounds: int = 5)
     calls = {
         name: math.ceil(TURN_SECONDS / min(turn(work, 1), turn(work, 1))) for name, work in present.items()
     }
-    turns = [{name: turn(work, calls[name]) for name, work in present.items()} for _ in range(rounds)]
+
+    def steady_turn(name: str) -> float:
+        # A virtual machine gives back memory that has lain free for seconds, and is slow to get it again.
+        if device == "cpu":
+            turn(present[name], 1)
+        return turn(present[name], calls[name])
+
+    turns = [{name: steady_turn(name) for name in present} for _ in range(rounds)]
     return {name: statistics.median(times[name] for times in turns) for name in present}
 
 

@@ -58,9 +58,8 @@ def measure(shape: Sequence[int], order: Sequence[int], dtype: torch.dtype, devi
         "torch": x.view(shape).permute(order).contiguous,
     }
     assert torch.equal(view.materialize(), contenders["torch"]())
-    rounds = 3 if device == "cuda" else 5
     if jax is None:
-        return race(contenders, device, rounds=rounds)
+        return race(contenders, device, rounds=3)
     with jax.enable_x64(True):
         dense = jax.numpy.array(jax.dlpack.from_dlpack(x.view(shape)))
         transpose = jax.jit(lambda array: array.transpose(order))
@@ -71,7 +70,7 @@ def measure(shape: Sequence[int], order: Sequence[int], dtype: torch.dtype, devi
                 lambda data: tensor0.materialize(tensor0.StridedView(data, view.sizes, view.strides, 0))
             )
             contenders["tensor0"] = lambda: materialize(flat)
-        return race(contenders, device, rounds=rounds)
+        return race(contenders, device, rounds=3)
 
 
 def rows(dtype: torch.dtype, doublings: int, device: str, peers: list[str]) -> Iterator[list[str]]:

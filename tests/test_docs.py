@@ -1,0 +1,53 @@
+import doctest
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from torch_tensor0.engine import _expr
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page):
+    names = {}
+    for example in examples(page):
+        exec(compile(example, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_docstring_examples():
+    failed, attempted = doctest.testmod(_expr)
+    assert attempted > failed == 0
+
+
+def run_tutorial(name, arguments, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    runpy.run_path(str(ROOT / "tutorials" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_quickstart_prices_permutes_and_plots(device, tmp_path, monkeypatch, capsys):
+    plot = tmp_path / "paths.png"
+    printed = run_tutorial(
+        "quickstart.py", ["--device", device, "--paths", 2048, "--plot", plot], monkeypatch, capsys
+    )
+    prices = re.findall(r"([\d.]+) \+- ([\d.]+) +published +([\d.]+)", printed)
+    assert len(prices) == 3
+    for mean, error, published in prices:
+        assert abs(float(mean) - float(published)) < 4 * float(error)
+    assert "same values: True, same gradient: True" in printed
+    assert plot.read_bytes().startswith(b"\x89PNG")

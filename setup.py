@@ -123,8 +123,9 @@ def describe_build(module: str) -> str:
     linker = [*cxx, "-Wl,-rpath,$ORIGIN", *shlex.split(os.environ.get("LDFLAGS", ""))]
     ninja = NinjaFile()
 
+    # Rendering and compiling kernels needs no nvcc, so every build has them.
     objects = ninja.compile(
-        compiler, matching("core/**/*.cpp", "cpu/*.cpp", "cpu/stride/*.cpp", "cuda/**/*.cpp")
+        compiler, matching("core/**/*.cpp", "cpu/*.cpp", "cpu/stride/*.cpp", "cuda/*.cpp")
     )
     # On x86 GCC leaves long dependency chains one after another unless it is asked to interleave them.
     is_clang = "clang" in subprocess.check_output([*cxx, "--version"], text=True)
@@ -134,8 +135,9 @@ def describe_build(module: str) -> str:
             [*simd, f"-DTENSOR0_ISA={name}", *flags], matching("cpu/simd/*.cpp"), f".{name}"
         )
     # The static CUDA runtime must stay private, or it would answer calls meant for torch's.
-    libraries = [f"-soname={KERNELS}", "-Bsymbolic-functions", "--exclude-libs=ALL"]
+    libraries = [f"-soname={KERNELS}", "-Bsymbolic-functions", "--exclude-libs=ALL", "--no-undefined"]
     if nvcc:
+        objects += ninja.compile(compiler, matching("cuda/stride/*.cpp"))
         device = [
             nvcc,
             *common,

@@ -29,7 +29,14 @@ if platform.machine() in ("x86_64", "AMD64"):
     INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"]
 
 # The text of these goes into every generated CUDA kernel.
-EMBEDDED = ["core/philox.h", "core/draws.h", "core/gamma_slope.h", "core/channel.h", "cuda/jit/*"]
+EMBEDDED = [
+    "core/philox.h",
+    "core/draws.h",
+    "core/gamma_slope.h",
+    "core/channel.h",
+    "core/fourier.h",
+    "cuda/jit/*",
+]
 
 
 def find_nvcc() -> str | None:
@@ -156,7 +163,7 @@ def describe_build(module: str) -> str:
     hidden = [*compiler, "-fvisibility=hidden"]
     stable = [*hidden, "-isystem", str(torch / "include"), f"-DTORCH_TARGET_VERSION={TORCH_ABI}"]
     objects = ninja.compile(
-        stable, matching("bindings/torch_abi.cpp", "bindings/paths_*.cpp", "bindings/stride_*.cpp")
+        stable, matching("bindings/torch_abi.cpp", "bindings/*_op*.cpp", "bindings/stride_arguments.cpp")
     )
     ninja.link(linker, OPERATORS, [*objects, KERNELS], [f"-L{torch / 'lib'}", "-ltorch_cpu", "-ldl"])
 

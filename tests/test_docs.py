@@ -51,3 +51,12 @@ def test_the_quickstart_prices_permutes_and_plots(device, tmp_path, monkeypatch,
         assert abs(float(mean) - float(published)) < 4 * float(error)
     assert "same values: True, same gradient: True" in printed
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_rough_bergomi_tutorial_finds_the_parameters(device, tmp_path, monkeypatch, capsys):
+    plot = tmp_path / "fit.png"
+    arguments = ["--device", device, "--paths", 8192, "--iterations", 80, "--plot", plot]
+    printed = run_tutorial("fit_rough_bergomi.py", arguments, monkeypatch, capsys)
+    hurst, nu = map(float, re.findall(r"fit +H ([\d.]+) +nu ([\d.]+)", printed)[0])
+    assert (hurst, nu) == (pytest.approx(0.1, abs=0.04), pytest.approx(1.9, abs=0.15))
+    assert plot.read_bytes().startswith(b"\x89PNG")

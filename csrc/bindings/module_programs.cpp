@@ -1,7 +1,9 @@
 // Programs as Python sees them: parsed, rendered and compiled. None of it needs a GPU.
 #include "bindings/module.h"
+#include "core/fourier_call.h"
 #include "core/path_call.h"
 #include "core/philox.h"
+#include "cuda/fourier_plan.h"
 #include "cuda/kernel_cache.h"
 #include "cuda/nvrtc.h"
 #include "cuda/path_source.h"
@@ -42,6 +44,8 @@ void define_programs(py::module_& module) {
   module.attr("PROGRAM_VERSION") = kProgramVersion;
   module.attr("MAX_GRID_POINTS") = kMaxGridPoints;
   module.attr("MAX_PATH_INDEX") = kMaxPathIndex;
+  module.attr("SHORTEST_TRANSFORM") = 1 << kShortestLogLength;
+  module.attr("LONGEST_TRANSFORM") = 1 << kLongestLogLength;
   py::list opcodes;
   for (const OpInfo& op : kOps) opcodes.append(op.name);
   module.attr("OPCODES") = py::tuple(opcodes);
@@ -54,6 +58,15 @@ void define_programs(py::module_& module) {
   module.def("cuda_source", [](std::string_view text, bool double_precision, const Hardware& hardware) {
     return cuda::render_paths(*load_program(text), double_precision, hardware).text;
   });
+  module.def("fourier_sources",
+             [](int log_length, bool double_precision, int source, int sink, const Hardware& hardware) {
+               py::list texts;
+               for (const auto& kernel :
+                    cuda::plan_fourier(std::clamp(log_length, kShortestLogLength, kLongestLogLength),
+                                       double_precision, FourierSource(source), FourierSink(sink), hardware))
+                 texts.append(kernel.source_text(hardware));
+               return texts;
+             });
   module.def("compile_cuda", [](const std::string& source, int architecture) {
     const cuda::CompiledKernel kernel = [&] {
       const py::gil_scoped_release unlocked;

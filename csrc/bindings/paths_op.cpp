@@ -1,47 +1,10 @@
 // The operator tensor0::paths: checks tensors against a program's ports and hands it to an executor.
-#include <algorithm>
-
-#include "bindings/torch_abi.h"
-#include "core/error.h"
-#include "core/path_call.h"
+#include "bindings/batch.h"
 #include "cpu/paths.h"
 #include "cuda/paths.h"
 
 namespace tensor0::bindings {
 namespace {
-
-// The batch axis that the arguments share. Each may have it or go without.
-class Batch {
- public:
-  // Whether `tensor` is `shape` with a batch axis before it, rather than `shape` itself.
-  bool join(const Tensor& tensor, std::span<const int64_t> shape, std::string_view name) {
-    const auto actual = sizes(tensor);
-    const bool batched = actual.size() == shape.size() + 1;
-    if (!std::ranges::equal(actual.subspan(batched), shape)) {
-      reject("paths: ", name, " has shape ", tuple_text(actual), ", but it must be ", tuple_text(shape),
-             ", with at most one batch axis before that.");
-    }
-    if (batched && size_ && *size_ != actual[0]) {
-      reject("paths: ", name, " has a batch of ", actual[0], ", but an earlier argument has one of ", *size_,
-             ". Give them the same length.");
-    }
-    if (batched) size_ = actual[0];
-    return batched;
-  }
-
-  std::optional<int64_t> size() const { return size_; }
-
- private:
-  std::optional<int64_t> size_;
-};
-
-Channel key_channel(const Tensor& key, Batch& batch) {
-  if (key.scalar_type() != ScalarType::Long)
-    reject("paths: key must be torch.int64, got ", dtype_name(key.scalar_type()), ".");
-  constexpr int64_t kShape[] = {2};
-  const bool batched = batch.join(key, kShape, "key");
-  return port_channel({Kind::param, "key", 2}, data_of(key, "key"), strides(key), batched, false);
-}
 
 Channel input_channel(const Tensor& tensor, const Port& port, const PathCall& call, ScalarType dtype,
                       Batch& batch) {
@@ -73,26 +36,20 @@ std::vector<Tensor> paths(Text text, Tensor key, std::vector<Tensor> inputs, int
   check_path_extents(call);
 
   const Place place(key);
-  Batch batch;
+  Batch batch("paths");
   for (size_t i = 0; i < inputs.size(); ++i) {
     place.require_here(inputs[i], "paths", program->inputs[i].name, "key");
     call.inputs.push_back(input_channel(inputs[i], program->inputs[i], call, dtype, batch));
   }
-  call.key = key_channel(key, batch);
-  call.members = batch.size().value_or(1);
-  if (call.members > 0 && m > kMaxPathIndex / call.members) {
-    reject("paths: a batch of ", call.members, " with m = ", m,
-           " makes more than 2^48 paths. Ask for fewer.");
-  }
+  call.key = batch.join_key(key);
+  call.members = batch.members(m);
 
   std::vector<Tensor> outputs;
   for (const Port& port : program->outputs) {
     std::vector<int64_t> shape = port_shape(port, call);
     if (batch.size()) shape.insert(shape.begin(), call.members);
     const ScalarType stored = port.kind == Kind::param ? ScalarType::Double : dtype;
-    Tensor& output = outputs.emplace_back(
-        place.empty(shape, stored,
-                    "Ask for fewer paths, store fewer points with at=, or use sample_map or expectation."));
+    Tensor& output = outputs.emplace_back(place.empty(shape, stored, kFewerPaths));
     const bool has_unreached_steps =
         (port.kind == Kind::curve || port.kind == Kind::stream) && call.steps_taken() < call.steps;
     if (m == 0 || has_unreached_steps) torch::stable::zero_(output);

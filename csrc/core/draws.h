@@ -30,8 +30,9 @@ struct Bits {
   TENSOR0_FORMULA typename M::Real unit(int index) const { return M::unit(high.at[index], low.at[index]); }
 };
 
-template <class M>
-TENSOR0_FORMULA Bits<M> random_bits(const Noise<M>& noise, unsigned site, unsigned position,
+// `position` is one number, or a word with one for each lane.
+template <class M, class Position>
+TENSOR0_FORMULA Bits<M> random_bits(const Noise<M>& noise, unsigned site, Position position,
                                     unsigned attempt) {
   Four<typename M::Word> counter = {
       {noise.path_low, noise.path_high ^ M::word(site << 16), M::word(position), M::word(2 * attempt)}};
@@ -44,8 +45,8 @@ TENSOR0_FORMULA Bits<M> random_bits(const Noise<M>& noise, unsigned site, unsign
   }
 }
 
-template <class M>
-TENSOR0_FORMULA Four<typename M::Real> uniforms(const Noise<M>& noise, unsigned site, unsigned position,
+template <class M, class Position>
+TENSOR0_FORMULA Four<typename M::Real> uniforms(const Noise<M>& noise, unsigned site, Position position,
                                                 unsigned attempt = 0) {
   const Bits<M> bits = random_bits(noise, site, position, attempt);
   return {{bits.unit(0), bits.unit(1), bits.unit(2), bits.unit(3)}};
@@ -75,8 +76,9 @@ TENSOR0_FORMULA void box_muller(Real& first, Real& second) {
 
 // box_muller of each pair of uniforms, up to the rounding of an angle that comes straight from its bits.
 template <class M, class Real = typename M::Real>
-TENSOR0_FORMULA Four<Real> normals(const Noise<M>& noise, unsigned site, unsigned position) {
-  const Bits<M> bits = random_bits(noise, site, position, 0);
+TENSOR0_FORMULA Four<Real> normals(const Noise<M>& noise, unsigned site, unsigned position,
+                                   unsigned attempt = 0) {
+  const Bits<M> bits = random_bits(noise, site, position, attempt);
   Four<Real> z;
   TENSOR0_UNROLL
   for (int first = 0; first < 4; first += 2) {

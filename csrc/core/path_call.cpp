@@ -7,15 +7,22 @@
 
 namespace tensor0 {
 
+void check_path_range(const char* operation, int64_t paths, int64_t first_path) {
+  if (paths < 0 || paths > kMaxPathIndex)
+    reject(operation, ": m must be between 0 and 2^48, got ", paths, ".");
+  if (first_path < 0 || first_path > kMaxPathIndex - paths) {
+    reject(operation, ": first_path must be between 0 and 2^48 - m, got ", first_path, " with m = ", paths,
+           ".");
+  }
+}
+
+void check_budget(const char* operation, int64_t budget) {
+  if (budget < 1) reject(operation, ": budget must be at least 1 byte, got ", budget, ".");
+}
+
 void check_path_extents(const PathCall& call) {
-  if (call.paths < 0 || call.paths > kMaxPathIndex) {
-    reject("paths: m must be between 0 and 2^48, got ", call.paths, ".");
-  }
-  if (call.first_path < 0 || call.first_path > kMaxPathIndex - call.paths) {
-    reject("paths: first_path must be between 0 and 2^48 - m, got ", call.first_path,
-           " with m = ", call.paths, ".");
-  }
-  if (call.budget < 1) reject("paths: budget must be at least 1 byte, got ", call.budget, ".");
+  check_path_range("paths", call.paths, call.first_path);
+  check_budget("paths", call.budget);
   if (!call.at) return;
   if (call.at->empty()) reject("paths: at is empty. Name a grid point, or pass None for all of them.");
   int64_t previous = -1;

@@ -35,6 +35,9 @@ struct PathCall {
   int64_t real_bytes() const { return double_precision ? 8 : 4; }
 };
 
+void check_path_range(const char* operation, int64_t paths, int64_t first_path);
+void check_budget(const char* operation, int64_t budget);
+
 // Checks everything about a call that does not involve a tensor.
 void check_path_extents(const PathCall& call);
 

@@ -15,7 +15,11 @@
 #else
 #define TENSOR0_FORMULA __attribute__((always_inline)) inline
 #define TENSOR0_LONG_FORMULA inline
+#ifdef __CUDACC__
+#define TENSOR0_UNROLL
+#else
 #define TENSOR0_UNROLL _Pragma("GCC unroll 64")
+#endif
 #endif
 
 namespace tensor0 {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/stride/numbers.h"
+#include "cpu/fourier_tables.h"
 #include "cpu/machine.h"
 
 namespace tensor0::cpu {
@@ -36,6 +37,8 @@ struct Kernels {
   // For items of 1, 2, 4, 8 or 16 bytes. The two sides must not overlap.
   void (*copy_rectangle)(int64_t item_bytes, char* dst, const char* src, const Rectangle& rectangle);
   const RunKernels& (*run_kernels)(stride::Arithmetic arithmetic);
+  void (*draw_pair)(bool double_precision, const FourierItem& item);
+  void (*convolve_row)(bool double_precision, const FourierItem& item);
 };
 
 // The best set that this CPU has, or the one that TENSOR0_CPU_ISA named at the first call.

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support.checks import run_python
+from support.memory_models import MEMORY_EXAMPLES
 from support.models import every_example
 from support.programs import PROBE
 
@@ -43,9 +44,30 @@ def assert_compiles(text, double_precision=False, architecture=90):
 @every_example
 def test_each_model_and_its_adjoint_compile(example):
     process = example.build()
-    text, outputs = _program(type(process), process._names, tuple(process._options.values()))
+    text, _ = _program(type(process), process._names, tuple(process._options.values()))
+    outputs = len(parse(text).outputs)
     assert_compiles(text)
     assert_compiles(adjoint(text, tuple(range(len(parse(text).inputs))), tuple(range(outputs))))
+
+
+@pytest.mark.parametrize("model", ["Lfsm", "RoughBergomi", "FBatesSvj", "VolterraSde"])
+def test_models_with_streams_curves_and_lifts_compile(model):
+    process = next(example for example in MEMORY_EXAMPLES if example.model.__name__ == model).build()
+    text, names = _program(type(process), process._names, tuple(process._options.values()))
+    assert_compiles(text)
+    assert_compiles(adjoint(text, (0, len(names) - 1), (0,)))
+
+
+# The length's logarithm, the precision, and the numbers of a source and a sink: whole kernels, then passes.
+@pytest.mark.parametrize(
+    "plan",
+    [(13, False, 0, 0), (6, True, 1, 1), (15, True, 0, 0), (14, False, 1, 2), (14, False, 3, 1)],
+    ids=str,
+)
+def test_fourier_kernels_compile(plan):
+    sources = native.fourier_sources(*plan, GPU)
+    assert len(sources) == (1 if plan[0] <= 13 else 2)
+    assert all(b"tensor0_fourier" in native.compile_cuda(source, 80)[0] for source in sources)
 
 
 @pytest.mark.parametrize(("double_precision", "architecture"), [(False, 80), (True, 90)])

@@ -3,7 +3,8 @@
 import pytest
 import torch
 from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
-from support.models import EXAMPLES, every_example
+from support.memory_models import MEMORY_EXAMPLES, examples_of_all_kinds
+from support.models import EXAMPLES
 from support.programs import MIXTURE, PROBE, probe_in_torch, probe_inputs, run
 
 from torch_tensor0.engine._adjoint import adjoint
@@ -131,7 +132,7 @@ def test_a_program_has_any_number_of_states_and_outputs(device, width):
     torch.testing.assert_close(*(torch.autograd.grad(output, start, weights) for output in (paths, expected)))
 
 
-@every_example
+@examples_of_all_kinds
 def test_cuda_agrees_with_the_cpu_path_by_path(cuda, dtype, example):
     on_cuda, on_cpu = (
         example.build(70, device=device, dtype=dtype).sample_par(1000, key=3) for device in (cuda, "cpu")
@@ -145,7 +146,7 @@ def sample_everything():
     paths = [
         part
         for dtype in precisions
-        for e in EXAMPLES
+        for e in EXAMPLES + MEMORY_EXAMPLES
         for part in parts(e.build(70, dtype=dtype).sample_par(500, key=3))
     ]
     for dtype in precisions:
@@ -162,4 +163,4 @@ def test_each_instruction_set_gives_the_same_paths(isa, tmp_path):
     code += f"torch.save(sample_everything(), {str(file)!r})"
     assert run_python(code, TENSOR0_CPU_ISA=isa).strip() == isa
     for actual, expected in zip(torch.load(file), sample_everything(), strict=True):
-        assert_paths_agree(actual, expected, expected.dtype)
+        assert_paths_agree(actual, expected, expected.real.dtype)

@@ -19,11 +19,15 @@ def assert_mean(samples, expected, bias=0.0):
 
 def assert_paths_agree(actual, expected, dtype):
     """Path by path, up to rounding. In float32 a few paths round to the other side of a branch."""
-    actual, expected = (tensor.detach().double().cpu().flatten(1) for tensor in (actual, expected))
+    actual, expected = (as_real(tensor).detach().double().cpu().flatten(1) for tensor in (actual, expected))
     assert actual.isfinite().all()
     errors = ((actual - expected).abs() / (1 + expected.abs())).amax(1)
     worst = errors.max() if dtype == torch.float64 else errors.quantile(0.99)
     assert worst < (1e-10 if dtype == torch.float64 else 3e-5)
+
+
+def as_real(tensor):
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def parts(paths):

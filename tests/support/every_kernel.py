@@ -30,6 +30,11 @@ def main():
         ]
         outputs = run(PROBE, inputs, m, n, "cuda", torch.float32, at=at)
         torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+    key = torch.tensor([1, 2]).cuda()
+    for length in (64, 2048, 16384):
+        amplitudes, x = torch.ones(length // 2 + 1).cuda(), torch.ones(2, 3, length - 5).cuda()
+        torch.ops.tensor0.circulant_noise(key, amplitudes, 4, 1, length // 2 + 3, 0, 1 << 18)
+        torch.ops.tensor0.convolve(x, x[:, :1], True, 1 << 20)
     torch.cuda.synchronize()
     print("ran every kernel")
 

@@ -67,6 +67,16 @@ class Noise:
         return value
 
 
+def circulant_noise(seed, amplitudes, m, first_path, n, site):
+    half, rows = len(amplitudes) - 1, []
+    for path in range(first_path, first_path + m):
+        u = Noise(seed, 1, path // 2).block(site, np.arange(half), attempt=64)
+        re, im = np.concatenate([box_muller(*u[:2]), box_muller(*u[2:])], 1)
+        pair = np.fft.fft(np.concatenate([amplitudes, amplitudes[-2:0:-1]]) * (re + 1j * im))[:n]
+        rows.append(pair.imag if path % 2 else pair.real)
+    return np.stack(rows)
+
+
 def box_muller(u, v):
     radius, angle = np.sqrt(-2 * np.log(u)), 2 * np.pi * (v - 0.5)
     return radius * np.cos(angle), radius * np.sin(angle)

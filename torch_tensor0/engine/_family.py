@@ -30,6 +30,12 @@ class Family:
         """The spacing of an even grid over ``horizon``."""
         return horizon / node("steps").max(1)
 
+    def time_to_the(self, power: Expr, horizon: Expr, ahead: int = 0) -> Expr:
+        """A positive power of the time, ``ahead`` steps on."""
+        steps = self.index + ahead
+        value = (power * steps.max(1).ln() + power * self.step_size(horizon).ln()).exp()
+        return value if ahead else (steps > 0) * value
+
     def state(self, initial: Operand) -> Expr:
         """A new state. It keeps its value from step to step unless it is advanced."""
         self._initial[len(self._initial)] = lift(initial)
@@ -40,6 +46,21 @@ class Family:
         if current._op != "get" or current._fields[0] in self._updated:
             raise ValueError(f"advance takes each state once, but got {current!r}.")
         self._updated[current._fields[0]] = lift(updated)
+
+    def advance_all(self, states: Sequence[Expr], updated: Sequence[Operand]) -> None:
+        for current, value in zip(states, updated, strict=True):
+            self.advance(current, value)
+
+    def holding(self, latest: Operand) -> Expr:
+        """A state that starts at 0, and then holds what the last step computed."""
+        current = self.state(0.0)
+        self.advance(current, latest)
+        return current
+
+    def running_sum(self, change: Operand) -> Expr:
+        current = self.state(0.0)
+        self.advance(current, current + change)
+        return current
 
     def uniform(self) -> Expr:
         return self._draw("uniform")
@@ -67,6 +88,10 @@ class Family:
         total = shape + self.poisson(node("detach", mean))
         value = self.gamma(total)
         return node("steer", value, mean, value / total)
+
+    def skip_sites(self, count: int) -> None:
+        """Leave the next ``count`` draws to another program that shares this one's noise."""
+        self._sites += count
 
     def _draw(self, op: str, *operands: Operand) -> Expr:
         self._sites += 1

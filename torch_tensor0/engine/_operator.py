@@ -12,24 +12,21 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine._adjoint import Origin, adjoint, origin_of
-from torch_tensor0.engine._program import Port, parse
+from torch_tensor0.engine._batches import batch_size, merge_mapped
+from torch_tensor0.engine._program import parse
 from torch_tensor0.engine._tangent import tangent
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives
 
 paths = torch.ops.tensor0.paths.default
-_KEY = Port("param", "key", 2)
 
 
-def _batch_size(text: str, key: Tensor, inputs: Sequence[Tensor], extra_axes: Sequence[int]) -> int | None:
-    """The length of the batch axis, if an argument has one after its ``extra_axes``."""
-    ports = (_KEY, *parse(text).inputs)
-    if len(ports) != len(inputs) + 1:
-        raise ValueError(f"paths: the program takes {len(ports) - 1} inputs, got {len(inputs)}.")
-    for port, tensor, extra in zip(ports, (key, *inputs), extra_axes, strict=True):
-        if tensor.dim() > port.rank + extra:
-            return tensor.shape[extra]
-    return None
+def _ranks(text: str, inputs: Sequence[Tensor]) -> list[int]:
+    """Of the key and the inputs, without a batch axis."""
+    ports = parse(text).inputs
+    if len(ports) != len(inputs):
+        raise ValueError(f"paths: the program takes {len(ports)} inputs, got {len(inputs)}.")
+    return [1, *(port.rank for port in ports)]
 
 
 @torch.library.register_fake("tensor0::paths", lib=LIBRARY)  # type: ignore[untyped-decorator]
@@ -44,7 +41,7 @@ def _fake(
     dtype: torch.dtype,
     budget: int,
 ) -> list[Tensor]:
-    members = _batch_size(text, key, inputs, [0] * (len(inputs) + 1))
+    members = batch_size((key, *inputs), _ranks(text, inputs))
     outputs = []
     for port in parse(text).outputs:
         shape = [] if members is None else [members]
@@ -60,23 +57,8 @@ def _vmap(
     info: Any, in_dims: Any, text: str, key: Tensor, inputs: list[Tensor], *rest: Any
 ) -> tuple[list[Tensor], list[int]]:
     dims = (in_dims[1], *in_dims[2])
-    tensors = [t if dim is None else t.movedim(dim, 0) for t, dim in zip((key, *inputs), dims, strict=True)]
-    members = _batch_size(text, tensors[0], tensors[1:], [dim is not None for dim in dims])
-
-    def merged(tensor: Tensor, port: Port, mapped: bool) -> Tensor:
-        if members is None or tensor.dim() == port.rank:
-            return tensor
-        if mapped and tensor.dim() == port.rank + 1:
-            tensor = tensor.unsqueeze(1)
-        return tensor.expand(info.batch_size, members, *[-1] * port.rank).flatten(0, 1)
-
-    ports = (_KEY, *parse(text).inputs)
-    key, *inputs = (
-        merged(t, port, dim is not None) for t, port, dim in zip(tensors, ports, dims, strict=True)
-    )
-    outputs = paths(text, key, inputs, *rest)
-    if members is not None:
-        outputs = [output.unflatten(0, (info.batch_size, members)) for output in outputs]
+    (key, *inputs), split = merge_mapped(info.batch_size, (key, *inputs), dims, _ranks(text, inputs))
+    outputs = [split(output) for output in paths(text, key, inputs, *rest)]
     return outputs, [0] * len(outputs)
 
 

@@ -16,13 +16,13 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
-from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_map
+from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves, tree_map
 from torch.utils.checkpoint import CheckpointPolicy
 
 from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import LIBRARY
 
-__all__ = ["GetAttrKey", "register_pytree_node", "tree_map"]
+__all__ = ["GetAttrKey", "register_pytree_node", "tree_leaves", "tree_map"]
 
 Operator = torch._ops.OpOverload
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -93,6 +93,10 @@ def is_plain(tensor: torch.Tensor) -> bool:
 def is_readable(tensor: torch.Tensor) -> bool:
     """Whether Python can look at the values of ``tensor`` now, without breaking a trace or a capture."""
     return is_plain(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    return tensor._version
 
 
 def in_backward() -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch_tensor0.engine._expr import Expr, Operand, node
 from torch_tensor0.engine._family import Family
-from torch_tensor0.processes._process import choose
+from torch_tensor0.processes._parameters import choose, flag
 
 TRUNCATED, REFLECTED = "euler", "reflected"
 # Past this shape a gamma variate has a skewness of 2e-5, and float32 cannot tell it from its mean.
@@ -28,9 +28,20 @@ def ou_step(family: Family, x: Expr, a: Expr, k: Expr, s: Expr, h: Expr) -> Expr
     return x + (a * phi(k, h) + (-k * h).expm1() * x + s * phi(2 * k, h).sqrt() * family.normal())
 
 
+def lognormal_jumps(family: Family, rate: Expr, mean: Expr, deviation: Expr, h: Expr) -> Expr:
+    """The exact step of a log price under normal jumps, less what they would add to the mean price."""
+    count = family.poisson(rate * h)
+    compensation = rate * h * (mean + deviation * deviation / 2).expm1()
+    return mean * count + deviation * count.sqrt() * family.normal() - compensation
+
+
+def complement(rho: Expr) -> Expr:
+    """sqrt(1 - rho^2)."""
+    return ((1 - rho) * (1 + rho)).sqrt()
+
+
 def square_root_scheme(owner: str, scheme: str | None, use_sym: bool | None, choices: tuple[str, ...]) -> str:
-    if use_sym not in (None, False, True):
-        raise TypeError(f"{owner}: use_sym must be True or False, got {use_sym!r}.")
+    use_sym = flag(owner, "use_sym", use_sym)
     chosen = choose(owner, "scheme", scheme, choices)
     if use_sym and scheme not in (None, "euler"):
         raise ValueError(

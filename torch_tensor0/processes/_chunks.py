@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from torch_tensor0.ops._torch_internals import transforms_active, tree_map
+from torch_tensor0.ops._torch_internals import (
+    is_differentiated,
+    is_plain,
+    transforms_active,
+    tree_leaves,
+    tree_map,
+)
 
 # A mean is taken over runs of this many paths whatever the budget, so the budget cannot change its bits.
 _PATHS_PER_MEAN = 1 << 22
@@ -18,6 +24,32 @@ class Estimate(NamedTuple):
 
     mean: Tensor
     stderr: Tensor
+
+
+def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int, axis: int) -> Any:
+    """``draw(count, first)``, made ``size`` paths at a time. Its tensors have their paths along ``axis``."""
+    # Autograd would keep every chunk alive; recomputing keeps one. torch.func cannot recompute.
+    recompute = torch.is_grad_enabled() and not transforms_active()
+    pieces, whole = [], None
+    for done in range(0, count, size):
+        length = min(size, count - done)
+        piece = (
+            checkpoint(draw, length, first + done, use_reentrant=False)
+            if recompute
+            else draw(length, first + done)
+        )
+        parts = tree_leaves(piece)
+        if done == 0 and all(is_plain(part) for part in parts) and not is_differentiated(parts):
+            whole = tree_map(
+                lambda part: part.new_empty((*part.shape[:axis], count, *part.shape[axis + 1 :])), piece
+            )
+        if whole is None:
+            pieces.append(tree_map(torch.clone, piece))  # A view would keep its whole chunk alive too.
+        else:
+            for index, target in enumerate(tree_leaves(whole)):
+                target.narrow(axis, done, length).copy_(parts[index])
+        del piece, parts
+    return tree_map(lambda *parts: torch.cat(parts, axis), *pieces) if whole is None else whole
 
 
 class Chunks(NamedTuple):
@@ -32,18 +64,7 @@ class Chunks(NamedTuple):
         """The results for ``count`` paths, which are part of ``total`` in all."""
         if total <= self.size:
             return self._apply(count, first)
-        # Autograd would keep every chunk alive; recomputing keeps one. torch.func cannot recompute.
-        recompute = torch.is_grad_enabled() and not transforms_active()
-        pieces = []
-        for start in range(first, first + count, self.size):
-            length = min(self.size, first + count - start)
-            piece = (
-                checkpoint(self._apply, length, start, use_reentrant=False)
-                if recompute
-                else self._apply(length, start)
-            )
-            pieces.append(tree_map(torch.clone, piece))  # A view would keep its whole chunk alive too.
-        return tree_map(lambda *parts: torch.cat(parts, self.axis), *pieces)
+        return in_chunks(self._apply, count, first, self.size, self.axis)
 
     def estimate(self, count: int, first: int, dtype: torch.dtype) -> Estimate:
         runs = []

@@ -1,14 +1,13 @@
 """Brownian motion and the one-factor diffusions."""
 
-from typing import Any
+from typing import Unpack
 
 from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.ops._device import DeviceLike
 from torch_tensor0.processes._blocks import SquareRoot, ou_step, square_root_scheme
-from torch_tensor0.processes._parameters import Value
-from torch_tensor0.processes._process import Key, Process, choose, default
+from torch_tensor0.processes._parameters import Value, choose, default
+from torch_tensor0.processes._process import Common, Process
 
 
 class Bm(Process):
@@ -25,19 +24,14 @@ class Bm(Process):
         t: Value | None = 1.0,
         *,
         scheme: str | None = "exact",
-        seed: Key | None = None,
-        device: DeviceLike | None = None,
-        dtype: Any = None,
-        batch_budget: int | None = None,
+        **common: Unpack[Common],
     ) -> None:
         choose("Bm", "scheme", scheme, ("exact", "euler"))
-        super().__init__(n, {"t": default(t, 1.0)}, {}, seed, device, dtype, batch_budget)
+        super().__init__(n, {"t": default(t, 1.0)}, {}, **common)
 
     @staticmethod
     def _declare(family: Family, *, t: Expr) -> Outputs:
-        x = family.state(0.0)
-        family.advance(x, x + family.step_size(t).sqrt() * family.normal())
-        return {"x": x}
+        return {"x": family.running_sum(family.step_size(t).sqrt() * family.normal())}
 
 
 class Gbm(Process):
@@ -60,14 +54,11 @@ class Gbm(Process):
         t: Value | None = 1.0,
         *,
         scheme: str | None = "exact",
-        seed: Key | None = None,
-        device: DeviceLike | None = None,
-        dtype: Any = None,
-        batch_budget: int | None = None,
+        **common: Unpack[Common],
     ) -> None:
         parameters = {"mu": mu, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
         options = {"scheme": choose("Gbm", "scheme", scheme, ("exact", "euler"))}
-        super().__init__(n, parameters, options, seed, device, dtype, batch_budget)
+        super().__init__(n, parameters, options, **common)
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -77,8 +68,7 @@ class Gbm(Process):
             x = family.state(x0)
             family.advance(x, x + x * (mu * h + noise))
             return {"x": x}
-        log_growth = family.state(0.0)
-        family.advance(log_growth, log_growth + ((mu - sigma * sigma / 2) * h + noise))
+        log_growth = family.running_sum((mu - sigma * sigma / 2) * h + noise)
         return {"x": x0 * log_growth.exp()}
 
 
@@ -103,14 +93,11 @@ class Ou(Process):
         t: Value | None = 1.0,
         *,
         scheme: str | None = "exact",
-        seed: Key | None = None,
-        device: DeviceLike | None = None,
-        dtype: Any = None,
-        batch_budget: int | None = None,
+        **common: Unpack[Common],
     ) -> None:
         parameters = {"theta": theta, "mu": mu, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
         options = {"scheme": choose("Ou", "scheme", scheme, ("exact", "euler"))}
-        super().__init__(n, parameters, options, seed, device, dtype, batch_budget)
+        super().__init__(n, parameters, options, **common)
 
     @staticmethod
     def _declare(
@@ -154,14 +141,11 @@ class Cir(Process):
         use_sym: bool | None = False,
         *,
         scheme: str | None = None,
-        seed: Key | None = None,
-        device: DeviceLike | None = None,
-        dtype: Any = None,
-        batch_budget: int | None = None,
+        **common: Unpack[Common],
     ) -> None:
         parameters = {"theta": theta, "mu": mu, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
         options = {"scheme": square_root_scheme("Cir", scheme, use_sym, ("exact", "qe", "euler"))}
-        super().__init__(n, parameters, options, seed, device, dtype, batch_budget)
+        super().__init__(n, parameters, options, **common)
 
     @staticmethod
     def _declare(

@@ -1,23 +1,23 @@
 """The Heston model, and the factor that its relatives share."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition, correlation, finite, nonnegative, positive
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.ops._device import DeviceLike
 from torch_tensor0.processes._blocks import (
     EulerStep,
     QuadraticExponential,
     SquareRoot,
+    complement,
     phi,
     square_root_scheme,
     truncated_euler,
 )
-from torch_tensor0.processes._parameters import Value
-from torch_tensor0.processes._process import Key, Process, choose, default
+from torch_tensor0.processes._parameters import Value, choose, default
+from torch_tensor0.processes._process import Common, Process
 
 
 class HestonPaths(NamedTuple):
@@ -96,7 +96,7 @@ class HestonFactor(NamedTuple):
 
     def _uncorrelated(self, family: Family, integral: Expr) -> Expr:
         """The convexity term, and the price's own noise, given the integral of v over the step."""
-        return -0.5 * integral + ((1 - self.rho) * (1 + self.rho)).sqrt() * integral.sqrt() * family.normal()
+        return -0.5 * integral + complement(self.rho) * integral.sqrt() * family.normal()
 
     def _martingale_correction(self, qe: QuadraticExponential, v: Expr, loading: Expr) -> Expr:
         """What to add to dx so that E exp(dx) = 1; nothing where that expectation does not exist."""
@@ -136,7 +136,7 @@ class Heston(Process):
     _domain = (
         nonnegative("kappa", "theta", "sigma", "v0") + correlation("rho") + finite("mu") + positive("s0", "t")
     )
-    _result = HestonPaths
+    _result, _components = HestonPaths, 2
 
     def __init__(
         self,
@@ -154,10 +154,7 @@ class Heston(Process):
         *,
         scheme: str | None = None,
         martingale_correction: bool = True,
-        seed: Key | None = None,
-        device: DeviceLike | None = None,
-        dtype: Any = None,
-        batch_budget: int | None = None,
+        **common: Unpack[Common],
     ) -> None:
         power = "sqrt" if choose("Heston", "pow", pow, ("sqrt", "3/2", "three_halves")) == "sqrt" else "3/2"
         schemes = ("qe", "euler", "exact") if power == "sqrt" else ("exact", "euler")
@@ -168,7 +165,7 @@ class Heston(Process):
         }
         parameters = {"kappa": kappa, "theta": theta, "sigma": sigma, "rho": rho, "mu": mu}
         parameters |= {"s0": default(s0, 1.0), "v0": default(v0, theta), "t": default(t, 1.0)}
-        super().__init__(n, parameters, options, seed, device, dtype, batch_budget)
+        super().__init__(n, parameters, options, **common)
 
     @classmethod
     def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
@@ -197,6 +194,5 @@ class Heston(Process):
             if power == "sqrt"
             else factor.three_halves(family, scheme)
         )
-        log_growth = family.state(0.0)
-        family.advance(log_growth, log_growth + (mu * h + step.log_return))
+        log_growth = family.running_sum(mu * h + step.log_return)
         return {"s": s0 * log_growth.exp(), "v": step.variance}

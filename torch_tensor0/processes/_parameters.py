@@ -12,6 +12,8 @@ from torch_tensor0.engine._domain import Condition
 from torch_tensor0.ops._torch_internals import is_readable
 
 Value: TypeAlias = float | Tensor | np.ndarray | Sequence[float]
+# The last axis of a parameter with one of these names runs over its components, not over the batch.
+VECTORS = frozenset({"nodes", "weights", "coefficients"})
 
 
 def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
@@ -40,8 +42,19 @@ def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
     return torch.from_numpy(array.astype(np.float64))
 
 
+def vector_length(owner: str, name: str, value: Any) -> int:
+    converted = as_parameter(owner, name, value)
+    if isinstance(converted, float) or converted.dim() == 0 or converted.shape[-1] == 0:
+        raise ValueError(f"{owner}: {name} must be a sequence of at least one number, got {value!r}.")
+    return int(converted.shape[-1])
+
+
 def batch_shape(owner: str, tensors: Mapping[str, Tensor]) -> torch.Size:
-    shapes = {name: tensor.shape for name, tensor in tensors.items() if tensor.dim()}
+    shapes = {
+        name: tensor.shape[:-1] if name in VECTORS else tensor.shape
+        for name, tensor in tensors.items()
+        if tensor.dim() > (name in VECTORS)
+    }
     if not shapes:
         return torch.Size()
     try:
@@ -91,3 +104,36 @@ def _read(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
                 else listed
             )
     return values
+
+
+def device_of(tensors: list[Tensor]) -> torch.device:
+    for tensor in tensors:
+        if tensor.device.type != "cpu":
+            return tensor.device
+    return torch.device("cpu") if tensors else torch.empty(0).device
+
+
+def dtype_of(tensors: list[Tensor]) -> torch.dtype:
+    floating = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+    if not floating:
+        return torch.get_default_dtype()
+    return max(floating, key=lambda dtype: dtype.itemsize)
+
+
+def choose(owner: str, name: str, value: Any, choices: Sequence[str]) -> str:
+    """``value`` if it is one of ``choices``; the first of them for None."""
+    if value is None:
+        return choices[0]
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{owner}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value
+
+
+def default(value: Any, fallback: Any) -> Any:
+    return fallback if value is None else value
+
+
+def flag(owner: str, name: str, value: Any) -> bool:
+    if value not in (None, False, True):
+        raise TypeError(f"{owner}: {name} must be True or False, got {value!r}.")
+    return bool(value)

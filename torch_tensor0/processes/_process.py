@@ -2,23 +2,30 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any, ClassVar, Self
+from functools import lru_cache
+from typing import Any, ClassVar, Self, TypedDict
 
 import torch
 from torch import Tensor, nn
 
 from torch_tensor0.engine._domain import Condition
+from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._family import Outputs, trace
 from torch_tensor0.engine._keys import key_from, next_key, random_key
-from torch_tensor0.engine._operator import paths
-from torch_tensor0.engine._program import Port, parse
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._tables import Tables, tables_of
 from torch_tensor0.ops._arguments import as_dtype, as_int, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_internals import call
 from torch_tensor0.processes._chunks import Chunks, Estimate
-from torch_tensor0.processes._parameters import as_parameter, batch_shape, check_domain
+from torch_tensor0.processes._parameters import (
+    VECTORS,
+    as_parameter,
+    batch_shape,
+    check_domain,
+    device_of,
+    dtype_of,
+)
 
 _DEFAULT_BUDGET = 1 << 30
 _MAX_BUDGET = 1 << 60
@@ -30,18 +37,29 @@ Key = int | Tensor
 Points = int | Sequence[int] | Tensor
 
 
-@cache
-def _traced(model: "type[Process]", names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, int]:
+class Common(TypedDict, total=False):
+    """The keywords that every process takes. See :class:`Process`."""
+
+    seed: Key | None
+    device: DeviceLike | None
+    dtype: Any
+    batch_budget: int | None
+
+
+@lru_cache(maxsize=1024)
+def _traced(model: Any, names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:
     def declare(family: Any, **inputs: Any) -> Outputs:
         return model._declare(family, *options, **inputs)
 
-    text = trace(declare, [Port("param", name) for name in names], model._conditions(*options))
-    return text, sum(port.rows for port in parse(text).outputs)
+    ports = {name: Port("param", name) for name in names} | {
+        port.name: port for port in model._ports(*options)
+    }
+    return trace(declare, list(ports.values()), model._conditions(*options)), tuple(ports)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _program(model: Any, names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, int]:
-    """The text of a model's program, and how many values it gives at each grid point."""
+def _program(model: Any, names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:
+    """The text of a model's program, and the names of its inputs."""
     return _traced(model, names, options)
 
 
@@ -76,6 +94,8 @@ class Process(nn.Module):
     _domain: ClassVar[tuple[Condition, ...]]
     _declare: ClassVar[Callable[..., Outputs]]
     _result: ClassVar[Callable[..., Any] | None] = None
+    _components: ClassVar[int] = 1
+    _most_points: ClassVar[int] = native.MAX_GRID_POINTS
 
     t: Tensor
     stream: Tensor | None
@@ -86,14 +106,15 @@ class Process(nn.Module):
         n: int,
         parameters: Mapping[str, Any],
         options: Mapping[str, Any],
-        seed: Key | None,
-        device: DeviceLike | None,
-        dtype: Any,
-        batch_budget: int | None,
+        *,
+        seed: Key | None = None,
+        device: DeviceLike | None = None,
+        dtype: Any = None,
+        batch_budget: int | None = None,
     ) -> None:
         super().__init__()
         owner = type(self).__name__
-        self.n = as_int_within(f"{owner}: n", n, 1, native.MAX_GRID_POINTS)
+        self.n = as_int_within(f"{owner}: n", n, 1, self._most_points)
         self.batch_budget = (
             _default_budget()
             if batch_budget is None
@@ -105,8 +126,8 @@ class Process(nn.Module):
         check_domain(owner, self._conditions(*options.values()), values)
 
         given = [value for value in parameters.values() if isinstance(value, Tensor)]
-        place = resolve_device(_device_of(given) if device is None else device)
-        precision = _checked_precision(owner, _dtype_of(given) if dtype is None else as_dtype(dtype))
+        place = resolve_device(device_of(given) if device is None else device)
+        precision = _checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
         # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
         self.register_buffer("_like", torch.empty(0, dtype=precision, device=place), persistent=False)
         self.register_buffer("stream", None if seed is None else key_from("seed", seed, place).clone())
@@ -139,8 +160,7 @@ class Process(nn.Module):
     @property
     def times(self) -> Tensor:
         """The grid: shape ``(n,)``, after the axes of ``t`` if it has any."""
-        fractions = torch.arange(self.n, dtype=torch.float64, device=self.device) / max(self.n - 1, 1)
-        return (self.t.to(self.device).unsqueeze(-1) * fractions).to(self.dtype)
+        return self._grid(self.t, 0, self.n - 1)
 
     def device_ready(self) -> bool:
         """Whether the whole process runs inside one kernel on its device."""
@@ -156,9 +176,7 @@ class Process(nn.Module):
         return self._pack(
             [
                 output.squeeze(len(batch))
-                for output in self._run(
-                    inputs, batch, 1, 0, self._columns(at), self._key(key), self.batch_budget
-                )
+                for output in self._run(inputs, batch, self._draw(key, 1, 0), self._columns(at))
             ]
         )
 
@@ -174,9 +192,8 @@ class Process(nn.Module):
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
         """
         m, first_path = _path_range(m, first_path, 0)
-        return self._pack(
-            self._run(*self._inputs(), m, first_path, self._columns(at), self._key(key), self.batch_budget)
-        )
+        (inputs, batch), columns = self._inputs(), self._columns(at)
+        return self._pack(self._run(inputs, batch, self._draw(key, m, first_path), columns))
 
     def forward(
         self, m: int, *, at: Points | None = None, key: Key | None = None, first_path: int = 0
@@ -220,24 +237,47 @@ class Process(nn.Module):
     def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
         return cls._domain
 
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        """The inputs of the program that are not single parameters: vectors, tables and streams."""
+        return ()
+
+    def _tables(self) -> Tables:
+        """What a call computes once from the parameters. Each has one last axis, after any batch axes."""
+        return {}
+
+    def _tabulate(self, make: Callable[..., Tables], settings: tuple[Any, ...], *names: str) -> Tables:
+        return tables_of(
+            make, settings, {name: getattr(self, name) for name in names}, self._numeric, self._like
+        )
+
     def _values(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in self._names}
 
-    def _inputs(self) -> tuple[list[Tensor], torch.Size]:
-        """The parameters as the operator takes them, with the batch shape flattened to one axis."""
+    def _grid(self, horizon: Tensor, first: int, last: int) -> Tensor:
+        fractions = torch.arange(first, last + 1, dtype=torch.float64, device=self.device) / max(last, 1)
+        return (horizon.to(self.device).unsqueeze(-1) * fractions).to(self.dtype)
+
+    def _inputs(self) -> tuple[Tables, torch.Size]:
+        """Parameters and tables as the operators take them, with the batch shape flattened to one axis."""
         values, device = self._values(), self.device
         batch = batch_shape(type(self).__name__, values)
-        inputs = []
-        for value in values.values():
+        inputs = {}
+        for name, value in {**values, **self._tables()}.items():
             if value.device != device or value.dtype not in _PRECISIONS:
                 value = value.to(device, torch.float64)
-            inputs.append(value.expand(batch).reshape(-1) if value.dim() else value)
+            own = value.shape[-1:] if name in VECTORS or name not in values else ()
+            inputs[name] = (
+                value.expand(*batch, *own).reshape(batch.numel(), *own) if value.dim() > len(own) else value
+            )
         return inputs, batch
 
-    def _key(self, key: Key | None) -> Tensor:
+    def _draw(self, key: Key | None, m: int, first_path: int) -> Draw:
         if key is not None:
-            return key_from("key", key, self.device)
-        return random_key(self.device) if self.stream is None else next_key(self.stream)
+            fixed = key_from("key", key, self.device)
+        else:
+            fixed = random_key(self.device) if self.stream is None else next_key(self.stream)
+        return Draw(fixed, m, first_path, self.dtype, self.batch_budget)
 
     def _columns(self, at: Any) -> list[int] | None:
         if at is None:
@@ -254,26 +294,32 @@ class Process(nn.Module):
                 )
         return [point % self.n for point in points]
 
-    def _run(
-        self,
-        inputs: list[Tensor],
-        batch: torch.Size,
-        m: int,
-        first_path: int,
-        columns: list[int] | None,
-        key: Tensor,
-        budget: int,
-    ) -> list[Tensor]:
-        text, _ = _program(type(self), self._names, tuple(self._options.values()))
-        stored = None if columns is None else sorted(set(columns)) or [0]
-        outputs: list[Tensor] = call(
-            paths, inputs, text, key, inputs, m, first_path, self.n, stored, self.dtype, budget
-        )
-        if columns is not None and stored is not None and stored != columns:
-            position = {point: column for column, point in enumerate(stored)}
-            order = constant([position[point] for point in columns], torch.int64, self.device)
-            outputs = [output.index_select(-1, order) for output in outputs]
+    def _run(self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+        outputs = self._sample_within_budget(inputs, batch, draw, columns)
         return [output.unflatten(0, batch) for output in outputs] if len(batch) > 1 else outputs
+
+    def _sample_within_budget(
+        self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
+    ) -> list[Tensor]:
+        return self._sample(inputs, draw, columns)
+
+    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+        text, names = _program(type(self), self._names, tuple(self._options.values()))
+        stored = None if columns is None else sorted(set(columns)) or [0]
+        outputs = draw.run(text, [inputs[name] for name in names], self.n, stored)
+        if columns is None or stored is None or stored == columns:
+            return outputs
+        position = {point: column for column, point in enumerate(stored)}
+        return self._select(outputs, [position[point] for point in columns])
+
+    def _select(self, outputs: list[Tensor], columns: list[int] | None) -> list[Tensor]:
+        if columns is None:
+            return outputs
+        order = constant(columns, torch.int64, self.device)
+        return [output.index_select(-1, order) for output in outputs]
+
+    def _path_values(self, columns: list[int] | None) -> int:
+        return self._components * (self.n if columns is None else len(columns))
 
     def _pack(self, outputs: list[Tensor]) -> Any:
         result = type(self)._result
@@ -283,14 +329,11 @@ class Process(nn.Module):
         if not callable(f):
             raise TypeError(f"f must be a function of the paths, got {f!r}.")
         (inputs, batch), columns = self._inputs(), self._columns(at)
-        _, components = _program(type(self), self._names, tuple(self._options.values()))
-        path_bytes = (
-            batch.numel() * components * (self.n if columns is None else len(columns)) * self.dtype.itemsize
-        )
-        share, fixed = max(self.batch_budget // _BUDGET_SHARES, 1), self._key(key)
+        path_bytes = batch.numel() * self._path_values(columns) * self.dtype.itemsize
+        share, fixed = max(self.batch_budget // _BUDGET_SHARES, 1), self._draw(key, 0, 0).key
 
         def draw(count: int, first: int) -> Any:
-            return self._pack(self._run(inputs, batch, count, first, columns, fixed, share))
+            return self._pack(self._run(inputs, batch, Draw(fixed, count, first, self.dtype, share), columns))
 
         return Chunks(f, draw, max(share // max(path_bytes, 1), 1), len(batch))
 
@@ -303,7 +346,11 @@ class Process(nn.Module):
             )
 
         parts = [f"{name}={shown(value)}" for name, value in self._values().items()]
-        parts += [f"{name}={value!r}" for name, value in {"n": self.n, **self._options}.items()]
+        parts += [
+            f"{name}={value!r}"
+            for name, value in {"n": self.n, **self._options}.items()
+            if not isinstance(value, tuple)
+        ]
         return ", ".join([*parts, f"device={str(self.device)!r}", f"dtype={self.dtype}"])
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -342,20 +389,6 @@ class Process(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
 
 
-def _device_of(tensors: list[Tensor]) -> torch.device:
-    for tensor in tensors:
-        if tensor.device.type != "cpu":
-            return tensor.device
-    return torch.device("cpu") if tensors else torch.empty(0).device
-
-
-def _dtype_of(tensors: list[Tensor]) -> torch.dtype:
-    floating = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
-    if not floating:
-        return torch.get_default_dtype()
-    return max(floating, key=lambda dtype: dtype.itemsize)
-
-
 def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:
     if dtype not in _PRECISIONS:
         raise ValueError(
@@ -368,16 +401,3 @@ def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:
 def _path_range(m: Any, first_path: Any, fewest: int) -> tuple[int, int]:
     count = as_int_within("the number of paths m", m, fewest, native.MAX_PATH_INDEX)
     return count, as_int_within("first_path", first_path, 0, native.MAX_PATH_INDEX - count)
-
-
-def choose(owner: str, name: str, value: Any, choices: Sequence[str]) -> str:
-    """``value`` if it is one of ``choices``; the first of them for None."""
-    if value is None:
-        return choices[0]
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{owner}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
-    return value
-
-
-def default(value: Any, fallback: Any) -> Any:
-    return fallback if value is None else value

@@ -30,6 +30,7 @@ struct Lanes {
     }
   };
 
+  TENSOR0_INLINE static Word word(Word lanes) { return lanes; }
   TENSOR0_INLINE static Word word(uint32_t value) {
     Word result;
     for (auto& part : result.part) part = (Vector<uint64_t>)(Vector<uint32_t>{} + value);

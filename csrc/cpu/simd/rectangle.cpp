@@ -33,13 +33,8 @@ TENSOR0_INLINE Vector<uint8_t, kBytes> load_pieces(const char* first, [[maybe_un
 template <int kHalf, class V, int... kLane>
 TENSOR0_INLINE V zip_pieces(V a, V b, std::integer_sequence<int, kLane...>) {
   constexpr int kItems = kPieceBytes / sizeof(a[0]), kLanes = sizeof...(kLane);
-#ifdef __clang__
-  return __builtin_shufflevector(
-      a, b, (kLane / kItems * kItems + kHalf * kItems / 2 + kLane % kItems / 2 + kLane % 2 * kLanes)...);
-#else
-  return __builtin_shuffle(
-      a, b, V{(kLane / kItems * kItems + kHalf * kItems / 2 + kLane % kItems / 2 + kLane % 2 * kLanes)...});
-#endif
+  return shuffle<(kLane / kItems * kItems + kHalf * kItems / 2 + kLane % kItems / 2 + kLane % 2 * kLanes)...>(
+      a, b);
 }
 
 // Writes a piece's worth of rows, one vector each, from a vector's worth of source lines.

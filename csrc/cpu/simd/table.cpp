@@ -6,7 +6,12 @@
 
 namespace tensor0::cpu::TENSOR0_ISA {
 
-extern constinit const Kernels kKernels = {TENSOR0_NAME_OF(TENSOR0_ISA), kVectorBytes, run_operations,
-                                           copy_rectangle, run_kernels};
+extern constinit const Kernels kKernels = {TENSOR0_NAME_OF(TENSOR0_ISA),
+                                           kVectorBytes,
+                                           run_operations,
+                                           copy_rectangle,
+                                           run_kernels,
+                                           draw_pair,
+                                           convolve_row};
 
 }  // namespace tensor0::cpu::TENSOR0_ISA

@@ -57,6 +57,16 @@ TENSOR0_INLINE void store(void* address, V value) {
   __builtin_memcpy(address, &value, sizeof(V));
 }
 
+// Lane i of the result is lane kIndex[i] of `a` and `b` side by side.
+template <int... kIndex, class V>
+TENSOR0_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kIndex...);
+#else
+  return __builtin_shuffle(a, b, decltype(a == b){kIndex...});
+#endif
+}
+
 // The full product of the low 32 bits of each lane and `b`.
 TENSOR0_INLINE Vector<uint64_t> multiply_low_halves(Vector<uint64_t> a, uint32_t b) {
   const Vector<uint64_t> factor = Vector<uint64_t>{} + b;
@@ -94,7 +104,9 @@ TENSOR0_INLINE V square_root(V x) {
 template <class V>
 TENSOR0_INLINE V multiply_add(V a, V b, V c) {
 #if defined(__FMA__)
-  if constexpr (sizeof(a[0]) == 4) {
+  if constexpr (sizeof(a[0]) == 4 && sizeof(V) == 32) {
+    return _mm256_fmadd_ps(a, b, c);
+  } else if constexpr (sizeof(a[0]) == 4) {
     return TENSOR0_INTRINSIC(fmadd_ps)(a, b, c);
   } else {
     return TENSOR0_INTRINSIC(fmadd_pd)(a, b, c);

@@ -60,6 +60,15 @@ struct DeviceMath : ScalarWords {
     }
   }
 
+  // To the last place.
+  static TENSOR0_FORMULA void sincos_half_turns(T half_turns, T& sine, T& cosine) {
+    if constexpr (kDouble) {
+      sincospi(half_turns, &sine, &cosine);
+    } else {
+      sincospif(half_turns, &sine, &cosine);
+    }
+  }
+
   static TENSOR0_FORMULA void sincos_turns(T turns, T& sine, T& cosine) {
     if constexpr (kDouble) {
       sincospi(turns + turns, &sine, &cosine);

@@ -1,0 +1,34 @@
+// Chooses the Fourier kernels for a call, and renders them. None of it needs a GPU.
+#pragma once
+
+#include <compare>
+#include <string>
+#include <vector>
+
+#include "core/hardware.h"
+#include "cuda/jit/fourier_launch.h"
+
+namespace tensor0::cuda {
+
+struct FourierKernel {
+  bool double_precision, is_pass;
+  int log_length, columns;
+  FourierSource source;
+  FourierSink sink;
+
+  auto operator<=>(const FourierKernel&) const = default;
+
+  // Each unit holds this many entries: 128 bytes.
+  int log_depth() const { return double_precision ? 3 : 4; }
+  int64_t entry_bytes() const { return double_precision ? 16 : 8; }
+  int64_t units() const { return int64_t{columns} << (log_length - log_depth()); }
+  int64_t shared_bytes() const { return ((int64_t{columns} << log_length) + units()) * entry_bytes(); }
+  std::string source_text(const Hardware& hardware) const;
+};
+
+// One kernel that does the whole job if its transform fits in a cube, and otherwise the passes of one
+// transform from `source` to `sink`. The choice depends on the length alone, never on the batch.
+std::vector<FourierKernel> plan_fourier(int log_length, bool double_precision, FourierSource source,
+                                        FourierSink sink, const Hardware& hardware);
+
+}  // namespace tensor0::cuda

@@ -1,0 +1,212 @@
+"""The public surface of the models with memory."""
+
+import copy
+import math
+import pickle
+
+import pytest
+import torch
+from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
+from support.memory_models import KERNELS, MEMORY_EXAMPLES, KernelExample, diffusion, drift, memory_examples
+from support.models import EXAMPLES
+
+from torch_tensor0 import Expr
+from torch_tensor0 import processes as p
+
+
+def test_every_model_has_an_example():
+    exported = [getattr(p, name) for name in p.__all__]
+    models = {model for model in exported if issubclass(model, p.Process)} - {p.Process}
+    assert models == {example.model for example in EXAMPLES + MEMORY_EXAMPLES}
+
+
+@memory_examples
+def test_shapes_and_the_shortest_grids(device, example):
+    rows = (3,) if example.model is p.Fbs else ()
+    for n in (2, 7) if rows else (1, 2, 7):
+        process = example.build(n, device=device)
+        assert process.times.shape == (n,)
+        assert process.device_ready()
+        for m, paths in ((), process.sample()), ((3,), process.sample_par(3)), ((0,), process.sample_par(0)):
+            assert all(part.shape == (*m, *rows, n) and part.isfinite().all() for part in parts(paths))
+    values = parts(process.sample_par(50, key=1))[0][..., -1]
+    torch.testing.assert_close(
+        process.expectation(lambda x: parts(x)[0][..., 0], 50, at=-1, key=1).mean, values.mean(0)
+    )
+
+
+def scalar_names(example):
+    return [
+        name
+        for name in example.values
+        if not name[-1].isdigit() or name in ("x0", "v0", "s0", "x1_0", "x2_0")
+    ]
+
+
+@memory_examples
+def test_batch_members_are_the_processes_on_their_own(device, example):
+    names = scalar_names(example)
+    for first, last in ((names[0], names[-1]), (names[1], names[0])):
+        a, b = example.values[first], example.values[last]
+        batched = example.build(
+            **{first: [[a], [0.9 * a]], last: [b, 0.95 * b, b]},
+            device=device,
+            dtype="f64",
+            batch_budget=20_000,
+        )
+        alone = example.build(**{first: 0.9 * a, last: 0.95 * b}, device=device, dtype="f64")
+        for many, one in zip(
+            parts(batched.sample_par(21, key=1)), parts(alone.sample_par(21, key=1)), strict=True
+        ):
+            assert many.shape == (2, 3, *one.shape)
+            assert_paths_agree(many[1, 1], one, torch.float64)
+    assert len(parts(example.build(**{names[0]: []}, device=device).sample_par(3))[0]) == 0
+
+
+@memory_examples
+def test_copies_and_state_dicts_continue_the_stream(example):
+    process = example.build(seed=7)
+    process.sample()
+    loaded = example.build(**{name: 0.99 * value for name, value in example.values.items()})
+    loaded.sample()
+    loaded.load_state_dict(process.state_dict())
+    copies = [copy.deepcopy(process), pickle.loads(pickle.dumps(process)), loaded]
+    assert repr(loaded) == repr(process)
+    expected = process.sample_par(3)
+    for other in copies:
+        assert_same_bits(other.sample_par(3), expected)
+    assert_same_bits(process.double().sample(key=1), example.build(dtype="f64").sample(key=1))
+
+
+@memory_examples
+def test_each_parameter_refuses_nan_and_spreads_it_if_it_comes_later(device, example):
+    for name in scalar_names(example):
+        with pytest.raises(ValueError, match=f"{name}.* must .*nan"):
+            example.build(**{name: math.nan})
+        values = torch.full((2,), example.values[name], device=device)
+        process = example.build(**{name: values})
+        values[1] = (
+            -1.0
+            if name in ("hurst", "t", "r") and example.model not in (p.RoughBergomi, p.RlBlackScholes)
+            else math.nan
+        )
+        for part in parts(process.sample_par(3)):
+            assert part[0].isfinite().all()
+            assert part[1].isnan().all()
+
+
+BAD_CONSTRUCTIONS = [
+    (lambda: p.Fgn(1.0, 5), ValueError, r"Fgn: hurst must be above 0 and below 1, got 1\.0"),
+    (lambda: p.Fbm(0.3, 2**29), ValueError, "n must be between 1 and 268435456"),
+    (lambda: p.Fgn(0.3, 5, sede=1), TypeError, "unexpected keyword argument 'sede'"),
+    (lambda: p.RlFBm(0.5, 5), ValueError, "hurst must be above 0 and below 1/2"),
+    (lambda: p.RlFBm(0.1, 5, degree=2), ValueError, "degree must be between 3 and 4096, got 2"),
+    (lambda: p.RlFBm(0.1, 5, degree=4, scheme="convolution"), ValueError, "Drop one"),
+    (lambda: p.RoughBergomi(0.6, 1, 0, 0, 5), ValueError, "hurst must be above 0 and at most 1/2"),
+    (lambda: p.RoughHeston(0.1, 0.04, 1, 0.3, 5, c2=2), ValueError, "c2 has no meaning in this model"),
+    (lambda: p.FJacobi(0.3, 2, 1, 0.1, 5), ValueError, "alpha and beta must be in increasing order"),
+    (lambda: p.Fgbm(0.3, 0, 1, 5, wick="yes"), TypeError, "wick must be True or False"),
+    (lambda: p.Lfsm(1.5, 0, 0.6, 1, 5), ValueError, "must have 1 / alpha < hurst < 1"),
+    (lambda: p.Fbs(0.3, 1, 5, 1), ValueError, "m must be between 2"),
+    (lambda: p.Fbs(0.3, 10_000, 10_000, 1), ValueError, "too large"),
+    (lambda: p.Volterra("gamma", 1, 5), ValueError, "kernel must be one of 'fbm'"),
+    (lambda: p.Volterra("power_law", -0.5, 5), ValueError, "param must be finite and above -1/2"),
+    (lambda: p.VolterraSde("fbm", 0, 1, 5), TypeError, "kernel must be an RlKernel"),
+    (lambda: p.VolterraSde(p.RlKernel(0.1), "x", 1, 5), TypeError, "drift must be a number, an Expr or"),
+    (lambda: p.GammaKernel(0.1, 0), ValueError, "GammaKernel: lambda_ must be finite and above 0"),
+    (lambda: p.SumOfExponentials([1, 2], [1]), ValueError, "2 nodes and 1 weights"),
+    (
+        lambda: p.VolterraSquareRoot(p.SumOfExponentials([1, 2], [1, -1]), 1, 1, 1, 5),
+        ValueError,
+        r"weights must .* index \(1,\)",
+    ),
+    (lambda: p.GaussianPolynomialVolatility(p.RlKernel(0.1), [], 5), ValueError, "at least one number"),
+]
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"), BAD_CONSTRUCTIONS, ids=[case[2] for case in BAD_CONSTRUCTIONS]
+)
+def test_bad_constructions_say_what_is_wrong(build, error, message):
+    with pytest.raises(error, match=message):
+        build()
+
+
+def test_a_process_takes_over_the_parameters_of_its_kernel():
+    hurst = torch.nn.Parameter(torch.tensor(0.2))
+    process = p.GaussianPolynomialVolatility.quintic(
+        p.RlKernel(hurst), 0.1, [1.0, 2.0], 0.0, torch.tensor(0.1), 5
+    )
+    assert list(process.parameters()) == [hurst]
+    assert process.sample_par(3).shape == (2, 3, 5)
+
+
+@pytest.mark.parametrize("kind", ["RlKernel", "ExponentialKernel"])
+def test_a_coefficient_that_cannot_be_traced_is_stepped_on_the_same_noise(device, kind):
+    example = KernelExample(
+        p.VolterraSde, KERNELS[kind] | {"x0": [0.3, 0.5]}, {"kind": kind, "device": device, "dtype": "f64"}
+    )
+    one = torch.ones((), dtype=torch.float64, device=device, requires_grad=True)
+    formula = diffusion(Expr.t(), Expr.x()).max(0.35)
+    traced = example.build(diffusion=formula)
+    stepped = example.build(drift=lambda t, x: one * drift(t, x), diffusion=formula, batch_budget=10_000)
+    assert traced.device_ready()
+    assert "drift cannot be traced" in stepped.device_fallback()
+    paths = stepped.sample_par(20, key=1, at=[-1, 3])
+    torch.testing.assert_close(paths, traced.sample_par(20, key=1, at=[-1, 3]))
+    moved = [
+        example.build(drift=lambda t, x, c=c: c * drift(t, x), diffusion=formula)
+        .sample_par(20, key=1, at=[-1, 3])
+        .sum()
+        for c in (1 + 1e-6, 1 - 1e-6)
+    ]
+    torch.testing.assert_close(torch.autograd.grad(paths.sum(), one)[0], (moved[0] - moved[1]) / 2e-6)
+
+
+def test_a_network_as_drift_is_a_child_module_and_a_wrong_shape_is_named():
+    class Drift(torch.nn.Linear):
+        def forward(self, t, x):
+            return super().forward(torch.stack([t, x], -1)).squeeze(-1)
+
+    process = p.VolterraSde(p.RlKernel(0.2), Drift(2, 1), 0.3, 5)
+    process.sample_par(4).sum().backward()
+    assert [parameter.grad.ne(0).all() for parameter in process.parameters()] == [True, True]
+    with pytest.raises(ValueError, match=r"drift gave shape \(4, 1\) for x of shape \(4,\)"):
+        p.VolterraSde(p.RlKernel(0.2), lambda t, x: x.unsqueeze(-1), 0.3, 5).sample_par(4)
+
+
+BUDGET = 16 << 20
+# Keeping the noise of any of these would take 40 MB or more. The lift's grid is the longest for which the
+# budget holds its floor, the tape of one tile.
+JOBS = [(model, m, n) for model in ("RoughBergomi", "Fbm") for m, n in ((20_000, 500), (2000, 5000))]
+JOBS.append(("RoughHeston", 10_000, 1000))
+
+
+def value_and_gradient(model, m, n, device):
+    example = next(example for example in MEMORY_EXAMPLES if example.model.__name__ == model)
+    hurst = torch.tensor(0.2, device=device, requires_grad=True)
+    parts(example.build(n, hurst=hurst, batch_budget=BUDGET).sample_par(m, at=-1))[0].sum().backward()
+
+
+@pytest.mark.parametrize(("model", "m", "n"), JOBS)
+def test_device_scratch_stays_within_the_budget(cuda, model, m, n):
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    value_and_gradient(model, m, n, cuda)
+    assert torch.cuda.max_memory_allocated() - before <= BUDGET + 2 * 4 * m
+
+
+def test_host_scratch_stays_within_the_budget():
+    code = """
+import re
+from fractional.test_api import *
+def peak(): return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+for model, _, _ in JOBS:
+    value_and_gradient(model, 2, 50, "cpu")
+torch.utils.checkpoint.checkpoint(torch.sin, torch.ones(1), use_reentrant=False)
+before = peak()
+for job in JOBS:
+    value_and_gradient(*job, "cpu")
+    print(peak() - before)
+"""
+    assert max(map(int, run_python(code, MALLOC_MMAP_THRESHOLD_="65536").split())) <= BUDGET + 2 * 4 * 20_000

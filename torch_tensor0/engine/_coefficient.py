@@ -1,0 +1,68 @@
+"""A user's function of time and state, as a formula that a program can hold."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._expr import Expr, lift, node, operands_first
+
+Coefficient: TypeAlias = Expr | float | Callable[[Any, Any], Any]
+# Each entry is an opcode, the numbers of its operands, and its fields. Unlike an Expr it compares by value.
+Formula: TypeAlias = tuple[tuple[str, tuple[int, ...], tuple[Any, ...]], ...]
+
+
+def formula_of(owner: str, name: str, coefficient: Coefficient) -> Formula | str:
+    """The formula of ``coefficient``, or the reason why it has none."""
+    if not callable(coefficient):
+        try:
+            traced = lift(coefficient)
+        except TypeError:
+            raise TypeError(
+                f"{owner}: {name} must be a number, an Expr or a function of (t, x), got {coefficient!r}. "
+                "For a tensor c, pass lambda t, x: c."
+            ) from None
+    else:
+        try:
+            traced = lift(coefficient(Expr.t(), Expr.x()))
+        except (TypeError, AttributeError, ValueError, RuntimeError) as error:
+            return f"{name} cannot be traced, so it is stepped in PyTorch. {type(error).__name__}: {error}"
+    values = operands_first([traced])
+    numbers = {value: number for number, value in enumerate(values)}
+    return tuple(
+        (value._op, tuple(numbers[operand] for operand in value._operands), value._fields) for value in values
+    )
+
+
+def expression_of(formula: Formula) -> Expr:
+    values: list[Expr] = []
+    for op, operands, fields in formula:
+        values.append(node(op, *(values[number] for number in operands), fields=fields))
+    return values[-1]
+
+
+def _root(x: Tensor) -> Tensor:
+    return x.where(x != 0, 1).sqrt() * (x != 0)
+
+
+# The opcodes of an Expr that torch has under no such name, or with other rules at a tie or at 0.
+_IN_TORCH: dict[str, Callable[..., Tensor]] = {
+    "fma": lambda a, b, c: a * b + c,
+    "where": lambda condition, a, b: a.where(condition != 0, b),
+    "max": lambda a, b: a.where((a >= b) | a.isnan(), b),
+    "min": lambda a, b: a.where((a <= b) | a.isnan(), b),
+    "sqrt": _root,
+}
+
+
+def evaluate(formula: Formula, t: Tensor, x: Tensor) -> Tensor:
+    """The formula in PyTorch, for a model that has to be stepped there."""
+    values: list[Tensor] = []
+    for op, operands, fields in formula:
+        if operands:
+            function = _IN_TORCH[op] if op in _IN_TORCH else getattr(torch, op)
+            values.append(function(*(values[number] for number in operands)).to(x.dtype))
+        else:
+            values.append(x.new_full((), fields[0]) if op == "constant" else t if op == "t" else x)
+    return values[-1]

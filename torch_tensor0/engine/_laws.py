@@ -1,0 +1,80 @@
+"""Draws that are built from the engine's own."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from torch_tensor0.engine._expr import Expr, lift, node
+from torch_tensor0.engine._family import Family
+
+# Mills' ratio is fitted in z = b / (b + _MILLS_SCALE), where a polynomial of this degree is good to 1e-10.
+_MILLS_SCALE, _MILLS_DEGREE = 4.0, 16
+
+
+def _mills_remainder(b: float) -> float:
+    """1 - b R(b), where R is the upper tail of the normal law over its density."""
+    if b < 3:
+        return 1 - b * math.sqrt(math.pi / 2) * math.exp(b * b / 2) * math.erfc(b / math.sqrt(2))
+    fraction = 0.0
+    for term in range(200, 0, -1):
+        fraction = term / (b + fraction)
+    return fraction / (b + fraction)
+
+
+@cache
+def _mills_polynomial() -> list[float]:
+    """The coefficients, highest first, of (b / z)^2 (1 - b R(b)) in 2 z - 1."""
+
+    def fitted(points: Any) -> Any:
+        z = (points + 1) / 2
+        b = _MILLS_SCALE * z / (1 - z)
+        return (b / z) ** 2 * np.array([_mills_remainder(value) for value in b])
+
+    chebyshev = np.polynomial.chebyshev
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(fitted, _MILLS_DEGREE))[::-1].tolist()
+
+
+def inverse_gaussian(family: Family, spread: Expr) -> tuple[Expr, Expr]:
+    """Y with mean 1 and standard deviation ``spread``, and (Y - 1) / spread, which has a limit at 0.
+
+    The draw is that of Michael, Schucany and Haas (1976). It picks one of two roots with a probability that
+    moves with ``spread``, so the derivative of the root taken is biased. These derivatives hold the quantile
+    fixed instead.
+    """
+    z = abs(family.normal())
+    half = 0.5 * spread * z
+    reach = z * (half + (1 + half * half).sqrt())
+    large = 1 + spread * reach
+    is_large, small = family.uniform() * (1 + large) < 1, 1 / large
+    y, surprise = is_large.where(large, small), is_large.where(reach, -reach * small)
+
+    # With b = (1 + y) / (spread sqrt(y)), `curvature` is 4 (y / (1 + y))^3 b^2 (1 - b R(b)).
+    inverse = 1 / (1 + y)
+    share, place = y * inverse, 1 / (1 + _MILLS_SCALE * spread * y.sqrt() * inverse)
+    polynomial = lift(_mills_polynomial()[0])
+    for coefficient in _mills_polynomial()[1:]:
+        polynomial = polynomial * (2 * place - 1) + coefficient
+    curvature = 4 * share * share * share * place * place * polynomial
+    return (
+        node("steer", node("detach", y), spread, 2 * share * surprise - spread * curvature),
+        node("steer", node("detach", surprise), spread, surprise * inverse * surprise - curvature),
+    )
+
+
+def stable(family: Family, alpha: Expr, beta: Expr) -> Expr:
+    """S(alpha, beta) for 1 < alpha <= 2 (Chambers, Mallows and Stuck 1976). It takes two sites.
+
+    Angles are measured from the nearer end of their range. Near an end, where the tails come from, a cosine
+    in float32 would have no digits left.
+    """
+    u = family.uniform()
+    is_upper, edge = u > 0.5, math.pi * u.min(1 - u)
+    shortfall = math.pi * (1 - alpha / 2)
+    skew = beta * shortfall.sin() / shortfall.cos()
+    offset = is_upper.where((shortfall + skew.atan()).max(0), (shortfall - skew.atan()).max(0))
+    logarithm = ((offset + (alpha - 1) * edge).sin() / family.exponential()).ln()
+    exponent = (0.5 * (skew * skew).log1p() + (1 - alpha) * logarithm - edge.sin().ln()) * (1 / alpha)
+    value = (offset + alpha * edge).sin() * exponent.exp()
+    return is_upper.where(value, -value)

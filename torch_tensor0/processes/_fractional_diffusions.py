@@ -1,0 +1,260 @@
+"""Diffusions driven by fractional Brownian motion B. Integrals against it are pathwise."""
+
+from typing import Unpack
+
+import torch
+
+from torch_tensor0.engine._domain import Condition, finite, fraction, nonnegative, positive
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.processes._blocks import TRUNCATED, phi, square_root_scheme
+from torch_tensor0.processes._fractional_noise import FractionalDriven
+from torch_tensor0.processes._parameters import Value, choose, default, flag
+from torch_tensor0.processes._process import Common
+
+
+class Fou(FractionalDriven):
+    r"""The fractional Ornstein-Uhlenbeck process (Cheridito, Kawaguchi and Maejima 2003) on ``n`` points.
+
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB, \qquad \sigma \ge 0,\ 0 < H < 1
+
+    ``theta`` is the speed and ``mu`` the level. ``scheme="exponential"`` decays exactly, and places each
+    increment at the middle of its step. ``"euler"`` is the alternative.
+    """
+
+    _domain = fraction("hurst") + finite("theta", "mu", "x0") + nonnegative("sigma") + positive("t")
+
+    def __init__(
+        self,
+        hurst: Value,
+        theta: Value,
+        mu: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exponential",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"hurst": hurst, "theta": theta, "mu": mu, "sigma": sigma}
+        options = {"scheme": choose(type(self).__name__, "scheme", scheme, ("exponential", "euler"))}
+        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, options, **common)
+
+    @staticmethod
+    def _declare(
+        family: Family,
+        scheme: str,
+        *,
+        theta: Expr,
+        mu: Expr,
+        sigma: Expr,
+        x0: Expr,
+        t: Expr,
+        noise: Expr,
+        **_: Expr,
+    ) -> Outputs:
+        decay, x = theta * family.step_size(t), family.state(x0)
+        pull, loading = (
+            (decay, sigma) if scheme == "euler" else (-(-decay).expm1(), sigma * (-decay / 2).exp())
+        )
+        family.advance(x, x + (pull * (mu - x) + loading * noise))
+        return {"x": x}
+
+
+class FVasicek(Fou):
+    r"""The fractional Vasicek rate, :math:`dr = \theta (\mu - r)\,dt + \sigma\,dB`. See :class:`Fou`."""
+
+
+class Cfou(FractionalDriven):
+    r"""The complex fractional Ornstein-Uhlenbeck process on ``n`` points. Its paths are complex tensors.
+
+    .. math:: dX = -(\lambda - i\omega) X\,dt + \sqrt{a/2}\,(dB_1 + i\,dB_2), \qquad \lambda, a > 0
+
+    It starts at ``x1_0 + i x2_0``. The step decays and turns exactly. ``dtype`` is that of each part.
+    """
+
+    _domain = fraction("hurst") + positive("lambda_", "a", "t") + finite("omega", "x1_0", "x2_0")
+    _components = 2
+    _noises = ("real", "imaginary")
+
+    def __init__(
+        self,
+        hurst: Value,
+        lambda_: Value,
+        omega: Value,
+        a: Value,
+        n: int,
+        x1_0: Value | None = 0.0,
+        x2_0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"hurst": hurst, "lambda_": lambda_, "omega": omega, "a": a}
+        parameters |= {"x1_0": default(x1_0, 0.0), "x2_0": default(x2_0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, {}, **common)
+
+    def _pack(self, outputs: list[torch.Tensor]) -> torch.Tensor:
+        return torch.complex(*outputs)
+
+    @staticmethod
+    def _declare(
+        family: Family,
+        *,
+        lambda_: Expr,
+        omega: Expr,
+        a: Expr,
+        x1_0: Expr,
+        x2_0: Expr,
+        t: Expr,
+        real: Expr,
+        imaginary: Expr,
+        **_: Expr,
+    ) -> Outputs:
+        h, x1, x2 = family.step_size(t), family.state(x1_0), family.state(x2_0)
+        decay, turn = (-lambda_ * h).exp(), omega * h
+        along, across = decay * turn.cos() - 1, decay * turn.sin()
+        loading = (a / 2).sqrt() * (-lambda_ * h / 2).exp()
+        cosine, sine = loading * (turn / 2).cos(), loading * (turn / 2).sin()
+        family.advance(x1, x1 + (along * x1 - across * x2 + cosine * real - sine * imaginary))
+        family.advance(x2, x2 + (along * x2 + across * x1 + cosine * imaginary + sine * real))
+        return {"x1": x1, "x2": x2}
+
+
+class Fgbm(FractionalDriven):
+    r"""Geometric fractional Brownian motion on ``n`` points, exactly.
+
+    .. math:: X_t = x_0 \exp(\mu t + \sigma B_t), \qquad \sigma \ge 0,\ x_0 > 0
+
+    ``wick=True`` gives the Wick-Ito solution, which has the further factor :math:`\exp(-\sigma^2 t^{2H}/2)`
+    and so the mean :math:`x_0 e^{\mu t}`.
+    """
+
+    _domain = fraction("hurst") + finite("mu") + nonnegative("sigma") + positive("x0", "t")
+
+    def __init__(
+        self,
+        hurst: Value,
+        mu: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        wick: bool | None = False,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"hurst": hurst, "mu": mu, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, {"wick": flag("Fgbm", "wick", wick)}, **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, wick: bool, *, hurst: Expr, mu: Expr, sigma: Expr, x0: Expr, t: Expr, noise: Expr
+    ) -> Outputs:
+        exponent = mu * family.step_size(t) * family.index + sigma * family.running_sum(noise)
+        if wick:
+            exponent = exponent - sigma * sigma / 2 * family.time_to_the(2 * hurst, t)
+        return {"x": x0 * exponent.exp()}
+
+
+class Fcir(FractionalDriven):
+    r"""The fractional square-root process on ``n`` points over ``[0, t]``.
+
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dB, \qquad \theta,\ \mu,\ \sigma,\ X_0 \ge 0
+
+    ``theta`` is the speed. ``scheme="implicit"`` is implicit Euler on :math:`\sqrt{X}`, whose noise is
+    additive. ``"euler"`` is full truncation, and reaches this law only for :math:`H > 1/2`. ``use_sym=True``
+    makes that scheme reflect, and changes no other.
+    """
+
+    _domain = fraction("hurst") + nonnegative("theta", "mu", "sigma", "x0") + positive("t")
+
+    def __init__(
+        self,
+        hurst: Value,
+        theta: Value,
+        mu: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        use_sym: bool | None = False,
+        *,
+        scheme: str | None = "implicit",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"hurst": hurst, "theta": theta, "mu": mu, "sigma": sigma}
+        reflects = flag("Fcir", "use_sym", use_sym) and scheme == "euler"
+        options = {"scheme": square_root_scheme("Fcir", scheme, reflects, ("implicit", "euler"))}
+        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, options, **common)
+
+    @staticmethod
+    def _declare(
+        family: Family,
+        scheme: str,
+        *,
+        theta: Expr,
+        mu: Expr,
+        sigma: Expr,
+        x0: Expr,
+        t: Expr,
+        noise: Expr,
+        **_: Expr,
+    ) -> Outputs:
+        h, x = family.step_size(t), family.state(x0)
+        if scheme != "implicit":
+            level = x.max(0)
+            moved = x + (theta * h * (mu - level) + sigma * level.sqrt() * noise)
+            family.advance(x, moved if scheme == TRUNCATED else abs(moved))
+            return {"x": level}
+        root, damping, push = family.state(x0.sqrt()), 1 + theta * h / 2, theta * mu * h
+        moved = root + sigma / 2 * noise
+        # Of the two forms of the quadratic's root, each is taken where it does not cancel.
+        total = abs(moved) + (moved * moved + 2 * damping * push).sqrt()
+        updated = (moved < 0).where(push / total, total * (0.5 / damping))
+        family.advance(root, updated)
+        family.advance(x, updated * updated)
+        return {"x": x}
+
+
+class FJacobi(FractionalDriven):
+    r"""The fractional Jacobi process on ``n`` points over ``[0, t]``. It never leaves ``[0, 1]``.
+
+    .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dB, \qquad 0 < \alpha < \beta
+
+    A step is half of the drift's flow, the noise's exact flow, and the other half.
+    """
+
+    _domain = (
+        *fraction("hurst"),
+        *positive("alpha", "beta", "t"),
+        *nonnegative("sigma"),
+        Condition(("alpha", "beta"), "must be in increasing order", lambda alpha, beta: alpha < beta),
+        Condition(("x0",), "must be between 0 and 1", lambda x0: (x0 >= 0) & (x0 <= 1)),
+    )
+
+    def __init__(
+        self,
+        hurst: Value,
+        alpha: Value,
+        beta: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"hurst": hurst, "alpha": alpha, "beta": beta, "sigma": sigma}
+        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, {}, **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, *, alpha: Expr, beta: Expr, sigma: Expr, x0: Expr, t: Expr, noise: Expr, **_: Expr
+    ) -> Outputs:
+        def half_drift(x: Expr) -> Expr:
+            return (x + phi(beta, family.step_size(t) / 2) * (alpha - beta * x)).clamp(0, 1)
+
+        x, angle = family.state(x0), sigma / 2 * noise
+        drifted = half_drift(x)
+        sine = drifted.sqrt() * angle.cos() + (1 - drifted).sqrt() * angle.sin()
+        family.advance(x, half_drift(sine * sine))
+        return {"x": x}

@@ -1,0 +1,153 @@
+"""Fractional Gaussian noise and fractional Brownian motion, alone and in correlated pairs."""
+
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import correlation, fraction, positive
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._spectra import fgn_amplitudes
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._blocks import complement
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._pipeline import Pipeline, nan_unless
+from torch_tensor0.processes._process import Common
+
+
+class PairPaths(NamedTuple):
+    """Two correlated components."""
+
+    x1: Tensor
+    x2: Tensor
+
+
+def _spectrum(increments: int, *, hurst: Tensor, t: Tensor) -> Tables:
+    guard = nan_unless((hurst > 0) & (hurst < 1) & (t > 0) & (t < torch.inf))
+    return {"amplitudes": fgn_amplitudes(hurst, t / max(increments, 1), increments) * guard.unsqueeze(-1)}
+
+
+class FractionalDriven(Pipeline):
+    """A recursion whose streams, named in ``_noises``, are independent increments of fractional motion."""
+
+    _noises: ClassVar[tuple[str, ...]] = ("noise",)
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return tuple(Port("stream", name) for name in cls._noises)
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_spectrum, (self.n - 1,), "hurst", "t")
+
+    def _streams(self, inputs: Tables, draw: Draw) -> Tables:
+        return {
+            name: draw.stationary(inputs["amplitudes"], self.n - 1, site)
+            for site, name in enumerate(self._noises)
+        }
+
+    def _scratch_values(self, columns: list[int] | None) -> int:
+        return len(self._noises) * self.n
+
+
+class _Increments(Pipeline):
+    """Noise that is its own result: ``n`` increments, ``t / n`` apart."""
+
+    @property
+    def times(self) -> Tensor:
+        """Where each increment ends."""
+        return self._grid(self.t, 1, self.n)
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_spectrum, (self.n,), "hurst", "t")
+
+
+class Fgn(_Increments):
+    r"""Fractional Gaussian noise: ``n`` increments of fractional Brownian motion over ``[0, t]``.
+
+    .. math:: \mathrm{Cov}(X_j, X_{j+k}) = \tfrac12 (t/n)^{2H} (|k+1|^{2H} - 2|k|^{2H} + |k-1|^{2H})
+
+    ``hurst`` is :math:`0 < H < 1`. Exact in law, by circulant embedding (Davies and Harte 1987).
+    """
+
+    _domain = fraction("hurst") + positive("t")
+
+    def __init__(self, hurst: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]) -> None:
+        super().__init__(n, {"hurst": hurst, "t": default(t, 1.0)}, {}, **common)
+
+    def _scratch_values(self, columns: list[int] | None) -> int:
+        return 0 if columns is None else self.n
+
+    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+        return self._select([draw.stationary(inputs["amplitudes"], self.n)], columns)
+
+
+class Cfgns(_Increments):
+    r"""Two fractional Gaussian noises of ``n`` increments, with one exponent and correlation ``rho``.
+
+    Gives ``(x1, x2)``. Each is an :class:`Fgn`, and their cross-covariance is ``rho`` times its covariance.
+    """
+
+    _domain = fraction("hurst") + correlation("rho") + positive("t")
+    _result, _components = PairPaths, 2
+
+    def __init__(
+        self, hurst: Value, rho: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]
+    ) -> None:
+        super().__init__(n, {"hurst": hurst, "rho": rho, "t": default(t, 1.0)}, {}, **common)
+
+    def _scratch_values(self, columns: list[int] | None) -> int:
+        return 5 * self.n
+
+    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+        first, other = self._select(
+            [draw.stationary(inputs["amplitudes"], self.n, site) for site in (0, 1)], columns
+        )
+        guard = self._guard(inputs)[..., None, None]
+        rho = inputs["rho"].double()[..., None, None] * guard
+        rest = (1 - rho) * (1 + rho)
+        own = rest.where(rest != 0, 1).sqrt() * (rest != 0)  # As in a program, the slope at 0 is taken as 0.
+        return [first * guard, rho.to(self.dtype) * first + own.to(self.dtype) * other]
+
+
+class Fbm(FractionalDriven):
+    r"""Fractional Brownian motion (Mandelbrot and Van Ness 1968) on ``n`` points over ``[0, t]``.
+
+    .. math:: \mathrm{Cov}(B_s, B_t) = \tfrac12 (s^{2H} + t^{2H} - |t - s|^{2H}), \qquad 0 < H < 1
+
+    Exact: it is the running sum of an :class:`Fgn`.
+    """
+
+    _domain = fraction("hurst") + positive("t")
+
+    def __init__(self, hurst: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]) -> None:
+        super().__init__(n, {"hurst": hurst, "t": default(t, 1.0)}, {}, **common)
+
+    @staticmethod
+    def _declare(family: Family, *, noise: Expr, **_: Expr) -> Outputs:
+        return {"x": family.running_sum(noise)}
+
+
+class Cfbms(FractionalDriven):
+    """Two fractional Brownian motions on ``n`` points, with one exponent and correlation ``rho``.
+
+    Gives ``(x1, x2)``, the running sums of a :class:`Cfgns`.
+    """
+
+    _domain = fraction("hurst") + correlation("rho") + positive("t")
+    _result, _components = PairPaths, 2
+    _noises = ("first", "other")
+
+    def __init__(
+        self, hurst: Value, rho: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]
+    ) -> None:
+        super().__init__(n, {"hurst": hurst, "rho": rho, "t": default(t, 1.0)}, {}, **common)
+
+    @staticmethod
+    def _declare(family: Family, *, rho: Expr, first: Expr, other: Expr, **_: Expr) -> Outputs:
+        return {
+            "x1": family.running_sum(first),
+            "x2": family.running_sum(rho * first + complement(rho) * other),
+        }

@@ -1,0 +1,235 @@
+"""The kernels K of Volterra equations, and the sums of exponentials that stand in for them."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, below_half, finite, nonnegative, positive
+from torch_tensor0.engine._spectra import counting
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._parameters import Value, as_parameter, batch_shape, check_domain, vector_length
+
+# Each node is a state of a program, which has a size limit. A grid of a billion points takes 31.
+MAX_NODES = 4096
+# Past this argument the incomplete gamma function is complete, and up to it this many terms sum it.
+_COMPLETE, _GAMMA_TERMS = 40.0, 128
+
+
+def mean_decay(z: Tensor) -> Tensor:
+    """(1 - exp(-z)) / z, with its limit and its derivatives at 0."""
+    is_small = z.abs() < 1e-3
+    safe = z.where(~is_small, 1)
+    return (1 - z / 2 * (1 - z / 3 * (1 - z / 4 * (1 - z / 5)))).where(is_small, -(-safe).expm1() / safe)
+
+
+def node_count(owner: str, degree: Any, n: int) -> int:
+    if degree is None:
+        return math.ceil(math.log(2000 * max(as_int_within(f"{owner}: n", n, 1, 2**62) - 1, 1))) + 2
+    return as_int_within(f"{owner}: degree", degree, 3, MAX_NODES)
+
+
+class Kernel:
+    """A kernel. A process that is given one takes over its parameters, under the same names."""
+
+    _domain: ClassVar[tuple[Condition, ...]]
+    _is_exact: ClassVar[bool] = False  # One exponential, whose step needs no separate newest cell.
+
+    def __init__(self, **parameters: Any) -> None:
+        owner = type(self).__name__
+        values = {name: as_parameter(owner, name, value) for name, value in parameters.items()}
+        batch_shape(owner, {name: value for name, value in values.items() if isinstance(value, Tensor)})
+        check_domain(owner, self._domain, values)
+        self._parameters = parameters
+
+    def __call__(self, t: Value) -> Tensor:
+        """K(t) in float64. The parameters broadcast against ``t``."""
+        values = self._tensors(t=t)
+        return self._at(**values)
+
+    def nodes_and_weights(self, n: int, t: Value = 1.0) -> tuple[Tensor, Tensor]:
+        """The rates and weights of the exponentials that stand in for K on ``n`` points over ``[0, t]``."""
+        values = self._tensors(t=t)
+        horizon = values.pop("t")
+        return self._exponentials(self._count(n), horizon, horizon / max(n - 1, 1), **values)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self._parameters.items())
+        return f"{type(self).__name__}({shown})"
+
+    def _tensors(self, **others: Any) -> dict[str, Tensor]:
+        values = {
+            name: as_parameter(type(self).__name__, name, value)
+            for name, value in (self._parameters | others).items()
+        }
+        device = next(
+            (value.device for value in values.values() if isinstance(value, Tensor) and not value.is_cpu),
+            None,
+        )
+        return {
+            name: torch.as_tensor(value, dtype=torch.float64, device=device) for name, value in values.items()
+        }
+
+    def _count(self, n: int) -> int:
+        raise NotImplementedError
+
+    # These take the parameters as keywords, in float64.
+    _at: ClassVar[Any]
+    _exponentials: ClassVar[Any]  # Of the count, the horizon and the step: nodes and weights.
+    _first_cell: ClassVar[Any]  # Of the step: the integrals of K and of its square over it.
+
+
+class RlKernel(Kernel):
+    r"""The Riemann-Liouville kernel :math:`t^{H - 1/2} / \Gamma(H + 1/2)`, for :math:`0 < H < 1/2`.
+
+    ``degree`` is the number of exponentials, at least 3. By default it grows with the logarithm of the grid's
+    length, and their sum is within 2e-4 of K from one step to the horizon.
+    """
+
+    _domain = below_half("hurst")
+
+    def __init__(self, hurst: Value, degree: int | None = None) -> None:
+        super().__init__(hurst=hurst)
+        self._degree = None if degree is None else node_count("RlKernel", degree, 1)
+
+    def _count(self, n: int) -> int:
+        return node_count(type(self).__name__, self._degree, n)
+
+    @staticmethod
+    def _at(*, t: Tensor, hurst: Tensor) -> Tensor:
+        return t ** (hurst - 0.5) * (-torch.lgamma(hurst + 0.5)).exp()
+
+    @staticmethod
+    def _exponentials(count: int, t: Tensor, step: Tensor, *, hurst: Tensor) -> tuple[Tensor, Tensor]:
+        """The trapezoidal rule in ln x for K as a Laplace transform, and one node for all that lies below."""
+        b, lowest = (0.5 - hurst).unsqueeze(-1), (0.01 / t).log().unsqueeze(-1)
+        spacing = ((20 / step).log().unsqueeze(-1) - lowest) / (count - 2)
+        logarithms = lowest + spacing * counting(0, count - 1, hurst)
+        # cos(pi H) / pi is b times this. Written so, H = 1/2 leaves one node at 0 with weight 1.
+        density = (-torch.lgamma(1 + b) - torch.lgamma(1 - b)).exp()
+        weights = density * b * spacing * (b * logarithms).exp()
+        last_node = lowest.exp() * (b * spacing).expm1() / ((b + 1) * spacing).expm1()
+        last_weight = density * (b * lowest).exp() / mean_decay(-b * spacing)
+        return torch.cat([last_node, logarithms.exp().expand_as(weights)], -1), torch.cat(
+            [last_weight, weights], -1
+        )
+
+    @staticmethod
+    def _first_cell(step: Tensor, *, hurst: Tensor) -> tuple[Tensor, Tensor]:
+        scale = (hurst * step.log() - torch.lgamma(hurst + 0.5)).exp()
+        return scale * step.sqrt() / (hurst + 0.5), scale * scale / (2 * hurst)
+
+
+def _damped_power_integral(a: Tensor, rate: Tensor, step: Tensor) -> Tensor:
+    """Of s^(a - 1) exp(-rate s) from 0 to ``step``. Torch's incomplete gamma has no derivative in ``a``."""
+    x, a = (rate * step).clamp(max=_COMPLETE).unsqueeze(-1), a.unsqueeze(-1)
+    k = counting(0, _GAMMA_TERMS, a)
+    terms = (a + k) * x.log() - x + torch.lgamma(a) - torch.lgamma(a + k + 1) - a * rate.log().unsqueeze(-1)
+    return terms.exp().sum(-1)
+
+
+class GammaKernel(Kernel):
+    r"""The kernel of :class:`RlKernel` times :math:`e^{-\lambda t}`, for :math:`\lambda > 0`."""
+
+    _domain = below_half("hurst") + positive("lambda_")
+
+    def __init__(self, hurst: Value, lambda_: Value, degree: int | None = None) -> None:
+        super().__init__(hurst=hurst, lambda_=lambda_)
+        self._degree = None if degree is None else node_count("GammaKernel", degree, 1)
+
+    def _count(self, n: int) -> int:
+        return node_count("GammaKernel", self._degree, n)
+
+    @staticmethod
+    def _at(*, t: Tensor, hurst: Tensor, lambda_: Tensor) -> Tensor:
+        return RlKernel._at(t=t, hurst=hurst) * (-lambda_ * t).exp()
+
+    @staticmethod
+    def _exponentials(
+        count: int, t: Tensor, step: Tensor, *, hurst: Tensor, lambda_: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        nodes, weights = RlKernel._exponentials(count, t, step, hurst=hurst)
+        return nodes + lambda_.unsqueeze(-1), weights
+
+    @staticmethod
+    def _first_cell(step: Tensor, *, hurst: Tensor, lambda_: Tensor) -> tuple[Tensor, Tensor]:
+        scale = (-torch.lgamma(hurst + 0.5)).exp()
+        return (
+            scale * _damped_power_integral(hurst + 0.5, lambda_, step),
+            scale * scale * _damped_power_integral(2 * hurst, 2 * lambda_, step),
+        )
+
+
+class SumOfExponentials(Kernel):
+    r"""The kernel :math:`\sum_l w_l e^{-x_l t}`, with ``nodes`` :math:`x_l \ge 0` and any ``weights``."""
+
+    _domain = nonnegative("nodes") + finite("weights")
+
+    def __init__(self, nodes: Value, weights: Value) -> None:
+        counts = [
+            vector_length("SumOfExponentials", name, value)
+            for name, value in (("nodes", nodes), ("weights", weights))
+        ]
+        if counts[0] != counts[1] or counts[0] > MAX_NODES:
+            raise ValueError(
+                f"SumOfExponentials: there are {counts[0]} nodes and {counts[1]} weights. "
+                f"Give one weight for each node, and at most {MAX_NODES}."
+            )
+        super().__init__(nodes=nodes, weights=weights)
+        self._degree = counts[0]
+
+    def _count(self, n: int) -> int:
+        return self._degree
+
+    @staticmethod
+    def _at(*, t: Tensor, nodes: Tensor, weights: Tensor) -> Tensor:
+        return (weights * (-nodes * t.unsqueeze(-1)).exp()).sum(-1)
+
+    @staticmethod
+    def _exponentials(
+        count: int, t: Tensor, step: Tensor, *, nodes: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return nodes, weights
+
+    @staticmethod
+    def _first_cell(step: Tensor, *, nodes: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        z = nodes * step.unsqueeze(-1)
+        pairs = weights.unsqueeze(-1) * weights.unsqueeze(-2) * mean_decay(z.unsqueeze(-1) + z.unsqueeze(-2))
+        return step * (weights * mean_decay(z)).sum(-1), step * pairs.sum((-1, -2))
+
+
+class ExponentialKernel(Kernel):
+    r"""The kernel :math:`c\,e^{-\beta t}`, for :math:`\beta > 0`. Its equations are ordinary diffusions."""
+
+    _domain = positive("beta") + finite("c")
+    _is_exact = True
+
+    def __init__(self, beta: Value, c: Value | None = 1.0) -> None:
+        super().__init__(beta=beta, c=1.0 if c is None else c)
+
+    def _count(self, n: int) -> int:
+        return 1
+
+    @staticmethod
+    def _at(*, t: Tensor, beta: Tensor, c: Tensor) -> Tensor:
+        return c * (-beta * t).exp()
+
+    @staticmethod
+    def _exponentials(
+        count: int, t: Tensor, step: Tensor, *, beta: Tensor, c: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return beta.unsqueeze(-1), c.unsqueeze(-1)
+
+    @staticmethod
+    def _first_cell(step: Tensor, *, beta: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        return c * step * mean_decay(beta * step), c * c * step * mean_decay(2 * beta * step)
+
+
+# A process records its kernel by these names, which stored processes hold.
+KERNELS: dict[str, type[Kernel]] = {
+    "rl": RlKernel,
+    "gamma": GammaKernel,
+    "sum": SumOfExponentials,
+    "exponential": ExponentialKernel,
+}

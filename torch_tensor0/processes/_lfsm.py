@@ -1,0 +1,113 @@
+"""Linear fractional stable motion."""
+
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, correlation, finite, positive
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._laws import stable
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._spectra import counting
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._pipeline import Pipeline
+from torch_tensor0.processes._power_law import cell_means
+from torch_tensor0.processes._process import Common
+
+# Before one horizon into the past, cells grow by this ratio. One more term stands for all that is older.
+_FAR_CELLS, _GROWTH = 21, 1.25
+_STABLE_SITES = 2
+
+
+def _tables(n: int, *, alpha: Tensor, hurst: Tensor, t: Tensor) -> Tables:
+    """Weights of the increments of X, which are far smaller than the sums that they are differences of."""
+    steps, power = max(n - 1, 1), hurst - 1 / alpha
+    taps = torch.nn.functional.pad(cell_means(power, 2 * (n - 1)), (1, 0)).diff()
+    # In units of the horizon: a far cell at distance u adds the change in (u + t)^power.
+    alpha, hurst, power, t = (value.unsqueeze(-1) for value in (alpha, hurst, power, t))
+    edges = _GROWTH ** counting(0, _FAR_CELLS + 1, t)
+    ages = ((edges[1:] + edges[:-1]) / 2).unsqueeze(-1) + counting(0, n - 1, t) / steps
+    exponent = power.unsqueeze(-1)
+    far = (
+        ages**exponent
+        * (exponent * (1 / (steps * ages)).log1p()).expm1()
+        * (edges.diff() ** (1 / alpha)).unsqueeze(-1)
+    )
+    tail = power / steps * edges[-1] ** (hurst - 1) * (alpha * (1 - hurst)) ** (-1 / alpha)
+    older = torch.cat([far, tail.unsqueeze(-1).expand(*far.shape[:-2], 1, n - 1)], -2)
+    return {"taps": taps * (t / steps) ** hurst, "older": older.flatten(-2) * t**hurst}
+
+
+class Lfsm(Pipeline):
+    r"""Linear fractional stable motion (Samorodnitsky and Taqqu 1994) on ``n`` points over ``[0, t]``.
+
+    .. math:: X_t = x_0 + c \int \left((t - u)_+^d - (-u)_+^d\right) dL_u, \quad d = H - 1/\alpha
+
+    L is a stable Levy motion with :math:`1 < \alpha \le 2` and skewness ``beta``, c is ``scale``, and
+    :math:`1/\alpha < H < 1`. The past is included, so increments are stationary. One horizon of it is on the
+    grid, and the rest in growing cells. The :math:`\alpha`-th power of the scale falls short by about 0.1% at
+    the horizon, and by a few percent over one step.
+    """
+
+    _domain = (
+        Condition(("alpha",), "must be above 1 and at most 2", lambda alpha: (alpha > 1) & (alpha <= 2)),
+        Condition(
+            ("hurst", "alpha"),
+            "must have 1 / alpha < hurst < 1",
+            lambda hurst, alpha: (hurst * alpha > 1) & (hurst < 1),
+        ),
+        *correlation("beta"),
+        *positive("scale", "t"),
+        *finite("x0"),
+    )
+
+    def __init__(
+        self,
+        alpha: Value,
+        beta: Value,
+        hurst: Value,
+        scale: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"alpha": alpha, "beta": beta, "hurst": hurst, "scale": scale}
+        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, {}, **common)
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return Port("stream", "near"), Port("curve", "far", _FAR_CELLS + 1)
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_tables, (self.n,), "alpha", "hurst", "t")
+
+    def _streams(self, inputs: Tables, draw: Draw) -> Tables:
+        shocks = draw.independent(
+            stable, {"alpha": inputs["alpha"], "beta": inputs["beta"]}, 2 * (self.n - 1), 0
+        )
+        near = draw.convolved(shocks, inputs["taps"])[..., self.n - 1 :]
+        return {"near": near, "far": inputs["older"].unflatten(-1, (_FAR_CELLS + 1, self.n - 1))}
+
+    def _scratch_values(self, columns: list[int] | None) -> int:
+        return 5 * self.n
+
+    @staticmethod
+    def _declare(
+        family: Family,
+        *,
+        alpha: Expr,
+        beta: Expr,
+        scale: Expr,
+        x0: Expr,
+        near: Expr,
+        far: list[Expr],
+        **_: Expr,
+    ) -> Outputs:
+        family.skip_sites(_STABLE_SITES)
+        change = sum((weight * family.state(stable(family, alpha, beta)) for weight in far), near)
+        return {"x": x0 + scale * family.running_sum(change)}

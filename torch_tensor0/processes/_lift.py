@@ -1,0 +1,139 @@
+"""The Markov lift: memory that depends on the state, carried by one more state for each exponential.
+
+The newest step uses the true kernel, and older ones the exponentials (Bennedsen, Lunde and Pakkanen 2017).
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family
+from torch_tensor0.engine._laws import inverse_gaussian
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._kernels import KERNELS, Kernel, mean_decay
+from torch_tensor0.processes._process import Process
+
+# The mean of an integrated variance stays above this, which keeps its derivatives within float32.
+_LEAST_MEAN = 1e-20
+
+
+def lift_tables(kernel: str, count: int, n: int, *, t: Tensor, **parameters: Tensor) -> Tables:
+    step = t / max(n - 1, 1)
+    nodes, weights = KERNELS[kernel]._exponentials(count, t, step, **parameters)
+    integral, of_square = KERNELS[kernel]._first_cell(step, **parameters)
+    z, rest = nodes * step.unsqueeze(-1), of_square - integral * integral / step
+    residual = rest.where(rest > 0, 1).sqrt() * (rest > 0)
+    return {
+        "decays": (-z).expm1(),
+        "gains": weights * (-z).exp() * mean_decay(z),
+        "first_cell": torch.stack(torch.broadcast_tensors(integral, integral / step, residual), -1),
+    }
+
+
+def lift_ports(kernel: str, count: int) -> tuple[Port, ...]:
+    names = ("decays", "gains", "nodes", "weights") if kernel == "sum" else ("decays", "gains")
+    return (*(Port("param", name, count) for name in names), Port("param", "first_cell", 3))
+
+
+class Lift(NamedTuple):
+    """The terms of a step, as ``Expr`` values or tensors. A memory is one node's share of the next value."""
+
+    decays: Sequence[Any]  # Less 1, since float32 would misstate a slow decay.
+    gains: Sequence[Any]
+    integral: Any  # Of the kernel over one step.
+    mean: Any
+    residual: Any  # The deviation of that step's stochastic integral, given its Brownian increment.
+    is_exact: bool
+
+    @classmethod
+    def of(cls, kernel: str, inputs: dict[str, Any]) -> "Lift":
+        integral, mean, residual = inputs["first_cell"]
+        return cls(inputs["decays"], inputs["gains"], integral, mean, residual, KERNELS[kernel]._is_exact)
+
+    def remembering(self, memories: Sequence[Any], change: Any) -> list[Any]:
+        return [
+            memory + (decay * memory + gain * change)
+            for memory, decay, gain in zip(memories, self.decays, self.gains, strict=True)
+        ]
+
+    def step(self, memories: Sequence[Any], change: Any, hidden_noise: Any) -> tuple[Any, list[Any]]:
+        """The next X - x0 and memories, from f dt + g dW and from g times a second normal."""
+        value = sum(memories[1:], memories[0]) + self.mean * change + self.residual * hidden_noise
+        return value, [value + self.decays[0] * value] if self.is_exact else self.remembering(
+            memories, change
+        )
+
+    def memories(self, family: Family) -> list[Expr]:
+        return [family.state(0.0) for _ in self.decays]
+
+    def gaussian(self, family: Family, h: Expr, drift: Any = 0.0, diffusion: Any = 1.0) -> Expr:
+        """Declare the memories, and give X - x0 after the step. It draws at two sites."""
+        memories, change = self.memories(family), drift * h + diffusion * (h.sqrt() * family.normal())
+        value, updated = self.step(memories, change, diffusion * family.normal())
+        family.advance_all(memories, updated)
+        return value
+
+
+class VarianceStep(NamedTuple):
+    variance: Expr
+    integral: Expr  # Of V over the step.
+    noise: Expr  # The integral of sqrt(V) dW.
+
+
+def square_root_lift(
+    family: Family, lift: Lift, scheme: str, kappa: Expr, theta: Expr, nu: Expr, v0: Expr, h: Expr
+) -> VarianceStep:
+    """Declare V = v0 + K * (kappa (theta - V) dt + nu sqrt(V) dW).
+
+    The implicit scheme draws the integral of V as an inverse Gaussian (Abi Jaber and Attal 2025), so it needs
+    no truncation. Its V is the average over the step that ends at each point.
+    """
+    v, memories = family.state(v0), lift.memories(family)
+    past = sum(memories, v0)
+    if scheme == "euler":
+        integral, noise = v * h, v.sqrt() * (h.sqrt() * family.normal())
+    else:
+        damping = 1 / (1 + kappa * lift.integral)
+        mean = (h * damping * (past + lift.integral * kappa * theta)).max(_LEAST_MEAN)
+        ratio, surprise = inverse_gaussian(family, nu * lift.integral * damping / mean.sqrt())
+        integral, noise = mean * ratio, mean.sqrt() * surprise
+    change = kappa * (theta * h - integral) + nu * noise
+    family.advance(v, (past + lift.mean * change).max(0) if scheme == "euler" else integral * (1 / h))
+    family.advance_all(memories, lift.remembering(memories, change))
+    return VarianceStep(v, integral, noise)
+
+
+def kernel_parts(owner: str, kernel: Any, n: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The parameters and the options that a process takes from ``kernel``."""
+    for name, kind in KERNELS.items():
+        if type(kernel) is kind:
+            return kernel._parameters, {"kernel": name, "degree": kernel._count(n)}
+    raise TypeError(
+        f"{owner}: kernel must be an RlKernel, GammaKernel, ExponentialKernel or SumOfExponentials, got "
+        f"{kernel!r}."
+    )
+
+
+def kernel_names(kind: type[Kernel]) -> tuple[str, ...]:
+    return tuple(condition.names[0] for condition in kind._domain)
+
+
+class Lifted(Process):
+    """A process on the lift. Its first two options are the kernel's name and the number of nodes."""
+
+    @classmethod
+    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+        return KERNELS[options[0]]._domain + cls._domain
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return lift_ports(*options[:2])
+
+    def _tables(self) -> Tables:
+        kernel, degree = self._options["kernel"], self._options["degree"]
+        return self._tabulate(lift_tables, (kernel, degree, self.n), "t", *kernel_names(KERNELS[kernel]))

@@ -1,0 +1,64 @@
+"""Processes that make tensors of noise on the way to their paths."""
+
+from functools import reduce
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._library import native
+from torch_tensor0.ops._torch_internals import transforms_active
+from torch_tensor0.processes._chunks import in_chunks
+from torch_tensor0.processes._process import Process
+
+
+class Pipeline(Process):
+    """Its streams are scratch, so it makes them for as many paths at a time as the budget allows."""
+
+    _most_points: ClassVar[int] = native.LONGEST_TRANSFORM // 2
+
+    def _streams(self, inputs: Tables, draw: Draw) -> Tables:
+        """The program's inputs that have a value for each path and step."""
+        return {}
+
+    def _scratch_values(self, columns: list[int] | None) -> int:
+        """How many values the streams of one path hold at most."""
+        raise NotImplementedError
+
+    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+        return super()._sample({**inputs, **self._streams(inputs, draw)}, draw, columns)
+
+    def _sample_within_budget(
+        self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
+    ) -> list[Tensor]:
+        values = self._scratch_values(columns)
+        if values == 0:
+            return self._sample(inputs, draw, columns)
+        if transforms_active() or (torch.is_grad_enabled() and any(t.requires_grad for t in inputs.values())):
+            values *= 2  # Each stream has a gradient.
+        # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
+        own = max(draw.budget // 4, 1)
+        room = draw.budget // 8 * 5 // (max(batch.numel(), 1) * draw.dtype.itemsize)
+
+        def chunk(count: int, first: int) -> list[Tensor]:
+            return self._sample(inputs, Draw(draw.key, count, first, draw.dtype, own), columns)
+
+        if draw.m * values <= room or draw.m <= 1:
+            return chunk(draw.m, draw.first_path)
+        size = max(room // (values + self._path_values(columns)), 1)
+        return in_chunks(chunk, draw.m, draw.first_path, size, min(len(batch), 1))
+
+    def _guard(self, inputs: Tables) -> Tensor:
+        """For a model without a program: 1 inside the domain, and NaN outside."""
+        checks = [
+            condition.holds(*[inputs[name] for name in condition.names])
+            for condition in self._conditions(*self._options.values())
+        ]
+        return nan_unless(reduce(torch.logical_and, checks)).to(self.dtype)
+
+
+def nan_unless(valid: Tensor) -> Tensor:
+    """A factor that spreads to values and gradients alike."""
+    return torch.where(valid, 1.0, torch.nan)

@@ -21,13 +21,14 @@ std::string FourierKernel::source_text(const Hardware& hardware) const {
   // A whole convolution holds two transforms in registers, so half as many units fit.
   const bool holds_two = (!is_pass && source == FourierSource::rows) || source == FourierSource::product;
   const int64_t resident_units = holds_two || double_precision ? kMostUnits : 2 * kMostUnits;
-  const std::string geometry = concat(
-      std::boolalpha, "namespace tensor0 {\nusing Real = ", double_precision ? "double" : "float",
-      ";\nconstexpr int kPlaneSize = ", hardware.plane_dim(), ", kLogLength = ", log_length,
-      ", kLogDepth = ", log_depth(), ", kColumns = ", columns,
-      ", kCubesPerWorker = ", std::min<int64_t>(resident_units / units(), 16),
-      ";\nconstexpr bool kIsPass = ", is_pass, ";\nconstexpr auto kSource = FourierSource(",
-      static_cast<int>(source), ");\nconstexpr auto kSink = FourierSink(", static_cast<int>(sink), ");\n}\n");
+  const std::string geometry =
+      concat(std::boolalpha, "namespace tensor0 {\nusing Real = ", double_precision ? "double" : "float",
+             ";\nconstexpr int kPlaneSize = ", hardware.plane_dim(), ", kLogLength = ", log_length,
+             ", kLogDepth = ", log_depth(), ", kColumns = ", columns,
+             ", kCubesPerWorker = ", std::min<int64_t>(resident_units / units(), 16),
+             ";\nconstexpr bool kIsPass = ", is_pass, ", kKeepsRoots = ", keeps_roots(),
+             ";\nconstexpr auto kSource = FourierSource(", static_cast<int>(source),
+             ");\nconstexpr auto kSink = FourierSink(", static_cast<int>(sink), ");\n}\n");
   using namespace embedded;
   return concat(philox_h, draws_h, gamma_slope_h, channel_h, fourier_h, fourier_launch_h, math_cuh, geometry,
                 fourier_cuh);

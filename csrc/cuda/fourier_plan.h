@@ -22,7 +22,15 @@ struct FourierKernel {
   int log_depth() const { return double_precision ? 3 : 4; }
   int64_t entry_bytes() const { return double_precision ? 16 : 8; }
   int64_t units() const { return int64_t{columns} << (log_length - log_depth()); }
-  int64_t shared_bytes() const { return ((int64_t{columns} << log_length) + units()) * entry_bytes(); }
+  bool keeps_roots() const {
+    return !is_pass && source == FourierSource::rows && entry_bytes() << log_length <= 16 << 10;
+  }
+  // The teams' padded slots, and then the RootTables of fourier.cuh.
+  int64_t shared_bytes() const {
+    const int64_t length = int64_t{1} << log_length;
+    return (columns * length + units() + keeps_roots() * 2 * (length + (length >> log_depth()))) *
+           entry_bytes();
+  }
   std::string source_text(const Hardware& hardware) const;
 };
 

@@ -10,6 +10,8 @@ struct alignas(2 * sizeof(Real)) Stored {
   Value value;
 };
 
+extern __shared__ Stored shared[];
+
 constexpr int kLength = 1 << kLogLength, kDepth = 1 << kLogDepth, kTeam = kLength / kDepth;
 // The odd radix goes first, where there are no twiddles.
 constexpr int kLogFirstRadix = (kLogLength - 1) % kLogDepth + 1;
@@ -40,13 +42,33 @@ TENSOR0_FORMULA void rotate(Value (&values)[kDepth], int first, int step, int lo
   }
 }
 
+// A cube that convolves many short rows works out each root once, and keeps it after the teams' slots.
+struct RootTables {
+  static TENSOR0_FORMULA Stored* twist() { return shared + kColumns * padded(kLength); }
+  // For the stage that makes transforms of `size` points. Sizes differ by a factor of kDepth, so all fit.
+  static TENSOR0_FORMULA Stored* stage(int size) {
+    return twist() + (size == kLength ? kLength : 2 * kLength + size);
+  }
+
+  static TENSOR0_FORMULA void fill() {
+    for (int j = threadIdx.x; j < kLength; j += kColumns * kTeam) twist()[j] = {root(j, kLogLength + 2)};
+#pragma unroll 1
+    for (int log_done = kLogFirstRadix; log_done < kLogLength; log_done += kLogDepth) {
+      for (int j = threadIdx.x; j < kDepth << log_done; j += kColumns * kTeam)
+        stage(kDepth << log_done)[j] = {
+            root((j >> log_done) * (j & ((1 << log_done) - 1)), log_done + kLogDepth)};
+    }
+    __syncthreads();
+  }
+};
+
 struct Team {
   // In a pass, neighbouring units belong to neighbouring teams, whose entries are neighbours in memory.
   static constexpr int kSlotStride = kIsPass ? kColumns : 1;
   int unit, column;
   Stored* slots;
 
-  TENSOR0_FORMULA explicit Team(Stored* shared)
+  TENSOR0_FORMULA Team()
       : unit(kIsPass ? threadIdx.x / kColumns : threadIdx.x % kTeam),
         column(kIsPass ? threadIdx.x % kColumns : threadIdx.x / kTeam),
         slots(shared + column * (kIsPass ? 1 : padded(kLength))) {}
@@ -63,7 +85,13 @@ struct Team {
     constexpr int kLogRadix = kLogDone ? kLogDepth : kLogFirstRadix;
     constexpr int kRadix = 1 << kLogRadix, kDone = 1 << kLogDone, kButterflies = kDepth / kRadix;
     const int phase = unit % kDone;
-    if (kLogDone) rotate<false>(values, 0, phase, kLogDone + kLogRadix);
+    if (kLogDone && kKeepsRoots) {
+#pragma unroll
+      for (int i = 1; i < kDepth; ++i)
+        values[i] = values[i] * Stored((RootTables::stage(kDone * kRadix) + phase)[i * kDone]).value;
+    } else if (kLogDone) {
+      rotate<false>(values, 0, phase, kLogDone + kLogRadix);
+    }
 #pragma unroll
     for (int b = 0; b < kButterflies; ++b) short_transform<kRadix, kButterflies>(values + b);
     if constexpr (kLogDone + kLogRadix < kLogLength) {
@@ -104,6 +132,13 @@ struct Entries {
     }
   }
 
+  TENSOR0_FORMULA void twist(Value (&values)[kDepth]) const {
+    if (!kKeepsRoots) return rotate<true>(values, first, stride, log_length + 2);
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i)
+      values[i] = values[i] * Stored((RootTables::twist() + first)[i * stride]).value;
+  }
+
   // Entries past the end read the last instead. The compiler would wait for each guarded load in turn.
   TENSOR0_FORMULA void load_twisted(Value (&values)[kDepth], const Channel& channel) const {
     const Real* const row = row_of<Real>(channel, member, number);
@@ -112,11 +147,11 @@ struct Entries {
     for (int i = 0; i < kDepth; ++i) values[i].re = __ldg(row + min(first + i * stride, n - 1) * step);
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) values[i] = {first + i * stride < n ? values[i].re : Real(0), 0};
-    rotate<true>(values, first, stride, log_length + 2);
+    twist(values);
   }
 
   TENSOR0_FORMULA void store_untwisted(Value (&values)[kDepth]) const {
-    rotate<true>(values, first, stride, log_length + 2);
+    twist(values);
     Real* const row = row_of<Real>(work.output, member, number);
     const int n = static_cast<int>(work.n), step = static_cast<int>(work.output.step);
     const Real scale = __int_as_float((127 - log_length) << 23);
@@ -228,11 +263,11 @@ TENSOR0_FORMULA void run_pass(const FourierLaunch& launch, const Team& team) {
 
 extern "C" __global__ void __launch_bounds__(kColumns* kTeam, kCubesPerWorker)
     tensor0_fourier(const __grid_constant__ FourierLaunch launch) {
-  extern __shared__ Stored shared[];
+  if (kKeepsRoots) RootTables::fill();
   if constexpr (kIsPass) {
-    run_pass(launch, Team(shared));
+    run_pass(launch, Team());
   } else {
-    run_whole(launch, Team(shared));
+    run_whole(launch, Team());
   }
 }
 

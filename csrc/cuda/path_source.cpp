@@ -20,20 +20,23 @@ constexpr int64_t kBankBytes = 128;
 constexpr int32_t kMaxUnrolledInstructions = 160;
 
 struct TileGeometry {
-  int64_t window, pitch, planes;
+  int64_t window, skew, pitch, planes;
 };
 
-TileGeometry choose_tiles(int64_t tiles, int64_t real_bytes, int64_t room, const Hardware& hardware) {
+TileGeometry choose_tiles(int64_t tiles, int64_t real_bytes, bool is_skewed, int64_t room,
+                          const Hardware& hardware) {
   const int64_t widest = kBankBytes / real_bytes,
                 narrowest = std::max<int64_t>(hardware.transaction_bytes() / real_bytes, 4);
   const int64_t most_planes = hardware.plane_count_per_cube(kPreferredPlanes * kPlaneSize, kPlaneSize);
   for (int64_t planes = most_planes; planes >= 1; planes /= 2) {
     for (int64_t window = widest; window >= narrowest; window /= 2) {
       const int64_t pitch = kPlaneSize + widest / window;  // Reading across paths then hits every bank once.
-      if (planes * tiles * window * pitch * real_bytes <= room) return {window, pitch, planes};
+      const int64_t skew = is_skewed ? std::min(window, 2 * narrowest) : 0;
+      if (planes * tiles * (window + skew) * pitch * real_bytes <= room) return {window, skew, pitch, planes};
+      if (planes == most_planes && planes > 1) break;  // Halving the cube costs less than halving the window.
     }
   }
-  return {0, kPlaneSize, most_planes};
+  return {0, 0, kPlaneSize, most_planes};
 }
 
 // Writes the struct Model that sweeps.cuh drives. Value k is `vk`, state k is `sk`, the block of four that
@@ -241,7 +244,8 @@ class ModelWriter {
 
 }  // namespace
 
-PathSource render_paths(const Program& program, bool double_precision, const Hardware& hardware) {
+PathSource render_paths(const Program& program, bool double_precision, bool is_skewed,
+                        const Hardware& hardware) {
   if (hardware.plane_dim() != kPlaneSize) {
     throw Refusal(concat(hardware.properties().name, " has planes of ", hardware.plane_dim(),
                          " units, but path kernels need ", kPlaneSize, "."));
@@ -252,11 +256,13 @@ PathSource render_paths(const Program& program, bool double_precision, const Har
   const bool shares_setup = setup_bytes <= kSharedSetupBytes;
   const int64_t room = std::min(kStaticSharedBytes, hardware.shared_memory_budget()) -
                        (shares_setup ? setup_bytes : real_bytes);
-  const TileGeometry tiles = choose_tiles(model.tiles(), real_bytes, room, hardware);
-  const std::string geometry = concat(
-      "using Real = ", double_precision ? "double" : "float", ";\nconstexpr int kPlaneSize = ", kPlaneSize,
-      ", kMaxPlanes = ", tiles.planes, ", kPorts = ", program.inputs.size() + program.outputs.size(),
-      ", kTiles = ", model.tiles(), ", kWindow = ", tiles.window, ", kTilePitch = ", tiles.pitch, ";\n");
+  const TileGeometry tiles =
+      choose_tiles(model.tiles(), real_bytes, is_skewed && !program.is_adjoint(), room, hardware);
+  const std::string geometry =
+      concat("using Real = ", double_precision ? "double" : "float",
+             ";\nconstexpr int kPlaneSize = ", kPlaneSize, ", kMaxPlanes = ", tiles.planes,
+             ", kPorts = ", program.inputs.size() + program.outputs.size(), ", kTiles = ", model.tiles(),
+             ", kWindow = ", tiles.window, ", kSkew = ", tiles.skew, ", kTilePitch = ", tiles.pitch, ";\n");
   using namespace embedded;
   return {concat(philox_h, draws_h, gamma_slope_h, channel_h, path_launch_h, math_cuh, geometry, walker_cuh,
                  model.text(shares_setup), sweeps_cuh),

@@ -13,6 +13,8 @@ struct PathSource {
   int64_t max_planes;  // For each cube: what the kernel's shared memory was sized for.
 };
 
-PathSource render_paths(const Program& program, bool double_precision, const Hardware& hardware);
+// `is_skewed` suits long stored rows that do not start on a memory transaction; see skew_of in walker.cuh.
+PathSource render_paths(const Program& program, bool double_precision, bool is_skewed,
+                        const Hardware& hardware);
 
 }  // namespace tensor0::cuda

@@ -18,6 +18,8 @@ namespace {
 constexpr int kLeavesAtOnce = 512;
 // Without a tape, cubes beyond those that fill the device cost nothing and even out the finish.
 constexpr int64_t kOversubscription = 16;
+// A row this short has no window between its first and its last, so skewing it would gain nothing.
+constexpr int64_t kShortRowBytes = 256;
 
 struct LoadedKernels {
   cudaKernel_t paths, finish;
@@ -26,9 +28,9 @@ struct LoadedKernels {
 };
 
 // The library is never unloaded: a captured graph may launch its kernels at any later time.
-LoadedKernels load_kernels(const Program& program, bool double_precision, int device) {
+LoadedKernels load_kernels(const Program& program, bool double_precision, bool is_skewed, int device) {
   const Hardware& device_hardware = hardware(device);
-  const PathSource source = render_paths(program, double_precision, device_hardware);
+  const PathSource source = render_paths(program, double_precision, is_skewed, device_hardware);
   const CompiledKernel compiled = compile_cached(source.text, architecture(device));
   cudaLibrary_t library;
   check(cudaLibraryLoadData(&library, compiled.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
@@ -45,17 +47,21 @@ LoadedKernels load_kernels(const Program& program, bool double_precision, int de
   return kernels;
 }
 
-LoadedKernels kernels_for(const Program& program, bool double_precision, int device) {
+LoadedKernels kernels_for(const PathCall& call, int device) {
+  const Program& program = *call.program;
+  const int64_t row_bytes = call.columns() * call.real_bytes();
+  const bool is_skewed = !program.is_adjoint() && row_bytes > kShortRowBytes &&
+                         row_bytes % hardware(device).transaction_bytes() != 0;
   struct Variants {
     mutable std::mutex mutex;
-    mutable std::map<std::pair<int, bool>, LoadedKernels> loaded;
+    mutable std::map<std::tuple<int, bool, bool>, LoadedKernels> loaded;
   };
   static TextCache<Variants> cache(1 << 14, 256 << 20);
   const auto variants = cache.get(program.text, [] { return std::make_shared<Variants>(); });
   const std::lock_guard lock(variants->mutex);
-  const std::pair variant(device, double_precision);
+  const std::tuple variant(device, call.double_precision, is_skewed);
   if (!variants->loaded.contains(variant))
-    variants->loaded.emplace(variant, load_kernels(program, double_precision, device));
+    variants->loaded.emplace(variant, load_kernels(program, call.double_precision, is_skewed, device));
   return variants->loaded.at(variant);
 }
 
@@ -109,7 +115,7 @@ void launch_generated(cudaKernel_t kernel, int64_t cubes, int64_t units, PathLau
 void run_paths(const PathCall& call, const Queue& queue) {
   const Program& program = *call.program;
   const Hardware& device = hardware(queue.device);
-  const LoadedKernels kernels = kernels_for(program, call.double_precision, queue.device);
+  const LoadedKernels kernels = kernels_for(call, queue.device);
   const int64_t plane = device.plane_dim();
   const SumPlan plan = plan_sums(call, plane);
   std::vector<Channel> ports = call.inputs;

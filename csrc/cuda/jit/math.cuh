@@ -91,6 +91,10 @@ struct DeviceMath : ScalarWords {
 #define TENSOR0_OP   \
   template <class T> \
   TENSOR0_FORMULA T
+// Each inlined copy of an exact range reduction would add a tenth of a second to the compilation.
+#define TENSOR0_LONG_OP \
+  template <class T>    \
+  TENSOR0_LONG_FORMULA T
 TENSOR0_OP op_add(T a, T b) { return a + b; }
 TENSOR0_OP op_sub(T a, T b) { return a - b; }
 TENSOR0_OP op_mul(T a, T b) { return a * b; }
@@ -109,8 +113,8 @@ TENSOR0_OP op_expm1(T a) { return expm1(a); }
 TENSOR0_OP op_log(T a) { return log(a); }
 TENSOR0_OP op_log1p(T a) { return log1p(a); }
 TENSOR0_OP op_pow(T a, T b) { return pow(a, b); }
-TENSOR0_OP op_sin(T a) { return sin(a); }
-TENSOR0_OP op_cos(T a) { return cos(a); }
+TENSOR0_LONG_OP op_sin(T a) { return sin(a); }
+TENSOR0_LONG_OP op_cos(T a) { return cos(a); }
 TENSOR0_OP op_atan(T a) { return atan(a); }
 TENSOR0_OP op_tanh(T a) { return tanh(a); }
 TENSOR0_OP op_lt(T a, T b) { return a < b ? T(1) : T(0); }

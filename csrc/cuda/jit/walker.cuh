@@ -1,6 +1,6 @@
 // What a generated model can reach while one thread walks one path: noise, tensors, tape and sums.
 //
-// The renderer defines Real, kPlaneSize, kMaxPlanes, kPorts, kTiles, kWindow and kTilePitch before this.
+// The renderer defines Real, kPlaneSize, kMaxPlanes, kPorts, kTiles, kWindow, kSkew and kTilePitch first.
 namespace tensor0 {
 
 using M = DeviceMath<Real>;
@@ -13,15 +13,17 @@ struct Ports {
 // kWindow positions of all its paths at once, through a tile in shared memory. With more tensors than
 // tiles that fit, kWindow is 0 and each thread addresses its own row.
 constexpr int kWindowOrOne = kWindow ? kWindow : 1;
-constexpr int kTileValues = kWindowOrOne * kTilePitch;
+constexpr int kTileValues = (kWindowOrOne + kSkew) * kTilePitch;
+
+constexpr int kVector = 16 / sizeof(Real);
+struct alignas(16) Packet {
+  Real at[kVector];
+};
+constexpr int kPackets = (kWindowOrOne + kVector - 1) / kVector;
 
 template <bool kStore>
 __device__ __noinline__ void move_window(Real* tile, Real* rows, long long path_stride, long long step_stride,
                                          int paths, int positions) {
-  constexpr int kVector = 16 / sizeof(Real);
-  struct alignas(16) Packet {
-    Real at[kVector];
-  };
   const int lane = threadIdx.x % kPlaneSize;
   const bool packed = paths == kPlaneSize && positions == kWindow && step_stride == 1 &&
                       path_stride % kVector == 0 && reinterpret_cast<unsigned long long>(rows) % 16 == 0;
@@ -29,7 +31,7 @@ __device__ __noinline__ void move_window(Real* tile, Real* rows, long long path_
   __builtin_assume(__isGlobal(rows));
   __syncwarp();
   if (packed) {
-    constexpr int kPackets = (kWindowOrOne + kVector - 1) / kVector, kPathsAtOnce = kPlaneSize / kPackets;
+    constexpr int kPathsAtOnce = kPlaneSize / kPackets;
     const int position = lane % kPackets * kVector, first = lane / kPackets;
     tile += position * kTilePitch + first;
     rows += first * path_stride + position;
@@ -55,6 +57,47 @@ __device__ __noinline__ void move_window(Real* tile, Real* rows, long long path_
     }
   }
   __syncwarp();
+}
+
+// Memory is slow to take part of a transaction. So where rows start inside one, each path sits that much
+// further along its tile, a window goes out in whole transactions, and what is left over starts the next.
+TENSOR0_FORMULA int skew_of(const Real* row) {
+  return kSkew ? reinterpret_cast<unsigned long long>(row) / sizeof(Real) & (kSkew - 1) : 0;
+}
+
+__device__ __noinline__ void store_skewed(Real* tile, Real* rows, long long path_stride, int paths,
+                                          bool is_first, int remaining) {
+  const int lane = threadIdx.x % kPlaneSize;
+  __builtin_assume(__isShared(tile));
+  __builtin_assume(__isGlobal(rows));
+  __syncwarp();
+  if (paths == kPlaneSize && !is_first && remaining > kWindow) {
+    constexpr int kPathsAtOnce = kPlaneSize / kPackets;
+    const int position = lane % kPackets * kVector, first = lane / kPackets;
+    Real* row = rows + first * path_stride;
+#pragma unroll
+    for (int path = 0; path < kPlaneSize; path += kPathsAtOnce, row += kPathsAtOnce * path_stride) {
+      Packet packet;
+#pragma unroll
+      for (int i = 0; i < kVector; ++i)
+        packet.at[i] = (tile + position * kTilePitch + first)[i * kTilePitch + path];
+      *reinterpret_cast<Packet*>(row - skew_of(row) + position) = packet;
+    }
+  } else {
+#pragma unroll 4
+    for (int path = 0; path < paths; ++path, rows += path_stride) {
+      const int skew = skew_of(rows), begin = is_first ? skew : 0,
+                end = remaining > kWindow ? kWindow : skew + remaining;
+#pragma unroll
+      for (int first = 0; first < kWindow + kSkew; first += kPlaneSize) {
+        const int slot = first + lane;
+        if (begin <= slot && slot < end) rows[slot - skew] = tile[slot * kTilePitch + path];
+      }
+    }
+  }
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < kSkew; ++i) tile[i * kTilePitch + lane] = tile[(kWindow + i) * kTilePitch + lane];
 }
 
 TENSOR0_FORMULA double read_param(const Channel& port, long long member, int row) {
@@ -102,7 +145,8 @@ struct Walker {
 
   TENSOR0_FORMULA void store(int port, int row, int tile, int position, int phase, Real value) const {
     if (kWindow) {
-      staged(tile, position, phase) = value;
+      const int skew = skew_of(address(port, row, 0) + lane * ports.at[port].path);
+      (&staged(tile, position, phase))[skew * kTilePitch] = value;
     } else if (lane < paths) {
       address(port, row, position)[lane * ports.at[port].path] = value;
     }
@@ -113,6 +157,16 @@ struct Walker {
   TENSOR0_FORMULA void move(int port, int row, int tile, int position, int positions) const {
     if (!kWindow) return;
     const int begin = position & -kWindow;
+    if (kStore && kSkew) {
+      return store_skewed(tiles + tile * kTileValues, address(port, row, begin), ports.at[port].path, paths,
+                          begin == 0, positions - begin);
+    }
+    if (!kStore && lane < paths) {
+      // One of the two is the next window, whichever way the sweep is going.
+      const int neighbours[] = {max(begin - kWindow, 0), begin + min(2 * kWindow, positions - begin) - 1};
+      for (const int next : neighbours)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(address(port, row, next) + lane * ports.at[port].path));
+    }
     move_window<kStore>(tiles + tile * kTileValues, address(port, row, begin), ports.at[port].path,
                         ports.at[port].step, paths, min(kWindow, positions - begin));
   }

@@ -59,9 +59,9 @@ def torch_bergomi(p: torch.Tensor, m: int, by_matrix: bool) -> tuple[torch.Tenso
     return torch.nn.functional.pad(growth, (1, 0)).exp(), v
 
 
-def bergomi(p: torch.Tensor | list[float], device: str, budget: int | None = None) -> RoughBergomi:
+def bergomi(p: torch.Tensor | list[float], device: str) -> RoughBergomi:
     hurst, nu, rho, v0 = p
-    return RoughBergomi(hurst, nu, 0.0, rho, STEPS + 1, v0, 1.0, HORIZON, device=device, batch_budget=budget)
+    return RoughBergomi(hurst, nu, 0.0, rho, STEPS + 1, v0, 1.0, HORIZON, device=device)
 
 
 def bergomi_rows(m: int, device: str) -> Iterator[list[str]]:
@@ -71,24 +71,20 @@ def bergomi_rows(m: int, device: str) -> Iterator[list[str]]:
     def gradient(s: torch.Tensor, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         return torch.autograd.grad((s[:, -1] - 1).relu().mean(), inputs)
 
-    def our_gradient(process: RoughBergomi) -> tuple[torch.Tensor, ...]:
-        return gradient(process.sample_par(m, at=[-1]).s, leaves)
-
-    forward = {"Paths stored": partial(bergomi(BERGOMI, device).sample_par, m)}
-    backward = {
-        "Price and four gradients": partial(our_gradient, bergomi(leaves, device)),
-        "The same with a budget of 4 GiB": partial(our_gradient, bergomi(leaves, device, 4 << 30)),
+    fixed, learnable = bergomi(BERGOMI, device), bergomi(leaves, device)
+    cases = {
+        "Paths stored": (
+            lambda: fixed.sample_par(m),
+            lambda by_matrix: torch_bergomi(p.detach(), m, by_matrix),
+        ),
+        "Price and four gradients": (
+            lambda: gradient(learnable.sample_par(m, at=[-1]).s, leaves),
+            lambda by_matrix: gradient(torch_bergomi(p, m, by_matrix)[0], [p]),
+        ),
     }
-    for ours, theirs in (
-        (forward, lambda by_matrix: torch_bergomi(p.detach(), m, by_matrix)),
-        (backward, lambda by_matrix: gradient(torch_bergomi(p, m, by_matrix)[0], [p])),
-    ):
-        times = race(
-            {**ours, "fft": partial(theirs, False), "matrix": partial(theirs, True)}, device, rounds=3
-        )
-        for name in ours:
-            rivals = times | {"ours": times[name]}
-            yield [name, duration(times[name]), beside(rivals, "fft"), beside(rivals, "matrix")]
+    for name, (ours, theirs) in cases.items():
+        times = race({"ours": ours, "fft": partial(theirs, False), "matrix": partial(theirs, True)}, device)
+        yield [name, duration(times["ours"]), beside(times, "fft"), beside(times, "matrix")]
 
 
 def growth_rows(m: int, device: str) -> Iterator[list[str]]:

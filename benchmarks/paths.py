@@ -1,6 +1,7 @@
 """Sampling and differentiating paths of 256 points."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -100,6 +101,13 @@ def run(device: str) -> None:
         f"2^{power} paths stored",
         ["Model", "Ours", "Ours, last point only", "stochastic-rs", "JAX", "`fill_` of the output"],
         rows,
+    )
+    odd = {n: Heston(*HESTON[:5], n, *HESTON[5:], scheme="euler", device=device) for n in (253, N)}
+    times = race({str(n): partial(process.sample_par, 2**power) for n, process in odd.items()}, device)
+    table(
+        "Heston euler, f32, by length of row",
+        ["Points", "Stored"],
+        ([n, duration(t)] for n, t in times.items()),
     )
     header = ["Model", "Ours", "JAX `value_and_grad`", "PyTorch loop"]
     table(f"Price and all eight gradients, 2^{power} paths, f32", header, gradient_rows(2**power, device))

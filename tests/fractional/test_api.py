@@ -113,6 +113,7 @@ BAD_CONSTRUCTIONS = [
     (lambda: p.Volterra("power_law", -0.5, 5), ValueError, "param must be finite and above -1/2"),
     (lambda: p.VolterraSde("fbm", 0, 1, 5), TypeError, "kernel must be an RlKernel"),
     (lambda: p.VolterraSde(p.RlKernel(0.1), "x", 1, 5), TypeError, "drift must be a number, an Expr or"),
+    (lambda: p.RlKernel(0.1).nodes_and_weights(5, -1), ValueError, "t must be finite and above 0"),
     (lambda: p.GammaKernel(0.1, 0), ValueError, "GammaKernel: lambda_ must be finite and above 0"),
     (lambda: p.SumOfExponentials([1, 2], [1]), ValueError, "2 nodes and 1 weights"),
     (
@@ -163,10 +164,25 @@ def test_a_coefficient_that_cannot_be_traced_is_stepped_on_the_same_noise(device
     torch.testing.assert_close(torch.autograd.grad(paths.sum(), one)[0], (moved[0] - moved[1]) / 2e-6)
 
 
+def test_a_coefficient_may_branch_on_the_time():
+    kernel = p.RlKernel(0.2)
+    stepped = p.VolterraSde(kernel, lambda t, x: math.sin(t) if t > 0.4 else 0, 1, 5)
+    traced = p.VolterraSde(kernel, lambda t, x: torch.where(t > 0.4, torch.sin(t), 0), 1, 5)
+    assert (stepped.device_ready(), traced.device_ready()) == (False, True)
+    torch.testing.assert_close(stepped.sample_par(3, key=1), traced.sample_par(3, key=1))
+
+
+@pytest.mark.parametrize("learnable", [False, True])
+def test_an_absurd_number_of_paths_fails_at_once(device, learnable):
+    process = p.Fbm(torch.tensor(0.3, device=device, requires_grad=learnable), 9, batch_budget=2**20)
+    with pytest.raises(torch.OutOfMemoryError, match="Ask for fewer paths"):
+        process.sample_par(2**44)
+
+
 def test_a_network_as_drift_is_a_child_module_and_a_wrong_shape_is_named():
     class Drift(torch.nn.Linear):
         def forward(self, t, x):
-            return super().forward(torch.stack([t, x], -1)).squeeze(-1)
+            return super().forward(torch.stack([t.expand_as(x), x], -1)).squeeze(-1)
 
     process = p.VolterraSde(p.RlKernel(0.2), Drift(2, 1), 0.3, 5)
     process.sample_par(4).sum().backward()

@@ -5,14 +5,15 @@ import pytest
 import torch
 from scipy import signal
 from support.checks import assert_same_bits
+from support.noise import Noise
 from support.noise import circulant_noise as reference_noise
 from torch.autograd import gradcheck, gradgradcheck
 
 import torch_tensor0  # noqa: F401
 
-noise, pullback, convolve = (
-    getattr(torch.ops.tensor0, name).default for name in ("circulant_noise", "circulant_pullback", "convolve")
-)
+OPS = torch.ops.tensor0
+noise, pullback, convolve = OPS.circulant_noise.default, OPS.circulant_pullback.default, OPS.convolve.default
+convolved_noise, convolved_pullback = OPS.convolved_noise.default, OPS.convolved_pullback.default
 BUDGET = 1 << 30
 # On CUDA these are several transforms in a cube, one in a cube, two passes and three.
 LOG_LENGTHS = [6, 7, 9, 11, 12, 13, 15, 19]
@@ -52,6 +53,13 @@ def test_many_rows_have_the_bits_of_few(device):
     assert_same_bits(convolve(x[:, :3], weights, False, BUDGET), whole[:, :3])
 
 
+def test_convolved_noise_is_made_of_the_normals_that_a_program_draws(device, dtype):
+    taps, steps = torch.rand(300, dtype=dtype), range(300)
+    normals = np.stack([Noise(9, 3, 5).normal(2, step) for step in steps], -1)
+    found = convolved_noise(torch.tensor([9, 0], device=device), taps.to(device), 3, 5, 300, 2, BUDGET)
+    assert_near(found, signal.fftconvolve(normals, taps[None].double().numpy())[:, :300])
+
+
 def operator_cases(device):
     def leaf(*shape):
         return torch.rand(shape, dtype=torch.float64, device=device, requires_grad=True)
@@ -61,13 +69,15 @@ def operator_cases(device):
     return [
         (noise, (key, leaf(2, 33), 3, 1, 5, 0, BUDGET)),
         (noise, (keys, leaf(33), 2, 0, 4, 1, BUDGET)),
-        (pullback, (keys, leaf(3, 4), 1, 64, 0, 10_000)),
+        (pullback, (keys, leaf(3, 4), 1, 33, 0, 10_000)),
+        (convolved_noise, (keys, leaf(4), 3, 1, 4, 0, BUDGET)),
+        (convolved_pullback, (key, leaf(2, 3, 4), 1, 4, 0, 200)),
         (convolve, (leaf(1, 2, 5), leaf(2, 1, 5), False, BUDGET)),
         (convolve, (leaf(2, 2, 4), leaf(1, 2, 4), True, BUDGET)),
     ]
 
 
-@pytest.mark.parametrize("case", range(5))
+@pytest.mark.parametrize("case", range(7))
 def test_opcheck_and_derivatives_of_two_orders(device, case, fresh_compiler):
     operator, args = operator_cases(device)[case]
     torch.library.opcheck(operator, args)
@@ -75,7 +85,7 @@ def test_opcheck_and_derivatives_of_two_orders(device, case, fresh_compiler):
     assert gradgradcheck(operator, args, check_fwd_over_rev=True, fast_mode=True)
 
 
-@pytest.mark.parametrize("case", range(5))
+@pytest.mark.parametrize("case", range(7))
 def test_vmap_over_either_tensor(device, case):
     operator, args = operator_cases(device)[case]
     for index in (0, 1):
@@ -103,9 +113,11 @@ BAD_CALLS = [
     (lambda k, a: noise(k, a, 1, 0, 65, 0, 1), "n must be between 0 and N = 64, got 65"),
     (lambda k, a: noise(k, a, 1, 0, 1, 2**16, 1), "site must be between"),
     (lambda k, a: noise(k, a, 1, 0, 1, 0, 0), "budget must be at least 1"),
-    (lambda k, a: pullback(k, a[None], 0, 32, 0, 1), "at least n and 64"),
+    (lambda k, a: pullback(k, a.expand(2, -1).reshape(1, -1), 0, 33, 0, 1), "at least n and 64"),
     (lambda k, a: pullback(k, a[None], 0, 100, 0, 1), "power of two"),
-    (lambda k, a: pullback(k, a[None], 0, 65, 0, 1), "power of two"),
+    (lambda k, a: convolved_noise(k, a, 1, 0, 5, 0, 1), r"taps has shape \(33,\), but it must be \(5,\)"),
+    (lambda k, a: convolved_noise(k, a, 1, 0, 33, -1, 1), "a draw site"),
+    (lambda k, a: convolved_pullback(k, a, 0, 33, 0, 1), r"grad has shape \(33,\)"),
     (lambda k, a: convolve(a, a, False, 1), r"x has shape \(33,\)"),
     (lambda k, a: convolve(a[None, None], a[None, None, :1], False, 1), "with the same n"),
     (lambda k, a: convolve(a.expand(2, 1, -1), a.expand(3, 1, -1), False, 1), "the other axes broadcast"),

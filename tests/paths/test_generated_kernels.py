@@ -36,7 +36,9 @@ def cache(tmp_path, monkeypatch):
 
 
 def assert_compiles(text, double_precision=False, architecture=90):
-    code, _ = native.compile_cuda(native.cuda_source(text, double_precision, GPU), architecture)
+    code, _ = native.compile_cuda(
+        native.cuda_source(text, double_precision, double_precision, GPU), architecture
+    )
     assert code.startswith(b"\x7fELF")
     assert b"tensor0_paths" in code
 
@@ -80,7 +82,7 @@ def test_no_name_reaches_the_source():
     name = "*/__trap()/*"
     text = trace(lambda family, **inputs: {name: inputs[name]}, [Port("param", name)])
     assert "__trap" in text
-    assert "__trap" not in native.cuda_source(text, False, GPU)
+    assert "__trap" not in native.cuda_source(text, False, False, GPU)
 
 
 def test_the_cache_is_keyed_by_source_and_target(cache):

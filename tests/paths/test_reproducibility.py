@@ -34,6 +34,15 @@ def test_paths_are_the_same_bits_however_they_are_asked_for(device, dtype, examp
     assert_same_bits(chunked.sample_par(999, key=5, first_path=1), [part[1:] for part in whole])
 
 
+@pytest.mark.parametrize("n", [65, 95, 97, 127, 130, 253])
+def test_rows_of_any_length_hold_the_right_points(device, dtype, n):
+    process = heston(n, sigma=[0.2, 0.3], device=device, dtype=dtype)
+    pieces = [process.sample_par(77, key=1, at=range(first, min(first + 16, n))) for first in range(0, n, 16)]
+    whole = [torch.cat(part, -1) for part in zip(*pieces, strict=True)]
+    assert_same_bits(process.sample_par(77, key=1), whole)
+    assert_same_bits(process.sample_par(77, key=1, at=range(2, n)), [part[..., 2:] for part in whole])
+
+
 def test_the_budget_changes_no_bit_of_an_expectation(device, dtype):
     def estimate(budget):
         process = heston(device=device, dtype=dtype, batch_budget=budget)

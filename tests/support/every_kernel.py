@@ -23,7 +23,7 @@ def main():
         layout = permutation_layout(shape, order)
         for dtype in (torch.uint8, torch.float16, torch.float32, torch.complex128):
             stride.copy(torch.ones(layout.src_size, dtype=dtype).cuda(), layout)
-    for m, n, at in ((45, 38, None), (64, 64, None), (33, 38, [1, 2, 20])):
+    for m, n, at in ((45, 38, None), (64, 64, None), (37, 99, None), (33, 38, [1, 2, 20])):
         inputs = [
             tensor.requires_grad_(index != 2)
             for index, tensor in enumerate(probe_inputs(m, n, "cuda", torch.float32))

@@ -1,37 +1,17 @@
 """One range of paths of one key, and the operators that make its noise and its paths."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine._circulant import circulant_noise
-from torch_tensor0.engine._convolution import convolve
+from torch_tensor0.engine._convolved_noise import convolved_noise
 from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs, trace
+from torch_tensor0.engine._independent import independent_draws, normal
 from torch_tensor0.engine._operator import paths
-from torch_tensor0.engine._program import Port
 from torch_tensor0.ops._torch_internals import call
-
-
-@lru_cache(maxsize=256)
-def _traced_draws(law: Callable[..., Expr], names: tuple[str, ...], site: int) -> str:
-    def declare(family: Family, **parameters: Expr) -> Outputs:
-        family.skip_sites(site)
-        return {"draw": family.holding(law(family, **parameters))}
-
-    return trace(declare, [Port("param", name) for name in names])
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _draws_program(law: Any, names: tuple[str, ...], site: int) -> str:
-    return _traced_draws(law, names, site)
-
-
-def _normal(family: Family) -> Expr:
-    return family.normal()
 
 
 class Draw(NamedTuple):
@@ -51,12 +31,12 @@ class Draw(NamedTuple):
     def independent(
         self, law: Callable[..., Expr], parameters: Mapping[str, Tensor], n: int, site: int
     ) -> Tensor:
-        """What ``law(family, **parameters)`` gives at each of ``n`` steps, drawing from ``site`` on."""
-        (draws,) = self.run(_draws_program(law, tuple(parameters), site), list(parameters.values()), n + 1)
-        return draws[..., 1:]
+        return independent_draws(
+            law, parameters, self.key, self.m, self.first_path, n, site, self.dtype, self.budget
+        )
 
     def normals(self, n: int, site: int = 0) -> Tensor:
-        return self.independent(_normal, {}, n, site)
+        return self.independent(normal, {}, n, site)
 
     def stationary(self, amplitudes: Tensor, n: int, site: int = 0) -> Tensor:
         """Gaussian noise with this spectrum. It is independent of every draw of a program."""
@@ -72,11 +52,8 @@ class Draw(NamedTuple):
             self.budget,
         )
 
-    def convolved(self, x: Tensor, weights: Tensor) -> Tensor:
-        """Entry ``i`` is the sum of ``weights[i - j] * x[j]`` over ``j <= i``."""
-        pair = (
-            x if x.dim() == 3 else x[None],
-            weights[:, None] if weights.dim() == 2 else weights[None, None],
+    def convolved_normals(self, taps: Tensor) -> Tensor:
+        """Entry ``i`` sums ``taps[i - j]`` times the normal of site 0 at step ``j``, over ``j <= i``."""
+        return call(
+            convolved_noise, (taps,), self.key, taps, self.m, self.first_path, taps.shape[-1], 0, self.budget
         )
-        result = call(convolve, pair, *pair, False, self.budget)
-        return result if x.dim() == 3 or weights.dim() == 2 else result.squeeze(0)

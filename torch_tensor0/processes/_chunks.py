@@ -26,6 +26,17 @@ class Estimate(NamedTuple):
     stderr: Tensor
 
 
+def _room_for(count: int, part: Tensor, axis: int) -> Tensor:
+    shape = (*part.shape[:axis], count, *part.shape[axis + 1 :])
+    try:
+        return part.new_empty(shape)
+    except RuntimeError:
+        raise torch.OutOfMemoryError(
+            f"could not allocate a {part.dtype} tensor of shape {shape} on {part.device}. "
+            "Ask for fewer paths, or use expectation."
+        ) from None
+
+
 def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int, axis: int) -> Any:
     """``draw(count, first)``, made ``size`` paths at a time. Its tensors have their paths along ``axis``."""
     # Autograd would keep every chunk alive; recomputing keeps one. torch.func cannot recompute.
@@ -39,10 +50,10 @@ def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int
             else draw(length, first + done)
         )
         parts = tree_leaves(piece)
-        if done == 0 and all(is_plain(part) for part in parts) and not is_differentiated(parts):
-            whole = tree_map(
-                lambda part: part.new_empty((*part.shape[:axis], count, *part.shape[axis + 1 :])), piece
-            )
+        if done == 0 and all(is_plain(part) for part in parts):
+            whole = tree_map(lambda part: _room_for(count, part, axis), piece)
+            # Autograd must join the pieces itself, but an absurd count has now failed without a long wait.
+            whole = None if is_differentiated(parts) else whole
         if whole is None:
             pieces.append(tree_map(torch.clone, piece))  # A view would keep its whole chunk alive too.
         else:

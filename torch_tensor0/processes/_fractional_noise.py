@@ -49,7 +49,7 @@ class FractionalDriven(Pipeline):
         }
 
     def _scratch_values(self, columns: list[int] | None) -> int:
-        return len(self._noises) * self.n
+        return (1 + self._needs_gradients()) * len(self._noises) * self.n
 
 
 class _Increments(Pipeline):
@@ -99,7 +99,7 @@ class Cfgns(_Increments):
         super().__init__(n, {"hurst": hurst, "rho": rho, "t": default(t, 1.0)}, {}, **common)
 
     def _scratch_values(self, columns: list[int] | None) -> int:
-        return 5 * self.n
+        return 8 * self.n
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
         first, other = self._select(

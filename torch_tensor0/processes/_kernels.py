@@ -1,6 +1,7 @@
 """The kernels K of Volterra equations, and the sums of exponentials that stand in for them."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import torch
@@ -30,7 +31,7 @@ def node_count(owner: str, degree: Any, n: int) -> int:
     return as_int_within(f"{owner}: degree", degree, 3, MAX_NODES)
 
 
-class Kernel:
+class Kernel(ABC):
     """A kernel. A process that is given one takes over its parameters, under the same names."""
 
     _domain: ClassVar[tuple[Condition, ...]]
@@ -51,6 +52,7 @@ class Kernel:
     def nodes_and_weights(self, n: int, t: Value = 1.0) -> tuple[Tensor, Tensor]:
         """The rates and weights of the exponentials that stand in for K on ``n`` points over ``[0, t]``."""
         values = self._tensors(t=t)
+        check_domain("nodes_and_weights", positive("t"), values)
         horizon = values.pop("t")
         return self._exponentials(self._count(n), horizon, horizon / max(n - 1, 1), **values)
 
@@ -71,8 +73,9 @@ class Kernel:
             name: torch.as_tensor(value, dtype=torch.float64, device=device) for name, value in values.items()
         }
 
+    @abstractmethod
     def _count(self, n: int) -> int:
-        raise NotImplementedError
+        """The number of exponentials on a grid of ``n`` points."""
 
     # These take the parameters as keywords, in float64.
     _at: ClassVar[Any]

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine._convolution import convolve_rows
 from torch_tensor0.engine._domain import Condition, correlation, finite, positive
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr
@@ -15,7 +16,7 @@ from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._pipeline import Pipeline
-from torch_tensor0.processes._power_law import cell_means
+from torch_tensor0.processes._power_law import power_differences
 from torch_tensor0.processes._process import Common
 
 # Before one horizon into the past, cells grow by this ratio. One more term stands for all that is older.
@@ -26,7 +27,8 @@ _STABLE_SITES = 2
 def _tables(n: int, *, alpha: Tensor, hurst: Tensor, t: Tensor) -> Tables:
     """Weights of the increments of X, which are far smaller than the sums that they are differences of."""
     steps, power = max(n - 1, 1), hurst - 1 / alpha
-    taps = torch.nn.functional.pad(cell_means(power, 2 * (n - 1)), (1, 0)).diff()
+    means = power_differences(power + 1, 2 * (n - 1)) / -(power + 1).unsqueeze(-1)
+    taps = torch.nn.functional.pad(means, (1, 0)).diff()
     # In units of the horizon: a far cell at distance u adds the change in (u + t)^power.
     alpha, hurst, power, t = (value.unsqueeze(-1) for value in (alpha, hurst, power, t))
     edges = _GROWTH ** counting(0, _FAR_CELLS + 1, t)
@@ -90,11 +92,11 @@ class Lfsm(Pipeline):
         shocks = draw.independent(
             stable, {"alpha": inputs["alpha"], "beta": inputs["beta"]}, 2 * (self.n - 1), 0
         )
-        near = draw.convolved(shocks, inputs["taps"])[..., self.n - 1 :]
+        near = convolve_rows(shocks, inputs["taps"].unsqueeze(-2), False, draw.budget)[..., self.n - 1 :]
         return {"near": near, "far": inputs["older"].unflatten(-1, (_FAR_CELLS + 1, self.n - 1))}
 
     def _scratch_values(self, columns: list[int] | None) -> int:
-        return 5 * self.n
+        return 10 * self.n
 
     @staticmethod
     def _declare(

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_internals import transforms_active
 from torch_tensor0.processes._chunks import in_chunks
 from torch_tensor0.processes._process import Process
 
@@ -24,7 +23,7 @@ class Pipeline(Process):
         return {}
 
     def _scratch_values(self, columns: list[int] | None) -> int:
-        """How many values the streams of one path hold at most."""
+        """The most values that one path holds at once in streams and in their gradients."""
         raise NotImplementedError
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
@@ -36,8 +35,6 @@ class Pipeline(Process):
         values = self._scratch_values(columns)
         if values == 0:
             return self._sample(inputs, draw, columns)
-        if transforms_active() or (torch.is_grad_enabled() and any(t.requires_grad for t in inputs.values())):
-            values *= 2  # Each stream has a gradient.
         # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
         own = max(draw.budget // 4, 1)
         room = draw.budget // 8 * 5 // (max(batch.numel(), 1) * draw.dtype.itemsize)
@@ -49,6 +46,9 @@ class Pipeline(Process):
             return chunk(draw.m, draw.first_path)
         size = max(room // (values + self._path_values(columns)), 1)
         return in_chunks(chunk, draw.m, draw.first_path, size, min(len(batch), 1))
+
+    def _needs_gradients(self) -> bool:
+        return torch.is_grad_enabled() and any(value.requires_grad for value in self._values().values())
 
     def _guard(self, inputs: Tables) -> Tensor:
         """For a model without a program: 1 inside the domain, and NaN outside."""

@@ -1,7 +1,5 @@
 """Brownian motion convolved with a power of time, by the hybrid scheme (Bennedsen et al. 2017)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -13,31 +11,35 @@ from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.processes._pipeline import Pipeline
 
-POWER_LAW_PORTS = (Port("stream", "memory"), Port("param", "unseen", 1))
+MEMORY = Port("stream", "memory")
+INVERSE_GAMMA = Port("param", "inverse_gamma", 1)
 
 
-def cell_means(power: Tensor, cells: int) -> Tensor:
-    """The mean of s^power over each of (0, 1), (1, 2) and so on, without subtracting large powers."""
-    a, k = (power + 1).unsqueeze(-1), counting(2, cells + 1, power)
-    later = -(a * k.log()).exp() * (a * (-1 / k).log1p()).expm1()
-    return (torch.nn.functional.pad(later, (1, 0), value=1.0) / a)[..., :cells]
+def power_differences(exponent: Tensor, cells: int) -> Tensor:
+    """(k - 1)^exponent - k^exponent for k from 1 to ``cells``, without subtracting large powers."""
+    a, k = exponent.unsqueeze(-1), counting(1, cells + 1, exponent)
+    # A finite stand-in for the logarithm of 0 keeps the gradient finite.
+    return (a * k.log()).exp() * (a * k.reciprocal().neg().log1p().clamp(min=-1e4)).expm1()
 
 
-def power_law_tables(n: int, power: Tensor, t: Tensor, scale: Tensor | float = 1.0) -> Tables:
-    """For the integral of ``scale`` (t - s)^power dW."""
-    size = (scale * ((power + 0.5) * (t / max(n - 1, 1)).log()).exp()).unsqueeze(-1)
-    unseen = -power / ((power + 1) * (2 * power + 1).sqrt())
-    return {"taps": size * cell_means(power, n - 1), "unseen": size * unseen.unsqueeze(-1)}
+def hurst_taps(n: int, *, hurst: Tensor) -> Tables:
+    """Over -(H + 1/2), they are the means of s^(H - 1/2) on unit cells. The program divides."""
+    return {"taps": power_differences(hurst + 0.5, n - 1)}
 
 
-def riemann_liouville_tables(n: int, *, hurst: Tensor, t: Tensor) -> Tables:
-    return power_law_tables(n, hurst - 0.5, t, (-torch.lgamma(hurst + 0.5)).exp())
+def inverse_gamma(*, hurst: Tensor) -> Tables:
+    return {"inverse_gamma": (-torch.lgamma(hurst + 0.5)).exp().unsqueeze(-1)}
 
 
-def power_law_step(family: Family, inputs: dict[str, Any]) -> tuple[Expr, Expr]:
-    """The step's Brownian normal, and the integral after the step. It must make the model's first draws."""
-    driver = family.normal()
-    return driver, inputs["memory"] + inputs["unseen"][0] * family.normal()
+def power_law_step(
+    family: Family, hurst: Expr, t: Expr, memory: Expr, scale: Expr | float
+) -> tuple[Expr, Expr]:
+    """The step's Brownian normal, and the integral of ``scale`` (t - s)^(H - 1/2) dW after the step.
+
+    These must be the model's first draws, since ``memory`` is made of the normals of site 0.
+    """
+    driver, size = family.normal(), scale * family.step_size(t) ** hurst / (hurst + 0.5)
+    return driver, -size * memory + size * (0.5 - hurst) / (2 * hurst).sqrt() * family.normal()
 
 
 class Convolved(Pipeline):
@@ -47,11 +49,7 @@ class Convolved(Pipeline):
         return True
 
     def _streams(self, inputs: Tables, draw: Draw) -> Tables:
-        return (
-            {"memory": draw.convolved(draw.normals(self.n - 1), inputs["taps"])}
-            if self._is_convolved()
-            else {}
-        )
+        return {"memory": draw.convolved_normals(inputs["taps"])} if self._is_convolved() else {}
 
     def _scratch_values(self, columns: list[int] | None) -> int:
         return 2 * self.n if self._is_convolved() else 0

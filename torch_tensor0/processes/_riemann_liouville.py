@@ -2,9 +2,6 @@
 
 from typing import Any, Unpack
 
-import torch
-from torch import Tensor
-
 from torch_tensor0.engine._domain import below_half, finite, nonnegative, positive
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
@@ -14,10 +11,12 @@ from torch_tensor0.processes._kernels import node_count
 from torch_tensor0.processes._lift import Lift, lift_ports, lift_tables
 from torch_tensor0.processes._parameters import Value, choose, default
 from torch_tensor0.processes._power_law import (
-    POWER_LAW_PORTS,
+    INVERSE_GAMMA,
+    MEMORY,
     Convolved,
+    hurst_taps,
+    inverse_gamma,
     power_law_step,
-    riemann_liouville_tables,
 )
 from torch_tensor0.processes._process import Common
 
@@ -37,15 +36,17 @@ class _Driven(Convolved):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return lift_ports("rl", options[1]) if options[0] == "lift" else POWER_LAW_PORTS
+        return (*(lift_ports("rl", options[1]) if options[0] == "lift" else (MEMORY,)), INVERSE_GAMMA)
 
     def _is_convolved(self) -> bool:
         return self._options["scheme"] != "lift"
 
     def _tables(self) -> Tables:
         if self._is_convolved():
-            return self._tabulate(riemann_liouville_tables, (self.n,), "hurst", "t")
-        return self._tabulate(lift_tables, ("rl", self._options["degree"], self.n), "hurst", "t")
+            tables = self._tabulate(hurst_taps, (self.n,), "hurst")
+        else:
+            tables = self._tabulate(lift_tables, ("rl", self._options["degree"], self.n), "hurst", "t")
+        return {**tables, **self._tabulate(inverse_gamma, (), "hurst")}
 
 
 def _driver(family: Family, scheme: str, inputs: dict[str, Any]) -> tuple[Expr, Expr]:
@@ -53,7 +54,9 @@ def _driver(family: Family, scheme: str, inputs: dict[str, Any]) -> tuple[Expr, 
     if scheme == "lift":
         updated = Lift.of("rl", inputs).gaussian(family, family.step_size(inputs["t"]))
     else:
-        _, updated = power_law_step(family, inputs)
+        _, updated = power_law_step(
+            family, inputs["hurst"], inputs["t"], inputs["memory"], *inputs["inverse_gamma"]
+        )
     return family.holding(updated), updated
 
 
@@ -130,10 +133,6 @@ class RlFOU(_Driven):
         return {"x": x}
 
 
-def _variance_table(*, hurst: Tensor) -> Tables:
-    return {"unit_variance": ((-2 * torch.lgamma(hurst + 0.5)).exp() / (2 * hurst)).unsqueeze(-1)}
-
-
 class RlBlackScholes(_Driven):
     r"""The Wick exponential of :class:`RlFBm`, whose schemes and variance :math:`v(t)` it shares.
 
@@ -158,25 +157,17 @@ class RlBlackScholes(_Driven):
         parameters = {"hurst": hurst, "s0": s0, "r": r, "sigma": sigma, "t": default(t, 1.0)}
         super().__init__(n, parameters, degree, scheme, common)
 
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (*super()._ports(*options), Port("param", "unit_variance", 1))
-
-    def _tables(self) -> Tables:
-        return {**super()._tables(), **self._tabulate(_variance_table, (), "hurst")}
-
     @staticmethod
     def _declare(
         family: Family,
         scheme: str,
         degree: int,
         *,
-        hurst: Expr,
         s0: Expr,
         r: Expr,
         sigma: Expr,
         **inputs: Any,
     ) -> Outputs:
-        (driver, _), t = _driver(family, scheme, inputs), inputs["t"]
-        convexity = sigma * sigma / 2 * inputs["unit_variance"][0] * family.time_to_the(2 * hurst, t)
+        (driver, _), hurst, t = _driver(family, scheme, inputs), inputs["hurst"], inputs["t"]
+        convexity = (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * family.time_to_the(2 * hurst, t)
         return {"s": s0 * (r * family.step_size(t) * family.index + sigma * driver - convexity).exp()}

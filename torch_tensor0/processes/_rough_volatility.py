@@ -22,12 +22,8 @@ from torch_tensor0.processes._heston import HestonPaths
 from torch_tensor0.processes._kernels import node_count
 from torch_tensor0.processes._lift import Lift, Lifted, square_root_lift
 from torch_tensor0.processes._parameters import Value, as_parameter, choose, default
-from torch_tensor0.processes._power_law import POWER_LAW_PORTS, Convolved, power_law_step, power_law_tables
+from torch_tensor0.processes._power_law import MEMORY, Convolved, hurst_taps, power_law_step
 from torch_tensor0.processes._process import Common
-
-
-def _bergomi_tables(n: int, *, hurst: Tensor, t: Tensor) -> Tables:
-    return power_law_tables(n, hurst - 0.5, t, (2 * hurst).sqrt())
 
 
 class RoughBergomi(Convolved):
@@ -66,10 +62,10 @@ class RoughBergomi(Convolved):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return POWER_LAW_PORTS
+        return (MEMORY,)
 
     def _tables(self) -> Tables:
-        return self._tabulate(_bergomi_tables, (self.n,), "hurst", "t")
+        return self._tabulate(hurst_taps, (self.n,), "hurst")
 
     @staticmethod
     def _declare(
@@ -84,7 +80,10 @@ class RoughBergomi(Convolved):
         t: Expr,
         **inputs: Any,
     ) -> Outputs:
-        h, (driver, y) = family.step_size(t), power_law_step(family, inputs)
+        h, (driver, y) = (
+            family.step_size(t),
+            power_law_step(family, hurst, t, inputs["memory"], (2 * hurst).sqrt()),
+        )
         volatility = family.state(v0)
         family.advance(
             volatility, v0 * (nu / 2 * y - nu * nu / 4 * family.time_to_the(2 * hurst, t, ahead=1)).exp()

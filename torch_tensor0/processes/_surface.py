@@ -71,7 +71,7 @@ class Fbs(Pipeline):
         return self.m * super()._path_values(columns)
 
     def _scratch_values(self, columns: list[int] | None) -> int:
-        return self.m * (surface_period(self.n) + 2 * self.n)
+        return self.m * (surface_period(self.n) + 3 * self.n)
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
         shape = (self.m, surface_period(self.n))

@@ -25,11 +25,12 @@ from torch_tensor0.processes._parameters import (
     vector_length,
 )
 from torch_tensor0.processes._power_law import (
-    POWER_LAW_PORTS,
+    INVERSE_GAMMA,
+    MEMORY,
     Convolved,
+    hurst_taps,
+    inverse_gamma,
     power_law_step,
-    power_law_tables,
-    riemann_liouville_tables,
 )
 from torch_tensor0.processes._process import Common
 
@@ -42,8 +43,9 @@ _PARAM_DOMAINS = {
 }
 
 
-def _named_kernel_tables(kernel: str, n: int, *, param: Tensor, t: Tensor) -> Tables:
-    return riemann_liouville_tables(n, hurst=param, t=t) if kernel == "fbm" else power_law_tables(n, param, t)
+def _named_kernel_tables(kernel: str, n: int, *, param: Tensor) -> Tables:
+    hurst = param if kernel == "fbm" else param + 0.5
+    return {**hurst_taps(n, hurst=hurst), **inverse_gamma(hurst=hurst)}
 
 
 class Volterra(Convolved):
@@ -67,7 +69,7 @@ class Volterra(Convolved):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return () if options[0] == "exponential" else POWER_LAW_PORTS
+        return () if options[0] == "exponential" else (MEMORY, INVERSE_GAMMA)
 
     def _is_convolved(self) -> bool:
         return self._options["kernel"] != "exponential"
@@ -75,12 +77,13 @@ class Volterra(Convolved):
     def _tables(self) -> Tables:
         if not self._is_convolved():
             return {}
-        return self._tabulate(_named_kernel_tables, (self._options["kernel"], self.n), "param", "t")
+        return self._tabulate(_named_kernel_tables, (self._options["kernel"], self.n), "param")
 
     @staticmethod
     def _declare(family: Family, kernel: str, *, param: Expr, t: Expr, **inputs: Any) -> Outputs:
         if kernel != "exponential":
-            return {"x": family.holding(power_law_step(family, inputs)[1])}
+            hurst, scale = (param, inputs["inverse_gamma"][0]) if kernel == "fbm" else (param + 0.5, 1.0)
+            return {"x": family.holding(power_law_step(family, hurst, t, inputs["memory"], scale)[1])}
         x = family.state(0.0)
         family.advance(x, ou_step(family, x, Expr.lit(0.0), param, Expr.lit(1.0), family.step_size(t)))
         return {"x": x}

@@ -27,8 +27,8 @@ class VolterraSde(Lifted, Pipeline):
     start of each step. Under a rough kernel the strong order is near H.
 
     A function is traced once, so the numbers that it captures are fixed from then on. One that cannot be
-    traced, such as a network or one that captures a tensor, is stepped in PyTorch on the same noise, and gets
-    two tensors of one shape; :meth:`device_fallback` then says why.
+    traced, such as a network or one that captures a tensor, is stepped in PyTorch on the same noise, and
+    :meth:`device_fallback` says why. It then gets all paths as ``x``, and a ``t`` that broadcasts to them.
     """
 
     _domain = finite("x0") + positive("t")
@@ -66,12 +66,12 @@ class VolterraSde(Lifted, Pipeline):
             return super()._sample(inputs, draw, columns)
         terms = {name: inputs[name].unsqueeze(-1).unbind(-2) for name in ("decays", "gains", "first_cell")}
         lift = Lift.of(self._options["kernel"], terms)
-        h = inputs["t"].unsqueeze(-1) / max(self.n - 1, 1)
+        h = (inputs["t"].unsqueeze(-1) if inputs["t"].dim() else inputs["t"]) / max(self.n - 1, 1)
         x0 = (inputs["x0"] * self._guard(inputs)).to(self.dtype).unsqueeze(-1)
         brownian, hidden = (draw.normals(self.n - 1, site).unbind(-1) for site in (0, 1))
         path, memories = [x0.expand(*x0.shape[:-1], draw.m)], [torch.zeros_like(x0)] * len(lift.decays)
         for index in range(self.n - 1):
-            time = (h * index).to(self.dtype).expand_as(path[-1])
+            time = (h * index).to(self.dtype)
             f, g = (self._coefficient(name, time, path[-1]) for name in ("drift", "diffusion"))
             change = f * h.to(self.dtype) + g * (h.sqrt().to(self.dtype) * brownian[index])
             value, memories = lift.step(memories, change, g * hidden[index])

@@ -1,0 +1,53 @@
+"""A model's draws as a tensor, from a program that draws at the same sites and does nothing else."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs, trace
+from torch_tensor0.engine._operator import paths
+from torch_tensor0.engine._program import Port
+from torch_tensor0.ops._torch_internals import call
+
+# Long rows are padded to a multiple of this, since whole cache lines are the quickest to write.
+_LINE_VALUES = 32
+
+
+def normal(family: Family) -> Expr:
+    return family.normal()
+
+
+@lru_cache(maxsize=256)
+def _traced(law: Callable[..., Expr], names: tuple[str, ...], site: int) -> str:
+    def declare(family: Family, **parameters: Expr) -> Outputs:
+        family.skip_sites(site)
+        return {"draw": family.holding(law(family, **parameters))}
+
+    return trace(declare, [Port("param", name) for name in names])
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _program(law: Any, names: tuple[str, ...], site: int) -> str:
+    return _traced(law, names, site)
+
+
+def independent_draws(
+    law: Callable[..., Expr],
+    parameters: Mapping[str, Tensor],
+    key: Tensor,
+    m: int,
+    first_path: int,
+    n: int,
+    site: int,
+    dtype: torch.dtype,
+    budget: int,
+) -> Tensor:
+    """What ``law(family, **parameters)`` gives at each of ``n`` steps, drawing from ``site`` on."""
+    points = n + 1 if n < 8 * _LINE_VALUES else (n // _LINE_VALUES + 1) * _LINE_VALUES
+    inputs, text = list(parameters.values()), _program(law, tuple(parameters), site)
+    (draws,) = call(paths, inputs, text, key, inputs, m, first_path, points, None, dtype, budget)
+    return draws[..., 1 : n + 1]

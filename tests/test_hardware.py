@@ -210,12 +210,26 @@ def test_a_real_gpu_matches_what_torch_reports(cuda):
 
 def test_path_kernels_take_their_geometry_from_the_device():
     def source(properties):
-        return native.cuda_source(PROBE, False, Hardware(properties)._native)
+        return native.cuda_source(PROBE, False, False, Hardware(properties)._native)
 
-    assert "kMaxPlanes = 4, kPorts = 7, kTiles = 4, kWindow = 16" in source(H100)
-    assert "kMaxPlanes = 2, kPorts = 7, kTiles = 4, kWindow = 32" in source(
-        dataclasses.replace(H100, max_units_per_cube=64)
-    )
+    for changes, planes, window in (
+        ({}, 2, 32),
+        ({"max_units_per_cube": 32}, 1, 32),
+        ({"max_shared_memory": 20 << 10}, 2, 16),
+    ):
+        expected = f"kMaxPlanes = {planes}, kPorts = 7, kTiles = 4, kWindow = {window},"
+        assert expected in source(dataclasses.replace(H100, **changes))
     assert "kWindow = 0" in source(dataclasses.replace(H100, max_shared_memory=2048))
     with pytest.raises(Refusal):
         source(RANGED)
+
+
+def test_a_transform_takes_more_passes_where_a_cube_is_smaller():
+    def passes(**changes):
+        return len(
+            native.fourier_sources(13, False, 0, 0, Hardware(dataclasses.replace(H100, **changes))._native)
+        )
+
+    assert (passes(), passes(max_shared_memory=48 << 10), passes(max_units_per_cube=32)) == (1, 2, 3)
+    with pytest.raises(Refusal, match="too little shared memory"):
+        passes(max_shared_memory=2048)

@@ -42,7 +42,8 @@ def expression_of(formula: Formula) -> Expr:
     return values[-1]
 
 
-def _root(x: Tensor) -> Tensor:
+def program_sqrt(x: Tensor) -> Tensor:
+    """The square root as a program has it, with a slope of 0 at 0."""
     return x.where(x != 0, 1).sqrt() * (x != 0)
 
 
@@ -52,7 +53,7 @@ _IN_TORCH: dict[str, Callable[..., Tensor]] = {
     "where": lambda condition, a, b: a.where(condition != 0, b),
     "max": lambda a, b: a.where((a >= b) | a.isnan(), b),
     "min": lambda a, b: a.where((a <= b) | a.isnan(), b),
-    "sqrt": _root,
+    "sqrt": program_sqrt,
 }
 
 

@@ -73,8 +73,7 @@ class _CheckpointLog:
                 if earlier is None:
                     raise RuntimeError(
                         "A checkpointed region drew from a seeded process, but torch's generator was reset "
-                        "to the "
-                        "same state before an earlier such draw, so the two cannot be told apart. "
+                        "to the same state before an earlier such draw, so the two cannot be told apart. "
                         "Pass key= to the call."
                     )
                 self._entries[ticket] = (earlier, True)

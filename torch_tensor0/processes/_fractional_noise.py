@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine._coefficient import program_sqrt
 from torch_tensor0.engine._domain import correlation, fraction, positive
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr
@@ -107,8 +108,7 @@ class Cfgns(_Increments):
         )
         guard = self._guard(inputs)[..., None, None]
         rho = inputs["rho"].double()[..., None, None] * guard
-        rest = (1 - rho) * (1 + rho)
-        own = rest.where(rest != 0, 1).sqrt() * (rest != 0)  # As in a program, the slope at 0 is taken as 0.
+        own = program_sqrt((1 - rho) * (1 + rho))
         return [first * guard, rho.to(self.dtype) * first + own.to(self.dtype) * other]
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine._coefficient import program_sqrt
 from torch_tensor0.engine._domain import Condition
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family
@@ -27,7 +28,7 @@ def lift_tables(kernel: str, count: int, n: int, *, t: Tensor, **parameters: Ten
     nodes, weights = KERNELS[kernel]._exponentials(count, t, step, **parameters)
     integral, of_square = KERNELS[kernel]._first_cell(step, **parameters)
     z, rest = nodes * step.unsqueeze(-1), of_square - integral * integral / step
-    residual = rest.where(rest > 0, 1).sqrt() * (rest > 0)
+    residual = program_sqrt(rest.clamp(min=0))
     return {
         "decays": (-z).expm1(),
         "gains": weights * (-z).exp() * mean_decay(z),

@@ -144,7 +144,9 @@ TENSOR0_LONG_FORMULA Real gamma(Noise<M> noise, unsigned site, unsigned step, Re
 // Inversion of the survival function, which keeps the digits of a tiny mean. `mean` is in [0, 10).
 template <class M, class Real = typename M::Real>
 TENSOR0_FORMULA Real poisson_by_inversion(Real mean, Real u) {
-  Real count = M::splat(0), mass = M::exp(-mean), tail = -M::expm1(-mean);
+  Real count = M::splat(0);
+  if (!M::any(u < mean + mean)) return count;  // The tail is below the mean, and most means are tiny.
+  Real mass = M::exp(-mean), tail = -M::expm1(-mean);
   auto pending = u < tail;
   for (int k = 1; k < 80 && M::any(pending); ++k) {
     const Real number = M::splat(k);

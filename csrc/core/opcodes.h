@@ -52,6 +52,7 @@ inline constexpr unsigned kDrawing = kStart | kStep | kStepBack | kStartBack;
 #define TENSOR0_OTHER_OPCODES(X)                    \
   X(detach, 1, 0, kAnywhere)                        \
   X(opaque, 1, 0, kAnywhere)                        \
+  X(discrete, 2, 0, kAnywhere)                      \
   X(steer, 3, 0, kAnywhere)                         \
   X(constant, 0, 0, kSetup)                         \
   X(steps, 0, 0, kSetup)                            \
@@ -61,6 +62,8 @@ inline constexpr unsigned kDrawing = kStart | kStep | kStepBack | kStartBack;
   X(load, 0, 2, kStep | kStepBack | kObserveBack)   \
   X(restore, 0, 1, kStepBack | kObserveBack)        \
   X(total, 0, 1, kFinish)                           \
+  X(lookup, 1, 1, kStep | kStepBack)                \
+  X(carry, 1, 0, kDrawing)                          \
   X(uniform, 0, 1, kDrawing)                        \
   X(normal, 0, 1, kDrawing)                         \
   X(exponential, 0, 1, kDrawing)                    \
@@ -69,7 +72,9 @@ inline constexpr unsigned kDrawing = kStart | kStep | kStepBack | kStartBack;
   X(set, 1, 1, kPerPath & ~(kObserve | kStartBack)) \
   X(save, 1, 1, kObserve | kStep)                   \
   X(sum, 1, 1, kStartBack)                          \
-  X(store, 1, 2, kObserve | kStepBack | kFinish)
+  X(store, 1, 2, kObserve | kStepBack | kFinish)    \
+  X(loop, 0, 0, kDrawing)                           \
+  X(next, 1, 0, kDrawing)
 
 enum class Op : uint8_t {
 #define X(name, ...) name,
@@ -99,6 +104,9 @@ constexpr bool is_math(Op op) { return op < Op::detach; }
 constexpr bool is_marker(Op op) { return op >= Op::detach && op <= Op::steer; }
 // These draw four steps' worth at a time.
 constexpr bool is_block_draw(Op op) { return op >= Op::uniform && op <= Op::exponential; }
+constexpr bool may_be_in_loop(Op op) {
+  return op <= Op::steer || (op >= Op::lookup && op <= Op::poisson) || op >= Op::loop;
+}
 // These have no value.
 constexpr bool is_effect(Op op) { return op >= Op::set; }
 

@@ -66,6 +66,14 @@ TENSOR0_FORMULA PhiloxKey draw_key(unsigned long long seed, unsigned long long p
   return {mixed.at[0], mixed.at[1]};
 }
 
+// A loop stops after this many turns, whatever its condition says.
+constexpr unsigned kMaxTurns = 1u << 22;
+
+// A loop draws as if its turns were steps, under a key of its own for each step or outer turn, `index`.
+TENSOR0_FORMULA PhiloxKey loop_key(PhiloxKey outer, bool is_nested, unsigned index) {
+  return {outer.low + (is_nested ? 0 : index + 1), outer.high + (is_nested ? index + 1 : 0)};
+}
+
 }  // namespace tensor0
 
 #endif

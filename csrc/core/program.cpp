@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "core/text_cache.h"
 #include "core/token_reader.h"
@@ -64,6 +65,7 @@ class ProgramReader {
       while (const OpInfo* op = accept_opcode()) read_instruction(static_cast<Op>(op - kOps));
     }
     program_.section_starts[index + 1] = size();
+    if (carries_ || !loops_.empty()) tokens_.malformed("a loop lacks its 'loop' or a 'next'");
     if (section == Section::start && std::ssize(written_) != program_.states &&
         (tokens_.done() || at_section())) {
       tokens_.malformed("section start must set every state");
@@ -95,17 +97,50 @@ class ProgramReader {
     if (op == Op::constant) instruction.value = tokens_.number<double>("a number");
     if (info(op).fields > 0) instruction.slot = read_slot(op);
     if (info(op).fields > 1) instruction.row = read_row(instruction);
-    if (is_effect(op) && !written_.emplace(op, instruction.slot, instruction.row).second) {
+    if (op == Op::lookup)
+      check_kind(program_.inputs[instruction.slot], program_.inputs[instruction.slot].kind == Kind::curve);
+    in_closed_loop_.push_back(false);
+    follow_loops(instruction);
+    if (is_effect(op) && op < Op::loop && !written_.emplace(op, instruction.slot, instruction.row).second) {
       tokens_.malformed("'", info(op).name, "' writes the same place twice");
     }
     stores_ += op == Op::store;
     program_.instructions.push_back(instruction);
   }
 
+  void follow_loops(Instruction& instruction) {
+    const Op op = instruction.op;
+    const bool is_closing = !loops_.empty() && loops_.back().nexts > 0;
+    const bool fits = op == Op::loop   ? carries_ > 0 && std::ssize(loops_) < kMaxLoopDepth
+                      : op == Op::next ? carries_ == 0 && !loops_.empty()
+                                       : !is_closing && (op == Op::carry || carries_ == 0) &&
+                                             (loops_.empty() || may_be_in_loop(op));
+    if (!fits) {
+      tokens_.malformed("'", info(op).name,
+                        "' is out of place: a loop is carries, 'loop', a body without states or "
+                        "effects, and a 'next' for each carry, at most ",
+                        kMaxLoopDepth, " deep");
+    }
+    if (op == Op::carry && instruction.operands[0] >= size() - carries_++)
+      tokens_.malformed("a carry starts from another carry of its own loop");
+    if (op == Op::loop) {
+      instruction.slot = size() - std::exchange(carries_, 0);
+      loops_.push_back({size(), 0});
+    }
+    if (op != Op::next) return;
+    OpenLoop& open = loops_.back();
+    Instruction& loop = program_.instructions[open.number];
+    instruction.slot = loop.slot + open.nexts++;
+    if (instruction.slot + 1 < open.number) return;
+    loop.row = size();
+    std::fill(in_closed_loop_.begin() + open.number, in_closed_loop_.end(), true);
+    loops_.pop_back();
+  }
+
   int32_t read_operand() {
     const auto number = static_cast<int32_t>(tokens_.integer("an operand", 0, size() - 1));
     const bool in_scope = number >= program_.begin(section_) || program_.is_invariant(number);
-    if (!in_scope || is_effect(program_.instructions[number].op)) {
+    if (!in_scope || in_closed_loop_[number] || is_effect(program_.instructions[number].op)) {
       tokens_.malformed("operand ", number, " is not a value of this section or of setup");
     }
     return number;
@@ -120,6 +155,7 @@ class ProgramReader {
         return tokens_.integer("a state", 0, program_.states - 1);
       case Op::param:
       case Op::load:
+      case Op::lookup:
         return tokens_.integer("an input", 0, std::ssize(program_.inputs) - 1);
       case Op::store:
         return tokens_.integer("an output", 0, std::ssize(program_.outputs) - 1);
@@ -145,20 +181,30 @@ class ProgramReader {
     const bool scalar = section_ == Section::setup || section_ == Section::finish;
     const bool fits = stepping ? port.kind == Kind::curve || port.kind == Kind::stream
                                : port.kind == (scalar ? Kind::param : Kind::path);
-    if (!fits) {
-      tokens_.malformed("section ", kSectionNames[static_cast<int>(section_)], " cannot use ",
-                        kKindNames[static_cast<int>(port.kind)], " '", port.name, "'");
-    }
+    check_kind(port, fits);
     return tokens_.integer("a component", 0, port.rows() - 1);
   }
 
+  void check_kind(const Port& port, bool fits) const {
+    if (fits) return;
+    tokens_.malformed("section ", kSectionNames[static_cast<int>(section_)], " cannot use ",
+                      kKindNames[static_cast<int>(port.kind)], " '", port.name, "'");
+  }
+
   int32_t size() const { return static_cast<int32_t>(program_.instructions.size()); }
+
+  struct OpenLoop {
+    int32_t number, nexts;
+  };
 
   TokenReader tokens_;
   Program program_;
   Section section_ = Section::setup;
   std::set<std::tuple<Op, int32_t, int32_t>> written_;
   int64_t stores_ = 0;
+  int32_t carries_ = 0;  // Those that still wait for their `loop`.
+  std::vector<OpenLoop> loops_;
+  std::vector<bool> in_closed_loop_;
 };
 
 }  // namespace

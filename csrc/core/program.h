@@ -1,6 +1,7 @@
 // A validated path program. docs/programs.md describes the text that it is read from.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -17,6 +18,7 @@ inline constexpr int64_t kProgramVersion = 1;
 inline constexpr int64_t kMaxInstructions = 1 << 18;
 inline constexpr int64_t kMaxPorts = 200;
 inline constexpr int64_t kMaxSlots = 1 << 16;
+inline constexpr int64_t kMaxLoopDepth = 2;
 
 // What a tensor holds for each batch member: one value; one for each step; one for each path and step; or
 // one for each path and stored grid point.
@@ -33,6 +35,9 @@ struct Port {
   bool per_path() const { return kind == Kind::stream || kind == Kind::path; }
 };
 
+// [Loops] A loop is one or more `carry`, then `loop`, a body, and a `next` for each carry in order. It turns
+// while its first carry is above 0. The `slot` of `loop` is the number of that carry and its `row` that of
+// the last `next`; the `slot` of a `next` is the number of its own carry.
 struct Instruction {
   Op op;
   std::array<int32_t, 3> operands{};  // Numbers of earlier instructions.
@@ -56,6 +61,10 @@ struct Program {
   int32_t end(Section section) const { return section_starts[static_cast<int>(section) + 1]; }
   bool is_invariant(int32_t number) const { return number < end(Section::setup); }
   bool is_adjoint() const { return begin(Section::observe_back) < end(Section::finish); }
+
+  bool has_loop() const {
+    return std::ranges::any_of(instructions, [](const Instruction& in) { return in.op == Op::loop; });
+  }
 
   // The instruction that computes the value of `number`, looking through markers.
   int32_t source(int32_t number) const {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/channel.h"
 #include "core/opcodes.h"
 #include "core/philox.h"
 
@@ -18,7 +19,9 @@ inline constexpr int64_t kStagedPositions = 32;
 
 // `result` and `operands` number registers, with these exceptions. `set` is a plain copy. `load` reads, and
 // `store` writes, the staging registers that start at `place`. `save` and `restore` use slot `place` of
-// the tape. A block draw keeps its four values in the registers that start at `place`.
+// the tape. A block draw keeps its four values in the registers that start at `place`. `lookup` reads input
+// `site`, which has `place` rows. The body of `loop` is the next `place` operations, and its operand is the
+// condition. `next` gives its second operand where that condition holds, and else its third.
 struct Operation {
   Op op;
   int32_t result;
@@ -36,6 +39,10 @@ struct Tile {
   bool refill;    // Whether `index` has entered a new block of four steps.
   uint64_t first_path;
   PhiloxKey key;
+  const Channel* inputs = nullptr;
+  int64_t member = 0;
+  int64_t step = 0;  // Inside a loop, where `index` counts turns, this is still the step.
+  bool in_loop = false;
 };
 
 }  // namespace tensor0::cpu

@@ -1,5 +1,7 @@
 #include "cpu/machine_code.h"
 
+#include <algorithm>
+
 #include "core/text_cache.h"
 
 namespace tensor0::cpu {
@@ -54,24 +56,59 @@ class Assembler {
       const Op op = at(number).op;
       if (op == Op::get) registers_[number] = at(number).slot;
       if (op == Op::sum) code_.sums.push_back(register_of(operand(number, 0)));
-      if (is_needed(number) && op != Op::get && op != Op::sum && op != Op::set) emit(number, code);
+      if (op == Op::loop) open_loop(number, code);
+      if (op == Op::next && number == at(loops_.back().number).row) close_loop(code);
+      const bool is_emitted = op != Op::get && op != Op::sum && op != Op::set && op < Op::loop;
+      if (is_emitted && is_needed(number)) emit(number, code);
     }
     emit_sets(begin, end, code);
     return code;
   }
 
-  // Sets and sums take effect when the section ends, so their operands live until then.
+  // Sets and sums take effect when the section ends, so their operands live until then. So do carries, and
+  // the values from outside a loop that each of its turns reads again.
   void find_last_uses(int32_t begin, int32_t end) {
     state_last_use_.assign(program_.states, -1);
+    std::vector<int32_t> innermost(end - begin, -1);
+    for (int32_t number = begin; number < end; ++number) {
+      if (at(number).op == Op::carry) last_use_[number] = end;
+      if (at(number).op == Op::loop)
+        std::fill_n(&innermost[number - begin], at(number).row - number + 1, number);
+    }
     for (int32_t number = end - 1; number >= begin; --number) {
       if (!is_needed(number)) continue;
-      const int32_t use = at(number).op == Op::set || at(number).op == Op::sum ? end : number;
+      const bool is_deferred = at(number).op == Op::set || at(number).op == Op::sum;
       for (int i = 0; i < operand_count(number); ++i) {
         const int32_t value = operand(number, i);
         int32_t& last = at(value).op == Op::get ? state_last_use_[at(value).slot] : last_use_[value];
-        last = std::max(last, use);
+        last = std::max(last, is_deferred || value < innermost[number - begin] ? end : number);
       }
     }
+  }
+
+  void open_loop(int32_t number, SectionCode& code) {
+    loops_.push_back({number, code.operations.size()});
+    code.operations.push_back({Op::loop, 0, {registers_[at(number).slot]}, 0, 0});
+  }
+
+  // All carries change at once: one that feeds another is set aside, and the condition is written last.
+  void close_loop(SectionCode& code) {
+    const auto [loop, position] = loops_.back();
+    loops_.pop_back();
+    const int32_t first = at(loop).slot, last = at(loop).row;
+    std::vector<Operation> writes;
+    for (int32_t number = last; number > last - (loop - first); --number) {
+      const int32_t value = operand(number, 0), carry = registers_[at(number).slot];
+      const int32_t from =
+          at(value).op == Op::carry ? set_aside(register_of(value), code) : register_of(value);
+      writes.push_back({Op::next, carry, {registers_[first], from, carry}, 0, 0});
+    }
+    code.operations.insert(code.operations.end(), writes.begin(), writes.end());
+    code.operations[position].place = static_cast<int32_t>(code.operations.size() - position - 1);
+  }
+
+  int32_t set_aside(int32_t from, SectionCode& code) {
+    return code.operations.emplace_back(Operation{Op::set, take_temporary(), {from}, 0, 0}).result;
   }
 
   // A new value can be computed straight into its state if the old one is not read afterwards.
@@ -94,6 +131,7 @@ class Assembler {
       operation.result = registers_[number];
     }
     if (is_block_draw(instruction.op)) operation.place = reserve(4);
+    if (instruction.op == Op::lookup) operation.place = program_.inputs[instruction.slot].rows();
     if (instruction.op == Op::load || instruction.op == Op::store) {
       operation.place = reserve(kStagedPositions);
       (instruction.op == Op::load ? code.loads : code.stores)
@@ -109,10 +147,7 @@ class Assembler {
       if (at(number).op != Op::set) continue;
       int32_t from = register_of(operand(number, 0));
       if (from == at(number).slot) continue;
-      if (at(operand(number, 0)).op == Op::get) {
-        code.operations.push_back({Op::set, take_temporary(), {from}, 0, 0});
-        from = code.operations.back().result;
-      }
+      if (at(operand(number, 0)).op == Op::get) from = set_aside(from, code);
       writes.push_back({Op::set, at(number).slot, {from}, 0, 0});
     }
     code.operations.insert(code.operations.end(), writes.begin(), writes.end());
@@ -142,8 +177,14 @@ class Assembler {
 
   int32_t reserve(int32_t count) { return (code_.registers += count) - count; }
 
+  struct OpenLoop {
+    int32_t number;
+    size_t position;  // Among the operations.
+  };
+
   const Program& program_;
   MachineCode code_;
+  std::vector<OpenLoop> loops_;
   std::vector<int32_t> registers_, last_use_, state_last_use_, temporaries_, free_;
 };
 

@@ -131,6 +131,8 @@ class TileRunner {
     }
     const auto* key = static_cast<const uint64_t*>(call_.key.data) + member * call_.key.member;
     tile_.key = draw_key(key[0], key[call_.key.row]);
+    tile_.inputs = call_.inputs.data();
+    tile_.member = member;
   }
 
   void execute(const SectionCode& section) const {
@@ -151,7 +153,7 @@ class TileRunner {
     constexpr bool kStepping = kSection == Section::step || kSection == Section::step_back;
     const SectionCode& section = code_[kSection];
     if (section.operations.empty()) return;
-    tile_.index = index;
+    tile_.index = tile_.step = index;
     tile_.refill = kForward ? index % 4 == 0 : index % 4 == 3 || position == positions - 1;
     tile_.stage = position % kStagedPositions;
     tile_.tape = kStepping ? step_tape_ + position * program_.step_saves * tile_.pitch

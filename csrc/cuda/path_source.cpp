@@ -45,8 +45,9 @@ class ModelWriter {
  public:
   explicit ModelWriter(const Program& program) : program_(program) {
     const auto length = [&](Section section) { return program.end(section) - program.begin(section); };
-    unrolled_ = length(Section::step) + length(Section::step_back) + length(Section::observe) <=
-                kMaxUnrolledInstructions;
+    unrolled_ = !program.has_loop() &&
+                length(Section::step) + length(Section::step_back) + length(Section::observe) <=
+                    kMaxUnrolledInstructions;
     for (const Port& port : program.outputs) {
       first_curves_.push_back(curves_);
       if (port.kind == Kind::curve) curves_ += port.rows();
@@ -147,10 +148,16 @@ class ModelWriter {
     Parts parts;
     for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
       const Instruction& instruction = program_.instructions[number];
-      if (is_effect(instruction.op)) {
+      if (instruction.op == Op::loop) {
+        open_loop(number, parts);
+      } else if (instruction.op == Op::next) {
+        if (number == program_.instructions[loops_.back().number].row) close_loop(parts);
+      } else if (is_effect(instruction.op)) {
         parts.body += concat("    ", effect(section, instruction, parts), ";\n");
       } else if (!is_marker(instruction.op)) {
-        parts.body += concat("    const Real v", number, " = ", value(section, number, parts), ";\n");
+        const std::string computed = value(section, number, parts);
+        parts.body += concat(instruction.op == Op::carry ? "    " : "    const ", "Real v", number, " = ",
+                             computed, ";\n");
       }
     }
     // States change only when the section ends.
@@ -168,6 +175,40 @@ class ModelWriter {
     method("_stage_in", "int position, int positions", parts.stage_in);
     method("", "int index, int position, int phase", parts.body);
     method("_stage_out", "int position, int positions", parts.stage_out);
+  }
+
+  std::string noise() const { return loops_.empty() ? "w.noise" : concat("noise", loops_.back().number); }
+  std::string turn() const { return loops_.empty() ? "index" : concat("turn", loops_.back().number); }
+
+  // A lane past the last path may hold anything, and so takes no turn.
+  void open_loop(int32_t number, Parts& parts) {
+    parts.body +=
+        concat("    const Noise<M> noise", number, "{w.noise.path_low, w.noise.path_high, loop_key(", noise(),
+               ".key, ", loops_.size(), ", ", turn(), ")};\n");
+    loops_.push_back({number, parts.body.size()});
+    parts.body +=
+        concat("#pragma unroll 1\n    for (unsigned ", turn(), " = 0; v", program_.instructions[number].slot,
+               " > 0 && ", turn(), " < kMaxTurns && w.lane < w.paths; ++", turn(), ") {\n");
+  }
+
+  void close_loop(Parts& parts) {
+    const int32_t loop = loops_.back().number, last = program_.instructions[loop].row;
+    std::string writes;
+    for (int32_t number = last - (loop - program_.instructions[loop].slot) + 1; number <= last; ++number) {
+      const Instruction& next = program_.instructions[number];
+      parts.body += concat("    const Real v", number, " = ", per_path_name(next.operands[0]), ";\n");
+      writes += concat("    v", next.slot, " = v", number, ";\n");
+    }
+    parts.body += writes + "    }\n";
+    loops_.pop_back();
+  }
+
+  std::string draw_in_loop(int32_t number, Parts& parts) const {
+    const Instruction& in = program_.instructions[number];
+    parts.body.insert(loops_.back().position, concat("    Four<Real> b", number, "{};\n"));
+    parts.body += concat("    if (", turn(), " % 4 == 0) b", number, " = ", info(in.op).name, "s(", noise(),
+                         ", ", in.slot, "u, ", turn(), " / 4);\n");
+    return concat("pick(b", number, ", ", turn(), " % 4)");
   }
 
   std::string tape_slot(Section section, int32_t slot) const {
@@ -199,10 +240,17 @@ class ModelWriter {
       case Op::uniform:
       case Op::normal:
       case Op::exponential:
+        if (!loops_.empty()) return draw_in_loop(number, parts);
         return from_block(number, concat(name, "s(w.noise, ", in.slot, "u, block >> 2)"), parts);
       case Op::gamma:
       case Op::poisson:
-        return concat(name, "<M>(w.noise, ", in.slot, "u, index, ", per_path_name(in.operands[0]), ")");
+        return concat(name, "<M>(", noise(), ", ", in.slot, "u, ", turn(), ", ",
+                      per_path_name(in.operands[0]), ")");
+      case Op::carry:
+        return per_path_name(in.operands[0]);
+      case Op::lookup:
+        return concat("w.look_up(", in.slot, ", ", program_.inputs[in.slot].rows(), ", ",
+                      per_path_name(in.operands[0]), ", position)");
       case Op::restore:
         if (section != Section::step_back || !unrolled_) return tape_slot(section, in.slot);
         return from_block(number, concat("w.restore_block(", program_.step_saves, ", ", in.slot, ", block)"),
@@ -233,7 +281,13 @@ class ModelWriter {
     return concat("w.store(", where, ", position, phase, ", operand, ")");
   }
 
+  struct OpenLoop {
+    int32_t number;
+    size_t position;  // In the body: where to declare what outlives a turn.
+  };
+
   const Program& program_;
+  std::vector<OpenLoop> loops_;
   bool unrolled_;
   std::vector<int32_t> first_curves_;
   int32_t curves_ = 0;

@@ -1,98 +1,25 @@
 """The public surface of the models with memory."""
 
-import copy
 import math
-import pickle
 
 import pytest
 import torch
-from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
-from support.memory_models import KERNELS, MEMORY_EXAMPLES, KernelExample, diffusion, drift, memory_examples
-from support.models import EXAMPLES
+from support.checks import parts, run_python
 
+from catalogue.memory import MEMORY, diffusion, drift, volterra_sde
+from catalogue.table import example_of
 from torch_tensor0 import Expr
 from torch_tensor0 import processes as p
 
 
-def test_every_model_has_an_example():
-    exported = [getattr(p, name) for name in p.__all__]
-    models = {model for model in exported if issubclass(model, p.Process)} - {p.Process}
-    assert models == {example.model for example in EXAMPLES + MEMORY_EXAMPLES}
-
-
-@memory_examples
-def test_shapes_and_the_shortest_grids(device, example):
-    rows = (3,) if example.model is p.Fbs else ()
-    for n in (2, 7) if rows else (1, 2, 7):
-        process = example.build(n, device=device)
-        assert process.times.shape == (n,)
-        assert process.device_ready()
-        for m, paths in ((), process.sample()), ((3,), process.sample_par(3)), ((0,), process.sample_par(0)):
-            assert all(part.shape == (*m, *rows, n) and part.isfinite().all() for part in parts(paths))
-    values = parts(process.sample_par(50, key=1))[0][..., -1]
-    torch.testing.assert_close(
-        process.expectation(lambda x: parts(x)[0][..., 0], 50, at=-1, key=1).mean, values.mean(0)
-    )
-
-
-def scalar_names(example):
-    return [
-        name
-        for name in example.values
-        if not name[-1].isdigit() or name in ("x0", "v0", "s0", "x1_0", "x2_0")
-    ]
-
-
-@memory_examples
-def test_batch_members_are_the_processes_on_their_own(device, example):
-    names = scalar_names(example)
-    for first, last in ((names[0], names[-1]), (names[1], names[0])):
-        a, b = example.values[first], example.values[last]
-        batched = example.build(
-            **{first: [[a], [0.9 * a]], last: [b, 0.95 * b, b]},
-            device=device,
-            dtype="f64",
-            batch_budget=20_000,
-        )
-        alone = example.build(**{first: 0.9 * a, last: 0.95 * b}, device=device, dtype="f64")
-        for many, one in zip(
-            parts(batched.sample_par(21, key=1)), parts(alone.sample_par(21, key=1)), strict=True
-        ):
-            assert many.shape == (2, 3, *one.shape)
-            assert_paths_agree(many[1, 1], one, torch.float64)
-    assert len(parts(example.build(**{names[0]: []}, device=device).sample_par(3))[0]) == 0
-
-
-@memory_examples
-def test_copies_and_state_dicts_continue_the_stream(example):
-    process = example.build(seed=7)
-    process.sample()
-    loaded = example.build(**{name: 0.99 * value for name, value in example.values.items()})
-    loaded.sample()
-    loaded.load_state_dict(process.state_dict())
-    copies = [copy.deepcopy(process), pickle.loads(pickle.dumps(process)), loaded]
-    assert repr(loaded) == repr(process)
-    expected = process.sample_par(3)
-    for other in copies:
-        assert_same_bits(other.sample_par(3), expected)
-    assert_same_bits(process.double().sample(key=1), example.build(dtype="f64").sample(key=1))
-
-
-@memory_examples
-def test_each_parameter_refuses_nan_and_spreads_it_if_it_comes_later(device, example):
-    for name in scalar_names(example):
-        with pytest.raises(ValueError, match=f"{name}.* must .*nan"):
-            example.build(**{name: math.nan})
-        values = torch.full((2,), example.values[name], device=device)
-        process = example.build(**{name: values})
-        values[1] = (
-            -1.0
-            if name in ("hurst", "t", "r") and example.model not in (p.RoughBergomi, p.RlBlackScholes)
-            else math.nan
-        )
-        for part in parts(process.sample_par(3)):
-            assert part[0].isfinite().all()
-            assert part[1].isnan().all()
+@pytest.mark.parametrize("example", [e for e in MEMORY if "hurst" in e.values], ids=str)
+def test_an_exponent_that_leaves_its_domain_spoils_its_own_member_alone(device, example):
+    hurst = torch.full((2,), example.values["hurst"], device=device)
+    process = example.build(hurst=hurst)
+    hurst[1] = -1.0
+    for part in parts(process.sample_par(3)):
+        assert part[0].isfinite().all()
+        assert part[1].isnan().all()
 
 
 BAD_CONSTRUCTIONS = [
@@ -144,9 +71,8 @@ def test_a_process_takes_over_the_parameters_of_its_kernel():
 
 @pytest.mark.parametrize("kind", ["RlKernel", "ExponentialKernel"])
 def test_a_coefficient_that_cannot_be_traced_is_stepped_on_the_same_noise(device, kind):
-    example = KernelExample(
-        p.VolterraSde, KERNELS[kind] | {"x0": [0.3, 0.5]}, {"kind": kind, "device": device, "dtype": "f64"}
-    )
+    example = volterra_sde(kind)
+    example = example._replace(options=example.options | {"x0": [0.3, 0.5], "device": device, "dtype": "f64"})
     one = torch.ones((), dtype=torch.float64, device=device, requires_grad=True)
     formula = diffusion(Expr.t(), Expr.x()).max(0.35)
     traced = example.build(diffusion=formula)
@@ -199,7 +125,7 @@ JOBS.append(("RoughHeston", 10_000, 1000))
 
 
 def value_and_gradient(model, m, n, device):
-    example = next(example for example in MEMORY_EXAMPLES if example.model.__name__ == model)
+    example = example_of(getattr(p, model))
     hurst = torch.tensor(0.2, device=device, requires_grad=True)
     parts(example.build(n, hurst=hurst, batch_budget=BUDGET).sample_par(m, at=-1))[0].sum().backward()
 

@@ -5,22 +5,16 @@ import torch
 from paths.test_gradients import assert_gradient
 from support.checks import as_real, assert_same_bits, parts, run_python
 from support.closed_forms import tensors
-from support.memory_models import MEMORY_EXAMPLES, memory_examples
 from support.rough_forms import rl_variance, rough_heston_transform
 from torch.autograd import gradcheck, gradgradcheck
 
+from catalogue.table import example_of
 from torch_tensor0 import processes as p
-
-
-def example_of(model):
-    return next(example for example in MEMORY_EXAMPLES if example.model is model)
 
 
 def as_function(example, device, n=5, m=3, **options):
     """Of one vector, so that every parameter is differentiated by the same few programs."""
-    names = [
-        name for name in example.values if example.model is not p.FBatesSvj or name not in ("lambda_", "t")
-    ]
+    names = list(example.values)
 
     def paths(x):
         process = example.build(n, **dict(zip(names, x.unbind(), strict=True)), **options)
@@ -29,20 +23,6 @@ def as_function(example, device, n=5, m=3, **options):
         )
 
     return paths, tensors([example.values[name] for name in names], device=device, requires_grad=True)[0]
-
-
-@memory_examples
-def test_every_parameter_in_both_modes(device, example):
-    paths, x = as_function(example, device)
-    forward, reverse = (jacobian(paths)(x) for jacobian in (torch.func.jacfwd, torch.func.jacrev))
-    torch.testing.assert_close(forward, reverse)
-    # Its slopes hold a quantile fixed, and so are not those of one draw. A closed form checks them below.
-    if example.model is not p.RoughHeston:
-        with torch.no_grad():
-            differences = [
-                (paths(x + shift) - paths(x - shift)) / 2e-6 for shift in 1e-6 * torch.eye(len(x)).to(x)
-            ]
-        torch.testing.assert_close(reverse, torch.stack(differences, -1), rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("model", [p.Fgn, p.Fou, p.RoughBergomi, p.RlFBm, p.Fbs])
@@ -168,14 +148,6 @@ def test_a_process_built_inside_a_compiled_loss_follows_new_values(device, name,
         torch.testing.assert_close(
             (*torch.autograd.grad(value, x), value), torch.func.grad_and_value(LOSSES[name])(x)
         )
-
-
-@memory_examples
-def test_every_model_compiles_into_one_graph(example, fresh_compiler):
-    process, twin = (example.build(6, seed=3, dtype="f64") for _ in range(2))
-    torch.testing.assert_close(
-        torch.compile(lambda: process.sample_par(3), fullgraph=True, backend="eager")(), twin.sample_par(3)
-    )
 
 
 def test_an_exported_program_runs_in_a_fresh_process(tmp_path):

@@ -3,19 +3,18 @@
 import pytest
 import torch
 from support.checks import run_python
-from support.memory_models import MEMORY_EXAMPLES
-from support.models import every_example
 from support.programs import PROBE
 
+from catalogue.table import example_of
+from torch_tensor0 import processes
 from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.engine._family import trace
-from torch_tensor0.engine._program import Port, parse
+from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tangent import tangent
 from torch_tensor0.ops import DeviceError
 from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes import Gbm
-from torch_tensor0.processes._process import _program
 
 GPU = native.Hardware(
     {
@@ -43,21 +42,14 @@ def assert_compiles(text, double_precision=False, architecture=90):
     assert b"tensor0_paths" in code
 
 
-@every_example
-def test_each_model_and_its_adjoint_compile(example):
-    process = example.build()
-    text, _ = _program(type(process), process._names, tuple(process._options.values()))
-    outputs = len(parse(text).outputs)
+# Between them these have every kind of draw, port and loop. The whole table compiles where it runs, on a GPU.
+@pytest.mark.parametrize(
+    "model", ["Heston", "Cir", "Lfsm", "RoughBergomi", "RegimeSwitchingDiffusion", "Bns"]
+)
+def test_models_and_their_adjoints_compile(model):
+    text, _, _ = example_of(getattr(processes, model)).build()._program()
     assert_compiles(text)
-    assert_compiles(adjoint(text, tuple(range(len(parse(text).inputs))), tuple(range(outputs))))
-
-
-@pytest.mark.parametrize("model", ["Lfsm", "RoughBergomi", "FBatesSvj", "VolterraSde"])
-def test_models_with_streams_curves_and_lifts_compile(model):
-    process = next(example for example in MEMORY_EXAMPLES if example.model.__name__ == model).build()
-    text, names = _program(type(process), process._names, tuple(process._options.values()))
-    assert_compiles(text)
-    assert_compiles(adjoint(text, (0, len(names) - 1), (0,)))
+    assert_compiles(adjoint(text, (0,), (0,)))
 
 
 # The length's logarithm, the precision, and the numbers of a source and a sink: whole kernels, then passes.

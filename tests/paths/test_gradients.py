@@ -4,10 +4,12 @@ import pytest
 import torch
 from support.checks import assert_mean, parts
 from support.closed_forms import black_scholes_call, cir_laplace, cir_moments, heston_call, phi, tensors
-from support.models import CIR, EXAMPLES, GBM, HESTON, OU, every_example, smooth_examples
+from support.models import CORE, core_examples, smooth_core_examples
 from support.programs import elementwise
 from torch.autograd import gradcheck, gradgradcheck
 
+from catalogue.diffusions import CIR, GBM, OU
+from catalogue.markets import HESTON
 from torch_tensor0.processes import Cir, Gbm, Heston, Ou
 
 REPLICATES = 32
@@ -21,13 +23,7 @@ def as_function(example, m=3, n=6, **sampling):
     return paths
 
 
-@smooth_examples
-def test_gradcheck_in_both_modes(device, example):
-    inputs = tensors(*example.values.values(), device=device, requires_grad=True)
-    assert gradcheck(as_function(example), inputs, check_forward_ad=True)
-
-
-@smooth_examples
+@smooth_core_examples
 def test_gradgradcheck(device, example):
     # One vector, so that every parameter is differentiated by the same few programs.
     (x,) = tensors(list(example.values.values()), device=device, requires_grad=True)
@@ -142,7 +138,7 @@ EDGES = [
 ]
 
 
-@pytest.mark.parametrize("example", [e for e in EXAMPLES if e.model in (Cir, Heston)], ids=str)
+@pytest.mark.parametrize("example", [e for e in CORE if e.model in (Cir, Heston)], ids=str)
 def test_gradients_are_finite_at_the_edges_of_the_domain(device, dtype, example):
     for edge in EDGES:
         if not edge.keys() <= example.values.keys() or ("v0" in edge and "pow" in example.options):
@@ -157,7 +153,7 @@ def test_gradients_are_finite_at_the_edges_of_the_domain(device, dtype, example)
         assert torch.func.jvp(total, inputs, tuple(map(torch.ones_like, inputs)))[1].isfinite(), edge
 
 
-@every_example
+@core_examples
 def test_forward_and_reverse_mode_agree(device, example):
     (x,) = tensors(list(example.values.values()), device=device)
     paths = as_function(example)

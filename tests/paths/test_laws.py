@@ -7,9 +7,10 @@ import torch
 from scipy import stats
 from support.checks import assert_mean, assert_paths_agree
 from support.closed_forms import cir_laplace, cir_moments, heston_call, heston_characteristic, phi, tensors
-from support.models import CIR, GBM, HESTON, OU
 from support.noise import Noise
 
+from catalogue.diffusions import CIR, GBM, OU
+from catalogue.markets import HESTON
 from torch_tensor0.processes import Bm, Cir, Gbm, Heston, Ou
 
 PATHS = 2**17

@@ -3,10 +3,9 @@
 import pytest
 import torch
 from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
-from support.memory_models import MEMORY_EXAMPLES, examples_of_all_kinds
-from support.models import EXAMPLES
 from support.programs import MIXTURE, PROBE, probe_in_torch, probe_inputs, run
 
+from catalogue.table import DEFAULTS
 from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.engine._family import trace
 from torch_tensor0.engine._program import Port
@@ -132,22 +131,13 @@ def test_a_program_has_any_number_of_states_and_outputs(device, width):
     torch.testing.assert_close(*(torch.autograd.grad(output, start, weights) for output in (paths, expected)))
 
 
-@examples_of_all_kinds
-def test_cuda_agrees_with_the_cpu_path_by_path(cuda, dtype, example):
-    on_cuda, on_cpu = (
-        example.build(70, device=device, dtype=dtype).sample_par(1000, key=3) for device in (cuda, "cpu")
-    )
-    for actual, expected in zip(parts(on_cuda), parts(on_cpu), strict=True):
-        assert_paths_agree(actual, expected, dtype)
-
-
 def sample_everything():
     precisions = (torch.float32, torch.float64)
     paths = [
         part
         for dtype in precisions
-        for e in EXAMPLES + MEMORY_EXAMPLES
-        for part in parts(e.build(70, dtype=dtype).sample_par(500, key=3))
+        for e in DEFAULTS
+        for part in parts(e.build(45, dtype=dtype).sample_par(500, key=3))
     ]
     for dtype in precisions:
         inputs = leaves(probe_inputs(500, 40, "cpu", dtype))

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 from support.checks import assert_same_bits, parts, run_python
-from support.models import every_example, heston
+from support.models import core_examples, heston
 
 from torch_tensor0 import DeviceError, probe_device
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes import Bm, Cir, Gbm, Heston, Ou
 
 
-@every_example
+@core_examples
 def test_shapes_and_initial_values(device, dtype, example):
     process = example.build(7, device=device, dtype=dtype)
     starts = [example.values[name] for name in ("x0", "s0", "v0") if name in example.values] or [0.0]
@@ -225,7 +225,7 @@ def test_bad_calls_say_what_is_wrong(device, call, error, message):
     assert process.sample().isfinite().all()
 
 
-@every_example
+@core_examples
 def test_each_parameter_refuses_nan_and_spreads_it_if_it_comes_later(device, example):
     for name in example.values:
         with pytest.raises(ValueError, match=f"{name} must .* got nan"):

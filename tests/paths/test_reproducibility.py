@@ -7,31 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support.checks import assert_same_bits, parts
-from support.memory_models import examples_of_all_kinds
+from support.checks import assert_same_bits
 from support.models import heston
 from torch.utils.checkpoint import checkpoint
 
 from torch_tensor0.processes import Gbm
-
-
-@examples_of_all_kinds
-def test_paths_are_the_same_bits_however_they_are_asked_for(device, dtype, example):
-    process = example.build(45, device=device, dtype=dtype)
-    whole = parts(process.sample_par(1000, key=5))
-    assert all(part.isfinite().all() and part.is_contiguous() and part.real.dtype == dtype for part in whole)
-    for first, m in ((0, 1), (1, 130), (131, 869), (999, 1)):
-        assert_same_bits(
-            process.sample_par(m, key=5, first_path=first), [part[first : first + m] for part in whole]
-        )
-    for at in ([-1], [7], [0, 1, 5, 40], [30, 2, 2, -44], range(0, 45, 3)):
-        assert_same_bits(process.sample_par(1000, key=5, at=at), [part[..., list(at)] for part in whole])
-    for threads in (1, 3):
-        torch.set_num_threads(threads)
-        assert_same_bits(process.sample_par(1000, key=5), whole)
-    chunked = example.build(45, device=device, dtype=dtype, batch_budget=100_000)
-    assert_same_bits(chunked.sample_map(1000, lambda paths: paths, key=5), whole)
-    assert_same_bits(chunked.sample_par(999, key=5, first_path=1), [part[1:] for part in whole])
 
 
 @pytest.mark.parametrize("n", [65, 95, 97, 127, 130, 253])

@@ -4,11 +4,12 @@ import pytest
 import torch
 from support.checks import assert_same_bits, run_python
 from support.closed_forms import tensors
-from support.models import HESTON, heston
+from support.models import heston
 from support.programs import PROBE, probe_inputs
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
+from catalogue.markets import HESTON
 from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.processes import Gbm, Heston
 

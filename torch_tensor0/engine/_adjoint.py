@@ -7,9 +7,10 @@ from typing import NamedTuple
 from torch_tensor0.engine._calculus import SELECTING, Activity, partials
 from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
 from torch_tensor0.engine._program import Effect, Program, assemble, parse, parse_recursion, sets, state
+from torch_tensor0.engine._tangent import push_through_loop
 
-# The way back recomputes everything from these. Cheap draws are made again; these draws are not cheap.
-_TAPED = frozenset({"get", "gamma", "poisson"})
+# The way back recomputes everything from these. Cheap draws are made again; these draws and loops are not.
+_TAPED = frozenset({"get", "gamma", "poisson", "result"})
 
 
 class Origin(NamedTuple):
@@ -43,6 +44,13 @@ def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
     return _AdjointBuilder(parse_recursion(pruned), wrt).text(f"{' '.join(map(str, wrt))};{pruned}")
 
 
+def _loop_slopes(loop: Expr, active: Activity) -> list[tuple[Expr, dict[int, Expr]]]:
+    """Each active operand with the slopes of the results in it. Forward mode finds them without a tape."""
+    moving = [position for position, operand in enumerate(loop._operands) if operand in active]
+    slopes = push_through_loop(loop, [{position: lift(1.0)} for position in moving])
+    return [(loop._operands[position], found) for position, found in zip(moving, slopes, strict=True)]
+
+
 def _pull_back(seeds: Iterable[tuple[Expr, Expr]], active: Activity, per_path: bool) -> dict[Expr, Expr]:
     """Carry cotangents from ``seeds`` to the leaves. Along a path, an invariant counts as a leaf."""
     seeds = [(value, cotangent) for value, cotangent in seeds if value in active]
@@ -50,6 +58,7 @@ def _pull_back(seeds: Iterable[tuple[Expr, Expr]], active: Activity, per_path: b
     leaves: dict[Expr, Expr] = {}
     # The values whose cotangent may be the exact zero of a branch not taken, where slopes can be NaN.
     selected: set[Expr] = set()
+    loops: dict[Expr, list[tuple[Expr, dict[int, Expr]]]] = {}
 
     def contribute(value: Expr, term: Expr) -> None:
         cotangents[value] = cotangents[value] + term if value in cotangents else term
@@ -59,8 +68,17 @@ def _pull_back(seeds: Iterable[tuple[Expr, Expr]], active: Activity, per_path: b
     for value in reversed(operands_first(value for value, _ in seeds)):
         if value not in cotangents:
             continue
-        if not value._operands or (per_path and not value._varies):
+        if not value._operands or value._op == "lookup" or (per_path and not value._varies):
             leaves[value] = cotangents[value]
+            continue
+        if value._op == "result":
+            (loop,), (position,) = value._operands, value._fields
+            if loop not in loops:
+                loops[loop] = _loop_slopes(loop, active)
+            for operand, slopes in loops[loop]:
+                if position in slopes:
+                    contribute(operand, node("scale", cotangents[value], slopes[position]))
+                    selected.add(operand)
             continue
         for operand, apply in partials(value, zero_wins=value in selected or not per_path):
             if operand in active:
@@ -108,7 +126,7 @@ class _AdjointBuilder:
         for leaf, cotangent in leaves.items():
             if leaf._op == "get":
                 number = self.cotangent_states[leaf._fields[0]]
-            elif leaf._op == "load":
+            elif leaf._op in ("load", "lookup"):
                 continue
             else:
                 if leaf not in self.sum_states:
@@ -151,6 +169,12 @@ class _AdjointBuilder:
         for leaf, cotangent in leaves.items():
             if leaf._op == op:
                 found[leaf._fields] = found.get(leaf._fields, lift(0.0)) + cotangent
+            elif leaf._op == "lookup":
+                # Each row has a sum over paths of its own, so their order is fixed and needs no atomics.
+                index, rows = leaf._fields[0], self.program.inputs[leaf._fields[0]].rows
+                chosen = leaf._operands[0].floor().clamp(0, rows - 1)
+                for row in range(rows):
+                    found[index, row] = found.get((index, row), lift(0.0)) + (chosen == row) * cotangent
         return [
             Effect("store", found.get((index, row), lift(0.0)), (output, row))
             for output, index in enumerate(self.wrt)

@@ -1,8 +1,10 @@
 """The derivative of each opcode, and which values depend on the inputs being differentiated."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from torch_tensor0.engine._expr import Expr, Operand, lift, node, operands_first
+from torch_tensor0.engine._loop import Body
 from torch_tensor0.engine._program import Program
 
 # A partial derivative is a linear map of one real, so forward and reverse mode share it.
@@ -10,17 +12,23 @@ Partial = Callable[[Expr], Expr]
 
 # The operands that an opcode's value follows smoothly. Opcodes that are not listed follow all of theirs.
 _SMOOTH_OPERANDS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(("floor", "lt", "le", "eq", "detach"), ()),
+    **dict.fromkeys(("floor", "lt", "le", "eq", "detach", "lookup", "loop"), ()),
     "where": (1, 2),
     "guard": (0,),
+    "discrete": (0,),
     "steer": (0, 1),
 }
 
+_OTHER_SCHEME = "Detach it, or choose a scheme without that draw, such as scheme='euler'."
+_MISSES = "so a pathwise derivative would miss part of the answer. Detach it."
 _REFUSALS = {
-    "poisson": "it sets the mean of a Poisson draw, so a pathwise derivative would miss part of the answer",
-    "opaque": "it steers a draw whose derivative of this order is not available",
-    "gamma_slope": "it sets the shape of a gamma draw, which has first derivatives only",
+    "poisson": f"it sets the mean of a Poisson draw, {_MISSES}",
+    "discrete": f"it decides a count or a choice, {_MISSES}",
+    "opaque": f"it steers a draw whose derivative of this order is not available. {_OTHER_SCHEME}",
+    "gamma_slope": f"it sets the shape of a gamma draw, which has first derivatives only. {_OTHER_SCHEME}",
 }
+_TABLE_IN_LOOP = "it is a table that a loop reads, which has no derivative. Detach it."
+_READS = frozenset({"param", "load", "lookup"})
 
 _SLOPES: dict[str, Callable[..., Sequence[Operand]]] = {
     "add": lambda y, a, b: (1, 1),
@@ -47,6 +55,7 @@ _SLOPES: dict[str, Callable[..., Sequence[Operand]]] = {
 _MAPS: dict[str, Callable[..., Sequence[Partial]]] = {
     "sub": lambda a, b: (lambda d: d, lambda d: -d),
     "neg": lambda a: (lambda d: -d,),
+    "discrete": lambda a, x: (lambda d: d,),
     "abs": lambda a: (lambda d: (a < 0).where(-d, d),),
     "guard": lambda a, valid: (lambda d: node("guard", d, valid),),
     "scale": lambda a, b: (lambda d: node("scale", d, b), lambda d: node("scale", a, d)),
@@ -62,7 +71,7 @@ def _either(condition: Expr) -> tuple[Partial, Partial]:
     return lambda d: condition.where(d, 0), lambda d: condition.where(0, d)
 
 
-def _smooth_operands(value: Expr) -> list[Expr]:
+def smooth_operands(value: Expr) -> list[Expr]:
     return [value._operands[i] for i in _SMOOTH_OPERANDS.get(value._op, range(len(value._operands)))]
 
 
@@ -82,48 +91,71 @@ def partials(value: Expr, zero_wins: bool) -> list[tuple[Expr, Partial]]:
         maps = _MAPS[value._op](*value._operands)
     else:
         maps = [times(lift(slope)) for slope in _SLOPES[value._op](value, *value._operands)]
-    return list(zip(_smooth_operands(value), maps, strict=True))
+    return list(zip(smooth_operands(value), maps, strict=True))
 
 
 class Activity:
     """The values and states of ``program`` that move with the inputs numbered in ``wrt``."""
 
     def __init__(self, program: Program, wrt: Sequence[int]) -> None:
-        values = operands_first(program.roots())
+        self._program = program
+        self._followers: dict[Expr, list[Expr]] = defaultdict(list)
+        values = self._link(program.roots())
         # Each value maps to the set of inputs that it follows, one bit an input.
-        self._sources = dict.fromkeys(values, 0)
-        state_sources = dict.fromkeys(program.initial, 0)
-        while True:
-            for value in values:
-                self._sources[value] = self._find_sources(value, wrt, state_sources)
-            reached = {
-                number: self._sources[start] | self._sources[program.updated.get(number, start)]
-                for number, start in program.initial.items()
-            }
-            if reached == state_sources:
-                break
-            state_sources = reached
-        self.states = [number for number, sources in state_sources.items() if sources]
-        for value in values:
-            if value._op in _REFUSALS and self._sources[value]:
-                self._refuse(program, value)
+        self._sources: dict[Expr, int] = defaultdict(int)
+        pending = [value for value in values if value._op in _READS and value._fields[0] in wrt]
+        self._sources.update((value, 1 << value._fields[0]) for value in pending)
+        while pending:
+            value = pending.pop()
+            for follower in self._followers[value]:
+                if self._sources[value] & ~self._sources[follower]:
+                    self._sources[follower] |= self._sources[value]
+                    pending.append(follower)
+        self.states = [
+            number for number in program.initial if any(value in self for value in self._feeding(number))
+        ]
+        self._refuse_what_has_no_derivative(values)
 
     def __contains__(self, value: Expr) -> bool:
         return bool(self._sources[value])
 
-    def _find_sources(self, value: Expr, wrt: Sequence[int], state_sources: dict[int, int]) -> int:
-        if value._op in ("param", "load"):
-            return 1 << value._fields[0] if value._fields[0] in wrt else 0
-        if value._op == "get":
-            return state_sources[value._fields[0]]
-        sources = 0
-        for operand in _smooth_operands(value):
-            sources |= self._sources[operand]
-        return sources
+    def _feeding(self, number: int) -> tuple[Expr, Expr]:
+        start = self._program.initial[number]
+        return start, self._program.updated.get(number, start)
 
-    def _refuse(self, program: Program, value: Expr) -> None:
-        names = [port.name for index, port in enumerate(program.inputs) if self._sources[value] >> index & 1]
-        raise NotImplementedError(
-            f"Cannot differentiate with respect to {', '.join(names)}: {_REFUSALS[value._op]}. "
-            "Detach it, or choose a scheme without that draw, such as scheme='euler'."
-        )
+    def _link(self, roots: Sequence[Expr]) -> list[Expr]:
+        """Record who follows whom, and give every value, those inside loops too."""
+        values = operands_first(roots)
+        for value in list(values):
+            links = [(operand, value) for operand in smooth_operands(value)]
+            if value._op == "get":
+                links = [(source, value) for source in self._feeding(value._fields[0])]
+            elif value._op == "result":
+                links = [(value._operands[0]._fields[0].carried[value._fields[0]], value)]
+            elif value._op == "loop":
+                body: Body = value._fields[0]
+                values += self._link(body.updated)
+                links = [*zip(value._operands, body.locals, strict=True)]
+                links += zip(body.updated, body.carried, strict=True)
+            for source, follower in links:
+                self._followers[source].append(follower)
+        return values
+
+    def _refuse_what_has_no_derivative(self, values: list[Expr]) -> None:
+        found: dict[str, int] = defaultdict(int)
+        for value in values:
+            if value._op in _REFUSALS:
+                steering = value._operands[1] if value._op == "discrete" else value
+                found[_REFUSALS[value._op]] |= self._sources[steering]
+            elif value._op == "loop":
+                for inner in operands_first(value._fields[0].updated):
+                    found[_TABLE_IN_LOOP] |= self._sources[inner] if inner._op == "lookup" else 0
+        named, sentences = 0, []
+        for reason in (*_REFUSALS.values(), _TABLE_IN_LOOP):
+            sources, named = found[reason] & ~named, named | found[reason]
+            if names := [
+                port.name for index, port in enumerate(self._program.inputs) if sources >> index & 1
+            ]:
+                sentences.append(f"Cannot differentiate with respect to {', '.join(names)}: {reason}")
+        if sentences:
+            raise NotImplementedError(" ".join(sentences))

@@ -1,6 +1,6 @@
 """A user's function of time and state, as a formula that a program can hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -11,6 +11,8 @@ from torch_tensor0.engine._expr import Expr, lift, node, operands_first
 Coefficient: TypeAlias = Expr | float | Callable[[Any, Any], Any]
 # Each entry is an opcode, the numbers of its operands, and its fields. Unlike an Expr it compares by value.
 Formula: TypeAlias = tuple[tuple[str, tuple[int, ...], tuple[Any, ...]], ...]
+# What a function raises when it was not written for the kind of value that it is given.
+UNSUITED = (TypeError, AttributeError, ValueError, RuntimeError, LookupError)
 
 
 def formula_of(owner: str, name: str, coefficient: Coefficient) -> Formula | str:
@@ -26,7 +28,7 @@ def formula_of(owner: str, name: str, coefficient: Coefficient) -> Formula | str
     else:
         try:
             traced = lift(coefficient(Expr.t(), Expr.x()))
-        except (TypeError, AttributeError, ValueError, RuntimeError) as error:
+        except UNSUITED as error:
             return f"{name} cannot be traced, so it is stepped in PyTorch. {type(error).__name__}: {error}"
     values = operands_first([traced])
     numbers = {value: number for number, value in enumerate(values)}
@@ -35,7 +37,10 @@ def formula_of(owner: str, name: str, coefficient: Coefficient) -> Formula | str
     )
 
 
-def expression_of(formula: Formula) -> Expr:
+def expression_of(formula: Formula | str) -> Expr:
+    """A name stands for a function that only PyTorch can call."""
+    if isinstance(formula, str):
+        return node("call", Expr.t(), Expr.x(), fields=(formula,))
     values: list[Expr] = []
     for op, operands, fields in formula:
         values.append(node(op, *(values[number] for number in operands), fields=fields))
@@ -54,16 +59,22 @@ _IN_TORCH: dict[str, Callable[..., Tensor]] = {
     "max": lambda a, b: a.where((a >= b) | a.isnan(), b),
     "min": lambda a, b: a.where((a <= b) | a.isnan(), b),
     "sqrt": program_sqrt,
+    "guard": lambda a, valid: a * torch.where(valid != 0, 1.0, torch.nan),
+    # Torch would spread the NaN slope of a branch not taken, so 0 / 0 has none.
+    "div": lambda a, b: (a / b.where((a != 0) | (b != 0), 1)).where((a != 0) | (b != 0), torch.nan),
 }
 
 
+def apply_in_torch(op: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    return (_IN_TORCH[op] if op in _IN_TORCH else getattr(torch, op))(*operands).to(dtype)
+
+
 def evaluate(formula: Formula, t: Tensor, x: Tensor) -> Tensor:
-    """The formula in PyTorch, for a model that has to be stepped there."""
+    """The formula in PyTorch."""
     values: list[Tensor] = []
     for op, operands, fields in formula:
         if operands:
-            function = _IN_TORCH[op] if op in _IN_TORCH else getattr(torch, op)
-            values.append(function(*(values[number] for number in operands)).to(x.dtype))
+            values.append(apply_in_torch(op, [values[number] for number in operands], x.dtype))
         else:
             values.append(x.new_full((), fields[0]) if op == "constant" else t if op == "t" else x)
     return values[-1]

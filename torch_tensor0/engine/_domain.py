@@ -1,16 +1,22 @@
 """Conditions on parameters. One predicate serves numbers, tensors and the kernel's own check."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from torch_tensor0.ops._library import native
 
 
 class Condition(NamedTuple):
-    """``holds`` takes the values of ``names``, and may only use operators that ``Expr`` has too."""
+    """``holds`` takes the values of ``names``, entry by entry, with the operators that ``Expr`` has too.
+
+    If ``is_whole`` it takes float64 tensors instead, and gives one answer for each member of their batch.
+    """
 
     names: tuple[str, ...]
     requirement: str
     holds: Callable[..., Any]
+    is_whole: bool = False
 
 
 def _each(requirement: str, holds: Callable[[Any], Any]) -> Callable[..., tuple[Condition, ...]]:
@@ -21,6 +27,46 @@ finite = _each("must be finite", lambda x: abs(x) < math.inf)
 nonnegative = _each("must be finite and at least 0", lambda x: (x >= 0) & (x < math.inf))
 positive = _each("must be finite and above 0", lambda x: (x > 0) & (x < math.inf))
 correlation = _each("must be between -1 and 1", lambda x: abs(x) <= 1)
+probability = _each("must be between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+inside_unit = _each("must be above -1 and below 1", lambda x: abs(x) < 1)
 fraction = _each("must be above 0 and below 1", lambda x: (x > 0) & (x < 1))
 below_half = _each("must be above 0 and below 1/2", lambda x: (x > 0) & (x < 0.5))
 up_to_half = _each("must be above 0 and at most 1/2", lambda x: (x > 0) & (x <= 0.5))
+
+
+def increasing(low: str, high: str) -> tuple[Condition]:
+    return (Condition((low, high), "must be in increasing order", lambda low, high: low < high),)
+
+
+def rising(*names: str) -> tuple[Condition, ...]:
+    def holds(vector: Any) -> Any:
+        return (vector.diff() > 0).all(-1) & vector.isfinite().all(-1)
+
+    return tuple(Condition((name,), "must be finite and increasing", holds, is_whole=True) for name in names)
+
+
+def renamed(conditions: tuple[Condition, ...], names: Mapping[str, str]) -> tuple[Condition, ...]:
+    return tuple(old._replace(names=tuple(names.get(name, name) for name in old.names)) for old in conditions)
+
+
+def same_sign(speed: str, level: str) -> tuple[Condition]:
+    return (
+        Condition((speed, level), "must not have opposite signs", lambda speed, level: speed * level >= 0),
+    )
+
+
+def throughout(conditions: tuple[Condition, ...], axes: int = 1) -> tuple[Condition, ...]:
+    """The same for arrays with ``axes`` of their own, whose entries the kernel does not check one by one."""
+    return tuple(
+        Condition(names, requirement, lambda x, holds=holds: holds(x).flatten(-axes).all(-1), is_whole=True)
+        for names, requirement, holds, _ in conditions
+    )
+
+
+def turn_limit(
+    names: tuple[str, ...], events: Callable[..., Any], n: int, is_whole: bool = False
+) -> Condition:
+    """For ``events(*values)`` over a grid of ``n`` points, if the kernel takes a turn of a loop for each."""
+    most = native.MAX_TURNS // 4
+    requirement = f"must give at most {most} events in a step (raise n)"
+    return Condition(names, requirement, lambda *values: events(*values) <= most * max(n - 1, 1), is_whole)

@@ -9,9 +9,13 @@ from torch import Tensor
 from torch_tensor0.engine._circulant import circulant_noise
 from torch_tensor0.engine._convolved_noise import convolved_noise
 from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import trace
 from torch_tensor0.engine._independent import independent_draws, normal
 from torch_tensor0.engine._operator import paths
+from torch_tensor0.engine._program import Port
 from torch_tensor0.ops._torch_internals import call
+
+_RUNNING_SUM = trace(lambda family, x: {"sum": family.running_sum(x)}, [Port("stream", "x")])
 
 
 class Draw(NamedTuple):
@@ -34,6 +38,10 @@ class Draw(NamedTuple):
         return independent_draws(
             law, parameters, self.key, self.m, self.first_path, n, site, self.dtype, self.budget
         )
+
+    def running_sums(self, x: Tensor) -> Tensor:
+        """From 0, along each path's row. Unlike those of ``cumsum``, its bits do not depend on the number of rows."""
+        return self._replace(dtype=x.dtype).run(_RUNNING_SUM, [x], x.shape[-1] + 1)[0]
 
     def normals(self, n: int, site: int = 0) -> Tensor:
         return self.independent(normal, {}, n, site)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeAlias
 
@@ -12,7 +13,8 @@ Operand: TypeAlias = "Expr | float"
 
 # Leaves that are the same on every path and step. What is built from them alone is computed once.
 _INVARIANT_LEAVES = frozenset({"constant", "steps", "param"})
-_REJECTION_DRAWS = frozenset({"gamma", "poisson"})
+# These vary whatever their operands are.
+_ALWAYS_VARYING = frozenset({"gamma", "poisson", "loop", "lookup", "call"})
 
 
 class Expr:
@@ -210,7 +212,7 @@ def node(op: str, *operands: Operand, fields: tuple[Any, ...] = ()) -> Expr:
     made = object.__new__(Expr)
     made._op, made._fields = op, fields
     made._operands = tuple(lift(operand) for operand in operands)
-    if operands and op not in _REJECTION_DRAWS:
+    if operands and op not in _ALWAYS_VARYING:
         made._varies = any(operand._varies for operand in made._operands)
     else:
         made._varies = op not in _INVARIANT_LEAVES
@@ -257,9 +259,9 @@ def rewrite(roots: list[Expr], replace: Callable[[Expr], Expr | None]) -> list[E
     for value in operands_first(roots):
         replacement = replace(value)
         if replacement is None:
-            replacement = node(
-                value._op, *(new[operand] for operand in value._operands), fields=value._fields
-            )
+            operands = [new[operand] for operand in value._operands]
+            is_same = all(map(operator.is_, operands, value._operands))
+            replacement = value if is_same else node(value._op, *operands, fields=value._fields)
         new[value] = replacement
     return [new[root] for root in roots]
 

@@ -1,11 +1,15 @@
 """Tracing: a few lines of Python over symbolic values become a program."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._expr import Expr, Operand, lift, node
+from torch_tensor0.engine._expr import Expr, Operand, lift, node, rewrite
+from torch_tensor0.engine._loop import DRAWING, local, make_loop
 from torch_tensor0.engine._program import Port, Program, parse, state
+from torch_tensor0.ops._library import native
 
 Outputs = Mapping[str, Expr | float | Sequence[Expr | float]]
 
@@ -20,15 +24,30 @@ class Family:
         self._initial: dict[int, Expr] = {}
         self._updated: dict[int, Expr] = {}
         self._sites = 0
+        self._draws: list[Expr] = []
+        self._steps_first = False
 
     @property
     def index(self) -> Expr:
         """The number of the grid point; within a step, of the point that the step leaves."""
         return node("index")
 
+    @property
+    def steps(self) -> Expr:
+        """The number of grid points, less one."""
+        return node("steps")
+
     def step_size(self, horizon: Expr) -> Expr:
         """The spacing of an even grid over ``horizon``."""
-        return horizon / node("steps").max(1)
+        return horizon / self.steps.max(1)
+
+    def starting_at(self, first: Operand, value: Expr) -> Expr:
+        """``value``, which is computed from states, but exactly ``first`` at point 0."""
+        return self.index.where(value, first)
+
+    def step_before_the_first_point(self) -> None:
+        """For a series, whose first value is already a draw. In that step ``index`` is -1."""
+        self._steps_first = True
 
     def time_to_the(self, power: Expr, horizon: Expr, ahead: int = 0) -> Expr:
         """A positive power of the time, ``ahead`` steps on."""
@@ -61,6 +80,29 @@ class Family:
         current = self.state(0.0)
         self.advance(current, current + change)
         return current
+
+    def lag_buffer(self, pending: Sequence[Operand]) -> "LagBuffer":
+        """A delay line, in which ``pending[k]`` falls due at the k-th step."""
+        return LagBuffer(self, [self.state(amount) for amount in pending])
+
+    def loop(self, initial: Sequence[Operand], turn: Callable[..., Sequence[Operand]]) -> list[Expr]:
+        """Replace values by ``turn(*values)`` while the first is above 0, and give the others.
+
+        Each turn draws afresh. The results are NaN if ``MAX_TURNS`` were not enough. Derivatives hold the
+        number of turns fixed, so mark with :func:`discrete` whatever makes the results jump by changing it.
+        """
+        carried, earlier = [local() for _ in initial], len(self._draws)
+        updated = [lift(value) for value in turn(*carried)]
+        going, *results = make_loop(list(map(lift, initial)), carried, updated, set(self._draws[earlier:]))
+        self._draws.append(going._operands[0])
+        return [node("guard", result, going <= 0) for result in results]
+
+    def sums(self, count: Expr, terms: Callable[[], Sequence[Expr]], width: int = 1) -> list[Expr]:
+        """``width`` sums over ``count`` independent draws of ``terms()``."""
+        return self.loop(
+            [(count <= native.MAX_TURNS).where(count, math.nan), *[0.0] * width],
+            lambda left, *sums: [left - 1, *(sum + term for sum, term in zip(sums, terms(), strict=True))],
+        )
 
     def uniform(self) -> Expr:
         return self._draw("uniform")
@@ -95,10 +137,56 @@ class Family:
 
     def _draw(self, op: str, *operands: Operand) -> Expr:
         self._sites += 1
-        return node(op, *operands, fields=(self._sites - 1,))
+        self._draws.append(node(op, *operands, fields=(self._sites - 1,)))
+        return self._draws[-1]
+
+    def _start(self) -> dict[int, Expr]:
+        if not self._steps_first:
+            return self._initial
+
+        def at_start(value: Expr) -> Expr | None:
+            if value._op in DRAWING:
+                if value._operands:
+                    raise ValueError(f"The step before the first point cannot hold a {value._op}.")
+                return node(value._op, fields=(self._sites + value._fields[0],))
+            if value._op == "get":
+                return self._initial[value._fields[0]]
+            return lift(-1.0) if value._op == "index" else None
+
+        moved = rewrite(list(self._updated.values()), at_start)
+        return self._initial | dict(zip(self._updated, moved, strict=True))
+
+
+class LagBuffer(NamedTuple):
+    family: Family
+    waiting: list[Expr]
+
+    @property
+    def due(self) -> Expr:
+        """The sum of what earlier steps posted to this one."""
+        return self.waiting[0] if self.waiting else lift(0.0)
+
+    def post(self, amounts: Sequence[Expr]) -> None:
+        """Add ``amounts[k]`` to what falls due ``k + 1`` steps from now. Call it once."""
+        later = [*self.waiting, lift(0.0)][1:]
+        self.family.advance_all(self.waiting, [old + new for old, new in zip(later, amounts, strict=True)])
+
+
+def discrete(value: Operand, *deciding: Expr) -> Expr:
+    """``value``, which jumps as ``deciding`` move, or else as it moves itself. Their derivatives are refused."""
+    return node("discrete", value, sum(deciding, lift(0.0)) if deciding else value)
 
 
 def trace(declare: Callable[..., Outputs], inputs: Sequence[Port], domain: Sequence[Condition] = ()) -> str:
+    """The text of :func:`trace_program`, validated."""
+    text = trace_program(declare, inputs, domain).text
+    parse(text)
+    return text
+
+
+def trace_program(
+    declare: Callable[..., Outputs], inputs: Sequence[Port], domain: Sequence[Condition]
+) -> Program:
     """The program of ``declare(family, **inputs)``.
 
     An input with a width arrives as a list, and an output that is a list gets one. Outside ``domain``, every
@@ -131,6 +219,4 @@ def trace(declare: Callable[..., Outputs], inputs: Sequence[Port], domain: Seque
     observed = tuple(
         tuple(map(guarded, value if isinstance(value, Sequence) else [value])) for value in results.values()
     )
-    text = Program(tuple(inputs), outputs, family._initial, family._updated, observed).text
-    parse(text)
-    return text
+    return Program(tuple(inputs), outputs, family._start(), family._updated, observed)

@@ -21,6 +21,10 @@ def normal(family: Family) -> Expr:
     return family.normal()
 
 
+def uniform(family: Family) -> Expr:
+    return family.uniform()
+
+
 @lru_cache(maxsize=256)
 def _traced(law: Callable[..., Expr], names: tuple[str, ...], site: int) -> str:
     def declare(family: Family, **parameters: Expr) -> Outputs:

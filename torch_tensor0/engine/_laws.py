@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from torch_tensor0.engine._expr import Expr, lift, node
+from torch_tensor0.engine._expr import Expr, Operand, node
 from torch_tensor0.engine._family import Family
+from torch_tensor0.engine._functions import polynomial
 
 # Mills' ratio is fitted in z = b / (b + _MILLS_SCALE), where a polynomial of this degree is good to 1e-10.
 _MILLS_SCALE, _MILLS_DEGREE = 4.0, 16
@@ -25,7 +26,7 @@ def _mills_remainder(b: float) -> float:
 
 @cache
 def _mills_polynomial() -> list[float]:
-    """The coefficients, highest first, of (b / z)^2 (1 - b R(b)) in 2 z - 1."""
+    """The coefficients, lowest first, of (b / z)^2 (1 - b R(b)) in 2 z - 1."""
 
     def fitted(points: Any) -> Any:
         z = (points + 1) / 2
@@ -33,7 +34,7 @@ def _mills_polynomial() -> list[float]:
         return (b / z) ** 2 * np.array([_mills_remainder(value) for value in b])
 
     chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(fitted, _MILLS_DEGREE))[::-1].tolist()
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(fitted, _MILLS_DEGREE)).tolist()
 
 
 def inverse_gaussian(family: Family, spread: Expr) -> tuple[Expr, Expr]:
@@ -53,18 +54,15 @@ def inverse_gaussian(family: Family, spread: Expr) -> tuple[Expr, Expr]:
     # With b = (1 + y) / (spread sqrt(y)), `curvature` is 4 (y / (1 + y))^3 b^2 (1 - b R(b)).
     inverse = 1 / (1 + y)
     share, place = y * inverse, 1 / (1 + _MILLS_SCALE * spread * y.sqrt() * inverse)
-    polynomial = lift(_mills_polynomial()[0])
-    for coefficient in _mills_polynomial()[1:]:
-        polynomial = polynomial * (2 * place - 1) + coefficient
-    curvature = 4 * share * share * share * place * place * polynomial
+    curvature = 4 * share * share * share * place * place * polynomial(_mills_polynomial(), 2 * place - 1)
     return (
         node("steer", node("detach", y), spread, 2 * share * surprise - spread * curvature),
         node("steer", node("detach", surprise), spread, surprise * inverse * surprise - curvature),
     )
 
 
-def stable(family: Family, alpha: Expr, beta: Expr) -> Expr:
-    """S(alpha, beta) for 1 < alpha <= 2 (Chambers, Mallows and Stuck 1976). It takes two sites.
+def stable(family: Family, alpha: Expr, beta: Operand) -> Expr:
+    """S(alpha, beta) (Chambers, Mallows and Stuck 1976), but not a skewed one at alpha = 1. It takes two sites.
 
     Angles are measured from the nearer end of their range. Near an end, where the tails come from, a cosine
     in float32 would have no digits left.
@@ -73,8 +71,27 @@ def stable(family: Family, alpha: Expr, beta: Expr) -> Expr:
     is_upper, edge = u > 0.5, math.pi * u.min(1 - u)
     shortfall = math.pi * (1 - alpha / 2)
     skew = beta * shortfall.sin() / shortfall.cos()
-    offset = is_upper.where((shortfall + skew.atan()).max(0), (shortfall - skew.atan()).max(0))
-    logarithm = ((offset + (alpha - 1) * edge).sin() / family.exponential()).ln()
+    upper, lower = ((shortfall + turn).clamp(0, math.pi) for turn in (skew.atan(), -skew.atan()))
+    # For the same reason an offset near pi gives up half a turn, and the sines their sign.
+    offset = is_upper.where(*((angle > 2).where(angle - math.pi, angle) for angle in (upper, lower)))
+    sign = is_upper.where((upper > 2).where(-1.0, 1.0), (lower > 2).where(1.0, -1.0))
+    logarithm = (abs((offset + (alpha - 1) * edge).sin()) / family.exponential()).ln()
     exponent = (0.5 * (skew * skew).log1p() + (1 - alpha) * logarithm - edge.sin().ln()) * (1 / alpha)
-    value = (offset + alpha * edge).sin() * exponent.exp()
-    return is_upper.where(value, -value)
+    return sign * (offset + alpha * edge).sin() * exponent.exp()
+
+
+def skewed_cauchy(family: Family, beta: Expr) -> Expr:
+    """S(1, beta), likewise."""
+    u = family.uniform()
+    side, edge = (u > 0.5).where(1.0, -1.0), math.pi * u.min(1 - u)
+    lever = (1 + side * beta) - side * beta * edge * (2 / math.pi)
+    logarithm = (family.exponential() * edge.sin() / lever).ln()
+    return side * lever * edge.cos() / edge.sin() - 2 / math.pi * beta * logarithm
+
+
+def log_positive_stable(family: Family, alpha: Expr) -> Expr:
+    """ln S for 0 < alpha < 1, where E exp(-s S) = exp(-s^alpha) (Kanter 1975). S itself may overflow."""
+    u = family.uniform()
+    inverse = 1 / (math.pi * u.min(1 - u)).sin()
+    rest = ((1 - alpha) * math.pi * u).sin() * inverse / family.exponential()
+    return ((alpha * math.pi * u).sin() * inverse).ln() + (1 - alpha) / alpha * rest.ln()

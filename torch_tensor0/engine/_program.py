@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from torch_tensor0.engine._expr import Expr, node, operands_first
+from torch_tensor0.engine._loop import DRAWING, Body, local, make_loop
 from torch_tensor0.ops._library import native
 
 SECTIONS = ("setup", "start", "observe", "step", "observe_back", "step_back", "start_back", "finish")
@@ -104,34 +105,59 @@ class _Listing:
 
     def __init__(self, states: dict[int, int], setup: _Listing | None) -> None:
         self.states, self.setup = states, setup or self
-        self.lines: list[tuple[str, tuple[tuple[_Listing, int], ...], tuple[str, ...]]] = []
-        self.known: dict[Any, int] = {}
+        self.lines: list[tuple[str, tuple[_Place, ...], tuple[str, ...]]] = []
+        self.known: dict[Any, _Place] = {}
         self.first = 0
 
-    def add(
-        self, op: str, operands: Iterable[tuple[_Listing, int]], fields: tuple[Any, ...]
-    ) -> tuple[_Listing, int]:
+    def extend(self, effects: list[Effect]) -> None:
+        places = self._place([effect.value for effect in effects], {}, self.known)
+        for effect, place in zip(effects, places, strict=True):
+            self._merge(effect.op, (place,), effect.fields, self.known)
+
+    def _append(self, op: str, *operands: _Place, fields: tuple[str, ...] = ()) -> _Place:
+        self.lines.append((op, operands, fields))
+        return self, len(self.lines) - 1
+
+    def _merge(
+        self, op: str, operands: tuple[_Place, ...], fields: tuple[Any, ...], known: dict[Any, _Place]
+    ) -> _Place:
         if op in ("get", "set"):
             fields = (self.states[fields[0]],)
-        line = (op, tuple(operands), tuple(map(repr, fields)))
-        if line not in self.known:
-            self.known[line] = len(self.lines)
-            self.lines.append(line)
-        return self, self.known[line]
+        line = (op, operands, tuple(map(repr, fields)))
+        if line not in known:
+            known[line] = self._append(op, *operands, fields=line[2])
+        return known[line]
 
-    def extend(self, effects: list[Effect]) -> None:
-        places: dict[Expr, tuple[_Listing, int]] = {}
-        for value in operands_first(effect.value for effect in effects):
-            home = self if value._varies else self.setup
-            places[value] = home.add(
-                value._op, (places[operand] for operand in value._operands), value._fields
-            )
-        for effect in effects:
-            self.add(effect.op, [places[effect.value]], effect.fields)
+    def _place(
+        self, roots: Sequence[Expr], places: dict[Expr, _Place], known: dict[Any, _Place]
+    ) -> list[_Place]:
+        for value in operands_first(roots):
+            operands = tuple(places[operand] for operand in value._operands)
+            if value._op == "loop":
+                places[value] = self._append_loop(value._fields[0], operands)
+            elif value._op == "result":
+                places[value] = (self, operands[0][1] + value._fields[0])
+            elif not value._varies:
+                places[value] = self.setup._merge(value._op, operands, value._fields, self.setup.known)
+            elif value._op != "local":
+                places[value] = self._merge(value._op, operands, value._fields, known)
+        return [places[root] for root in roots]
+
+    def _append_loop(self, body: Body, operands: tuple[_Place, ...]) -> _Place:
+        """The place of its first carry. Nothing in the body merges with anything outside."""
+        carries = [self._append("carry", first) for first in operands[: len(body.carried)]]
+        self._append("loop")
+        places = dict(zip(body.locals, [*carries, *operands[len(carries) :]], strict=True))
+        for place in self._place(body.updated, places, {}):
+            self._append("next", place)
+        return carries[0]
 
     def render(self) -> Iterable[str]:
         for op, operands, fields in self.lines:
             yield " ".join([op, *(str(home.first + line) for home, line in operands), *fields])
+
+
+_Place = tuple[_Listing, int]
 
 
 def assemble(
@@ -164,16 +190,37 @@ class Parsed(NamedTuple):
     origin: str
 
 
+def _close_loop(values: list[Expr], number: int, initial: list[Expr], updated: list[Expr]) -> None:
+    """From here on, the carries among ``values`` are the results of the loop at ``number``."""
+    carries = slice(number - len(initial), number)
+    draws = {value for value in values[number + 1 :] if value._op in DRAWING}
+    values[carries] = results = make_loop(initial, values[carries], updated, draws)
+    values[number] = results[0]._operands[0]
+
+
 @lru_cache(maxsize=1024)
 def parse(text: str) -> Parsed:
     """Read and validate any program, an adjoint too. Equal instructions come back as one node."""
     inputs, outputs, instructions, origin = native.parse_program(text)
     values: list[Expr] = []
     sections: dict[str, list[Effect]] = {name: [] for name in SECTIONS}
-    for section, op, operands, fields in instructions:
-        values.append(node(op, *(values[number] for number in operands), fields=fields))
+    # For each open loop: the number of its `loop`, where its carries start, and where they go next.
+    loops: list[tuple[int, list[Expr], list[Expr]]] = []
+    initial: list[Expr] = []
+    for section, op, numbers, fields in instructions:
+        operands = [values[number] for number in numbers]
+        values.append(local() if op == "carry" else node(op, *operands, fields=fields))
         if op in ("set", "save", "sum", "store"):
-            sections[section].append(Effect(op, values[operands[0]], fields))
+            sections[section].append(Effect(op, operands[0], fields))
+        elif op == "carry":
+            initial.append(operands[0])
+        elif op == "loop":
+            loops.append((len(values) - 1, initial, []))
+            initial = []
+        elif op == "next":
+            loops[-1][2].append(operands[0])
+            if len(loops[-1][2]) == len(loops[-1][1]):
+                _close_loop(values, *loops.pop())
     return Parsed(
         tuple(Port(*port) for port in inputs), tuple(Port(*port) for port in outputs), sections, origin
     )

@@ -67,18 +67,22 @@ def tables_of(
     values: Mapping[str, Tensor],
     owned: Collection[str],
     like: Tensor,
+    is_pure: bool = True,
 ) -> Tables:
     """``make(*settings, **values)``, computed in float64 and given with the device and dtype of ``like``.
 
     ``owned`` names the values that were given as numbers, which nothing else holds and changes unseen.
+    Unless ``is_pure``, a setting may give other values next time, so nothing is kept.
     """
 
     def compute() -> Tables:
         exact = {name: value.to(like.device, torch.float64) for name, value in values.items()}
         return {name: table.to(like.dtype) for name, table in make(*settings, **exact).items()}
 
-    if not all(is_readable(tensor) for tensor in (like, *values.values())) or is_differentiated(
-        values.values()
+    if (
+        not is_pure
+        or not all(is_readable(tensor) for tensor in (like, *values.values()))
+        or is_differentiated(values.values())
     ):
         return compute()
     fingerprints = tuple(_fingerprint(value, name in owned) for name, value in values.items())

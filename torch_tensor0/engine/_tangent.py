@@ -1,10 +1,58 @@
 """Forward mode: the program whose outputs are the directional derivatives of another's."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
-from torch_tensor0.engine._calculus import Activity, partials
-from torch_tensor0.engine._expr import Expr, lift, operands_first
+from torch_tensor0.engine._calculus import Activity, partials, smooth_operands
+from torch_tensor0.engine._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine._loop import DRAWING, Body, local, make_loop
 from torch_tensor0.engine._program import Program, parse_recursion, state
+
+Tangents = dict[Expr, Expr]
+
+
+def _push_forward(roots: Iterable[Expr], seeds: Mapping[Expr, Expr]) -> Tangents:
+    """The tangent of each value under ``roots`` that follows ``seeds``."""
+    tangents, loops = dict(seeds), dict[Expr, dict[int, Expr]]()
+    for value in operands_first(roots):
+        if value._op == "loop":
+            moved = {position: tangents[x] for position, x in enumerate(value._operands) if x in tangents}
+            loops[value] = push_through_loop(value, [moved])[0] if moved else {}
+        elif value._op == "result":
+            if value._fields[0] in loops[value._operands[0]]:
+                tangents[value] = loops[value._operands[0]][value._fields[0]]
+        elif any(operand in tangents for operand in smooth_operands(value)):
+            terms = [apply(tangents[x]) for x, apply in partials(value, not value._varies) if x in tangents]
+            tangents[value] = reduce(Expr.__add__, terms)
+    return tangents
+
+
+def push_through_loop(loop: Expr, directions: Sequence[Mapping[int, Expr]]) -> list[dict[int, Expr]]:
+    """For each set of tangents of the loop's operands, those of its results. Both go by position.
+
+    One wider loop makes the same draws and carries all the tangents along.
+    """
+    body: Body = loop._fields[0]
+    count, bound = len(body.carried), dict(zip(body.locals, loop._operands, strict=True))
+    initial, carried, updated = list(loop._operands[:count]), list(body.carried), list(body.updated)
+    places = []
+    for direction in directions:
+        seeds = {body.locals[position]: local() for position in direction}
+        bound |= {seeds[body.locals[position]]: tangent for position, tangent in direction.items()}
+        while True:
+            tangents = _push_forward(body.updated, seeds)
+            moved = [old for old, new in zip(body.carried, body.updated, strict=True) if new in tangents]
+            if all(value in seeds for value in moved):
+                break
+            seeds = {value: local() for value in moved} | seeds
+        twins = [position for position in range(count) if body.carried[position] in seeds]
+        places.append({position: len(carried) + offset for offset, position in enumerate(twins)})
+        initial += [direction.get(position, lift(0.0)) for position in twins]
+        carried += [seeds[body.carried[position]] for position in twins]
+        updated += [tangents.get(body.updated[position], lift(0.0)) for position in twins]
+    draws = {value for value in operands_first(updated) if value._op in DRAWING}
+    results = make_loop(initial, carried, updated, draws, bound)
+    return [{position: results[place] for position, place in found.items()} for found in places]
 
 
 @lru_cache(maxsize=1024)
@@ -15,25 +63,21 @@ def tangent(text: str, wrt: tuple[int, ...]) -> str:
     directions = {index: len(program.inputs) + position for position, index in enumerate(wrt)}
     twins = {number: len(program.initial) + position for position, number in enumerate(active.states)}
 
-    tangents: dict[Expr, Expr] = {}
+    seeds: Tangents = {}
     for value in operands_first(program.roots()):
-        if value not in active:
-            tangents[value] = lift(0.0)
-        elif value._op == "get":
-            tangents[value] = state(twins[value._fields[0]])
-        elif value._op in ("param", "load"):
-            index, row = value._fields
-            tangents[value] = program.inputs[index].read(directions[index], row)
-        else:
-            terms = [apply(tangents[x]) for x, apply in partials(value, not value._varies) if x in active]
-            tangents[value] = reduce(Expr.__add__, terms)
+        if value._op == "get" and value in active:
+            seeds[value] = state(twins[value._fields[0]])
+        elif value._op in ("param", "load", "lookup") and value in active:
+            index, *row = value._fields
+            seeds[value] = node(value._op, *value._operands, fields=(directions[index], *row))
+    tangents, zero = _push_forward(program.roots(), seeds), lift(0.0)
 
     def with_twins(values: dict[int, Expr]) -> dict[int, Expr]:
         return values | {
-            twins[number]: tangents[value] for number, value in values.items() if number in twins
+            twins[number]: tangents.get(value, zero) for number, value in values.items() if number in twins
         }
 
     ports = tuple(program.inputs[index]._replace(name=f"d_{program.inputs[index].name}") for index in wrt)
-    observed = tuple(tuple(tangents[value] for value in values) for values in program.observed)
+    observed = tuple(tuple(tangents.get(value, zero) for value in values) for values in program.observed)
     initial, updated = with_twins(dict(program.initial)), with_twins(dict(program.updated))
     return Program(program.inputs + ports, program.outputs, initial, updated, observed).text

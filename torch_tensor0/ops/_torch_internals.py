@@ -57,6 +57,13 @@ def is_differentiated(values: Iterable[Any]) -> bool:
         return any(torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
 
 
+def has_derivative(tensor: torch.Tensor) -> bool:
+    """Whether this very tensor is being differentiated, rather than just met inside a transform."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return torch._C._is_fwd_grad_enabled() and torch._unpack_dual(tensor, 0)[1] is not None
+
+
 def call(operator: Operator, tensors: Iterable[torch.Tensor | None], *args: Any) -> Any:
     """``operator(*args)``, sparing it the trip through Python's Autograd kernel if ``tensors`` allow."""
     if _is_compiling() or _may_differentiate(tensors):

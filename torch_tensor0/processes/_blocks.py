@@ -1,14 +1,14 @@
 """Pieces of dynamics that several models share."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from torch_tensor0.engine._expr import Expr, Operand, node
 from torch_tensor0.engine._family import Family
-from torch_tensor0.processes._parameters import choose, flag
 
-TRUNCATED, REFLECTED = "euler", "reflected"
+TRUNCATED = "euler"
+SQUARE_ROOT_SCHEMES = ("exact", "qe", "euler")
 # Past this shape a gamma variate has a skewness of 2e-5, and float32 cannot tell it from its mean.
 _NORMAL_SHAPE = 1e10
 
@@ -22,17 +22,57 @@ def phi(k: Expr, h: Operand) -> Expr:
     return h * (abs(x) < 0.1).where(series, -(-x).expm1() / x)
 
 
-def ou_step(family: Family, x: Expr, a: Expr, k: Expr, s: Expr, h: Expr) -> Expr:
-    """The exact step of dX = (a - k X) dt + s dW."""
+def euler(
+    family: Family,
+    x0: Expr,
+    h: Expr,
+    drift: Callable[[Expr], Operand],
+    diffusion: Callable[[Expr], Operand],
+    confine: Callable[[Expr], Expr] = lambda x: x,
+) -> Expr:
+    """Euler steps of a hidden state. The coefficients see, and the model reports, ``confine`` of it."""
+    carried = family.state(x0)
+    x = confine(carried)
+    family.advance(carried, carried + (drift(x) * h + diffusion(x) * (h.sqrt() * family.normal())))
+    return x
+
+
+def ou(family: Family, scheme: str, x0: Expr, a: Expr, k: Expr, s: Expr, h: Expr) -> Expr:
+    """dX = (a - k X) dt + s dW."""
+    x = family.state(x0)
     # As an increment, because exp(-k h) rounded to float32 would misstate a slow decay.
-    return x + (a * phi(k, h) + (-k * h).expm1() * x + s * phi(2 * k, h).sqrt() * family.normal())
+    span, noise_span = (h, h) if scheme == "euler" else (phi(k, h), phi(2 * k, h))
+    family.advance(x, x + (a * span + (-k * span) * x + s * noise_span.sqrt() * family.normal()))
+    return x
 
 
-def lognormal_jumps(family: Family, rate: Expr, mean: Expr, deviation: Expr, h: Expr) -> Expr:
-    """The exact step of a log price under normal jumps, less what they would add to the mean price."""
-    count = family.poisson(rate * h)
-    compensation = rate * h * (mean + deviation * deviation / 2).expm1()
-    return mean * count + deviation * count.sqrt() * family.normal() - compensation
+def gbm(
+    family: Family, scheme: str, x0: Expr, mu: Operand, sigma: Expr, h: Expr, z: Expr | None = None
+) -> Expr:
+    """dX = mu X dt + sigma X dW, where ``z`` is the step's normal."""
+    noise = sigma * h.sqrt() * (family.normal() if z is None else z)
+    if scheme == "euler":
+        x = family.state(x0)
+        family.advance(x, x + x * (mu * h + noise))
+        return x
+    return x0 * family.running_sum((mu - sigma * sigma / 2) * h + noise).exp()
+
+
+def logistic_step(x: Expr, r: Operand, q: Expr, s: Expr, h: Expr, z: Expr) -> Expr:
+    """A step of dX = X (r - q X) dt + s X dW that stays positive, and is exact at q = 0."""
+    growth = ((r - s * s / 2) * h + s * h.sqrt() * z).exp()
+    return x * growth / (1 + q * h / 2 * x * (1 + growth))
+
+
+def positive_root(a: Expr, b: Expr, c: Expr) -> Expr:
+    """The x >= 0 with a x^2 = b x + c, for a > 0 and c >= 0, in the form that does not cancel."""
+    total = abs(b) + (b * b + 4 * a * c).sqrt()
+    return (b < 0).where(2 * c / total, total * (0.5 / a))
+
+
+def price_drift(inputs: Mapping[str, Any]) -> Expr:
+    """Of the parameters that ``drift_rule`` kept."""
+    return inputs["r"] - inputs["r_f"] if "r" in inputs else inputs["b" if "b" in inputs else "mu"]
 
 
 def complement(rho: Expr) -> Expr:
@@ -40,25 +80,20 @@ def complement(rho: Expr) -> Expr:
     return ((1 - rho) * (1 + rho)).sqrt()
 
 
-def square_root_scheme(owner: str, scheme: str | None, use_sym: bool | None, choices: tuple[str, ...]) -> str:
-    use_sym = flag(owner, "use_sym", use_sym)
-    chosen = choose(owner, "scheme", scheme, choices)
-    if use_sym and scheme not in (None, "euler"):
-        raise ValueError(
-            f"{owner}: use_sym=True reflects the Euler scheme, so it conflicts with scheme={scheme!r}. "
-            "Drop one."
-        )
-    return REFLECTED if use_sym else chosen
+def correlated_pair(family: Family, rho: Expr) -> tuple[Expr, Expr]:
+    first = family.normal()
+    return first, rho * first + complement(rho) * family.normal()
 
 
 class EulerStep(NamedTuple):
     level: Expr  # What the model reports, and what its coefficients see.
     noise: Expr  # sqrt(level) Z.
     root: Expr
+    following: Expr  # The level after the step.
 
 
 def truncated_euler(
-    family: Family, start: Expr, scheme: str, change: Callable[[Expr, Expr], Expr]
+    family: Family, start: Expr, scheme: str, change: Callable[[Expr, Expr], Expr], z: Expr | None = None
 ) -> EulerStep:
     """Declare a state that moves by ``change(level, noise)`` and whose level is never negative.
 
@@ -67,10 +102,10 @@ def truncated_euler(
     carried = family.state(start)
     level = carried.max(0) if scheme == TRUNCATED else carried
     root = level.sqrt()
-    noise = root * family.normal()
+    noise = root * (family.normal() if z is None else z)
     moved = carried + change(level, noise)
     family.advance(carried, moved if scheme == TRUNCATED else abs(moved))
-    return EulerStep(level, noise, root)
+    return EulerStep(level, noise, root, moved.max(0) if scheme == TRUNCATED else abs(moved))
 
 
 class Transition(NamedTuple):
@@ -100,10 +135,29 @@ class SquareRoot(NamedTuple):
     s: Expr
     h: Expr
 
-    def euler(self, family: Family, start: Expr, scheme: str) -> EulerStep:
+    def path(self, family: Family, start: Expr, scheme: str) -> tuple[Expr, Expr]:
+        """Declare the process, and give its value before and after the step."""
+        if scheme not in ("exact", "qe"):
+            stepped = self.euler(family, start, scheme)
+            return stepped.level, stepped.following
+        x = family.state(start)
+        step = (
+            self.exact(family, x) if scheme == "exact" else self.quadratic_exponential(family, x).transition
+        )
+        family.advance(x, step.value)
+        return x, step.value
+
+    def euler(self, family: Family, start: Expr, scheme: str, z: Expr | None = None) -> EulerStep:
         a, k, s, h = self
         return truncated_euler(
-            family, start, scheme, lambda x, noise: a * h + (-k * h) * x + s * h.sqrt() * noise
+            family, start, scheme, lambda x, noise: a * h + (-k * h) * x + s * h.sqrt() * noise, z
+        )
+
+    def reciprocal_euler(self, family: Family, start: Expr, scheme: str) -> EulerStep:
+        """Euler steps of Y = 1 / X, for which dY = Y (k - (a - s^2) Y) dt + s Y^(3/2) dW."""
+        a, k, s, h = self
+        return truncated_euler(
+            family, start, scheme, lambda y, noise: y * (k * h - (a - s * s) * h * y + s * h.sqrt() * noise)
         )
 
     def exact(self, family: Family, x: Expr) -> Transition:

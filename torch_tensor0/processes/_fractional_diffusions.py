@@ -4,10 +4,10 @@ from typing import Unpack
 
 import torch
 
-from torch_tensor0.engine._domain import Condition, finite, fraction, nonnegative, positive
+from torch_tensor0.engine._domain import finite, fraction, increasing, nonnegative, positive, probability
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.processes._blocks import TRUNCATED, phi, square_root_scheme
+from torch_tensor0.processes._blocks import TRUNCATED, phi, positive_root
 from torch_tensor0.processes._fractional_noise import FractionalDriven
 from torch_tensor0.processes._parameters import Value, choose, default, flag
 from torch_tensor0.processes._process import Common
@@ -75,7 +75,6 @@ class Cfou(FractionalDriven):
     """
 
     _domain = fraction("hurst") + positive("lambda_", "a", "t") + finite("omega", "x1_0", "x2_0")
-    _components = 2
     _noises = ("real", "imaginary")
 
     def __init__(
@@ -184,7 +183,7 @@ class Fcir(FractionalDriven):
     ) -> None:
         parameters = {"hurst": hurst, "theta": theta, "mu": mu, "sigma": sigma}
         reflects = flag("Fcir", "use_sym", use_sym) and scheme == "euler"
-        options = {"scheme": square_root_scheme("Fcir", scheme, reflects, ("implicit", "euler"))}
+        options = self._scheme(scheme, "implicit", "euler", use_sym=reflects)
         super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, options, **common)
 
     @staticmethod
@@ -206,11 +205,8 @@ class Fcir(FractionalDriven):
             moved = x + (theta * h * (mu - level) + sigma * level.sqrt() * noise)
             family.advance(x, moved if scheme == TRUNCATED else abs(moved))
             return {"x": level}
-        root, damping, push = family.state(x0.sqrt()), 1 + theta * h / 2, theta * mu * h
-        moved = root + sigma / 2 * noise
-        # Of the two forms of the quadratic's root, each is taken where it does not cancel.
-        total = abs(moved) + (moved * moved + 2 * damping * push).sqrt()
-        updated = (moved < 0).where(push / total, total * (0.5 / damping))
+        root = family.state(x0.sqrt())
+        updated = positive_root(1 + theta * h / 2, root + sigma / 2 * noise, theta * mu * h / 2)
         family.advance(root, updated)
         family.advance(x, updated * updated)
         return {"x": x}
@@ -225,11 +221,11 @@ class FJacobi(FractionalDriven):
     """
 
     _domain = (
-        *fraction("hurst"),
-        *positive("alpha", "beta", "t"),
-        *nonnegative("sigma"),
-        Condition(("alpha", "beta"), "must be in increasing order", lambda alpha, beta: alpha < beta),
-        Condition(("x0",), "must be between 0 and 1", lambda x0: (x0 >= 0) & (x0 <= 1)),
+        fraction("hurst")
+        + positive("alpha", "beta", "t")
+        + nonnegative("sigma")
+        + increasing("alpha", "beta")
+        + probability("x0")
     )
 
     def __init__(

@@ -1,6 +1,6 @@
 """Fractional Gaussian noise and fractional Brownian motion, alone and in correlated pairs."""
 
-from typing import Any, ClassVar, NamedTuple, Unpack
+from typing import Any, ClassVar, Unpack
 
 import torch
 from torch import Tensor
@@ -14,16 +14,10 @@ from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import fgn_amplitudes
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.processes._blocks import complement
+from torch_tensor0.processes._brownian import Increments, PairPaths
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._pipeline import Pipeline, nan_unless
 from torch_tensor0.processes._process import Common
-
-
-class PairPaths(NamedTuple):
-    """Two correlated components."""
-
-    x1: Tensor
-    x2: Tensor
 
 
 def _spectrum(increments: int, *, hurst: Tensor, t: Tensor) -> Tables:
@@ -53,14 +47,7 @@ class FractionalDriven(Pipeline):
         return (1 + self._needs_gradients()) * len(self._noises) * self.n
 
 
-class _Increments(Pipeline):
-    """Noise that is its own result: ``n`` increments, ``t / n`` apart."""
-
-    @property
-    def times(self) -> Tensor:
-        """Where each increment ends."""
-        return self._grid(self.t, 1, self.n)
-
+class _Increments(Increments, Pipeline):
     def _tables(self) -> Tables:
         return self._tabulate(_spectrum, (self.n,), "hurst", "t")
 
@@ -74,6 +61,7 @@ class Fgn(_Increments):
     """
 
     _domain = fraction("hurst") + positive("t")
+    _components = 1
 
     def __init__(self, hurst: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]) -> None:
         super().__init__(n, {"hurst": hurst, "t": default(t, 1.0)}, {}, **common)

@@ -1,5 +1,6 @@
-"""The Heston model, and the factor that its relatives share."""
+"""The Heston model, with one variance factor or several."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
 
 from torch import Tensor
@@ -7,109 +8,19 @@ from torch import Tensor
 from torch_tensor0.engine._domain import Condition, correlation, finite, nonnegative, positive
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.processes._blocks import (
-    EulerStep,
-    QuadraticExponential,
-    SquareRoot,
-    complement,
-    phi,
-    square_root_scheme,
-    truncated_euler,
+from torch_tensor0.processes._blocks import price_drift
+from torch_tensor0.processes._heston_factor import HESTON_SCHEMES, HestonFactor, HestonPaths, heston_paths
+from torch_tensor0.processes._matrices import MAX_DIMENSION
+from torch_tensor0.processes._parameters import (
+    DRIFTS,
+    Value,
+    choose,
+    choose_scheme,
+    default,
+    drift_rule,
+    same_length,
 )
-from torch_tensor0.processes._parameters import Value, choose, default
 from torch_tensor0.processes._process import Common, Process
-
-
-class HestonPaths(NamedTuple):
-    """The price and its variance."""
-
-    s: Tensor
-    v: Tensor
-
-
-class FactorStep(NamedTuple):
-    variance: Expr
-    log_return: Expr  # Of one step, without the drift mu h.
-
-
-class HestonFactor(NamedTuple):
-    """A variance v, and the dx = -v/2 dt + sqrt(v) dW that it adds to a log price.
-
-    The schemes that draw v' directly recover the variance's Brownian part from it. Andersen (2008) writes
-    that with constants K0, K1, K2 that divide by sigma. Here it is a multiple of (v' - E v') / sigma, which
-    has a limit at sigma = 0. The two differ only by the trapezoid rule's error on the mean path, over sigma:
-    a term that the martingale correction cancels, and that is left out when there is no correction.
-    """
-
-    kappa: Expr
-    theta: Expr
-    sigma: Expr
-    rho: Expr
-    v0: Expr
-    h: Expr
-
-    def square_root(self, family: Family, scheme: str, corrected: bool) -> FactorStep:
-        kappa, theta, sigma, rho, v0, h = self
-        block = SquareRoot(kappa * theta, kappa, sigma, h)
-        if scheme not in ("qe", "exact"):
-            return self._euler(family, block.euler(family, v0, scheme))
-        v = family.state(v0)
-        # Without noise in v, the second form makes the price exactly lognormal at v = theta.
-        loading = rho * (sigma == 0).where((h / phi(2 * kappa, h)).sqrt(), 1 + kappa * h / 2)
-        qe = block.quadratic_exponential(family, v) if scheme == "qe" else None
-        step = block.exact(family, v) if qe is None else qe.transition
-        family.advance(v, step.value)
-        integral = h / 2 * (v + step.value)
-        log_return = loading * step.surprise + self._uncorrelated(family, integral)
-        if qe is not None and corrected:
-            log_return = log_return + self._martingale_correction(qe, v, loading)
-        return FactorStep(v, log_return)
-
-    def three_halves(self, family: Family, scheme: str) -> FactorStep:
-        kappa, theta, sigma, rho, v0, h = self
-        if scheme != "exact":
-
-            def change(v: Expr, noise: Expr) -> Expr:
-                return v * (kappa * h * (theta - v) + sigma * h.sqrt() * noise)
-
-            return self._euler(family, truncated_euler(family, v0, scheme, change))
-        v = family.state(v0)
-        reciprocal = SquareRoot(kappa + sigma * sigma, kappa * theta, sigma, h).exact(family, 1 / v)
-        updated = 1 / reciprocal.value
-        family.advance(v, updated)
-        # Ito's formula for ln v gives the integral of sqrt(v) dW from v' and the integral of v.
-        relative = reciprocal.surprise / reciprocal.mean
-        log_surprise = (sigma == 0).where(
-            relative - sigma / 2 * relative * relative, (sigma * relative).log1p() * (1 / sigma)
-        )
-        noise = (
-            -log_surprise
-            - (kappa + sigma * sigma / 2) * h / 2 * relative * updated
-            - sigma * h / 4 * (v + 1 / reciprocal.mean)
-        )
-        return FactorStep(v, rho * noise + self._uncorrelated(family, h / 2 * (v + updated)))
-
-    def _euler(self, family: Family, step: EulerStep) -> FactorStep:
-        rho, h = self.rho, self.h
-        own = ((1 - rho) * (1 + rho) * h).sqrt() * (step.root * family.normal())
-        return FactorStep(step.level, -h / 2 * step.level + rho * h.sqrt() * step.noise + own)
-
-    def _uncorrelated(self, family: Family, integral: Expr) -> Expr:
-        """The convexity term, and the price's own noise, given the integral of v over the step."""
-        return -0.5 * integral + complement(self.rho) * integral.sqrt() * family.normal()
-
-    def _martingale_correction(self, qe: QuadraticExponential, v: Expr, loading: Expr) -> Expr:
-        """What to add to dx so that E exp(dx) = 1; nothing where that expectation does not exist."""
-        sigma, convexity, mean = self.sigma, self.rho * self.rho * self.h / 4, qe.transition.mean
-        # Given v', the price's own noise averages out and leaves exp(exponent (v' - mean) / sigma).
-        exponent = loading - sigma * convexity
-        scaled = exponent * qe.scale * qe.scale
-        pole = qe.is_quadratic.where(2 * sigma * scaled, exponent / sigma * qe.positive_mean)
-        growth = 1 / (1 - pole)
-        logarithm = qe.is_quadratic.where(-pole, qe.positive_share * pole * growth).log1p()
-        quadratic = 2 * exponent * scaled * qe.centre * growth - 0.5 * (logarithm + pole)
-        log_moment = qe.is_quadratic.where(quadratic, logarithm - exponent / sigma * mean)
-        return (pole < 1).where(convexity * (v + mean) - log_moment, 0.0)
 
 
 class Heston(Process):
@@ -136,7 +47,7 @@ class Heston(Process):
     _domain = (
         nonnegative("kappa", "theta", "sigma", "v0") + correlation("rho") + finite("mu") + positive("s0", "t")
     )
-    _result, _components = HestonPaths, 2
+    _result = HestonPaths
 
     def __init__(
         self,
@@ -157,10 +68,10 @@ class Heston(Process):
         **common: Unpack[Common],
     ) -> None:
         power = "sqrt" if choose("Heston", "pow", pow, ("sqrt", "3/2", "three_halves")) == "sqrt" else "3/2"
-        schemes = ("qe", "euler", "exact") if power == "sqrt" else ("exact", "euler")
+        schemes = HESTON_SCHEMES if power == "sqrt" else ("exact", "euler")
         options = {
             "pow": power,
-            "scheme": square_root_scheme("Heston", scheme, use_sym, schemes),
+            "scheme": choose_scheme("Heston", scheme, use_sym, schemes),
             "martingale_correction": bool(martingale_correction),
         }
         parameters = {"kappa": kappa, "theta": theta, "sigma": sigma, "rho": rho, "mu": mu}
@@ -188,11 +99,173 @@ class Heston(Process):
         t: Expr,
     ) -> Outputs:
         h = family.step_size(t)
-        factor = HestonFactor(kappa, theta, sigma, rho, v0, h)
+        factor = HestonFactor(kappa, kappa * theta, sigma, rho, v0, h)
         step = (
             factor.square_root(family, scheme, corrected)
             if power == "sqrt"
             else factor.three_halves(family, scheme)
         )
-        log_growth = family.running_sum(mu * h + step.log_return)
-        return {"s": s0 * log_growth.exp(), "v": step.variance}
+        return heston_paths(family, s0, mu * h, step)
+
+
+class HestonLog(Process):
+    r""":class:`Heston` with ``xi`` for its ``sigma``, and the drift g of :class:`GbmLog`. ``s`` is the price.
+
+    .. math:: dS = g S\,dt + \sqrt{v}\,S\,dW_1, \qquad dv = \kappa (\theta - v)\,dt + \xi \sqrt{v}\,dW_2
+    """
+
+    _domain = (
+        nonnegative("kappa", "theta", "xi", "v0") + correlation("rho") + finite(*DRIFTS) + positive("s0", "t")
+    )
+    _result = HestonPaths
+
+    def __init__(
+        self,
+        mu: Value | None = None,
+        b: Value | None = None,
+        r: Value | None = None,
+        r_f: Value | None = None,
+        *,
+        kappa: Value,
+        theta: Value,
+        xi: Value,
+        rho: Value,
+        n: int,
+        s0: Value | None = 1.0,
+        v0: Value | None = None,
+        t: Value | None = 1.0,
+        use_sym: bool | None = False,
+        scheme: str | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = drift_rule("HestonLog", mu, b, r, r_f) | {
+            "kappa": kappa,
+            "theta": theta,
+            "xi": xi,
+            "rho": rho,
+        }
+        parameters |= {"s0": default(s0, 1.0), "v0": default(v0, theta), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, kappa: Expr, theta: Expr, xi: Expr, **given: Expr
+    ) -> Outputs:
+        h = family.step_size(given["t"])
+        step = HestonFactor(kappa, kappa * theta, xi, given["rho"], given["v0"], h).square_root(
+            family, scheme
+        )
+        return heston_paths(family, given["s0"], price_drift(given) * h, step)
+
+
+def _factors(
+    family: Family, scheme: str, rows: Sequence[Sequence[Expr]], mu: Expr, s0: Expr, t: Expr
+) -> tuple[Expr, list[Expr]]:
+    """The price and the variances. A row is kappa, theta, sigma, rho and v0."""
+    h = family.step_size(t)
+    steps = [
+        HestonFactor(kappa, kappa * theta, sigma, rho, v0, h).square_root(family, scheme)
+        for kappa, theta, sigma, rho, v0 in rows
+    ]
+    log_growth = family.running_sum(sum((step.log_return for step in steps), mu * h))
+    return s0 * log_growth.exp(), [step.variance for step in steps]
+
+
+class DoubleHestonPaths(NamedTuple):
+    """The price and its two variances."""
+
+    s: Tensor
+    v1: Tensor
+    v2: Tensor
+
+
+class DoubleHeston(Process):
+    r"""A price with two independent :class:`Heston` factors (Christoffersen, Heston and Jacobs 2009).
+
+    .. math:: dS / S = \mu\,dt + \sqrt{v_1}\,dW_1 + \sqrt{v_2}\,dW_2, \qquad
+        dv_k = \kappa_k (\theta_k - v_k)\,dt + \sigma_k \sqrt{v_k}\,dZ_k, \qquad dW_k\,dZ_k = \rho_k\,dt
+
+    It gives ``(s, v1, v2)``. ``v1_0`` and ``v2_0`` are variances, and default to the thetas.
+    """
+
+    _domain = (
+        *nonnegative("kappa1", "theta1", "sigma1", "v1_0", "kappa2", "theta2", "sigma2", "v2_0"),
+        *correlation("rho1", "rho2"),
+        *finite("mu"),
+        *positive("s0", "t"),
+    )
+    _result = DoubleHestonPaths
+
+    def __init__(
+        self,
+        kappa1: Value,
+        theta1: Value,
+        sigma1: Value,
+        rho1: Value,
+        kappa2: Value,
+        theta2: Value,
+        sigma2: Value,
+        rho2: Value,
+        mu: Value,
+        n: int,
+        s0: Value | None = 1.0,
+        v1_0: Value | None = None,
+        v2_0: Value | None = None,
+        t: Value | None = 1.0,
+        use_sym: bool | None = False,
+        *,
+        scheme: str | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"kappa1": kappa1, "theta1": theta1, "sigma1": sigma1, "rho1": rho1}
+        parameters |= {"kappa2": kappa2, "theta2": theta2, "sigma2": sigma2, "rho2": rho2}
+        parameters |= {"v1_0": default(v1_0, theta1), "v2_0": default(v2_0, theta2)}
+        parameters |= {"mu": mu, "s0": default(s0, 1.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: Expr) -> Outputs:
+        rows = [
+            [given[name] for name in (f"kappa{k}", f"theta{k}", f"sigma{k}", f"rho{k}", f"v{k}_0")]
+            for k in (1, 2)
+        ]
+        s, (v1, v2) = _factors(family, scheme, rows, mu, s0, t)
+        return {"s": s, "v1": v1, "v2": v2}
+
+
+class MultifactorHeston(Process):
+    r"""A price with K independent :class:`Heston` factors. Gives ``(s, v)``, and one path's ``v`` is ``(K, n)``.
+
+    .. math:: dS / S = \mu\,dt + \sum_k \sqrt{v_k}\,dW_k, \qquad
+        dv_k = \kappa_k (\theta_k - v_k)\,dt + \sigma_k \sqrt{v_k}\,dZ_k, \qquad dW_k\,dZ_k = \rho_k\,dt
+
+    The first five arguments have length K, and ``v0`` holds variances.
+    """
+
+    _domain = Heston._domain
+    _result = HestonPaths
+
+    def __init__(
+        self,
+        v0: Value,
+        kappa: Value,
+        theta: Value,
+        sigma: Value,
+        rho: Value,
+        mu: Value,
+        n: int,
+        s0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "qe",
+        **common: Unpack[Common],
+    ) -> None:
+        vectors = {"v0": v0, "kappa": kappa, "theta": theta, "sigma": sigma, "rho": rho}
+        parameters = vectors | {"mu": mu, "s0": default(s0, 1.0), "t": default(t, 1.0)}
+        shapes = same_length("MultifactorHeston", vectors, MAX_DIMENSION)
+        super().__init__(n, parameters, self._scheme(scheme, *HESTON_SCHEMES), shapes, **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: list[Expr]) -> Outputs:
+        rows = list(zip(*(given[name] for name in ("kappa", "theta", "sigma", "rho", "v0")), strict=True))
+        return dict(zip("sv", _factors(family, scheme, rows, mu, s0, t), strict=True))

@@ -10,7 +10,15 @@ from torch import Tensor
 from torch_tensor0.engine._domain import Condition, below_half, finite, nonnegative, positive
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._parameters import Value, as_parameter, batch_shape, check_domain, vector_length
+from torch_tensor0.processes._parameters import (
+    Shapes,
+    Value,
+    as_parameter,
+    batch_shape,
+    check_domain,
+    vector_length,
+    with_shape,
+)
 
 # Each node is a state of a program, which has a size limit. A grid of a billion points takes 31.
 MAX_NODES = 4096
@@ -37,12 +45,15 @@ class Kernel(ABC):
     _domain: ClassVar[tuple[Condition, ...]]
     _is_exact: ClassVar[bool] = False  # One exponential, whose step needs no separate newest cell.
 
-    def __init__(self, **parameters: Any) -> None:
-        owner = type(self).__name__
+    def __init__(self, shapes: Shapes | None = None, **parameters: Any) -> None:
+        owner, shapes = type(self).__name__, shapes or {}
         values = {name: as_parameter(owner, name, value) for name, value in parameters.items()}
-        batch_shape(owner, {name: value for name, value in values.items() if isinstance(value, Tensor)})
+        values |= {name: with_shape(owner, name, values[name], shape) for name, shape in shapes.items()}
+        batch_shape(
+            owner, {name: value for name, value in values.items() if isinstance(value, Tensor)}, shapes
+        )
         check_domain(owner, self._domain, values)
-        self._parameters = parameters
+        self._parameters, self._shapes = parameters, shapes
 
     def __call__(self, t: Value) -> Tensor:
         """K(t) in float64. The parameters broadcast against ``t``."""
@@ -171,15 +182,15 @@ class SumOfExponentials(Kernel):
 
     def __init__(self, nodes: Value, weights: Value) -> None:
         counts = [
-            vector_length("SumOfExponentials", name, value)
+            vector_length("SumOfExponentials", {name: value}, MAX_NODES)
             for name, value in (("nodes", nodes), ("weights", weights))
         ]
-        if counts[0] != counts[1] or counts[0] > MAX_NODES:
+        if counts[0] != counts[1]:
             raise ValueError(
                 f"SumOfExponentials: there are {counts[0]} nodes and {counts[1]} weights. "
-                f"Give one weight for each node, and at most {MAX_NODES}."
+                "Give one weight for each node."
             )
-        super().__init__(nodes=nodes, weights=weights)
+        super().__init__({"nodes": (counts[0],), "weights": (counts[0],)}, nodes=nodes, weights=weights)
         self._degree = counts[0]
 
     def _count(self, n: int) -> int:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_tensor0.engine._coefficient import program_sqrt
 from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._expr import Expr, Operand
 from torch_tensor0.engine._family import Family
 from torch_tensor0.engine._laws import inverse_gaussian
 from torch_tensor0.engine._program import Port
@@ -37,18 +37,17 @@ def lift_tables(kernel: str, count: int, n: int, *, t: Tensor, **parameters: Ten
 
 
 def lift_ports(kernel: str, count: int) -> tuple[Port, ...]:
-    names = ("decays", "gains", "nodes", "weights") if kernel == "sum" else ("decays", "gains")
-    return (*(Port("param", name, count) for name in names), Port("param", "first_cell", 3))
+    return Port("param", "decays", count), Port("param", "gains", count), Port("param", "first_cell", 3)
 
 
 class Lift(NamedTuple):
-    """The terms of a step, as ``Expr`` values or tensors. A memory is one node's share of the next value."""
+    """The terms of a step. A memory is one node's share of the next value."""
 
-    decays: Sequence[Any]  # Less 1, since float32 would misstate a slow decay.
-    gains: Sequence[Any]
-    integral: Any  # Of the kernel over one step.
-    mean: Any
-    residual: Any  # The deviation of that step's stochastic integral, given its Brownian increment.
+    decays: Sequence[Expr]  # Less 1, since float32 would misstate a slow decay.
+    gains: Sequence[Expr]
+    integral: Expr  # Of the kernel over one step.
+    mean: Expr
+    residual: Expr  # The deviation of that step's stochastic integral, given its Brownian increment.
     is_exact: bool
 
     @classmethod
@@ -56,26 +55,24 @@ class Lift(NamedTuple):
         integral, mean, residual = inputs["first_cell"]
         return cls(inputs["decays"], inputs["gains"], integral, mean, residual, KERNELS[kernel]._is_exact)
 
-    def remembering(self, memories: Sequence[Any], change: Any) -> list[Any]:
+    def remembering(self, memories: Sequence[Expr], change: Expr) -> list[Expr]:
         return [
             memory + (decay * memory + gain * change)
             for memory, decay, gain in zip(memories, self.decays, self.gains, strict=True)
         ]
 
-    def step(self, memories: Sequence[Any], change: Any, hidden_noise: Any) -> tuple[Any, list[Any]]:
-        """The next X - x0 and memories, from f dt + g dW and from g times a second normal."""
-        value = sum(memories[1:], memories[0]) + self.mean * change + self.residual * hidden_noise
-        return value, [value + self.decays[0] * value] if self.is_exact else self.remembering(
-            memories, change
-        )
-
     def memories(self, family: Family) -> list[Expr]:
         return [family.state(0.0) for _ in self.decays]
 
-    def gaussian(self, family: Family, h: Expr, drift: Any = 0.0, diffusion: Any = 1.0) -> Expr:
+    def gaussian(self, family: Family, h: Expr, drift: Operand = 0.0, diffusion: Operand = 1.0) -> Expr:
         """Declare the memories, and give X - x0 after the step. It draws at two sites."""
         memories, change = self.memories(family), drift * h + diffusion * (h.sqrt() * family.normal())
-        value, updated = self.step(memories, change, diffusion * family.normal())
+        value = (
+            sum(memories[1:], memories[0])
+            + self.mean * change
+            + self.residual * (diffusion * family.normal())
+        )
+        updated = [value + self.decays[0] * value] if self.is_exact else self.remembering(memories, change)
         family.advance_all(memories, updated)
         return value
 

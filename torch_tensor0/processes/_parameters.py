@@ -1,6 +1,7 @@
 """Takes a process's parameters as people pass them, and checks them where they can be read."""
 
 import numbers
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,8 +13,16 @@ from torch_tensor0.engine._domain import Condition
 from torch_tensor0.ops._torch_internals import is_readable
 
 Value: TypeAlias = float | Tensor | np.ndarray | Sequence[float]
-# The last axis of a parameter with one of these names runs over its components, not over the batch.
-VECTORS = frozenset({"nodes", "weights", "coefficients"})
+# The last axes of each parameter that is an array. They run over its components, not over the batch.
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+REFLECTED = "reflected"
+DRIFTS = ("mu", "b", "r", "r_f")
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value if not isinstance(item, float) for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
@@ -26,9 +35,9 @@ def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
         return value
     if isinstance(value, numbers.Real):
         return float(value)
-    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+    if isinstance(value, list | tuple) and tensors_in(value):
         # Going through NumPy would drop their gradients.
-        device = next(item.device for item in value if isinstance(item, Tensor))
+        device = tensors_in(value)[0].device
         items = [as_parameter(owner, name, item) for item in value]
         return torch.stack([torch.as_tensor(item, dtype=torch.float64, device=device) for item in items])
     try:
@@ -42,18 +51,44 @@ def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
     return torch.from_numpy(array.astype(np.float64))
 
 
-def vector_length(owner: str, name: str, value: Any) -> int:
-    converted = as_parameter(owner, name, value)
-    if isinstance(converted, float) or converted.dim() == 0 or converted.shape[-1] == 0:
-        raise ValueError(f"{owner}: {name} must be a sequence of at least one number, got {value!r}.")
-    return int(converted.shape[-1])
+def vector_length(owner: str, vectors: Mapping[str, Any], most: int, fewest: int = 1) -> int:
+    """The length of the first of ``vectors`` that is not a single number, which would count as one."""
+    for name, value in vectors.items():
+        converted = as_parameter(owner, name, value)
+        if isinstance(converted, Tensor) and converted.dim() > 0:
+            if not fewest <= converted.shape[-1] <= most:
+                raise ValueError(
+                    f"{owner}: {name} has {converted.shape[-1]} entries on its last axis. "
+                    f"Give at least {'one number' if fewest == 1 else fewest} and at most {most}."
+                )
+            return int(converted.shape[-1])
+    return 1
 
 
-def batch_shape(owner: str, tensors: Mapping[str, Tensor]) -> torch.Size:
+def same_length(owner: str, vectors: Mapping[str, Any], most: int) -> dict[str, tuple[int, ...]]:
+    length = vector_length(owner, vectors, most)
+    return {name: (length,) for name in vectors}
+
+
+def with_shape(owner: str, name: str, value: float | Tensor, shape: tuple[int, ...]) -> Tensor:
+    """``value``, whose last axes must be ``shape``. A single number fills them."""
+    if not isinstance(value, Tensor):
+        return torch.full(shape, value, dtype=torch.float64, device="cpu")
+    if value.dim() == 0:
+        return value.expand(shape)
+    if value.shape[-len(shape) :] != shape:
+        raise ValueError(
+            f"{owner}: {name} has shape {tuple(value.shape)}, but the other arguments call for {shape}, "
+            "after any batch axes."
+        )
+    return value
+
+
+def batch_shape(owner: str, tensors: Mapping[str, Tensor], own: Shapes) -> torch.Size:
     shapes = {
-        name: tensor.shape[:-1] if name in VECTORS else tensor.shape
+        name: tensor.shape[: tensor.dim() - len(own.get(name, ()))]
         for name, tensor in tensors.items()
-        if tensor.dim() > (name in VECTORS)
+        if tensor.dim() > len(own.get(name, ()))
     }
     if not shapes:
         return torch.Size()
@@ -77,11 +112,20 @@ def check_domain(owner: str, domain: Sequence[Condition], values: Mapping[str, f
         if not all(name in readable for name in condition.names):
             continue
         arguments = [readable[name] for name in condition.names]
-        holds = condition.holds(*arguments)
+        if condition.is_whole:
+            exact = [torch.tensor(argument, dtype=torch.float64, device="cpu") for argument in arguments]
+            holds: Any = np.array(condition.holds(*exact).tolist())
+        else:
+            holds = condition.holds(*arguments)
         if holds is True or np.all(holds):
             continue
         position = np.unravel_index(np.argmin(holds), np.shape(holds))
-        found = [str(np.broadcast_to(argument, np.shape(holds))[position]) for argument in arguments]
+        found = [
+            reprlib.repr(np.asarray(argument).tolist())
+            if condition.is_whole
+            else str(np.broadcast_to(argument, np.shape(holds))[position])
+            for argument in arguments
+        ]
         where = f" at index {tuple(map(int, position))}" if position else ""
         raise ValueError(
             f"{owner}: {' and '.join(condition.names)} {condition.requirement}, got "
@@ -127,6 +171,28 @@ def choose(owner: str, name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{owner}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
     return value
+
+
+def choose_scheme(owner: str, scheme: str | None, use_sym: bool | None, choices: Sequence[str]) -> str:
+    use_sym = flag(owner, "use_sym", use_sym)
+    chosen = choose(owner, "scheme", scheme, choices)
+    if use_sym and scheme not in (None, "euler"):
+        raise ValueError(
+            f"{owner}: use_sym=True reflects the Euler scheme, so it conflicts with scheme={scheme!r}. "
+            "Drop one."
+        )
+    return REFLECTED if use_sym else chosen
+
+
+def drift_rule(owner: str, mu: Any, b: Any, r: Any, r_f: Any) -> dict[str, Any]:
+    """The parameters that give a price its drift: ``r`` and ``r_f`` if both are given, else ``b``, else ``mu``."""
+    if r is not None and r_f is not None:
+        return {"r": r, "r_f": r_f}
+    if b is None and mu is None:
+        raise ValueError(
+            f"{owner}: there is no drift, as r={r!r} and r_f={r_f!r}. Give mu, b, or both r and r_f."
+        )
+    return {"mu": mu} if b is None else {"b": b}
 
 
 def default(value: Any, fallback: Any) -> Any:

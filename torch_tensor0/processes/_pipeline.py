@@ -1,5 +1,6 @@
 """Processes that make tensors of noise on the way to their paths."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import ClassVar
 
@@ -24,7 +25,7 @@ class Pipeline(Process):
 
     def _scratch_values(self, columns: list[int] | None) -> int:
         """The most values that one path holds at once in streams and in their gradients."""
-        raise NotImplementedError
+        return 0
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
         return super()._sample({**inputs, **self._streams(inputs, draw)}, draw, columns)
@@ -35,17 +36,9 @@ class Pipeline(Process):
         values = self._scratch_values(columns)
         if values == 0:
             return self._sample(inputs, draw, columns)
-        # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
-        own = max(draw.budget // 4, 1)
-        room = draw.budget // 8 * 5 // (max(batch.numel(), 1) * draw.dtype.itemsize)
-
-        def chunk(count: int, first: int) -> list[Tensor]:
-            return self._sample(inputs, Draw(draw.key, count, first, draw.dtype, own), columns)
-
-        if draw.m * values <= room or draw.m <= 1:
-            return chunk(draw.m, draw.first_path)
-        size = max(room // (values + self._path_values(columns)), 1)
-        return in_chunks(chunk, draw.m, draw.first_path, size, min(len(batch), 1))
+        return within_budget(
+            lambda part: self._sample(inputs, part, columns), draw, batch, values, self._path_values(columns)
+        )
 
     def _needs_gradients(self) -> bool:
         return torch.is_grad_enabled() and any(value.requires_grad for value in self._values().values())
@@ -57,6 +50,22 @@ class Pipeline(Process):
             for condition in self._conditions(*self._options.values())
         ]
         return nan_unless(reduce(torch.logical_and, checks)).to(self.dtype)
+
+
+def within_budget(
+    sample: Callable[[Draw], list[Tensor]], draw: Draw, batch: torch.Size, scratch: int, stored: int
+) -> list[Tensor]:
+    """``sample(draw)``, for as many paths at a time as fit with ``scratch`` and ``stored`` values each."""
+    # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
+    own = max(draw.budget // 4, 1)
+    room = draw.budget // 8 * 5 // (max(batch.numel(), 1) * draw.dtype.itemsize)
+
+    def chunk(count: int, first: int) -> list[Tensor]:
+        return sample(Draw(draw.key, count, first, draw.dtype, own))
+
+    if draw.m * scratch <= room or draw.m <= 1:
+        return chunk(draw.m, draw.first_path)
+    return in_chunks(chunk, draw.m, draw.first_path, max(room // (scratch + stored), 1), min(len(batch), 1))
 
 
 def nan_unless(valid: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """What every process offers: parameters, a random stream, and the ways to sample."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, ClassVar, Self, TypedDict
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torch_tensor0.engine._domain import Condition
 from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._family import Outputs, trace
+from torch_tensor0.engine._family import Outputs
 from torch_tensor0.engine._keys import key_from, next_key, random_key
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables, tables_of
@@ -19,13 +19,17 @@ from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes._chunks import Chunks, Estimate
 from torch_tensor0.processes._parameters import (
-    VECTORS,
+    Shapes,
     as_parameter,
     batch_shape,
     check_domain,
+    choose_scheme,
     device_of,
     dtype_of,
+    tensors_in,
+    with_shape,
 )
+from torch_tensor0.processes._program_cache import VALID, Summary, program_of
 
 _DEFAULT_BUDGET = 1 << 30
 _MAX_BUDGET = 1 << 60
@@ -44,23 +48,6 @@ class Common(TypedDict, total=False):
     device: DeviceLike | None
     dtype: Any
     batch_budget: int | None
-
-
-@lru_cache(maxsize=1024)
-def _traced(model: Any, names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:
-    def declare(family: Any, **inputs: Any) -> Outputs:
-        return model._declare(family, *options, **inputs)
-
-    ports = {name: Port("param", name) for name in names} | {
-        port.name: port for port in model._ports(*options)
-    }
-    return trace(declare, list(ports.values()), model._conditions(*options)), tuple(ports)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _program(model: Any, names: tuple[str, ...], options: tuple[Any, ...]) -> tuple[str, tuple[str, ...]]:
-    """The text of a model's program, and the names of its inputs."""
-    return _traced(model, names, options)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -94,7 +81,7 @@ class Process(nn.Module):
     _domain: ClassVar[tuple[Condition, ...]]
     _declare: ClassVar[Callable[..., Outputs]]
     _result: ClassVar[Callable[..., Any] | None] = None
-    _components: ClassVar[int] = 1
+    _components: ClassVar[int | None] = None  # Values at a point, for a model whose program cannot say.
     _most_points: ClassVar[int] = native.MAX_GRID_POINTS
 
     t: Tensor
@@ -106,6 +93,7 @@ class Process(nn.Module):
         n: int,
         parameters: Mapping[str, Any],
         options: Mapping[str, Any],
+        shapes: Shapes | None = None,
         *,
         seed: Key | None = None,
         device: DeviceLike | None = None,
@@ -120,12 +108,14 @@ class Process(nn.Module):
             if batch_budget is None
             else as_int_within("batch_budget", batch_budget, 1, _MAX_BUDGET)
         )
-        values = {name: as_parameter(owner, name, value) for name, value in parameters.items()}
+        self._options, self._shapes = dict(options), dict(shapes or {})
+        values = {name: self._converted(name, value) for name, value in parameters.items()}
         tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-        batch_shape(owner, tensors)
-        check_domain(owner, self._conditions(*options.values()), values)
+        batch_shape(owner, tensors, self._shapes)
+        conditions = self._conditions(*options.values())
+        check_domain(owner, conditions + self._early_checks(), values)
 
-        given = [value for value in parameters.values() if isinstance(value, Tensor)]
+        given = tensors_in(list(parameters.values()))
         place = resolve_device(device_of(given) if device is None else device)
         precision = _checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
         # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
@@ -142,8 +132,10 @@ class Process(nn.Module):
             else:
                 self.register_buffer(name, value if isinstance(value, Tensor) else tensors[name].to(place))
         self._numeric = tuple(name for name, value in parameters.items() if not isinstance(value, Tensor))
-        self._options = dict(options)
         self._names = tuple(parameters)
+        self._widths = tuple((name, self._width(name)) for name in parameters)
+        whole = [c.names for c in conditions if c.is_whole and all(name in parameters for name in c.names)]
+        self._checked_whole = tuple(name for name in parameters if any(name in names for names in whole))
 
     @property
     def device(self) -> torch.device:
@@ -155,11 +147,13 @@ class Process(nn.Module):
 
     @property
     def batch_shape(self) -> torch.Size:
-        return batch_shape(type(self).__name__, self._values())
+        return batch_shape(type(self).__name__, self._values(), self._shapes)
 
     @property
     def times(self) -> Tensor:
-        """The grid: shape ``(n,)``, after the axes of ``t`` if it has any."""
+        """The grid: shape ``(n,)``, after the axes of ``t`` if it has any. A series counts from 0."""
+        if not hasattr(self, "t"):
+            return torch.arange(self.n, dtype=self.dtype, device=self.device)
         return self._grid(self.t, 0, self.n - 1)
 
     def device_ready(self) -> bool:
@@ -234,25 +228,49 @@ class Process(nn.Module):
         return self._chunks(f, at, key).estimate(m, first_path, self.dtype)
 
     @classmethod
+    def _scheme(cls, scheme: str | None, *choices: str, use_sym: bool | None = False) -> dict[str, Any]:
+        """The options of a model whose first is its scheme. The first choice is the default."""
+        return {"scheme": choose_scheme(cls.__name__, scheme, use_sym, choices)}
+
+    @classmethod
     def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+        """One that names a parameter that was left out does not apply."""
         return cls._domain
+
+    def _early_checks(self) -> tuple[Condition, ...]:
+        """Conditions that are checked only where values can be read, such as those that depend on ``n``."""
+        return ()
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        """The inputs of the program that are not single parameters: vectors, tables and streams."""
+        """The inputs of the program that are not parameters: tables, curves and streams."""
         return ()
 
     def _tables(self) -> Tables:
         """What a call computes once from the parameters. Each has one last axis, after any batch axes."""
         return {}
 
-    def _tabulate(self, make: Callable[..., Tables], settings: tuple[Any, ...], *names: str) -> Tables:
-        return tables_of(
-            make, settings, {name: getattr(self, name) for name in names}, self._numeric, self._like
-        )
+    def _tabulate(
+        self, make: Callable[..., Tables], settings: tuple[Any, ...], *names: str, is_pure: bool = True
+    ) -> Tables:
+        values = {name: self._value(name) for name in names}
+        return tables_of(make, settings, values, self._numeric, self._like, is_pure)
+
+    def _converted(self, name: str, value: Any) -> float | Tensor:
+        converted = as_parameter(type(self).__name__, name, value)
+        if name not in self._shapes:
+            return converted
+        return with_shape(type(self).__name__, name, converted, self._shapes[name])
+
+    def _width(self, name: str) -> int | None:
+        return math.prod(self._shapes[name]) if name in self._shapes else None
+
+    def _value(self, name: str) -> Tensor:
+        value = getattr(self, name)
+        return value.expand(self._shapes[name]) if name in self._shapes and value.dim() == 0 else value
 
     def _values(self) -> dict[str, Tensor]:
-        return {name: getattr(self, name) for name in self._names}
+        return {name: self._value(name) for name in self._names}
 
     def _grid(self, horizon: Tensor, first: int, last: int) -> Tensor:
         fractions = torch.arange(first, last + 1, dtype=torch.float64, device=self.device) / max(last, 1)
@@ -261,12 +279,17 @@ class Process(nn.Module):
     def _inputs(self) -> tuple[Tables, torch.Size]:
         """Parameters and tables as the operators take them, with the batch shape flattened to one axis."""
         values, device = self._values(), self.device
-        batch = batch_shape(type(self).__name__, values)
+        batch, tables = batch_shape(type(self).__name__, values, self._shapes), self._tables()
+        if self._checked_whole:
+            settings = (type(self), tuple(self._options.values()))
+            tables = {**tables, **self._tabulate(_validity, settings, *self._checked_whole)}
         inputs = {}
-        for name, value in {**values, **self._tables()}.items():
+        for name, value in {**values, **tables}.items():
             if value.device != device or value.dtype not in _PRECISIONS:
                 value = value.to(device, torch.float64)
-            own = value.shape[-1:] if name in VECTORS or name not in values else ()
+            if name not in tables and name in self._shapes:
+                value = value.flatten(-len(self._shapes[name]))
+            own = value.shape[-1:] if name in tables or name in self._shapes else ()
             inputs[name] = (
                 value.expand(*batch, *own).reshape(batch.numel(), *own) if value.dim() > len(own) else value
             )
@@ -303,10 +326,18 @@ class Process(nn.Module):
     ) -> list[Tensor]:
         return self._sample(inputs, draw, columns)
 
+    def _program(self) -> Summary:
+        return program_of(type(self), self._widths, tuple(self._options.values()))
+
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        text, names = _program(type(self), self._names, tuple(self._options.values()))
+        return self._walk(self._program(), inputs, draw, self.n, columns)
+
+    def _walk(
+        self, program: Summary, inputs: Tables, draw: Draw, n: int, columns: list[int] | None
+    ) -> list[Tensor]:
+        text, names, _ = program
         stored = None if columns is None else sorted(set(columns)) or [0]
-        outputs = draw.run(text, [inputs[name] for name in names], self.n, stored)
+        outputs = draw.run(text, [inputs[name] for name in names], n, stored)
         if columns is None or stored is None or stored == columns:
             return outputs
         position = {point: column for column, point in enumerate(stored)}
@@ -319,7 +350,7 @@ class Process(nn.Module):
         return [output.index_select(-1, order) for output in outputs]
 
     def _path_values(self, columns: list[int] | None) -> int:
-        return self._components * (self.n if columns is None else len(columns))
+        return (self._components or self._program()[2]) * (self.n if columns is None else len(columns))
 
     def _pack(self, outputs: list[Tensor]) -> Any:
         result = type(self)._result
@@ -355,11 +386,9 @@ class Process(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in getattr(self, "_names", ()):
-            owner = type(self).__name__
-            converted = as_parameter(owner, name, value)
-            check_domain(
-                owner, self._conditions(*self._options.values()), {**self._values(), name: converted}
-            )
+            converted = self._converted(name, value)
+            conditions = self._conditions(*self._options.values()) + self._early_checks()
+            check_domain(type(self).__name__, conditions, {**self._values(), name: converted})
             self._numeric = tuple(other for other in self._numeric if other != name)
             if not isinstance(value, Tensor):
                 self._numeric += (name,)
@@ -387,6 +416,15 @@ class Process(nn.Module):
         if self.stream is None and f"{prefix}stream" in state_dict:
             self.stream = torch.zeros(2, dtype=torch.int64, device=self.device)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+
+def _validity(model: Any, options: tuple[Any, ...], /, **values: Tensor) -> Tables:
+    checks = [
+        condition.holds(*[values[name].detach() for name in condition.names])
+        for condition in model._conditions(*options)
+        if condition.is_whole and all(name in values for name in condition.names)
+    ]
+    return {VALID: torch.stack(torch.broadcast_tensors(*checks), -1).all(-1, keepdim=True)}
 
 
 def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:

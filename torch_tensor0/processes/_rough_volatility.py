@@ -17,8 +17,10 @@ from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.processes._blocks import complement, lognormal_jumps
-from torch_tensor0.processes._heston import HestonPaths
+from torch_tensor0.processes._blocks import complement
+from torch_tensor0.processes._heston_factor import HestonPaths
+from torch_tensor0.processes._jumps import compensated_jumps
+from torch_tensor0.processes._kernel_laws import NormalLaw
 from torch_tensor0.processes._kernels import node_count
 from torch_tensor0.processes._lift import Lift, Lifted, square_root_lift
 from torch_tensor0.processes._parameters import Value, as_parameter, choose, default
@@ -42,7 +44,7 @@ class RoughBergomi(Convolved):
     _domain = (
         up_to_half("hurst") + nonnegative("nu", "v0") + finite("r") + correlation("rho") + positive("s0", "t")
     )
-    _result, _components = HestonPaths, 2
+    _result = HestonPaths
 
     def __init__(
         self,
@@ -94,7 +96,7 @@ class RoughBergomi(Convolved):
 
 
 class _RoughSquareRoot(Lifted):
-    _result, _components = HestonPaths, 2
+    _result = HestonPaths
 
     def __init__(
         self, n: int, parameters: dict[str, Any], degree: int | None, scheme: str | None, common: Common
@@ -278,5 +280,5 @@ class FBatesSvj(_RoughSquareRoot):
         omega: Expr,
         **inputs: Any,
     ) -> Outputs:
-        jumps = lognormal_jumps(family, lambda_, nu, omega, family.step_size(inputs["t"]))
+        jumps = compensated_jumps(family, NormalLaw(nu, omega), lambda_, family.step_size(inputs["t"]))
         return _rough_heston(family, scheme, xi, v0, inputs, jumps)

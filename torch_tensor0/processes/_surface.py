@@ -47,6 +47,8 @@ class Fbs(Pipeline):
     _domain = fraction("hurst") + positive("r")
     r: Tensor
 
+    _components = 1
+
     def __init__(self, hurst: Value, m: int, n: int, r: Value, **common: Unpack[Common]) -> None:
         m, n = (
             as_int_within(f"Fbs: {name}", size, 2, self._most_points) for name, size in (("m", m), ("n", n))

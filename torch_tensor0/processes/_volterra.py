@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition, finite, fraction, nonnegative, positive
-from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._expr import Expr, lift
 from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import polynomial
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._blocks import ou_step
+from torch_tensor0.processes._blocks import ou
 from torch_tensor0.processes._kernels import MAX_NODES, Kernel
 from torch_tensor0.processes._lift import Lift, Lifted, kernel_parts, square_root_lift
 from torch_tensor0.processes._parameters import (
@@ -84,9 +84,7 @@ class Volterra(Convolved):
         if kernel != "exponential":
             hurst, scale = (param, inputs["inverse_gamma"][0]) if kernel == "fbm" else (param + 0.5, 1.0)
             return {"x": family.holding(power_law_step(family, hurst, t, inputs["memory"], scale)[1])}
-        x = family.state(0.0)
-        family.advance(x, ou_step(family, x, Expr.lit(0.0), param, Expr.lit(1.0), family.step_size(t)))
-        return {"x": x}
+        return {"x": ou(family, "exact", lift(0.0), lift(0.0), param, lift(1.0), family.step_size(t))}
 
 
 class VolterraSquareRoot(Lifted):
@@ -116,7 +114,7 @@ class VolterraSquareRoot(Lifted):
         parameters, options = kernel_parts("VolterraSquareRoot", kernel, n)
         own = {"kappa": kappa, "theta": theta, "nu": nu, "v0": default(v0, theta), "t": default(t, 1.0)}
         options["scheme"] = choose("VolterraSquareRoot", "scheme", scheme, ("implicit", "euler"))
-        super().__init__(n, parameters | own, options, **common)
+        super().__init__(n, parameters | own, options, kernel._shapes, **common)
 
     @classmethod
     def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
@@ -159,10 +157,12 @@ class GaussianPolynomialVolatility(Lifted):
     ) -> None:
         owner = "GaussianPolynomialVolatility"
         parameters, options = kernel_parts(owner, kernel, n)
-        terms = vector_length(owner, "coefficients", coefficients)
-        options["terms"] = as_int_within(f"{owner}: the number of coefficients", terms, 1, MAX_NODES)
+        shapes = {
+            **kernel._shapes,
+            "coefficients": (vector_length(owner, {"coefficients": coefficients}, MAX_NODES),),
+        }
         super().__init__(
-            n, parameters | {"coefficients": coefficients, "t": default(t, 1.0)}, options, **common
+            n, parameters | {"coefficients": coefficients, "t": default(t, 1.0)}, options, shapes, **common
         )
 
     @classmethod
@@ -185,29 +185,13 @@ class GaussianPolynomialVolatility(Lifted):
             name: torch.as_tensor(as_parameter("quintic", name, value), dtype=dtype, device=device)
             for name, value in given.items()
         }
-        a0, a1, a3, a5 = (alpha.expand(batch_shape("quintic", alphas)) for alpha in alphas.values())
+        a0, a1, a3, a5 = (alpha.expand(batch_shape("quintic", alphas, {})) for alpha in alphas.values())
         coefficients = torch.stack([a0, a1, torch.zeros_like(a0), a3, torch.zeros_like(a0), a5], -1)
         return cls(kernel, coefficients if tensors else coefficients.cpu().numpy(), n, t, **common)
 
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (*super()._ports(*options), Port("param", "coefficients", options[2]))
-
     @staticmethod
     def _declare(
-        family: Family,
-        kernel: str,
-        degree: int,
-        terms: int,
-        *,
-        coefficients: list[Expr],
-        t: Expr,
-        **inputs: Any,
+        family: Family, kernel: str, degree: int, *, coefficients: list[Expr], t: Expr, **inputs: Any
     ) -> Outputs:
-        x, value = (
-            family.holding(Lift.of(kernel, inputs).gaussian(family, family.step_size(t))),
-            coefficients[-1],
-        )
-        for coefficient in coefficients[-2::-1]:
-            value = value * x + coefficient
-        return {"sigma": value}
+        x = family.holding(Lift.of(kernel, inputs).gaussian(family, family.step_size(t)))
+        return {"sigma": polynomial(coefficients, x)}

@@ -120,13 +120,21 @@ struct Lanes {
   TENSOR0_INLINE static void sincos_turns(Real turns, Real& sine, Real& cosine) {
     const Real shifted = fma(turns, splat(4), splat(kRounder));
     const Real angle = fma(shifted - splat(kRounder), splat(-0.25), turns) * splat(6.283185307179586);
-    const Real square = -angle * angle;
-    const Real s = fma(factorial_series<3, kDouble ? 15 : 9, 2>(square), square * angle, angle);
-    const Real c = fma(factorial_series<2, kDouble ? 16 : 8, 2>(square), square, splat(1));
-    const Bits quadrant = (Bits)shifted;
-    const auto swapped = (quadrant & 1) != 0;
-    sine = (Real)((Bits)(swapped ? c : s) ^ (quadrant >> 1 << (kWidth - 1)));
-    cosine = (Real)((Bits)(swapped ? s : c) ^ ((quadrant + 1) >> 1 << (kWidth - 1)));
+    sincos_reduced(angle, (Bits)shifted, sine, cosine);
+  }
+
+  static constexpr double kLargestAngle = 1024;
+
+  // For |x| <= kLargestAngle. The first three parts of pi/2 are short, so their multiples are exact.
+  TENSOR0_INLINE static void sincos(Real x, Real& sine, Real& cosine) {
+    constexpr double kDoubleParts[] = {0x1.921fb54442p+0, 0x1.a308d31318p-41, 0x1.8a2e037072p-81,
+                                       0x1.44a409382229ap-121};
+    constexpr double kFloatParts[] = {0x1.9218p+0, 0x1.ed5p-14, 0x1.10bp-30, 0x1.18469898cc517p-44};
+    const Real shifted = fma(x, splat(0.6366197723675814), splat(kRounder)),
+               quadrants = shifted - splat(kRounder);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) x = fma(quadrants, splat(-(kDouble ? kDoubleParts : kFloatParts)[i]), x);
+    sincos_reduced(x, (Bits)shifted, sine, cosine);
   }
 
  private:
@@ -141,6 +149,16 @@ struct Lanes {
 
   TENSOR0_INLINE static Real with_sign_of(Real magnitude, Real x) {
     return (Real)((Bits)magnitude | ((Bits)x & kSign));
+  }
+
+  // Of `angle`, at most pi/4, and as many right angles as the low bits of `quadrant` say.
+  TENSOR0_INLINE static void sincos_reduced(Real angle, Bits quadrant, Real& sine, Real& cosine) {
+    const Real square = -angle * angle;
+    const Real s = fma(factorial_series<3, kDouble ? 15 : 9, 2>(square), square * angle, angle);
+    const Real c = fma(factorial_series<2, kDouble ? 16 : 8, 2>(square), square, splat(1));
+    const auto swapped = (quadrant & 1) != 0;
+    sine = (Real)((Bits)(swapped ? c : s) ^ (quadrant >> 1 << (kWidth - 1)));
+    cosine = (Real)((Bits)(swapped ? s : c) ^ ((quadrant + 1) >> 1 << (kWidth - 1)));
   }
 
   // NaN passes through.

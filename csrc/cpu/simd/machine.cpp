@@ -51,12 +51,20 @@ struct Machine {
       return M::kDouble ? __builtin_pow(x, b[lane]) : __builtin_powf(x, b[lane]);
     });
   }
-  static Real op_sin(Real a) {
-    return each_lane(a, [](T x, int) { return M::kDouble ? __builtin_sin(x) : __builtin_sinf(x); });
+  template <bool kSine>
+  [[gnu::noinline]] static Real far_wave(Real a, Real near) {
+    const Real far = each_lane(a, [](T x, int) { return kSine ? __builtin_sin(x) : __builtin_cos(x); });
+    return M::abs(a) > M::splat(M::kLargestAngle) ? far : near;
   }
-  static Real op_cos(Real a) {
-    return each_lane(a, [](T x, int) { return M::kDouble ? __builtin_cos(x) : __builtin_cosf(x); });
+  template <bool kSine>
+  TENSOR0_INLINE static Real wave(Real a) {
+    Real sine, cosine;
+    M::sincos(a, sine, cosine);
+    const Real near = kSine ? sine : cosine;
+    return M::any(M::abs(a) > M::splat(M::kLargestAngle)) ? far_wave<kSine>(a, near) : near;
   }
+  TENSOR0_INLINE static Real op_sin(Real a) { return wave<true>(a); }
+  TENSOR0_INLINE static Real op_cos(Real a) { return wave<false>(a); }
   static Real op_atan(Real a) {
     return each_lane(a, [](T x, int) { return M::kDouble ? __builtin_atan(x) : __builtin_atanf(x); });
   }
@@ -123,6 +131,35 @@ struct Machine {
     }
   }
 
+  static void look_up(char* result, const char* rows, const Operation& operation, const Tile& tile) {
+    const Channel& input = tile.inputs[operation.site];
+    const T* const table =
+        static_cast<const T*>(input.data) + tile.member * input.member + tile.step * input.step;
+    const T last = static_cast<T>(operation.place - 1);
+    for (int64_t i = 0; i < tile.pitch; i += sizeof(T)) {
+      const T row = load<T>(rows + i), raised = row > 0 ? row : 0;
+      store(result + i, table[static_cast<int64_t>(raised < last ? raised : last) * input.row]);
+    }
+  }
+
+  TENSOR0_INLINE static Real next_if(Real condition, Real value, Real old) {
+    return condition > M::splat(0) ? value : old;
+  }
+
+  // Every lane takes each turn that any lane needs, and `next` leaves the finished ones alone.
+  [[gnu::noinline]] static void run_loop(const Operation* loop, const char* condition, Tile tile) {
+    tile.key = loop_key(tile.key, tile.in_loop, static_cast<uint32_t>(tile.index));
+    tile.in_loop = true;
+    for (tile.index = 0; tile.index < kMaxTurns; ++tile.index) {
+      auto pending = load<Real>(condition) > M::splat(0);
+      for (int64_t i = kVectorBytes; i < tile.pitch; i += kVectorBytes)
+        pending |= load<Real>(condition + i) > M::splat(0);
+      if (!M::any(pending)) return;
+      tile.refill = tile.index % 4 == 0;
+      run(loop + 1, loop->place, tile);
+    }
+  }
+
   static void run(const Operation* code, size_t count, const Tile& tile) {
     char* const registers = tile.registers;
     const int64_t pitch = tile.pitch;
@@ -154,6 +191,17 @@ struct Machine {
         case Op::index:
           for (int64_t i = 0; i < pitch; i += kVectorBytes) store(result + i, M::splat(tile.index));
           break;
+        case Op::lookup:
+          look_up(result, a, *operation, tile);
+          break;
+        case Op::loop:
+          run_loop(operation, a, tile);
+          operation += operation->place;
+          break;
+        case Op::next:
+          apply<3, next_if>(result, a, b, c, pitch);
+          break;
+        case Op::carry:
         case Op::set:
           copy(result, a, pitch);
           break;

@@ -143,6 +143,11 @@ struct Walker {
     return lane < paths ? address(port, row, position)[lane * ports.at[port].path] : Real(0);
   }
 
+  // `row` is cut to a whole number within the table; NaN reads row 0.
+  TENSOR0_FORMULA Real look_up(int port, int rows, Real row, int position) const {
+    return __ldg(address(port, static_cast<int>(fmin(fmax(row, Real(0)), Real(rows - 1))), position));
+  }
+
   TENSOR0_FORMULA void store(int port, int row, int tile, int position, int phase, Real value) const {
     if (kWindow) {
       const int skew = skew_of(address(port, row, 0) + lane * ports.at[port].path);

@@ -1,0 +1,60 @@
+"""Functions that declarations build from opcodes: special functions, and tables."""
+
+import math
+from collections.abc import Sequence
+
+from torch_tensor0.engine._expr import Expr, Operand, lift, node
+
+_STIRLING_SHIFT = 12
+_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    """base^exponent for exponent >= 0, where a base below 0 counts as 0. On a CPU it is faster than ``pow``."""
+    return (base <= 0).where(exponent == 0, (exponent * base.ln()).exp())
+
+
+def atanh(x: Expr) -> Expr:
+    return 0.5 * (x.log1p() - (-x).log1p())
+
+
+def log_gamma(x: Expr) -> Expr:
+    """For x > 0, to 1e-14. It is meant for invariants, which are computed in float64."""
+    shifted, product = x + _STIRLING_SHIFT, math.prod((x + k for k in range(1, _STIRLING_SHIFT)), start=x)
+    series = polynomial(_STIRLING_SERIES, 1 / (shifted * shifted)) / shifted
+    return (shifted - 0.5) * shifted.ln() - shifted + math.log(2 * math.pi) / 2 + series - product.ln()
+
+
+def polynomial(coefficients: Sequence[Operand], x: Expr) -> Expr:
+    """The coefficients rise in degree."""
+    value = lift(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + coefficient
+    return value
+
+
+def dot(left: Sequence[Operand], right: Sequence[Expr]) -> Expr:
+    return sum((b * a for a, b in zip(left, right, strict=True)), lift(0.0))
+
+
+def select(index: Expr, values: Sequence[Expr]) -> Expr:
+    """``values[index]``, at the cost of a comparison for each."""
+    chosen = values[0]
+    for position, value in enumerate(values[1:], start=1):
+        chosen = (index == position).where(value, chosen)
+    return chosen
+
+
+def look_up(table: Sequence[Expr], row: Expr) -> Expr:
+    """``table[row]``, where ``table`` is a curve with a width. A row outside it reads the nearest."""
+    return node("lookup", row, fields=(table[0]._fields[0],))
+
+
+def search(table: Sequence[Expr], x: Expr, first: Operand, count: int) -> Expr:
+    """How many of the ``count`` rising rows of ``table`` from ``first`` on are at most ``x``."""
+    found = lift(0.0)
+    while count:
+        half = (count + 1) // 2
+        found = found + half * (look_up(table, first + found + (half - 1)) <= x)
+        count -= half
+    return found

@@ -1,0 +1,88 @@
+"""Runs a program in PyTorch, one step at a time, for the sake of functions that cannot be traced."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._batches import batch_size
+from torch_tensor0.engine._coefficient import apply_in_torch
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._expr import Expr, operands_first
+from torch_tensor0.engine._program import Program
+
+Functions = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
+
+
+class _Stepper:
+    """A value is a scalar, or has the paths along its last axis."""
+
+    def __init__(
+        self, program: Program, inputs: Sequence[Tensor], draw: Draw, n: int, functions: Functions
+    ) -> None:
+        self.ports, self.inputs, self.draw, self.n, self.functions = (
+            program.inputs,
+            inputs,
+            draw,
+            n,
+            functions,
+        )
+        members = batch_size(inputs, [port.rank for port in program.inputs])
+        self.shape = (draw.m,) if members is None else (members, draw.m)
+        self.normals: dict[int, Sequence[Tensor]] = {}
+        self.states: dict[int, Tensor] = {}
+        exact: dict[Expr, Tensor] = {}
+        for value in operands_first(program.roots()):
+            if not value._varies:
+                exact[value] = self._evaluate(value, exact, 0, torch.float64)
+        self.invariants = {value: tensor.to(draw.dtype) for value, tensor in exact.items()}
+
+    def section(self, roots: Sequence[Expr]) -> Callable[[int], list[Tensor]]:
+        order = [value for value in operands_first(roots) if value._varies]
+
+        def run(index: int) -> list[Tensor]:
+            known = dict(self.invariants)
+            for value in order:
+                known[value] = self._evaluate(value, known, index, self.draw.dtype)
+            return [known[root].expand(self.shape) for root in roots]
+
+        return run
+
+    def _evaluate(self, value: Expr, known: Mapping[Expr, Tensor], index: int, dtype: torch.dtype) -> Tensor:
+        op, fields, operands = value._op, value._fields, [known[operand] for operand in value._operands]
+        if op in ("constant", "steps", "index"):
+            number = fields[0] if op == "constant" else self.n - 1 if op == "steps" else index
+            return self.draw.key.new_full((), number, dtype=dtype)
+        if op == "get":
+            return self.states[fields[0]]
+        if op in ("param", "load"):
+            port, tensor = self.ports[fields[0]], self.inputs[fields[0]]
+            tensor = tensor if op == "param" else tensor[..., index]
+            tensor = (tensor[..., fields[1]] if port.width else tensor).to(dtype)
+            return tensor.unsqueeze(-1) if tensor.dim() and port.kind != "stream" else tensor
+        if op == "normal":
+            if fields[0] not in self.normals:
+                self.normals[fields[0]] = self.draw.normals(self.n - 1, fields[0]).unbind(-1)
+            return self.normals[fields[0]][index]
+        if op == "call":
+            return self.functions[fields[0]](operands[0], operands[1].expand(self.shape))
+        return apply_in_torch(op, operands, dtype)
+
+
+def step_in_torch(
+    program: Program, inputs: Sequence[Tensor], draw: Draw, n: int, functions: Functions
+) -> list[Tensor]:
+    """What the operator would give, on the same noise. The only draws are normals in the step."""
+    stepper = _Stepper(program, inputs, draw, n, functions)
+    start, step = (stepper.section(list(values.values())) for values in (program.initial, program.updated))
+    observe = stepper.section([store.value for store in program.stores()])
+    stepper.states = dict(zip(program.initial, start(0), strict=True))
+    points = [observe(0)]
+    for index in range(n - 1):
+        stepper.states |= zip(program.updated, step(index), strict=True)
+        points.append(observe(index + 1))
+    rows = iter([torch.stack(row, -1) for row in zip(*points, strict=True)])
+    return [
+        torch.stack([next(rows) for _ in range(port.width)], -2) if port.width else next(rows)
+        for port in program.outputs
+    ]

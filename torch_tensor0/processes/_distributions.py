@@ -1,0 +1,142 @@
+"""The laws of jumps that torch lacks. They draw with the formulas that the kernel uses."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family
+from torch_tensor0.processes._kernel_laws import LawSpec, law_conditions, law_of
+from torch_tensor0.processes._parameters import (
+    Value,
+    as_parameter,
+    batch_shape,
+    check_domain,
+    default,
+    device_of,
+    dtype_of,
+    tensors_in,
+)
+
+
+@dataclass(frozen=True)
+class _OneDraw:
+    spec: LawSpec
+
+    def __call__(self, family: Family, **inputs: Expr) -> Expr:
+        return law_of(self.spec, inputs).draw(family)
+
+
+class OwnDistribution(Distribution):
+    """Parameters are attributes, held as tensors. A process takes them as they were given, unrounded."""
+
+    has_rsample = True
+
+    def __init__(self, kind: str, **given: Value) -> None:
+        owner, self._spec, self._given = type(self).__name__, (kind, *given), given
+        values = {name: as_parameter(owner, name, value) for name, value in given.items()}
+        shape = batch_shape(
+            owner, {name: value for name, value in values.items() if isinstance(value, Tensor)}, {}
+        )
+        check_domain(owner, law_conditions(self._spec), values)
+        tensors = tensors_in(list(given.values()))
+        self._device, self._dtype = device_of(tensors), dtype_of(tensors)
+        for name, value in values.items():
+            setattr(self, name, torch.as_tensor(value, dtype=self._dtype, device=self._device))
+        super().__init__(shape, validate_args=False)
+
+    @property
+    def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        return {name: constraints.real for name in self._given}
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        values = {name: getattr(self, name).expand(self.batch_shape).reshape(-1) for name in self._given}
+        shape = (*sample_shape, *self.batch_shape)
+        # A key for each member, as members of a batch would otherwise share their noise.
+        keys = torch.randint(2**62, (self.batch_shape.numel(), 2), device=self._device)
+        draw = Draw(keys, math.prod(sample_shape), 0, self._dtype, 1 << 30)
+        return draw.independent(_OneDraw(self._spec), values, 1, 0).squeeze(-1).mT.reshape(shape)
+
+
+class DoubleExponential(OwnDistribution):
+    """Exponential with rate ``eta1`` with probability ``p``, else minus an exponential with rate ``eta2`` (Kou 2002)."""
+
+    p: Tensor
+    eta1: Tensor
+    eta2: Tensor
+
+    def __init__(self, p: Value, eta1: Value, eta2: Value) -> None:
+        super().__init__("double_exponential", p=p, eta1=eta1, eta2=eta2)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.p / self.eta1 - (1 - self.p) / self.eta2
+
+    @property
+    def variance(self) -> Tensor:
+        return 2 * self.p / self.eta1**2 + 2 * (1 - self.p) / self.eta2**2 - self.mean**2
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        rate = self.eta1.where(value >= 0, self.eta2)
+        return (self.p.where(value >= 0, 1 - self.p) * rate).log() - rate * value.abs()
+
+
+class Rademacher(OwnDistribution):
+    """Plus or minus ``size``, with equal chances."""
+
+    size: Tensor
+
+    def __init__(self, size: Value | None = 1.0) -> None:
+        super().__init__("rademacher", size=default(size, 1.0))
+
+    @property
+    def mean(self) -> Tensor:
+        return torch.zeros_like(self.size)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.size**2
+
+
+class Stable(OwnDistribution):
+    r"""``scale`` times the stable law with index :math:`0 < \alpha \le 2` and skewness :math:`|\beta| \le 1`.
+
+    That law has the characteristic function :math:`\exp(-|u|^\alpha (1 - i \beta \tan(\pi \alpha / 2)\,
+    \mathrm{sign}\,u))`, with :math:`-(2 / \pi) \ln |u|` for the tangent at :math:`\alpha = 1`. At
+    :math:`\alpha = 2` it is normal with variance 2.
+    """
+
+    def __init__(self, alpha: Value, beta: Value | None = 0.0, scale: Value | None = 1.0) -> None:
+        if beta is None or (isinstance(beta, int | float) and beta == 0):
+            super().__init__("symmetric_stable", alpha=alpha, scale=default(scale, 1.0))
+            self.beta = torch.zeros((), dtype=self._dtype, device=self._device)
+        else:
+            super().__init__("stable", alpha=alpha, scale=default(scale, 1.0), beta=beta)
+
+
+class TemperedStable(OwnDistribution):
+    r"""The positive law with Levy density :math:`c\,e^{-\mu x} x^{-1-\alpha}`, for :math:`0 < \alpha < 1`.
+
+    It is drawn exactly, by rejection, so it has no derivatives in its parameters.
+    """
+
+    has_rsample = False
+    alpha: Tensor
+    c: Tensor
+    mu: Tensor
+
+    def __init__(self, alpha: Value, c: Value, mu: Value) -> None:
+        super().__init__("tempered_stable", alpha=alpha, c=c, mu=mu)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.c * (1 - self.alpha).lgamma().exp() * self.mu ** (self.alpha - 1)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.alpha) / self.mu

@@ -1,0 +1,270 @@
+"""Scalar diffusions that are known by their stationary laws."""
+
+import math
+from typing import Any, Unpack
+
+from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive
+from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import power
+from torch_tensor0.processes._blocks import euler, positive_root
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._process import Common, Process
+
+
+def _pearson_start(mu: Any, a: Any, b: Any, c: Any, x0: Any) -> Any:
+    """Whether no root of the quadratic lies between ``x0`` and ``mu``, but for the rounding of one at ``x0``."""
+    is_inside = (a * x0 + b) * x0 + c >= -1e-12 * abs(c)
+    return is_inside & ((a <= 0) | (b * b < 4 * a * c) | ((2 * a * x0 + b) * (2 * a * mu + b) >= 0))
+
+
+class Pearson(Process):
+    r"""A Pearson diffusion (Forman and Sorensen 2008), with speed ``kappa`` and mean ``mu``.
+
+    .. math:: dX = \kappa (\mu - X)\,dt + \sqrt{2 \kappa (a X^2 + b X + c)}\,dW, \qquad \kappa > 0
+
+    It lives on the interval around ``mu`` where the quadratic is positive. The scheme is Euler on a hidden
+    state, clamped to that interval in the coefficients and the result.
+    """
+
+    _domain = (
+        *finite("mu", "a", "b", "c", "x0"),
+        *positive("kappa", "t"),
+        Condition(
+            ("mu", "a", "b", "c"),
+            "must have a mu^2 + b mu + c > 0",
+            lambda mu, a, b, c: (a * mu + b) * mu + c > 0,
+        ),
+        Condition(
+            ("mu", "a", "b", "c", "x0"),
+            "must put x0 in the interval around mu where the quadratic is positive",
+            _pearson_start,
+        ),
+    )
+
+    def __init__(
+        self,
+        kappa: Value,
+        mu: Value,
+        a: Value,
+        b: Value,
+        c: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {
+            "kappa": kappa,
+            "mu": mu,
+            "a": a,
+            "b": b,
+            "c": c,
+            "x0": default(x0, 0.0),
+            "t": default(t, 1.0),
+        }
+        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, kappa: Expr, mu: Expr, a: Expr, b: Expr, c: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        # A root that does not exist is NaN or infinite, and so bounds nothing.
+        pivot = -(b + (b < 0).where(-1.0, 1.0) * (b * b - 4 * a * c).sqrt()) / 2
+        low, high = lift(-math.inf), lift(math.inf)
+        for root in (pivot / a, c / pivot):
+            low, high = (
+                ((low < root) & (root < mu)).where(root, low),
+                ((mu < root) & (root < high)).where(root, high),
+            )
+
+        def diffusion(x: Expr) -> Expr:
+            return (2 * kappa * ((a * x + b) * x + c)).max(0).sqrt()
+
+        return {
+            "x": euler(
+                family,
+                x0,
+                family.step_size(t),
+                lambda x: kappa * (mu - x),
+                diffusion,
+                lambda x: x.clamp(low, high),
+            )
+        }
+
+
+class ModifiedCIR(Process):
+    r"""A diffusion whose stationary law is a scaled Student t. Despite its name, it takes both signs.
+
+    .. math:: dX = -\kappa X\,dt + \sigma \sqrt{1 + X^2}\,dW, \qquad \kappa > 0
+
+    ``scheme="lamperti"`` is Euler on asinh X, whose noise is additive. ``"euler"`` steps X itself.
+    """
+
+    _domain = positive("kappa", "t") + nonnegative("sigma") + finite("x0")
+
+    def __init__(
+        self,
+        kappa: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "lamperti",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"kappa": kappa, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "lamperti", "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+        h = family.step_size(t)
+        if scheme == "euler":
+            return {"x": euler(family, x0, h, lambda x: -kappa * x, lambda x: sigma * (1 + x * x).sqrt())}
+        start = (x0 < 0).where(-1.0, 1.0) * (abs(x0) + x0 * x0 / (1 + (1 + x0 * x0).sqrt())).log1p()
+        y = euler(family, start, h, lambda y: -(kappa + sigma * sigma / 2) * y.tanh(), lambda y: sigma)
+        return {"x": family.starting_at(x0, 0.5 * (y.expm1() - (-y).expm1()))}
+
+
+class Hyperbolic(Process):
+    r"""A diffusion whose stationary law is symmetric hyperbolic (Barndorff-Nielsen 1978), by Euler steps.
+
+    .. math:: dX = -\kappa X / \sqrt{1 + X^2}\,dt + \sigma\,dW, \qquad \kappa, \sigma > 0
+    """
+
+    _domain = positive("kappa", "sigma", "t") + finite("x0")
+
+    def __init__(
+        self,
+        kappa: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"kappa": kappa, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+        return {
+            "x": euler(
+                family, x0, family.step_size(t), lambda x: -kappa * x / (1 + x * x).sqrt(), lambda x: sigma
+            )
+        }
+
+
+class Hyperbolic2(Process):
+    r"""A diffusion whose stationary law is hyperbolic (Barndorff-Nielsen 1978), by Euler steps.
+
+    .. math:: dX = \frac{\sigma^2}{2} \left(\beta - \frac{\gamma (X - \mu)}{\sqrt{\delta^2 + (X - \mu)^2}}\right) dt
+        + \sigma\,dW
+
+    That law has the location ``mu``, the scale ``delta``, the skew ``beta`` and the steepness ``gamma``.
+    """
+
+    _domain = (
+        *finite("beta", "gamma", "mu", "x0"),
+        *positive("delta", "sigma", "t"),
+        Condition(("gamma", "beta"), "must have gamma > |beta|", lambda gamma, beta: gamma > abs(beta)),
+    )
+
+    def __init__(
+        self,
+        beta: Value,
+        gamma: Value,
+        delta: Value,
+        mu: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"beta": beta, "gamma": gamma, "delta": delta, "mu": mu, "sigma": sigma}
+        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, delta: Expr, mu: Expr, sigma: Expr, **given: Expr
+    ) -> Outputs:
+        def drift(x: Expr) -> Expr:
+            pull = (x - mu) / (delta * delta + (x - mu) * (x - mu)).sqrt()
+            return sigma * sigma / 2 * (given["beta"] - given["gamma"] * pull)
+
+        return {"x": euler(family, given["x0"], family.step_size(given["t"]), drift, lambda x: sigma)}
+
+
+class _NonLinearDrift(Process):
+    _domain = (
+        *finite("am1", "a0", "a1", "a2", "b0", "b1", "b2", "x0"),
+        *nonnegative("b3"),
+        *positive("t"),
+        Condition(("x0", "am1"), "must have x0 > 0, unless am1 is 0", lambda x0, am1: (am1 == 0) | (x0 > 0)),
+    )
+
+    def __init__(
+        self,
+        am1: Value,
+        a0: Value,
+        a1: Value,
+        a2: Value,
+        b0: Value,
+        b1: Value,
+        b2: Value,
+        b3: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "implicit",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"am1": am1, "a0": a0, "a1": a1, "a2": a2, "b0": b0, "b1": b1, "b2": b2, "b3": b3}
+        parameters |= {"x0": default(x0, 1.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "implicit", "euler"), **common)
+
+    @staticmethod
+    def _diffusion(terms: Expr) -> Expr:
+        return terms
+
+    @classmethod
+    def _declare(cls, family: Family, scheme: str, *, am1: Expr, a2: Expr, **given: Expr) -> Outputs:
+        h, x = family.step_size(given["t"]), family.state(given["x0"])
+        diffusion = cls._diffusion(given["b0"] + given["b1"] * x + given["b2"] * power(abs(x), given["b3"]))
+        linear = x + ((given["a0"] + given["a1"] * x) * h + diffusion * (h.sqrt() * family.normal()))
+        moved = linear + (((am1 == 0) & (x == 0)).where(0.0, am1 * h / x) + a2 * h * x * x)
+        if scheme == "implicit":
+            moved = ((am1 > 0) & (a2 <= 0)).where(positive_root(1 - a2 * h * x, linear, am1 * h), moved)
+        family.advance(x, moved)
+        return {"x": x}
+
+
+class AitSahalia(_NonLinearDrift):
+    r"""The non-linear short rate of Ait-Sahalia (1996). ``am1`` is :math:`a_{-1}`.
+
+    .. math:: dX = (a_{-1} / X + a_0 + a_1 X + a_2 X^2)\,dt + \sqrt{b_0 + b_1 X + b_2 X^{b_3}}\,dW
+
+    For :math:`a_{-1} > 0 \ge a_2`, ``scheme="implicit"`` takes those two terms at the end of the step, and
+    stays positive. Elsewhere it is the same as ``"euler"``. A negative variance counts as 0.
+    """
+
+    @staticmethod
+    def _diffusion(terms: Expr) -> Expr:
+        return terms.max(0).sqrt()
+
+
+class NonLinearSDE(_NonLinearDrift):
+    r""":class:`AitSahalia` with no square root over its diffusion, and the same schemes.
+
+    .. math:: dX = (a_{-1} / X + a_0 + a_1 X + a_2 X^2)\,dt + (b_0 + b_1 X + b_2 |X|^{b_3})\,dW
+    """

@@ -1,0 +1,197 @@
+"""Processes that are indexed by event, up to a count or up to a horizon."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, positive
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._family import Family, Outputs, discrete
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._torch_internals import is_readable
+from torch_tensor0.processes._horizon import MAX_EVENTS, extend_until_past, largest
+from torch_tensor0.processes._kernel_laws import LawSpec, law_of
+from torch_tensor0.processes._law_arguments import POISSON, LawArgument, WithLaws, by_torch
+from torch_tensor0.processes._parameters import Shapes, Value, default
+from torch_tensor0.processes._pipeline import nan_unless, within_budget
+from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._program_cache import program_of
+
+# With a count, entries are events. With a horizon they are padded, after a scan has found how many there are.
+_BY_COUNT, _PADDED, _SCAN = "count", "horizon", "scan"
+
+
+class Events(NamedTuple):
+    """Times from 0, padded with infinity, and the number of events after that origin."""
+
+    times: Tensor
+    count: Tensor  # type: ignore[assignment]
+
+
+class Event(NamedTuple):
+    """The wait until the next event, and what comes with it."""
+
+    wait: Expr
+    size: Expr | None = None
+    label: Expr | None = None
+
+
+class EventProcess(WithLaws):
+    """A subclass declares one event. ``_results`` has the types of a count's and a horizon's results."""
+
+    _next_event: ClassVar[Callable[..., Event]]
+    _results: ClassVar[tuple[Any, Any]] = (None, Events)
+
+    def __init__(
+        self,
+        n: int | None,
+        t_max: Value | None,
+        max_events: int | None,
+        parameters: dict[str, Any],
+        common: Common,
+        waits: LawArgument | None = None,
+        sizes: LawArgument | None = None,
+        shapes: Shapes | None = None,
+    ) -> None:
+        owner = type(self).__name__
+        if (n is None) == (t_max is None) or (n is not None and max_events is not None):
+            raise ValueError(
+                f"{owner}: give n for a count of entries, or else t_max, perhaps with max_events; "
+                f"got n={n!r}, t_max={t_max!r} and max_events={max_events!r}."
+            )
+        options = {"waits": waits.spec if waits else POISSON, "sizes": sizes.spec if sizes else ()}
+        parameters = parameters | (waits.parameters if waits else {}) | (sizes.parameters if sizes else {})
+        if t_max is not None:
+            parameters["t_max"] = t_max
+        super().__init__(
+            default(n, 1),
+            parameters,
+            options | {"mode": _PADDED if n is None else _BY_COUNT},
+            shapes,
+            **common,
+        )
+        self.max_events = (
+            None if max_events is None else as_int_within(f"{owner}: max_events", max_events, 0, MAX_EVENTS)
+        )
+        self._adopt(waits, sizes)
+
+    @property
+    def times(self) -> Tensor:
+        """The numbers of the entries."""
+        self._require_count("times")
+        return super().times
+
+    @classmethod
+    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+        return super()._conditions(*options) + positive("t_max")
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        streams = {"wait": by_torch(options[0]), "size": by_torch(options[1]) and options[2] != _SCAN}
+        return tuple(Port("stream", name) for name, is_streamed in streams.items() if is_streamed)
+
+    def _require_count(self, what: str) -> None:
+        if self._options["mode"] != _BY_COUNT:
+            raise ValueError(
+                f"{type(self).__name__}: {what} needs a fixed number of entries. Give n instead of t_max."
+            )
+
+    def _columns(self, at: Any) -> list[int] | None:
+        if at is not None:
+            self._require_count(f"at={at!r}")
+        return super()._columns(at)
+
+    def _pack(self, outputs: list[Tensor]) -> Any:
+        result = self._results[self._options["mode"] != _BY_COUNT]
+        if result is not None and "labels" in result._fields:
+            outputs = [outputs[0], outputs[1].nan_to_num(-1).long(), *outputs[2:]]
+        return outputs[0] if result is None else result(*outputs)
+
+    def _path_values(self, columns: list[int] | None) -> int:
+        if self._options["mode"] == _BY_COUNT:
+            return super()._path_values(columns)
+        if self.max_events is not None:
+            return self._program()[2] * (self.max_events + 1)
+        return self._program()[2] * 2 * (largest(self._counts(*self._inputs(), self._pilot())) + 1)
+
+    def _sample_within_budget(
+        self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
+    ) -> list[Tensor]:
+        if self._options["mode"] == _BY_COUNT:
+            return self._entries(inputs, batch, draw, self.n, columns, _BY_COUNT)
+        counts = self._counts(inputs, batch, draw)
+        if self.max_events is None:
+            return [*self._entries(inputs, batch, draw, largest(counts) + 1, None, _PADDED), counts]
+        if is_readable(counts) and largest(counts) > self.max_events:
+            raise ValueError(
+                f"{type(self).__name__}: a path has more than max_events={self.max_events} events. Raise it."
+            )
+        times, *rest = self._entries(inputs, batch, draw, self.max_events + 1, None, _PADDED)
+        fits = counts <= self.max_events
+        return [times * nan_unless(fits).to(times.dtype).unsqueeze(-1), *rest, counts.where(fits, -1)]
+
+    def _counts(self, inputs: Tables, batch: torch.Size, draw: Draw) -> Tensor:
+        fixed = {name: value.detach() for name, value in inputs.items()}
+
+        def scan(events: int) -> tuple[Tensor, Tensor]:
+            count, progress = self._entries(fixed, batch, draw, events + 1, [events], _SCAN)
+            return count.squeeze(-1).nan_to_num(-1).long(), progress
+
+        return extend_until_past(scan) if self.max_events is None else scan(self.max_events + 1)[0]
+
+    def _entries(
+        self, inputs: Tables, batch: torch.Size, draw: Draw, n: int, columns: list[int] | None, mode: str
+    ) -> list[Tensor]:
+        waits, sizes = self._options["waits"], self._options["sizes"]
+        program = program_of(type(self), self._widths, (waits, sizes, mode))
+
+        def sample(part: Draw) -> list[Tensor]:
+            streams = {}
+            if "wait" in program[1]:
+                streams["wait"] = self._torch_waits(part, n - 1, mode != _BY_COUNT).to(self.dtype)
+            if "size" in program[1]:
+                streams["size"] = self._torch_sizes(part, n - 1).to(self.dtype)
+            return self._walk(program, {**inputs, **streams}, part, n, columns)
+
+        if not (by_torch(waits) or by_torch(sizes)):
+            return sample(draw)
+        return within_budget(
+            sample, draw, batch, 16 * n, program[2] * (n if columns is None else len(columns))
+        )
+
+    @staticmethod
+    def _next_renewal(family: Family, waits: LawSpec, sizes: LawSpec, inputs: Mapping[str, Any]) -> Event:
+        wait = inputs["wait"] if by_torch(waits) else law_of(waits, inputs).draw(family)
+        if not sizes or (by_torch(sizes) and "size" not in inputs):
+            return Event(wait)
+        return Event(wait, inputs["size"] if by_torch(sizes) else law_of(sizes, inputs).draw(family))
+
+    @classmethod
+    def _declare(cls, family: Family, waits: LawSpec, sizes: LawSpec, mode: str, **inputs: Any) -> Outputs:
+        event = cls._next_event(family, waits, sizes, inputs)
+        # The clock keeps what rounding drops from it (Kahan 1965), or it would stall in float32.
+        clock, dropped = family.state(0.0), family.state(0.0)
+        step = event.wait + dropped
+        time = clock + step
+        family.advance_all([clock, dropped], [time, (time < math.inf).where(step - (time - clock), 0.0)])
+        if mode == _BY_COUNT:
+            is_inside, times = lift(1.0), clock
+        else:
+            is_inside = discrete(time <= inputs["t_max"], time, inputs["t_max"])
+            times = family.holding(is_inside.where(time, math.inf))
+        if mode == _SCAN:
+            return {"count": family.running_sum(is_inside), "progress": clock / inputs["t_max"]}
+        if event.size is not None:
+            size = is_inside.where(event.size, 0.0)
+            return {"times": times, "sums": family.running_sum(size), "sizes": family.holding(size)}
+        if event.label is not None:
+            label = family.state(-1.0)
+            family.advance(label, is_inside.where(event.label, -1.0))
+            return {"times": times, "labels": label}
+        return {"times": times}

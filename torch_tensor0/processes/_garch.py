@@ -1,0 +1,215 @@
+"""Series X = sqrt(h) Z whose variance h follows their past. Every lag starts at its stationary mean."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive
+from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.processes._linear_series import lag_shapes, padded, weighted
+from torch_tensor0.processes._parameters import Value
+from torch_tensor0.processes._process import Common, Process
+
+
+def _total(terms: Sequence[Expr]) -> Expr:
+    return sum(terms, lift(0.0))
+
+
+def _series(
+    family: Family,
+    omega: Expr,
+    beta: Sequence[Expr],
+    level: Expr,
+    mean_news: Sequence[Expr],
+    news: Callable[[Expr, Expr], Sequence[Expr]],
+    is_logarithm: bool = False,
+) -> Outputs:
+    """h, or ln h, is omega + past ``news(X, Z)`` + beta . its own past. Before index 0 it was ``level``."""
+    order, one = max(len(beta), len(mean_news)), lift(1.0)
+
+    def amounts(shocks: Sequence[Expr], h: Expr) -> list[Expr]:
+        return [
+            weighted((a, one), (b, h))
+            for a, b in zip(padded(shocks, order), padded(beta, order), strict=True)
+        ]
+
+    buffer = family.lag_buffer(list(itertools.accumulate(amounts(mean_news, level)[::-1]))[::-1])
+    h, z = omega + buffer.due, family.normal()
+    x = ((0.5 * h).exp() if is_logarithm else h.sqrt()) * z
+    buffer.post(amounts(news(x, z), h))
+    family.step_before_the_first_point()
+    return {"x": family.holding(x)}
+
+
+def _shapes(owner: str, alpha: Value, beta: Value, *like_alpha: str) -> dict[str, tuple[int, ...]]:
+    shapes = lag_shapes(owner, alpha=alpha, beta=beta)
+    return shapes | {name: shapes["alpha"] for name in like_alpha}
+
+
+_GARCH_DOMAIN = (
+    *positive("omega"),
+    *nonnegative("alpha", "beta"),
+    Condition(
+        ("alpha", "beta"), "must add up to less than 1", lambda a, b: a.sum(-1) + b.sum(-1) < 1, is_whole=True
+    ),
+)
+
+
+class Arch(Process):
+    r"""The ARCH series of Engle (1982), with ``n`` observations. ``alpha`` has lag 1 first.
+
+    .. math:: X_i = \sqrt{h_i}\,Z_i, \qquad h_i = \omega + \sum_k \alpha_k X_{i-k}^2
+
+    It starts at its stationary variance. If ``alpha`` adds up to 1 or more there is none, and it starts at
+    ``omega``.
+    """
+
+    _domain = positive("omega") + nonnegative("alpha")
+
+    def __init__(self, omega: Value, alpha: Value, n: int, **common: Unpack[Common]) -> None:
+        super().__init__(n, {"omega": omega, "alpha": alpha}, {}, lag_shapes("Arch", alpha=alpha), **common)
+
+    @staticmethod
+    def _declare(family: Family, *, omega: Expr, alpha: list[Expr]) -> Outputs:
+        level = (_total(alpha) < 1).where(omega / (1 - _total(alpha)), 0.0)
+        return _series(
+            family, omega, [], level, [a * level for a in alpha], lambda x, z: [a * (x * x) for a in alpha]
+        )
+
+
+class Garch(Process):
+    r"""The GARCH series of Bollerslev (1986), of any order, with ``n`` observations. Lag 1 comes first.
+
+    .. math:: X_i = \sqrt{h_i}\,Z_i, \qquad h_i = \omega + \sum_k \alpha_k X_{i-k}^2 + \sum_k \beta_k h_{i-k}
+
+    It starts at its stationary variance, so the coefficients must add up to less than 1.
+    """
+
+    _domain = _GARCH_DOMAIN
+
+    def __init__(self, omega: Value, alpha: Value, beta: Value, n: int, **common: Unpack[Common]) -> None:
+        super().__init__(
+            n, {"omega": omega, "alpha": alpha, "beta": beta}, {}, _shapes("Garch", alpha, beta), **common
+        )
+
+    @staticmethod
+    def _declare(family: Family, *, omega: Expr, alpha: list[Expr], beta: list[Expr]) -> Outputs:
+        level = omega / (1 - _total(alpha + beta))
+        return _series(
+            family, omega, beta, level, [a * level for a in alpha], lambda x, z: [a * (x * x) for a in alpha]
+        )
+
+
+class _WithSignEffect(Process):
+    def __init__(
+        self, omega: Value, alpha: Value, gamma_: Value, beta: Value, n: int, **common: Unpack[Common]
+    ) -> None:
+        parameters = {"omega": omega, "alpha": alpha, "gamma_": gamma_, "beta": beta}
+        super().__init__(n, parameters, {}, _shapes(type(self).__name__, alpha, beta, "gamma_"), **common)
+
+
+class GjrGarch(_WithSignEffect):
+    r""":class:`Garch` in which falls weigh more (Glosten, Jagannathan and Runkle 1993).
+
+    .. math:: h_i = \omega + \sum_k (\alpha_k + \gamma_k 1[X_{i-k} < 0]) X_{i-k}^2 + \sum_k \beta_k h_{i-k}
+
+    ``gamma_`` has the length of ``alpha``.
+    """
+
+    _domain = (
+        *positive("omega"),
+        *nonnegative("alpha", "beta"),
+        *finite("gamma_"),
+        Condition(
+            ("alpha", "gamma_"), "must have a sum of at least 0", lambda alpha, gamma: alpha + gamma >= 0
+        ),
+        Condition(
+            ("alpha", "gamma_", "beta"),
+            "must add up to less than 1, with gamma_ halved",
+            lambda alpha, gamma, beta: (alpha + gamma / 2).sum(-1) + beta.sum(-1) < 1,
+            is_whole=True,
+        ),
+    )
+
+    @staticmethod
+    def _declare(
+        family: Family, *, omega: Expr, alpha: list[Expr], gamma_: list[Expr], beta: list[Expr]
+    ) -> Outputs:
+        def news(x: Expr, z: Expr) -> list[Expr]:
+            return [(x < 0).where(a + g, a) * (x * x) for a, g in zip(alpha, gamma_, strict=True)]
+
+        means = [a + g / 2 for a, g in zip(alpha, gamma_, strict=True)]
+        level = omega / (1 - _total(means + beta))
+        return _series(family, omega, beta, level, [mean * level for mean in means], news)
+
+
+class Agarch(Process):
+    r""":class:`Garch` with a shifted square (Engle 1990). With a positive ``delta``, falls weigh more.
+
+    .. math:: h_i = \omega + \sum_k \alpha_k (X_{i-k} - \delta_k)^2 + \sum_k \beta_k h_{i-k}
+
+    ``delta`` has the length of ``alpha``. What stochastic-rs calls by this name is :class:`GjrGarch`.
+    """
+
+    _domain = _GARCH_DOMAIN + finite("delta")
+
+    def __init__(
+        self, omega: Value, alpha: Value, delta: Value, beta: Value, n: int, **common: Unpack[Common]
+    ) -> None:
+        parameters = {"omega": omega, "alpha": alpha, "delta": delta, "beta": beta}
+        super().__init__(n, parameters, {}, _shapes("Agarch", alpha, beta, "delta"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, *, omega: Expr, alpha: list[Expr], delta: list[Expr], beta: list[Expr]
+    ) -> Outputs:
+        lags = list(zip(alpha, delta, strict=True))
+        level = (omega + _total([a * d * d for a, d in lags])) / (1 - _total(alpha + beta))
+        means = [a * (level + d * d) for a, d in lags]
+        return _series(family, omega, beta, level, means, lambda x, z: [a * (x - d) ** 2 for a, d in lags])
+
+
+def _is_stationary(coefficients: Tensor) -> Tensor:
+    """Whether each partial autocorrelation of the autoregression is inside (-1, 1)."""
+    holds = coefficients.isfinite().all(-1)
+    for _ in range(coefficients.shape[-1]):
+        rest, last = coefficients[..., :-1], coefficients[..., -1:]
+        holds, coefficients = (
+            holds & (last.abs() < 1).squeeze(-1),
+            (rest + last * rest.flip(-1)) / (1 - last * last),
+        )
+    return holds
+
+
+class Egarch(_WithSignEffect):
+    r"""The exponential GARCH series of Nelson (1991). ``alpha`` is the size effect and ``gamma_`` the sign effect.
+
+    .. math:: \ln h_i = \omega + \sum_k \left(\alpha_k (|Z_{i-k}| - \sqrt{2/\pi}) + \gamma_k Z_{i-k}\right)
+        + \sum_k \beta_k \ln h_{i-k}
+
+    It gives :math:`X_i = \sqrt{h_i}\,Z_i`, and starts at the stationary mean of :math:`\ln h`.
+    """
+
+    _domain = (
+        *finite("omega", "alpha", "gamma_"),
+        Condition(
+            ("beta",),
+            "must be the coefficients of a stationary autoregression",
+            _is_stationary,
+            is_whole=True,
+        ),
+    )
+
+    @staticmethod
+    def _declare(
+        family: Family, *, omega: Expr, alpha: list[Expr], gamma_: list[Expr], beta: list[Expr]
+    ) -> Outputs:
+        def news(x: Expr, z: Expr) -> list[Expr]:
+            return [a * (abs(z) - math.sqrt(2 / math.pi)) + g * z for a, g in zip(alpha, gamma_, strict=True)]
+
+        level = omega / (1 - _total(beta))
+        return _series(family, omega, beta, level, [lift(0.0)] * len(alpha), news, is_logarithm=True)

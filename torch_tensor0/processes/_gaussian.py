@@ -1,0 +1,93 @@
+"""Gaussian mean reversion."""
+
+from typing import NamedTuple, Unpack
+
+from torch import Tensor
+
+from torch_tensor0.engine._domain import finite, nonnegative, positive
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.processes._blocks import ou
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._process import Common, Process
+
+
+class Ou(Process):
+    r"""The Ornstein-Uhlenbeck process (Uhlenbeck and Ornstein 1930) on ``n`` points over ``[0, t]``.
+
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dW, \qquad \sigma \ge 0
+
+    ``theta`` is the speed, which may be zero or negative, and ``mu`` the level. ``scheme="exact"`` draws
+    the Gaussian transition; ``"euler"`` is the alternative.
+    """
+
+    _domain = finite("theta", "mu", "x0") + nonnegative("sigma") + positive("t")
+
+    def __init__(
+        self,
+        theta: Value,
+        mu: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"theta": theta, "mu": mu, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, theta: Expr, mu: Expr, sigma: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        return {"x": ou(family, scheme, x0, theta * mu, theta, sigma, family.step_size(t))}
+
+
+class StatePair(NamedTuple):
+    """Two states of one model."""
+
+    x: Tensor
+    y: Tensor
+
+
+class FouqueOU2D(Process):
+    r"""A slow and a fast factor, independent of each other (Fouque, Papanicolaou and Sircar 2000). Gives ``(x, y)``.
+
+    .. math::
+
+        dX = \kappa (\theta - X)\,dt + \epsilon\,dW_1, \qquad
+        dY = (\alpha - Y)\,dt / \epsilon + dW_2 / \sqrt{\epsilon}, \qquad \epsilon > 0
+
+    ``scheme="exact"`` suits any step. ``"euler"`` diverges once a step is longer than ``2 epsilon``.
+    """
+
+    _domain = finite("kappa", "theta", "alpha", "x0", "y0") + positive("epsilon", "t")
+    _result = StatePair
+
+    def __init__(
+        self,
+        kappa: Value,
+        theta: Value,
+        epsilon: Value,
+        alpha: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        y0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"kappa": kappa, "theta": theta, "epsilon": epsilon, "alpha": alpha}
+        parameters |= {"x0": default(x0, 0.0), "y0": default(y0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, kappa: Expr, epsilon: Expr, **given: Expr) -> Outputs:
+        h, speed = family.step_size(given["t"]), 1 / epsilon
+        return {
+            "x": ou(family, scheme, given["x0"], kappa * given["theta"], kappa, epsilon, h),
+            "y": ou(family, scheme, given["y0"], speed * given["alpha"], speed, speed.sqrt(), h),
+        }

@@ -1,0 +1,350 @@
+"""Market models of simple forward rates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, correlation, nonnegative, positive
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import dot
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._blocks import SquareRoot, gbm
+from torch_tensor0.processes._heston_factor import HestonFactor
+from torch_tensor0.processes._matrices import (
+    MAX_DIMENSION,
+    correlated_normals,
+    correlation_matrix,
+    is_correlation,
+    root_table,
+    rows_of,
+)
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._tenor import split_points, split_tables, tenor_and_horizon
+
+_MARKET_SCHEMES = ("log_euler", "predictor_corrector", "euler")
+
+
+def _forwards(
+    family: Family,
+    scheme: str,
+    starts: Sequence[Expr],
+    sigmas: Sequence[Expr],
+    normals: Sequence[Expr],
+    given: Mapping[str, Any],
+) -> list[Expr]:
+    """Rates under the spot measure. One that has reset has no volatility, and so no drift."""
+    h, count, rates = given["h"], len(starts), [family.state(start) for start in starts]
+    sigmas = [(given["reset"] <= i).where(sigma, 0.0) for i, sigma in enumerate(sigmas)]
+    corr = rows_of(given["corr"], count) if "corr" in given else None
+
+    def drifts(rates: Sequence[Expr]) -> list[Expr]:
+        accrued = [accrual * rate for accrual, rate in zip(given["accruals"], rates, strict=True)]
+        terms = [sigma * gain / (1 + gain) for sigma, gain in zip(sigmas, accrued, strict=True)]
+        if corr is None:
+            return terms
+        return [
+            dot([(corr[i][j] + corr[j][i]) / 2 for j in range(i + 1)], terms[: i + 1]) for i in range(count)
+        ]
+
+    def stepped(drifts: Sequence[Expr]) -> list[Expr]:
+        rows = zip(rates, sigmas, drifts, normals, strict=True)
+        if scheme == "euler":
+            return [rate + rate * sigma * (drift * h + h.sqrt() * z) for rate, sigma, drift, z in rows]
+        return [
+            rate * (sigma * ((drift - 0.5 * sigma) * h + h.sqrt() * z)).exp()
+            for rate, sigma, drift, z in rows
+        ]
+
+    early = drifts(rates)
+    updated = stepped(early)
+    if scheme == "predictor_corrector":
+        updated = stepped([0.5 * (old + new) for old, new in zip(early, drifts(updated), strict=True)])
+    family.advance_all(rates, updated)
+    return rates
+
+
+def _normals(family: Family, count: int, given: Mapping[str, Any]) -> list[Expr]:
+    return (
+        correlated_normals(family, given["root"], count)
+        if "root" in given
+        else [family.normal() for _ in range(count)]
+    )
+
+
+class _Market(Process):
+    """Its options are the scheme, the number of rates, and whether it has ``corr`` and a tenor.
+
+    The tenor and the horizon then shape the grid, as ``n`` does, and are not parameters.
+    """
+
+    def __init__(
+        self,
+        n: int,
+        vectors: dict[str, Any],
+        count: int | None,
+        options: dict[str, Any],
+        tenor: Value | None,
+        t: Value | None,
+        corr: Value | None,
+        common: Common,
+    ) -> None:
+        owner = type(self).__name__
+        grid = None if tenor is None else tenor_and_horizon(owner, tenor, t)
+        count = as_int_within(
+            f"{owner}: xn", len(grid[0]) - 1 if grid and count is None else count, 1, MAX_DIMENSION
+        )
+        if grid and len(grid[0]) != count + 1:
+            raise ValueError(f"{owner}: tenor has {len(grid[0])} dates, but {count} rates need {count + 1}.")
+        parameters = (
+            vectors | ({} if corr is None else {"corr": corr}) | ({} if grid else {"t": default(t, 1.0)})
+        )
+        options = options | {"rates": count, "has_corr": corr is not None}
+        shapes = {name: (count,) for name in vectors} | {"corr": (count, count)}
+        super().__init__(n, parameters, options | {"has_tenor": grid is not None}, shapes, **common)
+        self._tenor = grid
+
+    @property
+    def tenor(self) -> tuple[float, ...] | None:
+        return self._tenor[0] if self._tenor else None
+
+    @property
+    def times(self) -> Tensor:
+        return (
+            self._grid(self._like.new_full((), self._tenor[1], dtype=torch.float64), 0, self.n - 1)
+            if self._tenor
+            else super().times
+        )
+
+    @staticmethod
+    def _correlated(count: int, has_corr: bool, has_tenor: bool) -> int:
+        """The size of the root, or 0 if the drivers are independent."""
+        return count if has_corr else 0
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        size = cls._correlated(*options[1:])
+        grid = (
+            (Port("curve", "h"), Port("curve", "reset"), Port("param", "accruals", options[1]))
+            if options[3]
+            else ()
+        )
+        return (*grid, Port("param", "root", size * size)) if size else grid
+
+    def _root(self) -> Tables:
+        return self._tabulate(root_table, (), "corr")
+
+    def _tables(self) -> Tables:
+        root = self._root() if self._correlated(*list(self._options.values())[1:]) else {}
+        return (
+            {**root, **self._tabulate(split_tables, (*self._tenor, self.n), self._names[0])}
+            if self._tenor
+            else root
+        )
+
+    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+        if not self._tenor:
+            return super()._sample(inputs, draw, columns)
+        n, points = split_points(*self._tenor, self.n, None if columns is None else tuple(columns))
+        return self._walk(self._program(), inputs, draw, n, None if points is None else list(points))
+
+
+class Lmm(_Market):
+    r"""The LIBOR market model under the spot measure (Brace, Gatarek and Musiela 1997; Jamshidian 1997).
+
+    .. math:: dL_i / L_i = \sigma_i \sum_{j \le i} \frac{\rho_{ij} \sigma_j d_j L_j}{1 + d_j L_j}\,dt + \sigma_i\,dW_i
+
+    One path has shape ``(M, n)``. Rate i covers ``tenor[i]`` to ``tenor[i + 1]``, of length :math:`d_i`; from
+    ``tenor[i]`` on it is frozen and leaves the sum. ``corr`` defaults to the identity, and ``t`` to the last
+    date. A step that holds a reset is split there. ``scheme="predictor_corrector"`` repeats each
+    ``"log_euler"`` step with the mean of two drifts; ``"euler"`` steps the levels.
+    """
+
+    _domain = positive("l0") + nonnegative("sigma") + correlation_matrix("corr")
+
+    def __init__(
+        self,
+        tenor: Value,
+        l0: Value,
+        sigma: Value,
+        n: int,
+        t: Value | None = None,
+        corr: Value | None = None,
+        *,
+        scheme: str | None = "log_euler",
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(
+            n,
+            {"l0": l0, "sigma": sigma},
+            None,
+            self._scheme(scheme, *_MARKET_SCHEMES),
+            tenor,
+            t,
+            corr,
+            common,
+        )
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, count: int, *_: Any, l0: list[Expr], sigma: list[Expr], **given: Any
+    ) -> Outputs:
+        return {"rates": _forwards(family, scheme, l0, sigma, _normals(family, count, given), given)}
+
+
+class Bgm(_Market):
+    r"""``xn`` forward rates with the volatilities ``lambda_``. One path has shape ``(xn, n)``.
+
+    With ``tenor`` it is :class:`Lmm`. Without, each rate has its law under its own forward measure, which
+    prices caplets but is not a joint model, and ``scheme="log_euler"`` is exact:
+
+    .. math:: dL_i = \lambda_i L_i\,dW_i
+    """
+
+    _domain = positive("x0", "t") + nonnegative("lambda_") + correlation_matrix("corr")
+
+    def __init__(
+        self,
+        lambda_: Value,
+        x0: Value,
+        xn: int,
+        n: int,
+        t: Value | None = 1.0,
+        tenor: Value | None = None,
+        corr: Value | None = None,
+        *,
+        scheme: str | None = "log_euler",
+        **common: Unpack[Common],
+    ) -> None:
+        options = self._scheme(scheme, *_MARKET_SCHEMES)
+        super().__init__(n, {"lambda_": lambda_, "x0": x0}, xn, options, tenor, default(t, 1.0), corr, common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, count: int, _: bool, has_tenor: bool, **given: Any) -> Outputs:
+        normals = _normals(family, count, given)
+        if has_tenor:
+            return {"rates": _forwards(family, scheme, given["x0"], given["lambda_"], normals, given)}
+        rows = zip(given["x0"], given["lambda_"], normals, strict=True)
+        return {
+            "rates": [
+                gbm(family, scheme, x0, 0.0, sigma, family.step_size(given["t"]), z) for x0, sigma, z in rows
+            ]
+        }
+
+
+def _with_variance_driver(rho: Tensor, corr: Tensor | None = None) -> Tensor:
+    """The correlation matrix of the variance's driver and then the rates'."""
+    corr = torch.diag_embed(torch.ones_like(rho)) if corr is None else corr
+    column, corr = torch.broadcast_tensors(rho.unsqueeze(-1), corr)
+    top = torch.cat([torch.ones_like(column[..., :1, :1]), column[..., :1].mT], -1)
+    return torch.cat([top, torch.cat([column[..., :1], corr], -1)], -2)
+
+
+def _joint_root(**given: Tensor) -> Tables:
+    return root_table(rho=_with_variance_driver(**given))
+
+
+def _is_joint(*given: Tensor) -> Tensor:
+    return is_correlation(_with_variance_driver(*given))
+
+
+_COMMON_VARIANCE = tuple(
+    Condition(
+        (name,),
+        "must be the same in every row, as there is a tenor",
+        lambda x: (x == x[..., :1]).all(-1),
+        is_whole=True,
+    )
+    for name in ("alpha", "beta", "nu", "v0")
+)
+
+
+class WuZhangD(_Market):
+    r"""``xn`` forward rates with stochastic variance (Wu and Zhang 2006). One path has shape ``(2 xn, n)``.
+
+    .. math:: dF_i = \lambda_i \sqrt{v_i}\,F_i\,dW_i, \qquad
+        dv_i = \beta_i (\alpha_i - v_i)\,dt + \nu_i \sqrt{v_i}\,dZ_i, \qquad dW_i\,dZ_i = \rho_i\,dt
+
+    The forwards come first, then the variances. Without ``tenor`` the pairs are independent, each under its own
+    forward measure. With it, one variance drives an :class:`Lmm`, so its four parameters must not differ
+    between rows. ``scheme="euler"`` is full truncation with log steps of F; ``"qe"`` needs no tenor.
+    """
+
+    _domain = nonnegative("alpha", "beta", "nu", "lambda_", "v0") + positive("x0", "t") + correlation("rho")
+
+    def __init__(
+        self,
+        alpha: Value,
+        beta: Value,
+        nu: Value,
+        lambda_: Value,
+        x0: Value,
+        v0: Value,
+        xn: int,
+        n: int,
+        t: Value | None = 1.0,
+        rho: Value | None = 0.0,
+        tenor: Value | None = None,
+        corr: Value | None = None,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        if tenor is None and corr is not None:
+            raise ValueError(
+                "WuZhangD: without a tenor the pairs are independent, but corr was given. Give tenor too."
+            )
+        vectors = {
+            "alpha": alpha,
+            "beta": beta,
+            "nu": nu,
+            "lambda_": lambda_,
+            "x0": x0,
+            "v0": v0,
+            "rho": default(rho, 0.0),
+        }
+        options = self._scheme(scheme, "euler", "qe") if tenor is None else self._scheme(scheme, "euler")
+        super().__init__(n, vectors, xn, options, tenor, default(t, 1.0), corr, common)
+
+    @staticmethod
+    def _correlated(count: int, has_corr: bool, has_tenor: bool) -> int:
+        return count + 1 if has_tenor else 0
+
+    @classmethod
+    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+        if not options[3]:
+            return cls._domain
+        names = ("rho", "corr") if options[2] else ("rho",)
+        joint = Condition(
+            names, "must make a correlation matrix of the variance and the rates", _is_joint, is_whole=True
+        )
+        return (*cls._domain, *_COMMON_VARIANCE, joint)
+
+    def _root(self) -> Tables:
+        return self._tabulate(_joint_root, (), *[name for name in ("rho", "corr") if name in self._names])
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, count: int, _: bool, has_tenor: bool, **given: Any) -> Outputs:
+        names = ("alpha", "beta", "nu", "v0")
+        if has_tenor:
+            alpha, beta, nu, v0 = (sum(given[name], lift(0.0)) / count for name in names)
+            z, *normals = _normals(family, count + 1, given)
+            step = SquareRoot(alpha * beta, beta, nu, given["h"]).euler(family, v0, scheme, z)
+            sigmas = [loading * step.root for loading in given["lambda_"]]
+            return {
+                "rows": _forwards(family, "log_euler", given["x0"], sigmas, normals, given)
+                + [step.level] * count
+            }
+        h, pairs = family.step_size(given["t"]), []
+        for alpha, beta, nu, v0, rho, loading, x0 in zip(
+            *(given[name] for name in (*names, "rho", "lambda_", "x0")), strict=True
+        ):
+            factor = HestonFactor(beta, alpha * beta, nu, rho, v0, h, loading).square_root(family, scheme)
+            pairs.append((x0 * family.running_sum(factor.log_return).exp(), factor.variance))
+        return {"rows": [forward for forward, _ in pairs] + [variance for _, variance in pairs]}

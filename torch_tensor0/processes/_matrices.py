@@ -1,0 +1,105 @@
+"""Correlation matrices, their roots, and the exact step of a linear equation."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family
+from torch_tensor0.engine._functions import dot
+from torch_tensor0.engine._tables import Tables
+
+# A correlated step takes half its square in instructions, and a program has a size limit.
+MAX_DIMENSION = 255
+# A singular matrix passes for definite once this is added to its unit diagonal, or else, as it may have been
+# rounded to float32, once TOLERANCE is.
+_JITTER, TOLERANCE = 1e-14, 2e-6
+
+Entry = TypeVar("Entry")
+
+
+def rows_of(flat: Sequence[Entry], width: int) -> list[Sequence[Entry]]:
+    return [flat[first : first + width] for first in range(0, len(flat), width)]
+
+
+def matrix_of(*rows: Sequence[Any], like: Tensor) -> Tensor:
+    """Its entries are numbers, or tensors whose shapes broadcast to the batch shape."""
+    entries = [
+        entry if isinstance(entry, Tensor) else like.new_full((), entry) for row in rows for entry in row
+    ]
+    return torch.stack(torch.broadcast_tensors(*entries), -1).unflatten(-1, (len(rows), -1))
+
+
+def identity_like(matrix: Tensor) -> Tensor:
+    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+
+
+def _is_definite(matrix: Tensor) -> Tensor:
+    return torch.linalg.cholesky_ex(matrix.nan_to_num(-1.0)).info == 0
+
+
+def is_semidefinite(matrix: Tensor) -> Tensor:
+    scale = matrix.abs().amax((-1, -2), keepdim=True)
+    unit = matrix / scale.where(scale != 0, 1)
+    is_symmetric = ((unit - unit.mT).abs() <= TOLERANCE).flatten(-2).all(-1)
+    return is_symmetric & _is_definite(unit + TOLERANCE * identity_like(matrix))
+
+
+def is_correlation(matrix: Tensor) -> Tensor:
+    return is_semidefinite(matrix) & ((matrix.diagonal(0, -2, -1) - 1).abs() <= TOLERANCE).all(-1)
+
+
+def correlation_matrix(name: str) -> tuple[Condition]:
+    requirement = (
+        "must be a correlation matrix: symmetric and positive semidefinite, with ones on its diagonal"
+    )
+    return (Condition((name,), requirement, is_correlation, is_whole=True),)
+
+
+def lower_root(covariance: Tensor) -> Tensor:
+    """The Cholesky factor. A singular matrix gets a column of zeros for each direction that it lacks."""
+    variances = covariance.diagonal(0, -2, -1)
+    scale, identity = variances.where(variances > 0, 1).sqrt().detach(), identity_like(covariance)
+    unit = (covariance + covariance.mT) / 2 / (scale.unsqueeze(-1) * scale.unsqueeze(-2))
+    is_enough = _is_definite(unit.detach() + _JITTER * identity)[..., None, None]
+    root = torch.linalg.cholesky_ex(unit + (_JITTER * identity).where(is_enough, TOLERANCE * identity)).L
+    return scale.unsqueeze(-1) * root * (root.detach().square().sum(-2, keepdim=True) > 100 * _JITTER)
+
+
+def root_table(**given: Tensor) -> Tables:
+    (matrix,) = given.values()
+    return {"root": lower_root(matrix).flatten(-2)}
+
+
+def correlated_normals(family: Family, root: Sequence[Expr], count: int) -> list[Expr]:
+    """``root`` is a lower triangular matrix, row by row."""
+    normals = [family.normal() for _ in range(count)]
+    return [dot(row[: i + 1], normals[: i + 1]) for i, row in enumerate(rows_of(root, count))]
+
+
+def flow_integral(matrix: Tensor, h: Tensor) -> Tensor:
+    """The integral of expm(s matrix) over a step. It stays accurate however fast the decay."""
+    size, scaled = matrix.shape[-1], (matrix * h[..., None, None]).nan_to_num(0.0, 0.0, 0.0)
+    top = torch.cat([scaled, identity_like(scaled).expand_as(scaled)], -1)
+    block = torch.cat([top, torch.zeros_like(top)], -2)
+    return torch.linalg.matrix_exp(block)[..., :size, size:] * h[..., None, None]
+
+
+def step_covariance(matrix: Tensor, covariance: Tensor, h: Tensor) -> Tensor:
+    """The integral of expm(s matrix) covariance expm(s matrix)^T over a step."""
+    size, identity = matrix.shape[-1], identity_like(matrix)
+    both_sides = (
+        matrix[..., :, None, :, None] * identity[:, None, :]
+        + identity[:, None, :, None] * matrix[..., None, :, None, :]
+    )
+    flow = flow_integral(both_sides.flatten(-4, -3).flatten(-2), h)
+    return (flow @ covariance.flatten(-2).unsqueeze(-1)).squeeze(-1).unflatten(-1, (size, size))
+
+
+def linear_tables(matrix: Tensor, covariance: Tensor, h: Tensor) -> Tables:
+    """For dX = (c + matrix X) dt + noise: X gains ``flow`` times its drift, and ``root`` times normals."""
+    root = lower_root(step_covariance(matrix, covariance, h))
+    return {"flow": flow_integral(matrix, h).flatten(-2), "root": root.flatten(-2)}

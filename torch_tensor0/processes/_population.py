@@ -1,0 +1,308 @@
+"""Diffusions on a bounded interval, and models of growth."""
+
+from typing import Unpack
+
+from torch_tensor0.engine._domain import finite, increasing, nonnegative, positive, probability
+from torch_tensor0.engine._expr import Expr, Operand
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi, truncated_euler
+from torch_tensor0.processes._parameters import Value, default, flag
+from torch_tensor0.processes._process import Common, Process
+
+
+def jacobi(family: Family, scheme: str, x0: Expr, alpha: Expr, beta: Expr, sigma: Expr, h: Expr) -> Expr:
+    """dX = (alpha - beta X) dt + sigma sqrt(X (1 - X)) dW."""
+    if scheme == "euler":
+        return euler(
+            family,
+            x0,
+            h,
+            lambda x: alpha - beta * x,
+            lambda x: sigma * (x * (1 - x)).sqrt(),
+            lambda x: x.clamp(0, 1),
+        )
+    x, level, square = family.state(x0), alpha / beta, sigma * sigma
+    decay, rise = (-beta * h).exp(), -(-beta * h).expm1()
+    mean, rest = decay * x + level * rise, decay * (1 - x) + (1 - level) * rise
+    # The variance integrates mean times rest over the step. As a sum of positive terms, it cannot cancel.
+    none, once, twice = (
+        phi(2 * beta + square, h),
+        decay * phi(beta + square, h),
+        decay * decay * phi(square, h),
+    )
+    variance = square * (
+        twice * x * (1 - x)
+        + (once - twice) * (x * (1 - level) + level * (1 - x))
+        + (none - 2 * once + twice) * level * (1 - level)
+    )
+    size = mean * rest / variance - 1
+    up, down = family.gamma(mean * size), family.gamma(rest * size)
+    # If both variates underflow, one is far larger than the other.
+    family.advance(x, (up + down == 0).where(family.uniform() < mean, up / (up + down)))
+    return x
+
+
+class Jacobi(Process):
+    r"""The Jacobi diffusion on ``[0, 1]``. An end that it reaches reflects it.
+
+    .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dW, \qquad 0 < \alpha < \beta
+
+    ``scheme="euler"`` steps a hidden state, and clamps it in the coefficients and the result. ``"beta"`` draws
+    the beta law with the exact mean and variance, at any step size.
+    """
+
+    _domain = positive("alpha", "beta", "sigma", "t") + increasing("alpha", "beta") + probability("x0")
+
+    def __init__(
+        self,
+        alpha: Value,
+        beta: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {
+            "alpha": alpha,
+            "beta": beta,
+            "sigma": sigma,
+            "x0": default(x0, 0.0),
+            "t": default(t, 1.0),
+        }
+        super().__init__(n, parameters, self._scheme(scheme, "euler", "beta"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, alpha: Expr, beta: Expr, sigma: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        return {"x": jacobi(family, scheme, x0, alpha, beta, sigma, family.step_size(t))}
+
+
+class Kimura(Process):
+    r"""The Wright-Fisher diffusion with selection ``a`` (Kimura 1962). Both 0 and 1 absorb it.
+
+    .. math:: dX = a X (1 - X)\,dt + \sigma \sqrt{X (1 - X)}\,dW
+
+    The scheme is Euler, clamped to ``[0, 1]``.
+    """
+
+    _domain = finite("a") + nonnegative("sigma") + probability("x0") + positive("t")
+
+    def __init__(
+        self,
+        a: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.5,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"a": a, "sigma": sigma, "x0": default(x0, 0.5), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, a: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+        # Both coefficients vanish at the ends, so a hidden state that passes one stays there.
+        x = euler(
+            family,
+            x0,
+            family.step_size(t),
+            lambda x: a * (x * (1 - x)),
+            lambda x: sigma * (x * (1 - x)).sqrt(),
+            lambda x: x.clamp(0, 1),
+        )
+        return {"x": x}
+
+
+class FellerLogistic(Process):
+    r"""The logistic Feller diffusion (Lambert 2005), with carrying capacity ``theta``. Zero absorbs it.
+
+    .. math:: dX = \kappa (\theta - X) X\,dt + \sigma \sqrt{X}\,dW, \qquad \kappa \ge 0
+
+    The scheme is Euler, floored at 0. ``use_sym=True`` reflects instead, and so never dies out.
+    """
+
+    _domain = nonnegative("kappa", "sigma", "x0") + finite("theta") + positive("t")
+
+    def __init__(
+        self,
+        kappa: Value,
+        theta: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        use_sym: bool | None = False,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {
+            "kappa": kappa,
+            "theta": theta,
+            "sigma": sigma,
+            "x0": default(x0, 1.0),
+            "t": default(t, 1.0),
+        }
+        super().__init__(n, parameters, self._scheme(scheme, "euler", use_sym=use_sym), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, kappa: Expr, theta: Expr, sigma: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        h = family.step_size(t)
+        step = truncated_euler(
+            family, x0, scheme, lambda x, noise: kappa * h * (theta - x) * x + sigma * h.sqrt() * noise
+        )
+        return {"x": step.level}
+
+
+def _logistic(
+    family: Family, scheme: str, x0: Expr, r: Operand, q: Expr, s: Expr, t: Expr, cap: Expr | None = None
+) -> Outputs:
+    h, x, z = family.step_size(t), family.state(x0), family.normal()
+    if scheme == "euler":
+        moved = (x + x * ((r - q * x) * h + s * h.sqrt() * z)).max(0)
+    else:
+        moved = logistic_step(x, r, q, s, h, z)
+    family.advance(x, moved.clamp(max=cap))
+    return {"x": x}
+
+
+class Verhulst(Process):
+    r"""Logistic growth at the rate ``r`` towards the carrying capacity ``k`` (Verhulst 1838), with noise.
+
+    .. math:: dX = r X (1 - X / k)\,dt + \sigma X\,dW, \qquad r \ge 0,\ k > 0
+
+    X does exceed k, unless ``clamp=True`` caps each step, which changes the law. ``scheme="splitting"`` stays
+    positive; ``"euler"`` is floored at 0.
+    """
+
+    _domain = nonnegative("r", "sigma") + positive("k", "x0", "t")
+
+    def __init__(
+        self,
+        r: Value,
+        k: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        clamp: bool | None = False,
+        *,
+        scheme: str | None = "splitting",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"r": r, "k": k, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
+        options = self._scheme(scheme, "splitting", "euler") | {"clamp": flag("Verhulst", "clamp", clamp)}
+        super().__init__(n, parameters, options, **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, clamp: bool, *, r: Expr, k: Expr, sigma: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        return _logistic(family, scheme, x0, r, r / k, sigma, t, k if clamp else None)
+
+
+class Logistic(Process):
+    r""":class:`Verhulst` at the rate 1, with carrying capacity ``1 / a`` and volatility ``b``.
+
+    .. math:: dX = X (1 - a X)\,dt + b X\,dW, \qquad a \ge 0
+    """
+
+    _domain = nonnegative("a", "b") + positive("x0", "t")
+
+    def __init__(
+        self,
+        a: Value,
+        b: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "splitting",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"a": a, "b": b, "x0": default(x0, 1.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "splitting", "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, a: Expr, b: Expr, x0: Expr, t: Expr) -> Outputs:
+        return _logistic(family, scheme, x0, 1.0, a, b, t)
+
+
+class Gompertz(Process):
+    r"""Gompertz (1825) growth with noise. Its logarithm is an Ornstein-Uhlenbeck process with speed ``b``.
+
+    .. math:: dX = (a - b \ln X) X\,dt + \sigma X\,dW, \qquad X_0 > 0
+
+    Both schemes step that logarithm, as :class:`Ou` would.
+    """
+
+    _domain = finite("a", "b") + nonnegative("sigma") + positive("x0", "t")
+
+    def __init__(
+        self,
+        a: Value,
+        b: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"a": a, "b": b, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, a: Expr, b: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+        logarithm = ou(family, scheme, x0.ln(), a - sigma * sigma / 2, b, sigma, family.step_size(t))
+        return {"x": family.starting_at(x0, logarithm.exp())}
+
+
+class Quadratic(Process):
+    r"""A quadratic drift with multiplicative noise. With ``gamma`` above 0 it can explode.
+
+    .. math:: dX = (\alpha + \beta X + \gamma X^2)\,dt + \sigma X\,dW
+
+    For :math:`\alpha, X_0 \ge 0 \ge \gamma`, ``scheme="splitting"`` adds half of :math:`\alpha\,dt` on each
+    side of a :class:`Verhulst` step, and never turns negative. Elsewhere it is the same as ``"euler"``.
+    """
+
+    _domain = finite("alpha", "beta", "gamma", "x0") + nonnegative("sigma") + positive("t")
+
+    def __init__(
+        self,
+        alpha: Value,
+        beta: Value,
+        gamma: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "splitting",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"alpha": alpha, "beta": beta, "gamma": gamma, "sigma": sigma}
+        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "splitting", "euler"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, alpha: Expr, beta: Expr, gamma: Expr, sigma: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        h, x, z = family.step_size(t), family.state(x0), family.normal()
+        moved = x + (alpha * h + x * (beta * h + gamma * h * x + sigma * h.sqrt() * z))
+        if scheme == "splitting":
+            split = logistic_step(x + alpha * h / 2, beta, -gamma, sigma, h, z) + alpha * h / 2
+            moved = ((alpha >= 0) & (gamma <= 0) & (x0 >= 0)).where(split, moved)
+        family.advance(x, moved)
+        return {"x": x}

@@ -1,0 +1,153 @@
+"""A price whose volatility follows a Markov chain."""
+
+from typing import Any, NamedTuple, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, turn_limit
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs, discrete
+from torch_tensor0.engine._functions import look_up, search, select
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._blocks import gbm
+from torch_tensor0.processes._curves import at_every_step
+from torch_tensor0.processes._matrices import MAX_DIMENSION, TOLERANCE, identity_like
+from torch_tensor0.processes._parameters import Value, default, vector_length
+from torch_tensor0.processes._process import Common, Process
+
+
+class RegimePaths(NamedTuple):
+    """The price, and its regime as a whole number in the same dtype."""
+
+    s: Tensor
+    regime: Tensor
+
+
+def _is_generator(q: Tensor) -> Tensor:
+    has_signs = ((q >= 0) | (identity_like(q) == 1)).flatten(-2).all(-1)
+    return (
+        has_signs
+        & (q.sum(-1).abs() <= TOLERANCE * q.abs().sum(-1)).all(-1)
+        & q.isfinite().flatten(-2).all(-1)
+    )
+
+
+def _thresholds(is_exact: bool, n: int, *, q_matrix: Tensor, t: Tensor) -> Tables:
+    """Row J has the cumulative chances of the next regime. Its last entry is the rate of leaving J."""
+    rates = q_matrix * (1 - identity_like(q_matrix))
+    leaving = rates.sum(-1, keepdim=True)
+    if is_exact:
+        chances = rates / leaving.where(leaving > 0, 1)
+    else:
+        generator = (rates - torch.diag_embed(leaving.squeeze(-1))).nan_to_num(0.0, 0.0, 0.0)
+        step = (t.detach() / max(n - 1, 1)).nan_to_num(0.0, 0.0, 0.0)
+        chances = torch.linalg.matrix_exp(generator * step[..., None, None]).clamp(min=0)
+    cumulative = chances.cumsum(-1)
+    table = torch.cat(
+        [cumulative[..., :-1] / cumulative[..., -1:], leaving.expand_as(cumulative[..., :1])], -1
+    )
+    return {"q_matrix": table.flatten(-2)}
+
+
+class RegimeSwitchingDiffusion(Process):
+    r"""A lognormal price whose volatility switches with a Markov chain (Hamilton 1989). Gives ``(s, regime)``.
+
+    .. math:: dS = \mu S\,dt + \mathrm{vols}[J]\,S\,dW
+
+    J has the generator ``q_matrix``, counts from 0 and starts at ``initial_state``. ``scheme="grid"`` is exact
+    for J on the grid, and holds the volatility over each step. ``"exact"`` follows each switch. ``"euler"``
+    is ``"grid"`` with Euler steps of the level.
+    """
+
+    _domain = (
+        *finite("mu"),
+        *nonnegative("vols"),
+        *positive("s0", "t"),
+        Condition(
+            ("q_matrix",),
+            "must have rows that add up to 0, and no negative entry off its diagonal",
+            _is_generator,
+            is_whole=True,
+        ),
+    )
+    _result = RegimePaths
+
+    def __init__(
+        self,
+        mu: Value,
+        q_matrix: Value,
+        vols: Value,
+        initial_state: int,
+        n: int,
+        s0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "grid",
+        **common: Unpack[Common],
+    ) -> None:
+        owner = "RegimeSwitchingDiffusion"
+        count = vector_length(owner, {"q_matrix": q_matrix}, MAX_DIMENSION)
+        parameters = {
+            "mu": mu,
+            "q_matrix": q_matrix,
+            "vols": vols,
+            "s0": default(s0, 1.0),
+            "t": default(t, 1.0),
+        }
+        options = self._scheme(scheme, "grid", "exact", "euler") | {"regimes": count}
+        options["initial_state"] = as_int_within(f"{owner}: initial_state", initial_state, 0, count - 1)
+        super().__init__(n, parameters, options, {"q_matrix": (count, count), "vols": (count,)}, **common)
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return (Port("curve", "q_matrix", options[1] ** 2),)
+
+    def _early_checks(self) -> tuple[Condition, ...]:
+        if self._options["scheme"] != "exact":
+            return ()
+        return (
+            turn_limit(("q_matrix", "t"), lambda q, t: q.abs().amax((-1, -2)) * t, self.n, is_whole=True),
+        )
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_thresholds, (self._options["scheme"] == "exact", self.n), "q_matrix", "t")
+
+    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+        return super()._sample(
+            {**inputs, "q_matrix": at_every_step(inputs["q_matrix"], self.n)}, draw, columns
+        )
+
+    @staticmethod
+    def _declare(
+        family: Family,
+        scheme: str,
+        count: int,
+        first: int,
+        *,
+        mu: Expr,
+        s0: Expr,
+        t: Expr,
+        **given: list[Expr],
+    ) -> Outputs:
+        h, regime, table, vols = family.step_size(t), family.state(first), given["q_matrix"], given["vols"]
+
+        def following(regime: Expr) -> Expr:
+            return search(table, family.uniform(), regime * count, count - 1)
+
+        def stay(_: Expr, regime: Expr, left: Expr, variance: Expr) -> list[Expr]:
+            wait = family.exponential() / look_up(table, regime * count + (count - 1))
+            switches, spent = wait < left, wait.min(left)
+            variance = variance + select(regime, [vol * vol for vol in vols]) * spent
+            return [switches, switches.where(following(regime), regime), left - spent, variance]
+
+        if scheme == "exact":
+            updated, _, variance = family.loop([1.0, regime, h, 0.0], stay)
+            s = s0 * family.running_sum(mu * h - variance / 2 + variance.sqrt() * family.normal()).exp()
+        else:
+            updated, s = following(regime), gbm(family, scheme, s0, mu, select(regime, vols), h)
+        family.advance(regime, discrete(updated, h, table[0]))
+        return {"s": s, "regime": regime}

@@ -1,0 +1,227 @@
+"""Models whose volatility is lognormal."""
+
+from typing import Any, NamedTuple, Unpack
+
+from torch import Tensor
+
+from torch_tensor0.engine._domain import (
+    Condition,
+    correlation,
+    finite,
+    nonnegative,
+    positive,
+    probability,
+    rising,
+)
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs, discrete
+from torch_tensor0.engine._functions import power
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._spectra import counting
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._blocks import correlated_pair, phi
+from torch_tensor0.processes._curves import interpolate
+from torch_tensor0.processes._heston_factor import FactorStep, HestonPaths, heston_paths
+from torch_tensor0.processes._parameters import Value, default, vector_length
+from torch_tensor0.processes._process import Common, Process
+
+_MAX_KNOTS = 4096
+# A knot this close to a grid point, in steps, counts as on it.
+_KNOT_TOLERANCE = 1e-4
+
+
+class SabrPaths(NamedTuple):
+    """The forward and its volatility."""
+
+    f: Tensor
+    v: Tensor
+
+
+def _sabr(
+    family: Family, scheme: str, nu: Expr, beta: Expr, rho: Expr, absorbs: Expr, f0: Expr, v0: Expr, h: Expr
+) -> Outputs:
+    z_volatility, z = correlated_pair(family, rho)
+    f, v = family.state(f0), family.state(v0)
+    shock = nu * h.sqrt() * z_volatility
+    family.advance(v, v + v * shock if scheme == "euler" else v * (shock - nu * nu * h / 2).exp())
+    deviation = v * h.sqrt() * power(f, beta)
+    moved = f + deviation * z
+    if scheme != "euler":
+        relative = deviation / f
+        moved = (beta == 1).where(f * (relative * (z - 0.5 * relative)).exp(), moved)
+    family.advance(f, absorbs.where((f <= 0).where(0.0, moved.max(0)), moved))
+    return {"f": f, "v": v}
+
+
+class Sabr(Process):
+    r"""The SABR model (Hagan, Kumar, Lesniewski and Woodward 2002). Gives ``(f, v)``, and v is a volatility.
+
+    .. math:: dF = v F^\beta\,dW_1, \qquad dv = \alpha v\,dW_2, \qquad dW_1\,dW_2 = \rho\,dt
+
+    ``alpha`` is the volatility of volatility; the paper's alpha is ``v0``. Zero absorbs F unless ``beta`` is 0.
+    ``scheme="lognormal"`` steps v exactly, and F by Euler, in logarithms if ``beta`` is 1. ``"euler"`` steps
+    both levels.
+    """
+
+    _domain = (
+        *nonnegative("alpha", "v0"),
+        *probability("beta"),
+        *correlation("rho"),
+        *finite("f0"),
+        *positive("t"),
+        Condition(
+            ("f0", "beta"), "must have f0 >= 0, unless beta is 0", lambda f0, beta: (beta == 0) | (f0 >= 0)
+        ),
+    )
+    _result = SabrPaths
+
+    def __init__(
+        self,
+        alpha: Value,
+        beta: Value,
+        rho: Value,
+        n: int,
+        f0: Value | None = 1.0,
+        v0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "lognormal",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"alpha": alpha, "beta": beta, "rho": rho}
+        parameters |= {"f0": default(f0, 1.0), "v0": default(v0, 1.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "lognormal", "euler"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, alpha: Expr, beta: Expr, rho: Expr, f0: Expr, v0: Expr, t: Expr
+    ) -> Outputs:
+        return _sabr(family, scheme, alpha, beta, rho, beta > 0, f0, v0, family.step_size(t))
+
+
+def _buckets(n: int, *, knots: Tensor, t: Tensor, **pieces: Tensor) -> Tables:
+    starts = t.unsqueeze(-1) * (counting(0, n - 1, t) + _KNOT_TOLERANCE) / max(n - 1, 1)
+    bucket = (knots.unsqueeze(-2) <= starts.unsqueeze(-1)).sum(-1).to(t.dtype)
+    curves = {f"{name}_curve": interpolate(values.unsqueeze(-2), bucket) for name, values in pieces.items()}
+    return {**curves, "absorbs": (pieces["beta"] > 0).any(-1, keepdim=True)}
+
+
+class MultifactorSabr(Process):
+    r""":class:`Sabr` with parameters that change at the times ``knots``. It has one volatility factor.
+
+    .. math:: dF = v F^{\beta(t)}\,dW_1, \qquad dv = \nu(t)\,v\,dW_2, \qquad dW_1\,dW_2 = \rho(t)\,dt
+
+    ``beta``, ``rho`` and ``nu`` have one entry more than ``knots``. A step takes those that hold at its start.
+    ``v0`` is a volatility. Zero absorbs F unless every beta is 0.
+    """
+
+    _domain = (
+        *rising("knots"),
+        *nonnegative("nu", "v0"),
+        *probability("beta"),
+        *correlation("rho"),
+        *finite("f0"),
+        *positive("t"),
+        Condition(
+            ("f0", "beta"),
+            "must have f0 >= 0, unless every beta is 0",
+            lambda f0, beta: (beta == 0).all(-1) | (f0 >= 0),
+            is_whole=True,
+        ),
+    )
+    _result = SabrPaths
+
+    def __init__(
+        self,
+        knots: Value,
+        beta: Value,
+        rho: Value,
+        nu: Value,
+        n: int,
+        f0: Value | None = 1.0,
+        v0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "lognormal",
+        **common: Unpack[Common],
+    ) -> None:
+        count, pieces = (
+            vector_length("MultifactorSabr", {"knots": knots}, _MAX_KNOTS, 0),
+            {"beta": beta, "rho": rho, "nu": nu},
+        )
+        parameters = {
+            "knots": knots,
+            **pieces,
+            "f0": default(f0, 1.0),
+            "v0": default(v0, 1.0),
+            "t": default(t, 1.0),
+        }
+        shapes = {"knots": (count,)} | {name: (count + 1,) for name in pieces}
+        super().__init__(n, parameters, self._scheme(scheme, "lognormal", "euler"), shapes, **common)
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return (
+            *(Port("curve", f"{name}_curve") for name in ("nu", "beta", "rho")),
+            Port("param", "absorbs", 1),
+        )
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_buckets, (self.n,), "knots", "t", "beta", "rho", "nu")
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, knots: list[Expr], f0: Expr, v0: Expr, t: Expr, **given: Any
+    ) -> Outputs:
+        h = discrete(family.step_size(t), t, *knots) if knots else family.step_size(t)
+        nu, beta, rho = (given[f"{name}_curve"] for name in ("nu", "beta", "rho"))
+        return _sabr(family, scheme, nu, beta, rho, given["absorbs"][0] > 0, f0, v0, h)
+
+
+class Bergomi(Process):
+    r"""The one-factor model of Bergomi (2005), with a flat forward variance. Gives ``(s, v)``.
+
+    .. math:: dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v = v_0^2 \exp(\nu X - \nu^2\,\mathrm{Var}\,X / 2), \qquad
+        dX = -\kappa X\,dt + dW_2
+
+    ``v0`` is a volatility, though v is a variance. ``scheme="exact"`` draws X jointly with its driver, and
+    ``"euler"`` steps it. Both hold v over each step of the log price.
+    """
+
+    _domain = nonnegative("nu", "v0") + finite("r", "kappa") + correlation("rho") + positive("s0", "t")
+    _result = HestonPaths
+
+    def __init__(
+        self,
+        nu: Value,
+        r: Value,
+        rho: Value,
+        n: int,
+        v0: Value | None = 1.0,
+        s0: Value | None = 100.0,
+        t: Value | None = 1.0,
+        kappa: Value | None = 0.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"nu": nu, "r": r, "rho": rho, "v0": default(v0, 1.0), "s0": default(s0, 100.0)}
+        parameters |= {"t": default(t, 1.0), "kappa": default(kappa, 0.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, nu: Expr, kappa: Expr, v0: Expr, **given: Expr) -> Outputs:
+        h, (driver, z) = family.step_size(given["t"]), correlated_pair(family, given["rho"])
+        span, variance = (h, h) if scheme == "euler" else (phi(kappa, h), phi(2 * kappa, h))
+        x, x_variance, volatility = family.state(0.0), family.state(0.0), family.state(v0)
+        change = -kappa * span * x + span / h.sqrt() * driver
+        if scheme == "exact":
+            change = change + (variance - span * span / h).max(0).sqrt() * family.normal()
+        moved = [x + change, x_variance + (variance - kappa * span * (2 - kappa * span) * x_variance)]
+        family.advance_all(
+            [x, x_variance, volatility], [*moved, v0 * (nu / 2 * moved[0] - nu * nu / 4 * moved[1]).exp()]
+        )
+        v = volatility * volatility
+        return heston_paths(
+            family, given["s0"], given["r"] * h, FactorStep(v, -h / 2 * v + h.sqrt() * (volatility * z))
+        )

@@ -1,0 +1,267 @@
+"""The square-root process, and those that are functions of one."""
+
+import math
+from typing import Unpack
+
+from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, same_sign
+from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import power
+from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._process import Common, Process
+
+
+class Cir(Process):
+    r"""The square-root process of Cox, Ingersoll and Ross (1985) on ``n`` points over ``[0, t]``.
+
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dW, \qquad \theta\mu,\ \sigma,\ X_0 \ge 0
+
+    ``theta`` is the speed and ``mu`` the level. The Feller condition is not required.
+
+    ``scheme="exact"``, the default, draws the non-central chi-square transition. ``"qe"`` is Andersen's
+    (2008) quadratic-exponential step, and ``"euler"`` is full truncation. ``use_sym=True`` selects reflected
+    Euler, the most biased choice.
+    """
+
+    _domain = finite("theta", "mu") + nonnegative("sigma", "x0") + positive("t") + same_sign("theta", "mu")
+
+    def __init__(
+        self,
+        theta: Value,
+        mu: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        use_sym: bool | None = False,
+        *,
+        scheme: str | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"theta": theta, "mu": mu, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES, use_sym=use_sym), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, theta: Expr, mu: Expr, sigma: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        return {"x": SquareRoot(theta * mu, theta, sigma, family.step_size(t)).path(family, x0, scheme)[0]}
+
+
+def _squared_bessel(family: Family, scheme: str, delta: Expr, start: Expr, t: Expr) -> Expr:
+    return SquareRoot(delta, lift(0.0), lift(2.0), family.step_size(t)).path(family, start, scheme)[0]
+
+
+class _OfDimension(Process):
+    _domain = nonnegative("delta", "x0") + positive("t")
+
+    def __init__(
+        self,
+        delta: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        use_sym: bool | None = False,
+        *,
+        scheme: str | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"delta": delta, "x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES, use_sym=use_sym), **common)
+
+
+class SquaredBessel(_OfDimension):
+    r"""The squared Bessel process of dimension ``delta`` (Revuz and Yor 1999, chapter XI).
+
+    .. math:: dX = \delta\,dt + 2 \sqrt{X}\,dW, \qquad \delta \ge 0
+
+    Zero absorbs it at dimension 0, reflects it below 2, and is not reached from 2 on. The schemes are those of
+    :class:`Cir`.
+    """
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, delta: Expr, x0: Expr, t: Expr) -> Outputs:
+        return {"x": _squared_bessel(family, scheme, delta, x0, t)}
+
+
+class Bessel(_OfDimension):
+    r"""The Bessel process of dimension ``delta``: the root of :class:`SquaredBessel`. Above dimension 1,
+
+    .. math:: dX = \frac{\delta - 1}{2X}\,dt + dW
+
+    Every scheme steps the square, as :class:`Cir` would, and never this singular drift.
+    """
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, delta: Expr, x0: Expr, t: Expr) -> Outputs:
+        return {"x": family.starting_at(x0, _squared_bessel(family, scheme, delta, x0 * x0, t).sqrt())}
+
+
+class RadialOU(Process):
+    r"""The radial Ornstein-Uhlenbeck process. Zero reflects it when :math:`2\kappa < \sigma^2`.
+
+    .. math:: dX = (\kappa / X - X)\,dt + \sigma\,dW, \qquad \kappa \ge 0
+
+    Its square is a square-root process, which every scheme steps as :class:`Cir` would.
+    """
+
+    _domain = nonnegative("kappa", "sigma", "x0") + positive("t")
+
+    def __init__(
+        self,
+        kappa: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"kappa": kappa, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+        block = SquareRoot(2 * kappa + sigma * sigma, lift(2.0), 2 * sigma, family.step_size(t))
+        return {"x": family.starting_at(x0, block.path(family, x0 * x0, scheme)[0].sqrt())}
+
+
+def _reciprocal(family: Family, scheme: str, x0: Expr, block: SquareRoot) -> Outputs:
+    if scheme == "euler":
+        return {"x": block.reciprocal_euler(family, x0, scheme).level}
+    return {"x": family.starting_at(x0, 1 / block.path(family, 1 / x0, scheme)[0])}
+
+
+class ThreeHalf(Process):
+    r"""The 3/2 process of Ahn and Gao (1999). Its long-run mean is below ``mu``.
+
+    .. math:: dX = \kappa X (\mu - X)\,dt + \sigma X^{3/2}\,dW, \qquad \kappa \ge 0,\ X_0 > 0
+
+    ``scheme="exact"`` draws 1/X, which is a square-root process. ``"euler"`` is unstable at large X.
+    """
+
+    _domain = nonnegative("kappa", "sigma") + finite("mu") + positive("x0", "t")
+
+    def __init__(
+        self,
+        kappa: Value,
+        mu: Value,
+        sigma: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"kappa": kappa, "mu": mu, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, kappa: Expr, mu: Expr, sigma: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        block = SquareRoot(kappa + sigma * sigma, kappa * mu, sigma, family.step_size(t))
+        return _reciprocal(family, scheme, x0, block)
+
+
+class FellerRoot(Process):
+    r"""The reciprocal of :class:`Cir` with speed ``theta1``, level ``theta2`` and volatility ``theta3``.
+
+    .. math:: dX = X (\theta_1 - (\theta_1 \theta_2 - \theta_3^2) X)\,dt + \theta_3 X^{3/2}\,dW
+
+    It would explode unless :math:`2 \theta_1 \theta_2 \ge \theta_3^2`. The schemes are those of
+    :class:`ThreeHalf`.
+    """
+
+    _domain = (
+        *finite("theta1", "theta2"),
+        *nonnegative("theta3"),
+        *positive("x0", "t"),
+        Condition(
+            ("theta1", "theta2", "theta3"),
+            "must have 2 theta1 theta2 >= theta3^2",
+            lambda a, b, c: 2 * a * b >= c * c,
+        ),
+    )
+
+    def __init__(
+        self,
+        theta1: Value,
+        theta2: Value,
+        theta3: Value,
+        n: int,
+        x0: Value | None = 1.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {
+            "theta1": theta1,
+            "theta2": theta2,
+            "theta3": theta3,
+            "x0": default(x0, 1.0),
+            "t": default(t, 1.0),
+        }
+        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, *, theta1: Expr, theta2: Expr, theta3: Expr, x0: Expr, t: Expr
+    ) -> Outputs:
+        return _reciprocal(
+            family, scheme, x0, SquareRoot(theta1 * theta2, theta1, theta3, family.step_size(t))
+        )
+
+
+class Ckls(Process):
+    r"""The short-rate family of Chan, Karolyi, Longstaff and Sanders (1992).
+
+    .. math:: dX = (\theta_1 + \theta_2 X)\,dt + \theta_3 X^{\theta_4}\,dW, \qquad \theta_4 \ge 0
+
+    The scheme is Euler, with full truncation unless ``theta4`` is 0. Above ``theta4 = 1`` a step is cut to at
+    most 1 + X, so that it cannot overflow.
+    """
+
+    _domain = (
+        *finite("theta1", "theta2", "x0"),
+        *nonnegative("theta3", "theta4"),
+        *positive("t"),
+        Condition(
+            ("theta1", "x0", "theta4"),
+            "must all be at least 0, unless theta4 is 0",
+            lambda theta1, x0, theta4: (theta4 == 0) | ((theta1 >= 0) & (x0 >= 0)),
+        ),
+    )
+
+    def __init__(
+        self,
+        theta1: Value,
+        theta2: Value,
+        theta3: Value,
+        theta4: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "euler",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"theta1": theta1, "theta2": theta2, "theta3": theta3, "theta4": theta4}
+        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
+        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, theta4: Expr, x0: Expr, t: Expr, **given: Expr) -> Outputs:
+        h, carried = family.step_size(t), family.state(x0)
+        x = carried.max((theta4 > 0).where(0.0, -math.inf))
+        noise = given["theta3"] * h.sqrt() * power(x, theta4) * family.normal()
+        change, most = (
+            given["theta1"] * h + given["theta2"] * h * x + noise,
+            (theta4 > 1).where(1 + x, math.inf),
+        )
+        family.advance(carried, carried + change.clamp(-most, most))
+        return {"x": x}

@@ -1,0 +1,223 @@
+"""Processes that never decrease."""
+
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, fraction, positive, turn_limit
+from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import log_gamma
+from torch_tensor0.engine._laws import log_positive_stable
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._library import native
+from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
+from torch_tensor0.processes._levy import Levy
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._tempering import small_jump_moment, thinned_jump
+
+# A jump of the inverted clock is cut to e to this power times the horizon, which keeps it within float32.
+_LARGEST_LOG_JUMP = 40.0
+
+
+class PoissonSubordinator(Levy):
+    r"""The counts of a Poisson process on the grid, exactly. :class:`Poisson` gives its arrival times.
+
+    .. math:: X_t = x_0 + N_t, \qquad N_t \sim \mathrm{Poisson}(\lambda t)
+    """
+
+    _domain = positive("lambda_")
+
+    def __init__(
+        self, lambda_: Value, n: int, x0: Value | None = 0.0, t: Value | None = 1.0, **common: Unpack[Common]
+    ) -> None:
+        super().__init__(n, {"lambda_": lambda_}, x0, t, common)
+
+    @staticmethod
+    def _increment(family: Family, h: Expr, *, lambda_: Expr) -> Expr:
+        return family.poisson(lambda_ * h)
+
+
+class GammaSubordinator(Levy):
+    r"""The gamma process, exactly. Here ``nu`` multiplies time, where that of :class:`Vg` divides it.
+
+    .. math:: X_t = x_0 + \mathrm{Gamma}(\nu t) / \mathrm{rate}
+    """
+
+    _domain = positive("nu", "rate")
+
+    def __init__(
+        self,
+        nu: Value,
+        rate: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(n, {"nu": nu, "rate": rate}, x0, t, common)
+
+    @staticmethod
+    def _increment(family: Family, h: Expr, *, nu: Expr, rate: Expr) -> Expr:
+        return family.gamma(nu * h) * (1 / rate)
+
+
+class IGSubordinator(Levy):
+    r"""The time that a Brownian motion with drift ``gamma_`` needs to reach ``delta`` t, exactly.
+
+    .. math:: X_t - x_0 \sim \mathrm{IG}(\text{mean } \delta t / \gamma,\ \text{shape } \delta^2 t^2)
+    """
+
+    _domain = positive("delta", "gamma_")
+
+    def __init__(
+        self,
+        delta: Value,
+        gamma_: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(n, {"delta": delta, "gamma_": gamma_}, x0, t, common)
+
+    @staticmethod
+    def _increment(family: Family, h: Expr, *, delta: Expr, gamma_: Expr) -> Expr:
+        return InverseGaussianLaw(delta * h / gamma_, (delta * h) ** 2).draw(family)
+
+
+class AlphaStableSubordinator(Levy):
+    r"""The stable subordinator, exactly (Kanter 1975). Its mean is infinite.
+
+    .. math:: E \exp(-s (X_t - x_0)) = \exp(-t c s^\alpha), \qquad 0 < \alpha < 1
+    """
+
+    _domain = fraction("alpha") + positive("c")
+
+    def __init__(
+        self,
+        alpha: Value,
+        c: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(n, {"alpha": alpha, "c": c}, x0, t, common)
+
+    @staticmethod
+    def _increment(family: Family, h: Expr, *, alpha: Expr, c: Expr) -> Expr:
+        return ((c * h).ln() / alpha + log_positive_stable(family, alpha)).exp()
+
+
+def _small_jumps(*, alpha: Tensor, mu: Tensor, epsilon: Tensor) -> Tables:
+    return {"moments": torch.stack([small_jump_moment(order, alpha, mu, epsilon) for order in (1, 2)], -1)}
+
+
+class TemperedStableSubordinator(Levy):
+    r"""The tempered stable subordinator, without drift. Its mean and variance are exact for any ``epsilon``.
+
+    .. math:: \nu(dx) = c\,e^{-\mu x} x^{-1-\alpha}\,dx, \qquad 0 < \alpha < 1
+
+    Jumps above ``epsilon`` are drawn by thinning. A gamma variate with their mean and variance stands for the rest.
+    """
+
+    _domain = fraction("alpha") + positive("c", "mu", "epsilon")
+
+    def __init__(
+        self,
+        alpha: Value,
+        c: Value,
+        mu: Value,
+        epsilon: Value,
+        n: int,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(n, {"alpha": alpha, "c": c, "mu": mu, "epsilon": epsilon}, x0, t, common)
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return (Port("param", "moments", 2),)
+
+    def _early_checks(self) -> tuple[Condition, ...]:
+        return (
+            turn_limit(
+                ("epsilon", "alpha", "c", "t"), lambda cut, alpha, c, t: t * c / cut**alpha / alpha, self.n
+            ),
+        )
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_small_jumps, (), "alpha", "mu", "epsilon")
+
+    @staticmethod
+    def _increment(
+        family: Family, h: Expr, *, alpha: Expr, c: Expr, mu: Expr, epsilon: Expr, moments: list[Expr]
+    ) -> Expr:
+        count = family.poisson(h * c * epsilon**-alpha / alpha)
+        (large,) = family.sums(count, lambda: [thinned_jump(family, alpha, mu, epsilon)])
+        scale = moments[1] / moments[0]
+        return large + scale * family.gamma(h * c * moments[0] / scale)
+
+
+class InverseAlphaStableSubordinator(Process):
+    r"""The time at which ``AlphaStableSubordinator(alpha, c)``, D, first passes t. It is continuous, with flat stretches.
+
+    .. math:: L_t = \inf \{u : D_u > t\}
+
+    D takes exact steps of ``u_max / (u_steps - 1)`` for as long as it needs, and is linear between them, so the
+    error is below one such step. ``u_max=None`` means four times the mean of L at the horizon.
+    """
+
+    _domain = (
+        *fraction("alpha"),
+        *positive("c", "t", "u_max"),
+    )
+
+    def __init__(
+        self,
+        alpha: Value,
+        c: Value,
+        n: int,
+        t: Value | None = 1.0,
+        u_steps: int | None = 2048,
+        u_max: Value | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"alpha": alpha, "c": c, "t": default(t, 1.0)} | (
+            {} if u_max is None else {"u_max": u_max}
+        )
+        steps = as_int_within(
+            "InverseAlphaStableSubordinator: u_steps", default(u_steps, 2048), 2, native.MAX_TURNS // 4
+        )
+        super().__init__(n, parameters, {"u_steps": steps}, **common)
+
+    def _early_checks(self) -> tuple[Condition, ...]:
+        steps = self._options["u_steps"]
+        return (
+            turn_limit(
+                ("u_max", "alpha", "c", "t"), lambda u_max, alpha, c, t: steps * t**alpha / c / u_max, 2
+            ),
+        )
+
+    @staticmethod
+    def _declare(
+        family: Family, u_steps: int, *, alpha: Expr, c: Expr, t: Expr, u_max: Expr | None = None
+    ) -> Outputs:
+        du = default(u_max, 4 / c * (alpha * t.ln() - log_gamma(1 + alpha)).exp()) / (u_steps - 1)
+        log_scale = (c * du).ln() / alpha - t.ln()
+
+        def jump(_: Expr, count: Expr, ahead: Expr, gap: Expr) -> list[Expr]:
+            gap = (log_scale + log_positive_stable(family, alpha)).min(_LARGEST_LOG_JUMP).exp()
+            return [ahead + gap <= 0, count + 1, ahead + gap, gap]
+
+        # In units of the horizon: how far D is ahead of the time, and the jump that took it there.
+        count, ahead, gap = states = [family.state(start) for start in (0.0, 0.0, 1.0)]
+        left = ahead - family.step_size(lift(1.0))
+        family.advance_all(states, family.loop([left <= 0, count, left, gap], jump))
+        return {"x": du * (count - (ahead / gap).min(1))}

@@ -1,0 +1,278 @@
+"""Centred tempered stable processes."""
+
+from typing import Any, ClassVar, NamedTuple, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._coefficient import program_sqrt
+from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, turn_limit
+from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, Outputs, discrete
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot
+from torch_tensor0.processes._kernels import mean_decay
+from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._tempering import (
+    large_jump_mean,
+    series_side,
+    series_term,
+    small_jump_moment,
+    standard_scale,
+    thinned_jump,
+)
+
+_DOMAIN = (
+    Condition(("alpha",), "must be above 0 and below 2", lambda alpha: (alpha > 0) & (alpha < 2)),
+    *positive("lambda_plus", "lambda_minus", "j", "t"),
+    *finite("x0"),
+)
+
+
+def _series_tables(is_rapid: bool, /, *, alpha: Tensor, j: Tensor, t: Tensor, **given: Tensor) -> Tables:
+    rates = given["lambda_plus"], given["lambda_minus"]
+    if "d" in given:
+        scales = given["d"] * given["p"], given["d"] * given["q"]
+    else:
+        scales = (given["c"] if "c" in given else standard_scale(alpha, rates, is_rapid),) * 2
+    up, down = (series_side(c, alpha, rate, j, t, is_rapid) for c, rate in zip(scales, rates, strict=True))
+    terms = [up[0], down[0], down[1] - up[1], program_sqrt(up[2] + down[2])]
+    return {"series": torch.stack(torch.broadcast_tensors(*terms), -1)}
+
+
+class _ShotNoise(Process):
+    _domain = _DOMAIN + positive("c", "d", "p", "q")
+    _is_rapid: ClassVar[bool] = False
+
+    def __init__(
+        self, n: int, parameters: dict[str, Any], x0: Value | None, t: Value | None, common: Common
+    ) -> None:
+        super().__init__(n, parameters | {"t": default(t, 1.0), "x0": default(x0, 0.0)}, {}, **common)
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return (Port("param", "series", 4),)
+
+    def _early_checks(self) -> tuple[Condition, ...]:
+        return (turn_limit(("j",), lambda j: j, self.n),)
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_series_tables, (self._is_rapid,), *self._names[:-1])
+
+    @classmethod
+    def _declare(cls, family: Family, *, series: list[Expr], alpha: Expr, j: Expr, **given: Expr) -> Outputs:
+        h, (*log_cuts, drift, deviation) = family.step_size(given["t"]), series
+        rates, count = (given["lambda_plus"], given["lambda_minus"]), family.poisson(family.step_size(j))
+        (jumps,) = family.sums(count, lambda: [series_term(family, alpha, log_cuts, rates, cls._is_rapid)])
+        return {
+            "x": given["x0"] + family.running_sum(drift * h + deviation * h.sqrt() * family.normal() + jumps)
+        }
+
+
+class Cgmy(_ShotNoise):
+    r"""The centred CGMY process (Carr, Geman, Madan and Yor 2002). Their M is ``lambda_plus``, and G ``lambda_minus``.
+
+    .. math:: \nu(dx) = c\,e^{-\lambda_\pm |x|}\,|x|^{-1-\alpha}\,dx, \qquad 0 < \alpha < 2
+
+    A path has on average ``j`` terms of Rosinski's (2007) series, and a normal for the smaller jumps. Its mean
+    and variance are exact for any ``j``.
+    """
+
+    def __init__(
+        self,
+        c: Value,
+        lambda_plus: Value,
+        lambda_minus: Value,
+        alpha: Value,
+        n: int,
+        j: Value,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {
+            "c": c,
+            "lambda_plus": lambda_plus,
+            "lambda_minus": lambda_minus,
+            "alpha": alpha,
+            "j": j,
+        }
+        super().__init__(n, parameters, x0, t, common)
+
+
+class KoBoL(_ShotNoise):
+    r""":class:`Cgmy` with a scale for each side (Koponen 1995; Boyarchenko and Levendorskii 2000).
+
+    .. math:: \nu(dx) = d\,(p\,1[x > 0] + q\,1[x < 0])\,e^{-\lambda_\pm |x|}\,|x|^{-1-\alpha}\,dx
+    """
+
+    def __init__(
+        self,
+        d: Value,
+        p: Value,
+        q: Value,
+        lambda_plus: Value,
+        lambda_minus: Value,
+        alpha: Value,
+        n: int,
+        j: Value,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {"d": d, "p": p, "q": q, "lambda_plus": lambda_plus, "lambda_minus": lambda_minus}
+        super().__init__(n, parameters | {"alpha": alpha, "j": j}, x0, t, common)
+
+
+class _Standard(_ShotNoise):
+    def __init__(
+        self,
+        lambda_plus: Value,
+        lambda_minus: Value,
+        alpha: Value,
+        n: int,
+        j: Value,
+        x0: Value | None = 0.0,
+        t: Value | None = 1.0,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(
+            n,
+            {"lambda_plus": lambda_plus, "lambda_minus": lambda_minus, "alpha": alpha, "j": j},
+            x0,
+            t,
+            common,
+        )
+
+
+class Cts(_Standard):
+    r"""The standard classical tempered stable process: :class:`Cgmy` with variance t.
+
+    .. math:: c = 1 / \left(\Gamma(2 - \alpha)\,(\lambda_+^{\alpha - 2} + \lambda_-^{\alpha - 2})\right)
+    """
+
+
+class Rdts(_Standard):
+    r"""The rapidly decreasing tempered stable process (Kim, Rachev, Bianchi and Fabozzi 2010), with variance t.
+
+    .. math:: \nu(dx) = c\,e^{-\lambda_\pm^2 x^2 / 2}\,|x|^{-1-\alpha}\,dx
+
+    It is centred, and drawn as :class:`Cgmy` is.
+    """
+
+    _is_rapid = True
+
+
+class SvcgmyPaths(NamedTuple):
+    """The log return and its variance."""
+
+    x: Tensor
+    v: Tensor
+
+
+def _clock_tables(**given: Tensor) -> Tables:
+    """The cut, then in unit clock time the candidates, the drift and the variance of the small jumps."""
+    lambda_plus, lambda_minus, alpha, kappa, eta, j, v0, t = (value.detach() for value in given.values())
+    c, clock = (
+        standard_scale(alpha, (lambda_plus, lambda_minus), False),
+        t * (eta + (v0 - eta) * mean_decay(kappa * t)),
+    )
+    cut = (2 * c * clock / (alpha * j)) ** (1 / alpha)
+    drift = c * (large_jump_mean(alpha, lambda_minus, cut) - large_jump_mean(alpha, lambda_plus, cut))
+    variance = c * (
+        small_jump_moment(2, alpha, lambda_plus, cut) + small_jump_moment(2, alpha, lambda_minus, cut)
+    )
+    return {"thinning": torch.stack(torch.broadcast_tensors(cut, j / clock, drift, variance), -1)}
+
+
+class Svcgmy(Process):
+    r""":class:`Cts`, X, on the clock of a square-root variance (Kim 2021). Gives ``(x, v)``; x is a log return.
+
+    .. math:: L_t = x_0 + X\left(\int_0^t v\,ds\right) + \rho (v_t - v_0), \qquad
+        dv = \kappa (\eta - v)\,dt + \zeta \sqrt{v}\,dW
+
+    ``rho`` is a loading, not a correlation, and the variance ``v0`` defaults to ``eta``. A path has on average
+    ``j`` candidate jumps, which are thinned, and a normal for the smaller ones. v has the schemes of :class:`Cir`.
+    """
+
+    _domain = (
+        *_DOMAIN,
+        *nonnegative("kappa", "eta", "zeta", "v0"),
+        *finite("rho"),
+        Condition(
+            ("v0", "kappa", "eta"),
+            "must not hold the variance at 0",
+            lambda v0, kappa, eta: v0 + kappa * eta > 0,
+        ),
+    )
+    _result = SvcgmyPaths
+    _CLOCKED = ("lambda_plus", "lambda_minus", "alpha", "kappa", "eta", "j", "v0", "t")
+
+    def __init__(
+        self,
+        lambda_plus: Value,
+        lambda_minus: Value,
+        alpha: Value,
+        kappa: Value,
+        eta: Value,
+        zeta: Value,
+        rho: Value,
+        n: int,
+        j: Value,
+        x0: Value | None = 0.0,
+        v0: Value | None = None,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        parameters = {
+            "lambda_plus": lambda_plus,
+            "lambda_minus": lambda_minus,
+            "alpha": alpha,
+            "kappa": kappa,
+            "eta": eta,
+        }
+        parameters |= {
+            "zeta": zeta,
+            "rho": rho,
+            "j": j,
+            "x0": default(x0, 0.0),
+            "v0": default(v0, eta),
+            "t": default(t, 1.0),
+        }
+        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES), **common)
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return (Port("param", "thinning", 4),)
+
+    def _early_checks(self) -> tuple[Condition, ...]:
+        return (turn_limit(("j",), lambda j: j, self.n),)
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_clock_tables, (), *self._CLOCKED)
+
+    @classmethod
+    def _declare(
+        cls, family: Family, scheme: str, *, thinning: list[Expr], rho: Expr, **given: Expr
+    ) -> Outputs:
+        h, (cut, intensity, drift, variance) = family.step_size(given["t"]), thinning
+        block = SquareRoot(given["kappa"] * given["eta"], given["kappa"], given["zeta"], h)
+        v, following = block.path(family, given["v0"], scheme)
+        clock = h / 2 * (v + following)
+
+        def candidate() -> list[Expr]:
+            is_up = family.uniform() < 0.5
+            size = thinned_jump(
+                family, given["alpha"], is_up.where(given["lambda_plus"], given["lambda_minus"]), cut
+            )
+            return [is_up.where(size, -size)]
+
+        count = family.poisson(discrete(intensity, *(given[name] for name in cls._CLOCKED)) * clock)
+        change = (
+            drift * clock + (variance * clock).sqrt() * family.normal() + family.sums(count, candidate)[0]
+        )
+        return {"x": given["x0"] + family.running_sum(change) + rho * (v - given["v0"]), "v": v}

@@ -1,0 +1,88 @@
+"""A grid with the reset dates of forward rates put into it."""
+
+import bisect
+import itertools
+import math
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._spectra import counting
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._torch_internals import is_plain
+from torch_tensor0.processes._matrices import MAX_DIMENSION
+from torch_tensor0.processes._parameters import as_parameter, default
+
+# A date this close to a grid point, in steps, counts as on it.
+_DATE_TOLERANCE = 1e-4
+
+
+def fixed_numbers(owner: str, name: str, value: Any) -> tuple[float, ...]:
+    converted = as_parameter(owner, name, value)
+    if isinstance(converted, float):
+        return (converted,)
+    if converted.requires_grad or (isinstance(value, Tensor) and not is_plain(value)):
+        raise NotImplementedError(
+            f"{owner}: Cannot differentiate or trace with respect to {name}: "
+            "it decides where steps are split. "
+            "Pass plain numbers."
+        )
+    if converted.dim() > 1:
+        raise ValueError(f"{owner}: {name} cannot be a batch, but has shape {tuple(converted.shape)}.")
+    return tuple(
+        float(number)
+        for number in (value if isinstance(value, list | tuple) else converted.reshape(-1).tolist())
+    )
+
+
+def tenor_and_horizon(owner: str, tenor: Any, t: Any) -> tuple[tuple[float, ...], float]:
+    dates = fixed_numbers(owner, "tenor", tenor)
+    is_rising = all(earlier < later for earlier, later in itertools.pairwise(dates))
+    if not (2 <= len(dates) <= MAX_DIMENSION + 1 and is_rising and dates[0] >= 0 and dates[-1] < math.inf):
+        raise ValueError(
+            f"{owner}: tenor must be 2 to {MAX_DIMENSION + 1} increasing dates from 0 on, got {dates}."
+        )
+    horizon = fixed_numbers(owner, "t", default(t, dates[-1]))
+    if len(horizon) != 1 or not 0 < horizon[0] <= dates[-1] * (1 + 1e-6):
+        raise ValueError(
+            f"{owner}: t must be one number above 0 and at most tenor[-1] = {dates[-1]}, got {t!r}."
+        )
+    return dates, horizon[0]
+
+
+@lru_cache(maxsize=64)
+def _split(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    """The resets, in steps, and the grid point before each one that falls between two."""
+    exact = [date / horizon * (n - 1) for date in dates[:-1]]
+    resets = tuple(float(round(x)) if abs(x - round(x)) <= _DATE_TOLERANCE else x for x in exact)
+    return resets, tuple(int(x) for x in resets if x < n - 1 and not x.is_integer())
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def split_points(dates: tuple[float, ...], horizon: float, n: int, columns: Any) -> tuple[int, Any]:
+    """The number of points of the split grid, and those among them that are ``columns`` of the plain one."""
+    splits = _split(dates, horizon, n)[1]
+    if not splits:
+        return n, columns
+    return n + len(splits), tuple(
+        point + bisect.bisect_left(splits, point) for point in (range(n) if columns is None else columns)
+    )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _resets(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    resets = _split(dates, horizon, n)[0]
+    return resets, tuple(x for x in resets if x < n - 1 and not x.is_integer())
+
+
+def split_tables(dates: tuple[float, ...], horizon: float, n: int, /, **given: Tensor) -> Tables:
+    """For each step of the split grid, its length and the number of rates that have reset."""
+    (like,), (resets, between) = given.values(), _resets(dates, horizon, n)
+    points = torch.cat([counting(0, n, like), like.new_tensor(between)]).sort().values
+    return {
+        "h": points.diff() * (horizon / max(n - 1, 1)),
+        "reset": (like.new_tensor(resets) <= points[:-1, None]).sum(-1),
+        "accruals": like.new_tensor(dates).diff(),
+    }

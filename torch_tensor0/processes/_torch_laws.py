@@ -1,0 +1,130 @@
+"""Laws that the kernel does not know, drawn by torch as a function of the key, the path and the event."""
+
+import copy
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Transform
+
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._independent import uniform
+from torch_tensor0.ops._torch_internals import has_derivative
+
+# A law without a quantile function is drawn in blocks of paths and events, each under a seed of its own.
+_BLOCK_PATHS, _BLOCK_EVENTS = 512, 64
+_generator_lock = threading.Lock()
+
+
+def _mapped(value: Any, function: Callable[[str, Tensor], Tensor], name: str) -> Any:
+    """A copy of a distribution with ``function`` of each tensor that it holds."""
+    if isinstance(value, Tensor):
+        return function(name, value)
+    if isinstance(value, list):
+        return [_mapped(item, function, name) for item in value]
+    if not isinstance(value, Distribution | Transform):
+        return value
+    twin = copy.copy(value)
+    for field, item in list(vars(twin).items()):
+        vars(twin)[field] = _mapped(item, function, name if field[0] == "_" else f"{name}.{field}")
+    return twin
+
+
+def moved_law(law: Any, device: torch.device) -> Any:
+    return _mapped(law, lambda _, x: x.to(device, torch.float64 if x.is_floating_point() else None), "")
+
+
+def has_mean(law: Any) -> bool:
+    try:
+        return isinstance(law, Distribution) and bool(law.mean.isfinite())
+    except NotImplementedError:
+        return False
+
+
+def _differentiated_fields(law: Any, name: str) -> list[str]:
+    found: list[str] = []
+
+    def note(field: str, tensor: Tensor) -> Tensor:
+        found.extend([field] * has_derivative(tensor))
+        return tensor
+
+    _mapped(law, note, name)
+    return found
+
+
+def refuse_derivatives(law: Any, name: str, reason: str) -> None:
+    if fields := _differentiated_fields(law, name):
+        raise NotImplementedError(
+            f"Cannot differentiate with respect to {', '.join(fields)}: {reason}. Detach it."
+        )
+
+
+def _has_quantiles(law: Any, like: Tensor) -> bool:
+    try:
+        return (
+            isinstance(law, Distribution)
+            and law.icdf(like.new_full((), 0.5, dtype=torch.float64)) is not None
+        )
+    except NotImplementedError:
+        return False
+
+
+def _seeded(sample: Callable[[tuple[int, int]], Any], name: str, device: torch.device, seed: int) -> Tensor:
+    generator = (
+        torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    )
+    generators, shape = {generator, torch.default_generator}, (_BLOCK_PATHS, _BLOCK_EVENTS)
+    with _generator_lock:
+        states = {generator: generator.get_state() for generator in generators}
+        try:
+            for generator in generators:
+                generator.manual_seed(seed)
+            values = torch.as_tensor(sample(shape), dtype=torch.float64, device=device)
+        finally:
+            for generator, state in states.items():
+                generator.set_state(state)
+    if values.shape != shape:
+        raise ValueError(
+            f"{name} was asked for shape {shape}, but gave {tuple(values.shape)}. Return that shape."
+        )
+    return values
+
+
+def torch_draws(law: Any, name: str, draw: Draw, count: int, site: int) -> Tensor:
+    """The first ``count`` values of each path: ``(m, count)`` in float64. More or fewer paths change none."""
+    device = draw.key.device
+    law = moved_law(law, device)
+    if _has_quantiles(law, draw.key):
+        return law.icdf(draw._replace(dtype=torch.float64).independent(uniform, {}, count, site))
+    if draw.m == 0 or count == 0:
+        return draw.key.new_zeros((draw.m, count), dtype=torch.float64)
+    sample = law
+    if isinstance(law, Distribution):
+        if not law.has_rsample:
+            refuse_derivatives(law, name, f"{type(law).__name__} has no rsample")
+        sample = law.rsample if _differentiated_fields(law, name) else law.sample
+    words = [word % 2**64 for word in draw.key.tolist()]
+
+    def block(row: int, column: int) -> Tensor:
+        seed = np.random.SeedSequence([*words, site, row, column]).generate_state(1, np.uint64)
+        return _seeded(sample, name, device, int(seed[0]))[:, : count - column * _BLOCK_EVENTS]
+
+    first, skipped = divmod(draw.first_path, _BLOCK_PATHS)
+    rows = range(first, first + math.ceil((skipped + draw.m) / _BLOCK_PATHS))
+    columns = range(math.ceil(count / _BLOCK_EVENTS))
+    return torch.cat([torch.cat([block(row, column) for column in columns], 1) for row in rows])[
+        skipped : skipped + draw.m
+    ]
+
+
+def torch_waits(law: Any, name: str, draw: Draw, count: int, site: int) -> Tensor:
+    waits = torch_draws(law, name, draw, count, site)
+    if not (waits > 0).all():
+        raise ValueError(
+            f"{name} must give waits above 0, but gave {waits.min().item()}. Choose a positive law."
+        )
+    return waits

@@ -1,0 +1,188 @@
+"""The Wishart process, on positive semidefinite matrices."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import Condition, finite, positive, throughout
+from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import dot
+from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._spectra import counting
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._blocks import SquareRoot
+from torch_tensor0.processes._matrices import (
+    flow_integral,
+    identity_like,
+    is_semidefinite,
+    rows_of,
+    step_covariance,
+)
+from torch_tensor0.processes._parameters import Value, default, vector_length
+from torch_tensor0.processes._process import Common, Process
+
+Matrix: TypeAlias = Sequence[Sequence[Expr]]
+
+# A step takes about size^4 instructions.
+_MAX_SIZE = 16
+# A direction with less than this share of the variance has none.
+_NULL_SHARE = 1e-12
+
+
+def _pivoted_factors(q: Tensor) -> tuple[Tensor, Tensor]:
+    """T and w with q = T diag(w) T^T. With pivots, T is well conditioned even where q is singular."""
+    size, identity = q.shape[-1], identity_like(q)
+    least, is_free = (
+        _NULL_SHARE * q.detach().diagonal(0, -2, -1).amax(-1, keepdim=True),
+        torch.ones_like(q[..., 0]),
+    )
+    # Pivots that are equal but for rounding are taken in the same order on every device.
+    preference = 1 - 1e-6 * counting(0, size, q)
+    columns, weights = [], []
+    for _ in range(size):
+        scores = (q.detach().diagonal(0, -2, -1).clamp(min=least) * preference).where(is_free == 1, -1)
+        chosen = identity[scores.argmax(-1, keepdim=True)].squeeze(-2)
+        column = (q * chosen.unsqueeze(-2)).sum(-1) * is_free
+        pivot = (column * chosen).sum(-1, keepdim=True)
+        columns.append((column / pivot.where(pivot > least, 1)).where(pivot > least, chosen))
+        weights.append(pivot.where(pivot > least, 0))
+        q, is_free = (
+            q - (weights[-1] * columns[-1]).unsqueeze(-1) * columns[-1].unsqueeze(-2),
+            is_free - chosen,
+        )
+    return torch.stack(columns, -1), torch.cat(weights, -1)
+
+
+def _tables(n: int, *, b: Tensor, a: Tensor, t: Tensor) -> Tables:
+    h = t / max(n - 1, 1)
+    basis, spans = _pivoted_factors(step_covariance(b, a.mT @ a, h))
+    entry = torch.linalg.inv_ex(basis).inverse @ (identity_like(b) + b @ flow_integral(b, h))
+    return {"entry": entry.flatten(-2), "basis": basis.flatten(-2), "spans": spans}
+
+
+def _symmetric(size: int, entry: Callable[[int, int], Expr]) -> list[list[Expr]]:
+    lower = [[entry(i, j) for j in range(i + 1)] for i in range(size)]
+    return [[lower[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
+
+
+def _conjugated(m: Matrix, x: Matrix) -> list[list[Expr]]:
+    """m x m^T, for a symmetric x."""
+    half = [[dot(row, column) for column in x] for row in m]
+    return _symmetric(len(x), lambda i, j: dot(half[i], m[j]))
+
+
+def _cholesky(x: Matrix) -> tuple[list[list[Expr]], Expr]:
+    """The rows of the factor, and the last pivot. A matrix that is not definite is cut back until it is semi."""
+    rows: list[list[Expr]] = []
+    for i in range(len(x)):
+        row, rest = list[Expr](), x[i][i].max(0)
+        for j, above in enumerate(rows):
+            entry = (above[j] > 0).where((x[i][j] - dot(row, above[:j])) / above[j], 0.0)
+            row.append(entry.clamp(-rest.sqrt(), rest.sqrt()))
+            rest = (rest - row[j] * row[j]).max(0)
+        rows.append([*row, (rest > _NULL_SHARE * x[i][i]).where(rest.sqrt(), 0.0)])
+    return rows, rest
+
+
+def _move_coordinate(family: Family, y: list[list[Expr]], j: int, alpha: Expr, span: Expr) -> None:
+    """Noise along coordinate j alone. Where the rest is singular, a normal stands for each degree that it frees."""
+    others = [i for i in range(len(y)) if i != j]
+    (*factor, last), rest = _cholesky([[y[i][k] for k in (*others, j)] for i in (*others, j)])
+    moved = [u + span.sqrt() * family.normal() for u in last[:-1]]
+    block = SquareRoot(alpha - len(others), lift(0.0), lift(2.0), (span > 0).where(span, 1.0))
+    y[j][j] = (span > 0).where(block.exact(family, rest).value, rest) + dot(moved, moved)
+    for i, row in zip(others, factor, strict=True):
+        y[i][j] = y[j][i] = dot(row, moved[: len(row)])
+
+
+def _euler_step(
+    family: Family, carried: Matrix, alpha: Expr, b: Matrix, a: Matrix, h: Expr
+) -> tuple[Matrix, Matrix]:
+    """What is reported, and the next hidden state. Any root of X gives its noise the same law."""
+    size, root, columns = len(b), _cholesky(carried)[0], list(zip(*a, strict=True))
+    x = _symmetric(size, lambda i, j: dot(root[i][: j + 1], root[j]))
+    normals = [[h.sqrt() * family.normal() for _ in range(size)] for _ in range(size)]
+    shocks = [[dot(column, row) for row in normals] for column in columns]
+
+    def half_change(i: int, j: int) -> Expr:
+        drift = alpha / 2 * dot(columns[i], columns[j]) + dot(b[i], x[j])
+        return drift * h + dot(root[i], shocks[j][: i + 1])
+
+    return x, _symmetric(size, lambda i, j: carried[i][j] + (half_change(i, j) + half_change(j, i)))
+
+
+class Wishart(Process):
+    r"""The Wishart process (Bru 1991) on d x d matrices. One path has shape ``(n, d, d)``.
+
+    .. math:: dX = (\alpha a^T a + b X + X b^T)\,dt + \sqrt{X}\,dW\,a + a^T dW^T \sqrt{X}, \qquad \alpha \ge d - 1
+
+    ``x0`` is positive semidefinite. ``scheme="exact"`` moves one coordinate at a time (Ahdida and Alfonsi
+    2013). ``"euler"`` steps a hidden state, and cuts it back to a semidefinite matrix.
+    """
+
+    _domain = (
+        *finite("alpha"),
+        *throughout(finite("b", "a"), axes=2),
+        *positive("t"),
+        Condition(("x0",), "must be symmetric and positive semidefinite", is_semidefinite, is_whole=True),
+    )
+
+    def __init__(
+        self,
+        alpha: Value,
+        b: Value,
+        a: Value,
+        x0: Value,
+        n: int,
+        t: Value | None = 1.0,
+        *,
+        scheme: str | None = "exact",
+        **common: Unpack[Common],
+    ) -> None:
+        matrices = {"b": b, "a": a, "x0": x0}
+        size = vector_length("Wishart", matrices, _MAX_SIZE)
+        options = self._scheme(scheme, "exact", "euler") | {"size": size}
+        shapes = {name: (size, size) for name in matrices}
+        super().__init__(n, {"alpha": alpha, **matrices, "t": default(t, 1.0)}, options, shapes, **common)
+
+    @classmethod
+    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+        least = options[1] - 1
+        return (
+            *cls._domain,
+            Condition(("alpha",), f"must be at least {least}", lambda alpha: alpha >= least),
+        )
+
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        scheme, size = options
+        widths = {"entry": size * size, "basis": size * size, "spans": size} if scheme == "exact" else {}
+        return tuple(Port("param", name, width) for name, width in widths.items())
+
+    def _tables(self) -> Tables:
+        return self._tabulate(_tables, (self.n,), "b", "a", "t") if self._options["scheme"] == "exact" else {}
+
+    def _pack(self, outputs: list[Tensor]) -> Tensor:
+        return outputs[0].mT.contiguous().unflatten(-1, self._shapes["x0"])
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, size: int, *, alpha: Expr, t: Expr, **given: list[Expr]
+    ) -> Outputs:
+        x0, b, a = (rows_of(given[name], size) for name in ("x0", "b", "a"))
+        start = _symmetric(size, lambda i, j: (x0[i][j] + x0[j][i]) / 2)
+        carried = _symmetric(size, lambda i, j: family.state(start[i][j]))
+        if scheme == "euler":
+            level, updated = _euler_step(family, carried, alpha, b, a, family.step_size(t))
+            x = _symmetric(size, lambda i, j: family.starting_at(start[i][j], level[i][j]))
+        else:
+            x, y = carried, _conjugated(rows_of(given["entry"], size), carried)
+            for j, span in enumerate(given["spans"]):
+                _move_coordinate(family, y, j, alpha, span)
+            updated = _conjugated(rows_of(given["basis"], size), y)
+        for i in range(size):
+            family.advance_all(carried[i][: i + 1], updated[i][: i + 1])
+        return {"x": [entry for row in x for entry in row]}

@@ -8,8 +8,9 @@ NATIVE := $(shell find csrc -type f)
 build: .venv/dev.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
+# Threads that spin while they wait would take the cores from the other worker.
 test: build
-	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_FLAGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 $(PYTEST_FLAGS)
 
 demo: build
 	PYTHONPATH=. $(BIN)/python tutorials/quickstart.py

@@ -11,7 +11,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch._C import _functorch
-from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch._functorch.pyfunctorch import (
+    retrieve_current_functorch_interpreter,
+    temporarily_clear_interpreter_stack,
+)
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
@@ -29,6 +32,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 
 transforms_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
+outside_transforms = temporarily_clear_interpreter_stack
 # Looked up once: in a tiny call, each attribute of a module shows.
 _is_compiling, _is_recording = torch.compiler.is_compiling, torch.is_grad_enabled
 _SkipAutograd = torch._C._AutoDispatchBelowAutograd

@@ -183,7 +183,7 @@ class WithCurves(Process):
         spare = max(rank - len(self.batch_shape), 0) if value.dim() > own else 0
         split = value.dim() - own
         return value.to(self.device, torch.float64).reshape(
-            *value.shape[:split], *[1] * spare, *value.shape[split:]
+            (*value.shape[:split], *[1] * spare, *value.shape[split:])
         )
 
     def _curve_at(self, name: str, times: Tensor, rank: int) -> Tensor:

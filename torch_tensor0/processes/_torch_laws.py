@@ -1,5 +1,6 @@
 """Laws that the kernel does not know, drawn by torch as a function of the key, the path and the event."""
 
+import contextlib
 import copy
 import math
 import threading
@@ -13,7 +14,7 @@ from torch.distributions import Distribution, Transform
 
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._independent import uniform
-from torch_tensor0.ops._torch_internals import has_derivative
+from torch_tensor0.ops._torch_internals import has_derivative, is_plain, outside_transforms
 
 # A law without a quantile function is drawn in blocks of paths and events, each under a seed of its own.
 _BLOCK_PATHS, _BLOCK_EVENTS = 512, 64
@@ -45,11 +46,11 @@ def has_mean(law: Any) -> bool:
         return False
 
 
-def _differentiated_fields(law: Any, name: str) -> list[str]:
-    found: list[str] = []
+def _tensors_of(law: Any, name: str) -> list[tuple[str, Tensor]]:
+    found = []
 
     def note(field: str, tensor: Tensor) -> Tensor:
-        found.extend([field] * has_derivative(tensor))
+        found.append((field, tensor))
         return tensor
 
     _mapped(law, note, name)
@@ -57,7 +58,7 @@ def _differentiated_fields(law: Any, name: str) -> list[str]:
 
 
 def refuse_derivatives(law: Any, name: str, reason: str) -> None:
-    if fields := _differentiated_fields(law, name):
+    if fields := [field for field, tensor in _tensors_of(law, name) if has_derivative(tensor)]:
         raise NotImplementedError(
             f"Cannot differentiate with respect to {', '.join(fields)}: {reason}. Detach it."
         )
@@ -96,22 +97,26 @@ def _seeded(sample: Callable[[tuple[int, int]], Any], name: str, device: torch.d
 
 def torch_draws(law: Any, name: str, draw: Draw, count: int, site: int) -> Tensor:
     """The first ``count`` values of each path: ``(m, count)`` in float64. More or fewer paths change none."""
-    device = draw.key.device
-    law = moved_law(law, device)
-    if _has_quantiles(law, draw.key):
-        return law.icdf(draw._replace(dtype=torch.float64).independent(uniform, {}, count, site))
+    if _has_quantiles(moved := moved_law(law, draw.key.device), draw.key):
+        return moved.icdf(draw._replace(dtype=torch.float64).independent(uniform, {}, count, site))
     if draw.m == 0 or count == 0:
         return draw.key.new_zeros((draw.m, count), dtype=torch.float64)
-    sample = law
-    if isinstance(law, Distribution):
-        if not law.has_rsample:
-            refuse_derivatives(law, name, f"{type(law).__name__} has no rsample")
-        sample = law.rsample if _differentiated_fields(law, name) else law.sample
-    words = [word % 2**64 for word in draw.key.tolist()]
+    words = [int(word) % 2**64 for word in draw.key]
+    if not isinstance(law, Distribution):
+        return _in_blocks(law, name, words, draw, count, site)
+    if not law.has_rsample:
+        refuse_derivatives(law, name, f"{type(law).__name__} has no rsample")
+    # Some of torch's samplers cannot run under torch.func, even when nothing of theirs is being transformed.
+    is_constant = all(is_plain(tensor) and not has_derivative(tensor) for _, tensor in _tensors_of(law, name))
+    with outside_transforms() if is_constant else contextlib.nullcontext():
+        moved = moved_law(law, draw.key.device)
+        return _in_blocks(moved.rsample if law.has_rsample else moved.sample, name, words, draw, count, site)
 
+
+def _in_blocks(sample: Any, name: str, words: list[int], draw: Draw, count: int, site: int) -> Tensor:
     def block(row: int, column: int) -> Tensor:
         seed = np.random.SeedSequence([*words, site, row, column]).generate_state(1, np.uint64)
-        return _seeded(sample, name, device, int(seed[0]))[:, : count - column * _BLOCK_EVENTS]
+        return _seeded(sample, name, draw.key.device, int(seed[0]))[:, : count - column * _BLOCK_EVENTS]
 
     first, skipped = divmod(draw.first_path, _BLOCK_PATHS)
     rows = range(first, first + math.ceil((skipped + draw.m) / _BLOCK_PATHS))

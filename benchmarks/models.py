@@ -22,6 +22,8 @@ PEER_NAMES = {"Bates1996": "Bates", "GjrGarch": "Tgarch"}
 SAME_AS_DEFAULT = ("GbmLog", "Svcgmy")
 # Sizes that real use has, where the table keeps them small for the tests.
 FULL_SIZE = {"j": POINTS, "u_steps": 2048}
+# With its fbm kernel the peer did not give one path in ten seconds.
+OTHER_KERNEL = {"kernel": "power_law"}
 # The peer takes a law as a function of nothing. These are the quickest that Python has.
 PEER_LAWS = {
     "Normal": lambda loc, scale: partial(random.gauss, loc, scale),
@@ -43,7 +45,8 @@ PEER_ARGUMENTS: dict[str, dict[str, Any]] = {
 
 
 def full_size(example: Example) -> dict[str, Any]:
-    return {name: size for name, size in FULL_SIZE.items() if name in example.values | example.options}
+    sizes = {name: size for name, size in FULL_SIZE.items() if name in example.values | example.options}
+    return OTHER_KERNEL if example.model is processes.Volterra else sizes
 
 
 def peer_sampler(kind: Any, example: Example, precision: str) -> Any:

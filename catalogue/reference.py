@@ -12,10 +12,11 @@ PAGE = Path(__file__).parent.parent / "docs" / "models.md"
 _WIDTH = 120
 _INTRODUCTION = """# Model reference
 
-`python -m catalogue.reference` writes this page from the classes in `torch_tensor0.processes`. Each also takes the
-[common keywords](processes.md#arguments-that-every-process-takes), and `None` for any default. The first scheme is the
-default. Derivatives are those of the configuration in [the table of examples](../catalogue/table.py), whose laws and
-kernels add parameters of their own; [Gradients](gradients.md) says why some are refused.
+`python -m catalogue.reference` writes this page from the classes in `torch_tensor0.processes`. Each also
+takes the [common keywords](processes.md#arguments-that-every-process-takes), and `None` for any default. The
+first scheme is the default. Derivatives are those of the configuration in
+[the table of examples](../catalogue/table.py), whose laws and kernels add parameters of their own.
+[Gradients](gradients.md) says why some are refused.
 
 ![Sample paths of every model](gallery.png)"""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from catalogue import gallery, reference
 from torch_tensor0.engine import _expr
 
 ROOT = Path(__file__).parent.parent
@@ -32,6 +33,18 @@ def test_links_lead_to_files(page):
 def test_docstring_examples():
     failed, attempted = doctest.testmod(_expr)
     assert attempted > failed == 0
+
+
+def test_the_model_reference_is_that_of_the_classes():
+    assert reference.PAGE.read_text() == reference.page(), "Run python -m catalogue.reference."
+
+
+def test_the_gallery_draws_each_kind_of_result(tmp_path):
+    gallery.draw(
+        tmp_path / "gallery.png",
+        [e for e in gallery.DEFAULTS if e.model.__name__ in ("Heston", "Wishart", "Hawkes", "Cfou", "Fbs")],
+    )
+    assert (tmp_path / "gallery.png").read_bytes().startswith(b"\x89PNG")
 
 
 def run_tutorial(name, arguments, monkeypatch, capsys):

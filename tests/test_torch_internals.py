@@ -4,9 +4,11 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from torch_tensor0.ops._torch_internals import (
+    has_derivative,
     in_backward,
     is_readable,
     may_be_checkpointed,
+    outside_transforms,
     transforms_active,
 )
 
@@ -41,3 +43,15 @@ def test_checkpointing_and_its_replay_are_noticed():
             assert observed(probe, lambda f, x: f(x)) == [False]
     assert observed(probe, lambda f, x: checkpoint(f, x, use_reentrant=False).backward()) == [True, "replay"]
     assert observed(probe, lambda f, x: checkpoint(f, x, use_reentrant=True).backward()) == [True, "replay"]
+
+
+def test_a_derivative_is_seen_on_its_own_tensor_and_transforms_can_be_left():
+    def probe(x):
+        with outside_transforms():
+            is_inside = transforms_active()
+        return has_derivative(x), has_derivative(x.detach()), is_inside
+
+    assert observed(probe, lambda f, x: torch.func.grad(f)(x)) == [(True, False, False)]
+    assert observed(probe, lambda f, x: torch.func.jvp(f, (x.detach(),), (x.detach(),))) == [
+        (True, False, False)
+    ]

@@ -2,8 +2,8 @@
 //
 // The counter is (path bits 0-31, path bits 32-47 | site << 16, position, 2 * attempt + half). A site is
 // one draw of a model. Uniform, normal and exponential sites serve four steps from one block, at position
-// step / 4; gamma and Poisson sites use position step. Half 1 only supplies the low bits of a float64, so
-// both precisions see the same noise.
+// step / 4; gamma draws, and Poisson draws of a large mean, use position step. Half 1 only supplies the low
+// bits of a float64, so both precisions see the same noise.
 #ifndef TENSOR0_DRAWS_H
 #define TENSOR0_DRAWS_H
 
@@ -111,42 +111,51 @@ TENSOR0_FORMULA Real log1p_series_remainder(Real t) {
   return series * (t * t) * (t * t);
 }
 
-// Unit scale (Marsaglia and Tsang 2000). Shape 0 gives 0; a negative or non-finite shape gives NaN.
+// One attempt of Marsaglia and Tsang (2000), from a normal and a uniform; -1 if it fails. A shape below 1 is
+// raised by 1, which gamma_boost undoes.
 template <class M, class Real = typename M::Real>
-TENSOR0_LONG_FORMULA Real gamma(Noise<M> noise, unsigned site, unsigned step, Real shape) {
-  const Real zero = M::splat(0), one = M::splat(1);
-  const auto boosted = shape < one;
-  const Real d = (boosted ? shape + one : shape) - M::splat(1.0 / 3);
-  const Real c = one / M::sqrt(M::splat(9) * d);
+TENSOR0_FORMULA Real gamma_attempt(Real shape, Real z, Real u) {
+  const Real one = M::splat(1), d = (shape < one ? shape + one : shape) - M::splat(1.0 / 3);
+  const Real t = one / M::sqrt(M::splat(9) * d) * z;
+  // The paper's Z^2/2 + d (1 - v + log v) with v = (1 + t)^3, after its leading terms have cancelled.
+  const Real direct = M::log1p(t) - t + t * t * M::fma(t, M::splat(-1.0 / 3), M::splat(0.5));
+  const Real log_acceptance =
+      M::splat(3) * d * (M::abs(t) < M::splat(kSeriesRadius) ? log1p_series_remainder<M>(t) : direct);
+  const Real v_minus_one = t * M::fma(t, t + M::splat(3), M::splat(3));
+  const Real candidate =
+      t > M::splat(-0.25) ? M::fma(d, v_minus_one, d) : d * (one + t) * (one + t) * (one + t);
+  return t > -one && -M::minus_log_unit(u) < log_acceptance ? candidate : -one;
+}
+
+template <class M, class Real = typename M::Real>
+TENSOR0_FORMULA Real gamma_boost(Real shape, Real value, Real u) {
+  const auto boosted = shape > M::splat(0) && shape < M::splat(1) && value >= M::splat(0);
+  return M::any(boosted) ? (boosted ? value * M::exp(-M::minus_log_unit(u) / shape) : value) : value;
+}
+
+// Unit scale. Shape 0 gives 0; a negative or non-finite shape gives NaN.
+template <class M, class Real = typename M::Real>
+TENSOR0_LONG_FORMULA Real gamma(Noise<M> noise, unsigned site, unsigned step, Real shape,
+                                unsigned first_attempt = 0) {
+  const Real zero = M::splat(0);
   Real value = shape == zero ? zero : M::nan(), boost = M::splat(0.5);
   auto pending = shape > zero && shape < M::infinity();
-  for (unsigned attempt = 0; attempt < kMaxAttempts && M::any(pending); ++attempt) {
+  for (unsigned attempt = first_attempt; attempt < kMaxAttempts && M::any(pending); ++attempt) {
     Four<Real> u = uniforms(noise, site, step, attempt);
     box_muller<M>(u.at[0], u.at[1]);
-    const Real t = c * u.at[0];
-    // The paper's Z^2/2 + d (1 - v + log v) with v = (1 + t)^3, after its leading terms have cancelled.
-    const Real direct = M::log1p(t) - t + t * t * M::fma(t, M::splat(-1.0 / 3), M::splat(0.5));
-    const Real log_acceptance =
-        M::splat(3) * d * (M::abs(t) < M::splat(kSeriesRadius) ? log1p_series_remainder<M>(t) : direct);
-    const auto accepted = pending && t > -one && -M::minus_log_unit(u.at[2]) < log_acceptance;
-    const Real v_minus_one = t * M::fma(t, t + M::splat(3), M::splat(3));
-    const Real candidate =
-        t > M::splat(-0.25) ? M::fma(d, v_minus_one, d) : d * (one + t) * (one + t) * (one + t);
+    const Real candidate = gamma_attempt<M>(shape, u.at[0], u.at[2]);
+    const auto accepted = pending && candidate >= zero;
     value = accepted ? candidate : value;
     boost = accepted ? u.at[3] : boost;
     pending = pending && !accepted;
   }
-  if (M::any(boosted))
-    value = boosted && shape > zero ? value * M::exp(-M::minus_log_unit(boost) / shape) : value;
-  return value;
+  return gamma_boost<M>(shape, value, boost);
 }
 
 // Inversion of the survival function, which keeps the digits of a tiny mean. `mean` is in [0, 10).
 template <class M, class Real = typename M::Real>
 TENSOR0_FORMULA Real poisson_by_inversion(Real mean, Real u) {
-  Real count = M::splat(0);
-  if (!M::any(u < mean + mean)) return count;  // The tail is below the mean, and most means are tiny.
-  Real mass = M::exp(-mean), tail = -M::expm1(-mean);
+  Real count = M::splat(0), mass = M::exp(-mean), tail = -M::expm1(-mean);
   auto pending = u < tail;
   for (int k = 1; k < 80 && M::any(pending); ++k) {
     const Real number = M::splat(k);
@@ -179,24 +188,22 @@ TENSOR0_FORMULA Real poisson_log_mass(Real mean, Real count, Real excess) {
   return count == M::splat(0) ? -mean : log_mass;
 }
 
-// Inversion below a mean of 10, transformed rejection above (Hoermann 1993). A negative or non-finite
-// mean gives NaN.
+// Inversion of `quantile` below a mean of 10, transformed rejection above (Hoermann 1993). That starts at
+// attempt 1, so the uniform may come from the same site. A negative or non-finite mean gives NaN.
 template <class M, class Real = typename M::Real>
-TENSOR0_LONG_FORMULA Real poisson(Noise<M> noise, unsigned site, unsigned step, Real mean) {
+TENSOR0_LONG_FORMULA Real poisson_in_full(Noise<M> noise, unsigned site, unsigned step, Real mean,
+                                          Real quantile) {
   const Real zero = M::splat(0), half = M::splat(0.5);
   Real value = mean == zero ? zero : M::nan();
   const auto small = mean > zero && mean < M::splat(10);
-  if (M::any(small)) {
-    const Real count = poisson_by_inversion<M>(small ? mean : zero, uniforms(noise, site, step).at[0]);
-    value = small ? count : value;
-  }
+  if (M::any(small)) value = small ? poisson_by_inversion<M>(small ? mean : zero, quantile) : value;
   auto pending = mean >= M::splat(10) && mean < M::infinity();
   if (!M::any(pending)) return value;
   const Real whole = M::floor(mean), fraction = mean - whole;
   const Real b = M::fma(M::splat(2.53), M::sqrt(mean), M::splat(0.931));
   const Real a = M::fma(M::splat(0.02483), b, M::splat(-0.059));
   const Real hat_scale = M::splat(1.1239) + M::splat(1.1328) / (b - M::splat(3.4));
-  for (unsigned attempt = 0; attempt < kMaxAttempts && M::any(pending); ++attempt) {
+  for (unsigned attempt = 1; attempt < kMaxAttempts && M::any(pending); ++attempt) {
     const Four<Real> u = uniforms(noise, site, step, attempt);
     TENSOR0_UNROLL
     for (int pair = 0; pair < 4; pair += 2) {
@@ -212,6 +219,18 @@ TENSOR0_LONG_FORMULA Real poisson(Noise<M> noise, unsigned site, unsigned step, 
     }
   }
   return value;
+}
+
+// The chance of any event is below the mean, and most means are tiny.
+template <class M, class Real = typename M::Real>
+TENSOR0_FORMULA auto may_count(Real mean, Real quantile) {
+  return !(mean >= M::splat(0) && quantile > mean * M::splat(1.001));
+}
+
+template <class M, class Real = typename M::Real>
+TENSOR0_FORMULA Real poisson(Noise<M> noise, unsigned site, unsigned step, Real mean, Real quantile) {
+  return M::any(may_count<M>(mean, quantile)) ? poisson_in_full<M>(noise, site, step, mean, quantile)
+                                              : M::splat(0);
 }
 
 }  // namespace tensor0

@@ -68,7 +68,7 @@ inline constexpr unsigned kDrawing = kStart | kStep | kStepBack | kStartBack;
   X(normal, 0, 1, kDrawing)                         \
   X(exponential, 0, 1, kDrawing)                    \
   X(gamma, 1, 1, kDrawing)                          \
-  X(poisson, 1, 1, kDrawing)                        \
+  X(poisson, 2, 1, kDrawing)                        \
   X(set, 1, 1, kPerPath & ~(kObserve | kStartBack)) \
   X(save, 1, 1, kObserve | kStep)                   \
   X(sum, 1, 1, kStartBack)                          \

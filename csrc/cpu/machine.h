@@ -20,8 +20,9 @@ inline constexpr int64_t kStagedPositions = 32;
 // `result` and `operands` number registers, with these exceptions. `set` is a plain copy. `load` reads, and
 // `store` writes, the staging registers that start at `place`. `save` and `restore` use slot `place` of
 // the tape. A block draw keeps its four values in the registers that start at `place`. `lookup` reads input
-// `site`, which has `place` rows. The body of `loop` is the next `place` operations, and its operand is the
-// condition. `next` gives its second operand where that condition holds, and else its third.
+// `site`, which has `place` rows. The operand of `loop` is its condition, and its body the next `place`
+// operations. The `site` after those are not run, but name what outlives a turn: a `carry` its result, and
+// a `uniform` its block. `next` gives its second operand where that condition holds, and else its third.
 struct Operation {
   Op op;
   int32_t result;
@@ -32,7 +33,8 @@ struct Operation {
 
 struct Tile {
   char* registers;
-  int64_t pitch;  // Bytes from one register, or tape slot, to the next. All of them are computed.
+  int64_t pitch;  // Bytes from one register, or tape slot, to the next.
+  int64_t bytes;  // Those that are computed: all, but for a loop that has gathered its paths at the front.
   char* tape;     // The slots of this position.
   int64_t stage;  // This position among the staging registers.
   int64_t index;  // The grid point, or the step that leaves it.
@@ -41,8 +43,8 @@ struct Tile {
   PhiloxKey key;
   const Channel* inputs = nullptr;
   int64_t member = 0;
-  int64_t step = 0;  // Inside a loop, where `index` counts turns, this is still the step.
-  bool in_loop = false;
+  int64_t step = 0;             // Inside a loop, where `index` counts turns, this is still the step.
+  const char* lanes = nullptr;  // Inside a loop: the path of each lane, as an offset from `first_path`.
 };
 
 }  // namespace tensor0::cpu

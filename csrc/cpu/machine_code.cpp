@@ -1,6 +1,7 @@
 #include "cpu/machine_code.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/text_cache.h"
 
@@ -104,7 +105,27 @@ class Assembler {
       writes.push_back({Op::next, carry, {registers_[first], from, carry}, 0, 0});
     }
     code.operations.insert(code.operations.end(), writes.begin(), writes.end());
-    code.operations[position].place = static_cast<int32_t>(code.operations.size() - position - 1);
+    const size_t end = code.operations.size();
+    for (const int32_t reg : lasting_values(loop)) code.operations.push_back({Op::carry, reg, {}, 0, 0});
+    for (size_t i = position; i < end; ++i) {
+      if (is_block_draw(code.operations[i].op) && code.operations[i].result >= 0)
+        code.operations.push_back({Op::uniform, -1, {}, code.operations[i].place, 0});
+    }
+    code.operations[position].place = static_cast<int32_t>(end - position - 1);
+    code.operations[position].site = static_cast<uint32_t>(code.operations.size() - end);
+  }
+
+  // The registers of the carries, and of whatever differs between paths and comes from outside.
+  std::set<int32_t> lasting_values(int32_t loop) const {
+    std::set<int32_t> lasting(&registers_[at(loop).slot], &registers_[loop]);
+    for (int32_t number = loop; number <= at(loop).row; ++number) {
+      for (int i = 0; i < operand_count(number); ++i) {
+        const int32_t value = operand(number, i);
+        if (value < loop && !program_.is_invariant(value) && registers_[value] >= 0)
+          lasting.insert(registers_[value]);
+      }
+    }
+    return lasting;
   }
 
   int32_t set_aside(int32_t from, SectionCode& code) {

@@ -39,8 +39,9 @@ class ScalarMachine {
       }
     }
     const auto& operations = code_[section].operations;
-    kernels().run_operations(true, operations.data(), operations.size(),
-                             {registers_, kRegisterAlignment, nullptr, 0, 0, false, 0, {}});
+    kernels().run_operations(
+        true, operations.data(), operations.size(),
+        {registers_, kRegisterAlignment, kRegisterAlignment, nullptr, 0, 0, false, 0, {}});
     for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
       const Instruction& instruction = program_.instructions[number];
       if (instruction.op != Op::store) continue;
@@ -93,7 +94,7 @@ class TileRunner {
         scalars_(call, code, memory),
         step_tape_(memory + layout.step_tape),
         observe_tape_(memory + layout.observe_tape),
-        tile_{memory + layout.registers, layout.pitch, nullptr, 0, 0, false, 0, {}} {}
+        tile_{memory + layout.registers, layout.pitch, layout.pitch, nullptr, 0, 0, false, 0, {}} {}
 
   // `partials` is the tile's row of sums; see [Sums over paths] in path_call.h.
   void run(int64_t member, int64_t group, double* partials) {

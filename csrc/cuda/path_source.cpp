@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <set>
+#include <map>
 
 #include "core/error.h"
 #include "embedded_sources.h"
@@ -18,6 +18,8 @@ constexpr int64_t kSharedSetupBytes = 8 << 10;
 constexpr int64_t kBankBytes = 128;
 // Unrolling a block of four steps pays for short steps; for long ones it only slows the compiler.
 constexpr int32_t kMaxUnrolledInstructions = 160;
+// Further invariants are read where they are used: in registers they would only be spilled.
+constexpr int32_t kMaxBoundInvariants = 64;
 
 struct TileGeometry {
   int64_t window, skew, pitch, planes;
@@ -62,20 +64,21 @@ class ModelWriter {
   int64_t invariants() const { return std::ssize(invariants_); }
 
   std::string text(bool shares_setup) const {
-    std::string publish, bind, members = members_;
-    int place = 0;
-    for (const int32_t number : invariants_) {
+    std::string bind, members = members_;
+    for (const auto& [number, place] : invariants_) {
+      if (place >= kMaxBoundInvariants) continue;
       members += concat("  Real u", number, ";\n");
-      publish += concat("    invariants[", place, "] = static_cast<Real>(v", number, ");\n");
-      bind += concat("    u", number, " = invariants[", place++, "];\n");
+      bind += concat("    u", number, " = invariants[", place, "];\n");
     }
+    members += "  const Real* unbound;\n";
+    bind += "    unbound = invariants;\n";
     for (int32_t state = 0; state < program_.states; ++state) members += concat("  Real s", state, ";\n");
     const char* const scalar = "(const PathLaunch& launch, const Ports& ports, long long member, ";
     return concat(std::boolalpha, "namespace tensor0 {\nstruct Model {\n  static constexpr bool kAdjoint = ",
                   program_.is_adjoint(), ", kSharesSetup = ", shares_setup, ", kUnrolled = ", unrolled_,
                   ";\n  static constexpr int kInvariants = ", invariants(), ";\n", members,
                   "  static TENSOR0_FORMULA void setup", scalar, "Real* invariants) {\n",
-                  scalar_body(Section::setup), publish, "  }\n",
+                  scalar_body(Section::setup, true), "  }\n",
                   "  TENSOR0_FORMULA void bind(const Real* invariants) {\n", bind, "  }\n", methods_,
                   "  static TENSOR0_FORMULA void finish", scalar, "const double* totals) {\n", curve_writes(),
                   "    if (threadIdx.x != 0) return;\n", scalar_body(Section::setup),
@@ -96,8 +99,11 @@ class ModelWriter {
     return concat("__longlong_as_double(", std::bit_cast<uint64_t>(value), "ull)");
   }
 
-  std::string scalar_body(Section section) const {
+  std::string scalar_body(Section section, bool publishes = false) const {
     const auto name_of = [&](int32_t number) { return concat("v", program_.source(number)); };
+    const bool reads_many =
+        std::ranges::count(program_.instructions, Op::param, &Instruction::op) > kMaxBoundInvariants;
+    const char* const read = reads_many ? "read_one_of_many" : "read_param";
     std::string body;
     for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
       const Instruction& in = program_.instructions[number];
@@ -111,9 +117,11 @@ class ModelWriter {
                                 : in.op == Op::steps  ? "launch.steps"
                                 : in.op == Op::total  ? concat("totals[", in.slot, "]")
                                 : in.op == Op::param
-                                    ? concat("read_param(ports.at[", in.slot, "], member, ", in.row, ")")
+                                    ? concat(read, "(ports.at[", in.slot, "], member, ", in.row, ")")
                                     : math_call(in, name_of);
       body += concat("    [[maybe_unused]] const double v", number, " = ", value, ";\n");
+      if (publishes && invariants_.contains(number))
+        body += concat("    invariants[", invariants_.at(number), "] = static_cast<Real>(v", number, ");\n");
     }
     return body;
   }
@@ -136,8 +144,8 @@ class ModelWriter {
     if (!program_.is_invariant(number)) return concat("v", number);
     const Instruction& instruction = program_.instructions[number];
     if (instruction.op == Op::constant) return concat("Real(", literal(instruction.value), ")");
-    invariants_.insert(number);
-    return concat("u", number);
+    const int32_t place = invariants_.emplace(number, invariants_.size()).first->second;
+    return place < kMaxBoundInvariants ? concat("u", number) : concat("fresh(unbound + ", place, ")");
   }
 
   struct Parts {
@@ -245,7 +253,8 @@ class ModelWriter {
       case Op::gamma:
       case Op::poisson:
         return concat(name, "<M>(", noise(), ", ", in.slot, "u, ", turn(), ", ",
-                      per_path_name(in.operands[0]), ")");
+                      per_path_name(in.operands[0]),
+                      in.op == Op::poisson ? ", " + per_path_name(in.operands[1]) : "", ")");
       case Op::carry:
         return per_path_name(in.operands[0]);
       case Op::lookup:
@@ -292,7 +301,7 @@ class ModelWriter {
   std::vector<int32_t> first_curves_;
   int32_t curves_ = 0;
   int64_t tile_ = 0, tiles_ = 0;
-  std::set<int32_t> invariants_;
+  std::map<int32_t, int32_t> invariants_;  // The place of each among those that setup publishes.
   std::string members_, methods_;
 };
 

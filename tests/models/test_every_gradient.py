@@ -70,7 +70,8 @@ def test_gradients_are_right_path_by_path_and_in_the_mean(device, example):
     if not keeps_quantiles(example):
         errors = (slopes - differences(bounded, x, 1e-6)).abs() / (1 + slopes.abs())
         assert errors.quantile(0.99, 0).max() < 1e-6  # A few paths have a kink between the two sides.
-    # A wide difference also sees any jump that a slope would miss. Its own error is of the order of its square.
+    # A wide difference also sees any jump that a slope would miss. Its own error is of the order of its
+    # square.
     assert_mean(
         slopes - differences(bounded, x, 0.02), 0.0, 0.02**2 * (0.1 + slopes.abs().mean(0).cpu()) * 10
     )

@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from support.checks import as_real, assert_paths_agree, assert_same_bits, parts
 from support.models import every_example, every_model
 
@@ -110,9 +111,8 @@ def test_cuda_agrees_with_the_cpu_path_by_path(cuda, dtype, example):
     )
     for actual, expected in zip(parts(on_cuda), parts(on_cpu), strict=True):
         if "Beta" in str(example):  # It has no quantile function, so each device's own generator draws it.
-            assert unpadded(actual).double().mean().item() == pytest.approx(
-                unpadded(expected).double().mean(), rel=0.2
-            )
+            ends = [unpadded(part).double().reshape(1000, -1).sum(1).cpu() for part in (actual, expected)]
+            assert stats.ks_2samp(*ends).pvalue > 1e-6
         else:
             assert_paths_agree(
                 unpadded(actual).reshape(1000, -1), unpadded(expected).reshape(1000, -1), dtype

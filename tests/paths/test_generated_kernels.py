@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support.checks import run_python
-from support.programs import PROBE
+from support.programs import LOOPS, PROBE
 
 from catalogue.table import example_of
 from torch_tensor0 import processes
@@ -66,7 +66,12 @@ def test_fourier_kernels_compile(plan):
 
 @pytest.mark.parametrize(("double_precision", "architecture"), [(False, 80), (True, 90)])
 def test_every_opcode_compiles(double_precision, architecture):
-    for text in (PROBE, tangent(PROBE, (0, 1, 3, 4)), adjoint(PROBE, (0, 1, 3, 4), (0, 1))):
+    for text in (
+        PROBE,
+        tangent(PROBE, (0, 1, 3, 4)),
+        adjoint(PROBE, (0, 1, 3, 4), (0, 1)),
+        adjoint(LOOPS, (0, 2), (0,)),
+    ):
         assert_compiles(text, double_precision, architecture)
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
-from support.programs import MIXTURE, PROBE, probe_in_torch, probe_inputs, run
+from support.programs import LOOPS, MIXTURE, PROBE, loop_inputs, probe_in_torch, probe_inputs, run
 
 from catalogue.table import DEFAULTS
 from torch_tensor0.engine._adjoint import adjoint
@@ -38,6 +38,7 @@ def test_the_probes_use_every_opcode():
         adjoint(PROBE, DIFFERENTIABLE, (0, 1)),
         tangent(MIXTURE, (0, 1)),
         MIXTURE,
+        LOOPS,
     ]
     assert {op for text in texts for _, op, _, _ in native.parse_program(text)[2]} == set(native.OPCODES)
 
@@ -140,6 +141,7 @@ def sample_everything():
         for part in parts(e.build(45, dtype=dtype).sample_par(500, key=3))
     ]
     for dtype in precisions:
+        paths += run(LOOPS, loop_inputs(9, "cpu", dtype), 500, 9, "cpu", dtype)
         inputs = leaves(probe_inputs(500, 40, "cpu", dtype))
         outputs = run(PROBE, inputs, 500, 40, "cpu", dtype)
         paths += [*outputs, gradients(outputs, inputs)[-1]]

@@ -5,7 +5,7 @@ from random import Random
 import torch
 
 from support.layouts import ARITHMETIC, permutation_layout, random_records
-from support.programs import PROBE, probe_inputs, run
+from support.programs import LOOPS, PROBE, loop_inputs, probe_inputs, run
 from torch_tensor0 import stride
 
 
@@ -30,6 +30,11 @@ def main():
         ]
         outputs = run(PROBE, inputs, m, n, "cuda", torch.float32, at=at)
         torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+        a, rate, table = loop_inputs(n, "cuda", torch.float32)
+        (x,) = run(
+            LOOPS, [a.requires_grad_(), rate, table.requires_grad_()], m, n, "cuda", torch.float32, at=at
+        )
+        x.sum().backward()
     key = torch.tensor([1, 2]).cuda()
     for length in (64, 2048, 16384):
         amplitudes, x = torch.ones(length // 2 + 1).cuda(), torch.ones(2, 3, length - 5).cuda()

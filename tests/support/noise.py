@@ -1,5 +1,7 @@
 """The documented noise, written again in NumPy from the papers' plain formulas."""
 
+import copy
+
 import numpy as np
 from scipy import special, stats
 
@@ -25,6 +27,13 @@ class Noise:
     def __init__(self, seed, m, first_path=0, position=0):
         self.key = philox([position % 2**32, position >> 32, 0, 0], [seed % 2**32, seed >> 32])[:2]
         self.paths = np.arange(first_path, first_path + m, dtype=np.uint64)
+
+    def in_loop(self, index, is_nested=False):
+        inner = copy.copy(self)
+        inner.key = [
+            (int(word) + (index + 1) * (half == is_nested)) % 2**32 for half, word in enumerate(self.key)
+        ]
+        return inner
 
     def block(self, site, position, attempt=0):
         low, high = self.paths & MASK, self.paths >> 32 | np.uint64(site << 16)
@@ -54,11 +63,11 @@ class Noise:
         return value
 
     def poisson(self, site, step, mean):
-        value = np.where(mean < 10, stats.poisson.isf(self.block(site, step)[0], mean), np.nan)
+        value = np.where(mean < 10, stats.poisson.isf(self.uniform(site, step), mean), np.nan)
         b = 0.931 + 2.53 * np.sqrt(np.maximum(mean, 10))
         a = -0.059 + 0.02483 * b
         for trial in range(24):
-            u, v = self.block(site, step, trial // 2)[trial % 2 * 2 :][:2]
+            u, v = self.block(site, step, 1 + trial // 2)[trial % 2 * 2 :][:2]
             edge = 0.5 - np.abs(u - 0.5)
             k = np.floor((2 * a / edge + b) * (u - 0.5) + mean + 0.43)
             hat = np.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b))

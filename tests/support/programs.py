@@ -6,7 +6,8 @@ import torch
 from support.noise import Noise, gamma_slope
 from torch_tensor0.engine._domain import positive
 from torch_tensor0.engine._expr import Expr, node
-from torch_tensor0.engine._family import trace
+from torch_tensor0.engine._family import discrete, trace
+from torch_tensor0.engine._functions import look_up
 from torch_tensor0.engine._program import Port
 
 
@@ -88,6 +89,53 @@ def _declare_mixture(family, shape, mean):
 
 
 MIXTURE = trace(_declare_mixture, [Port("param", "shape"), Port("param", "mean")])
+
+
+def _declare_loops(family, a, rate, table):
+    """Nested loops with every kind of draw, carries that trade places, and a table inside and outside."""
+    x = family.state(a * family.sums(family.poisson(rate), lambda: [family.uniform()])[0])
+
+    def turn(left, first, second):
+        (inner,) = family.sums((4 * family.uniform()).floor(), lambda: [(first * family.normal() + a).sin()])
+        return [left - 1, second, 0.5 * first + 0.1 * inner * x + a * family.exponential()]
+
+    first, second = family.loop([discrete(family.poisson(rate), rate), x, a], turn)
+    family.advance(x, (first - second).tanh() * look_up(table, 7 * family.uniform() - 1))
+    return {"x": x}
+
+
+LOOPS = trace(_declare_loops, [Port("param", "a"), Port("param", "rate"), Port("curve", "table", 5)])
+
+
+def loop_inputs(n, device, dtype):
+    table = torch.randn(5, n - 1, generator=torch.Generator().manual_seed(3))
+    return [
+        torch.tensor(0.75, dtype=torch.float64, device=device),
+        torch.tensor(2.5, device=device),
+        table.to(device, dtype),
+    ]
+
+
+def loops_in_torch(a, rate, table, m):
+    """Every path takes every turn, and keeps what it had if it has finished."""
+
+    def draw(noise, name, site, index, *arguments):
+        return torch.from_numpy(getattr(noise, name)(site, index, *arguments))
+
+    noise, mean = Noise(1, m), np.float64(rate)
+    count, start = draw(noise, "poisson", 0, 0, mean), noise.in_loop(0)
+    points = [a * sum((turn < count) * draw(start, "uniform", 1, turn) for turn in range(int(count.max())))]
+    for step in range(table.shape[1]):
+        x, count, outer = points[-1], draw(noise, "poisson", 2, step, mean), noise.in_loop(step)
+        first, second = x, a.expand(m)
+        for turn in range(int(count.max())):
+            terms, nested = (4 * draw(outer, "uniform", 3, turn)).floor(), outer.in_loop(turn, is_nested=True)
+            inner = sum((k < terms) * (first * draw(nested, "normal", 4, k) + a).sin() for k in range(4))
+            moved = 0.5 * first + 0.1 * inner * x + a * draw(outer, "exponential", 5, turn)
+            first, second = second.where(turn < count, first), moved.where(turn < count, second)
+        row = (7 * draw(noise, "uniform", 6, step) - 1).clamp(0, 4).long()
+        points.append((first - second).tanh() * table[row, step])
+    return torch.stack(points, -1)
 
 
 def kernel_gamma_slope(shape: Expr, x: Expr) -> Expr:

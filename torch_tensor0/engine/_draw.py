@@ -40,7 +40,10 @@ class Draw(NamedTuple):
         )
 
     def running_sums(self, x: Tensor) -> Tensor:
-        """From 0, along each path's row. Unlike those of ``cumsum``, its bits do not depend on the number of rows."""
+        """From 0, along each path's row.
+
+        Unlike those of ``cumsum``, its bits do not depend on the number of rows.
+        """
         return self._replace(dtype=x.dtype).run(_RUNNING_SUM, [x], x.shape[-1] + 1)[0]
 
     def normals(self, n: int, site: int = 0) -> Tensor:

@@ -119,7 +119,9 @@ class Family:
 
     def poisson(self, mean: Operand) -> Expr:
         """A count. Differentiating with respect to anything that ``mean`` depends on is an error."""
-        return self._draw("poisson", mean)
+        quantile = self.uniform()
+        self._sites -= 1
+        return self._draw("poisson", mean, quantile)
 
     def poisson_gamma(self, shape: Expr, mean: Expr) -> Expr:
         """G = Gamma(shape + N) with N ~ Poisson(mean), with unbiased first derivatives in both.
@@ -173,7 +175,10 @@ class LagBuffer(NamedTuple):
 
 
 def discrete(value: Operand, *deciding: Expr) -> Expr:
-    """``value``, which jumps as ``deciding`` move, or else as it moves itself. Their derivatives are refused."""
+    """``value``, which jumps as ``deciding`` move, or else as it moves itself.
+
+    Their derivatives are refused.
+    """
     return node("discrete", value, sum(deciding, lift(0.0)) if deciding else value)
 
 

@@ -10,7 +10,10 @@ _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    """base^exponent for exponent >= 0, where a base below 0 counts as 0. On a CPU it is faster than ``pow``."""
+    """base^exponent for exponent >= 0, where a base below 0 counts as 0.
+
+    On a CPU it is faster than ``pow``.
+    """
     return (base <= 0).where(exponent == 0, (exponent * base.ln()).exp())
 
 

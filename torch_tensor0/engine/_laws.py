@@ -62,10 +62,10 @@ def inverse_gaussian(family: Family, spread: Expr) -> tuple[Expr, Expr]:
 
 
 def stable(family: Family, alpha: Expr, beta: Operand) -> Expr:
-    """S(alpha, beta) (Chambers, Mallows and Stuck 1976), but not a skewed one at alpha = 1. It takes two sites.
+    """S(alpha, beta) (Chambers, Mallows and Stuck 1976), but not a skewed one at alpha = 1.
 
-    Angles are measured from the nearer end of their range. Near an end, where the tails come from, a cosine
-    in float32 would have no digits left.
+    It takes two sites. Angles are measured from the nearer end of their range. Near an end, where the tails
+    come from, a cosine in float32 would have no digits left.
     """
     u = family.uniform()
     is_upper, edge = u > 0.5, math.pi * u.min(1 - u)

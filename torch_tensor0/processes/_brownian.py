@@ -157,9 +157,11 @@ class Cbms(_Pair):
 
 
 class BrownianBridge(Process):
-    r"""Brownian motion from ``x0``, conditioned to end at ``xt``. Each step is exact, and both ends are hit.
+    r"""Brownian motion from ``x0``, conditioned to end at ``xt`` (Glasserman 2003).
 
     .. math:: dX = \frac{x_t - X}{t - s}\,ds + \sigma\,dW
+
+    Each step is exact, and both ends are hit.
     """
 
     _domain = nonnegative("sigma") + finite("x0", "xt") + positive("t")

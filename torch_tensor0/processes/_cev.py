@@ -28,7 +28,8 @@ def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, h: 
     change = deviation * root * first + p / 4 * variance * (first * first + second * second) - convexity
 
     # A path that is barely absorbed would otherwise land well above 0, and a pathwise derivative misses that
-    # jump. It equals the mean of a slope on the paths whose Poisson mixture drew 0, which has chance `weight`.
+    # jump. It equals the mean of a slope on the paths whose Poisson mixture drew 0, which has chance
+    # `weight`.
     scale = p * p / 4 * variance
     reach = node("detach", root * (first * scale.sqrt() + root) / scale)
     weight = (p >= _LEAST_POWER).where(2 / (reach.exp() + (-reach).exp()), 0.0)

@@ -102,9 +102,11 @@ def teng(family: Family, rho0: Expr, kappa: Expr, mu: Expr, sigma: Expr, h: Expr
 
 
 class TengSCP(Process):
-    r"""The correlation tanh X of Teng, Ehrhardt and Gunther (2016), by Euler steps of X. Its long-run mean is ``mu``.
+    r"""The correlation tanh X of Teng, Ehrhardt and Gunther (2016), by Euler steps of X.
 
     .. math:: dX = \kappa (\mu - \tanh X)\,dt + \sigma\,dW, \qquad \tanh X_0 = \rho_0
+
+    Its long-run mean is ``mu``.
     """
 
     _domain = positive("kappa", "t") + nonnegative("sigma") + inside_unit("mu", "rho0")

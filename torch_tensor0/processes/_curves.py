@@ -179,7 +179,7 @@ class WithCurves(Process):
         return self._tabulate(make, settings + functions, *names, is_pure=is_pure)
 
     def _aligned(self, value: Tensor, rank: int, own: int = 0) -> Tensor:
-        """A parameter in float64, ready to broadcast against ``rank`` axes that begin with the batch shape."""
+        """A parameter in float64, to broadcast against ``rank`` axes that begin with the batch shape."""
         spare = max(rank - len(self.batch_shape), 0) if value.dim() > own else 0
         split = value.dim() - own
         return value.to(self.device, torch.float64).reshape(

@@ -64,7 +64,10 @@ class OwnDistribution(Distribution):
 
 
 class DoubleExponential(OwnDistribution):
-    """Exponential with rate ``eta1`` with probability ``p``, else minus an exponential with rate ``eta2`` (Kou 2002)."""
+    """The jumps of Kou (2002).
+
+    They go up with probability ``p``, at the exponential rate ``eta1``, and else down at the rate ``eta2``.
+    """
 
     p: Tensor
     eta1: Tensor

@@ -13,7 +13,7 @@ from torch_tensor0.processes._process import Common, Process
 
 
 def _pearson_start(mu: Any, a: Any, b: Any, c: Any, x0: Any) -> Any:
-    """Whether no root of the quadratic lies between ``x0`` and ``mu``, but for the rounding of one at ``x0``."""
+    """Whether no root of the quadratic lies between ``x0`` and ``mu``, up to rounding."""
     is_inside = (a * x0 + b) * x0 + c >= -1e-12 * abs(c)
     return is_inside & ((a <= 0) | (b * b < 4 * a * c) | ((2 * a * x0 + b) * (2 * a * mu + b) >= 0))
 
@@ -96,11 +96,12 @@ class Pearson(Process):
 
 
 class ModifiedCIR(Process):
-    r"""A diffusion whose stationary law is a scaled Student t. Despite its name, it takes both signs.
+    r"""A diffusion whose stationary law is a scaled Student t (Iacus 2008).
 
     .. math:: dX = -\kappa X\,dt + \sigma \sqrt{1 + X^2}\,dW, \qquad \kappa > 0
 
-    ``scheme="lamperti"`` is Euler on asinh X, whose noise is additive. ``"euler"`` steps X itself.
+    Despite its name, it takes both signs. ``scheme="lamperti"`` is Euler on asinh X, whose noise is additive.
+    ``"euler"`` steps X itself.
     """
 
     _domain = positive("kappa", "t") + nonnegative("sigma") + finite("x0")
@@ -163,8 +164,8 @@ class Hyperbolic(Process):
 class Hyperbolic2(Process):
     r"""A diffusion whose stationary law is hyperbolic (Barndorff-Nielsen 1978), by Euler steps.
 
-    .. math:: dX = \frac{\sigma^2}{2} \left(\beta - \frac{\gamma (X - \mu)}{\sqrt{\delta^2 + (X - \mu)^2}}\right) dt
-        + \sigma\,dW
+    .. math:: dX = \frac{\sigma^2}{2} \left(\beta - \frac{\gamma (X - \mu)}{\sqrt{\delta^2 + (X -
+        \mu)^2}}\right) dt + \sigma\,dW
 
     That law has the location ``mu``, the scale ``delta``, the skew ``beta`` and the steepness ``gamma``.
     """

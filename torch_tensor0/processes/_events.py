@@ -108,7 +108,7 @@ class EventProcess(WithLaws):
         return super()._columns(at)
 
     def _pack(self, outputs: list[Tensor]) -> Any:
-        result = self._results[self._options["mode"] != _BY_COUNT]
+        result = self._results[0 if self._options["mode"] == _BY_COUNT else 1]
         if result is not None and "labels" in result._fields:
             outputs = [outputs[0], outputs[1].nan_to_num(-1).long(), *outputs[2:]]
         return outputs[0] if result is None else result(*outputs)

@@ -210,8 +210,8 @@ class DuffieKan(_Affine):
     .. math:: dr = (a_1 r + b_1 x + c_1)\,dt + \sigma_1 \sqrt{w}\,dW_1, \qquad
         dx = (a_2 r + b_2 x + c_2)\,dt + \sigma_2 \sqrt{w}\,dW_2, \qquad w = \alpha r + \beta x + \gamma
 
-    ``rho`` correlates the drivers. ``scheme="euler"`` counts a negative w as 0. ``"exact"`` is for the Gaussian
-    case, where ``alpha`` and ``beta`` are 0.
+    ``rho`` correlates the drivers. ``scheme="euler"`` counts a negative w as 0. ``"exact"`` is for the
+    Gaussian case, where ``alpha`` and ``beta`` are 0.
     """
 
     def __init__(
@@ -273,7 +273,8 @@ class DuffieKanJumpExp(_Affine):
 
     .. math:: dx = (a_2 r + b_2 x + c_2)\,dt + \sigma_2 \sqrt{w}\,dW_2 + Y\,dN
 
-    The waits are exponential, whence the name. The sizes Y are normal, with mean 0 and deviation ``jump_scale``.
+    The waits are exponential, whence the name. The sizes Y are normal, with mean 0 and deviation
+    ``jump_scale``.
     """
 
     def __init__(
@@ -320,12 +321,14 @@ class DuffieKanJumpExp(_Affine):
 
 
 class Adg(WithCurves):
-    r"""``xn`` independent quadratic Gaussian rates (Ahn, Dittmar and Gallant 2002). One path has shape ``(xn, n)``.
+    r"""``xn`` independent quadratic Gaussian rates (Ahn, Dittmar and Gallant 2002).
 
-    .. math:: r_i = \phi(t) + b(t)\,x_i + c(t)\,x_i^2, \qquad dx_i = (k(t) - \theta(t)\,x_i)\,dt + \sigma_i\,dW_i
+    .. math:: r_i = \phi(t) + b(t)\,x_i + c(t)\,x_i^2, \qquad dx_i = (k(t) - \theta(t)\,x_i)\,dt +
+        \sigma_i\,dW_i
 
-    ``k``, ``theta``, ``phi``, ``b`` and ``c`` are curves. ``sigma`` and ``x0`` have length ``xn``, and ``x0``
-    starts the factors. ``scheme="exact"`` is exact if ``k`` and ``theta`` are constant within each step.
+    One path has shape ``(xn, n)``. ``k``, ``theta``, ``phi``, ``b`` and ``c`` are curves. ``sigma`` and
+    ``x0`` have length ``xn``, and ``x0`` starts the factors. ``scheme="exact"`` is exact if ``k`` and
+    ``theta`` are constant within each step.
     """
 
     _domain = nonnegative("sigma") + finite("x0") + positive("t")

@@ -91,13 +91,14 @@ class Cfgns(_Increments):
         return 8 * self.n
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        first, other = self._select(
-            [draw.stationary(inputs["amplitudes"], self.n, site) for site in (0, 1)], columns
-        )
-        guard = self._guard(inputs)[..., None, None]
-        rho = inputs["rho"].double()[..., None, None] * guard
-        own = program_sqrt((1 - rho) * (1 + rho))
-        return [first * guard, rho.to(self.dtype) * first + own.to(self.dtype) * other]
+        # Scaling a spectrum is far cheaper than scaling its paths.
+        guard, rho = self._guard(inputs).unsqueeze(-1), inputs["rho"].double().unsqueeze(-1)
+        scales = guard, guard * program_sqrt((1 - rho) * (1 + rho)).to(self.dtype)
+        noises = [
+            draw.stationary(inputs["amplitudes"] * scale, self.n, site) for site, scale in enumerate(scales)
+        ]
+        first, other = self._select(noises, columns)
+        return [first, other + rho.to(self.dtype).unsqueeze(-1) * first]
 
 
 class Fbm(FractionalDriven):

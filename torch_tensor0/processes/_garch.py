@@ -186,12 +186,13 @@ def _is_stationary(coefficients: Tensor) -> Tensor:
 
 
 class Egarch(_WithSignEffect):
-    r"""The exponential GARCH series of Nelson (1991). ``alpha`` is the size effect and ``gamma_`` the sign effect.
+    r"""The exponential GARCH series of Nelson (1991).
 
     .. math:: \ln h_i = \omega + \sum_k \left(\alpha_k (|Z_{i-k}| - \sqrt{2/\pi}) + \gamma_k Z_{i-k}\right)
         + \sum_k \beta_k \ln h_{i-k}
 
-    It gives :math:`X_i = \sqrt{h_i}\,Z_i`, and starts at the stationary mean of :math:`\ln h`.
+    ``alpha`` is the size effect and ``gamma_`` the sign effect. It gives :math:`X_i = \sqrt{h_i}\,Z_i`, and
+    starts at the stationary mean of :math:`\ln h`.
     """
 
     _domain = (

@@ -53,14 +53,15 @@ class StatePair(NamedTuple):
 
 
 class FouqueOU2D(Process):
-    r"""A slow and a fast factor, independent of each other (Fouque, Papanicolaou and Sircar 2000). Gives ``(x, y)``.
+    r"""A slow and a fast factor, independent of each other (Fouque, Papanicolaou and Sircar 2000).
 
     .. math::
 
         dX = \kappa (\theta - X)\,dt + \epsilon\,dW_1, \qquad
         dY = (\alpha - Y)\,dt / \epsilon + dW_2 / \sqrt{\epsilon}, \qquad \epsilon > 0
 
-    ``scheme="exact"`` suits any step. ``"euler"`` diverges once a step is longer than ``2 epsilon``.
+    Gives ``(x, y)``. ``scheme="exact"`` suits any step. ``"euler"`` diverges once a step is longer than
+    ``2 epsilon``.
     """
 
     _domain = finite("kappa", "theta", "alpha", "x0", "y0") + positive("epsilon", "t")

@@ -234,12 +234,13 @@ class DoubleHeston(Process):
 
 
 class MultifactorHeston(Process):
-    r"""A price with K independent :class:`Heston` factors. Gives ``(s, v)``, and one path's ``v`` is ``(K, n)``.
+    r"""A price with K independent :class:`Heston` factors.
 
     .. math:: dS / S = \mu\,dt + \sum_k \sqrt{v_k}\,dW_k, \qquad
         dv_k = \kappa_k (\theta_k - v_k)\,dt + \sigma_k \sqrt{v_k}\,dZ_k, \qquad dW_k\,dZ_k = \rho_k\,dt
 
-    The first five arguments have length K, and ``v0`` holds variances.
+    Gives ``(s, v)``, and one path's ``v`` is ``(K, n)``. The first five arguments have length K, and ``v0``
+    holds variances.
     """
 
     _domain = Heston._domain

@@ -24,7 +24,7 @@ class FactorStep(NamedTuple):
 
 
 class HestonFactor(NamedTuple):
-    """A variance with drift ``pull - kappa v``, and the dx = -L^2 v/2 dt + L sqrt(v) dW that it adds to a log price.
+    """A variance with drift ``pull - kappa v``. It adds dx = -L^2 v/2 dt + L sqrt(v) dW to a log price.
 
     The schemes that draw v' directly recover the variance's Brownian part from it. Andersen (2008) writes
     that with constants K0, K1, K2 that divide by sigma. Here it is a multiple of (v' - E v') / sigma, which

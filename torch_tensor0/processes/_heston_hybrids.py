@@ -124,9 +124,10 @@ class HestonHullWhite2F(WithCurves):
     .. math:: dS / S = r\,dt + \sqrt{v}\,dW_x, \qquad
         dr = (\theta_r(t) + u - a r)\,dt + \sigma_1\,dW_r, \qquad du = -b u\,dt + \sigma_2\,dW_u
 
-    It gives ``(s, v, r, u, integral)``. ``theta_r`` is a curve, ``v0`` a variance, and ``rho`` the correlation
-    matrix of the drivers of price, v, r and u. The scheme is Euler with full truncation. The price takes
-    the same integral of r that is reported, so ``exp(-integral) * s`` is a martingale on any grid.
+    It gives ``(s, v, r, u, integral)``. ``theta_r`` is a curve, ``v0`` a variance, and ``rho`` the
+    correlation matrix of the drivers of price, v, r and u. The scheme is Euler with full truncation. The
+    price takes the same integral of r that is reported, so ``exp(-integral) * s`` is a martingale on any
+    grid.
     """
 
     _domain = (
@@ -193,12 +194,13 @@ class CorrelationPaths(NamedTuple):
 
 
 class HestonStochCorr(Process):
-    r""":class:`Heston` whose correlation is a :class:`TengSCP` (Teng, Ehrhardt and Gunther 2016). Gives ``(s, v, rho)``.
+    r""":class:`Heston` whose correlation is a :class:`TengSCP` (Teng, Ehrhardt and Gunther 2016).
 
     .. math:: dS / S = r\,dt + \sqrt{v}\left(\rho\,dW_v + q\,dW_\rho + \sqrt{1 - \rho^2 - q^2}\,dW_x\right)
 
-    The arguments that end in ``_v`` are the speed, level and volatility of the variance v, and those in ``_r``
-    of the correlation. q is ``rho2``, cut back where the root would fail. The scheme is full truncation.
+    Gives ``(s, v, rho)``. The arguments that end in ``_v`` are the speed, level and volatility of the
+    variance v, and those in ``_r`` of the correlation. q is ``rho2``, cut back where the root would fail. The
+    scheme is full truncation.
     """
 
     _domain = (

@@ -94,11 +94,12 @@ class Hjm(WithCurves, Pipeline):
 
     .. math:: df(s, T) = \sigma(s, T) \int_s^T \sigma(s, u)\,du\,ds + \sigma(s, T)\,dW
 
-    ``sigma`` is a number, an ``(n, n)`` tensor or a function of time and maturity, and ``f0`` the initial curve.
-    The scheme is Euler with the drift of Glasserman (2003, section 3.6): discounted bonds are martingales.
+    ``sigma`` is a number, an ``(n, n)`` tensor or a function of time and maturity, and ``f0`` the initial
+    curve. The scheme is Euler with the drift of Glasserman (2003, section 3.6): discounted bonds are
+    martingales.
 
-    ``a``, ``b``, ``p``, ``q``, ``v``, ``alpha``, ``r0`` and ``p0`` follow from those, so leave them out. Given
-    all of the first six, it runs :math:`dr = a\,dt + b\,dW`, :math:`dP = p\,(q\,dt + v\,dW)` and
+    ``a``, ``b``, ``p``, ``q``, ``v``, ``alpha``, ``r0`` and ``p0`` follow from those, so leave them out.
+    Given all of the first six, it runs :math:`dr = a\,dt + b\,dW`, :math:`dP = p\,(q\,dt + v\,dW)` and
     :math:`df = \alpha\,dt + \sigma\,dW` on one W instead, which need not be free of arbitrage. Then a tensor
     among them is a curve, and ``f0`` a number.
     """

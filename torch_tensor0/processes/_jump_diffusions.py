@@ -20,12 +20,12 @@ from torch_tensor0.processes._process import Common, Process
 
 
 class Merton(WithJumps):
-    r"""The **log** price of Merton (1976), exactly. Jumps Y from ``distribution`` come at the rate ``lambda_``.
+    r"""The **log** price of Merton (1976), exactly.
 
     .. math:: X_t = x_0 + (\alpha - \sigma^2 / 2 - \lambda \theta)\,t + \sigma W_t + \sum_{k \le N_t} Y_k
 
-    ``theta=None`` means :math:`E\,e^Y - 1`, so that the mean price grows at ``alpha``. A law that torch draws
-    needs it spelt out.
+    Jumps Y from ``distribution`` come at the rate ``lambda_``. ``theta=None`` means :math:`E\,e^Y - 1`, so
+    that the mean price grows at ``alpha``. A law that torch draws needs it spelt out.
     """
 
     _domain = finite("alpha", "theta", "x0") + nonnegative("sigma", "lambda_") + positive("t")
@@ -72,9 +72,10 @@ class Merton(WithJumps):
 
 
 class Kou(Merton):
-    r"""The **log** price of Kou (2002): :class:`Merton` whose ``distribution`` is a :class:`DoubleExponential`.
+    r"""The **log** price of Kou (2002): :class:`Merton` with :class:`DoubleExponential` jumps.
 
-    .. math:: \theta = \frac{p\,\eta_1}{\eta_1 - 1} + \frac{(1 - p)\,\eta_2}{\eta_2 + 1} - 1 \quad \text{unless it is given}
+    .. math:: \theta = \frac{p\,\eta_1}{\eta_1 - 1} + \frac{(1 - p)\,\eta_2}{\eta_2 + 1} - 1 \quad
+        \text{unless it is given}
     """
 
     def __init__(
@@ -105,9 +106,11 @@ def _levy_diffusion(
 
 
 class LevyDiffusion(WithJumps):
-    r"""Brownian motion with drift plus compound Poisson jumps from ``distribution``, uncompensated and exact.
+    r"""Brownian motion with drift plus compound Poisson jumps (Cont and Tankov 2004), exactly.
 
     .. math:: X_t = x_0 + \gamma t + \sigma W_t + \sum_{k \le N_t} Y_k
+
+    The sizes come from ``distribution``, and nothing compensates them.
     """
 
     _domain = finite("gamma_", "x0") + nonnegative("sigma", "lambda_") + positive("t")
@@ -154,7 +157,8 @@ def _with_normal_jumps(
 class MjdLog(Process):
     r"""The price, not the log price, of Merton (1976), exactly. Its drift g is as in :class:`GbmLog`.
 
-    .. math:: dS / S = (g - \lambda\,E[e^Y - 1])\,dt + \sigma\,dW + (e^Y - 1)\,dN, \qquad Y \sim N(\nu, \omega^2)
+    .. math:: dS / S = (g - \lambda\,E[e^Y - 1])\,dt + \sigma\,dW + (e^Y - 1)\,dN, \qquad Y \sim N(\nu,
+        \omega^2)
     """
 
     _domain = finite(*DRIFTS, "nu") + nonnegative("sigma", "lambda_", "omega") + positive("s0", "t")
@@ -350,9 +354,9 @@ class Ctrw(WithJumps):
     .. math:: X_t = x_0 + \sum_{k \le N_t} Y_k
 
     Waits are ``"exponential"`` (rate), ``"gamma"`` (shape, rate), ``"inverse_gaussian"`` (mean, shape) or
-    ``"positive_stable"`` (index, scale). Jumps are ``"normal"`` (mean, deviation), ``"symmetric_stable"`` (index,
-    scale) or ``"rademacher"`` (size). ``"exp"``, ``"ig"`` and ``"stable"`` are short names, and a second
-    parameter defaults to 1.
+    ``"positive_stable"`` (index, scale). Jumps are ``"normal"`` (mean, deviation), ``"symmetric_stable"``
+    (index, scale) or ``"rademacher"`` (size). ``"exp"``, ``"ig"`` and ``"stable"`` are short names, and a
+    second parameter defaults to 1.
     """
 
     _domain = finite("x0") + positive("t")

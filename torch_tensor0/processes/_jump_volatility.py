@@ -61,13 +61,13 @@ def _bates_factor(family: Family, scheme: str, given: Mapping[str, Expr]) -> Fac
 
 
 class BatesSvj(Process):
-    r""":class:`Heston` with lognormal jumps (Bates 1996), and the drift g of :class:`GbmLog`. Gives ``(s, v)``.
+    r""":class:`Heston` with lognormal jumps (Bates 1996), and the drift g of :class:`GbmLog`.
 
     .. math:: dS / S = (g - \lambda\,E[e^Y - 1])\,dt + \sqrt{v}\,dW_1 + (e^Y - 1)\,dN, \qquad
         dv = (\alpha - \beta v)\,dt + \sigma \sqrt{v}\,dW_2
 
-    Y is normal with mean ``nu`` and deviation ``omega``. ``beta`` is the speed, and the variance ``v0`` defaults
-    to the level ``alpha / beta``. The jumps are exact under every scheme.
+    Gives ``(s, v)``. Y is normal with mean ``nu`` and deviation ``omega``. ``beta`` is the speed, and the
+    variance ``v0`` defaults to the level ``alpha / beta``. The jumps are exact under every scheme.
     """
 
     _domain = _BATES_DOMAIN + finite("nu") + nonnegative("omega")
@@ -125,7 +125,8 @@ class Bates1996(WithJumps):
     .. math:: dS / S = (g - \lambda k)\,dt + \sqrt{v}\,dW_1 + Y\,dN, \qquad
         dv = (\alpha - \beta v)\,dt + \sigma \sqrt{v}\,dW_2
 
-    ``k=None`` means the mean of Y. A jump below -1 makes the price NaN. The default scheme is full truncation.
+    ``k=None`` means the mean of Y. A jump below -1 makes the price NaN. The default scheme is full
+    truncation.
     """
 
     _domain = _BATES_DOMAIN + finite("k")
@@ -207,12 +208,13 @@ class Bates1996(WithJumps):
 
 
 class Hkde(Process):
-    r""":class:`Heston` with the log jumps Y of Kou (2002), compensated. Gives ``(s, v)``; ``v0`` is a variance.
+    r""":class:`Heston` with the log jumps Y of Kou (2002), compensated.
 
     .. math:: dS / S = (\mu - \lambda\,E[e^Y - 1])\,dt + \sqrt{v}\,dW_1 + (e^Y - 1)\,dN, \qquad
         dv = \kappa (\theta - v)\,dt + \sigma_v \sqrt{v}\,dW_2
 
-    Y is ``DoubleExponential(p_up, eta1, eta2)``, with ``eta1`` above 1. The jumps are exact under every scheme.
+    Gives ``(s, v)``; ``v0`` is a variance. Y is ``DoubleExponential(p_up, eta1, eta2)``, with ``eta1`` above
+    1. The jumps are exact under every scheme.
     """
 
     _domain = (
@@ -269,13 +271,14 @@ class Hkde(Process):
 
 
 class Bns(Process):
-    r"""The model of Barndorff-Nielsen and Shephard (2001). Gives ``(s, v)``, and the mean price grows at ``mu``.
+    r"""The model of Barndorff-Nielsen and Shephard (2001).
 
     .. math:: dv = -\lambda v\,dt + dJ, \qquad d \ln S = (\mu - c - v / 2)\,dt + \sqrt{v}\,dW + \rho\,dJ
 
-    v starts at ``sigma2_0``. J jumps at the rate ``nu * lambda_``, by gamma sizes with ``jump_shape`` and
-    ``jump_rate``, and c compensates it. ``scheme="exact"`` places each jump. ``"midpoint"`` puts those of a step
-    at its middle, and ``"euler"`` at its end.
+    Gives ``(s, v)``, and the mean price grows at ``mu``. v starts at ``sigma2_0``. J jumps at the rate
+    ``nu * lambda_``, by gamma sizes with ``jump_shape`` and ``jump_rate``, and c compensates it.
+    ``scheme="exact"`` places each jump. ``"midpoint"`` puts those of a step at its middle, and ``"euler"`` at
+    its end.
     """
 
     _domain = (

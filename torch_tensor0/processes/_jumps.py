@@ -21,7 +21,10 @@ from torch_tensor0.processes._process import Common
 
 
 def count_events(family: Family, h: Expr, following: Callable[..., Sequence[Expr]], *memory: Operand) -> Expr:
-    """The events in each step. ``following(*memory)`` draws the wait until the next, then gives the new memory."""
+    """The events in each step.
+
+    ``following(*memory)`` draws the wait until the next, then gives the new memory.
+    """
     states = [family.state(value) for value in following(*map(lift, memory))]
 
     def turn(_: Expr, count: Expr, wait: Expr, *memory: Expr) -> list[Expr]:

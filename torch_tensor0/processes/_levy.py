@@ -60,7 +60,7 @@ class Vg(Levy):
 
 
 class Nig(Levy):
-    r"""The normal inverse Gaussian process (Barndorff-Nielsen 1997), exactly, in the terms of Cont and Tankov.
+    r"""The normal inverse Gaussian process (Barndorff-Nielsen 1997), exactly.
 
     .. math:: X_t = x_0 + \theta I_t + \sigma W(I_t)
 
@@ -141,7 +141,8 @@ class BilateralGamma(Levy):
 class BilateralGammaMotion(Levy):
     r""":class:`BilateralGamma` plus an independent Brownian motion, exactly.
 
-    .. math:: X_t = x_0 + \sigma W_t + \mathrm{Gamma}(\alpha_p t) / \lambda_p - \mathrm{Gamma}(\alpha_m t) / \lambda_m
+    .. math:: X_t = x_0 + \sigma W_t + \mathrm{Gamma}(\alpha_p t) / \lambda_p - \mathrm{Gamma}(\alpha_m t) /
+        \lambda_m
     """
 
     _domain = BilateralGamma._domain + nonnegative("sigma")

@@ -33,7 +33,10 @@ def _filtered(
     period: int = 1,
     given: Sequence[Expr] = (),
 ) -> Expr:
-    """X = shock + ar . past X + ma . past shocks, at lags that are multiples of ``period``. X starts with ``given``."""
+    """X = shock + ar . past X + ma . past shocks, at lags that are multiples of ``period``.
+
+    X starts with ``given``.
+    """
     order = max(len(ar), len(ma))
     buffer = family.lag_buffer([0.0] * (order * period))
     x = buffer.due + shock
@@ -63,7 +66,7 @@ def lag_shapes(owner: str, **vectors: Any) -> dict[str, tuple[int, ...]]:
 
 
 class ARp(Process):
-    r"""An autoregression with ``n`` observations. ``phi`` has lag 1 first.
+    r"""An autoregression (Box and Jenkins 1970) with ``n`` observations. ``phi`` has lag 1 first.
 
     .. math:: X_i = \sum_k \phi_k X_{i-k} + \sigma Z_i
 
@@ -86,9 +89,11 @@ class ARp(Process):
 
 
 class MAq(Process):
-    r"""A moving average with ``n`` observations. ``theta`` has lag 1 first, and shocks start at index 0.
+    r"""A moving average (Box and Jenkins 1970) with ``n`` observations.
 
     .. math:: X_i = e_i + \sum_k \theta_k e_{i-k}, \qquad e_i = \sigma Z_i
+
+    ``theta`` has lag 1 first, and shocks start at index 0.
     """
 
     _domain = finite("theta") + positive("sigma")

@@ -44,15 +44,15 @@ def _along_spots(spots: Sequence[Expr], values: Sequence[Expr], s: Expr) -> Expr
 
 
 class HestonSlv(WithCoefficients):
-    r"""The Heston stochastic local volatility model (van der Stoep, Grzelak and Oosterlee 2014). Gives ``(s, v)``.
+    r"""The Heston stochastic local volatility model (van der Stoep, Grzelak and Oosterlee 2014).
 
     .. math:: dS = \mu S\,dt + L(t, S) \sqrt{v}\,S\,dW_1, \qquad
         dv = \kappa (\theta - v)\,dt + \eta \sigma \sqrt{v}\,dW_2, \qquad dW_1\,dW_2 = \rho\,dt
 
-    ``eta`` is the mixing fraction, and ``v0`` a variance that defaults to ``theta``. ``leverage`` is a number,
-    an :class:`Expr`, a function of ``(t, s)``, or a table ``(spots, times, values)`` with values of shape
-    ``(times, spots)``, which is bilinear inside and flat outside. The scheme is full truncation, with L taken
-    at the start of each step.
+    Gives ``(s, v)``. ``eta`` is the mixing fraction, and ``v0`` a variance that defaults to ``theta``.
+    ``leverage`` is a number, an :class:`Expr`, a function of ``(t, s)``, or a table
+    ``(spots, times, values)`` with values of shape ``(times, spots)``, which is bilinear inside and flat
+    outside. The scheme is full truncation, with L taken at the start of each step.
     """
 
     _domain = (

@@ -20,7 +20,7 @@ from torch_tensor0.processes._process import Common, Process
 
 
 class Gbm(Process):
-    r"""Geometric Brownian motion on ``n`` points over ``[0, t]``.
+    r"""Geometric Brownian motion (Samuelson 1965) on ``n`` points over ``[0, t]``.
 
     .. math:: dX = \mu X\,dt + \sigma X\,dW, \qquad \sigma \ge 0,\ X_0 > 0
 
@@ -164,7 +164,7 @@ class DisplacedDiffusion(Process):
 
 
 class MultiGbm(Process):
-    r"""k correlated geometric Brownian motions. One path has shape ``(k, n)``.
+    r"""k correlated geometric Brownian motions (Glasserman 2003). One path has shape ``(k, n)``.
 
     .. math:: dX_i = \mu_i X_i\,dt + \sigma_i X_i\,dW_i, \qquad dW_i\,dW_j = \rho_{ij}\,dt
 
@@ -210,7 +210,7 @@ class MultiGbm(Process):
 
 
 class LinearSDE(Process):
-    r"""The scalar linear equation with multiplicative noise.
+    r"""The scalar linear equation with multiplicative noise (Kloeden and Platen 1992).
 
     .. math:: dX = (a + b X)\,dt + c X\,dW
 

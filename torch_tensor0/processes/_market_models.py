@@ -158,7 +158,8 @@ class _Market(Process):
 class Lmm(_Market):
     r"""The LIBOR market model under the spot measure (Brace, Gatarek and Musiela 1997; Jamshidian 1997).
 
-    .. math:: dL_i / L_i = \sigma_i \sum_{j \le i} \frac{\rho_{ij} \sigma_j d_j L_j}{1 + d_j L_j}\,dt + \sigma_i\,dW_i
+    .. math:: dL_i / L_i = \sigma_i \sum_{j \le i} \frac{\rho_{ij} \sigma_j d_j L_j}{1 + d_j L_j}\,dt +
+        \sigma_i\,dW_i
 
     One path has shape ``(M, n)``. Rate i covers ``tenor[i]`` to ``tenor[i + 1]``, of length :math:`d_i`; from
     ``tenor[i]`` on it is frozen and leaves the sum. ``corr`` defaults to the identity, and ``t`` to the last
@@ -271,8 +272,8 @@ class WuZhangD(_Market):
     .. math:: dF_i = \lambda_i \sqrt{v_i}\,F_i\,dW_i, \qquad
         dv_i = \beta_i (\alpha_i - v_i)\,dt + \nu_i \sqrt{v_i}\,dZ_i, \qquad dW_i\,dZ_i = \rho_i\,dt
 
-    The forwards come first, then the variances. Without ``tenor`` the pairs are independent, each under its own
-    forward measure. With it, one variance drives an :class:`Lmm`, so its four parameters must not differ
+    The forwards come first, then the variances. Without ``tenor`` the pairs are independent, each under its
+    own forward measure. With it, one variance drives an :class:`Lmm`, so its four parameters must not differ
     between rows. ``scheme="euler"`` is full truncation with log steps of F; ``"qe"`` needs no tenor.
     """
 

@@ -185,7 +185,7 @@ def choose_scheme(owner: str, scheme: str | None, use_sym: bool | None, choices:
 
 
 def drift_rule(owner: str, mu: Any, b: Any, r: Any, r_f: Any) -> dict[str, Any]:
-    """The parameters that give a price its drift: ``r`` and ``r_f`` if both are given, else ``b``, else ``mu``."""
+    """The parameters of a drift: ``r`` and ``r_f`` if both are given, else ``b``, else ``mu``."""
     if r is not None and r_f is not None:
         return {"r": r, "r_f": r_f}
     if b is None and mu is None:

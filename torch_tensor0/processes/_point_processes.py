@@ -46,9 +46,11 @@ class Poisson(EventProcess):
 
 
 class CustomJt(EventProcess):
-    r"""The arrival times of a renewal process whose waits W have the law ``distribution``. See :class:`Poisson`.
+    r"""The arrival times of a renewal process (Cox 1962) whose waits W have the law ``distribution``.
 
     .. math:: T_k = T_{k-1} + W_k, \qquad W_k > 0
+
+    See :class:`Poisson`.
     """
 
     _domain = ()
@@ -82,7 +84,10 @@ class CompoundPaths(NamedTuple):
 
 
 class CompoundEvents(NamedTuple):
-    """The same up to a horizon. Past ``count``, times are infinite, sizes are 0, and sums stay as they are."""
+    """The same up to a horizon.
+
+    Past ``count``, times are infinite, sizes are 0, and sums stay as they are.
+    """
 
     times: Tensor
     sums: Tensor

@@ -43,12 +43,12 @@ def jacobi(family: Family, scheme: str, x0: Expr, alpha: Expr, beta: Expr, sigma
 
 
 class Jacobi(Process):
-    r"""The Jacobi diffusion on ``[0, 1]``. An end that it reaches reflects it.
+    r"""The Jacobi diffusion on ``[0, 1]`` (Karlin and Taylor 1981). An end that it reaches reflects it.
 
     .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dW, \qquad 0 < \alpha < \beta
 
-    ``scheme="euler"`` steps a hidden state, and clamps it in the coefficients and the result. ``"beta"`` draws
-    the beta law with the exact mean and variance, at any step size.
+    ``scheme="euler"`` steps a hidden state, and clamps it in the coefficients and the result. ``"beta"``
+    draws the beta law with the exact mean and variance, at any step size.
     """
 
     _domain = positive("alpha", "beta", "sigma", "t") + increasing("alpha", "beta") + probability("x0")

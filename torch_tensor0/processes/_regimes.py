@@ -54,13 +54,13 @@ def _thresholds(is_exact: bool, n: int, *, q_matrix: Tensor, t: Tensor) -> Table
 
 
 class RegimeSwitchingDiffusion(Process):
-    r"""A lognormal price whose volatility switches with a Markov chain (Hamilton 1989). Gives ``(s, regime)``.
+    r"""A lognormal price whose volatility switches with a Markov chain (Hamilton 1989).
 
     .. math:: dS = \mu S\,dt + \mathrm{vols}[J]\,S\,dW
 
-    J has the generator ``q_matrix``, counts from 0 and starts at ``initial_state``. ``scheme="grid"`` is exact
-    for J on the grid, and holds the volatility over each step. ``"exact"`` follows each switch. ``"euler"``
-    is ``"grid"`` with Euler steps of the level.
+    Gives ``(s, regime)``. J has the generator ``q_matrix``, counts from 0 and starts at ``initial_state``.
+    ``scheme="grid"`` is exact for J on the grid, and holds the volatility over each step. ``"exact"`` follows
+    each switch. ``"euler"`` is ``"grid"`` with Euler steps of the level.
     """
 
     _domain = (

@@ -58,9 +58,9 @@ class Sabr(Process):
 
     .. math:: dF = v F^\beta\,dW_1, \qquad dv = \alpha v\,dW_2, \qquad dW_1\,dW_2 = \rho\,dt
 
-    ``alpha`` is the volatility of volatility; the paper's alpha is ``v0``. Zero absorbs F unless ``beta`` is 0.
-    ``scheme="lognormal"`` steps v exactly, and F by Euler, in logarithms if ``beta`` is 1. ``"euler"`` steps
-    both levels.
+    ``alpha`` is the volatility of volatility; the paper's alpha is ``v0``. Zero absorbs F unless ``beta`` is
+    0. ``scheme="lognormal"`` steps v exactly, and F by Euler, in logarithms if ``beta`` is 1. ``"euler"``
+    steps both levels.
     """
 
     _domain = (
@@ -111,8 +111,8 @@ class MultifactorSabr(Process):
 
     .. math:: dF = v F^{\beta(t)}\,dW_1, \qquad dv = \nu(t)\,v\,dW_2, \qquad dW_1\,dW_2 = \rho(t)\,dt
 
-    ``beta``, ``rho`` and ``nu`` have one entry more than ``knots``. A step takes those that hold at its start.
-    ``v0`` is a volatility. Zero absorbs F unless every beta is 0.
+    ``beta``, ``rho`` and ``nu`` have one entry more than ``knots``. A step takes those that hold at its
+    start. ``v0`` is a volatility. Zero absorbs F unless every beta is 0.
     """
 
     _domain = (
@@ -181,8 +181,8 @@ class MultifactorSabr(Process):
 class Bergomi(Process):
     r"""The one-factor model of Bergomi (2005), with a flat forward variance. Gives ``(s, v)``.
 
-    .. math:: dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v = v_0^2 \exp(\nu X - \nu^2\,\mathrm{Var}\,X / 2), \qquad
-        dX = -\kappa X\,dt + dW_2
+    .. math:: dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v = v_0^2 \exp(\nu X - \nu^2\,\mathrm{Var}\,X / 2),
+        \qquad dX = -\kappa X\,dt + dW_2
 
     ``v0`` is a volatility, though v is a variance. ``scheme="exact"`` draws X jointly with its driver, and
     ``"euler"`` steps it. Both hold v over each step of the log price.

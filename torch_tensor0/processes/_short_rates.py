@@ -39,7 +39,8 @@ class Vasicek(Ou):
 class HoLee(WithCurves):
     r"""The short rate of Ho and Lee (1986). Its steps are exact, under either scheme.
 
-    .. math:: r_t = f(t) + \sigma^2 t^2 / 2 + \sigma W_t \qquad \text{or} \qquad r_t = r_0 + \theta t + \sigma W_t
+    .. math:: r_t = f(t) + \sigma^2 t^2 / 2 + \sigma W_t \qquad \text{or} \qquad r_t = r_0 + \theta t + \sigma
+        W_t
 
     The first form reprices the forward curve ``f_T``, and holds whenever that is given. The second needs the
     constant drift ``theta``, and ``r0`` defaults to 0.
@@ -200,12 +201,13 @@ class CirPlusPlus(WithCurves):
 class Cheyette(WithCurves, WithCoefficients):
     r"""The model of Cheyette (1992) over the forward curve ``f0``. Gives its states ``(x, y)``, not the rate.
 
-    .. math:: dx = (y - \kappa x)\,dt + \sigma(t, x)\,dW, \qquad dy = (\sigma(t, x)^2 - 2 \kappa y)\,dt, \qquad
-        r = f_0(t) + x
+    .. math:: dx = (y - \kappa x)\,dt + \sigma(t, x)\,dW, \qquad dy = (\sigma(t, x)^2 - 2 \kappa y)\,dt,
+        \qquad r = f_0(t) + x
 
-    ``sigma`` is a number, an :class:`Expr` or a function of ``(t, x)``. ``scheme="frozen"`` holds it over each
-    step and solves the rest exactly. The methods turn states into rates and bonds: their arguments broadcast,
-    and begin with any batch axes. An ``f0`` that is a tensor is linear between grid points, and flat after ``t``.
+    ``sigma`` is a number, an :class:`Expr` or a function of ``(t, x)``. ``scheme="frozen"`` holds it over
+    each step and solves the rest exactly. The methods turn states into rates and bonds: their arguments
+    broadcast, and begin with any batch axes. An ``f0`` that is a tensor is linear between grid points, and
+    flat after ``t``.
     """
 
     _domain = finite("kappa") + positive("t")

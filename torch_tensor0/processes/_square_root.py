@@ -76,8 +76,8 @@ class SquaredBessel(_OfDimension):
 
     .. math:: dX = \delta\,dt + 2 \sqrt{X}\,dW, \qquad \delta \ge 0
 
-    Zero absorbs it at dimension 0, reflects it below 2, and is not reached from 2 on. The schemes are those of
-    :class:`Cir`.
+    Zero absorbs it at dimension 0, reflects it below 2, and is not reached from 2 on. The schemes are those
+    of :class:`Cir`.
     """
 
     @staticmethod
@@ -99,7 +99,7 @@ class Bessel(_OfDimension):
 
 
 class RadialOU(Process):
-    r"""The radial Ornstein-Uhlenbeck process. Zero reflects it when :math:`2\kappa < \sigma^2`.
+    r"""The radial Ornstein-Uhlenbeck process (Iacus 2008). Zero reflects it when :math:`2\kappa < \sigma^2`.
 
     .. math:: dX = (\kappa / X - X)\,dt + \sigma\,dW, \qquad \kappa \ge 0
 

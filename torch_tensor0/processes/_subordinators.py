@@ -119,11 +119,12 @@ def _small_jumps(*, alpha: Tensor, mu: Tensor, epsilon: Tensor) -> Tables:
 
 
 class TemperedStableSubordinator(Levy):
-    r"""The tempered stable subordinator, without drift. Its mean and variance are exact for any ``epsilon``.
+    r"""The tempered stable subordinator (Cont and Tankov 2004), without drift.
 
     .. math:: \nu(dx) = c\,e^{-\mu x} x^{-1-\alpha}\,dx, \qquad 0 < \alpha < 1
 
-    Jumps above ``epsilon`` are drawn by thinning. A gamma variate with their mean and variance stands for the rest.
+    Its mean and variance are exact for any ``epsilon``. Jumps above ``epsilon`` are drawn by thinning. A
+    gamma variate with their mean and variance stands for the rest.
     """
 
     _domain = fraction("alpha") + positive("c", "mu", "epsilon")
@@ -166,12 +167,13 @@ class TemperedStableSubordinator(Levy):
 
 
 class InverseAlphaStableSubordinator(Process):
-    r"""The time at which ``AlphaStableSubordinator(alpha, c)``, D, first passes t. It is continuous, with flat stretches.
+    r"""The inverse stable subordinator (Meerschaert and Scheffler 2004).
 
     .. math:: L_t = \inf \{u : D_u > t\}
 
-    D takes exact steps of ``u_max / (u_steps - 1)`` for as long as it needs, and is linear between them, so the
-    error is below one such step. ``u_max=None`` means four times the mean of L at the horizon.
+    It is continuous, with flat stretches. D is ``AlphaStableSubordinator(alpha, c)``. It takes exact steps of
+    ``u_max / (u_steps - 1)`` for as long as it needs, and is linear between them, so the error is below one
+    such step. ``u_max=None`` means four times the mean of L at the horizon.
     """
 
     _domain = (

@@ -72,12 +72,12 @@ class _ShotNoise(Process):
 
 
 class Cgmy(_ShotNoise):
-    r"""The centred CGMY process (Carr, Geman, Madan and Yor 2002). Their M is ``lambda_plus``, and G ``lambda_minus``.
+    r"""The centred CGMY process (Carr, Geman, Madan and Yor 2002).
 
     .. math:: \nu(dx) = c\,e^{-\lambda_\pm |x|}\,|x|^{-1-\alpha}\,dx, \qquad 0 < \alpha < 2
 
-    A path has on average ``j`` terms of Rosinski's (2007) series, and a normal for the smaller jumps. Its mean
-    and variance are exact for any ``j``.
+    Their M is ``lambda_plus``, and G ``lambda_minus``. A path has on average ``j`` terms of Rosinski's (2007)
+    series, and a normal for the smaller jumps. Its mean and variance are exact for any ``j``.
     """
 
     def __init__(
@@ -148,18 +148,18 @@ class _Standard(_ShotNoise):
 
 
 class Cts(_Standard):
-    r"""The standard classical tempered stable process: :class:`Cgmy` with variance t.
+    r"""The standard classical tempered stable process (Kim and others 2010): :class:`Cgmy` with variance t.
 
     .. math:: c = 1 / \left(\Gamma(2 - \alpha)\,(\lambda_+^{\alpha - 2} + \lambda_-^{\alpha - 2})\right)
     """
 
 
 class Rdts(_Standard):
-    r"""The rapidly decreasing tempered stable process (Kim, Rachev, Bianchi and Fabozzi 2010), with variance t.
+    r"""The rapidly decreasing tempered stable process (Kim, Rachev, Bianchi and Fabozzi 2010).
 
     .. math:: \nu(dx) = c\,e^{-\lambda_\pm^2 x^2 / 2}\,|x|^{-1-\alpha}\,dx
 
-    It is centred, and drawn as :class:`Cgmy` is.
+    It is centred with variance t, and drawn as :class:`Cgmy` is.
     """
 
     _is_rapid = True
@@ -188,13 +188,14 @@ def _clock_tables(**given: Tensor) -> Tables:
 
 
 class Svcgmy(Process):
-    r""":class:`Cts`, X, on the clock of a square-root variance (Kim 2021). Gives ``(x, v)``; x is a log return.
+    r""":class:`Cts`, X, on the clock of a square-root variance (Kim 2021).
 
     .. math:: L_t = x_0 + X\left(\int_0^t v\,ds\right) + \rho (v_t - v_0), \qquad
         dv = \kappa (\eta - v)\,dt + \zeta \sqrt{v}\,dW
 
-    ``rho`` is a loading, not a correlation, and the variance ``v0`` defaults to ``eta``. A path has on average
-    ``j`` candidate jumps, which are thinned, and a normal for the smaller ones. v has the schemes of :class:`Cir`.
+    Gives ``(x, v)``; x is a log return. ``rho`` is a loading, not a correlation, and the variance ``v0``
+    defaults to ``eta``. A path has on average ``j`` candidate jumps, which are thinned, and a normal for the
+    smaller ones. v has the schemes of :class:`Cir`.
     """
 
     _domain = (

@@ -1,4 +1,4 @@
-"""Jumps with the Levy density q(r) r^(-1 - alpha): the large ones are drawn, and the small ones stood in for."""
+"""Jumps with the Levy density q(r) r^(-1 - alpha): draws of the large ones, and moments of the small."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from torch_tensor0.engine._family import Family, discrete
 from torch_tensor0.processes._curves import gauss_legendre
 
 _NODES = 64
-# q is exp(-rate r), or exp(-(rate r)^2 / 2) if it is rapid. Past these multiples of 1 / rate it is below 1e-17.
+# q is exp(-rate r), or exp(-(rate r)^2 / 2) if it is rapid. Past these multiples of 1 / rate it is below
+# 1e-17.
 _REACH, _RAPID_REACH = 40.0, 9.0
 
 
@@ -40,7 +41,7 @@ def standard_scale(alpha: Tensor, rates: Sequence[Tensor], is_rapid: bool) -> Te
 
 
 def series_side(c: Tensor, alpha: Tensor, rate: Tensor, j: Tensor, t: Tensor, is_rapid: bool) -> list[Tensor]:
-    """The logarithm of the cut, then in unit time the mean of the terms that are kept and the variance of the rest."""
+    """The log of the cut; then, in unit time, the mean of the kept terms and the variance of the rest."""
     log_cut = (2 * c * t / (alpha * j)).log() / alpha
     cut, (nodes, weights) = log_cut.exp(), gauss_legendre(_NODES, alpha)
     near = cut.minimum((_RAPID_REACH if is_rapid else _REACH) / rate).unsqueeze(-1)
@@ -52,13 +53,19 @@ def series_side(c: Tensor, alpha: Tensor, rate: Tensor, j: Tensor, t: Tensor, is
     return [log_cut, kept[0], (c * _variance(alpha, rate, is_rapid) - kept[1]).clamp(min=0)]
 
 
+def _side_and_exponential(family: Family) -> tuple[Expr, Expr]:
+    """A fair coin and a unit exponential, from one draw."""
+    u = family.uniform()
+    return u < 0.5, -(2 * u.min(1 - u)).ln()
+
+
 def series_term(
     family: Family, alpha: Expr, log_cuts: Sequence[Expr], rates: Sequence[Expr], is_rapid: bool
 ) -> Expr:
     """One term of Rosinski's (2007) series, on either side. It is continuous in every parameter."""
-    is_up, reach = family.uniform() < 0.5, family.exponential()
+    (is_up, arrival), reach = _side_and_exponential(family), family.exponential()
     log_reach = 0.5 * (2 * reach).ln() if is_rapid else reach.ln()
-    stable_size = is_up.where(*log_cuts) + family.exponential() * (1 / alpha)
+    stable_size = is_up.where(*log_cuts) + arrival * (1 / alpha)
     tempered_size = (
         log_reach - is_up.where(*(rate.ln() for rate in rates)) - family.exponential() * (1 / alpha)
     )

@@ -75,7 +75,7 @@ def _conjugated(m: Matrix, x: Matrix) -> list[list[Expr]]:
 
 
 def _cholesky(x: Matrix) -> tuple[list[list[Expr]], Expr]:
-    """The rows of the factor, and the last pivot. A matrix that is not definite is cut back until it is semi."""
+    """The rows of the factor, and the last pivot. An indefinite matrix is cut back to a semidefinite one."""
     rows: list[list[Expr]] = []
     for i in range(len(x)):
         row, rest = list[Expr](), x[i][i].max(0)
@@ -88,7 +88,10 @@ def _cholesky(x: Matrix) -> tuple[list[list[Expr]], Expr]:
 
 
 def _move_coordinate(family: Family, y: list[list[Expr]], j: int, alpha: Expr, span: Expr) -> None:
-    """Noise along coordinate j alone. Where the rest is singular, a normal stands for each degree that it frees."""
+    """Noise along coordinate j alone.
+
+    Where the rest is singular, a normal stands for each degree that it frees.
+    """
     others = [i for i in range(len(y)) if i != j]
     (*factor, last), rest = _cholesky([[y[i][k] for k in (*others, j)] for i in (*others, j)])
     moved = [u + span.sqrt() * family.normal() for u in last[:-1]]
@@ -117,7 +120,8 @@ def _euler_step(
 class Wishart(Process):
     r"""The Wishart process (Bru 1991) on d x d matrices. One path has shape ``(n, d, d)``.
 
-    .. math:: dX = (\alpha a^T a + b X + X b^T)\,dt + \sqrt{X}\,dW\,a + a^T dW^T \sqrt{X}, \qquad \alpha \ge d - 1
+    .. math:: dX = (\alpha a^T a + b X + X b^T)\,dt + \sqrt{X}\,dW\,a + a^T dW^T \sqrt{X}, \qquad \alpha \ge d
+        - 1
 
     ``x0`` is positive semidefinite. ``scheme="exact"`` moves one coordinate at a time (Ahdida and Alfonsi
     2013). ``"euler"`` steps a hidden state, and cuts it back to a semidefinite matrix.

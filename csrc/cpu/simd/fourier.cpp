@@ -128,7 +128,7 @@ struct Job : FourierItem {
     for (int64_t begin = 0; begin < half; begin += run) {
       for (int64_t k = begin; k < begin + run; k += M::kCount) {
         typename M::Word position, high;
-        M::path_words(k, position, high);
+        M::path_words(k, M::counting_from(0), position, high);
         const Four<Real> u = uniforms(noise, work.site, position, kSpectralAttempt);
         for (int i = 0; i < 4; ++i) store(values + k + i % 2 * pitch + i / 2 * half, u.at[i]);
       }

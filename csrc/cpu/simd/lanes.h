@@ -44,14 +44,18 @@ struct Lanes {
     }
   }
 
-  // The two halves of the indices first, first + 1, ...
-  TENSOR0_INLINE static void path_words(uint64_t first, Word& low, Word& high) {
-    Vector<uint64_t> ramp;
-    for (int lane = 0; lane < kVectorBytes / 8; ++lane) ramp[lane] = lane * kParts;
+  // The two halves of the indices first + offsets.
+  TENSOR0_INLINE static void path_words(uint64_t first, Bits offsets, Word& low, Word& high) {
     for (int i = 0; i < kParts; ++i) {
-      low.part[i] = ramp + (first + i);
+      low.part[i] = ((Vector<uint64_t>)offsets >> 32 * i & 0xFFFFFFFFu) + first;
       high.part[i] = low.part[i] >> 32;
     }
+  }
+
+  TENSOR0_INLINE static Bits counting_from(int64_t first) {
+    Bits ramp;
+    for (int lane = 0; lane < kCount; ++lane) ramp[lane] = lane;
+    return ramp + static_cast<Unsigned>(first);
   }
 
   TENSOR0_INLINE static Real unit(Word high, [[maybe_unused]] Word low) {

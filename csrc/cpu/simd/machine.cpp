@@ -1,11 +1,10 @@
 // Executes operations. See [One copy per instruction set] in vector.h.
 #include "cpu/machine.h"
 
-#include "core/draws.h"
 #include "core/gamma_slope.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/entry_points.h"
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/tile_draws.h"
 
 namespace tensor0::cpu::TENSOR0_ISA {
 namespace {
@@ -14,7 +13,8 @@ template <class T>
 struct Machine {
   using M = Lanes<T>;
   using Real = typename M::Real;
-  static constexpr int kLineVectors = kRegisterAlignment / kVectorBytes;
+  using R = Registers<T>;
+  using Draws = TileDraws<T>;
 
   TENSOR0_INLINE static Real flag(auto mask) { return mask ? M::splat(1) : M::splat(0); }
 
@@ -69,66 +69,9 @@ struct Machine {
     return each_lane(a, [](T x, int) { return M::kDouble ? __builtin_atan(x) : __builtin_atanf(x); });
   }
 
-  // A line's loads all come before its stores, so the compiler is free to interleave its vectors.
-  template <int kOperands, auto kFunction>
-  TENSOR0_INLINE static void apply(char* result, const char* a, const char* b, const char* c, int64_t bytes) {
-    for (int64_t line = 0; line < bytes; line += kRegisterAlignment) {
-      Real values[kLineVectors];
-#pragma GCC unroll 8
-      for (int k = 0; k < kLineVectors; ++k) {
-        const int64_t i = line + k * kVectorBytes;
-        if constexpr (kOperands == 1) values[k] = kFunction(load<Real>(a + i));
-        if constexpr (kOperands == 2) values[k] = kFunction(load<Real>(a + i), load<Real>(b + i));
-        if constexpr (kOperands == 3)
-          values[k] = kFunction(load<Real>(a + i), load<Real>(b + i), load<Real>(c + i));
-      }
-#pragma GCC unroll 8
-      for (int k = 0; k < kLineVectors; ++k) store(result + line + k * kVectorBytes, values[k]);
-    }
-  }
-
   TENSOR0_INLINE static Real identity(Real a) { return a; }
   TENSOR0_INLINE static void copy(char* to, const char* from, int64_t bytes) {
-    apply<1, identity>(to, from, nullptr, nullptr, bytes);
-  }
-
-  TENSOR0_INLINE static Noise<M> noise_at(const Tile& tile, int64_t byte) {
-    Noise<M> noise;
-    M::path_words(tile.first_path + byte / sizeof(T), noise.path_low, noise.path_high);
-    noise.key = tile.key;
-    return noise;
-  }
-
-  // Philox and each transform get a loop of their own: a short body lets the processor overlap the long
-  // dependency chains of neighbouring vectors.
-  [[gnu::noinline]] static void refill(Op op, uint32_t site, char* block, const Tile tile) {
-    const int64_t pitch = tile.pitch;
-    for (int64_t i = 0; i < pitch; i += kVectorBytes) {
-      const Four<Real> u = uniforms(noise_at(tile, i), site, static_cast<uint32_t>(tile.index / 4));
-      for (int k = 0; k < 4; ++k) store(block + k * pitch + i, u.at[k]);
-    }
-    if (op == Op::exponential) apply<1, M::minus_log_unit>(block, block, nullptr, nullptr, 4 * pitch);
-    if (op != Op::normal) return;
-    for (char* pair = block; pair < block + 4 * pitch; pair += 2 * pitch) {
-      apply<1, box_muller_radius<M>>(pair, pair, nullptr, nullptr, pitch);
-      for (char* place = pair; place < pair + pitch; place += 2 * kVectorBytes) {
-        char* const places[] = {place, place + pitch, place + kVectorBytes, place + kVectorBytes + pitch};
-        Real values[4];
-        for (int k = 0; k < 4; ++k) values[k] = load<Real>(places[k]);
-        box_muller_turn<M>(values[0], values[1]);
-        box_muller_turn<M>(values[2], values[3]);
-        for (int k = 0; k < 4; ++k) store(places[k], values[k]);
-      }
-    }
-  }
-
-  template <auto kDraw>
-  [[gnu::noinline]] static void draw_by_rejection(char* result, const char* argument, uint32_t site,
-                                                  const Tile& tile) {
-    for (int64_t i = 0; i < tile.pitch; i += kVectorBytes) {
-      store(result + i,
-            kDraw(noise_at(tile, i), site, static_cast<uint32_t>(tile.index), load<Real>(argument + i)));
-    }
+    R::template apply<1, identity>(to, from, nullptr, nullptr, bytes);
   }
 
   static void look_up(char* result, const char* rows, const Operation& operation, const Tile& tile) {
@@ -136,7 +79,7 @@ struct Machine {
     const T* const table =
         static_cast<const T*>(input.data) + tile.member * input.member + tile.step * input.step;
     const T last = static_cast<T>(operation.place - 1);
-    for (int64_t i = 0; i < tile.pitch; i += sizeof(T)) {
+    for (int64_t i = 0; i < tile.bytes; i += sizeof(T)) {
       const T row = load<T>(rows + i), raised = row > 0 ? row : 0;
       store(result + i, table[static_cast<int64_t>(raised < last ? raised : last) * input.row]);
     }
@@ -146,23 +89,47 @@ struct Machine {
     return condition > M::splat(0) ? value : old;
   }
 
-  // Every lane takes each turn that any lane needs, and `next` leaves the finished ones alone.
+  // The paths that go on are swapped to the front, so a turn costs only as many lines as they fill. `next`
+  // leaves the finished ones among them alone, and in the end the swaps are undone.
   [[gnu::noinline]] static void run_loop(const Operation* loop, const char* condition, Tile tile) {
-    tile.key = loop_key(tile.key, tile.in_loop, static_cast<uint32_t>(tile.index));
-    tile.in_loop = true;
+    constexpr int kLine = kRegisterAlignment / sizeof(T), kLines = kRegisterBytes / kRegisterAlignment;
+    alignas(kVectorBytes) char lanes[kRegisterBytes];
+    for (int64_t i = 0; i < tile.bytes; i += kVectorBytes) store(lanes + i, Draws::offsets_at(tile, i));
+    tile.key = loop_key(tile.key, tile.lanes != nullptr, static_cast<uint32_t>(tile.index));
+    tile.lanes = lanes;
+    // Of a block, only the draws from `phase` on are still to come.
+    const auto swap = [&](int first, int second, int phase) {
+      R::swap_lanes(lanes, first, second);
+      for (const Operation* kept = loop + 1 + loop->place; kept <= loop + loop->place + loop->site; ++kept) {
+        if (kept->op == Op::carry) R::swap_lanes(tile.registers + kept->result * tile.pitch, first, second);
+        for (int k = phase; kept->op != Op::carry && k < 4; ++k)
+          R::swap_lanes(tile.registers + (kept->place + k) * tile.pitch, first, second);
+      }
+    };
+    // Each swap takes a path out of a line that is then dropped for good.
+    uint8_t swaps[kLines * kLine][2];
+    int swapped = 0;
     for (tile.index = 0; tile.index < kMaxTurns; ++tile.index) {
-      auto pending = load<Real>(condition) > M::splat(0);
-      for (int64_t i = kVectorBytes; i < tile.pitch; i += kVectorBytes)
-        pending |= load<Real>(condition + i) > M::splat(0);
-      if (!M::any(pending)) return;
+      LaneSet going =
+          R::lanes_where(tile.bytes, [&](int64_t i) { return load<Real>(condition + i) > M::splat(0); });
+      const int count = going.size(), kept = (count + kLine - 1) / kLine * kLine;
+      if (count == 0) break;
+      for (int hole = 0, lane = going.pop(); lane >= kept; lane = going.size() ? going.pop() : 0) {
+        while (going.holds(hole)) ++hole;
+        swaps[swapped][0] = hole;
+        swaps[swapped++][1] = lane;
+        swap(hole++, lane, (tile.index + 3) % 4 + 1);
+      }
+      tile.bytes = kept * sizeof(T);
       tile.refill = tile.index % 4 == 0;
       run(loop + 1, loop->place, tile);
     }
+    while (swapped--) swap(swaps[swapped][0], swaps[swapped][1], 4);
   }
 
   static void run(const Operation* code, size_t count, const Tile& tile) {
     char* const registers = tile.registers;
-    const int64_t pitch = tile.pitch;
+    const int64_t pitch = tile.pitch, bytes = tile.bytes;
     for (const Operation* operation = code; operation != code + count; ++operation) {
       char* const result = registers + operation->result * pitch;
       const char* const a = registers + operation->operands[0] * pitch;
@@ -170,52 +137,52 @@ struct Machine {
       const char* const c = registers + operation->operands[2] * pitch;
       const int64_t place = operation->place * pitch;
       switch (operation->op) {
-#define X(name, operands)                               \
-  case Op::name:                                        \
-    apply<operands, op_##name>(result, a, b, c, pitch); \
+#define X(name, operands)                                           \
+  case Op::name:                                                    \
+    R::template apply<operands, op_##name>(result, a, b, c, bytes); \
     break;
         TENSOR0_MATH_OPCODES(X)
 #undef X
         case Op::uniform:
         case Op::normal:
         case Op::exponential:
-          if (tile.refill) refill(operation->op, operation->site, registers + place, tile);
-          copy(result, registers + place + tile.index % 4 * pitch, pitch);
+          if (tile.refill) Draws::refill(operation->op, operation->site, registers + place, tile);
+          copy(result, registers + place + tile.index % 4 * pitch, bytes);
           break;
         case Op::gamma:
-          draw_by_rejection<gamma<M>>(result, a, operation->site, tile);
+          Draws::gammas(result, a, operation->site, tile);
           break;
         case Op::poisson:
-          draw_by_rejection<poisson<M>>(result, a, operation->site, tile);
+          Draws::counts(result, a, b, operation->site, tile);
           break;
         case Op::index:
-          for (int64_t i = 0; i < pitch; i += kVectorBytes) store(result + i, M::splat(tile.index));
+          for (int64_t i = 0; i < bytes; i += kVectorBytes) store(result + i, M::splat(tile.index));
           break;
         case Op::lookup:
           look_up(result, a, *operation, tile);
           break;
         case Op::loop:
           run_loop(operation, a, tile);
-          operation += operation->place;
+          operation += operation->place + operation->site;
           break;
         case Op::next:
-          apply<3, next_if>(result, a, b, c, pitch);
+          R::template apply<3, next_if>(result, a, b, c, bytes);
           break;
         case Op::carry:
         case Op::set:
-          copy(result, a, pitch);
+          copy(result, a, bytes);
           break;
         case Op::load:
-          copy(result, registers + place + tile.stage * pitch, pitch);
+          copy(result, registers + place + tile.stage * pitch, bytes);
           break;
         case Op::store:
-          copy(registers + place + tile.stage * pitch, a, pitch);
+          copy(registers + place + tile.stage * pitch, a, bytes);
           break;
         case Op::save:
-          copy(tile.tape + place, a, pitch);
+          copy(tile.tape + place, a, bytes);
           break;
         case Op::restore:
-          copy(result, tile.tape + place, pitch);
+          copy(result, tile.tape + place, bytes);
           break;
         default:  // The other opcodes never reach the machine: they name registers that the executor fills.
           break;

@@ -128,4 +128,21 @@ TENSOR0_INLINE bool any_lane(Mask mask) {
 #endif
 }
 
+// Bit i is set if lane i is.
+template <class Mask>
+TENSOR0_INLINE uint32_t lane_bits(Mask mask) {
+  constexpr bool kWide = sizeof(mask[0]) == 8;
+#if defined(__AVX512F__)
+  const auto bits = (__m512i)mask;
+  return kWide ? _mm512_test_epi64_mask(bits, bits) : _mm512_test_epi32_mask(bits, bits);
+#elif defined(TENSOR0_INTRINSIC)
+  return kWide ? TENSOR0_INTRINSIC(movemask_pd)((Vector<double>)mask)
+               : TENSOR0_INTRINSIC(movemask_ps)((Vector<float>)mask);
+#else
+  uint32_t bits = 0;
+  for (int lane = 0; lane < (kWide ? 2 : 4); ++lane) bits |= (mask[lane] & 1) << lane;
+  return bits;
+#endif
+}
+
 }  // namespace tensor0::cpu::TENSOR0_ISA

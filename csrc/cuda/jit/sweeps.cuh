@@ -95,10 +95,10 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
     if (group >= launch.groups) continue;
 
     Model model;
+    Real invariants[Model::kSharesSetup ? 1 : Model::kInvariants + 1];
     if constexpr (Model::kSharesSetup) {
       model.bind(shared_invariants);
     } else {
-      Real invariants[Model::kInvariants + 1];
       Model::setup(launch, ports, member, invariants);
       model.bind(invariants);
     }

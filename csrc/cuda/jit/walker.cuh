@@ -106,9 +106,17 @@ TENSOR0_FORMULA double read_param(const Channel& port, long long member, int row
                         : static_cast<const float*>(port.data)[offset];
 }
 
+// Hundreds of inlined reads would take the compiler half a minute.
+TENSOR0_LONG_FORMULA double read_one_of_many(const Channel& port, long long member, int row) {
+  return read_param(port, member, row);
+}
+
 TENSOR0_FORMULA void write_param(const Channel& port, long long member, int row, double value) {
   static_cast<double*>(port.data)[member * port.member + row * port.row] = value;
 }
+
+// A read that the compiler cannot move out of the sweep and into a register.
+TENSOR0_FORMULA Real fresh(const volatile Real* place) { return *place; }
 
 // A constant `phase` folds the selects away; a varying one still keeps the block in registers.
 TENSOR0_FORMULA Real pick(const Four<Real>& block, int phase) {

@@ -1,6 +1,6 @@
 """Differentiable stochastic processes and strided block primitives for PyTorch, on CPU and CUDA."""
 
-from torch_tensor0 import processes, stride
+from torch_tensor0 import processes, stride, tensor
 from torch_tensor0.engine import Expr
 from torch_tensor0.ops import DeviceError, DeviceInfo, Hardware, HardwareProperties, Refusal, probe_device
 
@@ -15,4 +15,5 @@ __all__ = [
     "probe_device",
     "processes",
     "stride",
+    "tensor",
 ]

@@ -1,0 +1,115 @@
+"""The recoupling of SU(2) in Condon-Shortley phases.
+
+Every spin and projection is doubled, so all are whole.
+"""
+
+import math
+from collections import defaultdict
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+# A chain lists what the first 0, 1, 2, ... legs fuse to.
+Chain = tuple[int, ...]
+
+
+def channels(a: int, b: int) -> range:
+    return range(abs(a - b), a + b + 1, 2)
+
+
+def _factorials(*doubled: int) -> int:
+    return math.prod(math.factorial(value // 2) for value in doubled)
+
+
+def _triangle(a: int, b: int, c: int) -> Fraction:
+    return Fraction(_factorials(a + b - c, a - b + c, b + c - a), _factorials(a + b + c + 2))
+
+
+def _times_root(total: Fraction, square: Fraction) -> float:
+    """The sums alternate and cancel, so they are exact until this one rounding."""
+    return math.copysign(math.sqrt(total * total * square), 1 if total > 0 else -1)
+
+
+def r_symbol(a: int, b: int, c: int) -> int:
+    return -1 if (a + b - c) % 4 else 1
+
+
+@lru_cache(maxsize=1 << 16)
+def f_symbol(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
+    """The share of (a (b c)f)d in ((a b)e c)d, by Racah's formula."""
+    triads = ((a, b, e), (e, c, d), (b, c, f), (a, f, d))
+    if any(z not in channels(x, y) for x, y, z in triads):
+        return 0.0
+    lows, highs = [sum(triad) for triad in triads], (a + b + c + d, a + c + e + f, b + d + e + f)
+    total = Fraction(0)
+    for z in range(max(lows), min(highs) + 1, 2):
+        below = _factorials(*(z - low for low in lows), *(high - z for high in highs))
+        total += Fraction((-1) ** ((z + highs[0]) // 2) * _factorials(z + 2), below)
+    return _times_root(
+        total, math.prod((_triangle(*triad) for triad in triads), start=Fraction((e + 1) * (f + 1)))
+    )
+
+
+@lru_cache(maxsize=1024)
+def clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
+    """Index i of each axis has the projection j - i."""
+    table = np.zeros((a + 1, b + 1, c + 1))
+    for i, j in np.ndindex(a + 1, b + 1):
+        ma, mb = a - 2 * i, b - 2 * j
+        if abs(ma + mb) > c:
+            continue
+        lows, highs = (0, b - c - ma, a - c + mb), (a + b - c, a - ma, b + mb)
+        total = Fraction(0)
+        for z in range(max(lows), min(highs) + 1, 2):
+            total += Fraction(
+                (-1) ** (z // 2), _factorials(*(z - low for low in lows), *(high - z for high in highs))
+            )
+        square = (
+            (c + 1)
+            * _triangle(a, b, c)
+            * _factorials(a + ma, a - ma, b + mb, b - mb, c + ma + mb, c - ma - mb)
+        )
+        table[i, j, (c - ma - mb) // 2] = _times_root(total, square)
+    return table
+
+
+def tree_tensor(spins: tuple[int, ...], chain: Chain, is_dual: tuple[bool, ...]) -> np.ndarray:
+    """An axis for each leg, and a last one for what they fuse to."""
+    tensor = np.ones(1)
+    for spin, before, after, dual in zip(spins, chain, chain[1:], is_dual, strict=False):
+        vertex = clebsch_gordan(before, spin, after)
+        tensor = np.tensordot(
+            tensor, vertex[:, ::-1] * (-1.0) ** np.arange(spin + 1)[:, None] if dual else vertex, 1
+        )
+    return tensor
+
+
+def bending(spins: tuple[int, ...], chain: Chain, is_dual: tuple[bool, ...]) -> float:
+    """The factor that a column tree gains when its legs join the row tree, the last first."""
+    factor = math.sqrt(chain[-1] + 1)
+    for spin, before, after, dual in zip(spins, chain, chain[1:], is_dual, strict=False):
+        factor *= r_symbol(after, spin, before) * (1 if dual else (-1) ** spin)
+    return factor
+
+
+@lru_cache(maxsize=1 << 16)
+def reordered(
+    spins: tuple[int, ...], chain: Chain, places: tuple[int, ...]
+) -> tuple[tuple[Chain, float], ...]:
+    """A tree as a sum of trees in which leg i has moved to ``places[i]``, by swaps of neighbours."""
+    legs, terms = list(zip(places, spins, strict=True)), {chain: 1.0}
+    for end in range(1, len(legs)):
+        for i in range(end - 1, -1, -1):
+            if legs[i] < legs[i + 1]:
+                break
+            (_, b), (_, c), swapped = legs[i], legs[i + 1], defaultdict[Chain, float](float)
+            for old, weight in terms.items():
+                a, e, d = old[i : i + 3]
+                for f in channels(a, c):
+                    if share := f_symbol(b, a, c, d, e, f):
+                        swapped[(*old[: i + 1], f, *old[i + 2 :])] += (
+                            weight * r_symbol(a, b, e) * share * r_symbol(b, f, d)
+                        )
+            legs[i], legs[i + 1], terms = legs[i + 1], legs[i], swapped
+    return tuple((new, weight) for new, weight in terms.items() if abs(weight) > 1e-14)

@@ -19,7 +19,7 @@ def planar_order(codomain: tuple[int, ...], domain: tuple[int, ...]) -> tuple[in
 def _straightened(
     family: SectorType, pair: TreePair
 ) -> tuple[tuple[Label, ...], tuple[_su2.Chain, ...], float]:
-    """The pair as a multiple of one tree with its legs in planar order: its labels and its chains of spins."""
+    """The pair as a multiple of one tree with its legs in planar order: its labels and chains of spins."""
     row, column = pair
     chains, factor = [], 1.0
     for place in family._places(SU2):

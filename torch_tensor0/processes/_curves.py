@@ -1,6 +1,7 @@
 """Coefficients that change with time: a number, a tensor on the grid, or a function."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
@@ -51,16 +52,17 @@ def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Te
     """``function`` of float64 tensors of one shape. One that only takes numbers is called for each entry."""
     if isinstance(function, TracedFunction):
         return function(*times).expand(times[0].shape)
-    # math.sin would take a tensor of one entry, and drop its derivative. A network may need float32.
-    for dtype in (torch.float64, torch.float32) if times[0].numel() > 1 else ():
+    # math.sin would take a tensor of one entry, and drop its derivative.
+    if times[0].numel() == 1:
+        doubled = [time.reshape(1).expand(2) for time in times]
+        return call_on_times(name, function, *doubled)[0].reshape(times[0].shape)
+    # A network may need float32.
+    for dtype in (torch.float64, torch.float32) if times[0].numel() else ():
         try:
             value = function(*[time.to(dtype) for time in times])
             return torch.as_tensor(value, dtype=torch.float64, device=times[0].device).expand(times[0].shape)
         except UNSUITED:
             continue
-    if times[0].numel() == 1:
-        doubled = [time.reshape(1).expand(2) for time in times]
-        return call_on_times(name, function, *doubled)[0].reshape(times[0].shape)
     if any(has_derivative(time) for time in times):
         raise NotImplementedError(
             f"Cannot differentiate with respect to t: {name} only takes plain numbers. "
@@ -86,12 +88,17 @@ def interpolate(values: Tensor, position: Tensor) -> Tensor:
 
 def gauss_legendre(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """Nodes in (0, 1), and weights that add up to 1."""
-    nodes, weights = _legendre(count)
+    nodes, weights = _legendre_rule(count)
     return like.new_tensor(nodes), like.new_tensor(weights)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _legendre(count: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _legendre_rule(count: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    return _solved_rule(count)
+
+
+@cache
+def _solved_rule(count: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     nodes, weights = np.polynomial.legendre.leggauss(count)
     return tuple(((nodes + 1) / 2).tolist()), tuple((weights / 2).tolist())
 

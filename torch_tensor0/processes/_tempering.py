@@ -46,10 +46,11 @@ def series_side(c: Tensor, alpha: Tensor, rate: Tensor, j: Tensor, t: Tensor, is
     cut, (nodes, weights) = log_cut.exp(), gauss_legendre(_NODES, alpha)
     near = cut.minimum((_RAPID_REACH if is_rapid else _REACH) / rate).unsqueeze(-1)
     r, kept = near * nodes, []
+    tempering, mass = _tempering(r, rate.unsqueeze(-1), is_rapid), _tail_moment(0, alpha, rate, cut, is_rapid)
     for k in (1, 2):
-        below = (near * weights * r ** (k - 1) * _tempering(r, rate.unsqueeze(-1), is_rapid)).sum(-1)
-        above = [_tail_moment(order, alpha, rate, cut, is_rapid) for order in (k, 0)]
-        kept.append(c * (above[0] + (k * below / cut**alpha - alpha * cut**k * above[1]) / (k + alpha)))
+        below = (near * weights * r ** (k - 1) * tempering).sum(-1)
+        above = _tail_moment(k, alpha, rate, cut, is_rapid)
+        kept.append(c * (above + (k * below / cut**alpha - alpha * cut**k * mass) / (k + alpha)))
     return [log_cut, kept[0], (c * _variance(alpha, rate, is_rapid) - kept[1]).clamp(min=0)]
 
 

@@ -53,11 +53,11 @@ def tenor_and_horizon(owner: str, tenor: Any, t: Any) -> tuple[tuple[float, ...]
 
 
 @lru_cache(maxsize=64)
-def _split(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[float, ...], tuple[int, ...]]:
-    """The resets, in steps, and the grid point before each one that falls between two."""
+def _split(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The resets, in steps, and those among them that fall between two grid points."""
     exact = [date / horizon * (n - 1) for date in dates[:-1]]
     resets = tuple(float(round(x)) if abs(x - round(x)) <= _DATE_TOLERANCE else x for x in exact)
-    return resets, tuple(int(x) for x in resets if x < n - 1 and not x.is_integer())
+    return resets, tuple(x for x in resets if x < n - 1 and not x.is_integer())
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -73,8 +73,7 @@ def split_points(dates: tuple[float, ...], horizon: float, n: int, columns: Any)
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _resets(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    resets = _split(dates, horizon, n)[0]
-    return resets, tuple(x for x in resets if x < n - 1 and not x.is_integer())
+    return _split(dates, horizon, n)
 
 
 def split_tables(dates: tuple[float, ...], horizon: float, n: int, /, **given: Tensor) -> Tables:

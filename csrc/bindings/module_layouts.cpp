@@ -1,8 +1,11 @@
 // Layout preparation and inspection.
+#include <pybind11/numpy.h>
+
 #include <algorithm>
 
 #include "bindings/module.h"
 #include "core/error.h"
+#include "core/stride/products.h"
 #include "core/stride/roles.h"
 
 namespace tensor0::bindings {
@@ -35,6 +38,28 @@ Record from_fields(const RecordFields& fields, int64_t index) {
   return record;
 }
 
+// A row holds the two offsets, the shape, the source's strides and the destination's.
+using Table = py::array_t<int64_t, py::array::c_style | py::array::forcecast>;
+
+std::vector<Record> from_table(const Table& table) {
+  const auto rows = table.unchecked<2>();
+  if (rows.shape(1) % 3 != 2) reject("layout: a table of records cannot have ", rows.shape(1), " columns.");
+  const int64_t rank = rows.shape(1) / 3;
+  std::vector<Record> records(rows.shape(0));
+  for (int64_t index = 0; index < rows.shape(0); ++index) {
+    const int64_t* const row = rows.data(index, 0);
+    records[index] = {row[0], row[1], std::vector<Axis>(rank), 0, index};
+    for (int64_t axis = 0; axis < rank; ++axis)
+      records[index].axes[axis] = {row[2 + axis], row[2 + rank + axis], row[2 + 2 * rank + axis]};
+  }
+  return records;
+}
+
+std::string prepared_text(std::vector<Record> records, int64_t src_size, int64_t dst_size) {
+  const int64_t count = std::ssize(records);
+  return remember_layout(std::make_shared<Layout>(std::move(records), src_size, dst_size, count));
+}
+
 RecordFields to_fields(const Record& record) {
   Integers shape, src_strides, dst_strides, reduce_axes;
   for (const Axis& axis : record.axes) {
@@ -52,8 +77,11 @@ void define_layouts(py::module_& module) {
                std::vector<Record> records;
                for (const RecordFields& fields : given)
                  records.push_back(from_fields(fields, std::ssize(records)));
-               return Layout(std::move(records), src_size, dst_size, std::ssize(given)).text();
+               return prepared_text(std::move(records), src_size, dst_size);
              });
+  module.def("prepare_table", [](const Table& table, int64_t src_size, int64_t dst_size) {
+    return prepared_text(from_table(table), src_size, dst_size);
+  });
   module.def("layout_records", [](std::string_view text) {
     const auto layout = load_layout(text);
     std::vector<RecordFields> records;
@@ -68,6 +96,10 @@ void define_layouts(py::module_& module) {
     const auto* found = std::ranges::find(kPrimitiveNames, primitive);
     if (found == std::end(kPrimitiveNames)) reject("there is no primitive called ", primitive, ".");
     return std::string(objection(*load_layout(text), static_cast<Primitive>(found - kPrimitiveNames)));
+  });
+  module.def("products_sizes", [](std::string_view text) {
+    const auto products = load_products(text);
+    return std::tuple(products->left_size, products->right_size, products->out_size);
   });
   module.def("transposed_layout", [](std::string_view text) { return transposed_text(*load_layout(text)); });
   module.def("unreduced_layout", [](std::string_view text) { return unreduced_text(*load_layout(text)); });

@@ -10,13 +10,6 @@ namespace {
 
 using stride::Arithmetic;
 
-bool is_complex(ScalarType dtype) {
-  return dtype == ScalarType::ComplexHalf || dtype == ScalarType::ComplexFloat ||
-         dtype == ScalarType::ComplexDouble;
-}
-
-bool is_double(ScalarType dtype) { return dtype == ScalarType::Double || dtype == ScalarType::ComplexDouble; }
-
 // The one stride that walks all of these axes in order, if there is one.
 std::optional<int64_t> flat_stride(std::span<const int64_t> shape, std::span<const int64_t> steps) {
   std::optional<int64_t> inner;
@@ -40,6 +33,13 @@ stride::Footprint bytes_of(const Tensor& tensor) {
 constexpr const char* kMemoryRemedy = "Check the layout's sizes, or use a smaller batch.";
 
 }  // namespace
+
+bool is_complex(ScalarType dtype) {
+  return dtype == ScalarType::ComplexHalf || dtype == ScalarType::ComplexFloat ||
+         dtype == ScalarType::ComplexDouble;
+}
+
+bool is_double(ScalarType dtype) { return dtype == ScalarType::Double || dtype == ScalarType::ComplexDouble; }
 
 StrideArguments::StrideArguments(stride::Primitive primitive, const Text& layout, const Tensor& src,
                                  const char* src_name)
@@ -81,18 +81,19 @@ void StrideArguments::check_destination(const Tensor& tensor, const char* name) 
   }
 }
 
-Storage StrideArguments::storage(const Tensor& tensor, const char* name, bool must_be_contiguous) const {
+Storage storage_of(const Tensor& tensor, const char* name, bool must_be_contiguous) {
   char* const data = static_cast<char*>(data_of(tensor, name));
   const auto shape = sizes(tensor), steps = strides(tensor);
   const int64_t length = shape.back();
   if (!data) return {tensor, {nullptr, length}, false};
-  const auto member_stride = members_ == 1 ? length : flat_stride(batch_, steps);
+  const auto member_stride =
+      tensor.numel() == length ? length : flat_stride(shape.first(shape.size() - 1), steps);
   const bool is_aligned = reinterpret_cast<uintptr_t>(data) % tensor.element_size() == 0;
   if (is_aligned && (length == 1 || steps.back() == 1) && member_stride &&
       (!must_be_contiguous || *member_stride == length)) {
     return {tensor, {data, *member_stride}, false};
   }
-  Tensor plain = place_.empty(shape, tensor.scalar_type(), kMemoryRemedy);
+  Tensor plain = Place(tensor).empty(shape, tensor.scalar_type(), kMemoryRemedy);
   torch::stable::copy_(plain, tensor);
   return {plain, {static_cast<char*>(plain.mutable_data_ptr()), length}, true};
 }

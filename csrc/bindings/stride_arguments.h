@@ -17,6 +17,9 @@ struct Storage {
   bool is_copy;
 };
 
+// `tensor` has at least one axis.
+Storage storage_of(const Tensor& tensor, const char* name, bool must_be_contiguous = false);
+
 // A coefficient argument: a tensor, or else a number.
 struct Coefficient {
   const char* name;
@@ -35,8 +38,6 @@ class StrideArguments {
 
   // For a tensor that the destination fields address. It must have the dtype and the batch of the first.
   void check_destination(const Tensor& tensor, const char* name) const;
-
-  Storage storage(const Tensor& tensor, const char* name, bool must_be_contiguous = false) const;
 
   // Of the batch shape, with a last axis of `length` if one is given.
   Tensor output(std::optional<int64_t> length, ScalarType dtype) const;
@@ -60,6 +61,8 @@ class StrideArguments {
   std::vector<Tensor> converted_;
 };
 
+bool is_complex(ScalarType dtype);
+bool is_double(ScalarType dtype);
 bool share_memory(const Tensor& a, const Tensor& b);
 bool repeats_elements(const Tensor& tensor);
 

@@ -19,14 +19,14 @@ stride::Storage view_of(const Tensor& fresh, int64_t length) {
 Tensor copy(Tensor src, Text layout, std::optional<ScalarType> dtype) {
   const StrideArguments arguments(Primitive::copy, layout, src, "src");
   const bool converts = dtype && *dtype != src.scalar_type();
-  Storage source = arguments.storage(src, "src");
+  Storage source = storage_of(src, "src");
   // Whichever side is smaller is the one to convert.
   const bool converts_first = converts && arguments.layout().src_size <= arguments.layout().dst_size;
   const auto converted = [&](const Tensor& tensor) {
     Tensor result = arguments.output(sizes(tensor).back(), *dtype);
     return torch::stable::copy_(result, tensor);
   };
-  if (converts_first) source = arguments.storage(converted(src), "src");
+  if (converts_first) source = storage_of(converted(src), "src");
   const Tensor out = arguments.output(arguments.layout().dst_size, source.tensor.scalar_type());
   if (out.numel()) {
     const stride::Call call = {arguments.layout(), arguments.members(), source.view,
@@ -64,7 +64,7 @@ Tensor update(Tensor src, Tensor base, Text layout, OptionalTensor alpha, Option
   UpdateArguments arguments(src, base, layout, {"alpha", alpha, alpha_value}, {"beta", beta, beta_value});
   const Tensor out = arguments.output(arguments.layout().dst_size, src.scalar_type());
   if (out.numel())
-    arguments.run(arguments.storage(src, "src"), arguments.storage(base, "base", true),
+    arguments.run(storage_of(src, "src"), storage_of(base, "base", true),
                   view_of(out, arguments.layout().dst_size));
   return out;
 }
@@ -97,8 +97,8 @@ void update_(Tensor src, Tensor base, Text layout, OptionalTensor alpha, Optiona
   if (base.numel() == 0) return;
   data_of(base, "base");
   base.mutable_data_ptr();  // A lazily cloned tensor gets memory of its own.
-  const Storage target = arguments.storage(base, "base");
-  arguments.run(arguments.storage(src, "src"), target, target.view);
+  const Storage target = storage_of(base, "base");
+  arguments.run(storage_of(src, "src"), target, target.view);
   if (target.is_copy) torch::stable::copy_(base, target.tensor);
 }
 
@@ -109,7 +109,7 @@ Tensor sum(Primitive primitive, const Tensor& src, const Text& layout, const Opt
   const stride::Coefficients factors = arguments.coefficients(given, arithmetic, true);
   const Tensor out = arguments.output(arguments.layout().dst_size, src.scalar_type());
   if (out.numel() == 0) return out;
-  const Storage source = arguments.storage(src, "src");
+  const Storage source = storage_of(src, "src");
   const stride::Call call = {arguments.layout(), arguments.members(), source.view,
                              view_of(out, arguments.layout().dst_size)};
   run_on(
@@ -133,7 +133,7 @@ Tensor dot(Tensor left, Tensor right, Text layout, bool conjugate_left, bool per
   const Tensor out = arguments.output(
       per_record ? std::optional(arguments.layout().coefficients) : std::nullopt, left.scalar_type());
   if (out.numel() == 0) return out;
-  const Storage first = arguments.storage(left, "left"), second = arguments.storage(right, "right");
+  const Storage first = storage_of(left, "left"), second = storage_of(right, "right");
   const stride::Call call = {arguments.layout(), arguments.members(), first.view, second.view};
   const stride::Dot product = {arithmetic, conjugate_left, per_record,
                                static_cast<char*>(out.mutable_data_ptr())};

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/stride/numbers.h"
+#include "core/stride/products.h"
 #include "cpu/fourier_tables.h"
 #include "cpu/machine.h"
 
@@ -15,6 +16,21 @@ struct Rectangle {
   int64_t rows, columns;
   int64_t src_row, src_column;
   int64_t dst_row, dst_column;
+};
+
+// A panel is summed kPanelDepth real numbers at a time, over kPanelRowGroup rows at a time. Its scratch holds
+// that depth of the right factor, in rows that are rounded up to kWidestStripBytes.
+inline constexpr int64_t kPanelDepth = 256, kPanelRowGroup = 6, kWidestStripBytes = 256,
+                         kPanelBytes = 256 << 10;
+
+// A part of a matrix product. Strides are in entries.
+struct Panel {
+  int64_t rows, columns, depth;
+  const char *left, *right;
+  char* out;
+  stride::MatrixStrides left_strides, right_strides;
+  int64_t out_pitch;
+  char* scratch;
 };
 
 // On contiguous runs. `totals` are in the type that the arithmetic computes in, and the rest as it stores.
@@ -37,6 +53,7 @@ struct Kernels {
   // For items of 1, 2, 4, 8 or 16 bytes. The two sides must not overlap.
   void (*copy_rectangle)(int64_t item_bytes, char* dst, const char* src, const Rectangle& rectangle);
   const RunKernels& (*run_kernels)(stride::Arithmetic arithmetic);
+  void (*multiply_panel)(bool double_precision, bool is_complex, const Panel& panel);
   void (*draw_pair)(bool double_precision, const FourierItem& item);
   void (*convolve_row)(bool double_precision, const FourierItem& item);
 };

@@ -166,7 +166,7 @@ BAD_CALLS = [
     (lambda: ONES.permute(((0, 1), (2,))), "each of the 4 legs once"),
     (lambda: ONES.transpose(((1, 0), (2, 3))), "crosses legs"),
     (lambda: ONES.removeunit(0), "only a unit space"),
-    (lambda: ONES.inner(ONES.flip(2)), "leg 2 is .* in one tensor and .* in the other"),
+    (lambda: ONES.inner(ONES.flip(2)), "leg 0 of the first domain is .* but that of the second is .*dual"),
     (ONES.tr, "is not the domain"),
 ]
 

@@ -5,8 +5,8 @@ and ``torch.func.grad`` raises. So derivatives are registered the way torch's ow
 kernel on the Autograd key that records one level of differentiation and redispatches.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import torch
@@ -19,6 +19,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves, tree_map
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -106,6 +107,25 @@ def is_readable(tensor: torch.Tensor) -> bool:
     return is_plain(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """Without the wrappers of ``torch.func.grad`` and ``jvp``. That of ``vmap`` stays."""
+    while _functorch.is_gradtrackingtensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
+@contextmanager
+def outside_traces() -> Iterator[None]:
+    """Tensors made here are real and plain, whatever is tracing or transforming the caller."""
+    with _disable_current_modes(), outside_transforms():
+        yield
+
+
+def forward_mode_on() -> Any:
+    """The ``jvp`` of a function runs with it off, which hides its steps from an outer ``jvp``."""
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
 
@@ -191,7 +211,7 @@ def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
 
     def forward(keyset: Any, *flat: Any) -> Any:
         # Applying a function turns both modes off, but outer torch.func levels still have to record.
-        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+        with torch.enable_grad(), forward_mode_on():
             result = _below_autograd(operator, keyset, rules.unflatten(*flat))
         return tuple(result) if isinstance(result, list) else result
 

@@ -28,7 +28,7 @@ _unreduced = lru_cache(maxsize=1024)(native.unreduced_layout)
 _selection = lru_cache(maxsize=1024)(native.selection_layout)
 
 
-def _save(ctx: Any, layout: str, *pairs: tuple[Tensor | None, Tensor | None]) -> None:
+def save_factors(ctx: Any, layout: str, *pairs: tuple[Tensor | None, Tensor | None]) -> None:
     """For each pair of factors, backward keeps one only if the other has a gradient to get."""
 
     def kept(tensor: Tensor | None, other: Tensor | None) -> Tensor | None:
@@ -45,7 +45,7 @@ def _conj(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.conj()
 
 
-def _total(*terms: Tensor | None) -> Tensor:
+def total(*terms: Tensor | None) -> Tensor:
     present = [term for term in terms if term is not None]
     return sum(present[1:], present[0])
 
@@ -101,7 +101,7 @@ class _Sum(Derivatives):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         _, src, layout, coefficients = inputs
-        _save(ctx, layout, (src, coefficients))
+        save_factors(ctx, layout, (src, coefficients))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -121,7 +121,7 @@ class _Sum(Derivatives):
     @staticmethod
     def jvp(ctx: Any, _: None, d_src: Tensor | None, __: None, d_coefficients: Tensor | None) -> Tensor:
         (src, coefficients), layout = ctx.saved_tensors, _unreduced(ctx.layout)
-        return _total(
+        return total(
             None if d_src is None else ACCUMULATE(d_src, layout, coefficients),
             None if d_coefficients is None else ACCUMULATE(src, layout, d_coefficients),
         )
@@ -144,7 +144,7 @@ class _Dot(Derivatives):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         _, left, right, layout, ctx.conjugate_left, ctx.per_record = inputs
-        _save(ctx, layout, (left, right))
+        save_factors(ctx, layout, (left, right))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -162,7 +162,7 @@ class _Dot(Derivatives):
     @staticmethod
     def jvp(ctx: Any, _: None, d_left: Tensor | None, d_right: Tensor | None, *rest: None) -> Tensor:
         (left, right), options = ctx.saved_tensors, (ctx.layout, ctx.conjugate_left, ctx.per_record)
-        return _total(
+        return total(
             None if d_left is None else DOT(d_left, right, *options),
             None if d_right is None else DOT(left, d_right, *options),
         )
@@ -175,7 +175,7 @@ class _Update(Derivatives):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         _, src, base, layout, alpha, beta, *ctx.numbers = inputs
-        _save(ctx, layout, (src, alpha), (base, beta))
+        save_factors(ctx, layout, (src, alpha), (base, beta))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -210,7 +210,7 @@ class _Update(Derivatives):
                 for primal, tangent in ((src, d_src), (base, d_base))
             ]
             moved = UPDATE(*storages, ctx.layout, alpha, beta, *ctx.numbers)
-        return _total(
+        return total(
             moved,
             None if d_alpha is None else ACCUMULATE(src, ctx.layout, d_alpha.unsqueeze(-1)),
             None if d_beta is None else ACCUMULATE(base, _selection(ctx.layout), d_beta.unsqueeze(-1)),

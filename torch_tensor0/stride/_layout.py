@@ -77,6 +77,13 @@ class Layout:
             )
         self._fill(descriptor, src_size, dst_size, len(given))
 
+    @classmethod
+    def _from_table(cls, table: Any, src_size: int, dst_size: int) -> "Layout":
+        """From an array with a row for each record: its two offsets, its shape, and its two strides."""
+        layout = cls.__new__(cls)
+        layout._fill(native.prepare_table(table, src_size, dst_size), src_size, dst_size, len(table))
+        return layout
+
     def _fill(self, descriptor: str, src_size: int, dst_size: int, count: int) -> None:
         for name, value in (
             ("descriptor", descriptor),

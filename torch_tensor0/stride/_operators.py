@@ -10,4 +10,5 @@ UPDATE_IN_PLACE = torch.ops.tensor0.update_.default
 CHECK_ALIASING = torch.ops.tensor0._check_aliasing.default
 ACCUMULATE = torch.ops.tensor0.accumulate.default
 REDUCE = torch.ops.tensor0.reduce.default
+BLOCK_MATMUL = torch.ops.tensor0.block_matmul.default
 DOT = torch.ops.tensor0.dot.default

@@ -34,7 +34,7 @@ def update(
     """
     if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
         _refuse("update", layout, src=src, base=base)
-    src, base = _matched("update", src, base)
+    src, base = matched("update", src, base)
     (a, a_value), (b, b_value) = tensor_or_number("alpha", alpha, src), tensor_or_number("beta", beta, src)
     return call(UPDATE, (src, base, a, b), src, base, layout.descriptor, a, b, a_value, b_value)
 
@@ -48,7 +48,7 @@ def update_(
     """
     if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
         _refuse("update_", layout, src=src, base=base)
-    src, target = _matched("update_", src, base)
+    src, target = matched("update_", src, base)
     if target is not base and (target.dtype != base.dtype or target.shape != base.shape):
         raise ValueError(
             f"update_: the result is {target.dtype} of shape {tuple(target.shape)}, which does not fit in "
@@ -81,7 +81,7 @@ def dot(left: Tensor, right: Tensor, layout: Layout, conjugate_left: bool = Fals
     """The sum of ``left * right`` over all records, of shape ``batch``. ``dst`` fields address ``right``."""
     if not (isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(layout, Layout)):
         _refuse("dot", layout, left=left, right=right)
-    left, right = pair = _matched("dot", left, right)
+    left, right = pair = matched("dot", left, right)
     return call(DOT, pair, left, right, layout.descriptor, bool(conjugate_left))
 
 
@@ -107,7 +107,7 @@ def _refuse(operation: str, layout: Any, **storages: Any) -> NoReturn:
     )
 
 
-def _matched(operation: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+def matched(operation: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """The two storages with one dtype and one batch shape."""
     if first.dtype is not second.dtype:
         dtype = torch.promote_types(first.dtype, second.dtype)

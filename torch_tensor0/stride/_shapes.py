@@ -48,6 +48,12 @@ def _fake_dot(
     return left.new_empty((*left.shape[:-1], *[coefficients] * per_record))
 
 
+def storage_in_front(storage: Tensor, dim: int | None, members: int) -> Tensor:
+    if storage.dim() == (dim is not None):
+        raise ValueError("A storage needs a last axis of its own, but it is 0-d under vmap.")
+    return storage.expand(members, *storage.shape) if dim is None else storage.movedim(dim, 0)
+
+
 def _coefficient_in_front(tensor: Tensor, dim: int | None, batch: torch.Size, per_record: bool) -> Tensor:
     """``batch`` starts with the mapped axis."""
     stacked = tensor.unsqueeze(0) if dim is None else tensor.movedim(dim, 0)
@@ -77,9 +83,7 @@ def _vmap(
         )
     for index, (arg, dim) in enumerate(zip(given, in_dims, strict=True)):
         if index < storages:
-            if arg.dim() == (dim is not None):
-                raise ValueError("A storage needs a last axis of its own, but it is 0-d under vmap.")
-            args[index] = arg.expand(info.batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
+            args[index] = storage_in_front(arg, dim, info.batch_size)
         elif isinstance(arg, Tensor):
             args[index] = _coefficient_in_front(
                 arg, dim, args[0].shape[:-1], operator in (ACCUMULATE, REDUCE)

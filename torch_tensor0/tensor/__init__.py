@@ -1,6 +1,75 @@
 """Symmetric tensors on the stride primitives. docs/tensors.md is the manual."""
 
+from torch_tensor0.tensor import _gradients, _torch_backend
+from torch_tensor0.tensor._algebra import (
+    allclose,
+    equal,
+    is_hermitian,
+    is_isometric,
+    is_positive_definite,
+    is_unitary,
+    left_solve,
+    right_solve,
+)
+from torch_tensor0.tensor._caches import cache_info, clear_caches
+from torch_tensor0.tensor._contractions import (
+    contract,
+    idx,
+    ncon,
+    tensor_product,
+    tensorcontract,
+    tensortrace,
+)
+from torch_tensor0.tensor._diagonal import DiagonalTensorMap, SectorVector
+from torch_tensor0.tensor._factorisations import (
+    cond,
+    eigh_full,
+    eigh_trunc,
+    eigh_vals,
+    left_orth,
+    lq_compact,
+    qr_compact,
+    rank,
+    right_orth,
+    svd_compact,
+    svd_full,
+    svd_trunc,
+    svd_vals,
+)
+from torch_tensor0.tensor._functions import (
+    add,
+    adjoint,
+    braid,
+    complex,
+    diag,
+    dot,
+    exp,
+    flip,
+    imag,
+    inner,
+    insertleftunit,
+    insertrightunit,
+    inverse,
+    is_diagonal,
+    norm,
+    normalize,
+    permute,
+    pseudoinverse,
+    real,
+    removeunit,
+    repartition,
+    scalar,
+    scale,
+    sqrt,
+    to_dense,
+    tr,
+    transpose,
+    twist,
+    zero_like,
+)
 from torch_tensor0.tensor._hom import HomSpace, hom
+from torch_tensor0.tensor._packed import SectorDict, VectorStorage
+from torch_tensor0.tensor._parameter import TensorMapParameter
 from torch_tensor0.tensor._sectors import (
     FermionNumber,
     FermionParity,
@@ -37,29 +106,27 @@ from torch_tensor0.tensor._spaces import (
     zero_space,
 )
 from torch_tensor0.tensor._structure import storage_dim
-from torch_tensor0.tensor._tensor_map import TensorMap, VectorStorage
+from torch_tensor0.tensor._tensor_map import TensorMap
 from torch_tensor0.tensor._trees import FusionTree
+from torch_tensor0.tensor._truncation import notrunc, truncerror, truncrank, truncspace, trunctol
 
-adjoint = TensorMap.adjoint
-braid = TensorMap.braid
-flip = TensorMap.flip
+diagm = TensorMap.diagm
+from_blocks = TensorMap.from_blocks
 from_dense = TensorMap.from_dense
-inner = TensorMap.inner
-insertleftunit = TensorMap.insertleftunit
-insertrightunit = TensorMap.insertrightunit
-norm = TensorMap.norm
+identity = TensorMap.identity
+isometry = TensorMap.isometry
+isomorphism = TensorMap.isomorphism
 ones = TensorMap.ones
-permute = TensorMap.permute
-removeunit = TensorMap.removeunit
-repartition = TensorMap.repartition
-to_dense = TensorMap.to_dense
-tr = TensorMap.tr
-transpose = TensorMap.transpose
-twist = TensorMap.twist
+random_isometry = TensorMap.random_isometry
+random_normal = TensorMap.random_normal
+unitary = TensorMap.unitary
 zeros = TensorMap.zeros
+grad = _gradients.Gradients(_torch_backend.TORCH).grad
+value_and_grad = _gradients.Gradients(_torch_backend.TORCH).value_and_grad
 
 __all__ = [
     "ComplexSpace",
+    "DiagonalTensorMap",
     "ElementarySpace",
     "FermionNumber",
     "FermionParity",
@@ -70,8 +137,11 @@ __all__ = [
     "HomSpace",
     "ProductSpace",
     "SU2Irrep",
+    "SectorDict",
     "SectorType",
+    "SectorVector",
     "TensorMap",
+    "TensorMapParameter",
     "Trivial",
     "U1Irrep",
     "U1SU2Irrep",
@@ -81,36 +151,95 @@ __all__ = [
     "Z3Irrep",
     "Z4Irrep",
     "ZNIrrep",
+    "add",
     "adjoint",
+    "allclose",
     "braid",
+    "cache_info",
+    "clear_caches",
+    "complex",
+    "cond",
+    "contract",
+    "diag",
+    "diagm",
     "dim",
     "direct_sum",
+    "dot",
+    "eigh_full",
+    "eigh_trunc",
+    "eigh_vals",
+    "equal",
+    "exp",
     "flip",
+    "from_blocks",
     "from_dense",
     "fuse",
+    "grad",
     "hom",
+    "identity",
+    "idx",
+    "imag",
     "infimum",
     "inner",
     "insertleftunit",
     "insertrightunit",
+    "inverse",
+    "is_diagonal",
     "is_epimorphic",
+    "is_hermitian",
+    "is_isometric",
     "is_isomorphic",
     "is_monomorphic",
+    "is_positive_definite",
+    "is_unitary",
+    "isometry",
+    "isomorphism",
+    "left_orth",
+    "left_solve",
+    "lq_compact",
+    "ncon",
     "norm",
+    "normalize",
+    "notrunc",
     "ones",
     "permute",
+    "pseudoinverse",
+    "qr_compact",
+    "random_isometry",
+    "random_normal",
+    "rank",
+    "real",
     "reduced_dim",
     "removeunit",
     "repartition",
+    "right_orth",
+    "right_solve",
+    "scalar",
+    "scale",
     "sector_spec",
     "space",
+    "sqrt",
     "storage_dim",
     "supremum",
+    "svd_compact",
+    "svd_full",
+    "svd_trunc",
+    "svd_vals",
+    "tensor_product",
+    "tensorcontract",
+    "tensortrace",
     "to_dense",
     "tr",
     "transpose",
+    "truncerror",
+    "truncrank",
+    "truncspace",
+    "trunctol",
     "twist",
     "unit_space",
+    "unitary",
+    "value_and_grad",
+    "zero_like",
     "zero_space",
     "zeros",
 ]

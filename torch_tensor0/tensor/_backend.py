@@ -1,57 +1,158 @@
-"""What the tensors ask of an array library, beyond operators, slicing, ``reshape`` and ``conj``."""
+"""All that the tensors ask of an array library."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from torch_tensor0 import stride
-from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.tensor._plans import Plan
 
-_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+Array = Any
 
 
-def as_array(values: Any, dtype: Any = None, device: DeviceLike | None = None) -> Tensor:
-    """Integers take torch's default dtype."""
-    wanted, place = (
-        None if dtype is None else as_dtype(dtype),
-        None if device is None else resolve_device(device),
-    )
-    array = torch.as_tensor(
-        np.ascontiguousarray(values).reshape(values.shape) if isinstance(values, np.ndarray) else values,
-        dtype=wanted,
-        device=place,
-    )
-    if wanted is None and not (array.is_floating_point() or array.is_complex()):
-        array = array.to(torch.get_default_dtype())
-    if array.dtype not in _DTYPES:
-        raise ValueError(
-            f"A TensorMap holds float32, float64, complex64 or complex128, not {array.dtype}. Convert it."
-        )
-    return array
+@dataclass(frozen=True)
+class Factorisation:
+    """``factors(backend, matrix)``, and their derivative ``tangents(backend, change, *factors)``.
+
+    The derivative is linear in ``change``, so reverse mode is its transpose.
+    """
+
+    factors: Callable[..., tuple[Array, ...]]
+    tangents: Callable[..., tuple[Array, ...]]
 
 
-def filled(size: int, value: float, dtype: Any, device: DeviceLike | None) -> Tensor:
-    return as_array(value, dtype, device).expand(size).clone()
+class Backend(ABC):
+    """Arrays are ``(*batch, size)`` or ``(*batch, rows, columns)``, and have NumPy's operators and slices."""
 
+    name: str
+    xp: Any  # A module with the functions that torch and jax.numpy spell alike.
+    symbolic_numbers: tuple[type, ...] = ()  # What stands for a Python number while tracing.
+    classes: dict[str, Any]  # The containers of its arrays, by kind.
 
-def apply_plan(plan: Plan, data: Tensor) -> Tensor:
-    return stride.accumulate(data, plan.layout, plan.coefficients)
+    @abstractmethod
+    def is_array(self, value: Any) -> bool: ...
 
+    @abstractmethod
+    def is_complex(self, array: Array) -> bool: ...
 
-def vdot(left: Tensor, right: Tensor) -> Tensor:
-    dtype = torch.promote_types(left.dtype, right.dtype)
-    return torch.vdot(left.to(dtype), right.to(dtype))
+    @abstractmethod
+    def as_array(self, values: Any, dtype: Any = None, device: Any = None) -> Array:
+        """In one of the four dtypes. Integers take the default one."""
 
+    @abstractmethod
+    def converted(self, array: Array, *args: Any, **kwargs: Any) -> Array:
+        """For the method ``to``."""
 
-def vector_norm(data: Tensor, p: float) -> Tensor:
-    """Its gradient at 0 is 0."""
-    return torch.linalg.vector_norm(data, p if len(data) else 1)
+    @abstractmethod
+    def is_readable(self, array: Array) -> bool:
+        """Whether ``to_host`` can be called: it is being neither traced, captured nor mapped."""
 
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray: ...
 
-def is_close(left: Tensor, right: Tensor, tolerance: float | None) -> bool:
-    allowed = torch.finfo(left.dtype).eps ** 0.5 if tolerance is None else tolerance
-    return torch.allclose(left, right, rtol=allowed, atol=allowed)
+    @abstractmethod
+    def cast(self, array: Array, dtype: Any) -> Array: ...
+
+    @abstractmethod
+    def conj(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def filled(self, size: int, value: float, like: Array) -> Array:
+        """A vector with the dtype and the device of ``like``."""
+
+    @abstractmethod
+    def normal(self, key: Any, size: int, dtype: Any, device: Any) -> Array: ...
+
+    @abstractmethod
+    def copy(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def split(self, array: Array, lengths: list[int]) -> Sequence[Array]: ...
+
+    @abstractmethod
+    def move(self, plan: Plan | None, array: Array) -> Array: ...
+
+    @abstractmethod
+    def multiply(self, products: str, left: Array, right: Array) -> Array:
+        """Dtypes promote and batches broadcast."""
+
+    @abstractmethod
+    def inner(self, left: Array, right: Array) -> Array:
+        """Along the last axis, conjugating ``left``."""
+
+    @abstractmethod
+    def vector_norm(self, array: Array, p: float) -> Array:
+        """Its gradient at 0 is 0."""
+
+    @abstractmethod
+    def svd(self, matrix: Array, values_only: bool = False) -> Any:
+        """It is never differentiated, and neither is ``eigh``."""
+
+    @abstractmethod
+    def eigh(self, matrix: Array, values_only: bool = False) -> Any:
+        """Of the lower triangle."""
+
+    @abstractmethod
+    def solve(self, matrix: Array, right_side: Array) -> Array:
+        """A singular matrix gives infinities or NaN."""
+
+    @abstractmethod
+    def divide_by_upper(self, matrix: Array, upper: Array) -> Array:
+        """``matrix`` times the inverse of a triangular one."""
+
+    @abstractmethod
+    def matrix_exp(self, matrix: Array) -> Array: ...
+
+    @abstractmethod
+    def detach(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def may_differentiate(self, array: Array) -> bool: ...
+
+    @abstractmethod
+    def factorise(self, rule: Factorisation, matrices: Sequence[Array]) -> list[tuple[Array, ...]]:
+        """The factors of each matrix, with the rule's derivative."""
+
+    @abstractmethod
+    def value_and_grad(
+        self, function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool
+    ) -> Callable[..., Any]:
+        """As JAX has it. The gradient of each array is in the library's own convention."""
+
+    @abstractmethod
+    def steepest_ascent(self, gradient: Array) -> Array:
+        """From that convention to d/d(real part) + i d/d(imaginary part)."""
+
+    @abstractmethod
+    def map_containers(self, function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
+        """``tree`` with ``function`` applied to each instance of ``kind`` in it."""
+
+    def promoted(self, left: Array, right: Array) -> tuple[Array, Array]:
+        if left.dtype == right.dtype:
+            return left, right
+        dtype = self.xp.promote_types(left.dtype, right.dtype)
+        return self.cast(left, dtype), self.cast(right, dtype)
+
+    def adjoint(self, matrix: Array) -> Array:
+        return matrix.mT.conj()
+
+    def eye(self, rows: int, columns: int, like: Array) -> Array:
+        ones = self.xp.broadcast_to(self.filled(1, 1.0, like), (rows, columns))
+        return self.xp.tril(self.xp.triu(ones))
+
+    def diagonal_matrix(self, diagonal: Array, rows: int, columns: int) -> Array:
+        padded = self.xp.concatenate([diagonal, self.filled(columns - len(diagonal), 0.0, diagonal)], -1)
+        return self.xp.where(self.eye(rows, columns, diagonal) != 0, padded, 0)
+
+    def eps(self, array: Array) -> float:
+        return float(self.xp.finfo(array.dtype).eps)
+
+    def largest(self, array: Array) -> Array:
+        """The largest modulus along the last axis, or 0 if it is empty."""
+        return self.vector_norm(self.detach(array), float("inf"))
+
+    def reciprocal(self, array: Array, is_kept: Array) -> Array:
+        """0 where it is not kept, with a finite derivative there."""
+        return self.xp.where(is_kept, 1 / self.xp.where(is_kept, array, 1), 0)

@@ -1,130 +1,240 @@
-"""Symmetry ends here: a plan is stride records, with a real coefficient for each."""
+"""Symmetry ends here: a plan is stride records with a real coefficient for each, or a list of products."""
 
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from torch_tensor0.stride import Layout, Record
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.stride import Layout
+from torch_tensor0.stride._matmul import products_text
 from torch_tensor0.tensor import _su2
-from torch_tensor0.tensor._hom import HomSpace
-from torch_tensor0.tensor._recoupling import Terms, flip_terms, permutation_terms, twist_terms
-from torch_tensor0.tensor._sectors import SU2, Label, SectorType
-from torch_tensor0.tensor._spaces import ElementarySpace
-from torch_tensor0.tensor._structure import row_major, structure_of
-from torch_tensor0.tensor._trees import TreePair, component, skeleton_of, tree_pairs
+from torch_tensor0.tensor._caches import cached
+from torch_tensor0.tensor._hom import HomSpace, hom, require_same_legs
+from torch_tensor0.tensor._recoupling import Terms, flip_terms, permutation_terms, planar_order, trace_terms
+from torch_tensor0.tensor._sectors import Label, SectorType
+from torch_tensor0.tensor._spaces import MAX_SIZE, ElementarySpace, reduced_dim
+from torch_tensor0.tensor._structure import segments_of, structure_of, subblocks_of
+from torch_tensor0.tensor._trees import TreePair, skeleton_of, tree_pairs
 
-_CACHED_PLANS = 256
-
-
-class Plan(NamedTuple):
-    layout: Layout
-    coefficients: tuple[float, ...] | None  # None if all are 1.
+_CACHED_PLANS = 512
+_MAX_DENSE_RECORDS = 1 << 22
 
 
-def _plan(entries: Iterable[tuple[Record, float]], src_size: int, dst_size: int) -> Plan:
-    listed = list(entries)
-    coefficients = tuple(float(coefficient) for _, coefficient in listed)
-    layout = Layout([record for record, _ in listed], src_size, dst_size)
-    return Plan(layout, None if set(coefficients) <= {1.0} else coefficients)
+class Plan:
+    """Where a function gives None in place of a plan, the array stays as it is."""
+
+    def __init__(self, table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> None:
+        """A row of ``table`` is a record: its two offsets, its shape, and its two strides."""
+        self.layout = Layout._from_table(table if len(table) else np.empty((0, 2)), *sizes)
+        self.coefficients = None if (np.asarray(shares) == 1).all() else np.asarray(shares, np.float64)
+        self.is_copy = self.coefficients is None and not adds
+        self.on_devices: dict[Any, Any] = {}  # A backend keeps its copies of the coefficients here.
 
 
-def _moving(source: HomSpace, target: HomSpace, terms: Terms, legs: Iterable[int]) -> Plan:
-    old, new, order = structure_of(source), structure_of(target), list(legs)
-
-    def record(first: int, second: int) -> Record:
-        src, dst = old.subblocks[first], new.subblocks[second]
-        return Record(dst.shape, [src.strides[leg] for leg in order], src.offset, dst.strides, dst.offset)
-
-    return _plan(((record(first, second), share) for first, second, share in terms), old.size, new.size)
-
-
-@lru_cache(maxsize=_CACHED_PLANS)
-def permuting(
-    space: HomSpace, out: tuple[int, ...], into: tuple[int, ...], is_signed: bool
-) -> tuple[HomSpace, Plan]:
-    target = space.permute(out, into)
-    terms = permutation_terms(skeleton_of(space), skeleton_of(target), out + into, is_signed)
-    return target, _moving(space, target, terms, out + into)
+def _moving(
+    source: HomSpace, target: HomSpace, terms: Terms, legs: Sequence[int], is_turned: bool = False
+) -> Plan | None:
+    old, new = subblocks_of(source, is_turned), subblocks_of(target, False)
+    sources, targets, shares = terms
+    starts, ends, shapes = old.offsets[sources], new.offsets[targets], new.shapes[targets]
+    reads, writes = old.strides[:, legs][sources], new.strides[targets]
+    if (starts == ends).all() and (shares == 1).all() and ((reads == writes) | (shapes == 1)).all():
+        return None
+    size = structure_of(source).size
+    table = np.concatenate([starts[:, None], ends[:, None], shapes, reads, writes], 1)
+    return Plan(table, shares, (size, size), adds=len(sources) > len(old.offsets))
 
 
-@lru_cache(maxsize=_CACHED_PLANS)
-def twisting(space: HomSpace, legs: tuple[int, ...]) -> Plan:
-    return _moving(space, space, twist_terms(skeleton_of(space), legs), range(space.numind))
+@cached(_CACHED_PLANS)
+def moving_legs(
+    space: HomSpace,
+    out: tuple[int, ...],
+    into: tuple[int, ...],
+    twisted: tuple[int, ...] = (),
+    is_signed: bool = True,
+    is_turned: bool = False,
+) -> tuple[HomSpace, Plan | None]:
+    """With ``is_turned``, the source holds each block column by column."""
+    target = space._permuted(out, into)
+    terms = permutation_terms(skeleton_of(space), skeleton_of(target), out + into, is_signed, twisted)
+    return target, _moving(space, target, terms, list(out + into), is_turned)
 
 
-@lru_cache(maxsize=_CACHED_PLANS)
-def flipping(space: HomSpace, legs: tuple[int, ...], is_inverse: bool) -> tuple[HomSpace, Plan]:
+def _sides(space: HomSpace) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return tuple(range(space.numout)), tuple(range(space.numout, space.numind))
+
+
+@cached(_CACHED_PLANS)
+def permuting(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
+    return moving_legs(space, *space._permutation(p))
+
+
+@cached(_CACHED_PLANS)
+def transposing(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
+    codomain, domain = _sides(space)
+    out, into = space._permutation((domain[::-1], codomain[::-1]) if p is None else p)
+    old, new = planar_order(codomain, domain), planar_order(out, into)
+    if old and all(new != old[turn:] + old[:turn] for turn in range(len(old))):
+        raise ValueError(f"transpose: p = {(out, into)} crosses legs. Use permute.")
+    return moving_legs(space, out, into, is_signed=False)
+
+
+def repartitioning(space: HomSpace, nout: int, nin: int | None) -> tuple[HomSpace, Plan | None]:
+    split = as_int_within("repartition: nout", nout, 0, space.numind)
+    if nin is not None:
+        as_int_within("repartition: nin", nin, space.numind - split, space.numind - split)
+    legs = planar_order(*_sides(space))
+    return transposing(space, (legs[:split], legs[split:][::-1]))
+
+
+def twisting(space: HomSpace, indices: Any) -> tuple[HomSpace, Plan | None]:
+    return moving_legs(space, *_sides(space), space._legs("indices", indices))
+
+
+@cached(_CACHED_PLANS)
+def flipping(space: HomSpace, legs: tuple[int, ...], is_inverse: bool) -> tuple[HomSpace, Plan | None]:
     target = space.flip(legs)
     terms = flip_terms(skeleton_of(space), skeleton_of(target), legs, is_inverse)
-    return target, _moving(space, target, terms, range(space.numind))
+    return target, _moving(space, target, terms, list(range(space.numind)))
 
 
-@lru_cache(maxsize=_CACHED_PLANS)
-def transposing_blocks(space: HomSpace) -> Plan:
-    blocks, _, size = structure_of(space)
-    records = [
-        Record((rows, columns), (columns, 1), at, (1, rows), at) for at, rows, columns in blocks.values()
-    ]
-    return _plan(((record, 1.0) for record in records), size, size)
-
-
-@lru_cache(maxsize=_CACHED_PLANS)
-def weighting(space: HomSpace, power: float) -> Plan:
-    """Each block times this power of its quantum dimension."""
-    (blocks, _, size), dim = structure_of(space), space.sector_spec._dim
-    entries = [
-        (Record((b.rows * b.columns,), (1,), b.offset, (1,), b.offset), dim(c) ** power)
-        for c, b in blocks.items()
-    ]
-    return _plan(entries, size, size)
-
-
-@lru_cache(maxsize=_CACHED_PLANS)
-def tracing(space: HomSpace) -> Plan:
-    (blocks, _, size), dim = structure_of(space), space.sector_spec._dim
-    return _plan(
-        [(Record((b.rows,), (b.rows + 1,), b.offset, (0,), 0), dim(c)) for c, b in blocks.items()], size, 1
+def tracing_legs(space: HomSpace, count: int) -> tuple[HomSpace, Plan]:
+    """Joins the last ``count`` legs of the codomain to those of the domain, with no sign."""
+    out, into = _sides(space)
+    kept = [*out[:-count], *into[:-count]]
+    target = space._with([space._factors[leg] for leg in kept], len(out) - count)
+    sources, targets, shares = trace_terms(skeleton_of(space), skeleton_of(target))
+    (starts, shapes, reads), new = (
+        (field[sources] for field in subblocks_of(space, False)),
+        subblocks_of(target, False),
     )
+    diagonal = reads[:, out[-count:]] + reads[:, into[-count:]]
+    columns = [starts[:, None], new.offsets[targets, None], shapes[:, [*kept, *out[-count:]]]]
+    columns += [reads[:, kept], diagonal, new.strides[targets], 0 * diagonal]
+    sizes = structure_of(space).size, structure_of(target).size
+    return target, Plan(np.concatenate(columns, 1), shares, sizes, adds=True)
+
+
+@cached(_CACHED_PLANS)
+def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
+    blocks, size = structure_of(space)
+    table = [(at, at, rows, columns, columns, 1, 1, rows) for at, rows, columns in blocks.values()]
+    return HomSpace(space.domain, space.codomain), Plan(table, 1, (size, size))
+
+
+@cached(_CACHED_PLANS)
+def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
+    """Each block of a map, or each sector of a vector, times this power of its quantum dimension."""
+    if isinstance(space, HomSpace):
+        runs = {
+            c: (block.offset, block.rows * block.columns) for c, block in structure_of(space).blocks.items()
+        }
+    else:
+        runs = {c: (part.start, part.stop - part.start) for c, part in segments_of(space).items()}
+    shares, size = (
+        [space.sector_spec._dim(c) ** power for c in runs],
+        sum(count for _, count in runs.values()),
+    )
+    if set(shares) <= {1}:
+        return None
+    return Plan([(at, at, count, 1, 1) for at, count in runs.values()], shares, (size, size))
+
+
+@cached(_CACHED_PLANS)
+def tracing(space: HomSpace) -> Plan:
+    blocks, size = structure_of(space)
+    table = [(at, 0, rows, rows + 1, 0) for at, rows, _ in blocks.values()]
+    return Plan(table, [space.sector_spec._dim(coupled) for coupled in blocks], (size, 1), adds=True)
+
+
+@cached(_CACHED_PLANS)
+def marking_diagonals(space: HomSpace) -> Plan:
+    """From one value to the diagonal of every block."""
+    blocks, size = structure_of(space)
+    return Plan(
+        [(0, at, min(rows, columns), 0, columns + 1) for at, rows, columns in blocks.values()], 1, (1, size)
+    )
+
+
+@cached(_CACHED_PLANS)
+def spreading(index_space: ElementarySpace, space: HomSpace, along: str) -> Plan:
+    """From a vector to the ``"diagonal"`` of each block, or to all of its ``"rows"`` or ``"columns"``."""
+    (blocks, size), segments, table = structure_of(space), segments_of(index_space), list[tuple[int, ...]]()
+    for coupled, (at, rows, columns) in blocks.items():
+        shape, reads = (rows, columns), (along == "rows", along == "columns")
+        axes = (rows, 1, columns + 1) if along == "diagonal" else (*shape, *reads, columns, 1)
+        table.append((segments[coupled].start, at, *axes))
+    return Plan(table, 1, (reduced_dim(index_space), size))
+
+
+@cached(_CACHED_PLANS)
+def square_space(index_space: ElementarySpace) -> HomSpace:
+    return hom(index_space, index_space)
+
+
+@cached(_CACHED_PLANS)
+def composed_space(left: HomSpace, right: HomSpace) -> HomSpace:
+    require_same_legs("@", left.domain, right.codomain, ("the left map's domain", "the right map's codomain"))
+    return HomSpace(left.codomain, right.domain)
+
+
+@cached(_CACHED_PLANS)
+def composing(
+    left: HomSpace, right: HomSpace, are_turned: tuple[bool, bool] = (False, False)
+) -> tuple[HomSpace, str]:
+    target = composed_space(left, right)
+    first, second, result = structure_of(left), structure_of(right), structure_of(target)
+    products = [
+        (rows, second.blocks[c].columns, depth, at, second.blocks[c].offset, result.blocks[c].offset)
+        for c, (at, rows, depth) in first.blocks.items()
+        if c in second.blocks
+    ]
+    return target, products_text((first.size, second.size, result.size), are_turned, products)
 
 
 def _invariant(family: SectorType, pair: TreePair, legs: int) -> np.ndarray:
     """What multiplies a subblock in the dense form. It has an axis for each leg."""
     tensor = np.ones((1,) * legs)
-    for place in family._places(SU2):
-        row, column = (_su2.tree_tensor(*component(tree, place)) for tree in pair)
-        tensor = np.kron(tensor, np.tensordot(row, column, (-1, -1)))
+    for place in family._spins:
+        sides = []
+        for tree in pair:
+            lines = (*tree.uncoupled[:1], *tree.innerlines, tree.coupled)[: len(tree.uncoupled)]
+            spins, chain = (tuple(label[place] for label in labels) for labels in (tree.uncoupled, lines))
+            sides.append(_su2.tree_tensor(spins, (0, *chain), tree.is_dual))
+        tensor = np.kron(tensor, np.tensordot(sides[0], sides[1], (-1, -1)))
     return tensor
 
 
 def _dense_starts(factor: ElementarySpace) -> dict[Label, int]:
     lengths = [count * factor.sector_spec._dim(label) for label, count in factor.sectors]
-    return {label: sum(lengths[:place]) for place, (label, _) in enumerate(factor.sectors)}
+    return dict(zip(factor._labels, np.cumsum([0, *lengths]).tolist(), strict=False))
 
 
-@lru_cache(maxsize=32)
+@cached(32)
 def expanding(space: HomSpace, is_inverse: bool) -> Plan:
     """From the packed array to the dense one, or the projection back."""
-    family, structure, dims = space.sector_spec, structure_of(space), space.dims
-    starts, steps, entries = [_dense_starts(factor) for factor in space._factors], row_major(dims), []
-    for pair, packed in zip(tree_pairs(skeleton_of(space)), structure.subblocks, strict=True):
-        invariant, labels = _invariant(family, pair, len(dims)), pair[0].uncoupled + pair[1].uncoupled
-        strides = [step * length for step, length in zip(steps, invariant.shape, strict=True)]
-        for index in np.argwhere(abs(invariant) > 1e-14).tolist():
-            at = sum(
-                step * (start[label] + i)
-                for step, start, label, i in zip(steps, starts, labels, index, strict=True)
+    family, dims, starts = space.sector_spec, space.dims, [_dense_starts(factor) for factor in space._factors]
+    too_large = f"The dense form of {space!r} is too large. Work with its blocks."
+    if math.prod(dims) > MAX_SIZE:
+        raise ValueError(too_large)
+    steps = np.array([math.prod(dims[leg + 1 :]) for leg in range(len(dims))], np.int64)
+    table, shares = list[tuple[int, ...]](), list[float]()
+    packed = (field.tolist() for field in subblocks_of(space, False))
+    for pair, at, shape, strides in zip(tree_pairs(skeleton_of(space)), *packed, strict=True):
+        labels = pair[0].uncoupled + pair[1].uncoupled
+        if len(table) + math.prod(map(family._dim, labels)) > 16 * _MAX_DENSE_RECORDS:
+            raise ValueError(too_large)
+        invariant = _invariant(family, pair, len(dims))
+        is_present, spread = abs(invariant) > 1e-14, (steps * invariant.shape).astype(np.int64).tolist()
+        corner = np.array([start[label] for start, label in zip(starts, labels, strict=True)], np.int64)
+        for place in ((np.argwhere(is_present) + corner) @ steps).tolist():
+            table.append(
+                (place, at, *shape, *spread, *strides)
+                if is_inverse
+                else (at, place, *shape, *strides, *spread)
             )
-            share = float(invariant[tuple(index)])
-            if is_inverse:
-                entries.append(
-                    (
-                        Record(packed.shape, strides, at, packed.strides, packed.offset),
-                        share / family._dim(pair[0].coupled),
-                    )
-                )
-            else:
-                entries.append((Record(packed.shape, packed.strides, packed.offset, strides, at), share))
-    sizes = structure.size, row_major((1, *dims))[0]
-    return _plan(entries, *(sizes[::-1] if is_inverse else sizes))
+        shares += (invariant[is_present] / (family._dim(pair[0].coupled) if is_inverse else 1)).tolist()
+    sizes = structure_of(space).size, math.prod(dims)
+    return Plan(table, shares, sizes[::-1] if is_inverse else sizes, adds=bool(family._spins))

@@ -2,87 +2,174 @@
 
 import itertools
 import math
-from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
 
 from torch_tensor0.tensor import _su2
-from torch_tensor0.tensor._sectors import PARITY, SU2, Label, SectorType
-from torch_tensor0.tensor._trees import Skeleton, TreePair, component, tree_pairs
+from torch_tensor0.tensor._caches import cached
+from torch_tensor0.tensor._trees import Pairs, Skeleton, pairs_of, per_leg
 
-# The numbers of a source pair and a target pair, and the share of the one that goes to the other.
-Terms = tuple[tuple[int, int, float], ...]
+_MAX_TERMS = 1 << 22
+# Smaller shares are what rounding leaves of a sum that cancels.
+_NEGLIGIBLE = 1e-14
+
+
+class Terms(NamedTuple):
+    """For each term, a source pair, a target pair, and the share of the one that goes to the other."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    shares: np.ndarray
 
 
 def planar_order(codomain: tuple[int, ...], domain: tuple[int, ...]) -> tuple[int, ...]:
     return codomain + domain[::-1]
 
 
-def _straightened(
-    family: SectorType, pair: TreePair
-) -> tuple[tuple[Label, ...], tuple[_su2.Chain, ...], float]:
-    """The pair as a multiple of one tree with its legs in planar order: its labels and chains of spins."""
-    row, column = pair
-    chains, factor = [], 1.0
-    for place in family._places(SU2):
-        bent = component(column, place)
-        chains.append(component(row, place)[1] + bent[1][-2::-1])
-        factor *= _su2.bending(*bent)
-    return (*row.uncoupled, *map(family._dual, column.uncoupled[::-1])), tuple(chains), factor
+def _codes(rows: np.ndarray) -> np.ndarray:
+    """An integer for each row, equal only for equal rows."""
+    radices = (rows.max(0, initial=0) + 1).tolist()
+    if math.prod(radices) >= 2**63:
+        return np.unique(rows, axis=0, return_inverse=True)[1].reshape(-1)
+    return rows @ np.cumprod([1, *radices])[:-1]
 
 
-@lru_cache(maxsize=256)
-def permutation_terms(source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_signed: bool) -> Terms:
-    """Leg i of the target is leg ``legs[i]`` of the source. With ``is_signed``, odd legs anticommute."""
-    family, numout, split = source.family, len(source.codomain), len(target.codomain)
-    old, new = (
-        planar_order(tuple(range(numout)), tuple(range(numout, len(legs)))),
-        planar_order(legs[:split], legs[split:]),
-    )
-    places, origins = tuple(new.index(leg) for leg in old), [old.index(leg) for leg in new]
-    crossings = [(i, j) for i, j in itertools.combinations(range(len(legs)), 2) if places[i] > places[j]]
-    parities, spins = family._places(PARITY) if is_signed else [], family._places(SU2)
-    straight = [_straightened(family, pair) for pair in tree_pairs(target)]
-    targets = {(labels, chains): (number, factor) for number, (labels, chains, factor) in enumerate(straight)}
-    terms = []
-    for number, pair in enumerate(tree_pairs(source)):
-        labels, chains, factor = _straightened(family, pair)
-        factor *= (-1) ** sum(labels[i][place] * labels[j][place] for place in parities for i, j in crossings)
-        moved = tuple(labels[origin] for origin in origins)
-        sums = [
-            _su2.reordered(tuple(label[place] for label in labels), chain, places)
-            for place, chain in zip(spins, chains, strict=True)
-        ]
-        for choice in itertools.product(*sums):
-            other, divisor = targets[moved, tuple(chain for chain, _ in choice)]
-            terms.append((number, other, factor * math.prod(weight for _, weight in choice) / divisor))
-    return tuple(terms)
+def _places_in(known: list[np.ndarray], wanted: list[np.ndarray]) -> np.ndarray:
+    """The number of each wanted row among the known ones. Each list holds groups of columns."""
+    codes = _codes(np.concatenate([np.concatenate(known, 1), np.concatenate(wanted, 1)]))
+    order = codes[: len(known[0])].argsort()
+    return order[codes[order].searchsorted(codes[len(order) :])]
 
 
-def _label_of(pair: TreePair, leg: int) -> Label:
-    return (pair[0].uncoupled + pair[1].uncoupled)[leg]
+def _component(skeleton: Skeleton, places: list[int], choices: np.ndarray) -> np.ndarray:
+    """The sum of these components of the label, for each pair and leg."""
+    return per_leg([[sum([label[p] for p in places]) for label in leg] for leg in skeleton.labels], choices)
 
 
-@lru_cache(maxsize=256)
-def twist_terms(skeleton: Skeleton, legs: tuple[int, ...]) -> Terms:
-    return tuple(
-        (number, number, math.prod(skeleton.family._sign(_label_of(pair, leg), PARITY) for leg in legs))
-        for number, pair in enumerate(tree_pairs(skeleton))
-    )
+def _signs(skeleton: Skeleton, places: list[int], choices: np.ndarray, legs: list[int]) -> np.ndarray:
+    """The product over ``legs`` of the twists if ``places`` are parities, or of the indicators if spins."""
+    if not (places and legs):
+        return np.ones(len(choices))
+    return 1.0 - 2 * (_component(skeleton, places, choices)[:, legs].sum(1) % 2)
 
 
-@lru_cache(maxsize=256)
+def _straightened(skeleton: Skeleton, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair as a multiple of one tree with its legs in planar order: its chains, and the multiple."""
+    numout, columns = skeleton.numout, pairs.columns
+    factors, is_dual = np.ones(len(columns.choices)), np.array(skeleton.is_dual[numout:], bool)
+    for place, chains in zip(skeleton.family._spins, columns.chains, strict=True):
+        spins = per_leg(
+            [[label[place] for label in leg] for leg in skeleton.labels[numout:]], columns.choices
+        )
+        factors *= _su2.bending(spins, chains, is_dual)
+    above, below = pairs.chains
+    return np.concatenate([above, below[:, :, -2::-1]], 2), factors[pairs.column]
+
+
+class _Sum(NamedTuple):
+    """Straight trees, each a term of its source pair."""
+
+    sources: np.ndarray
+    chains: np.ndarray
+    shares: np.ndarray
+
+
+def _exchanged(terms: _Sum, component: int, place: int, spins: np.ndarray) -> _Sum:
+    """With the legs at ``place`` and after it exchanged. ``spins`` has those two for each source pair."""
+    sources, chains, shares = terms
+    corners = np.concatenate([chains[component, :, place : place + 3], spins[sources]], 1)
+    _, firsts, kinds = np.unique(_codes(corners), return_index=True, return_inverse=True)
+    sums = [_su2.exchange(*corner) for corner in corners[firsts].tolist()]
+    width = max(map(len, sums))
+    if len(sources) * width > 8 * _MAX_TERMS:
+        raise ValueError(
+            f"This permutation has over {_MAX_TERMS} terms. Fuse some legs, or drop some sectors."
+        )
+    table = np.array([(*options, *[(0, 0.0)] * (width - len(options))) for options in sums])[kinds]
+    kept, option = table[:, :, 1].nonzero()
+    sources, chains, shares = sources[kept], chains[:, kept], shares[kept] * table[kept, option, 1]
+    chains[component, :, place + 1] = table[kept, option, 0]
+    if width == 1:
+        return _Sum(sources, chains, shares)
+    codes = _codes(np.concatenate([*chains, sources[:, None]], 1))
+    _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
+    shares = np.bincount(kinds, shares)
+    is_kept = abs(shares) > _NEGLIGIBLE
+    return _Sum(sources[firsts[is_kept]], chains[:, firsts[is_kept]], shares[is_kept])
+
+
+def _reordered(
+    terms: _Sum, skeleton: Skeleton, choices: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]
+) -> _Sum:
+    """From the planar order ``old`` to ``new``, by exchanges of neighbours."""
+    for component, place in enumerate(skeleton.family._spins):
+        spins, legs = _component(skeleton, [place], choices), list(old)
+        for end, leg in enumerate(new):
+            for i in reversed(range(end, legs.index(leg))):
+                terms = _exchanged(terms, component, i, spins[:, legs[i : i + 2]])
+                legs[i : i + 2] = legs[i + 1], legs[i]
+    return terms
+
+
+@cached(512)
+def permutation_terms(
+    source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_signed: bool, twisted: tuple[int, ...]
+) -> Terms:
+    """Leg i of the target is leg ``legs[i]`` of the source, whose legs ``twisted`` are twisted.
+
+    With ``is_signed``, odd legs anticommute.
+    """
+    family, before, after = source.family, pairs_of(source), pairs_of(target)
+    old = planar_order(tuple(range(source.numout)), tuple(range(source.numout, len(legs))))
+    new, choices = planar_order(legs[: target.numout], legs[target.numout :]), before.choices
+    numbers, shares = np.arange(len(choices)), _signs(source, family._parities, choices, list(twisted))
+    if is_signed and family._parities:
+        crosses = np.zeros((len(legs), len(legs)), np.int64)
+        for first, second in itertools.combinations(old, 2):
+            crosses[first, second] = new.index(first) > new.index(second)
+        for place in family._parities:
+            is_odd = _component(source, [place], choices)
+            shares *= 1 - 2 * ((is_odd @ crosses * is_odd).sum(1) % 2)
+    moved = choices[:, list(legs)]
+    if not (family._spins and len(choices)):
+        return Terms(numbers, _places_in([after.choices], [moved]), shares)
+    (chains, factors), (known, divisors) = _straightened(source, before), _straightened(target, after)
+    sources, chains, shares = _reordered(_Sum(numbers, chains, shares * factors), source, choices, old, new)
+    targets = _places_in([after.choices, *known], [moved[sources], *chains])
+    return Terms(sources, targets, shares / divisors[targets])
+
+
+@cached(256)
 def flip_terms(source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_inverse: bool) -> Terms:
-    def labels(pair: TreePair) -> tuple[tuple[Label, ...], ...]:
-        return tuple((*tree.uncoupled, *tree.innerlines, tree.coupled) for tree in pair)
-
-    def factor(pair: TreePair, leg: int) -> int:
-        twist, indicator = (source.family._sign(_label_of(pair, leg), kind) for kind in (PARITY, SU2))
-        is_dual = (source.codomain + source.domain)[leg][1] != is_inverse
-        if leg < len(source.codomain):
-            return indicator * twist if is_dual else 1
-        return indicator if is_dual else twist
-
-    targets = {labels(pair): number for number, pair in enumerate(tree_pairs(target))}
-    return tuple(
-        (number, targets[labels(pair)], math.prod(factor(pair, leg) for leg in legs))
-        for number, pair in enumerate(tree_pairs(source))
+    family, before, after = source.family, pairs_of(source), pairs_of(target)
+    dual = [leg for leg in legs if source.is_dual[leg] != is_inverse]
+    twisted = [leg for leg in legs if (leg in dual) == (leg < source.numout)]
+    choices = before.choices
+    shares = _signs(source, family._parities, choices, twisted) * _signs(source, family._spins, choices, dual)
+    places = [
+        [new.index(label) for label in old] for old, new in zip(source.labels, target.labels, strict=True)
+    ]
+    targets = _places_in(
+        [after.choices, *itertools.chain(*after.chains)],
+        [per_leg(places, choices), *itertools.chain(*before.chains)],
     )
+    return Terms(np.arange(len(choices)), targets, shares)
+
+
+@cached(256)
+def trace_terms(source: Skeleton, target: Skeleton) -> Terms:
+    """Of the trace over the legs that the target lacks, which are the last on each side."""
+    before, after = pairs_of(source), pairs_of(target)
+    rows, columns = target.numout, len(target.labels) - target.numout
+    (above, below), (out, into) = before.chains, np.split(before.choices, [source.numout], 1)
+    is_closed = (out[:, rows:] == into[:, columns:]).all(1) & (above[..., rows:] == below[..., columns:]).all(
+        (0, 2)
+    )
+    (sources,) = is_closed.nonzero()
+    above, below = above[:, sources], below[:, sources]
+    targets = _places_in(
+        [after.choices, *itertools.chain(*after.chains)],
+        [out[sources, :rows], into[sources, :columns], *above[..., : rows + 1], *below[..., : columns + 1]],
+    )
+    return Terms(sources, targets, ((above[..., -1] + 1) / (above[..., rows] + 1)).prod(0))

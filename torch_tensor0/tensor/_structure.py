@@ -1,14 +1,15 @@
 """Where the blocks and subblocks of a map lie in its packed array."""
 
-import math
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
-from torch_tensor0.tensor._hom import HomSpace
+import numpy as np
+
+from torch_tensor0.tensor._caches import cached
+from torch_tensor0.tensor._compiling import operation
+from torch_tensor0.tensor._hom import HomSpace, as_hom
 from torch_tensor0.tensor._sectors import Label
-from torch_tensor0.tensor._spaces import ProductSpace
-from torch_tensor0.tensor._trees import FusionTree, block_trees, skeleton_of
+from torch_tensor0.tensor._spaces import MAX_SIZE, ElementarySpace, ProductSpace, fused_degeneracies
+from torch_tensor0.tensor._trees import Trees, pairs_of, per_leg, skeleton_of
 
 
 class Block(NamedTuple):
@@ -19,54 +20,73 @@ class Block(NamedTuple):
     columns: int
 
 
-class Subblock(NamedTuple):
-    """The rectangle of one pair of trees, with an axis for each leg."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-
-
 class Structure(NamedTuple):
     blocks: dict[Label, Block]
-    subblocks: list[Subblock]  # In the order of the pairs of trees.
     size: int
 
 
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _stacked(side: ProductSpace, trees: list[FusionTree]) -> tuple[list[Subblock], int]:
-    """The trees along one side of a block, and its length."""
-    tables, pieces, length = [dict(factor.sectors) for factor in side], [], 0
-    for tree in trees:
-        shape = tuple(table[label] for table, label in zip(tables, tree.uncoupled, strict=True))
-        pieces.append(Subblock(shape, row_major(shape), length))
-        length += math.prod(shape)
-    return pieces, length
-
-
-@lru_cache(maxsize=512)
+@cached(4096)
 def structure_of(space: HomSpace) -> Structure:
-    blocks, subblocks, size = {}, list[Subblock](), 0
-    for coupled, row_trees, column_trees in block_trees(skeleton_of(space)):
-        (rows, height), (columns, width) = (
-            _stacked(space.codomain, row_trees),
-            _stacked(space.domain, column_trees),
-        )
-        blocks[coupled] = Block(size, height, width)
-        for row in rows:
-            strides, start = tuple(stride * width for stride in row.strides), size + row.offset * width
-            subblocks += [
-                Subblock(row.shape + c.shape, strides + c.strides, start + c.offset) for c in columns
-            ]
-        size += height * width
-    return Structure(blocks, subblocks, size)
+    heights, widths = (
+        fused_degeneracies(space.sector_spec, tuple([factor.sectors for factor in side.spaces]))
+        for side in (space.codomain, space.domain)
+    )
+    blocks, size = {}, 0
+    for coupled, height in heights.items():
+        if coupled in widths:
+            blocks[coupled] = Block(size, height, widths[coupled])
+            size += height * widths[coupled]
+    if size > MAX_SIZE:
+        raise ValueError(f"{space!r} packs into {size} values, and the limit is 2^48. Use smaller spaces.")
+    return Structure(blocks, size)
 
 
+@operation
 def storage_dim(value: HomSpace) -> int:
     """The length of the packed array."""
-    if not isinstance(value, HomSpace):
-        raise TypeError(f"Expected a space of maps, got {value!r}. Make one with hom(codomain, domain).")
-    return structure_of(value).size
+    return structure_of(as_hom(value)).size
+
+
+@cached(1024)
+def segments_of(space: ElementarySpace) -> dict[Label, slice]:
+    """Where each sector lies in a vector of one value for each degeneracy index."""
+    segments, start = {}, 0
+    for label, count in space.sectors:
+        segments[label] = slice(start, start := start + count)
+    return segments
+
+
+class Subblocks(NamedTuple):
+    """The rectangle of each pair of trees, with an axis for each leg."""
+
+    offsets: np.ndarray
+    shapes: np.ndarray
+    strides: np.ndarray
+
+
+def _stacked(side: ProductSpace, trees: Trees) -> Subblocks:
+    """The trees along one side of their blocks."""
+    shapes = per_leg([[count for _, count in factor.sectors] for factor in side.spaces], trees.choices)
+    spans = np.ones((len(shapes), len(side) + 1), np.int64)
+    np.cumprod(shapes[:, ::-1], 1, out=spans[:, 1:])
+    starts = np.cumsum(spans[:, -1]) - spans[:, -1]
+    return Subblocks(starts - starts[trees.firsts][trees.blocks], shapes, spans[:, -2::-1])
+
+
+@cached(32)
+def subblocks_of(space: HomSpace, is_turned: bool = False) -> Subblocks:
+    """With ``is_turned``, in an array that holds each block column by column."""
+    starts, heights, widths = np.array(list(structure_of(space).blocks.values()), np.int64).reshape(-1, 3).T
+    pairs = pairs_of(skeleton_of(space))
+    rows, columns = _stacked(space.codomain, pairs.rows), _stacked(space.domain, pairs.columns)
+    if is_turned:
+        pitch = heights[pairs.columns.blocks]
+        columns = Subblocks(columns.offsets * pitch, columns.shapes, columns.strides * pitch[:, None])
+    else:
+        pitch = widths[pairs.rows.blocks]
+        rows = Subblocks(rows.offsets * pitch, rows.shapes, rows.strides * pitch[:, None])
+    return Subblocks(
+        (starts[pairs.rows.blocks] + rows.offsets)[pairs.row] + columns.offsets[pairs.column],
+        np.concatenate([rows.shapes[pairs.row], columns.shapes[pairs.column]], 1),
+        np.concatenate([rows.strides[pairs.row], columns.strides[pairs.column]], 1),
+    )

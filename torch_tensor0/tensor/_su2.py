@@ -4,14 +4,11 @@ Every spin and projection is doubled, so all are whole.
 """
 
 import math
-from collections import defaultdict
 from fractions import Fraction
-from functools import lru_cache
 
 import numpy as np
 
-# A chain lists what the first 0, 1, 2, ... legs fuse to.
-Chain = tuple[int, ...]
+from torch_tensor0.tensor._caches import cached
 
 
 def channels(a: int, b: int) -> range:
@@ -35,7 +32,7 @@ def r_symbol(a: int, b: int, c: int) -> int:
     return -1 if (a + b - c) % 4 else 1
 
 
-@lru_cache(maxsize=1 << 16)
+@cached(1 << 16)
 def f_symbol(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
     """The share of (a (b c)f)d in ((a b)e c)d, by Racah's formula."""
     triads = ((a, b, e), (e, c, d), (b, c, f), (a, f, d))
@@ -51,7 +48,7 @@ def f_symbol(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
     )
 
 
-@lru_cache(maxsize=1024)
+@cached(1024)
 def clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
     """Index i of each axis has the projection j - i."""
     table = np.zeros((a + 1, b + 1, c + 1))
@@ -74,8 +71,12 @@ def clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
     return table
 
 
-def tree_tensor(spins: tuple[int, ...], chain: Chain, is_dual: tuple[bool, ...]) -> np.ndarray:
-    """An axis for each leg, and a last one for what they fuse to."""
+@cached(1024)
+def tree_tensor(spins: tuple[int, ...], chain: tuple[int, ...], is_dual: tuple[bool, ...]) -> np.ndarray:
+    """An axis for each leg, and a last one for what they fuse to.
+
+    ``chain`` lists what the first 0, 1, 2, ... legs fuse to.
+    """
     tensor = np.ones(1)
     for spin, before, after, dual in zip(spins, chain, chain[1:], is_dual, strict=False):
         vertex = clebsch_gordan(before, spin, after)
@@ -85,31 +86,14 @@ def tree_tensor(spins: tuple[int, ...], chain: Chain, is_dual: tuple[bool, ...])
     return tensor
 
 
-def bending(spins: tuple[int, ...], chain: Chain, is_dual: tuple[bool, ...]) -> float:
-    """The factor that a column tree gains when its legs join the row tree, the last first."""
-    factor = math.sqrt(chain[-1] + 1)
-    for spin, before, after, dual in zip(spins, chain, chain[1:], is_dual, strict=False):
-        factor *= r_symbol(after, spin, before) * (1 if dual else (-1) ** spin)
-    return factor
+def bending(spins: np.ndarray, chains: np.ndarray, is_dual: np.ndarray) -> np.ndarray:
+    """The factor that each column tree gains when its legs join the row tree, the last first."""
+    halves = (chains[:, 1:] + spins - chains[:, :-1]) // 2 + spins * ~is_dual
+    return np.sqrt(chains[:, -1] + 1) * (1 - 2 * (halves.sum(1) % 2))
 
 
-@lru_cache(maxsize=1 << 16)
-def reordered(
-    spins: tuple[int, ...], chain: Chain, places: tuple[int, ...]
-) -> tuple[tuple[Chain, float], ...]:
-    """A tree as a sum of trees in which leg i has moved to ``places[i]``, by swaps of neighbours."""
-    legs, terms = list(zip(places, spins, strict=True)), {chain: 1.0}
-    for end in range(1, len(legs)):
-        for i in range(end - 1, -1, -1):
-            if legs[i] < legs[i + 1]:
-                break
-            (_, b), (_, c), swapped = legs[i], legs[i + 1], defaultdict[Chain, float](float)
-            for old, weight in terms.items():
-                a, e, d = old[i : i + 3]
-                for f in channels(a, c):
-                    if share := f_symbol(b, a, c, d, e, f):
-                        swapped[(*old[: i + 1], f, *old[i + 2 :])] += (
-                            weight * r_symbol(a, b, e) * share * r_symbol(b, f, d)
-                        )
-            legs[i], legs[i + 1], terms = legs[i + 1], legs[i], swapped
-    return tuple((new, weight) for new, weight in terms.items() if abs(weight) > 1e-14)
+@cached(1 << 16)
+def exchange(a: int, e: int, d: int, b: int, c: int) -> tuple[tuple[int, float], ...]:
+    """((a b)e c)d as a sum of the trees ((a c)f b)d: each f with its share."""
+    shares = ((f, f_symbol(b, a, c, d, e, f)) for f in channels(a, c))
+    return tuple((f, r_symbol(a, b, e) * share * r_symbol(b, f, d)) for f, share in shares if share)

@@ -3,225 +3,328 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from torch import Tensor
+from torch_tensor0.tensor import _matrices, _plans
+from torch_tensor0.tensor._backend import Array
+from torch_tensor0.tensor._block_map import BlockMap, as_map
+from torch_tensor0.tensor._caches import cached
+from torch_tensor0.tensor._compiling import operation
+from torch_tensor0.tensor._hom import HomSpace, Side, as_hom, hom, require_square
+from torch_tensor0.tensor._packed import SectorDict, container
+from torch_tensor0.tensor._sectors import Label
+from torch_tensor0.tensor._spaces import is_isomorphic, is_monomorphic
+from torch_tensor0.tensor._square_root import square_root
+from torch_tensor0.tensor._structure import storage_dim, structure_of, subblocks_of
+from torch_tensor0.tensor._trees import FusionTree, Skeleton, TreePair, skeleton_of, tree_pairs
 
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.ops._device import DeviceLike
-from torch_tensor0.tensor import _backend, _plans
-from torch_tensor0.tensor._hom import HomSpace
-from torch_tensor0.tensor._recoupling import planar_order
-from torch_tensor0.tensor._sectors import SU2, Label
-from torch_tensor0.tensor._spaces import ProductSpace
-from torch_tensor0.tensor._structure import storage_dim, structure_of
-from torch_tensor0.tensor._trees import TreePair, skeleton_of, tree_pairs
-
-Legs = int | Iterable[int]
-Permutation = tuple[Iterable[int], Iterable[int]]
-
-
-class VectorStorage(NamedTuple):
-    """The packed array."""
-
-    data: Tensor
+BySector = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 
 
-class TensorMap:
+def require_isomorphic(operation: str, space: HomSpace) -> None:
+    if not is_isomorphic(space.codomain, space.domain):
+        raise ValueError(
+            f"{operation}: the codomain {space.codomain!r} is not isomorphic to the domain {space.domain!r}. "
+            "For such a map there are isometry and pseudoinverse."
+        )
+
+
+def _isometric_space(operation: str, codomain: Side, domain: Side) -> HomSpace:
+    space = hom(codomain, domain)
+    if not is_monomorphic(space.domain, space.codomain):
+        raise ValueError(
+            f"{operation}: the domain {space.domain!r} does not fit in the codomain {space.codomain!r}. "
+            "Exchange them, and take the adjoint."
+        )
+    return space
+
+
+@cached(64)
+def _pairs_by_labels(skeleton: Skeleton) -> dict[tuple[Label, ...], TreePair]:
+    return {
+        (*row.uncoupled, *map(skeleton.family._dual, column.uncoupled)): (row, column)
+        for row, column in tree_pairs(skeleton)
+    }
+
+
+@container
+class TensorMap(BlockMap):
     """A map from ``space.domain`` to ``space.codomain`` that commutes with a symmetry.
 
-    See docs/tensors.md.
+    ``storage`` is its packed array, which it keeps without a copy. See docs/tensors.md.
     """
 
-    def __init__(self, space: HomSpace, storage: Any) -> None:
-        size, data = (
-            storage_dim(space),
-            _backend.as_array(storage.data if isinstance(storage, VectorStorage) else storage),
+    _space_class = HomSpace
+    _length = staticmethod(storage_dim)
+
+    @classmethod
+    def _new(cls, space: HomSpace, data: Array) -> TensorMap:
+        return cls._backend.classes["TensorMap"]._of(space, data)
+
+    @classmethod
+    def _filled(cls, space: HomSpace, value: float, dtype: Any, device: Any) -> TensorMap:
+        backend = cls._backend
+        return cls._new(
+            space, backend.filled(storage_dim(space), value, backend.as_array(0.0, dtype, device))
         )
-        if data.shape != (size,):
-            raise ValueError(
-                f"TensorMap: storage has shape {tuple(data.shape)}, but {space!r} packs into ({size},). "
-                "For a dense array, use from_dense."
-            )
-        self.space, self.storage = space, VectorStorage(data)
 
     @classmethod
-    def zeros(cls, space: HomSpace, dtype: Any = None, *, device: DeviceLike | None = None) -> TensorMap:
-        return cls(space, _backend.filled(storage_dim(space), 0.0, dtype, device))
+    @operation
+    def zeros(cls, space: HomSpace, dtype: Any = None, *, device: Any = None) -> TensorMap:
+        return cls._filled(space, 0.0, dtype, device)
 
     @classmethod
-    def ones(cls, space: HomSpace, dtype: Any = None, *, device: DeviceLike | None = None) -> TensorMap:
+    @operation
+    def ones(cls, space: HomSpace, dtype: Any = None, *, device: Any = None) -> TensorMap:
         """With 1 in every entry of the packed array."""
-        return cls(space, _backend.filled(storage_dim(space), 1.0, dtype, device))
+        return cls._filled(space, 1.0, dtype, device)
 
     @classmethod
+    @operation
     def from_dense(
-        cls, space: HomSpace, data: Any, *, tol: float | None = None, device: DeviceLike | None = None
+        cls, space: HomSpace, data: Any, *, tol: float | None = None, device: Any = None
     ) -> TensorMap:
-        """``data`` has an axis for each leg, or is the matrix of the map. It must be symmetric to ``tol``."""
-        dense, dims = _backend.as_array(data, device=device), space.dims
-        if dense.shape not in (dims, (math.prod(dims[: space.numout]), math.prod(dims[space.numout :]))):
+        """``data`` has an axis for each leg, or is the matrix of the map. It must be symmetric to ``tol``.
+
+        Where its values cannot be read, as in a compiled graph, an array that is not symmetric gives NaN.
+        """
+        backend, dims = cls._backend, as_hom(space).dims
+        dense = backend.as_array(data, device=device)
+        if tuple(dense.shape) not in (
+            dims,
+            (math.prod(dims[: space.numout]), math.prod(dims[space.numout :])),
+        ):
             raise ValueError(
                 f"from_dense: data has shape {tuple(dense.shape)}, but the legs have the lengths {dims}."
             )
-        tensor = cls(space, _backend.apply_plan(_plans.expanding(space, True), dense.reshape(-1)))
-        if not _backend.is_close(tensor.to_dense(), dense.reshape(dims), tol):
+        flat, allowed = dense.reshape(-1), backend.eps(dense) ** 0.5 if tol is None else tol
+        packed = backend.move(_plans.expanding(space, True), flat)
+        again = backend.move(_plans.expanding(space, False), backend.detach(packed))
+        is_symmetric = (abs(again - flat) <= allowed + allowed * abs(flat)).all()
+        if not backend.is_readable(is_symmetric):
+            return cls._new(space, backend.xp.where(is_symmetric, packed, math.nan))
+        if not is_symmetric:
             raise ValueError(
                 f"from_dense: data is not symmetric under {space!r}. "
                 "Check its order of sectors, or raise tol."
             )
-        return tensor
+        return cls._new(space, packed)
 
-    @property
-    def dtype(self) -> Any:
-        return self.storage.data.dtype
-
-    @property
-    def codomain(self) -> ProductSpace:
-        return self.space.codomain
-
-    @property
-    def domain(self) -> ProductSpace:
-        return self.space.domain
-
-    @property
-    def numout(self) -> int:
-        return self.space.numout
-
-    @property
-    def numin(self) -> int:
-        return self.space.numin
-
-    @property
-    def numind(self) -> int:
-        return self.space.numind
-
-    @property
-    def codomainind(self) -> tuple[int, ...]:
-        return tuple(range(self.numout))
-
-    @property
-    def domainind(self) -> tuple[int, ...]:
-        return tuple(range(self.numout, self.numind))
-
-    @property
-    def dims(self) -> tuple[int, ...]:
-        return self.space.dims
-
-    @property
-    def blocksectors(self) -> tuple[Label, ...]:
-        return tuple(structure_of(self.space).blocks)
-
-    @property
-    def fusiontrees(self) -> tuple[TreePair, ...]:
-        return tuple(tree_pairs(skeleton_of(self.space)))
-
-    def hasblock(self, coupled: Any) -> bool:
-        return self.space.sector_spec._label(coupled) in structure_of(self.space).blocks
-
-    def block(self, coupled: Any) -> Tensor:
-        """The matrix of one coupled sector, as a view."""
-        if not self.hasblock(coupled):
-            raise KeyError(f"There is no block {coupled!r}. The blocks are {self.blocksectors}.")
-        offset, rows, columns = structure_of(self.space).blocks[self.space.sector_spec._label(coupled)]
-        return self.storage.data[offset : offset + rows * columns].reshape(rows, columns)
-
-    def blocks(self) -> tuple[tuple[Label, Tensor], ...]:
-        return tuple((coupled, self.block(coupled)) for coupled in self.blocksectors)
-
-    def to_dense(self) -> Tensor:
-        return _backend.apply_plan(_plans.expanding(self.space, False), self.storage.data).reshape(self.dims)
-
-    def permute(self, p: Permutation) -> TensorMap:
-        """With the legs ``p[0]`` as its codomain and ``p[1]`` as its domain. Odd legs anticommute."""
-        return self._moved(*_plans.permuting(self.space, *self.space._permutation(p), True))
-
-    def braid(self, p: Permutation, levels: Iterable[int]) -> TensorMap:
-        """The same as :meth:`permute`, since over and under are alike for every family here."""
-        if len(listed := tuple(levels)) != self.numind:
+    @classmethod
+    def _by_sector(
+        cls, name: str, space: HomSpace, given: BySector, axes: int, dtype: Any, device: Any
+    ) -> list[Array]:
+        """An array for each block, in one dtype: its matrix, or its diagonal."""
+        blocks, backend = structure_of(space).blocks, cls._backend
+        pairs = [(space.sector_spec._label(label), value) for label, value in SectorDict(given).items()]
+        if sorted(label for label, _ in pairs) != sorted(blocks):
             raise ValueError(
-                f"braid: levels must have one entry for each of the {self.numind} legs, got {listed}."
+                f"{name}: the sectors are {[label for label, _ in pairs]}. Give each of {list(blocks)} once."
             )
-        return self.permute(p)
-
-    def transpose(self, p: Permutation | None = None) -> TensorMap:
-        """A permutation in which no legs cross, and so without a sign. By default the sides trade places."""
-        out, into = self.space._permutation(
-            (self.domainind[::-1], self.codomainind[::-1]) if p is None else p
-        )
-        old, new = planar_order(self.codomainind, self.domainind), planar_order(out, into)
-        if old and all(new != old[turn:] + old[:turn] for turn in range(len(old))):
-            raise ValueError(f"transpose: p = {(out, into)} crosses legs. Use permute.")
-        return self._moved(*_plans.permuting(self.space, out, into, False))
-
-    def repartition(self, nout: int, nin: int | None = None) -> TensorMap:
-        """The transpose with ``nout`` legs in its codomain."""
-        split = as_int_within("repartition: nout", nout, 0, self.numind)
-        if nin is not None:
-            as_int_within("repartition: nin", nin, self.numind - split, self.numind - split)
-        legs = planar_order(self.codomainind, self.domainind)
-        return self.transpose((legs[:split], legs[split:][::-1]))
-
-    def twist(self, indices: Legs, inv: bool = False) -> TensorMap:
-        """Times -1 for each of these legs that is odd. It is its own inverse."""
-        return self._moved(self.space, _plans.twisting(self.space, self.space._legs("indices", indices)))
-
-    def flip(self, indices: Legs, inv: bool = False) -> TensorMap:
-        """With these legs' spaces flipped. ``inv=True`` undoes it."""
-        return self._moved(*_plans.flipping(self.space, self.space._legs("indices", indices), bool(inv)))
-
-    def insertleftunit(self, position: int | None = None, *, dual: bool = False) -> TensorMap:
-        return TensorMap(self.space.insert_left_unit(position, dual), self.storage)
-
-    def insertrightunit(self, position: int | None = None, *, dual: bool = False) -> TensorMap:
-        return TensorMap(self.space.insert_right_unit(position, dual), self.storage)
-
-    def removeunit(self, index: int) -> TensorMap:
-        return TensorMap(self.space.remove_unit(index), self.storage)
-
-    def adjoint(self) -> TensorMap:
-        data = _backend.apply_plan(_plans.transposing_blocks(self.space), self.storage.data.conj())
-        return TensorMap(HomSpace(self.domain, self.codomain), data)
-
-    def inner(self, other: TensorMap) -> Tensor:
-        """That of the dense forms, with this one conjugated."""
-        _require_equal("inner", self.space, other.space)
-        return _backend.vdot(self._weighted(1.0), other.storage.data)
-
-    def norm(self, p: float = 2) -> Tensor:
-        """Each block counts as often as its quantum dimension."""
-        if not p > 0:
-            raise ValueError(f"norm: p must be above 0, got {p!r}.")
-        return _backend.vector_norm(self._weighted(1 / p), p)
-
-    def tr(self) -> Tensor:
-        """The trace of the dense matrix, with no fermionic sign."""
-        if self.codomain != self.domain:
-            raise ValueError(f"tr: the codomain {self.codomain!r} is not the domain {self.domain!r}.")
-        return _backend.apply_plan(_plans.tracing(self.space), self.storage.data)[0]
-
-    def __repr__(self) -> str:
-        return f"TensorMap({self.space!r}, <{len(self.storage.data)} values of {self.dtype}>)"
-
-    def _moved(self, space: HomSpace, plan: _plans.Plan) -> TensorMap:
-        return TensorMap(space, _backend.apply_plan(plan, self.storage.data))
-
-    def _weighted(self, power: float) -> Tensor:
-        if not self.space.sector_spec._places(SU2):
-            return self.storage.data
-        return _backend.apply_plan(_plans.weighting(self.space, power), self.storage.data)
-
-
-def _require_equal(operation: str, left: HomSpace, right: HomSpace) -> None:
-    if left == right:
-        return
-    if (left.numout, left.numin) == (right.numout, right.numin):
-        for leg, (first, second) in enumerate(zip(left, right, strict=True)):
-            if first != second:
+        values, arrays, widest = dict(pairs), [], None
+        for coupled, (_, rows, columns) in blocks.items():
+            array, shape = (
+                backend.as_array(values[coupled], dtype, device),
+                (rows, columns) if axes == 2 else (min(rows, columns),),
+            )
+            if tuple(array.shape) != shape:
                 raise ValueError(
-                    f"{operation}: leg {leg} is {first!r} in one tensor and {second!r} in the other."
+                    f"{name}: sector {coupled} has shape {tuple(array.shape)}, but it must be {shape}."
                 )
-    raise ValueError(
-        f"{operation}: one tensor is in {left!r} and the other in {right!r}. Permute one to match."
-    )
+            arrays.append(array)
+            widest = array.dtype if widest is None else backend.xp.promote_types(widest, array.dtype)
+        return [backend.cast(array, widest) for array in arrays]
+
+    @classmethod
+    def _assembled(cls, space: HomSpace, matrices: list[Array], dtype: Any, device: Any) -> TensorMap:
+        if not matrices:
+            return cls.zeros(space, dtype, device=device)
+        return cls._new(space, cls._backend.xp.concatenate([matrix.reshape(-1) for matrix in matrices], -1))
+
+    @classmethod
+    @operation
+    def from_blocks(
+        cls, space: HomSpace, blocks: BySector, dtype: Any = None, *, device: Any = None
+    ) -> TensorMap:
+        """From the matrix of each coupled sector."""
+        return cls._assembled(
+            space, cls._by_sector("from_blocks", as_hom(space), blocks, 2, dtype, device), dtype, device
+        )
+
+    @classmethod
+    @operation
+    def diagm(cls, codomain: Side, domain: Side, values: BySector, *, device: Any = None) -> TensorMap:
+        """From the diagonal of each block."""
+        space = hom(codomain, domain)
+        diagonals = zip(
+            cls._by_sector("diagm", space, values, 1, None, device),
+            structure_of(space).blocks.values(),
+            strict=True,
+        )
+        matrices = [cls._backend.diagonal_matrix(diagonal, *block[1:]) for diagonal, block in diagonals]
+        return cls._assembled(space, matrices, None, device)
+
+    @classmethod
+    def _eye(cls, space: HomSpace, like: Array) -> TensorMap:
+        return cls._new(
+            space, cls._backend.move(_plans.marking_diagonals(space), cls._backend.filled(1, 1.0, like))
+        )
+
+    @classmethod
+    @operation
+    def identity(cls, space: Side, *, dtype: Any = None, device: Any = None) -> TensorMap:
+        if isinstance(space, HomSpace):
+            raise TypeError(f"identity takes the space of one side, got {space!r}. Pass its codomain.")
+        side = space if hasattr(space, "sector_spec") else tuple(space)  # type: ignore[arg-type]
+        return cls._eye(hom(side, side), cls._backend.as_array(0.0, dtype, device))
+
+    @classmethod
+    @operation
+    def isomorphism(cls, codomain: Side, domain: Side, *, dtype: Any = None, device: Any = None) -> TensorMap:
+        """Each block is an identity matrix, so it is unitary too."""
+        require_isomorphic("isomorphism", space := hom(codomain, domain))
+        return cls._eye(space, cls._backend.as_array(0.0, dtype, device))
+
+    unitary = isomorphism
+
+    @classmethod
+    @operation
+    def isometry(cls, codomain: Side, domain: Side, *, dtype: Any = None, device: Any = None) -> TensorMap:
+        """Each block has ones on its diagonal."""
+        return cls._eye(
+            _isometric_space("isometry", codomain, domain), cls._backend.as_array(0.0, dtype, device)
+        )
+
+    @classmethod
+    def random_normal(cls, key: Any, space: HomSpace, *, dtype: Any = None, device: Any = None) -> TensorMap:
+        """Packed entries of variance 1. ``key`` is a seed, which gives the same on any device, or a generator."""
+        return cls._new(space, cls._backend.normal(key, storage_dim(space), dtype, device))
+
+    @classmethod
+    def random_isometry(
+        cls, key: Any, codomain: Side, domain: Side, *, dtype: Any = None, device: Any = None
+    ) -> TensorMap:
+        """Each block follows the Haar measure."""
+        normal = cls.random_normal(
+            key, _isometric_space("random_isometry", codomain, domain), dtype=dtype, device=device
+        )
+        return normal._orthonormalised()
+
+    @operation
+    def _orthonormalised(self) -> TensorMap:
+        return self._from_matrices(
+            self.space, (q for q, _ in _matrices.qr_blocks(self._backend, self._matrices()))
+        )
+
+    def to_tensor_map(self) -> TensorMap:
+        return self
+
+    @operation
+    def similar(self, space: HomSpace | None = None, dtype: Any = None) -> TensorMap:
+        """Zeros, by default in this space and dtype, on this device."""
+        target = self.space if space is None else space
+        return self._new(target, self._zeros(storage_dim(target), dtype))
+
+    @operation
+    def subblock(self, key: Any, col_tree: FusionTree | None = None) -> Array:
+        """With an axis for each leg. ``key`` is a pair of trees or, without SU2, each leg's visible label."""
+        skeleton, pair = skeleton_of(self.space), key if col_tree is None else (key, col_tree)
+        listed = tuple(pair) if isinstance(pair, (tuple, list)) else (pair,)
+        if not (listed and isinstance(listed[0], FusionTree)):
+            if skeleton.family._spins:
+                raise TypeError(
+                    f"With SU2, labels such as {key!r} do not fix a subblock. Pass a pair from fusiontrees."
+                )
+            labels = (pair,) if self.numind == 1 and len(listed) != 1 else listed
+            listed = _pairs_by_labels(skeleton).get(tuple(map(skeleton.family._label, labels)), ())
+        if listed not in tree_pairs(skeleton):
+            raise KeyError(f"{self.space!r} has no subblock {pair!r}. See fusiontrees.")
+        number, coupled = tree_pairs(skeleton)[listed], listed[0].coupled
+        (offsets, shapes, _), block = (
+            subblocks_of(self.space, False),
+            structure_of(self.space).blocks[coupled],
+        )
+        (row, column), shape = (
+            divmod(int(offsets[number]) - block.offset, block.columns),
+            shapes[number].tolist(),
+        )
+        rows, columns = math.prod(shape[: self.numout]), math.prod(shape[self.numout :])
+        return self.block(coupled)[..., row : row + rows, column : column + columns].reshape(
+            (*self._data.shape[:-1], *shape)
+        )
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.subblock(key)
+
+    __iter__ = None  # Python would otherwise iterate by calling __getitem__ with 0, 1, 2, ...
+
+    @operation
+    def subblocks(self) -> tuple[tuple[TreePair, Array], ...]:
+        return tuple((pair, self.subblock(pair)) for pair in self.fusiontrees)
+
+    @operation
+    def diag(self) -> SectorDict:
+        """The diagonal of each block."""
+        return SectorDict(
+            (coupled, self._backend.xp.linalg.diagonal(block)) for coupled, block in self.blocks()
+        )
+
+    @operation
+    def is_diagonal(self) -> Array:
+        return ((self._data == 0) | (self._eye(self.space, self._data)._data != 0)).all(-1)
+
+    @operation
+    def adjoint(self) -> TensorMap:
+        space, plan = _plans.turning_blocks(self._space)
+        return self._new(space, self._backend.move(plan, self._data.conj()))
+
+    def _compose(self, other: BlockMap) -> BlockMap:
+        if not isinstance(other, TensorMap):
+            return other._times(self, "columns")  # type: ignore[attr-defined]
+        space, products = _plans.composing(self._space, other._space)
+        return self._new(space, self._backend.multiply(products, self._data, other._data))
+
+    def _solve(self, name: str, right_side: BlockMap) -> TensorMap:
+        require_isomorphic(name, self.space)
+        backend, known = self._backend, as_map(name, right_side, self).to_tensor_map()
+        matrices = dict(zip(self.blocksectors, self._matrices(), strict=True))
+        solved = [
+            backend.solve(*backend.promoted(matrices[c], side))
+            for c, side in zip(known.blocksectors, known._matrices(), strict=True)
+        ]
+        like = known if known._data.ndim >= self._data.ndim else self
+        return like._from_matrices(HomSpace(self.domain, known.domain), solved)
+
+    @operation
+    def inverse(self) -> TensorMap:
+        """A singular block gives infinities or NaN."""
+        return self._solve("inverse", self._eye(HomSpace(self.codomain, self.codomain), self._data))
+
+    @operation
+    def pseudoinverse(self, *, atol: float = 0.0, rtol: float | None = None) -> TensorMap:
+        """It inverts the singular values above ``max(atol, rtol * largest)``, and drops the rest."""
+        backend, factors, matrices = self._backend, _matrices.svd_blocks(self._backend, self._matrices()), []
+        largest = backend.largest(self._packed((values for _, values, _, _ in factors), 1))
+        for u, values, vh, mixing in factors:
+            inverted = self._inverted(values, atol, rtol, largest)
+            v = backend.adjoint(vh)
+            scaled = v * inverted[..., None, :]
+            if mixing is not None:
+                scaled = scaled - scaled @ mixing * inverted[..., None, :]
+            matrices.append(scaled @ backend.adjoint(u))
+        return self._from_matrices(HomSpace(self.domain, self.codomain), matrices)
+
+    @operation
+    def exp(self) -> TensorMap:
+        """The exponential of a map from a space to itself."""
+        require_square("exp", self.space)
+        return self._from_matrices(self.space, map(self._backend.matrix_exp, self._matrices()))
+
+    @operation
+    def sqrt(self) -> TensorMap:
+        """The principal root of a map from a space to itself. A block that has none in this dtype is NaN."""
+        require_square("sqrt", self.space)
+        return self._from_matrices(
+            self.space, (square_root(self._backend, matrix) for matrix in self._matrices())
+        )

@@ -1,24 +1,26 @@
-"""Fusion trees. Nothing here depends on degeneracies, so it outlives a change of bond dimensions."""
+"""Fusion trees, as arrays. Nothing here depends on degeneracies, so it outlives a change of bond dimensions."""
 
-from collections import defaultdict
-from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
+from torch_tensor0.tensor._caches import cached
+from torch_tensor0.tensor._compiling import portable
 from torch_tensor0.tensor._hom import HomSpace
 from torch_tensor0.tensor._sectors import Label, SectorType
+from torch_tensor0.tensor._spaces import check_fusions
 
-# The labels of one factor, in the order of its sectors, and whether it is dual.
-Leg = tuple[tuple[Label, ...], bool]
-_MAX_TREES = 1 << 20
+Labels = tuple[Label, ...]
 
 
+@portable
 class FusionTree(NamedTuple):
     """Legs labelled ``uncoupled`` fuse from left to right, by way of ``innerlines``, to ``coupled``."""
 
-    uncoupled: tuple[Label, ...]
+    uncoupled: Labels
     coupled: Label
     is_dual: tuple[bool, ...]
-    innerlines: tuple[Label, ...]
+    innerlines: Labels
 
     @property
     def vertices(self) -> tuple[int, ...]:
@@ -29,66 +31,139 @@ class FusionTree(NamedTuple):
 TreePair = tuple[FusionTree, FusionTree]
 
 
-def component(tree: FusionTree, place: int) -> tuple[tuple[int, ...], tuple[int, ...], tuple[bool, ...]]:
-    """One component of the legs' labels, that of what the first 0, 1, 2, ... fuse to, and the flags."""
-    lines = (*tree.uncoupled[:1], *tree.innerlines, tree.coupled)[: len(tree.uncoupled)]
-    return (
-        tuple(label[place] for label in tree.uncoupled),
-        (0, *(label[place] for label in lines)),
-        tree.is_dual,
-    )
-
-
 class Skeleton(NamedTuple):
     """A space of maps without its degeneracies."""
 
     family: SectorType
-    codomain: tuple[Leg, ...]
-    domain: tuple[Leg, ...]
+    numout: int
+    labels: tuple[Labels, ...]  # Of each factor, in the order of its sectors.
+    is_dual: tuple[bool, ...]
 
 
 def skeleton_of(space: HomSpace) -> Skeleton:
-    legs = tuple((tuple(label for label, _ in factor.sectors), factor.is_dual) for factor in space._factors)
-    return Skeleton(space.sector_spec, legs[: space.numout], legs[space.numout :])
+    factors = space._factors
+    labels, flags = (
+        tuple([factor._labels for factor in factors]),
+        tuple([factor.is_dual for factor in factors]),
+    )
+    return Skeleton(space.sector_spec, space.numout, labels, flags)
 
 
-def _check_count(count: int) -> None:
-    if count > _MAX_TREES:
-        raise ValueError(
-            f"This space has over {_MAX_TREES} fusion trees. Fuse some legs, or drop some sectors."
-        )
+class _Level(NamedTuple):
+    """All trees of some legs, numbered by coupled sector and then in their order, without listing them.
+
+    They come in runs that share the last leg's label and what the other legs fuse to.
+    """
+
+    sectors: dict[Label, range]
+    run_starts: np.ndarray
+    runs: np.ndarray  # For each: the choice of label, a number less that of its shorter tree, and its spins.
 
 
-@lru_cache(maxsize=512)
-def _trees(family: SectorType, legs: tuple[Leg, ...]) -> dict[Label, list[FusionTree]]:
-    """By coupled sector. The last label runs slowest, then what the other legs fuse to."""
+@cached(2048)
+def _level(family: SectorType, legs: tuple[Labels, ...]) -> _Level:
     if not legs:
-        return {family._unit: [FusionTree((), family._unit, (), ())]}
-    shorter, (labels, is_dual) = _trees(family, legs[:-1]), legs[-1]
-    found: dict[Label, list[FusionTree]] = defaultdict(list)
-    lines, count = sorted(shorter, key=family._order), 0
-    for label in labels:
-        for line in lines:
-            inner = (line,) if len(legs) > 2 else ()
+        return _Level({family._unit: range(1)}, np.empty(0), np.empty(0))
+    shorter, found = _level(family, legs[:-1]).sectors, dict[Label, list[tuple[int, range]]]()
+    check_fusions(len(shorter) * len(legs[-1]))
+    for choice, label in enumerate(legs[-1]):
+        for line, trees in shorter.items():
             for coupled in family._fuse(line, label):
-                _check_count(count := count + len(shorter[line]))
-                found[coupled] += [
-                    FusionTree(
-                        (*tree.uncoupled, label), coupled, (*tree.is_dual, is_dual), tree.innerlines + inner
-                    )
-                    for tree in shorter[line]
-                ]
-    return dict(found)
+                found.setdefault(coupled, []).append((choice, trees))
+    sectors, runs, count = {}, [], 0
+    for coupled in sorted(found, key=family._order):
+        first, spins = count, [coupled[place] for place in family._spins]
+        for choice, trees in found[coupled]:
+            runs.append((count, choice, count - trees.start, *spins))
+            count += trees.stop - trees.start
+        sectors[coupled] = range(first, count)
+    check_fusions(count >> 40)
+    table = np.array(runs, np.int64).reshape(-1, 3 + len(family._spins))
+    return _Level(sectors, table[:, 0].copy(), table[:, 1:])
 
 
-@lru_cache(maxsize=512)
-def block_trees(skeleton: Skeleton) -> tuple[tuple[Label, list[FusionTree], list[FusionTree]], ...]:
-    """Each sector that both sides fuse to, in order, with the trees of its rows and of its columns."""
-    rows, columns = (_trees(skeleton.family, side) for side in (skeleton.codomain, skeleton.domain))
-    shared = sorted(rows.keys() & columns.keys(), key=skeleton.family._order)
-    _check_count(sum(len(rows[coupled]) * len(columns[coupled]) for coupled in shared))
-    return tuple((coupled, rows[coupled], columns[coupled]) for coupled in shared)
+class Trees(NamedTuple):
+    """The trees of one side of a map, block by block."""
+
+    choices: np.ndarray  # (tree, leg): the place of the leg's label among its sectors.
+    chains: np.ndarray  # (SU2 component, tree, k): what the first k legs fuse to.
+    blocks: np.ndarray  # The block of each tree.
+    firsts: np.ndarray  # The first tree of each block.
 
 
-def tree_pairs(skeleton: Skeleton) -> list[TreePair]:
-    return [(row, column) for _, rows, columns in block_trees(skeleton) for row in rows for column in columns]
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """These ranges, one after another."""
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
+def _trees(family: SectorType, legs: tuple[Labels, ...], wanted: list[range]) -> Trees:
+    counts = np.array([len(trees) for trees in wanted], np.int64)
+    numbers = _ranges(np.array([trees.start for trees in wanted], np.int64), counts)
+    choices = np.empty((len(numbers), len(legs)), np.int64)
+    chains = np.zeros((len(family._spins), len(numbers), len(legs) + 1), np.int64)
+    for leg in reversed(range(len(legs))):
+        level = _level(family, legs[: leg + 1])
+        runs = level.runs[level.run_starts.searchsorted(numbers, "right") - 1]
+        choices[:, leg], chains[:, :, leg + 1], numbers = runs[:, 0], runs[:, 2:].T, numbers - runs[:, 1]
+    return Trees(choices, chains, np.repeat(np.arange(len(wanted)), counts), np.cumsum(counts) - counts)
+
+
+class Pairs(NamedTuple):
+    """The pairs of trees of a map, in their order."""
+
+    sectors: list[Label]
+    rows: Trees
+    columns: Trees
+    row: np.ndarray  # The row tree of each pair.
+    column: np.ndarray
+
+    @property
+    def choices(self) -> np.ndarray:
+        return np.concatenate([self.rows.choices[self.row], self.columns.choices[self.column]], 1)
+
+    @property
+    def chains(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows.chains[:, self.row], self.columns.chains[:, self.column]
+
+
+@cached(512)
+def pairs_of(skeleton: Skeleton) -> Pairs:
+    family, sides = skeleton.family, (skeleton.labels[: skeleton.numout], skeleton.labels[skeleton.numout :])
+    above, below = (_level(family, side).sectors for side in sides)
+    shared = [coupled for coupled in above if coupled in below]
+    check_fusions(sum(len(above[coupled]) * len(below[coupled]) for coupled in shared))
+    rows = _trees(family, sides[0], [above[coupled] for coupled in shared])
+    columns = _trees(family, sides[1], [below[coupled] for coupled in shared])
+    widths = np.bincount(columns.blocks, minlength=len(shared))[rows.blocks]
+    row = np.repeat(np.arange(len(widths)), widths)
+    return Pairs(shared, rows, columns, row, _ranges(columns.firsts[rows.blocks], widths))
+
+
+def _spelt_out(skeleton: Skeleton, trees: Trees, legs: slice) -> list[FusionTree]:
+    family, found = skeleton.family, []
+    for choices, chains in zip(trees.choices.tolist(), trees.chains.transpose(1, 2, 0).tolist(), strict=True):
+        uncoupled = tuple(
+            labels[choice] for labels, choice in zip(skeleton.labels[legs], choices, strict=True)
+        )
+        lines = [family._unit]
+        for label, spins in zip(uncoupled, chains[1:], strict=True):
+            options = family._fuse(lines[-1], label)
+            lines.append(next(line for line in options if [line[place] for place in family._spins] == spins))
+        found.append(FusionTree(uncoupled, lines[-1], skeleton.is_dual[legs], tuple(lines[2:-1])))
+    return found
+
+
+@cached(64)
+def tree_pairs(skeleton: Skeleton) -> dict[TreePair, int]:
+    """Each pair with its number."""
+    pairs = pairs_of(skeleton)
+    rows = _spelt_out(skeleton, pairs.rows, slice(skeleton.numout))
+    columns = _spelt_out(skeleton, pairs.columns, slice(skeleton.numout, None))
+    listed = zip(pairs.row.tolist(), pairs.column.tolist(), strict=True)
+    return {(rows[row], columns[column]): number for number, (row, column) in enumerate(listed)}
+
+
+def per_leg(values: list[list[int]], choices: np.ndarray) -> np.ndarray:
+    """``values[leg][choice]`` for each entry of ``choices``."""
+    starts = np.cumsum([0, *map(len, values)])[:-1]
+    return np.array([value for leg in values for value in leg], np.int64)[choices + starts]

@@ -160,6 +160,12 @@ std::shared_ptr<const Layout> parse(std::string_view text) {
   return std::make_shared<Layout>(std::move(records), src_size, dst_size, coefficients);
 }
 
+TextCache<Layout>& cache() {
+  // Never destroyed: plans hold device memory, and its allocator may be gone by the time the process ends.
+  static auto& layouts = *new TextCache<Layout>(4096, 64 << 20);
+  return layouts;
+}
+
 }  // namespace
 
 int64_t volume_of(std::span<const Axis> axes) {
@@ -201,9 +207,13 @@ std::string Layout::text() const {
 }
 
 std::shared_ptr<const Layout> load_layout(std::string_view text) {
-  // Never destroyed: plans hold device memory, and its allocator may be gone by the time the process ends.
-  static auto& cache = *new TextCache<Layout>(4096, 64 << 20);
-  return cache.get(text, [&] { return parse(text); });
+  return cache().get(text, [&] { return parse(text); });
+}
+
+std::string remember_layout(std::shared_ptr<const Layout> layout) {
+  std::string text = layout->text();
+  cache().get(text, [&] { return layout; });
+  return text;
 }
 
 }  // namespace tensor0::stride

@@ -1,15 +1,14 @@
 // Layouts: validated, prepared once, and shared by both devices. docs/stride.md describes their text.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
-#include <typeindex>
 #include <vector>
+
+#include "core/memos.h"
 
 namespace tensor0::stride {
 
@@ -43,7 +42,7 @@ struct Record {
 // Whether the axes with a non-zero `side` stride nest, which proves that they never meet an address twice.
 bool is_nested(std::vector<Axis> axes, int64_t Axis::* side);
 
-class Layout {
+class Layout : public Memos {
  public:
   // Validates the records as they are given, and then prepares them.
   Layout(std::vector<Record> records, int64_t src_size, int64_t dst_size, int64_t coefficients);
@@ -53,31 +52,12 @@ class Layout {
   const int64_t volume;  // Of all records.
 
   std::string text() const;
-
-  // What `make()` gave the first time that this Value was asked for with this key. Plans are kept this way,
-  // so they live exactly as long as their layout.
-  template <class Value>
-  const Value& memo(std::array<int64_t, 3> key, auto make) const {
-    const std::lock_guard lock(mutex_);
-    for (const Memo& memo : memos_) {
-      if (memo.key == key && memo.type == typeid(Value)) return *static_cast<const Value*>(memo.value.get());
-    }
-    const std::shared_ptr<const Value> value(new Value(make()));
-    memos_.push_back({typeid(Value), key, value});
-    return *value;
-  }
-
- private:
-  struct Memo {
-    std::type_index type;
-    std::array<int64_t, 3> key;
-    std::shared_ptr<const void> value;
-  };
-  mutable std::recursive_mutex mutex_;
-  mutable std::vector<Memo> memos_;
 };
 
 // Parses and prepares `text`, or finds it in a bounded cache.
 std::shared_ptr<const Layout> load_layout(std::string_view text);
+
+// The text of `layout`, which the cache now has, so that its first use need not parse it.
+std::string remember_layout(std::shared_ptr<const Layout> layout);
 
 }  // namespace tensor0::stride

@@ -8,6 +8,7 @@ namespace tensor0::cpu::TENSOR0_ISA {
 void run_operations(bool double_precision, const Operation* code, size_t count, const Tile& tile);
 void copy_rectangle(int64_t item_bytes, char* dst, const char* src, const Rectangle& rectangle);
 const RunKernels& run_kernels(stride::Arithmetic arithmetic);
+void multiply_panel(bool double_precision, bool is_complex, const Panel& panel);
 void draw_pair(bool double_precision, const FourierItem& item);
 void convolve_row(bool double_precision, const FourierItem& item);
 

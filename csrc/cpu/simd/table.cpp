@@ -11,6 +11,7 @@ extern constinit const Kernels kKernels = {TENSOR0_NAME_OF(TENSOR0_ISA),
                                            run_operations,
                                            copy_rectangle,
                                            run_kernels,
+                                           multiply_panel,
                                            draw_pair,
                                            convolve_row};
 

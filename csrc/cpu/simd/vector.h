@@ -57,6 +57,39 @@ TENSOR0_INLINE void store(void* address, V value) {
   __builtin_memcpy(address, &value, sizeof(V));
 }
 
+#if defined(__AVX2__) && !defined(__AVX512F__)
+TENSOR0_INLINE __m256i first_bytes(int count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+}
+#endif
+
+// Only the first `lanes` are read, and the rest are 0. T has four or eight bytes.
+template <class T>
+TENSOR0_INLINE Vector<T> load_first(const T* address, int lanes) {
+#if defined(__AVX512F__)
+  return (Vector<T>)_mm512_maskz_loadu_ps((1u << lanes * sizeof(T) / 4) - 1, address);
+#elif defined(__AVX2__)
+  return (Vector<T>)_mm256_maskload_ps(reinterpret_cast<const float*>(address),
+                                       first_bytes(lanes * sizeof(T)));
+#else
+  Vector<T> value = {};
+  for (int lane = 0; lane < lanes; ++lane) value[lane] = address[lane];
+  return value;
+#endif
+}
+
+template <class T>
+TENSOR0_INLINE void store_first(T* address, Vector<T> value, int lanes) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(address, (1u << lanes * sizeof(T) / 4) - 1, (__m512)value);
+#else
+#pragma GCC unroll 8
+  for (int lane = 0; lane < static_cast<int>(kVectorBytes / sizeof(T)); ++lane) {
+    if (lane < lanes) address[lane] = value[lane];
+  }
+#endif
+}
+
 // Lane i of the result is lane kIndex[i] of `a` and `b` side by side.
 template <int... kIndex, class V>
 TENSOR0_INLINE V shuffle(V a, V b) {

@@ -1,7 +1,7 @@
 // The stride primitives on a CPU.
 #pragma once
 
-#include "core/stride/call.h"
+#include "core/stride/products.h"
 #include "cpu/host.h"
 
 namespace tensor0::cpu {
@@ -12,5 +12,6 @@ void dot(const stride::Call& call, const stride::Dot& dot, const Threads& thread
 // Accumulate and Reduce, which differ only in the layouts that they accept.
 void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients,
          const Threads& threads);
+std::span<const stride::Product> block_matmul(const stride::ProductCall& call, const Threads& threads);
 
 }  // namespace tensor0::cpu

@@ -1,7 +1,7 @@
 // The stride primitives on CUDA.
 #pragma once
 
-#include "core/stride/call.h"
+#include "core/stride/products.h"
 #include "cuda/device.h"
 
 namespace tensor0::cuda {
@@ -12,5 +12,6 @@ void dot(const stride::Call& call, const stride::Dot& dot, const Queue& queue);
 // Accumulate and Reduce, which differ only in the layouts that they accept.
 void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients,
          const Queue& queue);
+std::span<const stride::Product> block_matmul(const stride::ProductCall& call, const Queue& queue);
 
 }  // namespace tensor0::cuda

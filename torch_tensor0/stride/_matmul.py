@@ -1,0 +1,102 @@
+"""The operator ``block_matmul``: its text, and its rules. Both gradients are block products again."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._library import LIBRARY, native
+from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives
+from torch_tensor0.stride._derivatives import save_factors, total
+from torch_tensor0.stride._operators import BLOCK_MATMUL
+from torch_tensor0.stride._shapes import storage_in_front
+
+
+def products_text(sizes: Sequence[int], transposes: Sequence[bool], products: Sequence[Sequence[int]]) -> str:
+    """Each product is its rows, columns and depth, and its offsets in left, right and the result."""
+    header = ("tensor0-products 1", *sizes, *map(int, transposes), len(products))
+    return ";".join([" ".join(map(str, line)) for line in (header, *products)])
+
+
+@lru_cache(maxsize=1024)
+def gradient_products(text: str, for_left: bool) -> tuple[str, bool]:
+    """The products of the cotangent and the other factor, and whether the cotangent comes first in them."""
+    native.products_sizes(text)
+    left, right, out, turns_left, turns_right, _, *numbers = map(int, text.replace(";", " ").split()[2:])
+    blocks = list(zip(*[iter(numbers)] * 6, strict=True))
+    if for_left and not turns_left:
+        products = [(m, k, n, c, b, a) for m, n, k, a, b, c in blocks]
+        return products_text((out, right, left), (False, not turns_right), products), True
+    if for_left:
+        products = [(k, m, n, b, c, a) for m, n, k, a, b, c in blocks]
+        return products_text((right, out, left), (bool(turns_right), True), products), False
+    if not turns_right:
+        products = [(k, n, m, a, c, b) for m, n, k, a, b, c in blocks]
+        return products_text((left, out, right), (not turns_left, False), products), False
+    products = [(n, k, m, c, a, b) for m, n, k, a, b, c in blocks]
+    return products_text((out, left, right), (True, bool(turns_left)), products), True
+
+
+def _gradient(grad: Tensor, other: Tensor, text: str, for_left: bool) -> Tensor:
+    products, comes_first = gradient_products(text, for_left)
+    return (
+        BLOCK_MATMUL(grad, other.conj(), products)
+        if comes_first
+        else BLOCK_MATMUL(other.conj(), grad, products)
+    )
+
+
+@register_derivatives
+class _BlockMatmul(Derivatives):
+    operator = BLOCK_MATMUL
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, left, right, products = inputs
+        save_factors(ctx, products, (left, right))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 4
+        (left, right), (_, for_left, for_right, _) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            None,
+            _gradient(grad, right, ctx.layout, True) if for_left else None,
+            _gradient(grad, left, ctx.layout, False) if for_right else None,
+            None,
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, d_left: Tensor | None, d_right: Tensor | None, __: None) -> Tensor:
+        left, right = ctx.saved_tensors
+        return total(
+            None if d_left is None else BLOCK_MATMUL(d_left, right, ctx.layout),
+            None if d_right is None else BLOCK_MATMUL(left, d_right, ctx.layout),
+        )
+
+
+def _fake(left: Tensor, right: Tensor, products: str) -> Tensor:
+    left_size, right_size, out_size = native.products_sizes(products)
+    if left.shape[-1:] != (left_size,) or right.shape != (*left.shape[:-1], right_size):
+        raise ValueError(
+            f"block_matmul: left has shape {tuple(left.shape)} and right {tuple(right.shape)}, but they must "
+            f"be (*batch, {left_size}) and (*batch, {right_size})."
+        )
+    return left.new_empty(*left.shape[:-1], out_size)
+
+
+def _vmap(
+    info: Any, in_dims: tuple[Any, ...], left: Tensor, right: Tensor, products: str
+) -> tuple[Tensor, int]:
+    factors = (
+        storage_in_front(factor, dim, info.batch_size)
+        for factor, dim in zip((left, right), in_dims, strict=False)
+    )
+    return BLOCK_MATMUL(*factors, products), 0
+
+
+torch.library.register_fake(BLOCK_MATMUL, _fake, lib=LIBRARY)
+torch.library.register_vmap(BLOCK_MATMUL, _vmap, lib=LIBRARY)

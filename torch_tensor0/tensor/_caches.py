@@ -1,0 +1,43 @@
+"""The bounded caches of plans."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_CACHES: dict[str, Any] = {}
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+
+
+def cached(entries: int) -> Callable[[_Function], _Function]:
+    def decorate(function: _Function) -> _Function:
+        memo = _CACHES[function.__name__.lstrip("_")] = lru_cache(maxsize=entries)(function)
+        return cast(_Function, memo)
+
+    return decorate
+
+
+def cache_info() -> dict[str, CacheInfo]:
+    """The use of each cache, by name."""
+    return {name: CacheInfo(*cache.cache_info()) for name, cache in _CACHES.items()}
+
+
+def clear_caches() -> None:
+    for cache in _CACHES.values():
+        cache.cache_clear()
+
+
+def frozen(value: Any) -> Any:
+    """Nested lists, ranges and arrays as tuples, which can be the key of a cache."""
+    if not isinstance(value, (tuple, list)):
+        if hasattr(value, "tolist"):
+            return frozen(value.tolist())
+        if value is None or isinstance(value, (str, set)) or not isinstance(value, Iterable):
+            return value
+    return tuple([item if type(item) is int else frozen(item) for item in value])

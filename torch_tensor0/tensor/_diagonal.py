@@ -1,0 +1,190 @@
+"""The containers of one value for each degeneracy index of a space."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from torch_tensor0.tensor import _plans
+from torch_tensor0.tensor._backend import Array
+from torch_tensor0.tensor._block_map import BlockMap
+from torch_tensor0.tensor._compiling import operation
+from torch_tensor0.tensor._hom import HomSpace
+from torch_tensor0.tensor._packed import Packed, SectorDict, container
+from torch_tensor0.tensor._sectors import Label, SectorType
+from torch_tensor0.tensor._spaces import ElementarySpace, Table, reduced_dim
+from torch_tensor0.tensor._square_root import root_and_slope
+from torch_tensor0.tensor._structure import segments_of
+from torch_tensor0.tensor._tensor_map import TensorMap
+
+
+@container
+class SectorVector(Packed):
+    """A vector for each sector of ``space``, in the order of its sectors, such as singular values."""
+
+    _space_class = ElementarySpace
+    _length = staticmethod(reduced_dim)
+
+    @property
+    def sector_type(self) -> SectorType:
+        return self._space.sector_spec
+
+    @property
+    def sectors(self) -> Table:
+        return self._space.sectors
+
+    @property
+    def blocksectors(self) -> tuple[Label, ...]:
+        return self._space._labels
+
+    @property
+    def structure(self) -> SectorDict:
+        """The slice of the packed array that each sector has."""
+        return SectorDict(segments_of(self._space))
+
+    def keys(self) -> tuple[Label, ...]:
+        return self.blocksectors
+
+    @operation
+    def values(self) -> tuple[Array, ...]:
+        return tuple(self._data[..., segment] for segment in segments_of(self._space).values())
+
+    def pairs(self) -> tuple[tuple[Label, Array], ...]:
+        return tuple(zip(self.keys(), self.values(), strict=True))
+
+    blocks = pairs
+
+    @operation
+    def hasblock(self, coupled: Any) -> bool:
+        return self.sector_type._label(coupled) in segments_of(self._space)
+
+    @operation
+    def block(self, coupled: Any) -> Array:
+        if not self.hasblock(coupled):
+            raise KeyError(f"There is no sector {coupled!r}. The sectors are {self.blocksectors}.")
+        return self._data[..., segments_of(self._space)[self.sector_type._label(coupled)]]
+
+    def get(self, coupled: Any, default: Any = None) -> Any:
+        return self.block(coupled) if self.hasblock(coupled) else default
+
+    __getitem__, __contains__ = block, hasblock
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self.blocksectors)
+
+    @operation
+    def to_diagonal(self) -> DiagonalTensorMap:
+        return self._make("DiagonalTensorMap", self._space, self._data)
+
+    @operation
+    def similar(self, dtype: Any = None, *, space: ElementarySpace | None = None) -> SectorVector:
+        """Zeros, by default in this space and dtype, on this device."""
+        target = self._space if space is None else space
+        return type(self)(target, self._zeros(reduced_dim(target), dtype))
+
+
+@container
+class DiagonalTensorMap(BlockMap):
+    """A map from ``index_space`` to itself with diagonal blocks. ``storage`` runs over its sectors in order."""
+
+    _space_class = ElementarySpace
+    _length = staticmethod(reduced_dim)
+    _mixing: Array | None = None  # The packed array of a full map. See [Mixing] in _matrices.py.
+
+    def __init__(self, index_space: ElementarySpace, storage: Any) -> None:
+        super().__init__(index_space, storage)
+
+    @classmethod
+    def _of(cls, space: ElementarySpace, data: Array, mixing: Array | None = None) -> Self:
+        diagonal = object.__new__(cls)
+        diagonal._space, diagonal._data, diagonal._mixing = space, data, mixing
+        return diagonal
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self._space, self._data, self._mixing
+
+    @property
+    def index_space(self) -> ElementarySpace:
+        return self._space
+
+    @property
+    @operation
+    def space(self) -> HomSpace:
+        return _plans.square_space(self._space)
+
+    def _spread(self, values: Array, space: HomSpace, along: str) -> Array:
+        return self._backend.move(_plans.spreading(self._space, space, along), values)
+
+    def _mixed(self, data: Array, *mixings: Array | None) -> Self:
+        present = [mixing for mixing in mixings if mixing is not None]
+        return self._of(self._space, data, sum(present[1:], present[0]) if present else None)
+
+    def _mixing_times(self, values: Array) -> Array | None:
+        """It couples only equal values, so scaling its rows and scaling its columns are the same."""
+        return None if self._mixing is None else self._mixing * self._spread(values, self.space, "rows")
+
+    def _mapped(self, linear: Callable[[Array], Array]) -> Self:
+        return self._mixed(linear(self._data), None if self._mixing is None else linear(self._mixing))
+
+    def _summed(self, other: Self, sign: int) -> Self:
+        term = other if sign > 0 else -other
+        return self._mixed(self._data + term._data, self._mixing, term._mixing)
+
+    @operation
+    def to_tensor_map(self) -> TensorMap:
+        data = self._spread(self._data, self.space, "diagonal")
+        return self._make("TensorMap", self.space, data if self._mixing is None else data + self._mixing)
+
+    def _times(self, full: TensorMap, along: str) -> TensorMap:
+        """Composed with ``full``, whose ``"rows"`` or ``"columns"`` it scales."""
+        first, second = (self, full) if along == "rows" else (full, self)
+        if self._mixing is not None:
+            return first.to_tensor_map() @ second.to_tensor_map()
+        space = _plans.composed_space(first.space, second.space)
+        return full._new(space, full._data * self._spread(self._data, space, along))
+
+    def _compose(self, other: BlockMap) -> BlockMap:
+        if not isinstance(other, DiagonalTensorMap):
+            return self._times(other.to_tensor_map(), "rows")
+        _plans.composed_space(self.space, other.space)
+        return self._mixed(
+            self._data * other._data, self._mixing_times(other._data), other._mixing_times(self._data)
+        )
+
+    @operation
+    def diag(self) -> SectorVector:
+        return self._make("SectorVector", self._space, self._data)
+
+    @operation
+    def is_diagonal(self) -> Array:
+        return (self._data[..., :0] == 0).all(-1)
+
+    @operation
+    def adjoint(self) -> Self:
+        mixing = (
+            None
+            if self._mixing is None
+            else self._backend.move(_plans.turning_blocks(self.space)[1], self._mixing.conj())
+        )
+        return self._mixed(self._backend.conj(self._data), mixing)
+
+    @operation
+    def inverse(self) -> Self:
+        inverted = 1 / self._data
+        return self._mixed(inverted, self._mixing_times(-inverted * inverted))
+
+    @operation
+    def pseudoinverse(self, *, atol: float = 0.0, rtol: float | None = None) -> Self:
+        inverted = self._inverted(self._data, atol, rtol, self._backend.largest(self._data))
+        return self._mixed(inverted, self._mixing_times(-inverted * inverted))
+
+    @operation
+    def exp(self) -> Self:
+        powers = self._backend.xp.exp(self._data)
+        return self._mixed(powers, self._mixing_times(powers))
+
+    @operation
+    def sqrt(self) -> Self:
+        """Entry by entry. The derivative at 0 is taken as 0."""
+        roots, slopes = root_and_slope(self._backend, self._data)
+        return self._mixed(roots, self._mixing_times(slopes))

@@ -1,0 +1,65 @@
+"""The principal square root of a block, with no branch on its values."""
+
+from torch_tensor0.tensor._backend import Array, Backend
+from torch_tensor0.tensor._matrices import eigh_blocks
+
+# Scaled steps settle in about 10, and in 24 unless an eigenvalue lies within 1e-5 radians of the cut.
+_STEPS = 24
+
+
+def root_and_slope(backend: Backend, values: Array) -> tuple[Array, Array]:
+    """Entry by entry. At 0 the slope is taken as 0."""
+    xp = backend.xp
+    roots = xp.where(values != 0, xp.sqrt(xp.where(values != 0, values, 1)), 0)
+    return roots, backend.reciprocal(2 * roots, values != 0)
+
+
+def _size(backend: Backend, matrix: Array) -> Array:
+    return backend.largest(backend.largest(matrix))[..., None, None]
+
+
+def _iterated(backend: Backend, matrix: Array, eye: Array) -> Array:
+    """Denman and Beavers's iteration, in which ``root`` and ``inverse`` tend to the root and its inverse."""
+    xp, scale = backend.xp, _size(backend, matrix)
+    root, inverse = matrix / scale, eye
+    for step in range(_STEPS):
+        over_root, over_inverse = backend.solve(root, eye), backend.solve(inverse, eye)
+        ratio = (
+            _size(backend, over_root)
+            / _size(backend, root)
+            * _size(backend, over_inverse)
+            / _size(backend, inverse)
+        )
+        balance = ratio**0.25 if step < _STEPS - 3 else 1
+        root, inverse = (
+            (balance * root + over_inverse / balance) / 2,
+            (balance * inverse + over_root / balance) / 2,
+        )
+    residue = _size(backend, root @ root - matrix / scale)
+    return xp.where(residue < backend.eps(matrix) ** (1 / 3), root, float("nan")) * xp.sqrt(scale)
+
+
+def square_root(backend: Backend, matrix: Array) -> Array:
+    """The iteration needs eigenvalues away from 0 and the negative axis. A Hermitian matrix may have any."""
+    xp, adjoint, eps, rows = backend.xp, backend.adjoint, backend.eps(matrix), matrix.shape[-1]
+    even, odd, eye = (
+        (matrix + adjoint(matrix)) / 2,
+        (matrix - adjoint(matrix)) / 2,
+        backend.eye(rows, rows, matrix),
+    )
+    ((values, vectors, mixing),) = eigh_blocks(backend, [even])
+    largest = backend.largest(values)[..., None]
+    noise = 4 * rows * eps * largest
+    is_spectral = (_size(backend, odd) <= noise[..., None]) & (values[..., :1] <= eps**0.5 * largest)[
+        ..., None
+    ]
+
+    values = xp.where((values > noise / rows / 4) | (values < -noise), values, 0)
+    roots, _ = root_and_slope(backend, backend.cast(xp.where(is_spectral[..., 0], values, 1), matrix.dtype))
+    inner = eye * roots[..., None]
+    if mixing is not None:
+        sums = roots[..., None] + roots[..., None, :]
+        odd = odd - backend.detach(odd)
+        inner = inner + (mixing + adjoint(vectors) @ odd @ vectors) * backend.reciprocal(sums, sums != 0)
+    iterated = _iterated(backend, xp.where(is_spectral, eye, matrix), eye)
+    return xp.where(is_spectral, vectors @ inner @ adjoint(vectors), iterated)

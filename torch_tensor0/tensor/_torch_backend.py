@@ -1,0 +1,266 @@
+"""The backend of ``torch.Tensor``."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
+from torch_tensor0.ops._device import resolve_device
+from torch_tensor0.ops._torch_internals import (
+    call,
+    forward_mode_on,
+    is_differentiated,
+    is_plain,
+    is_readable,
+    outside_traces,
+    tree_map,
+    unwrapped,
+)
+from torch_tensor0.stride._coefficients import number_dtype
+from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
+from torch_tensor0.stride._primitives import matched
+from torch_tensor0.tensor._backend import Backend, Factorisation
+from torch_tensor0.tensor._compiling import is_in_graph
+from torch_tensor0.tensor._plans import Plan
+from torch_tensor0.tensor._torch_svd import SVD, sturdy_svd
+
+_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_DTYPE_NAME = re.compile(r"(torch\.)?(b?float|complex|u?int|f)\d")
+# A captured CUDA graph reads these for as long as it lives, and nothing tells us when that ends.
+_CAPTURED: dict[int, Tensor] = {}
+
+
+def _coefficients(plan: Plan, like: Tensor) -> Tensor:
+    """In the precision of ``like``. They reach a device once for each stream."""
+    assert plan.coefficients is not None
+    dtype, device, copies = number_dtype(like.dtype), like.device, plan.on_devices
+    if type(like) not in (Tensor, torch.nn.Parameter) or torch.compiler.is_compiling():
+        with outside_traces():
+            real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
+        return torch.ops.aten.lift_fresh_copy(real)
+    if like.is_cuda and torch.cuda.is_current_stream_capturing():
+        # A capture starts from an idle device, so any stream's copy is complete.
+        for key, copy in copies.items():
+            if key[:2] == (dtype, device):
+                return _CAPTURED.setdefault(id(copy), copy)
+        return constant(plan.coefficients.tolist(), dtype, device)
+    key = dtype, device, like.is_cuda and torch.cuda.current_stream(device).cuda_stream
+    if key not in copies:
+        with outside_traces(), torch.inference_mode(False):
+            copies[key] = torch.tensor(plan.coefficients, dtype=dtype, device="cpu").to(
+                device, non_blocking=True
+            )
+    return copies[key]
+
+
+def _tangents(
+    rule: Factorisation, changes: Sequence[Tensor], factors: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    count = len(factors) // len(changes)
+    return tuple(
+        tangent
+        for block, change in enumerate(changes)
+        for tangent in rule.tangents(TORCH, change, *factors[block * count : (block + 1) * count])
+    )
+
+
+class _Factorised(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rule: Factorisation, *matrices: Tensor) -> tuple[Tensor, ...]:
+        return tuple(factor.clone() for matrix in matrices for factor in rule.factors(TORCH, matrix))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.rule, ctx.like = inputs[0], [(matrix.shape, matrix.dtype, matrix.device) for matrix in inputs[1:]]
+        ctx.save_for_backward(*output)
+        ctx.save_for_forward(*output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        factors = ctx.saved_tensors
+        zeros = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype, device in ctx.like]
+        transposed = torch.func.vjp(lambda *changes: _tangents(ctx.rule, changes, factors), *zeros)[1]
+        return None, *transposed(grads)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *changes: Tensor) -> tuple[Tensor, ...]:
+        with forward_mode_on():
+            return _tangents(ctx.rule, changes, ctx.saved_tensors)
+
+
+class _Torch(Backend):
+    name, xp, symbolic_numbers = "torch", torch, (torch.SymInt, torch.SymFloat)
+
+    def __init__(self) -> None:
+        self.classes = {}
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+    def is_complex(self, array: Tensor) -> bool:
+        return array.is_complex()
+
+    def as_array(self, values: Any, dtype: Any = None, device: Any = None) -> Tensor:
+        wanted, place = (
+            None if dtype is None else as_dtype(dtype),
+            None if device is None else resolve_device(device),
+        )
+        if isinstance(values, np.ndarray):
+            values = torch.from_numpy(values.copy())
+        array = values if isinstance(values, Tensor) else torch.as_tensor(values, dtype=wanted)
+        if wanted is None:
+            wanted = (
+                array.dtype if array.is_floating_point() or array.is_complex() else torch.get_default_dtype()
+            )
+        if wanted not in _DTYPES:
+            raise ValueError(
+                f"A TensorMap holds float32, float64, complex64 or complex128, not {wanted}. Convert it."
+            )
+        if array.is_complex() and not wanted.is_complex:
+            raise ValueError(
+                f"Converting {array.dtype} to {wanted} would drop the imaginary part. Use real()."
+            )
+        return array.to(place, wanted)
+
+    def converted(self, array: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        def is_dtype(value: Any) -> bool:
+            return isinstance(value, (np.dtype, type)) or (
+                isinstance(value, str) and bool(_DTYPE_NAME.match(value))
+            )
+
+        kwargs = {name: as_dtype(value) if is_dtype(value) else value for name, value in kwargs.items()}
+        args = tuple([as_dtype(value) if is_dtype(value) else value for value in args])
+        for value in (*args, *kwargs.values()):
+            if isinstance(value, (torch.dtype, Tensor)):
+                self.as_array(array[..., :0], getattr(value, "dtype", value))
+        return array.to(*args, **kwargs)
+
+    def is_readable(self, array: Tensor) -> bool:
+        return is_readable(unwrapped(array))
+
+    def to_host(self, array: Tensor) -> np.ndarray:
+        return np.array(array.tolist(), np.float64)  # Unlike numpy(), this works inside torch.func.grad.
+
+    def cast(self, array: Tensor, dtype: torch.dtype) -> Tensor:
+        return array.to(dtype)
+
+    def conj(self, array: Tensor) -> Tensor:
+        return array.conj().clone() if array.is_complex() else array
+
+    def filled(self, size: int, value: float, like: Tensor) -> Tensor:
+        return torch.full((size,), value, dtype=like.dtype, device=like.device)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def normal(self, key: Any, size: int, dtype: Any, device: Any) -> Tensor:
+        if isinstance(key, torch.Generator):
+            generator, device = key, key.device if device is None else device
+        else:
+            seed = as_int_within("key, if not a torch.Generator,", key, -(2**63), 2**64 - 1)
+            generator = torch.Generator().manual_seed(seed)
+        like = self.as_array(0.0, dtype, device)
+        return torch.randn(size, generator=generator, dtype=like.dtype, device=generator.device).to(
+            like.device
+        )
+
+    def copy(self, array: Tensor) -> Tensor:
+        return array.clone()
+
+    def split(self, array: Tensor, lengths: list[int]) -> Sequence[Tensor]:
+        return array.split_with_sizes(lengths, -1)
+
+    def move(self, plan: Plan | None, array: Tensor) -> Tensor:
+        if plan is None:
+            return array
+        if plan.is_copy:
+            return call(COPY, (array,), array, plan.layout.descriptor)
+        coefficients = None if plan.coefficients is None else _coefficients(plan, array)
+        return call(ACCUMULATE, (array,), array, plan.layout.descriptor, coefficients)
+
+    def multiply(self, products: str, left: Tensor, right: Tensor) -> Tensor:
+        pair = matched("@", left, right)
+        return call(BLOCK_MATMUL, pair, *pair, products)
+
+    def inner(self, left: Tensor, right: Tensor) -> Tensor:
+        return torch.linalg.vecdot(*self.promoted(left, right))
+
+    def vector_norm(self, array: Tensor, p: float) -> Tensor:
+        return torch.linalg.vector_norm(array, p if array.shape[-1] else 1, -1)
+
+    def svd(self, matrix: Tensor, values_only: bool = False) -> Any:
+        factors = sturdy_svd(matrix, values_only) if is_plain(matrix) else SVD(matrix, values_only)
+        return factors[0] if values_only else factors
+
+    def eigh(self, matrix: Tensor, values_only: bool = False) -> Any:
+        return torch.linalg.eigvalsh(matrix) if values_only else torch.linalg.eigh(matrix)
+
+    def solve(self, matrix: Tensor, right_side: Tensor) -> Tensor:
+        # linalg.solve may take a batched right side for vectors, and it reads its status on the host.
+        factors, pivots, _ = torch.linalg.lu_factor_ex(matrix)
+        return torch.linalg.lu_solve(factors, pivots, right_side)
+
+    def divide_by_upper(self, matrix: Tensor, upper: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(upper, matrix, upper=True, left=False)
+
+    def matrix_exp(self, matrix: Tensor) -> Tensor:
+        return torch.linalg.matrix_exp(matrix.contiguous())
+
+    def detach(self, array: Tensor) -> Tensor:
+        return array.detach()
+
+    def may_differentiate(self, array: Tensor) -> bool:
+        return is_in_graph() or is_differentiated((array,))
+
+    def factorise(self, rule: Factorisation, matrices: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
+        if not matrices:
+            return []
+        factors = _Factorised.apply(rule, *matrices)
+        return list(zip(*[iter(factors)] * (len(factors) // len(matrices)), strict=True))
+
+    def value_and_grad(
+        self, function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool
+    ) -> Callable[..., Any]:
+        chosen = (argnums,) if isinstance(argnums, int) else argnums
+
+        def differentiable(leaf: Any) -> Tensor:
+            array = leaf if isinstance(leaf, Tensor) else torch.as_tensor(leaf)
+            if holomorphic and not array.is_complex():
+                raise TypeError(f"grad: holomorphic=True needs complex arguments, got {array.dtype}.")
+            if not (array.is_floating_point() or array.is_complex() or allow_int):
+                raise TypeError(f"grad: an argument is {array.dtype}. Convert it, or pass allow_int=True.")
+            return array
+
+        def evaluate(*args: Any, **kwargs: Any) -> Any:
+            given = tuple([tree_map(differentiable, args[number]) for number in chosen])
+
+            def objective(points: Any) -> tuple[Tensor, Any]:
+                arguments = list(args)
+                for number, point, original in zip(chosen, points, given, strict=True):
+                    arguments[number] = tree_map(lambda x, y: x if x.dtype == y.dtype else y, point, original)
+                result = function(*arguments, **kwargs)
+                value = result[0] if has_aux else result
+                return value.real if holomorphic else value, result
+
+            points = tree_map(lambda x: x if x.is_floating_point() or x.is_complex() else x.float(), given)
+            grads, result = torch.func.grad(objective, has_aux=True)(points)
+            return result, grads[0] if isinstance(argnums, int) else grads
+
+        return evaluate
+
+    def steepest_ascent(self, gradient: Tensor) -> Tensor:
+        return gradient
+
+    def map_containers(self, function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
+        return tree_map(
+            lambda leaf: function(leaf) if isinstance(leaf, kind) else leaf,
+            tree,
+            is_leaf=lambda x: isinstance(x, kind),
+        )
+
+
+TORCH = _Torch()

@@ -9,7 +9,7 @@ import torch
 
 import torch_tensor0
 
-NAMES = ("paths", "path_costs", "fractional", "models", "permutations", "primitives")
+NAMES = ("paths", "path_costs", "fractional", "models", "permutations", "primitives", "tensors")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from catalogue import gallery, reference
 from torch_tensor0.engine import _expr
@@ -73,3 +74,20 @@ def test_the_rough_bergomi_tutorial_finds_the_parameters(device, tmp_path, monke
     hurst, nu = map(float, re.findall(r"fit +H ([\d.]+) +nu ([\d.]+)", printed)[0])
     assert (hurst, nu) == (pytest.approx(0.1, abs=0.04), pytest.approx(1.9, abs=0.15))
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_dmrg_reaches_the_exact_energy_under_both_symmetries(device, tmp_path, monkeypatch, capsys):
+    printed = run_tutorial(
+        "dmrg.py", ["--device", device, "--plot", tmp_path / "dmrg.png"], monkeypatch, capsys
+    )
+    energies = [float(energy) for energy in re.findall(r"(?:U1|SU2) +energy (\S+)", printed)]
+    assert energies == [pytest.approx(-8.682473334399, abs=1e-8)] * 2
+    assert (tmp_path / "dmrg.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_gradient_descent_finds_the_ground_state(device, tmp_path, monkeypatch, capsys):
+    arguments = ["--device", device, "--sites", 6, "--plot", tmp_path / "mps.png"]
+    printed = run_tutorial("variational_mps.py", arguments, monkeypatch, capsys)
+    swaps = [torch.eye(64).reshape(64, *[2] * 6).transpose(i, i + 1).reshape(64, 64) for i in range(1, 6)]
+    exact = torch.linalg.eigvalsh(sum(swaps).double())[0] / 2 - 5 / 4
+    assert float(re.findall(r"energy (\S+)", printed)[0]) == pytest.approx(exact.item(), abs=1e-8)

@@ -73,6 +73,17 @@ Hardware hardware(int64_t threads) {
   return Hardware(std::move(properties));
 }
 
+void keep_freed_pages() {
+  // glibc returns freed memory to the system beyond twice the largest block that it has seen freed, so a
+  // chain of like temporaries is faulted in afresh on every pass. Freeing one untouched block raises that
+  // mark.
+  [[maybe_unused]] static const bool is_done = [] {
+    void* volatile block = std::malloc(30 << 20);
+    std::free(block);
+    return true;
+  }();
+}
+
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   if (bytes < (4 << 20)) return;

@@ -46,6 +46,9 @@ struct Threads {
 // Faulting in a large fresh buffer page by page costs more than filling it.
 void prefer_huge_pages(void* data, int64_t bytes);
 
+// For callers that make and drop many temporaries of a few MiB.
+void keep_freed_pages();
+
 // Uninitialised memory, aligned to a cache line.
 class Scratch {
  public:

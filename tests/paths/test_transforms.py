@@ -242,3 +242,11 @@ def test_a_replayed_cuda_graph_draws_afresh(cuda, seed):
                 assert_same_bits(results, work(twin))
         assert len(seen) == 3
         assert_same_bits(keyed, twin.sample(key=3))
+
+
+def test_an_outer_jvp_sees_the_steps_of_an_inner_one():
+    def price(x):
+        return Gbm(x[0], x[1], 5).sample_par(4, key=1).sin().sum()
+
+    x, forward, reverse = torch.tensor([0.2, 0.3], dtype=torch.float64), torch.func.jacfwd, torch.func.jacrev
+    torch.testing.assert_close(forward(forward(reverse(price)))(x), reverse(reverse(reverse(price)))(x))

@@ -196,6 +196,7 @@ def test_func_transforms_agree_with_autograd(device):
         (torch.func.grad(loss)(flat), torch.func.jacfwd(loss)(flat)), (gradient, gradient)
     )
     torch.testing.assert_close(torch.func.hessian(loss)(flat), hessian)
+    torch.testing.assert_close(torch.func.jacfwd(torch.func.jacfwd(loss))(flat), hessian)
     torch.testing.assert_close(torch.vmap(torch.func.grad(loss))(flat.expand(2, 15)), gradient.expand(2, 15))
 
 

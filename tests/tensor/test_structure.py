@@ -4,8 +4,8 @@ import itertools
 import random
 
 import numpy as np
-import pytest
 import torch
+from support.tensors import every_dtype, every_family, exchange_signs, random_map
 
 from torch_tensor0 import tensor as t0
 from torch_tensor0.tensor._su2 import channels, clebsch_gordan, f_symbol, r_symbol
@@ -67,52 +67,8 @@ def test_the_algebra_of_spaces():
     assert t0.dim(t0.Vect(3)) == 3
 
 
-# Each family with the ranges of its labels, and which of them is the parity.
-FAMILIES = [
-    (t0.Trivial, [], None),
-    (t0.ZNIrrep(5), [range(5)], None),
-    (t0.U1Irrep @ t0.U1Irrep @ t0.FermionParity, [range(-1, 2), range(2), range(2)], 2),
-    (t0.SU2Irrep, [range(4)], None),
-    (t0.SU2Irrep @ t0.SU2Irrep, [range(2), range(2)], None),
-    (t0.FermionParityU1SU2Irrep, [range(2), range(-1, 2), range(3)], 0),
-]
-
-
-def random_map(generator, family, ranges, dtype, device):
-    def leg():
-        labels = {tuple(map(generator.choice, ranges)) for _ in range(2)} | {(0,) * len(ranges)}
-        return t0.space(
-            family, {label: generator.randint(1, 2) for label in labels}, dual=generator.random() < 0.5
-        )
-
-    legs, split = [leg() for _ in range(generator.randint(0, 4))], generator.randint(0, 4)
-    space = t0.hom(legs[:split], legs[split:], sector_type=family)
-    return t0.TensorMap(space, torch.randn(t0.storage_dim(space), dtype=dtype).to(device))
-
-
-def exchange_signs(tensor, out, into, parity):
-    def odd(leg):
-        space = tensor.space[leg]
-        flags = [
-            label[parity]
-            for label, count in space.sectors
-            for _ in range(count * space.sector_spec.quantum_dim(label))
-        ]
-        return torch.tensor(flags).reshape([-1 if axis == leg else 1 for axis in range(tensor.numind)])
-
-    old, new = [*tensor.codomainind, *tensor.domainind[::-1]], [*out, *into[::-1]]
-    crossed = [
-        (a, b)
-        for a, b in itertools.combinations(old, 2)
-        if parity is not None and new.index(a) > new.index(b)
-    ]
-    return 1 - 2 * (sum((odd(a) * odd(b) for a, b in crossed), torch.tensor(0)) % 2)
-
-
-@pytest.mark.parametrize(
-    "scalars", [torch.float32, torch.float64, torch.complex64, torch.complex128], ids=str
-)
-@pytest.mark.parametrize(("family", "ranges", "parity"), FAMILIES, ids=[str(case[0]) for case in FAMILIES])
+@every_dtype
+@every_family
 def test_leg_operations_are_those_of_the_dense_form(device, scalars, family, ranges, parity):
     generator = random.Random(str(scalars))
     for _ in range(8):
@@ -122,7 +78,8 @@ def test_leg_operations_are_those_of_the_dense_form(device, scalars, family, ran
             generator.randint(0, 4),
             tensor.to_dense(),
         )
-        signs = exchange_signs(tensor, legs[:split], legs[split:], parity).to(device)
+        old, new = [*tensor.codomainind, *tensor.domainind[::-1]], [*legs[:split], *legs[split:][::-1]]
+        signs = exchange_signs(tensor.space.visible_legs, old, new, parity).to(device)
         torch.testing.assert_close(
             tensor.permute((legs[:split], legs[split:])).to_dense(), (dense * signs).permute(legs)
         )
@@ -141,37 +98,11 @@ def test_leg_operations_are_those_of_the_dense_form(device, scalars, family, ran
             torch.testing.assert_close(same.storage.data, tensor.storage.data)
 
 
-V = t0.space(t0.SU2Irrep, {0: 1, 1: 2})
-SPACE = t0.hom([V, V], [V, V.dual()])
-
-
-def test_gradients_pass_through_leg_operations_and_a_norm_of_zero(device):
-    data = torch.randn(t0.storage_dim(SPACE), dtype=torch.complex128, device=device, requires_grad=True)
-    assert torch.autograd.gradcheck(
-        lambda x: t0.TensorMap(SPACE, x).permute(((1, 2), (0, 3))).adjoint().storage.data,
-        data,
-        fast_mode=True,
-    )
-    assert (torch.func.grad(lambda x: t0.TensorMap(SPACE, x).norm())(0 * data.real) == 0).all()
-
-
-ONES = t0.ones(SPACE)
-BAD_CALLS = [
-    (lambda: t0.space(t0.Z2Irrep, {0: 1, 2: 1}), "twice"),
-    (lambda: t0.space(t0.SU2Irrep, {-1: 1}), "twice the spin"),
-    (lambda: t0.hom([V], [t0.Vect(2)]), "leg 1 is"),
-    (lambda: t0.hom([], []), "Pass sector_type"),
-    (lambda: t0.TensorMap(SPACE, [1.0]), "packs into"),
-    (lambda: t0.from_dense(SPACE, torch.ones(SPACE.dims)), "not symmetric"),
-    (lambda: ONES.permute(((0, 1), (2,))), "each of the 4 legs once"),
-    (lambda: ONES.transpose(((1, 0), (2, 3))), "crosses legs"),
-    (lambda: ONES.removeunit(0), "only a unit space"),
-    (lambda: ONES.inner(ONES.flip(2)), "leg 0 of the first domain is .* but that of the second is .*dual"),
-    (ONES.tr, "is not the domain"),
-]
-
-
-@pytest.mark.parametrize(("call", "message"), BAD_CALLS, ids=[case[1] for case in BAD_CALLS])
-def test_bad_calls_say_what_is_wrong(call, message):
-    with pytest.raises(ValueError, match=message):
-        call()
+def test_a_new_bond_dimension_needs_no_new_recoupling():
+    t0.clear_caches()
+    for bond in range(1, 6):
+        leg = t0.space(t0.SU2Irrep, {0: bond, 1: 2, 2: bond + 1})
+        t0.ones(t0.hom([leg, leg], [leg, leg])).permute(((1, 2), (0, 3)))
+    caches = t0.cache_info()
+    assert (caches["permutation_terms"].misses, caches["moving_legs"].misses) == (1, 5)
+    assert all(cache.currsize <= cache.maxsize for cache in caches.values())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY
-from torch_tensor0.ops._torch_internals import Derivatives, call, register_derivatives
+from torch_tensor0.ops._torch_internals import Derivatives, call, register_derivatives, sum_of_tangents
 
 convolve = torch.ops.tensor0.convolve.default
 
@@ -61,4 +61,4 @@ class _Convolve(Derivatives):
         x, weights = ctx.saved_tensors
         pairs = ((d_x, weights), (x, d_weights))
         terms = [convolve(a, b, ctx.adjoint, ctx.budget) for a, b in pairs if a is not None and b is not None]
-        return sum(terms[1:], terms[0])
+        return sum_of_tangents(*terms)

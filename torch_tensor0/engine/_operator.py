@@ -16,7 +16,7 @@ from torch_tensor0.engine._batches import batch_size, merge_mapped
 from torch_tensor0.engine._program import parse
 from torch_tensor0.engine._tangent import tangent
 from torch_tensor0.ops._library import LIBRARY
-from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives
+from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives, sum_of_tangents
 
 paths = torch.ops.tensor0.paths.default
 
@@ -121,7 +121,7 @@ class _Call:
                 for y, move in zip(cotangents, moves, strict=True)
             ]
             terms.append(self.run(self.text, primals + filled))
-        return [sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True)]
+        return [sum_of_tangents(*parts) for parts in zip(*terms, strict=True)]
 
 
 @register_derivatives

@@ -5,12 +5,14 @@ and ``torch.func.grad`` raises. So derivatives are registered the way torch's ow
 kernel on the Autograd key that records one level of differentiation and redispatches.
 """
 
+import operator as builtin_operators
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import torch
 from torch._C import _functorch
+from torch._dynamo.variables import BuiltinVariable, UserDefinedObjectVariable
 from torch._functorch.pyfunctorch import (
     retrieve_current_functorch_interpreter,
     temporarily_clear_interpreter_stack,
@@ -126,6 +128,12 @@ def forward_mode_on() -> Any:
     return forward_ad._set_fwd_grad_enabled(True)
 
 
+def sum_of_tangents(*terms: torch.Tensor | None) -> torch.Tensor:
+    present = [term for term in terms if term is not None]
+    with forward_mode_on():
+        return sum(present[1:], present[0])
+
+
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
 
@@ -140,6 +148,30 @@ def may_be_checkpointed() -> bool:
         return True
     # The reentrant form runs inside the forward of an autograd.Function, which turns forward mode off.
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def teach_dynamo_operators(kind: type) -> None:
+    """Has Dynamo call the methods of ``kind`` for its arithmetic. All other operands go the way they did.
+
+    It reads ``a @ b`` for no class of a user's, and takes any arithmetic with a tensor for a tensor's own.
+    """
+    usual, methods = BuiltinVariable.call_function, {builtin_operators.neg: "neg"}
+    for name in ("add", "sub", "mul", "truediv", "matmul"):
+        methods |= {getattr(builtin_operators, name): name, getattr(builtin_operators, f"i{name}"): name}
+
+    def is_ours(variable: Any) -> bool:
+        # isinstance would make a lazy variable real, and so add a guard. Dynamo calls again once it is.
+        return issubclass(type(variable), UserDefinedObjectVariable) and isinstance(variable.value, kind)
+
+    def call_function(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        if name := methods.get(self.fn):
+            if is_ours(args[0]):
+                return args[0].call_method(tx, f"__{name}__", list(args[1:]), {})
+            if name == "mul" and is_ours(args[1]):
+                return args[1].call_method(tx, "__rmul__", [args[0]], {})
+        return usual(self, tx, args, kwargs)
+
+    BuiltinVariable.call_function = call_function  # type: ignore[method-assign]
 
 
 class Derivatives(_SingleLevelFunction):

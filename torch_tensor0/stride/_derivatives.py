@@ -11,7 +11,14 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_internals import Derivatives, is_plain, register_derivatives, register_in_place
+from torch_tensor0.ops._torch_internals import (
+    Derivatives,
+    forward_mode_on,
+    is_plain,
+    register_derivatives,
+    register_in_place,
+    sum_of_tangents,
+)
 from torch_tensor0.stride._coefficients import as_tensor
 from torch_tensor0.stride._operators import (
     ACCUMULATE,
@@ -43,11 +50,6 @@ def save_factors(ctx: Any, layout: str, *pairs: tuple[Tensor | None, Tensor | No
 
 def _conj(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.conj()
-
-
-def total(*terms: Tensor | None) -> Tensor:
-    present = [term for term in terms if term is not None]
-    return sum(present[1:], present[0])
 
 
 def _for_all_records(coefficient: Tensor | None, number: float, storage: Tensor) -> Tensor | None:
@@ -121,7 +123,7 @@ class _Sum(Derivatives):
     @staticmethod
     def jvp(ctx: Any, _: None, d_src: Tensor | None, __: None, d_coefficients: Tensor | None) -> Tensor:
         (src, coefficients), layout = ctx.saved_tensors, _unreduced(ctx.layout)
-        return total(
+        return sum_of_tangents(
             None if d_src is None else ACCUMULATE(d_src, layout, coefficients),
             None if d_coefficients is None else ACCUMULATE(src, layout, d_coefficients),
         )
@@ -162,7 +164,7 @@ class _Dot(Derivatives):
     @staticmethod
     def jvp(ctx: Any, _: None, d_left: Tensor | None, d_right: Tensor | None, *rest: None) -> Tensor:
         (left, right), options = ctx.saved_tensors, (ctx.layout, ctx.conjugate_left, ctx.per_record)
-        return total(
+        return sum_of_tangents(
             None if d_left is None else DOT(d_left, right, *options),
             None if d_right is None else DOT(left, d_right, *options),
         )
@@ -210,10 +212,12 @@ class _Update(Derivatives):
                 for primal, tangent in ((src, d_src), (base, d_base))
             ]
             moved = UPDATE(*storages, ctx.layout, alpha, beta, *ctx.numbers)
-        return total(
+        with forward_mode_on():
+            d_alpha, d_beta = (None if d is None else d.unsqueeze(-1) for d in (d_alpha, d_beta))
+        return sum_of_tangents(
             moved,
-            None if d_alpha is None else ACCUMULATE(src, ctx.layout, d_alpha.unsqueeze(-1)),
-            None if d_beta is None else ACCUMULATE(base, _selection(ctx.layout), d_beta.unsqueeze(-1)),
+            None if d_alpha is None else ACCUMULATE(src, ctx.layout, d_alpha),
+            None if d_beta is None else ACCUMULATE(base, _selection(ctx.layout), d_beta),
         )
 
 

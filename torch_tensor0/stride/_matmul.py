@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY, native
-from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives
-from torch_tensor0.stride._derivatives import save_factors, total
+from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives, sum_of_tangents
+from torch_tensor0.stride._derivatives import save_factors
 from torch_tensor0.stride._operators import BLOCK_MATMUL
 from torch_tensor0.stride._shapes import storage_in_front
 
@@ -72,7 +72,7 @@ class _BlockMatmul(Derivatives):
     @staticmethod
     def jvp(ctx: Any, _: None, d_left: Tensor | None, d_right: Tensor | None, __: None) -> Tensor:
         left, right = ctx.saved_tensors
-        return total(
+        return sum_of_tangents(
             None if d_left is None else BLOCK_MATMUL(d_left, right, ctx.layout),
             None if d_right is None else BLOCK_MATMUL(left, d_right, ctx.layout),
         )

@@ -1,4 +1,7 @@
-"""Comparisons, tests of maps, and linear systems. A test gives a 0-d array, so it reads nothing on the host."""
+"""Comparisons, tests of maps, and linear systems.
+
+A test gives a 0-d array, so it reads nothing on the host.
+"""
 
 from torch_tensor0.tensor._backend import Array
 from torch_tensor0.tensor._block_map import BlockMap, as_map, check_tolerances
@@ -65,14 +68,14 @@ def is_positive_definite(tensor: BlockMap, *, atol: float = 0.0, rtol: float = 0
 @operation
 def left_solve(operator: BlockMap, rhs: BlockMap) -> TensorMap:
     """The x for which ``operator @ x`` is ``rhs``."""
-    sides = (as_map("left_solve", tensor).codomain for tensor in (operator, rhs))
-    require_same_legs("left_solve", *sides, names=("the codomain of operator", "the codomain of rhs"))
+    first, second = (as_map("left_solve", tensor).codomain for tensor in (operator, rhs))
+    require_same_legs("left_solve", first, second, ("the codomain of operator", "the codomain of rhs"))
     return operator.to_tensor_map()._solve("left_solve", rhs)
 
 
 @operation
 def right_solve(lhs: BlockMap, operator: BlockMap) -> TensorMap:
     """The x for which ``x @ operator`` is ``lhs``."""
-    sides = (as_map("right_solve", tensor).domain for tensor in (lhs, operator))
-    require_same_legs("right_solve", *sides, names=("the domain of lhs", "the domain of operator"))
+    first, second = (as_map("right_solve", tensor).domain for tensor in (lhs, operator))
+    require_same_legs("right_solve", first, second, ("the domain of lhs", "the domain of operator"))
     return operator.to_tensor_map().adjoint()._solve("right_solve", lhs.to_tensor_map().adjoint()).adjoint()

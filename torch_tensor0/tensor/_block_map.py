@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from torch_tensor0.ops._torch_internals import teach_dynamo_operators
 from torch_tensor0.tensor import _plans
 from torch_tensor0.tensor._backend import Array
 from torch_tensor0.tensor._caches import frozen
@@ -59,6 +60,10 @@ class BlockMap(Packed):
 
     def to_tensor_map(self) -> TensorMap:
         raise NotImplementedError
+
+    def _beside(self, others: Iterable[BlockMap]) -> TensorMap:
+        """As a full map, for a product with ``others``."""
+        return self.to_tensor_map()
 
     def _compose(self, other: BlockMap) -> BlockMap:
         raise NotImplementedError
@@ -342,6 +347,9 @@ class BlockMap(Packed):
             rtol = margin * side * self._backend.eps(self._data)
         check_tolerances(name, atol, rtol)
         return self._backend.xp.clip(largest * rtol, atol)[..., None]
+
+
+teach_dynamo_operators(BlockMap)
 
 
 def check_tolerances(name: str, atol: float, rtol: float) -> None:

@@ -116,5 +116,6 @@ def operation(function: _Function) -> _Function:
         return _rebuilt(_last_recipe(), results)
 
     # Dynamo counts recompilations by code object, and all operations would share this one.
-    step.__code__ = step.__code__.replace(co_name=function.__name__)
-    return cast(_Function, step)
+    named = cast(_Function, step)
+    named.__code__ = named.__code__.replace(co_name=function.__name__)
+    return named

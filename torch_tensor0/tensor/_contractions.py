@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch_tensor0.ops._arguments import as_int
@@ -19,7 +19,8 @@ Pair = tuple[Sequence[Any], Sequence[Any]]
 def _operands(name: str, tensors: Sequence[Any]) -> tuple[list[TensorMap], tuple[HomSpace, ...]]:
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name}: tensors must be a list of maps, got {type(tensors).__name__}.")
-    full = [as_map(name, tensor, tensors[0]).to_tensor_map() for tensor in tensors]
+    maps = [as_map(name, tensor, tensors[0]) for tensor in tensors]
+    full = [tensor._beside(maps) for tensor in maps]
     return full, tuple([tensor._space for tensor in full])
 
 
@@ -55,7 +56,7 @@ def _flags(name: str, conjugate: Any, count: int) -> tuple[bool, ...]:
     return tuple([bool(flag) for flag in flags])
 
 
-def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[list[Hashable]]:
+def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[list[tuple[int, int]]]:
     """Leg i of operand k has the label (k, i), unless it is the second of a joined pair."""
     first, second = (
         space._legs("axes", side)
@@ -63,7 +64,7 @@ def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[lis
     )
     if len(first) != len(second) or (len(spaces) == 1 and set(first) & set(second)):
         raise ValueError(f"{name}: axes must be two lists of one length that name no leg twice, got {axes}.")
-    labels: list[list[Hashable]] = [
+    labels: list[list[tuple[int, int]]] = [
         [(k, leg) for leg in range(space.numind)] for k, space in enumerate(spaces)
     ]
     for leg, other in zip(first, second, strict=True):
@@ -98,7 +99,7 @@ def tensorcontract(
 def tensortrace(tensor: BlockMap, *, axes: Pair, output: Pair, conjugate: bool = False) -> TensorMap:
     """Joins the legs ``axes[0]`` to the legs ``axes[1]``. ``output`` lists the codomain and the domain."""
     (tensors, spaces), adjoints = _operands("tensortrace", (tensor,)), (bool(conjugate),)
-    labels = tuple(leg for _, leg in _joined_labels("tensortrace", spaces, frozen(axes))[0])  # type: ignore[misc]
+    labels = tuple(leg for _, leg in _joined_labels("tensortrace", spaces, frozen(axes))[0])
     return _run(
         network(
             "tensortrace", spaces, (labels,), adjoints, None, _pair("tensortrace: output", frozen(output))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from torch_tensor0.tensor import _plans
@@ -85,7 +85,10 @@ class SectorVector(Packed):
 
 @container
 class DiagonalTensorMap(BlockMap):
-    """A map from ``index_space`` to itself with diagonal blocks. ``storage`` runs over its sectors in order."""
+    """A map from ``index_space`` to itself with diagonal blocks.
+
+    ``storage`` runs over its sectors in order.
+    """
 
     _space_class = ElementarySpace
     _length = staticmethod(reduced_dim)
@@ -132,14 +135,21 @@ class DiagonalTensorMap(BlockMap):
 
     @operation
     def to_tensor_map(self) -> TensorMap:
+        return self._beside(())
+
+    def _beside(self, others: Iterable[BlockMap]) -> TensorMap:
         data = self._spread(self._data, self.space, "diagonal")
-        return self._make("TensorMap", self.space, data if self._mixing is None else data + self._mixing)
+        if self._mixing is not None:
+            # Real values may have a complex mixing, which must not change the dtype of a result.
+            is_complex = any(self._backend.is_complex(operand._data) for operand in (self, *others))
+            data = data + (self._mixing if is_complex else self._mixing.real)
+        return self._make("TensorMap", self.space, data)
 
     def _times(self, full: TensorMap, along: str) -> TensorMap:
         """Composed with ``full``, whose ``"rows"`` or ``"columns"`` it scales."""
         first, second = (self, full) if along == "rows" else (full, self)
         if self._mixing is not None:
-            return first.to_tensor_map() @ second.to_tensor_map()
+            return first._beside([second]) @ second._beside([first])
         space = _plans.composed_space(first.space, second.space)
         return full._new(space, full._data * self._spread(self._data, space, along))
 

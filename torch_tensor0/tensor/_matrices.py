@@ -76,7 +76,8 @@ def _qr(backend: Backend, matrix: Array) -> tuple[Array, ...]:
 
 def _qr_tangents(backend: Backend, change: Array, q: Array, r: Array) -> tuple[Array, ...]:
     xp, adjoint, rank = backend.xp, backend.adjoint, q.shape[-1]
-    # A pivot that is lost in rounding would turn Q infinitely fast, so we divide by the matrix's scale instead.
+    # A pivot that is lost in rounding would turn Q infinitely fast, so we divide by the matrix's scale
+    # instead.
     scale = backend.largest(backend.largest(r))[..., None, None]
     is_lost = abs(xp.linalg.diagonal(r))[..., None] <= _ROUNDING * backend.eps(r) * scale
     pivots = backend.eye(rank, rank, r) * xp.where(is_lost, xp.where(scale > 0, scale, 1), 0)

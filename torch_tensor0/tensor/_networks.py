@@ -110,12 +110,11 @@ class _Planner:
         """Either may be the left factor, and either may give the order of the joined legs."""
         shared = set(first.labels) & set(second.labels)
         orders = [tuple([label for label in node.labels if label in shared]) for node in (first, second)]
-        opens = [tuple([label for label in node.labels if label not in shared]) for node in (first, second)]
-        options = [
-            (left, right, rows, inner, columns)
-            for left, right, rows, columns in ((first, second, *opens), (second, first, *opens[::-1]))
-            for inner in orders
-        ]
+        ours, theirs = (
+            tuple([label for label in node.labels if label not in shared]) for node in (first, second)
+        )
+        options = [(first, second, ours, inner, theirs) for inner in orders]
+        options += [(second, first, theirs, inner, ours) for inner in orders]
 
         def cost(option: tuple[_Node, _Node, Labels, Labels, Labels]) -> tuple[float, bool]:
             left, right, rows, inner, columns = option
@@ -175,7 +174,7 @@ def _ends(
 
 def _searched(strategy: str, nodes: list[_Node], output: Labels) -> Iterator[tuple[int, int]]:
     try:
-        import opt_einsum
+        import opt_einsum  # type: ignore[import-untyped]
     except ImportError:
         raise ImportError(f"order={strategy!r} needs opt_einsum. Run `pip install opt_einsum`.") from None
     symbols: dict[Hashable, str] = defaultdict(lambda: opt_einsum.get_symbol(len(symbols)))

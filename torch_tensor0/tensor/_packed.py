@@ -1,4 +1,4 @@
-"""What all containers share: a static space, one packed array, and the ways to move, save and flatten them."""
+"""What all containers share: a static space, one packed array, and ways to move, save and flatten them."""
 
 from __future__ import annotations
 
@@ -69,6 +69,7 @@ class SectorDict(Mapping[Label, Any], Portable):
 class Packed(Portable):
     _backend: ClassVar[Backend] = TORCH
     _space_class: ClassVar[type[Value]]
+    _length: Any  # Of the packed array of a space.
     __array_ufunc__ = None  # So that NumPy leaves `np.float64(2) * tensor` to us.
 
     _space: Any
@@ -76,10 +77,6 @@ class Packed(Portable):
 
     def __init__(self, space: Any, storage: Any) -> None:
         self._space, self._data = space, self._checked(space, storage)
-
-    @staticmethod
-    def _length(space: Any) -> int:
-        raise NotImplementedError
 
     @classmethod
     @operation
@@ -141,7 +138,10 @@ class Packed(Portable):
 
     @operation
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """On another device or in another dtype. It takes what ``torch.Tensor.to`` takes, and dtypes by name."""
+        """On another device or in another dtype.
+
+        It takes what ``torch.Tensor.to`` takes, and dtypes by name.
+        """
         return self._with(self._backend.converted(self._data, *args, **kwargs))
 
     @operation

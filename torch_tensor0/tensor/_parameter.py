@@ -10,10 +10,11 @@ from torch_tensor0.tensor._tensor_map import TensorMap
 from torch_tensor0.tensor._value import FORMAT_VERSION, check_version, parsed
 
 
-class TensorMapParameter(torch.nn.Module, TensorMap):  # type: ignore[misc]
+class TensorMapParameter(torch.nn.Module, TensorMap):
     """A ``TensorMap`` that a module owns when it is assigned to an attribute. Its packed array is ``data``.
 
-    As for any module, ``to`` changes it in place. Its ``state_dict`` also holds its space, and refuses another.
+    As for any module, ``to`` changes it in place. Its ``state_dict`` also holds its space, and refuses
+    another.
     """
 
     def __init__(self, tensor: BlockMap, requires_grad: bool = True) -> None:
@@ -22,7 +23,7 @@ class TensorMapParameter(torch.nn.Module, TensorMap):  # type: ignore[misc]
         self._space, self.data = full.space, torch.nn.Parameter(full._data.detach().clone(), requires_grad)
 
     @property
-    def _data(self) -> torch.Tensor:  # type: ignore[override]
+    def _data(self) -> torch.Tensor:
         return self.data
 
     def to_tensor_map(self) -> TensorMap:

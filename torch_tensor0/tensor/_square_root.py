@@ -50,11 +50,11 @@ def square_root(backend: Backend, matrix: Array) -> Array:
     ((values, vectors, mixing),) = eigh_blocks(backend, [even])
     largest = backend.largest(values)[..., None]
     noise = 4 * rows * eps * largest
-    is_spectral = (_size(backend, odd) <= noise[..., None]) & (values[..., :1] <= eps**0.5 * largest)[
+    is_spectral = (_size(backend, odd) <= noise[..., None]) & (values[..., :1] <= eps**0.25 * largest)[
         ..., None
     ]
 
-    values = xp.where((values > noise / rows / 4) | (values < -noise), values, 0)
+    values = xp.where(abs(values) > noise, values, 0)
     roots, _ = root_and_slope(backend, backend.cast(xp.where(is_spectral[..., 0], values, 1), matrix.dtype))
     inner = eye * roots[..., None]
     if mixing is not None:

@@ -176,7 +176,7 @@ class TensorMap(BlockMap):
     def identity(cls, space: Side, *, dtype: Any = None, device: Any = None) -> TensorMap:
         if isinstance(space, HomSpace):
             raise TypeError(f"identity takes the space of one side, got {space!r}. Pass its codomain.")
-        side = space if hasattr(space, "sector_spec") else tuple(space)  # type: ignore[arg-type]
+        side = space if hasattr(space, "sector_spec") else tuple(space)
         return cls._eye(hom(side, side), cls._backend.as_array(0.0, dtype, device))
 
     @classmethod
@@ -198,7 +198,10 @@ class TensorMap(BlockMap):
 
     @classmethod
     def random_normal(cls, key: Any, space: HomSpace, *, dtype: Any = None, device: Any = None) -> TensorMap:
-        """Packed entries of variance 1. ``key`` is a seed, which gives the same on any device, or a generator."""
+        """Packed entries of variance 1.
+
+        ``key`` is a seed, which gives the same on any device, or a generator.
+        """
         return cls._new(space, cls._backend.normal(key, storage_dim(space), dtype, device))
 
     @classmethod

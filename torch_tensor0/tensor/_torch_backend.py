@@ -1,7 +1,7 @@
 """The backend of ``torch.Tensor``."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,12 +68,17 @@ def _tangents(
     )
 
 
+def _fresh(arrays: Iterable[Tensor]) -> tuple[Tensor, ...]:
+    """Torch would copy a tangent whose strides are not its primal's, unseen by an outer jvp."""
+    return tuple(array.clone(memory_format=torch.contiguous_format) for array in arrays)
+
+
 class _Factorised(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
     def forward(rule: Factorisation, *matrices: Tensor) -> tuple[Tensor, ...]:
-        return tuple(factor.clone() for matrix in matrices for factor in rule.factors(TORCH, matrix))
+        return _fresh(factor for matrix in matrices for factor in rule.factors(TORCH, matrix))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -91,7 +96,7 @@ class _Factorised(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *changes: Tensor) -> tuple[Tensor, ...]:
         with forward_mode_on():
-            return _tangents(ctx.rule, changes, ctx.saved_tensors)
+            return _fresh(_tangents(ctx.rule, changes, ctx.saved_tensors))
 
 
 class _Torch(Backend):

@@ -1,4 +1,7 @@
-"""Fusion trees, as arrays. Nothing here depends on degeneracies, so it outlives a change of bond dimensions."""
+"""Fusion trees, as arrays.
+
+Nothing here depends on degeneracies, so it outlives a change of bond dimensions.
+"""
 
 from typing import NamedTuple
 

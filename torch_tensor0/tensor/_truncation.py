@@ -128,7 +128,7 @@ class trunctol(Truncation):
 
 @dataclass(frozen=True, kw_only=True)
 class truncerror(Truncation):
-    """Drops the smallest values while the norm of all that are dropped is at most ``max(atol, rtol * norm)``."""
+    """Drops the smallest values while the norm of all dropped is at most ``max(atol, rtol * norm)``."""
 
     atol: float = 0.0
     rtol: float = 0.0

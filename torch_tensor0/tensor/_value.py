@@ -1,4 +1,7 @@
-"""Families and spaces are immutable values, each known by a JSON text. That text is also how they are saved."""
+"""Families and spaces are immutable values, each known by a JSON text.
+
+That text is also how they are saved.
+"""
 
 import json
 from typing import TYPE_CHECKING, Any, NoReturn, Self

@@ -73,6 +73,7 @@ struct MatmulPlan {
 }  // namespace
 
 std::span<const Product> block_matmul(const stride::ProductCall& call, const Threads& threads) {
+  keep_freed_pages();
   const MatmulPlan& plan =
       call.products.memo<MatmulPlan>({call.is_double, call.is_complex}, [&] { return MatmulPlan(call); });
   const int64_t items = std::ssize(plan.tasks) * call.members;

@@ -1,0 +1,168 @@
+"""Two-site DMRG finds the ground state of the open spin-1/2 Heisenberg chain, H = sum of S(i).S(i+1).
+
+The same code runs with the U(1) symmetry of Sz and with the full SU(2): only the space of a site differs.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+EXACT_ENERGIES = {12: -5.142090632841, 20: -8.682473334399}  # By exact diagonalisation.
+KRYLOV_VECTORS = 8
+# S.S on two spins, in the basis (up up, up down, down up, down down).
+EXCHANGE = np.array([[1, 0, 0, 0], [0, -1, 2, 0], [0, 2, -1, 0], [0, 0, 0, 1]]) / 4
+# The legs of an environment: bra and operator in its codomain, and ket in its domain.
+ENVIRONMENT = ((-1, -2), (-3,))
+
+Map = Any
+
+
+class Chain:
+    """``t0`` is the tensor module, and ``array`` turns a NumPy array into one of its arrays."""
+
+    def __init__(self, t0: Any, array: Callable[[np.ndarray], Any], symmetry: str, sites: int) -> None:
+        self.t0, self.array = t0, array
+        # A label is twice Sz, or twice the spin.
+        site = t0.space(t0.U1Irrep, {1: 1, -1: 1}) if symmetry == "U1" else t0.space(t0.SU2Irrep, {1: 1})
+        unit = t0.unit_space(site.sector_spec)
+        self.operator, start, finish = self._hamiltonian(site, unit)
+
+        # A state tensor maps its right bond to its left bond and its site. We start from random pairs.
+        generator, self.state = np.random.default_rng(0), []
+        for left, right in [(unit, site), (site, unit)] * (sites // 2):
+            space = t0.hom([left, site], [right])
+            self.state.append(t0.TensorMap(space, array(generator.normal(size=t0.storage_dim(space)))))
+        for i in range(sites - 1, 0, -1):
+            rest, isometry = t0.right_orth(self.state[i].repartition(1))
+            self.state[i - 1], self.state[i] = self.state[i - 1] @ rest, isometry.repartition(2)
+
+        # These two environments close the chain's ends.
+        edge = t0.TensorMap(t0.hom([unit], [unit]), array(np.ones(1)))
+        self.lefts = {
+            0: t0.ncon([edge, start], [[-1, -3], [-2]], conjugate=[False, True], output=ENVIRONMENT)
+        }
+        self.rights = {sites - 1: t0.ncon([edge, finish], [[-3, -1], [-2]], output=ENVIRONMENT)}
+        for i in range(sites - 1, 1, -1):
+            self._grow_right(i)
+
+    def _hamiltonian(self, site: Any, unit: Any) -> tuple[Map, Map, Map]:
+        """One tensor of the matrix product operator, and the first and last states of its bond.
+
+        That bond says whether an exchange has not begun, is under way, or has finished.
+        """
+        t0, array = self.t0, self.array
+        exchange = t0.from_dense(t0.hom([site, site], [site, site]), array(EXCHANGE))
+        opening, closing = t0.left_orth(exchange.permute(((0, 2), (1, 3))), trunc=t0.trunctol(atol=1e-12))
+        spin = opening.domain[0]
+        bond = t0.direct_sum(t0.direct_sum(unit, spin), unit)
+        (scalar, _), eyes = unit.sectors[0], {label: np.eye(count) for label, count in bond.sectors}
+        start, finish = (t0.TensorMap(t0.hom([bond], []), array(eyes[scalar][i])) for i in (0, -1))
+        columns = {c: eyes[c][:, 1:-1] if c == scalar else eyes[c] for c, _ in spin.sectors}
+        under_way = t0.from_blocks(t0.hom([bond], [spin]), {c: array(block) for c, block in columns.items()})
+        one = t0.from_dense(t0.hom([site], [site]), array(np.eye(2)))
+
+        def term(tensors: list[Map], labels: list[list[int]]) -> Map:
+            return t0.ncon(tensors, labels, conjugate=[False, False, True], output=((-1, -2), (-3, -4)))
+
+        operator = (
+            term([start, one, start], [[-1], [-2, -3], [-4]])
+            + term([start, opening, under_way], [[-1], [-2, -3, 1], [-4, 1]])
+            + term([under_way, closing, finish], [[-1, 1], [1, -2, -3], [-4]])
+            + term([finish, one, finish], [[-1], [-2, -3], [-4]])
+        )
+        return operator, start, finish
+
+    def _grow_left(self, i: int) -> None:
+        self.lefts[i + 1] = self.t0.ncon(
+            [self.lefts[i], self.state[i], self.operator, self.state[i]],
+            [[4, 2, 1], [1, 3, -3], [2, 5, 3, -2], [4, 5, -1]],
+            conjugate=[False, False, False, True],
+            output=ENVIRONMENT,
+        )
+
+    def _grow_right(self, i: int) -> None:
+        self.rights[i - 1] = self.t0.ncon(
+            [self.rights[i], self.state[i], self.operator, self.state[i]],
+            [[4, 2, 1], [-3, 3, 1], [-2, 5, 3, 2], [-1, 5, 4]],
+            conjugate=[False, False, False, True],
+            output=ENVIRONMENT,
+        )
+
+    def _lowest(self, i: int, pair: Map) -> tuple[float, Map]:
+        """Lanczos steps from ``pair``, the tensor of sites i and i + 1, with the rest of the chain fixed."""
+        t0, basis, matrix = self.t0, [pair / pair.norm()], np.zeros((KRYLOV_VECTORS, KRYLOV_VECTORS))
+        for k in range(KRYLOV_VECTORS):
+            image = t0.ncon(
+                [self.lefts[i], basis[k], self.operator, self.operator, self.rights[i + 1]],
+                [[-1, 2, 1], [1, 3, 5, 6], [2, -2, 3, 4], [4, -3, 5, 7], [-4, 7, 6]],
+                output=((-1, -2), (-3, -4)),
+            )
+            for j in range(k, -1, -1):
+                matrix[k, j] = overlap = float(basis[j].inner(image))
+                image = image.add(basis[j], 1, -overlap)
+            length = float(image.norm())
+            if length < 1e-10:
+                break
+            basis.append(image / length)
+        energies, weights = np.linalg.eigh(matrix[: k + 1, : k + 1])
+        terms = [vector * float(weight) for vector, weight in zip(basis, weights[:, 0], strict=False)]
+        return float(energies[0]), sum(terms[1:], terms[0])
+
+    def sweep(self, bond: int) -> Iterator[float]:
+        """To the right end and back. It gives the energy after each step."""
+        t0, last = self.t0, len(self.state) - 2
+        for i, goes_right in [*((i, True) for i in range(last)), *((i, False) for i in range(last, 0, -1))]:
+            pair = t0.ncon(self.state[i : i + 2], [[-1, -2, 1], [1, -3, -4]], output=((-1, -2), (-3, -4)))
+            energy, pair = self._lowest(i, pair)
+            left, right = (t0.left_orth if goes_right else t0.right_orth)(pair, trunc=t0.truncrank(bond))
+            self.state[i : i + 2] = left, right.permute(((0, 1), (2,)))
+            self._grow_left(i) if goes_right else self._grow_right(i + 1)
+            yield energy
+
+
+def plot(path: Path, errors: dict[str, np.ndarray], sweeps: int) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    for symmetry, values in errors.items():
+        axes.semilogy(np.linspace(0, sweeps, len(values) + 1)[1:], values, label=symmetry)
+    axes.set(xlabel="sweep", ylabel="distance from the exact energy", title="DMRG of the Heisenberg chain")
+    axes.legend()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    # Imported here so that the benchmarks can run Chain on another library, in a process without torch.
+    import torch
+
+    from torch_tensor0 import tensor as t0
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    parser.add_argument("--sites", type=int, default=20, choices=sorted(EXACT_ENERGIES))
+    parser.add_argument("--bond", type=int, default=80, help="the dense dimension of a bond")
+    parser.add_argument("--sweeps", type=int, default=4)
+    parser.add_argument("--plot", type=Path, default=Path(__file__).parent / "output" / "dmrg.png")
+    options = parser.parse_args()
+    exact, errors = EXACT_ENERGIES[options.sites], {}
+    for symmetry in ("U1", "SU2"):
+        start = time.perf_counter()
+        chain = Chain(t0, lambda values: torch.tensor(values, device=options.device), symmetry, options.sites)
+        energies = [energy for _ in range(options.sweeps) for energy in chain.sweep(options.bond)]
+        errors[symmetry] = abs(np.array(energies) - exact)
+        print(
+            f"{symmetry:3} energy {energies[-1]:.12f}  exact {exact}  in {time.perf_counter() - start:.1f} s"
+        )
+        print(f"    middle bond: {chain.state[options.sites // 2].codomain[0]}")
+    plot(options.plot, errors, options.sweeps)
+    print(f"The convergence is drawn in {options.plot}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -65,7 +65,7 @@ def with_symmray(case: Case, tensors: list[t0.TensorMap]) -> dict[str, Work]:
 
 
 def block_loop(case: Case, tensors: list[t0.TensorMap]) -> tuple[Work, int]:
-    """Our own plan, with one torch call for each of its records and products, and the number of those calls."""
+    """Our own plan with one torch call for each record and product, and the number of those calls."""
     _, labels, flags = zip(*NETWORKS[case.network], strict=True)
     program = _numbered_network(
         tuple(t.space for t in tensors), labels, flags, ORDERS.get(case.network), None

@@ -131,6 +131,8 @@ class _Torch(Backend):
             raise ValueError(
                 f"Converting {array.dtype} to {wanted} would drop the imaginary part. Use real()."
             )
+        if isinstance(values, float):  # Copying it to a device would wait for that device.
+            return torch.full((), values, dtype=wanted, device=place)
         return array.to(place, wanted)
 
     def converted(self, array: Tensor, *args: Any, **kwargs: Any) -> Tensor:

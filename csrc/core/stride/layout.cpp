@@ -162,7 +162,7 @@ std::shared_ptr<const Layout> parse(std::string_view text) {
 
 TextCache<Layout>& cache() {
   // Never destroyed: plans hold device memory, and its allocator may be gone by the time the process ends.
-  static auto& layouts = *new TextCache<Layout>(4096, 64 << 20);
+  static auto& layouts = *new TextCache<Layout>(4096, 256 << 20);
   return layouts;
 }
 

@@ -9,7 +9,7 @@ import torch
 
 import torch_tensor0
 
-NAMES = ("paths", "path_costs", "fractional", "models", "permutations", "primitives", "tensors")
+NAMES = ("paths", "path_costs", "fractional", "models", "permutations", "primitives", "tensors", "from_jax")
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ import torch
 from benchmarks.harness import Work, optional
 from benchmarks.tensor_work import NETWORKS, ORDERS, Case
 from torch_tensor0 import tensor as t0
+from torch_tensor0.stride._matmul import parse_products
 from torch_tensor0.tensor._contractions import _numbered_network
 from torch_tensor0.tensor._networks import Move
 
@@ -93,9 +94,7 @@ def block_loop(case: Case, tensors: list[t0.TensorMap]) -> tuple[Work, int]:
         return move, len(terms)
 
     def multiplier(step: Any) -> tuple[Callable[[list[Any]], None], int]:
-        header, *lines = step.products.split(";")
-        size, turns_left, turns_right, _ = map(int, header.split()[-4:])
-        products = [tuple(map(int, line.split())) for line in lines]
+        (_, _, size), (turns_left, turns_right), products = parse_products(step.products)
         is_covered = sum(m * n for m, n, *_ in products) == size
 
         def multiply(slots: list[Any]) -> None:

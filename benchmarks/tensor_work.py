@@ -3,6 +3,7 @@
 As a program it serves one library, in a process of its own, and answers a line of JSON with another.
 """
 
+import importlib
 import json
 import sys
 import time
@@ -122,10 +123,12 @@ def contraction(t0: Any, case: Case) -> Callable[[list[Any]], Any]:
 
 class Server:
     def __init__(self, library: str) -> None:
-        if library == "tensor0":
+        if library != "ours":
             import jax
-            import tensor0
 
+            tensor0 = importlib.import_module(
+                "tensor0" if library == "tensor0" else "torch_tensor0.jax.tensor"
+            )
             jax.config.update("jax_enable_x64", True)
             self.t0, self.array, self.jit, self.wait = (
                 tensor0,

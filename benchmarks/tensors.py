@@ -39,9 +39,9 @@ class Client:
         return json.loads(self.process.stdout.readline())
 
 
-def clients(stack: ExitStack) -> dict[str, Client]:
+def clients(stack: ExitStack, library: str = "ours") -> dict[str, Client]:
     has_peer = subprocess.run([PEER_PYTHON, "-c", "import tensor0"], capture_output=True).returncode == 0
-    return {name: Client(name, stack) for name in ["ours", *["tensor0"] * has_peer]}
+    return {"ours": Client(library, stack)} | ({"tensor0": Client("tensor0", stack)} if has_peer else {})
 
 
 def first_call(

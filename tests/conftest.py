@@ -5,6 +5,10 @@ import torch
 
 from torch_tensor0.ops._library import native
 
+# JAX reads these when it starts. It shares the GPU with torch, and with the other workers.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 
 @pytest.fixture
 def cuda():

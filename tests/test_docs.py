@@ -91,3 +91,10 @@ def test_gradient_descent_finds_the_ground_state(device, tmp_path, monkeypatch, 
     swaps = [torch.eye(64).reshape(64, *[2] * 6).transpose(i, i + 1).reshape(64, 64) for i in range(1, 6)]
     exact = torch.linalg.eigvalsh(sum(swaps).double())[0] / 2 - 5 / 4
     assert float(re.findall(r"energy (\S+)", printed)[0]) == pytest.approx(exact.item(), abs=1e-8)
+
+
+def test_the_jax_tutorial_prices_and_relaxes(device, monkeypatch, capsys):
+    printed = run_tutorial("from_jax.py", ["--device", device, "--paths", 2**14], monkeypatch, capsys)
+    price, error = map(float, re.findall(r"strike 100: price (\S+) \+- ([\d.]+)", printed)[0])
+    assert abs(price - 34.9997584) < 4 * error
+    assert "to -2.0000" in printed

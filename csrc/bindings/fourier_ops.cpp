@@ -60,7 +60,7 @@ Tensor circulant_noise(Tensor key, Tensor amplitudes, int64_t m, int64_t first_p
   const Channel keys = batch.join_key(key);
   const int64_t members = batch.members(m), shape[] = {members, m, n};
   const Tensor out =
-      place.empty(std::span(shape).subspan(!batch.size()), amplitudes.scalar_type(), kFewerPaths);
+      place.result(std::span(shape).subspan(!batch.size()), amplitudes.scalar_type(), kFewerPaths);
   if (out.numel() == 0) return out;
   const Tensor weights = with_unit_step(place, amplitudes, "amplitudes");
   run(place, {false,
@@ -110,7 +110,7 @@ Tensor convolve(Tensor x, Tensor weights, bool adjoint, int64_t budget) {
            ". Both must be (members, rows, n), with the same n of at most ", kLongest,
            "; the other axes broadcast.");
   }
-  const Tensor out = place.empty(shape, x.scalar_type(), kFewerPaths);
+  const Tensor out = place.result(shape, x.scalar_type(), kFewerPaths);
   if (out.numel() == 0) return out;
   const Tensor input = with_unit_step(place, x, "x"), taps = with_unit_step(place, weights, "weights");
   FourierWork work = {{},

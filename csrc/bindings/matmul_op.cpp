@@ -35,10 +35,7 @@ Tensor matrix_view(const Storage& storage, int64_t members, int64_t offset, int6
   const int64_t shape[] = {members, rows, columns},
                 strides[] = {storage.view.member_stride, steps.row, steps.column};
   const bool is_single = members == 1;
-  AtenTensorHandle handle = nullptr;
-  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
-      storage.tensor.get(), 3 - is_single, shape + is_single, strides + is_single, offset, &handle));
-  return Tensor(handle);
+  return strided_view(storage.tensor, std::span(shape).subspan(is_single), strides + is_single, offset);
 }
 
 void multiply_with_torch(const Tensor& left, const Tensor& right, const Tensor& out) {
@@ -58,7 +55,7 @@ Tensor block_matmul(Tensor left, Tensor right, Text text) {
   const ScalarType dtype = left.scalar_type();
   std::vector<int64_t> shape(sizes(left).begin(), sizes(left).end());
   shape.back() = products->out_size;
-  Tensor out = place.empty(shape, dtype, "Check the sizes of the products, or use a smaller batch.");
+  Tensor out = place.result(shape, dtype, "Check the sizes of the products, or use a smaller batch.");
   if (out.numel() == 0) return out;
   const Storage first = storage_of(left, "left"), second = storage_of(right, "right"),
                 result = storage_of(out, "out");

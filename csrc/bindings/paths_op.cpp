@@ -49,7 +49,7 @@ std::vector<Tensor> paths(Text text, Tensor key, std::vector<Tensor> inputs, int
     std::vector<int64_t> shape = port_shape(port, call);
     if (batch.size()) shape.insert(shape.begin(), call.members);
     const ScalarType stored = port.kind == Kind::param ? ScalarType::Double : dtype;
-    Tensor& output = outputs.emplace_back(place.empty(shape, stored, kFewerPaths));
+    Tensor& output = outputs.emplace_back(place.result(shape, stored, kFewerPaths));
     const bool has_unreached_steps =
         (port.kind == Kind::curve || port.kind == Kind::stream) && call.steps_taken() < call.steps;
     if (m == 0 || has_unreached_steps) torch::stable::zero_(output);

@@ -101,7 +101,7 @@ Storage storage_of(const Tensor& tensor, const char* name, bool must_be_contiguo
 Tensor StrideArguments::output(std::optional<int64_t> length, ScalarType dtype) const {
   std::vector<int64_t> shape(batch_.begin(), batch_.end());
   if (length) shape.push_back(*length);
-  return place_.empty(shape, dtype, kMemoryRemedy);
+  return place_.result(shape, dtype, kMemoryRemedy);
 }
 
 Arithmetic StrideArguments::arithmetic(std::initializer_list<Coefficient> coefficients) const {

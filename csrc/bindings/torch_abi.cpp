@@ -11,7 +11,27 @@
 namespace tensor0::bindings {
 namespace {
 
+// Kernels store a fresh result in packets of up to this many bytes.
+constexpr int64_t kResultAlignment = 16;
 constexpr int64_t kMaxTensorBytes = int64_t{1} << 46;
+
+thread_local std::vector<Tensor> offered;
+
+std::vector<int64_t> row_major_strides(std::span<const int64_t> shape) {
+  std::vector<int64_t> steps(shape.size());
+  int64_t span = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    steps[axis] = span;
+    span = saturating_product(span, std::max<int64_t>(shape[axis], 1));
+  }
+  return steps;
+}
+
+int64_t element_count(std::span<const int64_t> shape) {
+  int64_t count = 1;
+  for (const int64_t length : shape) count = saturating_product(count, length);
+  return count;
+}
 
 int32_t shim_dtype(ScalarType dtype) {
   return torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
@@ -119,13 +139,8 @@ void Place::require_here(const Tensor& tensor, const char* operation, std::strin
 Tensor Place::empty(std::span<const int64_t> shape, ScalarType dtype, const char* remedy) const {
   const int32_t code = shim_dtype(dtype);
   const auto item_bytes = static_cast<int64_t>(aoti_torch_dtype_element_size(code));
-  std::vector<int64_t> steps(shape.size());
-  int64_t span = 1, bytes = item_bytes;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    steps[axis] = span;
-    span = saturating_product(span, std::max<int64_t>(shape[axis], 1));
-    bytes = saturating_product(bytes, shape[axis]);
-  }
+  const std::vector<int64_t> steps = row_major_strides(shape);
+  const int64_t bytes = saturating_product(element_count(shape), item_bytes);
   AtenTensorHandle handle = nullptr;
   const int32_t device = is_cuda_ ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
   if (bytes > kMaxTensorBytes || aoti_torch_empty_strided(std::ssize(shape), shape.data(), steps.data(), code,
@@ -136,6 +151,35 @@ Tensor Place::empty(std::span<const int64_t> shape, ScalarType dtype, const char
   Tensor tensor(handle);
   if (!is_cuda_) cpu::prefer_huge_pages(tensor.mutable_data_ptr(), bytes);
   return tensor;
+}
+
+Tensor Place::result(std::span<const int64_t> shape, ScalarType dtype, const char* remedy) const {
+  const auto found = std::ranges::find_if(offered, [&](const Tensor& buffer) {
+    return buffer.numel() == element_count(shape) && buffer.scalar_type() == dtype &&
+           Place(buffer).index_ == index_;
+  });
+  if (found == offered.end()) return empty(shape, dtype, remedy);
+  const Tensor buffer = *found;
+  offered.erase(found);
+  void* const data = data_of(buffer, "an offered buffer");
+  if (!is_cuda_) cpu::prefer_huge_pages(data, buffer.numel() * buffer.element_size());
+  return strided_view(buffer, shape, row_major_strides(shape).data(), 0);
+}
+
+void offer(std::vector<Tensor> buffers) {
+  std::erase_if(buffers, [](const Tensor& buffer) {
+    return !(buffer.is_cpu() || buffer.is_cuda()) || !buffer.is_contiguous() ||
+           reinterpret_cast<uintptr_t>(data_of(buffer, "an offered buffer")) % kResultAlignment != 0;
+  });
+  offered = std::move(buffers);
+}
+
+Tensor strided_view(const Tensor& tensor, std::span<const int64_t> shape, const int64_t* steps,
+                    int64_t offset) {
+  AtenTensorHandle handle = nullptr;
+  TORCH_ERROR_CODE_CHECK(
+      aoti_torch__reinterpret_tensor(tensor.get(), std::ssize(shape), shape.data(), steps, offset, &handle));
+  return Tensor(handle);
 }
 
 cpu::Threads torch_threads() {

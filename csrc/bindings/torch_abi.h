@@ -62,10 +62,21 @@ class Place {
   // Contiguous and uninitialised. `remedy` ends the error if there is no room.
   Tensor empty(std::span<const int64_t> shape, ScalarType dtype, const char* remedy) const;
 
+  // The same for an operator's result, which goes into an offered buffer if one has its size.
+  Tensor result(std::span<const int64_t> shape, ScalarType dtype, const char* remedy) const;
+
  private:
   bool is_cuda_;
   int32_t index_;
 };
+
+// [Offered buffers] A caller that owns the memory for its results, as XLA does, offers it before it runs any
+// number of operators on this thread. Each buffer is taken at most once. An empty list withdraws the rest.
+void offer(std::vector<Tensor> buffers);
+
+// Of the memory of `tensor`, from `offset` elements past its start. Nothing is checked.
+Tensor strided_view(const Tensor& tensor, std::span<const int64_t> shape, const int64_t* steps,
+                    int64_t offset);
 
 cpu::Threads torch_threads();
 

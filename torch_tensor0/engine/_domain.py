@@ -1,10 +1,15 @@
 """Conditions on parameters. One predicate serves numbers, tensors and the kernel's own check."""
 
 import math
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from torch_tensor0.ops._library import native
+from torch_tensor0.ops._torch_internals import is_readable
 
 
 class Condition(NamedTuple):
@@ -70,3 +75,24 @@ def turn_limit(
     most = native.MAX_TURNS // 4
     requirement = f"must give at most {most} events in a step (raise n)"
     return Condition(names, requirement, lambda *values: events(*values) <= most * max(n - 1, 1), is_whole)
+
+
+class _Checks(threading.local):
+    read_tensors = True
+
+
+_checks = _Checks()
+
+
+@contextmanager
+def unchecked_tensors() -> Iterator[None]:
+    """For code that runs where an error could not reach its caller. A tensor out of its domain gives NaN."""
+    before, _checks.read_tensors = _checks.read_tensors, False
+    try:
+        yield
+    finally:
+        _checks.read_tensors = before
+
+
+def may_check(tensor: Tensor) -> bool:
+    return is_readable(tensor) and _checks.read_tensors

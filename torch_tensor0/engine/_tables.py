@@ -30,7 +30,8 @@ class _Cache:
                 self._entries.move_to_end(key)
                 return self._entries[key][0]
         with torch.inference_mode(False), torch.no_grad():
-            tables = make()
+            # An operator may have put its result in a buffer that was only lent to this call.
+            tables = {name: table.clone() for name, table in make().items()}
         size = sum(table.nbytes for table in tables.values())
         if size > _MAX_BYTES:
             return tables

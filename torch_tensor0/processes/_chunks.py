@@ -63,6 +63,24 @@ def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int
     return tree_map(lambda *parts: torch.cat(parts, axis), *pieces) if whole is None else whole
 
 
+def check_path_axis(result: Any, array: type, axis: int, count: int) -> Any:
+    shape = getattr(result, "shape", ()) if isinstance(result, array) else None
+    if shape is None or len(shape) <= axis or shape[axis] != count:
+        found = type(result).__name__ if shape is None else f"shape {tuple(shape)}"
+        raise ValueError(
+            f"f must return tensors that keep the {count} paths it was given on axis {axis}, got {found}."
+        )
+    return result
+
+
+def check_one_value(values: Any, array: type) -> Any:
+    if not isinstance(values, array):
+        raise TypeError(
+            f"expectation: f must return one tensor, got {type(values).__name__}. Use stack(values, -1)."
+        )
+    return values
+
+
 class Chunks(NamedTuple):
     """``f`` of the paths that ``draw(count, first)`` gives, ``size`` at a time. Paths run along ``axis``."""
 
@@ -81,12 +99,7 @@ class Chunks(NamedTuple):
         runs = []
         for start in range(first, first + count, _PATHS_PER_MEAN):
             length = min(_PATHS_PER_MEAN, first + count - start)
-            values = self.map(length, start, count)
-            if not isinstance(values, Tensor):
-                raise TypeError(
-                    f"expectation: f must return one tensor, got {type(values).__name__}. "
-                    "Use torch.stack(values, -1)."
-                )
+            values = check_one_value(self.map(length, start, count), Tensor)
             if not (values.is_floating_point() or values.is_complex()):
                 values = values.to(dtype)
             runs.append((length / count, *torch.var_mean(values, self.axis, correction=0)))
@@ -99,19 +112,6 @@ class Chunks(NamedTuple):
         return Estimate(mean, (variance / (count - 1)).sqrt())
 
     def _apply(self, count: int, first: int) -> Any:
-        def checked(result: Any) -> Tensor:
-            if (
-                not isinstance(result, Tensor)
-                or result.dim() <= self.axis
-                or result.shape[self.axis] != count
-            ):
-                found = (
-                    f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
-                )
-                raise ValueError(
-                    f"f must return tensors that keep the {count} paths it was given on axis {self.axis}, "
-                    f"got {found}."
-                )
-            return result
-
-        return tree_map(checked, self.f(self.draw(count, first)))
+        return tree_map(
+            lambda result: check_path_axis(result, Tensor, self.axis, count), self.f(self.draw(count, first))
+        )

@@ -7,14 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, positive
+from torch_tensor0.engine._domain import Condition, may_check, positive
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr, lift
 from torch_tensor0.engine._family import Family, Outputs, discrete
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.ops._torch_internals import is_readable
 from torch_tensor0.processes._horizon import MAX_EVENTS, extend_until_past, largest
 from torch_tensor0.processes._kernel_laws import LawSpec, law_of
 from torch_tensor0.processes._law_arguments import POISSON, LawArgument, WithLaws, by_torch
@@ -128,7 +127,7 @@ class EventProcess(WithLaws):
         counts = self._counts(inputs, batch, draw)
         if self.max_events is None:
             return [*self._entries(inputs, batch, draw, largest(counts) + 1, None, _PADDED), counts]
-        if is_readable(counts) and largest(counts) > self.max_events:
+        if may_check(counts) and largest(counts) > self.max_events:
             raise ValueError(
                 f"{type(self).__name__}: a path has more than max_events={self.max_events} events. Raise it."
             )

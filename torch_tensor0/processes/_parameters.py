@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.ops._torch_internals import is_readable
+from torch_tensor0.engine._domain import Condition, may_check
 
 Value: TypeAlias = float | Tensor | np.ndarray | Sequence[float]
 # The last axes of each parameter that is an array. They run over its components, not over the batch.
@@ -105,7 +104,7 @@ def check_domain(owner: str, domain: Sequence[Condition], values: Mapping[str, f
         return
     readable: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, float)}
     tensors = {
-        name: value for name, value in values.items() if isinstance(value, Tensor) and is_readable(value)
+        name: value for name, value in values.items() if isinstance(value, Tensor) and may_check(value)
     }
     readable |= _read(tensors)
     for condition in domain:

@@ -185,7 +185,7 @@ class Process(nn.Module):
             key: An int or a key tensor. It fixes the draw and advances nothing.
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
         """
-        m, first_path = _path_range(m, first_path, 0)
+        m, first_path = path_range(m, first_path, 0)
         (inputs, batch), columns = self._inputs(), self._columns(at)
         return self._pack(self._run(inputs, batch, self._draw(key, m, first_path), columns))
 
@@ -209,7 +209,7 @@ class Process(nn.Module):
         ``f`` returns a tensor, or a tuple or dict of them, with one entry for each path on axis ``len(B)``.
         It may be called again on the same paths during the backward pass.
         """
-        m, first_path = _path_range(m, first_path, 0)
+        m, first_path = path_range(m, first_path, 0)
         return self._chunks(f, at, key).map(m, first_path, m)
 
     def expectation(
@@ -224,7 +224,7 @@ class Process(nn.Module):
         """The mean of ``f`` over ``m`` paths, with its standard error. ``f`` is as in :meth:`sample_map`."""
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
-        m, first_path = _path_range(m, first_path, 1)
+        m, first_path = path_range(m, first_path, 1)
         return self._chunks(f, at, key).estimate(m, first_path, self.dtype)
 
     @classmethod
@@ -436,6 +436,6 @@ def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
-def _path_range(m: Any, first_path: Any, fewest: int) -> tuple[int, int]:
+def path_range(m: Any, first_path: Any, fewest: int) -> tuple[int, int]:
     count = as_int_within("the number of paths m", m, fewest, native.MAX_PATH_INDEX)
     return count, as_int_within("first_path", first_path, 0, native.MAX_PATH_INDEX - count)

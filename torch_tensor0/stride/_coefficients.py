@@ -50,18 +50,25 @@ def tensor_or_number(name: str, value: Any, storage: Tensor) -> tuple[Tensor | N
     return as_tensor(name, value, storage), 0.0
 
 
+def has_record_axis(shape: Sequence[int], batch: Sequence[int], records: int) -> bool:
+    """Where a last axis could be that of the records or of the batch, it is that of the records."""
+    return len(shape) > 0 and (shape[-1] == records or shape != batch)
+
+
+def check_count(operation: str, count: int, records: int) -> None:
+    if count != records:
+        raise ValueError(
+            f"{operation}: there are {count} coefficients for {records} records. Give one for each."
+        )
+
+
 def per_record(operation: str, value: Any, storage: Tensor, records: int) -> Tensor:
     """One tensor whose last axis runs over the records, or has length 1."""
     if not isinstance(value, (list, tuple)):
         tensor = as_tensor(f"{operation}: coefficients", value, storage)
-        is_per_member = (
-            tensor.dim() > 0 and tensor.shape[-1] != records and tensor.shape == storage.shape[:-1]
-        )
+        is_per_member = tensor.dim() > 0 and not has_record_axis(tensor.shape, storage.shape[:-1], records)
         return tensor.unsqueeze(-1) if is_per_member else tensor
-    if len(value) != records:
-        raise ValueError(
-            f"{operation}: there are {len(value)} coefficients for {records} records. Give one for each."
-        )
+    check_count(operation, len(value), records)
     if is_plain(storage) and not transforms_active() and set(map(type, value)) <= _PYTHON_NUMBERS:
         return _table(tuple(value), storage)
     return _stacked(operation, value, storage)

@@ -30,9 +30,9 @@ from torch_tensor0.stride._operators import (
     UPDATE_IN_PLACE,
 )
 
-_transposed = lru_cache(maxsize=1024)(native.transposed_layout)
-_unreduced = lru_cache(maxsize=1024)(native.unreduced_layout)
-_selection = lru_cache(maxsize=1024)(native.selection_layout)
+transposed = lru_cache(maxsize=1024)(native.transposed_layout)
+unreduced = lru_cache(maxsize=1024)(native.unreduced_layout)
+selection = lru_cache(maxsize=1024)(native.selection_layout)
 
 
 def save_factors(ctx: Any, layout: str, *pairs: tuple[Tensor | None, Tensor | None]) -> None:
@@ -86,7 +86,7 @@ class _Copy(Derivatives):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad, back = (grad if ctx.src_dtype.is_complex else grad.real), _transposed(ctx.layout)
+        grad, back = (grad if ctx.src_dtype.is_complex else grad.real), transposed(ctx.layout)
         if not native.layout_objection(back, "copy"):
             return None, COPY(grad, back, ctx.src_dtype), None, None
         # Some elements were read more than once. Their sum is formed before anything is narrowed.
@@ -113,16 +113,16 @@ class _Sum(Derivatives):
         _, for_src, _, for_coefficients = ctx.needs_input_grad
         return (
             None,
-            ACCUMULATE(grad, _transposed(ctx.layout), _conj(coefficients)) if for_src else None,
+            ACCUMULATE(grad, transposed(ctx.layout), _conj(coefficients)) if for_src else None,
             None,
-            _coefficient_gradient(ctx.like[1], src, grad, _unreduced(ctx.layout), True)
+            _coefficient_gradient(ctx.like[1], src, grad, unreduced(ctx.layout), True)
             if for_coefficients
             else None,
         )
 
     @staticmethod
     def jvp(ctx: Any, _: None, d_src: Tensor | None, __: None, d_coefficients: Tensor | None) -> Tensor:
-        (src, coefficients), layout = ctx.saved_tensors, _unreduced(ctx.layout)
+        (src, coefficients), layout = ctx.saved_tensors, unreduced(ctx.layout)
         return sum_of_tangents(
             None if d_src is None else ACCUMULATE(d_src, layout, coefficients),
             None if d_coefficients is None else ACCUMULATE(src, layout, d_coefficients),
@@ -155,7 +155,7 @@ class _Dot(Derivatives):
         (left, right), weights = ctx.saved_tensors, grad if ctx.per_record else grad.unsqueeze(-1)
         left_grad = right_grad = None
         if ctx.needs_input_grad[1]:
-            left_grad = ACCUMULATE(right, _transposed(ctx.layout), weights.conj())
+            left_grad = ACCUMULATE(right, transposed(ctx.layout), weights.conj())
             left_grad = left_grad if ctx.conjugate_left else left_grad.conj_physical()
         if ctx.needs_input_grad[2]:
             right_grad = ACCUMULATE(left if ctx.conjugate_left else left.conj(), ctx.layout, weights)
@@ -191,14 +191,14 @@ class _Update(Derivatives):
         )
         if needed[1]:
             grads[1] = ACCUMULATE(
-                grad, _transposed(ctx.layout), _for_all_records(_conj(alpha), alpha_value, grad)
+                grad, transposed(ctx.layout), _for_all_records(_conj(alpha), alpha_value, grad)
             )
         if needed[2]:
-            grads[2] = UPDATE(grad, grad, _selection(ctx.layout), None, _conj(beta), 0.0, beta_value)
+            grads[2] = UPDATE(grad, grad, selection(ctx.layout), None, _conj(beta), 0.0, beta_value)
         if needed[4]:
             grads[4] = _coefficient_gradient(ctx.like[1], src, grad, ctx.layout, False)
         if needed[5]:
-            grads[5] = _coefficient_gradient(ctx.like[3], base, grad, _selection(ctx.layout), False)
+            grads[5] = _coefficient_gradient(ctx.like[3], base, grad, selection(ctx.layout), False)
         return tuple(grads)
 
     @staticmethod
@@ -217,7 +217,7 @@ class _Update(Derivatives):
         return sum_of_tangents(
             moved,
             None if d_alpha is None else ACCUMULATE(src, ctx.layout, d_alpha),
-            None if d_beta is None else ACCUMULATE(base, _selection(ctx.layout), d_beta),
+            None if d_beta is None else ACCUMULATE(base, selection(ctx.layout), d_beta),
         )
 
 

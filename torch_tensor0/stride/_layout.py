@@ -84,6 +84,12 @@ class Layout:
         layout._fill(native.prepare_table(table, src_size, dst_size), src_size, dst_size, len(table))
         return layout
 
+    @classmethod
+    def _from_descriptor(cls, descriptor: str) -> "Layout":
+        layout = cls.__new__(cls)
+        layout.__setstate__(descriptor)
+        return layout
+
     def _fill(self, descriptor: str, src_size: int, dst_size: int, count: int) -> None:
         for name, value in (
             ("descriptor", descriptor),

@@ -20,23 +20,28 @@ def products_text(sizes: Sequence[int], transposes: Sequence[bool], products: Se
     return ";".join([" ".join(map(str, line)) for line in (header, *products)])
 
 
+def parse_products(text: str) -> tuple[tuple[int, int, int], tuple[bool, bool], list[tuple[int, ...]]]:
+    """The arguments of :func:`products_text`."""
+    sizes = native.products_sizes(text)
+    turns_left, turns_right, _, *numbers = map(int, text.replace(";", " ").split()[5:])
+    return sizes, (bool(turns_left), bool(turns_right)), list(zip(*[iter(numbers)] * 6, strict=True))
+
+
 @lru_cache(maxsize=1024)
 def gradient_products(text: str, for_left: bool) -> tuple[str, bool]:
     """The products of the cotangent and the other factor, and whether the cotangent comes first in them."""
-    native.products_sizes(text)
-    left, right, out, turns_left, turns_right, _, *numbers = map(int, text.replace(";", " ").split()[2:])
-    blocks = list(zip(*[iter(numbers)] * 6, strict=True))
+    (left, right, out), (turns_left, turns_right), blocks = parse_products(text)
     if for_left and not turns_left:
         products = [(m, k, n, c, b, a) for m, n, k, a, b, c in blocks]
         return products_text((out, right, left), (False, not turns_right), products), True
     if for_left:
         products = [(k, m, n, b, c, a) for m, n, k, a, b, c in blocks]
-        return products_text((right, out, left), (bool(turns_right), True), products), False
+        return products_text((right, out, left), (turns_right, True), products), False
     if not turns_right:
         products = [(k, n, m, a, c, b) for m, n, k, a, b, c in blocks]
         return products_text((left, out, right), (not turns_left, False), products), False
     products = [(n, k, m, c, a, b) for m, n, k, a, b, c in blocks]
-    return products_text((out, left, right), (True, bool(turns_left)), products), True
+    return products_text((out, left, right), (True, turns_left), products), True
 
 
 def _gradient(grad: Tensor, other: Tensor, text: str, for_left: bool) -> Tensor:
@@ -78,14 +83,19 @@ class _BlockMatmul(Derivatives):
         )
 
 
-def _fake(left: Tensor, right: Tensor, products: str) -> Tensor:
+def checked_size(products: str, left: Any, right: Any) -> int:
+    """That of the result."""
     left_size, right_size, out_size = native.products_sizes(products)
     if left.shape[-1:] != (left_size,) or right.shape != (*left.shape[:-1], right_size):
         raise ValueError(
             f"block_matmul: left has shape {tuple(left.shape)} and right {tuple(right.shape)}, but they must "
             f"be (*batch, {left_size}) and (*batch, {right_size})."
         )
-    return left.new_empty(*left.shape[:-1], out_size)
+    return out_size
+
+
+def _fake(left: Tensor, right: Tensor, products: str) -> Tensor:
+    return left.new_empty(*left.shape[:-1], checked_size(products, left, right))
 
 
 def _vmap(

@@ -1,6 +1,7 @@
 """The five primitives. Storage is ``(*batch, size)``, and records address the last axis."""
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -95,16 +96,29 @@ def dotc(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
     return dot(left, right, layout, conjugate_left=True)
 
 
-def _refuse(operation: str, layout: Any, **storages: Any) -> NoReturn:
+def require_layout(operation: str, layout: Any) -> None:
+    if not isinstance(layout, Layout):
+        raise TypeError(
+            f"{operation}: layout must be a Layout, got {type(layout).__name__}. "
+            "Use Layout(records, src_size, dst_size)."
+        )
+
+
+def _refuse(operation: str, layout: Any, **storages: Any) -> None:
     for name, value in storages.items():
         if not isinstance(value, Tensor):
             raise TypeError(
                 f"{operation}: {name} must be a tensor, got {type(value).__name__}. Use torch.as_tensor."
             )
-    raise TypeError(
-        f"{operation}: layout must be a Layout, got {type(layout).__name__}. "
-        "Use Layout(records, src_size, dst_size)."
-    )
+    require_layout(operation, layout)
+
+
+def common_batch(operation: str, *shapes: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return tuple(torch.broadcast_shapes(*shapes))
+    except RuntimeError:
+        listed = " and ".join(str(tuple(shape)) for shape in shapes)
+        raise ValueError(f"{operation}: the batch shapes {listed} do not broadcast.") from None
 
 
 def matched(operation: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,13 +132,7 @@ def matched(operation: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tens
         or first.shape[:-1] == second.shape[:-1]
     ):
         return first, second
-    try:
-        batch = torch.broadcast_shapes(first.shape[:-1], second.shape[:-1])
-    except RuntimeError:
-        raise ValueError(
-            f"{operation}: the batch shapes {tuple(first.shape[:-1])} and {tuple(second.shape[:-1])} do not "
-            "broadcast."
-        ) from None
+    batch = common_batch(operation, first.shape[:-1], second.shape[:-1])
     return first.expand(*batch, -1), second.expand(*batch, -1)
 
 

@@ -12,13 +12,13 @@ from torch_tensor0.ops._torch_internals import Operator, with_defaults
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
 
 
-def _checked_sizes(primitive: str, layout: str, src: Tensor, dst: Tensor | None = None) -> tuple[int, int]:
+def checked_sizes(primitive: str, layout: str, src: Any, dst: Any = None) -> tuple[int, int]:
     """The destination's size and the number of coefficients. A bad layout is refused while tracing."""
     src_size, dst_size, coefficients = native.layout_sizes(layout)
     if objection := native.layout_objection(layout, primitive):
         raise ValueError(f"{primitive}: {objection}")
     for tensor, field, size in ((src, "src_size", src_size), (dst, "dst_size", dst_size)):
-        if tensor is not None and (tensor.dim() == 0 or tensor.shape[-1] != size):
+        if tensor is not None and (tensor.ndim == 0 or tensor.shape[-1] != size):
             raise ValueError(
                 f"{primitive}: a storage has shape {tuple(tensor.shape)}, but the layout has {field}={size}."
             )
@@ -26,25 +26,25 @@ def _checked_sizes(primitive: str, layout: str, src: Tensor, dst: Tensor | None 
 
 
 def _fake_copy(src: Tensor, layout: str, dtype: torch.dtype | None = None) -> Tensor:
-    return src.new_empty(*src.shape[:-1], _checked_sizes("copy", layout, src)[0], dtype=dtype)
+    return src.new_empty(*src.shape[:-1], checked_sizes("copy", layout, src)[0], dtype=dtype)
 
 
 def _fake_update(src: Tensor, base: Tensor, layout: str, *coefficients: Any) -> Tensor:
-    return src.new_empty(*src.shape[:-1], _checked_sizes("update", layout, src, base)[0])
+    return src.new_empty(*src.shape[:-1], checked_sizes("update", layout, src, base)[0])
 
 
 def _fake_update_in_place(src: Tensor, base: Tensor, layout: str, *coefficients: Any) -> None:
-    _checked_sizes("update", layout, src, base)
+    checked_sizes("update", layout, src, base)
 
 
 def _fake_sum(primitive: str, src: Tensor, layout: str, coefficients: Tensor | None = None) -> Tensor:
-    return src.new_empty(*src.shape[:-1], _checked_sizes(primitive, layout, src)[0])
+    return src.new_empty(*src.shape[:-1], checked_sizes(primitive, layout, src)[0])
 
 
 def _fake_dot(
     left: Tensor, right: Tensor, layout: str, conjugate_left: bool = False, per_record: bool = False
 ) -> Tensor:
-    _, coefficients = _checked_sizes("dot", layout, left, right)
+    _, coefficients = checked_sizes("dot", layout, left, right)
     return left.new_empty((*left.shape[:-1], *[coefficients] * per_record))
 
 

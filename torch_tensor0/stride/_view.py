@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -27,8 +27,15 @@ def _integers(name: str, values: Any) -> Shape:
     return tuple(operator.index(as_int(f"each entry of {name}", value)) for value in listed)
 
 
-def _row_major(sizes: Sequence[int]) -> Shape:
+def row_major(sizes: Sequence[int]) -> Shape:
     return tuple(math.prod([max(size, 1) for size in sizes[axis + 1 :]]) for axis in range(len(sizes)))
+
+
+def trailing_sizes(dense: Shape, sizes: Sequence[int] | None) -> Shape:
+    shape = _integers("sizes", dense if sizes is None else sizes)
+    if len(shape) > len(dense) or dense[len(dense) - len(shape) :] != shape:
+        raise ValueError(f"from_dense: the tensor has shape {dense}, which does not end with sizes {shape}.")
+    return shape
 
 
 class StridedView:
@@ -37,8 +44,12 @@ class StridedView:
     ``permute``, slicing and ``reshape`` change only the view. The other methods compute.
     """
 
+    # A subclass for another array library replaces these.
+    _array: ClassVar[Any] = Tensor
+    _primitives: ClassVar[Any] = primitives
+
     def __init__(self, data: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int = 0) -> None:
-        if not isinstance(data, Tensor) or data.dim() == 0:
+        if not isinstance(data, self._array) or data.ndim == 0:
             raise TypeError(f"StridedView: data must be a tensor of shape (*batch, size), got {data!r}.")
         self._data, self._offset = data, operator.index(as_int("offset", offset))
         self._sizes, self._strides = _integers("sizes", sizes), _integers("strides", strides)
@@ -63,13 +74,8 @@ class StridedView:
         """
         if not isinstance(tensor, Tensor):
             raise TypeError(f"from_dense takes a tensor, got {type(tensor).__name__}. Use torch.as_tensor.")
-        shape = _integers("sizes", tuple(tensor.shape) if sizes is None else sizes)
+        shape = trailing_sizes(tuple(tensor.shape), sizes)
         first = tensor.dim() - len(shape)
-        if first < 0 or tuple(tensor.shape[first:]) != shape:
-            raise ValueError(
-                f"from_dense: the tensor has shape {tuple(tensor.shape)}, which does not end with sizes "
-                f"{shape}."
-            )
         steps = [operator.index(step) for step in tensor.stride()[first:]]
         order = sorted(range(len(shape)), key=lambda axis: -steps[axis])
         ordered = tensor.permute((*range(first), *(first + axis for axis in order)))
@@ -78,7 +84,7 @@ class StridedView:
             data = tensor.as_strided((*tensor.shape[:first], span), (*tensor.stride()[:first], 1))
             if _is_free_of_overlap(data):
                 return cls(data, shape, steps)
-        packed = _row_major([shape[axis] for axis in order])
+        packed = row_major([shape[axis] for axis in order])
         return cls(
             ordered.reshape(*tensor.shape[:first], math.prod(shape)),
             shape,
@@ -111,7 +117,7 @@ class StridedView:
             raise ValueError(
                 f"permute: {_integers('axes', axes)} is not an order of all {len(self.sizes)} axes."
             )
-        return StridedView(
+        return type(self)(
             self.data,
             [self.sizes[axis] for axis in order],
             [self.strides[axis] for axis in order],
@@ -144,7 +150,7 @@ class StridedView:
                     raise IndexError(f"Index {index} is out of range for axis {axis}, of length {size}.")
                 offset += stride * (index % size)
             axis += 1
-        return StridedView(self.data, sizes, strides, offset)
+        return type(self)(self.data, sizes, strides, offset)
 
     def reshape(self, *sizes: int | Sequence[int]) -> "StridedView":
         """The same elements in row-major order. One size may be -1. Raises if strides cannot express it."""
@@ -154,7 +160,7 @@ class StridedView:
         if wanted.count(-1) > 1 or math.prod(shape) != count or any(size < 0 for size in shape):
             raise ValueError(f"reshape: a view of sizes {self.sizes} cannot take sizes {wanted}.")
         if count == 0:
-            return StridedView(self.data, shape, _row_major(shape), self.offset)
+            return type(self)(self.data, shape, row_major(shape), self.offset)
         # From the innermost axis outwards, each new axis takes its length out of a run of merged old ones.
         old = [(size, stride) for size, stride in zip(self.sizes, self.strides, strict=True) if size != 1]
         strides, left, step = [], 1, 1
@@ -169,21 +175,23 @@ class StridedView:
                 left, step = left * length, step if left > 1 else stride
             strides.append(step)
             left, step = left // size, step * size
-        return StridedView(self.data, shape, strides[::-1], self.offset)
+        return type(self)(self.data, shape, strides[::-1], self.offset)
 
     def materialize(self, *, dtype: Any = None) -> Tensor:
         """A fresh contiguous tensor of shape ``(*batch, *sizes)``."""
-        layout = self._onto(_row_major(self.sizes), 0, math.prod(self.sizes))
-        return primitives.copy(self.data, layout, dtype=dtype).view((*self.batch_shape, *self.sizes))
+        layout = self._onto(row_major(self.sizes), 0, math.prod(self.sizes))
+        return self._primitives.copy(self.data, layout, dtype=dtype).reshape((*self.batch_shape, *self.sizes))
 
     def scale(self, alpha: Coefficient) -> "StridedView":
         """The same view of new data, in which its elements are multiplied by ``alpha``."""
-        return self._over(primitives.update(self.data, self.data, self._onto_view(self), alpha))
+        return self._over(self._primitives.update(self.data, self.data, self._onto_view(self), alpha))
 
     def add(self, other: "StridedView", *, alpha: Coefficient = 1, beta: Coefficient = 1) -> "StridedView":
         """The same view of new data, in which its elements are ``alpha * self + beta * other``."""
         return self._over(
-            primitives.update(self._matching(other).data, self.data, other._onto_view(self), beta, alpha)
+            self._primitives.update(
+                self._matching(other).data, self.data, other._onto_view(self), beta, alpha
+            )
         )
 
     def dotu(self, other: "StridedView") -> Tensor:
@@ -198,14 +206,17 @@ class StridedView:
         """The sum over ``axes``, all by default, as a dense tensor. ``dtype`` converts before summing."""
         summed = tuple(range(len(self.sizes))) if axes is None else self._axes("reduce_sum", axes)
         kept = [size for axis, size in enumerate(self.sizes) if axis not in summed]
-        strides = _row_major([1 if axis in summed else size for axis, size in enumerate(self.sizes)])
-        data = self.data if dtype is None else self.data.to(as_dtype(dtype))
-        return primitives.reduce(data, self._onto(strides, 0, math.prod(kept), summed)).view(
+        strides = row_major([1 if axis in summed else size for axis, size in enumerate(self.sizes)])
+        data = self.data if dtype is None else self._converted(dtype)
+        return self._primitives.reduce(data, self._onto(strides, 0, math.prod(kept), summed)).reshape(
             (*self.batch_shape, *kept)
         )
 
     def __repr__(self) -> str:
         return f"StridedView({self.data.dtype} data of shape {tuple(self.data.shape)}, {self._geometry()})"
+
+    def _converted(self, dtype: Any) -> Tensor:
+        return self.data.to(as_dtype(dtype))
 
     def _geometry(self) -> str:
         return f"sizes={self.sizes}, strides={self.strides}, offset={self.offset}"
@@ -240,15 +251,15 @@ class StridedView:
         return self._onto(other.strides, other.offset, other.data.shape[-1])
 
     def _over(self, data: Tensor) -> "StridedView":
-        return StridedView(data, self.sizes, self.strides, self.offset)
+        return type(self)(data, self.sizes, self.strides, self.offset)
 
     def _dot(self, other: "StridedView", conjugate: bool) -> Tensor:
         # A layout's second side may repeat elements only along strides of 0.
         if not _nests(
             [axis for axis in zip(self._matching(other).sizes, other.strides, strict=True) if axis[1]]
         ):
-            other = StridedView.from_dense(other.materialize(), other.sizes)
-        return primitives.dot(self.data, other.data, self._onto_view(other), conjugate)
+            other = self.from_dense(other.materialize(), other.sizes)
+        return self._primitives.dot(self.data, other.data, self._onto_view(other), conjugate)
 
 
 def _nests(axes: list[tuple[int, int]]) -> bool:
@@ -264,9 +275,11 @@ def _is_free_of_overlap(tensor: Tensor) -> bool:
     return _nests(list(zip(tensor.shape, tensor.stride(), strict=True)))
 
 
-def _unflatten(children: Any, geometry: tuple[Shape, Shape, int]) -> StridedView:
+def unflatten(
+    children: Any, geometry: tuple[Shape, Shape, int], kind: type[StridedView] = StridedView
+) -> StridedView:
     # Transforms rebuild a tree around things other than its data, such as axis numbers, so check nothing.
-    view = object.__new__(StridedView)
+    view = object.__new__(kind)
     (view._data,), (view._sizes, view._strides, view._offset) = children, geometry
     return view
 
@@ -274,7 +287,7 @@ def _unflatten(children: Any, geometry: tuple[Shape, Shape, int]) -> StridedView
 register_pytree_node(
     StridedView,
     lambda view: ([view.data], (view.sizes, view.strides, view.offset)),
-    _unflatten,
+    unflatten,
     serialized_type_name="torch_tensor0.stride.StridedView",
     flatten_with_keys_fn=lambda view: (
         [(GetAttrKey("data"), view.data)],

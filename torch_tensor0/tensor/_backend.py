@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from torch_tensor0.tensor._networks import Move, Program
 from torch_tensor0.tensor._plans import Plan
 
 Array = Any
@@ -128,6 +129,34 @@ class Backend(ABC):
     @abstractmethod
     def map_containers(self, function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
         """``tree`` with ``function`` applied to each instance of ``kind`` in it."""
+
+    def contract(self, program: Program, slots: list[Array]) -> Array:
+        """It empties ``slots`` as it goes, so that each array is freed after its last use."""
+        for step in program.steps:
+            if isinstance(step, Move):
+                slots[step.slot] = self.move(step.plan, slots[step.slot])
+            else:
+                slots[step.left] = self.multiply(step.products, slots[step.left], slots[step.right])
+                slots[step.right] = None
+        return slots[program.slot]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def check_conversion(self, array: Array, dtype: Any, is_held: bool, is_complex: bool) -> None:
+        if not is_held:
+            raise ValueError(
+                f"A TensorMap holds float32, float64, complex64 or complex128, not {dtype}. Convert it."
+            )
+        if self.is_complex(array) and not is_complex:
+            raise ValueError(
+                f"Converting {array.dtype} to {dtype} would drop the imaginary part. Use real()."
+            )
+
+    def repeat(self, step: Callable[[Any], Any], state: Any, times: int) -> Any:
+        for _ in range(times):
+            state = step(state)
+        return state
 
     def promoted(self, left: Array, right: Array) -> tuple[Array, Array]:
         if left.dtype == right.dtype:

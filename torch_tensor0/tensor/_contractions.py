@@ -10,7 +10,7 @@ from torch_tensor0.tensor._block_map import BlockMap, as_map
 from torch_tensor0.tensor._caches import cached, frozen
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._hom import HomSpace
-from torch_tensor0.tensor._networks import Labels, Move, Program, network
+from torch_tensor0.tensor._networks import Labels, Program, network
 from torch_tensor0.tensor._tensor_map import TensorMap
 
 Pair = tuple[Sequence[Any], Sequence[Any]]
@@ -30,15 +30,7 @@ def _run(program: Program, tensors: list[TensorMap], adjoints: Sequence[bool]) -
         backend.conj(t._data) if is_adjoint else t._data
         for t, is_adjoint in zip(tensors, adjoints, strict=True)
     ]
-    for step in program.steps:
-        if isinstance(step, Move):
-            slots[step.slot] = backend.move(step.plan, slots[step.slot])
-        else:
-            slots[step.left], slots[step.right] = (
-                backend.multiply(step.products, slots[step.left], slots[step.right]),
-                None,
-            )
-    return tensors[0]._new(program.space, slots[program.slot])
+    return tensors[0]._new(program.space, backend.contract(program, slots))
 
 
 def _pair(name: str, value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

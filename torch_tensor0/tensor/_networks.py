@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch_tensor0.tensor._caches import cached
@@ -30,10 +31,11 @@ class Product(NamedTuple):
     products: str
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Program:
     """At first slot i holds the packed array of operand i, conjugated if that was asked for."""
 
-    steps: list[Move | Product]
+    steps: list[Move | Product] = field(repr=False)
     slot: int
     space: HomSpace
 

@@ -1,10 +1,13 @@
 """The principal square root of a block, with no branch on its values."""
 
+from functools import partial
+
 from torch_tensor0.tensor._backend import Array, Backend
 from torch_tensor0.tensor._matrices import eigh_blocks
 
-# Scaled steps settle in about 10, and in 24 unless an eigenvalue lies within 1e-5 radians of the cut.
-_STEPS = 24
+# About ten scaled steps will do, and more as an eigenvalue nears the negative axis. Their scales are not
+# differentiated, so plain steps follow, which settle the derivatives too.
+_SCALED_STEPS, _PLAIN_STEPS = 21, 3
 
 
 def root_and_slope(backend: Backend, values: Array) -> tuple[Array, Array]:
@@ -21,20 +24,16 @@ def _size(backend: Backend, matrix: Array) -> Array:
 def _iterated(backend: Backend, matrix: Array, eye: Array) -> Array:
     """Denman and Beavers's iteration, in which ``root`` and ``inverse`` tend to the root and its inverse."""
     xp, scale = backend.xp, _size(backend, matrix)
-    root, inverse = matrix / scale, eye
-    for step in range(_STEPS):
+
+    def step(is_scaled: bool, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        root, inverse = state
         over_root, over_inverse = backend.solve(root, eye), backend.solve(inverse, eye)
-        ratio = (
-            _size(backend, over_root)
-            / _size(backend, root)
-            * _size(backend, over_inverse)
-            / _size(backend, inverse)
-        )
-        balance = ratio**0.25 if step < _STEPS - 3 else 1
-        root, inverse = (
-            (balance * root + over_inverse / balance) / 2,
-            (balance * inverse + over_root / balance) / 2,
-        )
+        sizes = [_size(backend, factor) for factor in (over_root, root, over_inverse, inverse)]
+        balance = (sizes[0] / sizes[1] * sizes[2] / sizes[3]) ** 0.25 if is_scaled else 1
+        return (balance * root + over_inverse / balance) / 2, (balance * inverse + over_root / balance) / 2
+
+    near = backend.repeat(partial(step, True), (matrix / scale, eye + xp.zeros_like(matrix)), _SCALED_STEPS)
+    root, _ = backend.repeat(partial(step, False), near, _PLAIN_STEPS)
     residue = _size(backend, root @ root - matrix / scale)
     return xp.where(residue < backend.eps(matrix) ** (1 / 3), root, float("nan")) * xp.sqrt(scale)
 

@@ -123,14 +123,7 @@ class _Torch(Backend):
             wanted = (
                 array.dtype if array.is_floating_point() or array.is_complex() else torch.get_default_dtype()
             )
-        if wanted not in _DTYPES:
-            raise ValueError(
-                f"A TensorMap holds float32, float64, complex64 or complex128, not {wanted}. Convert it."
-            )
-        if array.is_complex() and not wanted.is_complex:
-            raise ValueError(
-                f"Converting {array.dtype} to {wanted} would drop the imaginary part. Use real()."
-            )
+        self.check_conversion(array, wanted, wanted in _DTYPES, wanted.is_complex)
         if isinstance(values, float):  # Copying it to a device would wait for that device.
             return torch.full((), values, dtype=wanted, device=place)
         return array.to(place, wanted)

@@ -1,0 +1,13 @@
+"""The stride primitives, symmetric tensors and processes on ``jax.Array``. docs/jax.md is the manual."""
+
+try:
+    import jax as _jax  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "torch_tensor0.jax needs JAX 0.10 or 0.11. Run `pip install 'jax>=0.10,<0.12'`."
+    ) from error
+
+from torch_tensor0.jax import processes, stride, tensor
+from torch_tensor0.jax._conversion import from_jax, to_jax
+
+__all__ = ["from_jax", "processes", "stride", "tensor", "to_jax"]

@@ -1,0 +1,197 @@
+"""The backend of ``jax.Array`` for symmetric tensors."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torch_tensor0.jax._arguments import as_jax_array, as_jax_device, as_jax_dtype, is_traced
+from torch_tensor0.jax._matmul_rules import block_matmul
+from torch_tensor0.jax._network_rules import contract_at_once
+from torch_tensor0.jax._primitives import bind, matched
+from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
+from torch_tensor0.tensor._backend import Backend, Factorisation
+from torch_tensor0.tensor._networks import Program
+from torch_tensor0.tensor._plans import Plan
+
+_DTYPES = (jnp.float32, jnp.float64, jnp.complex64, jnp.complex128)
+# JAX gives NaN for a norm that needs more. Its own default is reached at a norm of about 3e5.
+_MOST_SQUARINGS = 48
+
+
+@partial(jax.jit, static_argnums=1)
+def _sturdy_svd(matrix: Array, values_only: bool) -> Any:
+    """JAX gives NaN where it fails to converge. The QR iteration is slower than its default, and surer."""
+
+    def attempt(algorithm: Any) -> Any:
+        return jax.lax.linalg.svd(
+            matrix, full_matrices=False, compute_uv=not values_only, algorithm=algorithm
+        )
+
+    def has_failed(state: Any) -> Array:
+        factors, is_retry = state
+        return ~is_retry & jnp.isnan(factors if values_only else factors[1]).any()
+
+    # Under vmap a cond would always take both branches, and a loop does not.
+    first = attempt(None), jnp.array(False)
+    return jax.lax.while_loop(
+        has_failed, lambda _: (attempt(jax.lax.linalg.SvdAlgorithm.QR), jnp.array(True)), first
+    )[0]
+
+
+@partial(jax.jit, static_argnums=1)
+def _vector_norm(array: Array, p: float) -> Array:
+    if p == np.inf:
+        return abs(array).max(-1, initial=0)
+    if p == 2:
+        total = (array * array.conj()).real.sum(-1)
+    else:
+        total = jnp.where(array == 0, 0, abs(jnp.where(array == 0, 1, array)) ** p).sum(-1)
+    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
+
+
+@cache
+def _with_derivative(rule: Factorisation) -> Callable[[Array], tuple[Array, ...]]:
+    @jax.custom_jvp
+    def factors(matrix: Array) -> tuple[Array, ...]:
+        return rule.factors(JAX, matrix)
+
+    @factors.defjvp
+    def tangents(primals: Any, changes: Any) -> Any:
+        found = factors(*primals)
+        return found, rule.tangents(JAX, *changes, *found)
+
+    return jax.jit(factors)
+
+
+class _Jax(Backend):
+    name, xp = "JAX", jnp
+
+    def __init__(self) -> None:
+        self.classes = {}
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, Array)
+
+    def is_complex(self, array: Array) -> bool:
+        return jnp.iscomplexobj(array)
+
+    def as_array(self, values: Any, dtype: Any = None, device: Any = None) -> Array:
+        array = as_jax_array("storage", values)
+        wanted = (
+            as_jax_dtype(dtype)
+            if dtype is not None
+            else array.dtype
+            if jnp.issubdtype(array.dtype, jnp.inexact)
+            else jnp.result_type(float)
+        )
+        self.check_conversion(array, wanted, wanted in _DTYPES, jnp.issubdtype(wanted, jnp.complexfloating))
+        if array.dtype != wanted or jax.typeof(array).weak_type:
+            array = array.astype(wanted)
+        return array if device is None else jax.device_put(array, as_jax_device(device))
+
+    def converted(self, array: Array, *args: Any, **kwargs: Any) -> Array:
+        for value in args:
+            is_device = isinstance(value, (jax.Device, jax.sharding.Sharding)) or str(value).startswith(
+                ("cpu", "cuda", "gpu")
+            )
+            kwargs["device" if is_device else "dtype"] = value
+        return self.as_array(array, **kwargs)
+
+    def is_readable(self, array: Array) -> bool:
+        return not is_traced(self.detach(array))
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array, np.float64)
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array.astype(dtype)
+
+    def conj(self, array: Array) -> Array:
+        return array.conj()
+
+    def filled(self, size: int, value: float, like: Array) -> Array:
+        is_placed = not is_traced(like) and like.committed and len(like.devices()) == 1
+        return jnp.full(size, value, like.dtype, device=next(iter(like.devices())) if is_placed else None)
+
+    def normal(self, key: Any, size: int, dtype: Any, device: Any) -> Array:
+        key = jax.random.key(key) if isinstance(key, (int, np.integer)) else key
+        return self.as_array(jax.random.normal(key, (size,), self.as_array(0.0, dtype).dtype), device=device)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def split(self, array: Array, lengths: list[int]) -> Sequence[Array]:
+        return jax.lax.split(array, lengths, array.ndim - 1)
+
+    def move(self, plan: Plan | None, array: Array) -> Array:
+        if plan is None:
+            return array
+        factors = (
+            () if plan.coefficients is None else (plan.coefficients.astype(jnp.finfo(array.dtype).dtype),)
+        )
+        return bind(copy_p if plan.is_copy else accumulate_p, array, *factors, layout=plan.layout)
+
+    def multiply(self, products: str, left: Array, right: Array) -> Array:
+        left, right = matched("@", left, right)
+        return block_matmul(left, right, products)
+
+    def contract(self, program: Program, slots: list[Any]) -> Array:
+        if len(program.steps) < 2 or len({(array.dtype, array.shape[:-1]) for array in slots}) > 1:
+            return super().contract(program, slots)
+        return contract_at_once(self, program, slots)
+
+    def inner(self, left: Array, right: Array) -> Array:
+        return (left.conj() * right).sum(-1)
+
+    def vector_norm(self, array: Array, p: float) -> Array:
+        return _vector_norm(array, p)
+
+    def svd(self, matrix: Array, values_only: bool = False) -> Any:
+        return _sturdy_svd(matrix, values_only)
+
+    def eigh(self, matrix: Array, values_only: bool = False) -> Any:
+        return (jnp.linalg.eigvalsh if values_only else jnp.linalg.eigh)(matrix, symmetrize_input=False)
+
+    def solve(self, matrix: Array, right_side: Array) -> Array:
+        return jnp.linalg.solve(matrix, right_side)
+
+    def divide_by_upper(self, matrix: Array, upper: Array) -> Array:
+        return jax.lax.linalg.triangular_solve(upper, matrix)
+
+    def matrix_exp(self, matrix: Array) -> Array:
+        return jax.scipy.linalg.expm(matrix, max_squarings=_MOST_SQUARINGS)
+
+    def repeat(self, step: Callable[[Any], Any], state: Any, times: int) -> Any:
+        return jax.lax.fori_loop(0, times, lambda _, state: step(state), state)
+
+    def detach(self, array: Array) -> Array:
+        return jax.lax.stop_gradient(array)
+
+    def may_differentiate(self, array: Array) -> bool:
+        return is_traced(array)
+
+    def factorise(self, rule: Factorisation, matrices: Sequence[Array]) -> list[tuple[Array, ...]]:
+        return list(map(_with_derivative(rule), matrices))
+
+    def value_and_grad(
+        self, function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool
+    ) -> Callable[..., Any]:
+        return jax.value_and_grad(function, argnums, has_aux, holomorphic, allow_int)
+
+    def steepest_ascent(self, gradient: Array) -> Array:
+        return gradient.conj()
+
+    def map_containers(self, function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
+        return jax.tree.map(
+            lambda leaf: function(leaf) if isinstance(leaf, kind) else leaf,
+            tree,
+            is_leaf=lambda x: isinstance(x, kind),
+        )
+
+
+JAX = _Jax()

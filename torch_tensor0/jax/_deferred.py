@@ -1,0 +1,230 @@
+"""An object of ours in torch, kept as its class and its arguments, and built wherever it is used.
+
+The JAX arrays among the arguments are its leaves. The rest is a hashable recipe, which is static.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._domain import unchecked_tensors
+from torch_tensor0.jax._arguments import is_traced
+from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
+from torch_tensor0.ops._arguments import as_dtype
+from torch_tensor0.processes import Process
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    pass
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """A NumPy array."""
+
+    content: bytes
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """``function(*args, **keywords)``."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+
+
+def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
+    if isinstance(value, Deferred):
+        leaves += value._leaves
+        return value._recipe
+    if isinstance(value, (list, tuple, range)):
+        return tuple(_split(name, item, leaves) for item in value)
+    if isinstance(value, jax.Array):
+        if not (is_traced(value) or jnp.issubdtype(value.dtype, jnp.inexact)):
+            return _split(name, value.tolist(), leaves)
+        leaves.append(value if jnp.issubdtype(value.dtype, jnp.inexact) else value.astype(float))
+        return _Leaf()
+    if isinstance(value, np.ndarray):
+        return _Numbers(value.tobytes(), value.dtype, value.shape)
+    if isinstance(value, (Tensor, torch.nn.Module)):
+        raise TypeError(
+            f"{name} is a {type(value).__name__} of torch. Use to_jax, or the classes of torch_tensor0.jax."
+        )
+    return value
+
+
+def recipe_of(
+    function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Recipe, list[jax.Array]]:
+    leaves: list[jax.Array] = []
+    positional = tuple(_split(f"argument {place}", value, leaves) for place, value in enumerate(args))
+    return Recipe(
+        function, positional, tuple((name, _split(name, value, leaves)) for name, value in keywords.items())
+    ), leaves
+
+
+def built(recipe: Any, device: torch.device, tensors: Sequence[Tensor]) -> Any:
+    remaining = iter(tensors)
+
+    def build(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple([build(item) for item in part])
+        if isinstance(part, _Leaf):
+            return next(remaining)
+        if isinstance(part, _Numbers):
+            return np.frombuffer(part.content, part.dtype).reshape(part.shape).copy()
+        if not isinstance(part, Recipe):
+            return part
+        args, keywords = build(part.args), {name: build(value) for name, value in part.keywords}
+        if isinstance(part.function, type) and issubclass(part.function, Process):
+            keywords["device"] = device
+        return part.function(*args, **keywords)
+
+    return build(recipe)
+
+
+def stand_ins(leaves: Sequence[jax.Array]) -> list[Tensor]:
+    """On the CPU: NaN for a traced array, and for any other its values."""
+    return [
+        torch.full(leaf.shape, torch.nan, dtype=as_dtype(leaf.dtype))
+        if is_traced(leaf)
+        else torch.tensor(leaf.tolist(), dtype=as_dtype(leaf.dtype)).reshape(leaf.shape)
+        for leaf in leaves
+    ]
+
+
+@dataclass(frozen=True)
+class Example:
+    """Arrays as the key of a cache, which is the same for any values."""
+
+    types: tuple[tuple[tuple[int, ...], Any], ...]
+    leaves: list[jax.Array] = field(compare=False)
+
+    @classmethod
+    def of(cls, leaves: Sequence[jax.Array]) -> "Example":
+        return cls(tuple((leaf.shape, leaf.dtype) for leaf in leaves), list(leaves))
+
+    def take(self) -> list[Tensor]:
+        """Their stand-ins. The arrays are let go, as a cache must not keep a tracer."""
+        tensors = stand_ins(self.leaves)
+        self.leaves.clear()
+        return tensors
+
+
+def narrowed(result: Any, is_wide: bool) -> list[Tensor]:
+    """Its tensors, in 32 bits unless JAX has 64."""
+    narrow = (
+        {}
+        if is_wide
+        else {torch.float64: torch.float32, torch.complex128: torch.complex64, torch.int64: torch.int32}
+    )
+    return [tensor.to(narrow.get(tensor.dtype, tensor.dtype)) for tensor in jax.tree.leaves(result)]
+
+
+def shape_of(tensor: Tensor, shape: Sequence[int] | None = None) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(
+        tuple(tensor.shape if shape is None else shape), str(tensor.dtype).removeprefix("torch.")
+    )
+
+
+@lru_cache(maxsize=256)
+def _evaluator(recipe: Recipe, example: Example, is_wide: bool) -> tuple[TorchFunction, Any]:
+    structures: list[Any] = []
+
+    def code(device: torch.device, *tensors: Tensor) -> list[Tensor]:
+        with unchecked_tensors():
+            result = built(recipe, device, tensors)
+        structures[:] = [jax.tree.structure(result)]
+        return narrowed(result, is_wide)
+
+    trial = tried(code, example.take())
+    return TorchFunction(
+        recipe.function.__name__, code, list(map(shape_of, trial.outputs)), trial
+    ), structures[0]
+
+
+def _evaluated(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    recipe, leaves = recipe_of(function, args, keywords)
+    torch_function, structure = _evaluator(recipe, Example.of(leaves), jax.enable_x64.value)
+    return jax.tree.unflatten(structure, torch_function(*leaves))
+
+
+class Deferred:
+    """Its attributes, and the results of its methods, are those of the torch class as JAX arrays."""
+
+    _torch_class: ClassVar[Any]
+    _recipe: Recipe
+    _leaves: list[jax.Array]
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        self._recipe, self._leaves = recipe_of(self._torch_class, args, keywords)
+        self._on_cpu()
+
+    def _on_cpu(self) -> Any:
+        """It checks whatever is known of the arguments."""
+        if not any(map(is_traced, self._leaves)):
+            return built(self._recipe, CPU, stand_ins(self._leaves))
+        try:
+            with unchecked_tensors():
+                return built(self._recipe, CPU, stand_ins(self._leaves))
+        except (TypeError, ValueError) as error:
+            error.add_note(
+                "A traced argument shows as nan. One that fixes a shape or a grid must be a plain number."
+            )
+            raise
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("sample", "rsample") or hasattr(torch.nn.Module, name):
+            raise AttributeError(f"{type(self).__name__} of torch_tensor0.jax has no attribute {name!r}.")
+        value = getattr(self._on_cpu(), name)
+        if inspect.ismethod(value):
+            return partial(_evaluated, value.__func__, self)
+        return _evaluated(getattr, self, name) if isinstance(value, Tensor) else value
+
+    def __repr__(self) -> str:
+        def shown(part: Any) -> str:
+            if isinstance(part, Recipe):
+                arguments = [
+                    *map(shown, part.args),
+                    *(f"{name}={shown(value)}" for name, value in part.keywords),
+                ]
+                return f"{part.function.__name__}({', '.join(arguments)})"
+            return "<array>" if isinstance(part, (_Leaf, _Numbers)) else repr(part)
+
+        return shown(self._recipe)
+
+
+class DeferredKernel(Deferred):
+    def __call__(self, t: Any) -> jax.Array:
+        return _evaluated(self._torch_class.__call__, self, t)
+
+
+def deferred_class(torch_class: Any, base: type[Deferred], module: str) -> type[Deferred]:
+    members = {
+        "_torch_class": staticmethod(torch_class),
+        "__doc__": torch_class.__doc__,
+        "__module__": module,
+    }
+    cls: Any = type(
+        torch_class.__name__, (base,), members | {"__signature__": inspect.signature(torch_class)}
+    )
+
+    def unflatten(recipe: Recipe, leaves: Any) -> Any:
+        deferred = object.__new__(cls)
+        deferred._recipe, deferred._leaves = recipe, list(leaves)
+        return deferred
+
+    jax.tree_util.register_pytree_node(cls, lambda deferred: (deferred._leaves, deferred._recipe), unflatten)
+    return cls

@@ -1,0 +1,78 @@
+"""A whole network as one primitive, since a callback costs far more than a small step.
+
+Its derivatives are those of its steps, which are primitives themselves.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+from jax.interpreters import ad, mlir
+
+from torch_tensor0.jax._matmul_rules import current_precision, needs_xla
+from torch_tensor0.jax._primitives import (
+    batched_result,
+    bind,
+    is_zero,
+    lowered_to_torch,
+    new_primitive,
+    register_batching,
+)
+from torch_tensor0.tensor._backend import Backend
+from torch_tensor0.tensor._networks import Program
+from torch_tensor0.tensor._structure import storage_dim
+from torch_tensor0.tensor._torch_backend import TORCH
+
+
+def _type(*avals: Any, program: Program, **_: Any) -> Any:
+    return batched_result("a network", avals, (storage_dim(program.space),))
+
+
+_network_p = new_primitive("network", _type)
+
+
+def contract_at_once(backend: Backend, program: Program, arrays: list[jax.Array]) -> jax.Array:
+    """The arrays have one dtype and one batch shape."""
+    return bind(_network_p, *arrays, backend=backend, program=program, precision=current_precision())
+
+
+def _step_by_step(*arrays: Any, backend: Backend, program: Program, precision: str | None) -> jax.Array:
+    with jax.default_matmul_precision(precision):
+        return Backend.contract(backend, program, list(arrays))
+
+
+def _in_some(arrays: Any, places: list[int], params: dict[str, Any], *values: jax.Array) -> jax.Array:
+    replaced = dict(zip(places, values, strict=True))
+    return _step_by_step(*[replaced.get(place, array) for place, array in enumerate(arrays)], **params)
+
+
+def _jvp(primals: Any, tangents: Any, **params: Any) -> Any:
+    places = [place for place, tangent in enumerate(tangents) if not is_zero(tangent)]
+    return jax.jvp(
+        partial(_in_some, primals, places, params),
+        [primals[i] for i in places],
+        [tangents[i] for i in places],
+    )
+
+
+def _transpose(cotangent: Any, *arrays: Any, **params: Any) -> list[Any]:
+    found: list[Any] = [None] * len(arrays)
+    if not is_zero(cotangent):
+        (place,) = (place for place, array in enumerate(arrays) if ad.is_undefined_primal(array))
+        (found[place],) = jax.linear_transpose(
+            partial(_in_some, arrays, [place], params), arrays[place].aval
+        )(cotangent)
+    return found
+
+
+def _lower(is_gpu: bool, ctx: Any, *operands: Any, **params: Any) -> Any:
+    if needs_xla(is_gpu, ctx.avals_out[0].dtype, params["precision"]):
+        return mlir.lower_fun(partial(_step_by_step, **params), multiple_results=False)(ctx, *operands)
+    return lowered_to_torch(lambda *tensors: TORCH.contract(params["program"], list(tensors)), ctx, *operands)
+
+
+mlir.register_lowering(_network_p, partial(_lower, False))
+mlir.register_lowering(_network_p, partial(_lower, True), platform="cuda")
+ad.primitive_jvps[_network_p] = _jvp
+ad.primitive_transposes[_network_p] = _transpose
+register_batching(_network_p, None)

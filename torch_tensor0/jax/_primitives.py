@@ -1,0 +1,174 @@
+"""What our JAX primitives share: eager calls, types on a mesh, and the lowering of batched storages."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+
+from torch_tensor0.jax._callback import run_in_torch
+from torch_tensor0.stride._primitives import common_batch
+
+# XLA splits a custom call along its leading axes only if its target is registered. This changes nothing for
+# other callbacks, which do not say that they have such axes.
+for _platform in ("cpu", "gpu"):
+    jax.ffi.register_ffi_target_as_batch_partitionable(f"xla_buffer_python_{_platform}_callback")
+
+
+@lru_cache(maxsize=1024)
+def _jitted(primitive: Primitive, params: tuple[tuple[str, Any], ...]) -> Any:
+    return jax.jit(partial(primitive.bind, **dict(params)))
+
+
+def new_primitive(name: str, abstract: Callable[..., Any]) -> Primitive:
+    """Outside ``jit`` it is compiled on its own, as JAX's primitives are."""
+    primitive = Primitive(f"tensor0_{name}")
+
+    def eagerly(*arrays: jax.Array, **params: Any) -> Any:
+        with jax.disable_jit(False):
+            return _jitted(primitive, tuple(params.items()))(*arrays)
+
+    primitive.def_impl(eagerly)
+    primitive.def_abstract_eval(abstract)
+    return primitive
+
+
+def bind(primitive: Primitive, *arrays: jax.Array, **params: Any) -> Any:
+    """Inside ``shard_map``, all operands are first made to vary over the same axes."""
+    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    axes = frozenset().union(*varying)
+    alike = [
+        array if own == axes else jax.lax.pcast(array, tuple(axes - own), to="varying")
+        for array, own in zip(arrays, varying, strict=True)
+    ]
+    return primitive.bind(*alike, **params)
+
+
+def retyped(aval: Any, shape: Sequence[int], spec: Sequence[Any] = (), **changes: Any) -> Any:
+    """``spec`` has the explicit mesh axes of the leading axes."""
+    sharding = aval.sharding.update(spec=PartitionSpec(*spec, *[None] * (len(shape) - len(spec))))
+    return aval.update(shape=tuple(shape), sharding=sharding, **changes)
+
+
+def batched_result(name: str, storages: Sequence[Any], tail: Sequence[int]) -> Any:
+    """The type of a result with the batch of ``storages``, and then the axes ``tail``."""
+    specs = [(*storage.sharding.spec, *[None] * storage.ndim)[: storage.ndim] for storage in storages]
+    if any(spec[-1] is not None for spec in specs):
+        raise ValueError(
+            f"{name}: a storage is sharded as {specs}, but its last axis must stay whole. "
+            "Shard only batch axes."
+        )
+    spec = max((spec[:-1] for spec in specs), key=lambda spec: sum(axis is not None for axis in spec))
+    is_weak = all(storage.weak_type for storage in storages)
+    return retyped(storages[0], (*storages[0].shape[:-1], *tail), spec, weak_type=is_weak)
+
+
+def as_cotangent_of(value: jax.Array, aval: Any) -> jax.Array:
+    value = (value if jnp.issubdtype(aval.dtype, jnp.complexfloating) else value.real).astype(aval.dtype)
+    return (
+        value if jax.typeof(value).sharding.spec == aval.sharding.spec else jax.reshard(value, aval.sharding)
+    )
+
+
+def is_zero(tangent: Any) -> bool:
+    return type(tangent) is ad.Zero
+
+
+def total(terms: Sequence[jax.Array]) -> jax.Array:
+    return sum(terms[1:], terms[0])
+
+
+def multilinear_jvp(
+    primitive: Primitive, primals: Any, tangents: Any, **params: Any
+) -> tuple[jax.Array, jax.Array]:
+    terms = [
+        bind(primitive, *primals[:place], tangent, *primals[place + 1 :], **params)
+        for place, tangent in enumerate(tangents)
+        if not is_zero(tangent)
+    ]
+    return bind(primitive, *primals, **params), total(terms)
+
+
+def matched(operation: str, *storages: jax.Array) -> Sequence[jax.Array]:
+    """With one dtype and one batch shape."""
+    if any(storage.ndim == 0 for storage in storages):
+        raise ValueError(f"{operation}: a storage is 0-d, but it must be (*batch, size).")
+    dtype, batch = (
+        jnp.result_type(*storages),
+        common_batch(operation, *(storage.shape[:-1] for storage in storages)),
+    )
+    typed = [storage if storage.dtype == dtype else storage.astype(dtype) for storage in storages]
+    return [x if x.shape[:-1] == batch else jnp.broadcast_to(x, (*batch, x.shape[-1])) for x in typed]
+
+
+def _sharding_rule(batch: tuple[int, ...], operands: Sequence[Any], result: Any) -> Any:
+    """Shardy's text for operands and a result that share the axes ``batch``, and nothing else."""
+    sizes = list(batch)
+
+    def name(factor: int) -> str:
+        return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
+
+    def factors(aval: Any) -> str:
+        own = range(len(sizes), len(sizes) + aval.ndim - len(batch))
+        sizes.extend(aval.shape[len(batch) :])
+        return f"[{', '.join(map(name, (*range(len(batch)), *own)))}]"
+
+    mapping = f"({', '.join(map(factors, operands))})->({factors(result)})"
+    lengths = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
+    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{lengths}}}, custom>")
+
+
+def lowered_to_torch(code: Callable[..., Any], ctx: Any, *operands: Any, reused: int | None = None) -> Any:
+    """``code(*tensors)`` gives the one result. The first operand has the batch, and a coefficient may not."""
+    result, batch = ctx.avals_out[0], ctx.avals_in[0].shape[:-1]
+    if not result.size:
+        return mlir.lower_fun(lambda *_: jnp.zeros(result.shape, result.dtype), multiple_results=False)(
+            ctx, *operands
+        )
+    is_split = bool(batch) and getattr(ctx.module_context.axis_context, "num_devices", None) != 1
+    shapes = [
+        jax.ShapeDtypeStruct((*batch, aval.shape[-1]) if is_split else aval.shape, aval.dtype)
+        for aval in ctx.avals_in
+    ]
+
+    def call(*arrays: jax.Array) -> list[jax.Array]:
+        arrays = tuple(
+            jnp.broadcast_to(array, like.shape) for array, like in zip(arrays, shapes, strict=True)
+        )
+        return run_in_torch(lambda _, *tensors: [code(*tensors)], [result], *arrays, reused=reused)
+
+    values = mlir.lower_fun(call, multiple_results=True)(ctx, *operands)
+    if is_split:
+        attributes = values[0].owner.attributes
+        attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(
+            {"num_batch_dims": ir.StringAttr.get(str(len(batch)))}
+        )
+        attributes["sdy.sharding_rule"] = _sharding_rule(batch, shapes, result)
+    return values
+
+
+def register_batching(primitive: Primitive, storages: int | None) -> None:
+    """The mapped axis becomes one more batch axis. Any operands after ``storages`` are coefficients."""
+
+    def rule(arrays: Sequence[jax.Array], dims: Sequence[int | None], **params: Any) -> tuple[jax.Array, int]:
+        (members,) = {array.shape[dim] for array, dim in zip(arrays, dims, strict=True) if dim is not None}
+        fronted = [
+            array[None] if dim is None else jnp.moveaxis(array, dim, 0)
+            for array, dim in zip(arrays, dims, strict=True)
+        ]
+        batch, operands = (members, *fronted[0].shape[1:-1]), []
+        for number, (array, dim) in enumerate(zip(fronted, dims, strict=True)):
+            if storages is not None and number >= storages and array.ndim == 2:
+                if dim is None:
+                    operands.append(arrays[number])
+                    continue
+                array = jnp.expand_dims(array, range(1, len(batch)))
+            operands.append(jnp.broadcast_to(array, (*batch, array.shape[-1])))
+        return bind(primitive, *operands, **params), 0
+
+    batching.primitive_batchers[primitive] = rule

@@ -1,0 +1,34 @@
+"""Every class of ``torch_tensor0.processes`` on JAX arrays, with the same name and arguments."""
+
+from typing import Any
+
+from torch_tensor0 import processes as _torch_names
+from torch_tensor0.jax._deferred import Deferred, DeferredKernel, deferred_class
+from torch_tensor0.jax._laws import TORCH_LAWS
+from torch_tensor0.jax._process import Process
+
+
+def _counterpart(original: Any) -> Any:
+    if issubclass(original, tuple):  # A result.
+        return original
+    if original is _torch_names.Process:
+        return Process
+    if original is _torch_names.Kernel:
+        return DeferredKernel
+    is_process, is_kernel = (
+        issubclass(original, kind) for kind in (_torch_names.Process, _torch_names.Kernel)
+    )
+    return deferred_class(
+        original, Process if is_process else DeferredKernel if is_kernel else Deferred, __name__
+    )
+
+
+_CLASSES = {name: _counterpart(getattr(_torch_names, name)) for name in _torch_names.__all__}
+_CLASSES |= {law.__name__: deferred_class(law, Deferred, __name__) for law in TORCH_LAWS}
+globals().update(_CLASSES)
+__all__ = sorted(_CLASSES)
+
+
+def __getattr__(name: str) -> Any:
+    """It tells type checkers that the names above exist."""
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,53 @@
+"""Symmetric tensors on ``jax.Array``: the names of ``torch_tensor0.tensor``, on the same plans and
+algorithms.
+"""
+
+from typing import Any
+
+import jax
+
+from torch_tensor0 import tensor as _torch_names
+from torch_tensor0.jax._backend import JAX
+from torch_tensor0.tensor import *  # noqa: F403  (every function takes its backend from its arguments)
+from torch_tensor0.tensor._gradients import Gradients
+
+__all__ = [name for name in _torch_names.__all__ if name != "TensorMapParameter"]
+del TensorMapParameter  # noqa: F821
+
+
+class TensorMap(_torch_names.TensorMap):  # type: ignore[no-redef]
+    __doc__, _backend = _torch_names.TensorMap.__doc__, JAX
+
+
+class DiagonalTensorMap(_torch_names.DiagonalTensorMap):  # type: ignore[no-redef]
+    __doc__, _backend = _torch_names.DiagonalTensorMap.__doc__, JAX
+
+
+class SectorVector(_torch_names.SectorVector):  # type: ignore[no-redef]
+    __doc__, _backend = _torch_names.SectorVector.__doc__, JAX
+
+
+def _register(cls: Any) -> None:
+    JAX.classes[cls._kind] = cls
+    jax.tree_util.register_pytree_with_keys(
+        cls,
+        lambda packed: ([(jax.tree_util.GetAttrKey("_data"), packed._data)], packed._space),
+        lambda space, leaves: cls._of(space, *leaves),
+        lambda packed: ([packed._data], packed._space),
+    )
+
+
+for _cls in (TensorMap, DiagonalTensorMap, SectorVector):
+    _register(_cls)
+_mapping: Any = _torch_names.SectorDict
+jax.tree_util.register_pytree_node(
+    _mapping,
+    lambda mapping: (list(mapping.values()), tuple(mapping)),
+    lambda labels, values: _mapping(zip(labels, values, strict=True)),
+)
+
+diagm, from_blocks, from_dense = TensorMap.diagm, TensorMap.from_blocks, TensorMap.from_dense
+identity, isometry, isomorphism = TensorMap.identity, TensorMap.isometry, TensorMap.isomorphism
+random_isometry, random_normal = TensorMap.random_isometry, TensorMap.random_normal
+ones, unitary, zeros = TensorMap.ones, TensorMap.unitary, TensorMap.zeros
+grad, value_and_grad = Gradients(JAX).grad, Gradients(JAX).value_and_grad

@@ -53,7 +53,7 @@ def relax_ring(steps: int) -> None:
         value, gradient = t0.value_and_grad(energy)(state)
         return (state - 0.1 * gradient).normalize(), value
 
-    start = t0.random_normal(jax.random.key(1), t0.hom([site] * 4, [])).normalize()
+    start = t0.random_normal(jax.random.key(3), t0.hom([site] * 4, [])).normalize()
     _, energies = jax.lax.scan(descend, start, length=steps)
     print(f"ring energy: from {energies[0]:.4f} to {energies[-1]:.4f}")
 

@@ -318,6 +318,30 @@ def test_batch_axes_shard_with_no_gather(mode, monkeypatch):
     assert batches == {(2, 3)}
 
 
+def test_maps_and_processes_run_on_their_shards():
+    mesh, leg = (
+        jax.make_mesh((4,), ("a",), (AxisType.Auto,), devices=jax.devices("cpu")),
+        tensor.space(tensor.SU2Irrep, {0: 1, 1: 2}),
+    )
+    space, rows = tensor.hom([leg, leg], [leg, leg]), NamedSharding(mesh, PartitionSpec("a"))
+    data = np.random.default_rng(0).normal(size=(8, tensor.storage_dim(space))).astype(np.float32)
+
+    @jax.jit
+    @jax.vmap
+    def maps(x):
+        a = tensor.TensorMap(space, x)
+        return tensor.ncon([a @ a, a.transpose()], [[1, -1, 2, -2], [1, -3, 2, -4]]).storage.data
+
+    assert "all-gather" not in maps.lower(jax.device_put(data, rows)).compile().as_text()
+    assert_close(maps(jax.device_put(data, rows)), maps(jax.device_put(data, jax.devices("cpu")[0])), 1e-6)
+    draw, keys = jax.vmap(processes.Bm(5).sample), np.arange(16, dtype=np.uint32).reshape(8, 2)
+    assert_close(
+        jax.shard_map(draw, mesh=mesh, in_specs=rows.spec, out_specs=rows.spec)(jax.device_put(keys, rows)),
+        draw(keys),
+        1e-6,
+    )
+
+
 def test_the_storage_axis_stays_whole():
     layout, x = permutation_layout((2, 4), (1, 0)), np.arange(16.0, dtype=np.float32).reshape(2, 8)
 

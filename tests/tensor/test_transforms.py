@@ -135,6 +135,7 @@ def test_a_compiled_function_follows_its_spaces_and_its_numbers(fresh_compiler):
         assert found[2:] == expected[2:]
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_truncation_breaks_a_graph_and_still_works(fresh_compiler):
     def function(a):
         left, right = t0.left_orth(2 * a, trunc=t0.truncrank(3))

@@ -12,6 +12,9 @@ from torch_tensor0.jax._backend import JAX
 from torch_tensor0.tensor._packed import Packed
 from torch_tensor0.tensor._torch_backend import TORCH
 
+# On a GPU, XLA imports a buffer at any address, and then refuses to compute with one that is not aligned.
+_ALIGNMENT = 16
+
 
 def _converted(tree: Any, array_to: Any, classes: dict[str, Any], view: Any) -> Any:
     def convert(leaf: Any) -> Any:
@@ -31,7 +34,8 @@ def array_to_jax(tensor: Any) -> Any:
         return tensor
     if tensor.requires_grad:
         raise ValueError("to_jax: the tensor requires a gradient, which JAX cannot give it. Detach it first.")
-    return jax.dlpack.from_dlpack(tensor.resolve_conj().resolve_neg().contiguous())
+    plain = tensor.resolve_conj().resolve_neg().contiguous()
+    return jax.dlpack.from_dlpack(plain.clone() if plain.data_ptr() % _ALIGNMENT else plain)
 
 
 def array_from_jax(array: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch._C import _functorch
+from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._dynamo.variables import BuiltinVariable, UserDefinedObjectVariable
 from torch._functorch.pyfunctorch import (
     retrieve_current_functorch_interpreter,
@@ -28,7 +29,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import LIBRARY
 
-__all__ = ["GetAttrKey", "register_pytree_node", "tree_leaves", "tree_map"]
+__all__ = ["GetAttrKey", "register_pytree_node", "set_eval_frame", "tree_leaves", "tree_map"]
 
 Operator = torch._ops.OpOverload
 _PLAIN = (torch.Tensor, torch.nn.Parameter)

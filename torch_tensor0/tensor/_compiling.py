@@ -13,6 +13,8 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 
+from torch_tensor0.ops._torch_internals import set_eval_frame
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPERATIONS: dict[str, Callable[..., Any]] = {}
 _KINDS: dict[str, Any] = {}
@@ -109,7 +111,12 @@ def operation(function: _Function) -> _Function:
     @wraps(function)
     def step(*args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_reading():
-            return function(*args, **kwargs)
+            # Dynamo may have passed over this frame and still be watching for others.
+            watcher = set_eval_frame(None)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                set_eval_frame(watcher)
         tensors: list[torch.Tensor] = []
         recipe = _recipe((args, kwargs), tensors)
         results = _run(name, recipe, *tensors)

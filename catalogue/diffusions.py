@@ -1,6 +1,8 @@
 """Diffusions, noises and series."""
 
-from catalogue.example import examples
+from typing import Any
+
+from catalogue.example import Part, examples
 from torch_tensor0 import processes as p
 
 T = {"t": 1.5}
@@ -37,6 +39,15 @@ SEASONAL = {
     "seasonal_ma_coefs": [-0.4],
     "sigma": 0.1,
 }
+
+
+def reverting(t: Any, x: Any, k: Any) -> Any:
+    return -k * x
+
+
+def hyperbolic(t: Any, x: Any, k: Any) -> Any:
+    return 0.3 * (1 + x * x).sqrt()
+
 
 DIFFUSIONS = [
     *examples(p.Gbm, GBM, "exact", "euler"),
@@ -99,6 +110,17 @@ DIFFUSIONS = [
     *examples(p.AitSahalia, NON_LINEAR, "implicit", "euler"),
     *examples(p.NonLinearSDE, NON_LINEAR, "implicit", "euler"),
     *examples(p.Wishart, WISHART, "exact", "euler"),
+    *examples(
+        p.Sde,
+        {"k": 1.5, "x0": 0.8, **T},
+        "euler",
+        "milstein",
+        "srk2",
+        "srk4",
+        drift=Part("reverting", lambda: reverting),
+        diffusion=Part("hyperbolic", lambda: hyperbolic),
+        params=Part("k", lambda k: {"k": k}, ("k",)),
+    ),
 ]
 
 SERIES = [

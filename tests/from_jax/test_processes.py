@@ -29,7 +29,7 @@ def built(library, example, moved, **common):
                 given[argument] = library.Cir(
                     *values[:3], 5, **dict(zip(("x0", "t"), values[3:], strict=False)), **common
                 )
-            elif library is processes and part.names and part.label != "table":
+            elif library is processes and part.names and part.label not in ("table", "k"):
                 name = "ShiftedLogNormal" if part.label == "shifted_lognormal" else part.label
                 given[argument] = getattr(library, name)(*values)
             else:
@@ -45,7 +45,7 @@ def built(library, example, moved, **common):
 
 
 def by_torch(example):
-    return any(isinstance(part, Part) and not part.names for part in example.options.values())
+    return any(isinstance(part, Part) and part.label == "Beta" for part in example.options.values())
 
 
 def test_every_class_is_here_with_its_signature():

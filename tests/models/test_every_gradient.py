@@ -81,7 +81,7 @@ def test_gradients_are_right_path_by_path_and_in_the_mean(device, example):
 def test_the_others_are_refused_by_name(example):
     for name in example.refused.split():
         paths, x = moving(example, [name], "cpu", m=2)
-        message = f"Cannot differentiate with respect to {name}:"
+        message = f"Cannot differentiate with respect to (q_matrix, )?{name}[:,]"
         with pytest.raises(NotImplementedError, match=message):
             paths(x.clone().requires_grad_()).sum().backward()
         with pytest.raises(NotImplementedError, match=message):

@@ -18,7 +18,7 @@ from torch_tensor0 import processes as p
 
 def test_every_model_and_scheme_has_an_example():
     exported = [getattr(p, name) for name in p.__all__]
-    assert {model for model in exported if issubclass(model, p.Process)} - {p.Process} == {
+    assert {model for model in exported if issubclass(model, p.Process)} - {p.Process, p.Recursion} == {
         e.model for e in EXAMPLES
     }
     for first in DEFAULTS:

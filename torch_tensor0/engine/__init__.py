@@ -2,5 +2,6 @@
 
 from torch_tensor0.engine import _draw  # noqa: F401  (registers the operators' rules)
 from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._family import Family, discrete
 
-__all__ = ["Expr"]
+__all__ = ["Expr", "Family", "discrete"]

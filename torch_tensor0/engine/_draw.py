@@ -26,6 +26,9 @@ class Draw(NamedTuple):
     first_path: int
     dtype: torch.dtype
     budget: int
+    noise: Tensor | None = None  # The caller's own, whose first row is for the path ``noise_start``.
+    noise_start: int = 0
+    is_scored: bool = False  # A likelihood ratio is wanted as one more output.
 
     def run(self, text: str, inputs: list[Tensor], n: int, at: list[int] | None = None) -> list[Tensor]:
         return call(

@@ -1,7 +1,8 @@
 """Tracing: a few lines of Python over symbolic values become a program."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
@@ -26,24 +27,33 @@ class Family:
         self._sites = 0
         self._draws: list[Expr] = []
         self._steps_first = False
+        self._counts_steps = False
+        self._grid: tuple[Expr, Expr, Expr] | None = None  # If uneven: a step, the time, the horizon.
+        self._is_scored, self._scores, self._loop_depth = False, list[Expr](), 0
 
     @property
     def index(self) -> Expr:
         """The number of the grid point; within a step, of the point that the step leaves."""
+        self._counts_steps = True
         return node("index")
 
     @property
     def steps(self) -> Expr:
         """The number of grid points, less one."""
+        self._counts_steps = True
         return node("steps")
 
     def step_size(self, horizon: Expr) -> Expr:
-        """The spacing of an even grid over ``horizon``."""
-        return horizon / self.steps.max(1)
+        """The length of a step of the grid over ``horizon``."""
+        return self._stretched(0, horizon) if self._grid else horizon / node("steps").max(1)
+
+    def time(self, horizon: Expr) -> Expr:
+        """That of the grid point; within a step, of the point that the step leaves."""
+        return self._stretched(1, horizon) if self._grid else node("index") * self.step_size(horizon)
 
     def starting_at(self, first: Operand, value: Expr) -> Expr:
         """``value``, which is computed from states, but exactly ``first`` at point 0."""
-        return self.index.where(value, first)
+        return node("index").where(value, first)
 
     def step_before_the_first_point(self) -> None:
         """For a series, whose first value is already a draw. In that step ``index`` is -1."""
@@ -62,7 +72,7 @@ class Family:
 
     def advance(self, current: Expr, updated: Operand) -> None:
         """Give ``current``, a state, its value after a step. All states change at once."""
-        if current._op != "get" or current._fields[0] in self._updated:
+        if not isinstance(current, Expr) or current._op != "get" or current._fields[0] in self._updated:
             raise ValueError(f"advance takes each state once, but got {current!r}.")
         self._updated[current._fields[0]] = lift(updated)
 
@@ -92,7 +102,9 @@ class Family:
         number of turns fixed, so mark with :func:`discrete` whatever makes the results jump by changing it.
         """
         carried, earlier = [local() for _ in initial], len(self._draws)
+        self._loop_depth += 1
         updated = [lift(value) for value in turn(*carried)]
+        self._loop_depth -= 1
         going, *results = make_loop(list(map(lift, initial)), carried, updated, set(self._draws[earlier:]))
         self._draws.append(going._operands[0])
         return [node("guard", result, going <= 0) for result in results]
@@ -118,10 +130,43 @@ class Family:
         return self._draw("gamma", shape)
 
     def poisson(self, mean: Operand) -> Expr:
-        """A count. Differentiating with respect to anything that ``mean`` depends on is an error."""
+        """A count. Only ``expectation`` has a derivative in what ``mean`` depends on, and not inside a loop."""
+        if not self._is_scored or self._loop_depth or self._steps_first:
+            return self._count(mean)
+        fixed = node("detach", mean)
+        count = self._count(fixed)
+        self._score(count * self._log_ratio((count > 0).where(mean, 1.0)) - (mean - fixed))
+        return count
+
+    def _count(self, mean: Operand) -> Expr:
         quantile = self.uniform()
         self._sites -= 1
         return self._draw("poisson", mean, quantile)
+
+    @staticmethod
+    def _log_ratio(chance: Expr) -> Expr:
+        """0, with the derivatives of ln(chance)."""
+        return (chance / node("detach", chance)).ln()
+
+    def _score(self, term: Expr) -> None:
+        """``term`` is 0, with the derivatives of the logarithm of the chance of this step's discrete draws."""
+        self._scores.append(term)
+
+    def _log_weight(self) -> Expr | None:
+        return self.running_sum(sum(self._scores, lift(0.0))) if self._scores else None
+
+    @contextmanager
+    def _drawing_from(self, site: int) -> Iterator[None]:
+        own, self._sites = self._sites, site
+        yield
+        self._sites = own
+
+    def _use_grid(self, step: Expr, reached: Expr, horizon: Expr) -> None:
+        self._grid = step, self.holding(reached), horizon
+
+    def _stretched(self, part: int, horizon: Expr) -> Expr:
+        assert self._grid
+        return self._grid[part] if horizon is self._grid[2] else self._grid[part] * (horizon / self._grid[2])
 
     def poisson_gamma(self, shape: Expr, mean: Expr) -> Expr:
         """G = Gamma(shape + N) with N ~ Poisson(mean), with unbiased first derivatives in both.
@@ -129,7 +174,7 @@ class Family:
         For k = shape + N, E f(Gamma(k + 1)) - E f(Gamma(k)) = E[f'(G) G / k]. So G / k stands in for
         dG/dmean, although G itself jumps as the mean moves.
         """
-        total = shape + self.poisson(node("detach", mean))
+        total = shape + self._count(node("detach", mean))
         value = self.gamma(total)
         return node("steer", value, mean, value / total)
 

@@ -1,6 +1,7 @@
 """Runs a program in PyTorch, one step at a time, for the sake of functions that cannot be traced."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr, operands_first
 from torch_tensor0.engine._program import Program
 
-Functions = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
+# It takes the name of a call and its operands, and gives a tensor or a sequence of them.
+Functions = Callable[..., Any]
 
 
 class _Stepper:
@@ -30,6 +32,7 @@ class _Stepper:
         members = batch_size(inputs, [port.rank for port in program.inputs])
         self.shape = (draw.m,) if members is None else (members, draw.m)
         self.normals: dict[int, Sequence[Tensor]] = {}
+        self.unbound: dict[int, Sequence[Tensor]] = {}
         self.states: dict[int, Tensor] = {}
         exact: dict[Expr, Tensor] = {}
         for value in operands_first(program.roots()):
@@ -48,6 +51,12 @@ class _Stepper:
 
         return run
 
+    def _steps_of(self, number: int) -> Sequence[Tensor]:
+        """One unbind has one gradient, where an index at each step would each have one of the whole size."""
+        if number not in self.unbound:
+            self.unbound[number] = self.inputs[number].unbind(-1)
+        return self.unbound[number]
+
     def _evaluate(self, value: Expr, known: Mapping[Expr, Tensor], index: int, dtype: torch.dtype) -> Tensor:
         op, fields, operands = value._op, value._fields, [known[operand] for operand in value._operands]
         if op in ("constant", "steps", "index"):
@@ -57,7 +66,7 @@ class _Stepper:
             return self.states[fields[0]]
         if op in ("param", "load"):
             port, tensor = self.ports[fields[0]], self.inputs[fields[0]]
-            tensor = tensor if op == "param" else tensor[..., index]
+            tensor = tensor if op == "param" else self._steps_of(fields[0])[index]
             tensor = (tensor[..., fields[1]] if port.width else tensor).to(dtype)
             return tensor.unsqueeze(-1) if tensor.dim() and port.kind != "stream" else tensor
         if op == "normal":
@@ -65,7 +74,9 @@ class _Stepper:
                 self.normals[fields[0]] = self.draw.normals(self.n - 1, fields[0]).unbind(-1)
             return self.normals[fields[0]][index]
         if op == "call":
-            return self.functions[fields[0]](operands[0], operands[1].expand(self.shape))
+            return self.functions(fields[0], operands[0], operands[1].expand(self.shape), *operands[2:])
+        if op == "entry":
+            return operands[0][fields[0]]
         return apply_in_torch(op, operands, dtype)
 
 

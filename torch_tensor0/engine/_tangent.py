@@ -11,7 +11,7 @@ from torch_tensor0.engine._program import Program, parse_recursion, state
 Tangents = dict[Expr, Expr]
 
 
-def _push_forward(roots: Iterable[Expr], seeds: Mapping[Expr, Expr]) -> Tangents:
+def push_forward(roots: Iterable[Expr], seeds: Mapping[Expr, Expr]) -> Tangents:
     """The tangent of each value under ``roots`` that follows ``seeds``."""
     tangents, loops = dict(seeds), dict[Expr, dict[int, Expr]]()
     for value in operands_first(roots):
@@ -40,7 +40,7 @@ def push_through_loop(loop: Expr, directions: Sequence[Mapping[int, Expr]]) -> l
         seeds = {body.locals[position]: local() for position in direction}
         bound |= {seeds[body.locals[position]]: tangent for position, tangent in direction.items()}
         while True:
-            tangents = _push_forward(body.updated, seeds)
+            tangents = push_forward(body.updated, seeds)
             moved = [old for old, new in zip(body.carried, body.updated, strict=True) if new in tangents]
             if all(value in seeds for value in moved):
                 break
@@ -70,7 +70,7 @@ def tangent(text: str, wrt: tuple[int, ...]) -> str:
         elif value._op in ("param", "load", "lookup") and value in active:
             index, *row = value._fields
             seeds[value] = node(value._op, *value._operands, fields=(directions[index], *row))
-    tangents, zero = _push_forward(program.roots(), seeds), lift(0.0)
+    tangents, zero = push_forward(program.roots(), seeds), lift(0.0)
 
     def with_twins(values: dict[int, Expr]) -> dict[int, Expr]:
         return values | {

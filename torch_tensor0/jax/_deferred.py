@@ -49,6 +49,8 @@ def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
     if isinstance(value, Deferred):
         leaves += value._leaves
         return value._recipe
+    if isinstance(value, dict):
+        return Recipe(dict, (), tuple((key, _split(key, item, leaves)) for key, item in value.items()))
     if isinstance(value, (list, tuple, range)):
         return tuple(_split(name, item, leaves) for item in value)
     if isinstance(value, jax.Array):

@@ -17,7 +17,9 @@ from torch_tensor0.jax._deferred import Deferred, Example, Recipe, built, narrow
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Estimate
+from torch_tensor0.processes._calls import can_be_scored, chunks_of, drawn, has_open_width
 from torch_tensor0.processes._chunks import check_one_value, check_path_axis
+from torch_tensor0.processes._estimates import check_multiple, estimate_of, moments_of
 from torch_tensor0.processes._process import path_range
 from torch_tensor0.tensor._caches import frozen
 
@@ -48,6 +50,7 @@ class _Request(NamedTuple):
     m: int
     first_path: int
     at: Any
+    is_scored: bool = False  # The paths come with the logarithms of their likelihood ratios.
     is_chunk: bool = False  # An array then says how many times m paths come before these.
 
 
@@ -59,13 +62,11 @@ class _Sampler(NamedTuple):
 
 def _paths(process: Any, request: _Request, words: Tensor, chunk: Tensor | None = None) -> Any:
     first = request.first_path + (0 if chunk is None else int(chunk) * request.m)
-    return process.sample_par(
-        request.m, at=request.at, key=words.contiguous().view(torch.int64), first_path=first
+    draw = process._draw(words.contiguous().view(torch.int64), request.m, first)._replace(
+        is_scored=request.is_scored
     )
-
-
-def _has_open_width(process: Any) -> bool:
-    return hasattr(process, "t_max") and process.max_events is None
+    inputs, batch = process._inputs()
+    return drawn(process, inputs, batch, draw, process._columns(request.at))
 
 
 @lru_cache(maxsize=64)
@@ -96,7 +97,7 @@ def _sampler(recipe: Recipe, example: Example, request: _Request, is_wide: bool)
 
     with unchecked_tensors():
         process = built(recipe, CPU, leaves)
-    if _has_open_width(process):
+    if has_open_width(process):
         return None
     extras = [torch.zeros(4, dtype=torch.int32), *[torch.zeros((), dtype=torch.int32)] * request.is_chunk]
     trial, axis = tried(coded(request._replace(m=1)), leaves + extras), len(process.batch_shape)
@@ -145,14 +146,14 @@ class Process(Deferred):
 
     def sample(self, key: Any, *, at: Any = None) -> Any:
         """One path: shape ``(*B, n)``, or a named tuple of such."""
-        paths, axis = self._draw(_Request(1, 0, frozen(at)), _key_words(key))
+        (paths,), axis = self._draw(_Request(1, 0, frozen(at)), _key_words(key))
         return jax.tree.map(lambda array: array.squeeze(axis), paths)
 
     def sample_par(self, m: int, *, key: Any, at: Any = None, first_path: int = 0) -> Any:
         """``m`` paths from ``first_path`` on, at the grid points ``at``: ``(*B, m, n)``, or a named tuple of
         such.
         """
-        return self._draw(_Request(*path_range(m, first_path, 0), frozen(at)), _key_words(key))[0]
+        return self._draw(_Request(*path_range(m, first_path, 0), frozen(at)), _key_words(key))[0][0]
 
     def sample_map(
         self, m: int, f: Callable[[Any], Any], *, key: Any, at: Any = None, first_path: int = 0
@@ -161,28 +162,7 @@ class Process(Deferred):
 
         A gradient draws each chunk again.
         """
-        (m, first_path), words, points = path_range(m, first_path, 0), _key_words(key), frozen(at)
-        with unchecked_tensors():
-            process = self._on_cpu()
-            chunks = process._chunks(f, points, 0)
-
-        def apply(request: _Request, *chunk: jax.Array) -> Any:
-            results = f(self._draw(request, words, *chunk)[0])
-            return jax.tree.map(
-                lambda result: check_path_axis(result, jax.Array, chunks.axis, request.m), results
-            )
-
-        if m <= chunks.size or _has_open_width(process):
-            return apply(_Request(m, first_path, points))
-        (whole, rest), axis = divmod(m, chunks.size), chunks.axis
-        stacked = jax.lax.map(
-            jax.checkpoint(lambda chunk: apply(_Request(chunks.size, first_path, points, True), chunk)),
-            jnp.arange(whole, dtype=jnp.int32),
-        )
-        pieces = [jax.tree.map(lambda x: jax.lax.collapse(jnp.moveaxis(x, 0, axis), axis, axis + 2), stacked)]
-        if rest:
-            pieces.append(apply(_Request(rest, first_path + m - rest, points)))
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis), *pieces)
+        return self._mapped(f, _Request(*path_range(m, first_path, 0), frozen(at)), key)[0]
 
     def expectation(
         self, f: Callable[[Any], jax.Array], m: int, *, key: Any, at: Any = None, first_path: int = 0
@@ -190,13 +170,43 @@ class Process(Deferred):
         """The mean of ``f`` over ``m`` paths, with its standard error."""
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
-        m, first_path = path_range(m, first_path, 1)
-        values = check_one_value(self.sample_map(m, f, key=key, at=at, first_path=first_path), jax.Array)
-        values, axis = (
-            values if jnp.issubdtype(values.dtype, jnp.inexact) else values.astype(self.dtype),
-            len(self.batch_shape),
+        process, span = self._on_cpu(), path_range(m, first_path, 1)
+        check_multiple(sampler := process._variant.sampler, *span)
+        is_scored = any(map(is_traced, self._leaves)) and can_be_scored(process)
+        values, *weights = self._mapped(f, _Request(*span, frozen(at), is_scored), key)
+        if not jnp.issubdtype(check_one_value(values, jax.Array).dtype, jnp.inexact):
+            values = values.astype(self.dtype)
+        run = moments_of(
+            jnp,
+            sampler,
+            len(process.batch_shape),
+            values,
+            weights[0] if weights else None,
+            jax.lax.stop_gradient,
         )
-        return Estimate(values.mean(axis), values.std(axis, ddof=1) / m**0.5)
+        return estimate_of(jnp, sampler, [run])
+
+    def _mapped(self, f: Callable[[Any], Any], whole: _Request, key: Any) -> list[Any]:
+        with unchecked_tensors():
+            process, words = self._on_cpu(), _key_words(key)
+            _, _, size, axis = chunks_of(process, f, process._draw(0, whole.m, 0), whole.at)
+
+        def apply(request: _Request, *chunk: jax.Array) -> list[Any]:
+            paths, *others = self._draw(request, words, *chunk)[0]
+            return [
+                jax.tree.map(lambda result: check_path_axis(result, jax.Array, axis, request.m), f(paths)),
+                *others,
+            ]
+
+        if whole.m <= size or has_open_width(process):
+            return apply(whole)
+        count, rest = divmod(whole.m, size)
+        each = jax.checkpoint(lambda chunk: apply(whole._replace(m=size, is_chunk=True), chunk))
+        stacked = jax.lax.map(each, jnp.arange(count, dtype=jnp.int32))
+        pieces = [jax.tree.map(lambda x: jax.lax.collapse(jnp.moveaxis(x, 0, axis), axis, axis + 2), stacked)]
+        if rest:
+            pieces.append(apply(whole._replace(m=rest, first_path=whole.first_path + whole.m - rest)))
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis), *pieces)
 
     def _draw(self, request: _Request, *extras: jax.Array) -> tuple[Any, int]:
         sampler = _sampler(self._recipe, Example.of(self._leaves), request, jax.enable_x64.value)

@@ -23,13 +23,28 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import GetAttrKey, register_pytree_node, tree_leaves, tree_map
+from torch.utils._pytree import (
+    GetAttrKey,
+    register_pytree_node,
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+    tree_unflatten,
+)
 from torch.utils.checkpoint import CheckpointPolicy
 
 from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import LIBRARY
 
-__all__ = ["GetAttrKey", "register_pytree_node", "set_eval_frame", "tree_leaves", "tree_map"]
+__all__ = [
+    "GetAttrKey",
+    "register_pytree_node",
+    "set_eval_frame",
+    "tree_flatten",
+    "tree_leaves",
+    "tree_map",
+    "tree_unflatten",
+]
 
 Operator = torch._ops.OpOverload
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -69,6 +84,10 @@ def has_derivative(tensor: torch.Tensor) -> bool:
     """Whether this very tensor is being differentiated, rather than just met inside a transform."""
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
+    return has_tangent(tensor)
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
     return torch._C._is_fwd_grad_enabled() and torch._unpack_dual(tensor, 0)[1] is not None
 
 
@@ -151,6 +170,16 @@ def may_be_checkpointed() -> bool:
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
+def key_sharding_by_every_argument(operator: Operator, first: int) -> None:
+    """DTensor would remember a result's shape by the tensors and integers of a call, and not by its strings."""
+    from torch.distributed.tensor import DTensor
+    from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
+
+    DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[operator] = RuntimeSchemaInfo(
+        first, needs_pytree=True
+    )
+
+
 def teach_dynamo_operators(kind: type) -> None:
     """Has Dynamo call the methods of ``kind`` for its arithmetic. All other operands go the way they did.
 
@@ -213,7 +242,8 @@ def register_in_place(operator: Operator, written: int, differentiable: Callable
     complete = with_defaults(operator)
 
     def kernel(keyset: Any, *args: Any) -> None:
-        if is_differentiated(args):
+        # DTensor has no rules for an operator that returns nothing.
+        if is_differentiated(args) or hasattr(args[written], "device_mesh"):
             differentiable(*complete(args))
         else:
             _below_autograd(operator, keyset, args)

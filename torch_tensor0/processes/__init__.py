@@ -2,7 +2,6 @@
 
 from torch_tensor0.processes._brownian import Bm, BrownianBridge, Cbms, Cgns, Gn, Mcgns, PairPaths, Wn
 from torch_tensor0.processes._cev import Cev
-from torch_tensor0.processes._chunks import Estimate
 from torch_tensor0.processes._correlation import TengSCP, TransformedOU, VanEmmerich
 from torch_tensor0.processes._distributions import DoubleExponential, Rademacher, Stable, TemperedStable
 from torch_tensor0.processes._ergodic import (
@@ -13,6 +12,7 @@ from torch_tensor0.processes._ergodic import (
     NonLinearSDE,
     Pearson,
 )
+from torch_tensor0.processes._estimates import Estimate
 from torch_tensor0.processes._events import Events
 from torch_tensor0.processes._factor_rates import (
     Adg,
@@ -90,10 +90,12 @@ from torch_tensor0.processes._population import (
     Verhulst,
 )
 from torch_tensor0.processes._process import Process
+from torch_tensor0.processes._recursion import Recursion
 from torch_tensor0.processes._regimes import RegimePaths, RegimeSwitchingDiffusion
 from torch_tensor0.processes._riemann_liouville import RlBlackScholes, RlFBm, RlFOU
 from torch_tensor0.processes._rough_volatility import FBatesSvj, RlHeston, RoughBergomi, RoughHeston
 from torch_tensor0.processes._sabr import Bergomi, MultifactorSabr, Sabr, SabrPaths
+from torch_tensor0.processes._sde import Sde
 from torch_tensor0.processes._short_rates import (
     BlackKarasinski,
     Cheyette,
@@ -111,6 +113,15 @@ from torch_tensor0.processes._square_root import (
     SquaredBessel,
     ThreeHalf,
 )
+from torch_tensor0.processes._statistics import (
+    Accumulator,
+    FirstPassage,
+    RunningMax,
+    RunningMean,
+    RunningMin,
+    RunningSum,
+    TimeIntegral,
+)
 from torch_tensor0.processes._subordinators import (
     AlphaStableSubordinator,
     GammaSubordinator,
@@ -121,12 +132,14 @@ from torch_tensor0.processes._subordinators import (
 )
 from torch_tensor0.processes._surface import Fbs
 from torch_tensor0.processes._tempered_stable import Cgmy, Cts, KoBoL, Rdts, Svcgmy, SvcgmyPaths
+from torch_tensor0.processes._varying import PerPath, PerStep
 from torch_tensor0.processes._volterra import GaussianPolynomialVolatility, Volterra, VolterraSquareRoot
 from torch_tensor0.processes._volterra_sde import VolterraSde
 from torch_tensor0.processes._wishart import Wishart
 
 __all__ = [
     "ARp",
+    "Accumulator",
     "Adg",
     "Agarch",
     "AitSahalia",
@@ -185,6 +198,7 @@ __all__ = [
     "FellerRoot",
     "Fgbm",
     "Fgn",
+    "FirstPassage",
     "Fou",
     "FouqueOU2D",
     "GammaKernel",
@@ -248,6 +262,8 @@ __all__ = [
     "Ou",
     "PairPaths",
     "Pearson",
+    "PerPath",
+    "PerStep",
     "Poisson",
     "PoissonSubordinator",
     "Process",
@@ -255,6 +271,7 @@ __all__ = [
     "Rademacher",
     "RadialOU",
     "Rdts",
+    "Recursion",
     "RegimePaths",
     "RegimeSwitchingDiffusion",
     "RlBlackScholes",
@@ -264,9 +281,14 @@ __all__ = [
     "RlKernel",
     "RoughBergomi",
     "RoughHeston",
+    "RunningMax",
+    "RunningMean",
+    "RunningMin",
+    "RunningSum",
     "Sabr",
     "SabrPaths",
     "Sarima",
+    "Sde",
     "SquaredBessel",
     "Stable",
     "StatePair",
@@ -277,6 +299,7 @@ __all__ = [
     "TemperedStableSubordinator",
     "TengSCP",
     "ThreeHalf",
+    "TimeIntegral",
     "TransformedOU",
     "VanEmmerich",
     "Vasicek",

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from torch_tensor0.engine._draw import Draw
 from torch_tensor0.ops._torch_internals import (
     is_differentiated,
     is_plain,
@@ -14,16 +15,6 @@ from torch_tensor0.ops._torch_internals import (
     tree_leaves,
     tree_map,
 )
-
-# A mean is taken over runs of this many paths whatever the budget, so the budget cannot change its bits.
-_PATHS_PER_MEAN = 1 << 22
-
-
-class Estimate(NamedTuple):
-    """A Monte Carlo mean and its standard error."""
-
-    mean: Tensor
-    stderr: Tensor
 
 
 def _room_for(count: int, part: Tensor, axis: int) -> Tensor:
@@ -82,36 +73,53 @@ def check_one_value(values: Any, array: type) -> Any:
 
 
 class Chunks(NamedTuple):
-    """``f`` of the paths that ``draw(count, first)`` gives, ``size`` at a time. Paths run along ``axis``."""
+    """``f`` of the paths that ``draw(count, first)`` gives, ``size`` at a time. Paths run along ``axis``.
+
+    ``draw`` gives a list: the paths, and then any other tensors, which are passed along with the result.
+    """
 
     f: Callable[[Any], Any]
-    draw: Callable[[int, int], Any]
+    draw: Callable[[int, int], list[Any]]
     size: int
     axis: int
 
-    def map(self, count: int, first: int, total: int) -> Any:
+    def map(self, count: int, first: int, total: int) -> list[Any]:
         """The results for ``count`` paths, which are part of ``total`` in all."""
-        if total <= self.size:
+        if total <= self.size or count == 0:
             return self._apply(count, first)
         return in_chunks(self._apply, count, first, self.size, self.axis)
 
-    def estimate(self, count: int, first: int, dtype: torch.dtype) -> Estimate:
-        runs = []
-        for start in range(first, first + count, _PATHS_PER_MEAN):
-            length = min(_PATHS_PER_MEAN, first + count - start)
-            values = check_one_value(self.map(length, start, count), Tensor)
-            if not (values.is_floating_point() or values.is_complex()):
-                values = values.to(dtype)
-            runs.append((length / count, *torch.var_mean(values, self.axis, correction=0)))
-        _, variance, mean = runs[0]
-        if len(runs) > 1:
-            mean = torch.stack([share * part for share, _, part in runs]).sum(0)
-            variance = torch.stack(
-                [share * (spread + (part - mean).abs() ** 2) for share, spread, part in runs]
-            ).sum(0)
-        return Estimate(mean, (variance / (count - 1)).sqrt())
+    def _apply(self, count: int, first: int) -> list[Any]:
+        paths, *others = self.draw(count, first)
+        return [
+            tree_map(lambda result: check_path_axis(result, Tensor, self.axis, count), self.f(paths)),
+            *others,
+        ]
 
-    def _apply(self, count: int, first: int) -> Any:
-        return tree_map(
-            lambda result: check_path_axis(result, Tensor, self.axis, count), self.f(self.draw(count, first))
-        )
+
+class Pace:
+    """Keeps the host at most two chunks ahead of a GPU, so that Ctrl-C leaves little work in its queue."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream, self._events = torch.cuda.current_stream(device), list[Any]()
+
+    def wait(self) -> None:
+        self._events.append(self._stream.record_event())
+        if len(self._events) > 2:
+            self._events.pop(0).synchronize()
+
+
+def within_budget(
+    sample: Callable[[Draw], list[Tensor]], draw: Draw, batch: torch.Size, scratch: int, stored: int
+) -> list[Tensor]:
+    """``sample(draw)``, for as many paths at a time as fit with ``scratch`` and ``stored`` values each."""
+    # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
+    own = max(draw.budget // 4, 1)
+    room = draw.budget // 8 * 5 // (max(batch.numel(), 1) * draw.dtype.itemsize)
+
+    def chunk(count: int, first: int) -> list[Tensor]:
+        return sample(draw._replace(m=count, first_path=first, budget=own))
+
+    if draw.m * scratch <= room or draw.m <= 1:
+        return chunk(draw.m, draw.first_path)
+    return in_chunks(chunk, draw.m, draw.first_path, max(room // (scratch + stored), 1), min(len(batch), 1))

@@ -1,6 +1,5 @@
 """Processes that take a user's functions of time and state."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch_tensor0.engine._program import Program
 from torch_tensor0.engine._stepper import step_in_torch
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.processes._pipeline import Pipeline
-from torch_tensor0.processes._program_cache import traced
+from torch_tensor0.processes._program_cache import Programs, Variant, traced
 
 
 class Coefficients:
@@ -41,8 +40,11 @@ class WithCoefficients(Pipeline):
             setattr(self, name, function)  # A module becomes a child, with its parameters.
 
     def _stepped(self) -> Program:
+        return self._traced(self._variant).main
+
+    def _traced(self, variant: Variant) -> Programs:
         model: Any = type(self)
-        return traced(model, self._widths, tuple(self._options.values()))
+        return traced(model, self._widths, tuple(self._options.values()), variant)
 
     def _scratch_values(self, columns: list[int] | None) -> int:
         if not self._untraced:
@@ -54,14 +56,18 @@ class WithCoefficients(Pipeline):
             return super()._path_values(columns)
         return len(self._stepped().stores()) * (self.n if columns is None else len(columns))
 
-    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+    def _execute(
+        self, variant: Variant, is_first: bool, inputs: Tables, draw: Draw, n: int, columns: list[int] | None
+    ) -> list[Tensor]:
         if not self._untraced:
-            return super()._sample(inputs, draw, columns)
-        program, functions = self._stepped(), {name: partial(self._call, name) for name in self._untraced}
+            return super()._execute(variant, is_first, inputs, draw, n, columns)
+        programs = self._traced(variant)
+        program = programs.first_point if is_first and programs.first_point else programs.main
         ordered = [inputs[port.name] for port in program.inputs]
-        return self._select(step_in_torch(program, ordered, draw, self.n, functions), columns)
+        return self._select(step_in_torch(program, ordered, draw, n, self._call), columns)
 
-    def _call(self, name: str, t: Tensor, x: Tensor) -> Tensor:
+    def _call(self, name: str, *operands: Tensor) -> Any:
+        t, x = operands
         value = torch.as_tensor(getattr(self, name)(t, x), dtype=x.dtype, device=x.device)
         if value.dim() > x.dim() or any(
             size not in (1, own) for size, own in zip(value.shape[::-1], x.shape[::-1], strict=False)

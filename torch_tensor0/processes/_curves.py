@@ -2,79 +2,31 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, TypeAlias, Unpack
+from typing import Any, ClassVar, TypeAlias, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import UNSUITED, Formula, evaluate, formula_of
 from torch_tensor0.engine._domain import Condition, finite, throughout
-from torch_tensor0.engine._expr import Expr, operands_first
+from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family
 from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.ops._torch_internals import has_derivative
-from torch_tensor0.processes._parameters import Shapes, Value, as_parameter
+from torch_tensor0.processes._curve_reading import (
+    POINTS,
+    UNREAD,
+    TracedFunction,
+    call_on_times,
+    curve_length,
+    read_curve,
+    traced_if_possible,
+)
+from torch_tensor0.processes._parameters import Shapes, Value
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._varying import PerStep
 
 Curve: TypeAlias = Value | Expr | Callable[[Any], Any]
-# Where the kernel reads a curve: in the middle of each step, at each grid point, or not at all.
-MIDDLES, POINTS, UNREAD = "middles", "points", "unread"
-
-
-class TracedFunction(NamedTuple):
-    """A function of one or two times. Unlike a lambda it compares by value, and pickles."""
-
-    formula: Formula
-
-    def __call__(self, t: Any, other: Any = None) -> Tensor:
-        t = torch.as_tensor(t, dtype=None if isinstance(t, Tensor) else torch.float64)
-        return evaluate(self.formula, t, t if other is None else torch.as_tensor(other).to(t))
-
-
-def traced_if_possible(owner: str, name: str, function: Any, arguments: int = 1) -> Any:
-    if torch.compiler.is_compiling() and not isinstance(function, Expr):
-        return function
-    if isinstance(function, Expr):
-        if arguments == 1 and any(value._op == "x" for value in operands_first([function])):
-            raise ValueError(
-                f"{owner}: {name} depends on time alone, but is {function!r}. Use only Expr.t()."
-            )
-        formula = formula_of(owner, name, function)
-    else:
-        formula = formula_of(owner, name, lambda *times: function(*times[:arguments]))
-    return function if isinstance(formula, str) else TracedFunction(formula)
-
-
-def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Tensor:
-    """``function`` of float64 tensors of one shape. One that only takes numbers is called for each entry."""
-    if isinstance(function, TracedFunction):
-        return function(*times).expand(times[0].shape)
-    # math.sin would take a tensor of one entry, and drop its derivative.
-    if times[0].numel() == 1:
-        doubled = [time.reshape(1).expand(2) for time in times]
-        return call_on_times(name, function, *doubled)[0].reshape(times[0].shape)
-    # A network may need float32.
-    for dtype in (torch.float64, torch.float32) if times[0].numel() else ():
-        try:
-            value = function(*[time.to(dtype) for time in times])
-            return torch.as_tensor(value, dtype=torch.float64, device=times[0].device).expand(times[0].shape)
-        except UNSUITED:
-            continue
-    if any(has_derivative(time) for time in times):
-        raise NotImplementedError(
-            f"Cannot differentiate with respect to t: {name} only takes plain numbers. "
-            "Write it with torch functions, or detach t."
-        )
-    values = [function(*point) for point in zip(*(time.flatten().tolist() for time in times), strict=True)]
-    listed = torch.as_tensor(as_parameter("a curve", f"the value of {name}", values), device=times[0].device)
-    if listed.shape != (times[0].numel(),):
-        raise ValueError(
-            f"{name} must give one number for each time, but gave shape {tuple(listed.shape[1:])}."
-        )
-    return listed.reshape(times[0].shape)
 
 
 def interpolate(values: Tensor, position: Tensor) -> Tensor:
@@ -103,18 +55,6 @@ def _solved_rule(count: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return tuple(((nodes + 1) / 2).tolist()), tuple((weights / 2).tolist())
 
 
-def read_curve(name: str, reading: str, n: int, function: Any, /, *, t: Tensor, **given: Tensor) -> Tables:
-    count = n if reading == POINTS else n - 1
-    if function is not None:
-        fractions = (counting(0, count, t) + (reading == MIDDLES) / 2) / max(n - 1, 1)
-        values = call_on_times(name, function, t.unsqueeze(-1) * fractions)
-    elif given[name].shape[-1] in (1, count):
-        values = given[name].expand(*given[name].shape[:-1], count)
-    else:
-        values = (given[name][..., 1:] + given[name][..., :-1]) / 2
-    return {name: values[..., 1:], f"{name}_start": values[..., :1]} if reading == POINTS else {name: values}
-
-
 def at_points(family: Family, name: str, inputs: Mapping[str, Any]) -> Expr:
     """The value at the present point of a curve that is read at ``POINTS``."""
     value = family.state(inputs[f"{name}_start"][0])
@@ -137,10 +77,14 @@ class WithCurves(Process):
     ) -> None:
         owner, shapes = type(self).__name__, dict(shapes or {})
         readings = self._readings(*options.values())
+        parameters = {
+            name: value.values if name in readings and isinstance(value, PerStep) else value
+            for name, value in parameters.items()
+        }
         functions = {name: parameters[name] for name in readings if callable(parameters[name])}
         for name, reading in readings.items():
             if name not in functions:
-                shapes[name] = (_curve_length(owner, name, parameters[name], n, reading),)
+                shapes[name] = (curve_length(owner, name, parameters[name], n, reading),)
         numeric = {name: value for name, value in parameters.items() if name not in functions}
         super().__init__(n, numeric, options, shapes, **common)
         for name, function in functions.items():
@@ -170,10 +114,10 @@ class WithCurves(Process):
         return super()._width(name) if reading is None else 0 if reading == UNREAD else 1
 
     def _tables(self) -> Tables:
-        tables = dict(super()._tables())
+        tables, timing = dict(super()._tables()), "grid" if self._variant.is_uneven else "t"
         for name, reading in self._readings(*self._options.values()).items():
             if reading != UNREAD:
-                tables.update(self._tabulate_with(read_curve, (name, reading, self.n), (name,), "t"))
+                tables.update(self._tabulate_with(read_curve, (name, reading, self.n), (name,), timing))
         return tables
 
     def _tabulate_with(
@@ -196,20 +140,12 @@ class WithCurves(Process):
     def _curve_at(self, name: str, times: Tensor, rank: int) -> Tensor:
         if name not in self._names:
             return call_on_times(name, getattr(self, name), times)
+        if self._variant.is_uneven:
+            raise ValueError(
+                f"{type(self).__name__}: on an uneven grid, this needs {name} as a function of time."
+            )
         position = times / self._aligned(self.t, rank) * (self.n - 1)
         return interpolate(self._aligned(self._value(name), rank, own=1), position)
-
-
-def _curve_length(owner: str, name: str, value: Any, n: int, reading: str) -> int:
-    converted = as_parameter(owner, name, value)
-    length = converted.shape[-1] if isinstance(converted, Tensor) and converted.dim() else 1
-    if length not in ((1, n, n - 1) if reading == MIDDLES else (1, n)):
-        each_step = ", or one for each step" if reading == MIDDLES else ""
-        raise ValueError(
-            f"{owner}: {name} has {length} values on its last axis, but the grid has {n} points. "
-            f"Give one value, one for each point{each_step}, or a function of time."
-        )
-    return length
 
 
 def at_every_step(table: Tensor, n: int) -> Tensor:

@@ -14,11 +14,12 @@ from torch_tensor0.engine._family import Family, Outputs, discrete
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._horizon import MAX_EVENTS, extend_until_past, largest
 from torch_tensor0.processes._kernel_laws import LawSpec, law_of
 from torch_tensor0.processes._law_arguments import POISSON, LawArgument, WithLaws, by_torch
 from torch_tensor0.processes._parameters import Shapes, Value, default
-from torch_tensor0.processes._pipeline import nan_unless, within_budget
+from torch_tensor0.processes._pipeline import nan_unless
 from torch_tensor0.processes._process import Common
 from torch_tensor0.processes._program_cache import program_of
 
@@ -44,6 +45,7 @@ class Event(NamedTuple):
 class EventProcess(WithLaws):
     """A subclass declares one event. ``_results`` has the types of a count's and a horizon's results."""
 
+    _variations: ClassVar[tuple[str, ...]] = ()
     _next_event: ClassVar[Callable[..., Event]]
     _results: ClassVar[tuple[Any, Any]] = (None, Events)
 
@@ -156,7 +158,7 @@ class EventProcess(WithLaws):
                 streams["wait"] = self._torch_waits(part, n - 1, mode != _BY_COUNT).to(self.dtype)
             if "size" in program[1]:
                 streams["size"] = self._torch_sizes(part, n - 1).to(self.dtype)
-            return self._walk(program, {**inputs, **streams}, part, n, columns)
+            return self._run_program(program, {**inputs, **streams}, part, n, columns)
 
         if not (by_torch(waits) or by_torch(sizes)):
             return sample(draw)

@@ -14,7 +14,8 @@ from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import correlated_pair, ou
-from torch_tensor0.processes._curves import MIDDLES, POINTS, Curve, WithCurves, at_points
+from torch_tensor0.processes._curve_reading import MIDDLES, POINTS
+from torch_tensor0.processes._curves import Curve, WithCurves, at_points
 from torch_tensor0.processes._matrices import (
     MAX_DIMENSION,
     correlated_normals,
@@ -139,6 +140,10 @@ class Cir2F(WithCurves):
         for label, factor in (("x", x), ("y", y)):
             if not isinstance(factor, Cir):
                 raise TypeError(f"Cir2F: {label} must be a Cir process, got {type(factor).__name__}.")
+            if not factor._is_plain:
+                raise ValueError(
+                    f"Cir2F: {label} must have constant parameters. Give times and the like to Cir2F."
+                )
             for name, value in factor._values().items():
                 own = "t" if (label, name) == ("x", "t") else f"{label}_{name}"
                 parameters[own] = value.clone() if name in factor._numeric else value

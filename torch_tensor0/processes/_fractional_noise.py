@@ -20,7 +20,7 @@ from torch_tensor0.processes._pipeline import Pipeline, nan_unless
 from torch_tensor0.processes._process import Common
 
 
-def _spectrum(increments: int, *, hurst: Tensor, t: Tensor) -> Tables:
+def fgn_table(increments: int, *, hurst: Tensor, t: Tensor) -> Tables:
     guard = nan_unless((hurst > 0) & (hurst < 1) & (t > 0) & (t < torch.inf))
     return {"amplitudes": fgn_amplitudes(hurst, t / max(increments, 1), increments) * guard.unsqueeze(-1)}
 
@@ -35,7 +35,7 @@ class FractionalDriven(Pipeline):
         return tuple(Port("stream", name) for name in cls._noises)
 
     def _tables(self) -> Tables:
-        return self._tabulate(_spectrum, (self.n - 1,), "hurst", "t")
+        return self._tabulate(fgn_table, (self.n - 1,), "hurst", "t")
 
     def _streams(self, inputs: Tables, draw: Draw) -> Tables:
         return {
@@ -48,8 +48,10 @@ class FractionalDriven(Pipeline):
 
 
 class _Increments(Increments, Pipeline):
+    _variations = ()
+
     def _tables(self) -> Tables:
-        return self._tabulate(_spectrum, (self.n,), "hurst", "t")
+        return self._tabulate(fgn_table, (self.n,), "hurst", "t")
 
 
 class Fgn(_Increments):

@@ -11,7 +11,8 @@ from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.processes._blocks import SquareRoot, complement
 from torch_tensor0.processes._correlation import teng
-from torch_tensor0.processes._curves import MIDDLES, Curve, WithCurves
+from torch_tensor0.processes._curve_reading import MIDDLES
+from torch_tensor0.processes._curves import Curve, WithCurves
 from torch_tensor0.processes._heston_factor import FactorStep, euler_log_return, heston_paths
 from torch_tensor0.processes._matrices import (
     correlated_normals,

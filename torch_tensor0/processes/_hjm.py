@@ -14,17 +14,14 @@ from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._curves import (
+from torch_tensor0.processes._curve_reading import (
     MIDDLES,
     UNREAD,
-    Curve,
-    WithCurves,
     call_on_times,
-    gauss_legendre,
-    interpolate,
     read_curve,
     traced_if_possible,
 )
+from torch_tensor0.processes._curves import Curve, WithCurves, gauss_legendre, interpolate
 from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._process import Common

@@ -56,6 +56,10 @@ def jump_sum(
     is_relative: bool = False,
 ) -> Expr:
     """The sum of the sizes Y in a step, or if they are relative, of ln(1 + Y)."""
+    if by_torch(sizes) and waits[0] == "exponential" and family._is_scored:
+        with family._drawing_from(STREAM_SITE + 2):  # These are the counts behind the stream.
+            family.poisson(inputs[waits[1]] * h)
+        return inputs["jumps"]
     if by_torch(waits) or by_torch(sizes):
         streamed = discrete(
             inputs["jumps"], h, *([] if by_torch(waits) else [inputs[name] for name in waits[1:]])

@@ -55,6 +55,7 @@ class Lfsm(Pipeline):
     the horizon, and by a few percent over one step.
     """
 
+    _variations = ()
     _domain = (
         Condition(("alpha",), "must be above 1 and at most 2", lambda alpha: (alpha > 1) & (alpha <= 2)),
         Condition(

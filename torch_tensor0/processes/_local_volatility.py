@@ -133,7 +133,7 @@ class HestonSlv(WithCoefficients):
         if spots:
             leverage = _along_spots(given["leverage_spots"], given["leverage_values"], s)
         else:
-            leverage = expression_of(formula)(family.index * h, s)
+            leverage = expression_of(formula)(family.time(given["t"]), s)
         sigma = given["eta"] * given["sigma"]
         factor = HestonFactor(kappa, kappa * given["theta"], sigma, given["rho"], given["v0"], h, leverage)
         step = factor.square_root(family, scheme)

@@ -8,7 +8,8 @@ from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.processes._blocks import euler, gbm, price_drift
-from torch_tensor0.processes._curves import MIDDLES, Curve, WithCurves
+from torch_tensor0.processes._curve_reading import MIDDLES
+from torch_tensor0.processes._curves import Curve, WithCurves
 from torch_tensor0.processes._matrices import (
     MAX_DIMENSION,
     correlated_normals,

@@ -148,11 +148,13 @@ class _Market(Process):
             else root
         )
 
+    _variations = ("sampler", "PerPath")  # Its steps are split at the dates of its tenor.
+
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
         if not self._tenor:
             return super()._sample(inputs, draw, columns)
         n, points = split_points(*self._tenor, self.n, None if columns is None else tuple(columns))
-        return self._walk(self._program(), inputs, draw, n, None if points is None else list(points))
+        return self._walk(inputs, draw, n, None if points is None else list(points))
 
 
 class Lmm(_Market):

@@ -1,6 +1,5 @@
 """Processes that make tensors of noise on the way to their paths."""
 
-from collections.abc import Callable
 from functools import reduce
 from typing import ClassVar
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._chunks import in_chunks
+from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._process import Process
 
 
@@ -50,22 +49,6 @@ class Pipeline(Process):
             for condition in self._conditions(*self._options.values())
         ]
         return nan_unless(reduce(torch.logical_and, checks)).to(self.dtype)
-
-
-def within_budget(
-    sample: Callable[[Draw], list[Tensor]], draw: Draw, batch: torch.Size, scratch: int, stored: int
-) -> list[Tensor]:
-    """``sample(draw)``, for as many paths at a time as fit with ``scratch`` and ``stored`` values each."""
-    # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
-    own = max(draw.budget // 4, 1)
-    room = draw.budget // 8 * 5 // (max(batch.numel(), 1) * draw.dtype.itemsize)
-
-    def chunk(count: int, first: int) -> list[Tensor]:
-        return sample(Draw(draw.key, count, first, draw.dtype, own))
-
-    if draw.m * scratch <= room or draw.m <= 1:
-        return chunk(draw.m, draw.first_path)
-    return in_chunks(chunk, draw.m, draw.first_path, max(room // (scratch + stored), 1), min(len(batch), 1))
 
 
 def nan_unless(valid: Tensor) -> Tensor:

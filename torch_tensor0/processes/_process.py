@@ -1,5 +1,6 @@
 """What every process offers: parameters, a random stream, and the ways to sample."""
 
+import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +14,17 @@ from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._family import Outputs
 from torch_tensor0.engine._keys import key_from, next_key, random_key
 from torch_tensor0.engine._program import Port
+from torch_tensor0.engine._sobol import check_dimension
 from torch_tensor0.engine._tables import Tables, tables_of
 from torch_tensor0.ops._arguments import as_dtype, as_int, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._chunks import Chunks, Estimate
+from torch_tensor0.processes import _calls
+from torch_tensor0.processes._curve_reading import traced_if_possible
+from torch_tensor0.processes._estimates import Estimate
 from torch_tensor0.processes._parameters import (
     Shapes,
+    Value,
     as_parameter,
     batch_shape,
     check_domain,
@@ -29,12 +34,31 @@ from torch_tensor0.processes._parameters import (
     tensors_in,
     with_shape,
 )
-from torch_tensor0.processes._program_cache import VALID, Summary, program_of
+from torch_tensor0.processes._program_cache import (
+    PLAIN,
+    RESERVED_INPUTS,
+    VALID,
+    Summary,
+    Variant,
+    outline_of,
+    program_of,
+)
+from torch_tensor0.processes._statistics import Statistic
+from torch_tensor0.processes._variation import (
+    GRID,
+    RISING_FROM_ZERO,
+    check_name,
+    is_varying,
+    own_shapes,
+    result_class,
+    sample_with_sampler,
+    varied_tables,
+    vary,
+    walk_variant,
+)
 
 _DEFAULT_BUDGET = 1 << 30
 _MAX_BUDGET = 1 << 60
-# A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
-_BUDGET_SHARES = 4
 _PRECISIONS = (torch.float32, torch.float64)
 
 Key = int | Tensor
@@ -48,6 +72,9 @@ class Common(TypedDict, total=False):
     device: DeviceLike | None
     dtype: Any
     batch_budget: int | None
+    times: Value | None
+    statistics: Mapping[str, Statistic] | None
+    sampler: str | None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -74,6 +101,9 @@ class Process(nn.Module):
         device: Where to sample. By default the device of the tensor arguments, else torch's default.
         dtype: float32 or float64. By default that of the tensor arguments, else torch's default.
         batch_budget: Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.
+        times: An uneven grid of ``n`` times from 0, in place of ``t``.
+        statistics: Further results by name, such as ``{"high": RunningMax()}``, which the kernel keeps.
+        sampler: ``"independent"``, ``"antithetic"`` or ``"sobol"``.
     """
 
     _version = 1  # Of the state_dict.
@@ -82,6 +112,7 @@ class Process(nn.Module):
     _declare: ClassVar[Callable[..., Outputs]]
     _result: ClassVar[Callable[..., Any] | None] = None
     _components: ClassVar[int | None] = None  # Values at a point, for a model whose program cannot say.
+    _variations: ClassVar[tuple[str, ...]] = ("PerStep", "PerPath", "times", "statistics", "sampler", "noise")
     _most_points: ClassVar[int] = native.MAX_GRID_POINTS
 
     t: Tensor
@@ -99,6 +130,9 @@ class Process(nn.Module):
         device: DeviceLike | None = None,
         dtype: Any = None,
         batch_budget: int | None = None,
+        times: Value | None = None,
+        statistics: Mapping[str, Statistic] | None = None,
+        sampler: str | None = None,
     ) -> None:
         super().__init__()
         owner = type(self).__name__
@@ -109,11 +143,24 @@ class Process(nn.Module):
             else as_int_within("batch_budget", batch_budget, 1, _MAX_BUDGET)
         )
         self._options, self._shapes = dict(options), dict(shapes or {})
+        functions: dict[str, Any] = {}
+        self._variant, parameters = PLAIN, dict(parameters)
+        self._is_plain = (
+            times is None
+            and not statistics
+            and sampler in (None, PLAIN.sampler)
+            and not any(map(is_varying, parameters.values()))
+        )
+        if not self._is_plain:
+            self._variant, functions = vary(
+                owner, self.n, parameters, self._shapes, times, statistics, sampler, _reserved(type(self))
+            )
+            self._require_variations(self._variant)
         values = {name: self._converted(name, value) for name, value in parameters.items()}
         tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
         batch_shape(owner, tensors, self._shapes)
         conditions = self._conditions(*options.values())
-        check_domain(owner, conditions + self._early_checks(), values)
+        check_domain(owner, self._checks(), values)
 
         given = tensors_in(list(parameters.values()))
         place = resolve_device(device_of(given) if device is None else device)
@@ -133,9 +180,26 @@ class Process(nn.Module):
                 self.register_buffer(name, value if isinstance(value, Tensor) else tensors[name].to(place))
         self._numeric = tuple(name for name, value in parameters.items() if not isinstance(value, Tensor))
         self._names = tuple(parameters)
-        self._widths = tuple((name, self._width(name)) for name in parameters)
+        declared = [*("t" if name == GRID else name for name in parameters), *functions]
+        self._widths = tuple((name, self._width(name)) for name in declared)
+        for name, function in functions.items():
+            setattr(self, name, traced_if_possible(owner, name, function))
         whole = [c.names for c in conditions if c.is_whole and all(name in parameters for name in c.names)]
         self._checked_whole = tuple(name for name in parameters if any(name in names for names in whole))
+        if not self._is_plain:
+            outputs, _, draws, _ = self._outline(self._variant)
+            names = [name for name, _ in outputs]
+            for name in names[len(names) - len(self._variant.statistics) :]:
+                check_name(
+                    owner,
+                    name,
+                    (
+                        *names[: len(names) - len(self._variant.statistics)],
+                        *getattr(type(self)._result, "_fields", ()),
+                    ),
+                )
+            if self._variant.sampler == "sobol":
+                check_dimension(owner, len(draws), self.n - 1)
 
     @property
     def device(self) -> torch.device:
@@ -152,9 +216,17 @@ class Process(nn.Module):
     @property
     def times(self) -> Tensor:
         """The grid: shape ``(n,)``, after the axes of ``t`` if it has any. A series counts from 0."""
+        if self._variant.is_uneven:
+            return self._value(GRID).to(self.device, self.dtype)
         if not hasattr(self, "t"):
             return torch.arange(self.n, dtype=self.dtype, device=self.device)
         return self._grid(self.t, 0, self.n - 1)
+
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        """That of one path's ``noise``: the normal, uniform and exponential draws of a step, and the steps."""
+        self._require_variations(variant := self._variant._replace(takes_noise=True))
+        return len(self._outline(variant)[2]), self.n - 1
 
     def device_ready(self) -> bool:
         """Whether the whole process runs inside one kernel on its device."""
@@ -167,15 +239,19 @@ class Process(nn.Module):
     def sample(self, *, at: Points | None = None, key: Key | None = None) -> Any:
         """One path: shape ``(*B, n)``, or a named tuple of such. See :meth:`sample_par`."""
         inputs, batch = self._inputs()
-        return self._pack(
-            [
-                output.squeeze(len(batch))
-                for output in self._run(inputs, batch, self._draw(key, 1, 0), self._columns(at))
-            ]
-        )
+        outputs = self._run(inputs, batch, self._draw(key, 1, 0), self._columns(at))
+        return self._results_of([output.squeeze(len(batch)) for output in outputs])
 
     def sample_par(
-        self, m: int, *, at: Points | None = None, key: Key | None = None, first_path: int = 0
+        self,
+        m: int,
+        *,
+        at: Points | None = None,
+        key: Key | None = None,
+        first_path: int = 0,
+        noise: Any = None,
+        out: Any = None,
+        mesh: Any = None,
     ) -> Any:
         """``m`` paths: a contiguous tensor of shape ``(*B, m, n)``, or a named tuple of such.
 
@@ -184,16 +260,19 @@ class Process(nn.Module):
             at: The grid points to store, in any order; negative ones count from the end. All by default.
             key: An int or a key tensor. It fixes the draw and advances nothing.
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
+            noise: Standard normals of shape ``(m, *noise_shape)``, which stand in for the plain draws.
+            out: Tensors on the host to fill, a chunk at a time.
+            mesh: A ``DeviceMesh``. Each rank draws its share, and the results are ``DTensor``s.
         """
         m, first_path = path_range(m, first_path, 0)
-        (inputs, batch), columns = self._inputs(), self._columns(at)
-        return self._pack(self._run(inputs, batch, self._draw(key, m, first_path), columns))
+        if noise is None and out is None and mesh is None:
+            (inputs, batch), columns = self._inputs(), self._columns(at)
+            return self._results_of(self._run(inputs, batch, self._draw(key, m, first_path), columns))
+        return _calls.sample_par(self, m, first_path, at, key, noise, out, mesh)
 
-    def forward(
-        self, m: int, *, at: Points | None = None, key: Key | None = None, first_path: int = 0
-    ) -> Any:
+    def forward(self, m: int, **options: Any) -> Any:
         """The same as :meth:`sample_par`."""
-        return self.sample_par(m, at=at, key=key, first_path=first_path)
+        return self.sample_par(m, **options)
 
     def sample_map(
         self,
@@ -203,14 +282,15 @@ class Process(nn.Module):
         at: Points | None = None,
         key: Key | None = None,
         first_path: int = 0,
+        noise: Any = None,
+        mesh: Any = None,
     ) -> Any:
         """``f(self.sample_par(m))``, computed over chunks of paths that fit the batch budget.
 
         ``f`` returns a tensor, or a tuple or dict of them, with one entry for each path on axis ``len(B)``.
         It may be called again on the same paths during the backward pass.
         """
-        m, first_path = path_range(m, first_path, 0)
-        return self._chunks(f, at, key).map(m, first_path, m)
+        return _calls.sample_map(self, f, *path_range(m, first_path, 0), at, key, noise, mesh)
 
     def expectation(
         self,
@@ -220,12 +300,43 @@ class Process(nn.Module):
         at: Points | None = None,
         key: Key | None = None,
         first_path: int = 0,
+        noise: Any = None,
+        mesh: Any = None,
+        target_stderr: float | None = None,
+        progress: bool = False,
     ) -> Estimate:
-        """The mean of ``f`` over ``m`` paths, with its standard error. ``f`` is as in :meth:`sample_map`."""
+        """The mean of ``f`` over ``m`` paths, with its standard error. ``f`` is as in :meth:`sample_map`.
+
+        The gradient of the mean includes a likelihood ratio for rates of jumps and of regimes.
+
+        Args:
+            mesh: The ranks share the paths. Each gets the whole estimate, and its whole gradient.
+            target_stderr: Stop before ``m`` paths once every standard error is at most this.
+            progress: Show a bar. It needs tqdm.
+        """
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
-        m, first_path = path_range(m, first_path, 1)
-        return self._chunks(f, at, key).estimate(m, first_path, self.dtype)
+        return _calls.expectation(
+            self, f, *path_range(m, first_path, 1), at, key, noise, mesh, target_stderr, progress
+        )
+
+    def greeks(
+        self,
+        f: Callable[[Any], Tensor],
+        m: int,
+        wrt: Sequence[Tensor],
+        *,
+        at: Points | None = None,
+        key: Key | None = None,
+        mesh: Any = None,
+        progress: bool = False,
+    ) -> tuple[Estimate, tuple[Estimate, ...]]:
+        """The mean of ``f`` and its gradient in each tensor of ``wrt``, all with standard errors.
+
+        They come from 32 independent batches, which share at least ``m`` paths. If the mean has several
+        entries, the gradients are those of their sum.
+        """
+        return _calls.greeks(self, f, path_range(m, 0, 1)[0], wrt, at, key, mesh, progress)
 
     @classmethod
     def _scheme(cls, scheme: str | None, *choices: str, use_sym: bool | None = False) -> dict[str, Any]:
@@ -253,8 +364,51 @@ class Process(nn.Module):
     def _tabulate(
         self, make: Callable[..., Tables], settings: tuple[Any, ...], *names: str, is_pure: bool = True
     ) -> Tables:
+        if not self._is_plain:
+            varying = (*self._variant.per_step, *self._variant.per_path, *["t"] * self._variant.is_uneven)
+            for name in (name for name in names if name in varying):
+                remedy = (
+                    "Leave out times." if name == "t" and self._variant.is_uneven else "Give it one value."
+                )
+                raise ValueError(
+                    f"{type(self).__name__}: this scheme prepares its steps for one {name}. {remedy}"
+                )
         values = {name: self._value(name) for name in names}
         return tables_of(make, settings, values, self._numeric, self._like, is_pure)
+
+    def _require_variations(self, variant: Variant) -> None:
+        asked = {
+            "PerStep": variant.per_step,
+            "PerPath": variant.per_path,
+            "times": variant.is_uneven,
+            "statistics": variant.statistics,
+            "sampler": variant.sampler != PLAIN.sampler,
+            "noise": variant.takes_noise,
+        }
+        for name in (name for name, is_asked in asked.items() if is_asked and name not in self._variations):
+            what = "a parameter that changes with time" if name == "PerStep" else name
+            raise ValueError(
+                f"{type(self).__name__} is not a recursion on its grid, so it cannot take {what}."
+            )
+        if variant.takes_noise and variant.sampler != PLAIN.sampler:
+            raise ValueError(
+                f"{type(self).__name__}: noise takes the place of sampler={variant.sampler!r}. Drop one."
+            )
+
+    def _checks(self) -> tuple[Condition, ...]:
+        """Those that are made where values can be read. Varying values are checked on their own."""
+        checks, varying = (
+            self._conditions(*self._options.values()) + self._early_checks(),
+            (*self._variant.per_step, *self._variant.per_path),
+        )
+        if self._is_plain:
+            return checks
+        kept = [
+            c
+            for c in checks
+            if not any(name in varying for name in c.names) or (len(c.names) == 1 and not c.is_whole)
+        ]
+        return (*kept, RISING_FROM_ZERO)
 
     def _converted(self, name: str, value: Any) -> float | Tensor:
         converted = as_parameter(type(self).__name__, name, value)
@@ -263,7 +417,8 @@ class Process(nn.Module):
         return with_shape(type(self).__name__, name, converted, self._shapes[name])
 
     def _width(self, name: str) -> int | None:
-        return math.prod(self._shapes[name]) if name in self._shapes else None
+        shapes = self._shapes if self._is_plain else own_shapes(self._variant, self._shapes)
+        return math.prod(shapes[name]) if name in shapes else None
 
     def _value(self, name: str) -> Tensor:
         value = getattr(self, name)
@@ -283,6 +438,8 @@ class Process(nn.Module):
         if self._checked_whole:
             settings = (type(self), tuple(self._options.values()))
             tables = {**tables, **self._tabulate(_validity, settings, *self._checked_whole)}
+        if self._variant.per_step or self._variant.per_path or self._variant.is_uneven:
+            tables = {**tables, **varied_tables(self, values)}
         inputs = {}
         for name, value in {**values, **tables}.items():
             if value.device != device or value.dtype not in _PRECISIONS:
@@ -318,7 +475,10 @@ class Process(nn.Module):
         return [point % self.n for point in points]
 
     def _run(self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        outputs = self._sample_within_budget(inputs, batch, draw, columns)
+        if self._variant.sampler == PLAIN.sampler:
+            outputs = self._sample_within_budget(inputs, batch, draw, columns)
+        else:
+            outputs = sample_with_sampler(self, inputs, batch, draw, columns)
         return [output.unflatten(0, batch) for output in outputs] if len(batch) > 1 else outputs
 
     def _sample_within_budget(
@@ -327,12 +487,29 @@ class Process(nn.Module):
         return self._sample(inputs, draw, columns)
 
     def _program(self) -> Summary:
-        return program_of(type(self), self._widths, tuple(self._options.values()))
+        return program_of(type(self), self._widths, tuple(self._options.values()), tuple(self._variant))
+
+    def _outline(self, variant: Variant) -> Any:
+        return outline_of(type(self), self._widths, tuple(self._options.values()), tuple(variant))
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        return self._walk(self._program(), inputs, draw, self.n, columns)
+        return self._walk(inputs, draw, self.n, columns)
 
-    def _walk(
+    def _walk(self, inputs: Tables, draw: Draw, n: int, columns: list[int] | None) -> list[Tensor]:
+        if self._is_plain and draw.noise is None and not draw.is_scored:
+            return self._execute(PLAIN, False, inputs, draw, n, columns)
+        variant = self._variant._replace(takes_noise=draw.noise is not None, is_scored=draw.is_scored)
+        return walk_variant(self, variant, inputs, draw, n, columns)
+
+    def _execute(
+        self, variant: Variant, is_first: bool, inputs: Tables, draw: Draw, n: int, columns: list[int] | None
+    ) -> list[Tensor]:
+        program = program_of(
+            type(self), self._widths, tuple(self._options.values()), tuple(variant), is_first
+        )
+        return self._run_program(program, inputs, draw, n, columns)
+
+    def _run_program(
         self, program: Summary, inputs: Tables, draw: Draw, n: int, columns: list[int] | None
     ) -> list[Tensor]:
         text, names, _ = program
@@ -356,17 +533,16 @@ class Process(nn.Module):
         result = type(self)._result
         return outputs[0] if result is None else result(*outputs)
 
-    def _chunks(self, f: Callable[[Any], Any], at: Points | None, key: Key | None) -> Chunks:
-        if not callable(f):
-            raise TypeError(f"f must be a function of the paths, got {f!r}.")
-        (inputs, batch), columns = self._inputs(), self._columns(at)
-        path_bytes = batch.numel() * self._path_values(columns) * self.dtype.itemsize
-        share, fixed = max(self.batch_budget // _BUDGET_SHARES, 1), self._draw(key, 0, 0).key
-
-        def draw(count: int, first: int) -> Any:
-            return self._pack(self._run(inputs, batch, Draw(fixed, count, first, self.dtype, share), columns))
-
-        return Chunks(f, draw, max(share // max(path_bytes, 1), 1), len(batch))
+    def _results_of(self, outputs: list[Tensor]) -> Any:
+        """The model's own, followed by its statistics."""
+        count = len(outputs) - len(self._variant.statistics)
+        if count == len(outputs):
+            return self._pack(outputs)
+        own, names = self._pack(outputs[:count]), [name for name, _ in self._outline(self._variant)[0]]
+        fields = own._fields if hasattr(own, "_fields") else (names[0] if count == 1 else "x",)
+        return result_class((*fields, *names[count:]))(
+            *(own if isinstance(own, tuple) else (own,)), *outputs[count:]
+        )
 
     def extra_repr(self) -> str:
         def shown(value: Tensor) -> str:
@@ -380,15 +556,15 @@ class Process(nn.Module):
         parts += [
             f"{name}={value!r}"
             for name, value in {"n": self.n, **self._options}.items()
-            if not isinstance(value, tuple)
+            if isinstance(value, (str, int, float))
         ]
+        parts += [f"sampler={self._variant.sampler!r}"] * (self._variant.sampler != PLAIN.sampler)
         return ", ".join([*parts, f"device={str(self.device)!r}", f"dtype={self.dtype}"])
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in getattr(self, "_names", ()):
             converted = self._converted(name, value)
-            conditions = self._conditions(*self._options.values()) + self._early_checks()
-            check_domain(type(self).__name__, conditions, {**self._values(), name: converted})
+            check_domain(type(self).__name__, self._checks(), {**self._values(), name: converted})
             self._numeric = tuple(other for other in self._numeric if other != name)
             if not isinstance(value, Tensor):
                 self._numeric += (name,)
@@ -416,6 +592,33 @@ class Process(nn.Module):
         if self.stream is None and f"{prefix}stream" in state_dict:
             self.stream = torch.zeros(2, dtype=torch.int64, device=self.device)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _reserved(model: Any) -> tuple[str, ...]:
+    own = [name for name in inspect.signature(model).parameters if name != "common"]
+    return (
+        *(name for name in dir(model) if name[0] != "_"),
+        *own,
+        *RESERVED_INPUTS,
+        GRID,
+        "x",
+        "t",
+        "n",
+        "stream",
+        "training",
+        "batch_budget",
+        "family",
+    )
+
+
+def named_parameters(model: Any, params: Any) -> dict[str, Any]:
+    """Those that a user names."""
+    if not isinstance(params or {}, Mapping):
+        raise TypeError(f"{model.__name__}: params must be a dict from names to values, got {params!r}.")
+    for name in params or {}:
+        check_name(model.__name__, name, _reserved(model))
+    return dict(params or {})
 
 
 def _validity(model: Any, options: tuple[Any, ...], /, **values: Tensor) -> Tables:

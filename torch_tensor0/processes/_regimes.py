@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, turn_limit
 from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr
+from torch_tensor0.engine._expr import Expr, lift, node
 from torch_tensor0.engine._family import Family, Outputs, discrete
 from torch_tensor0.engine._functions import look_up, search, select
 from torch_tensor0.engine._program import Port
@@ -15,7 +15,7 @@ from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import gbm
 from torch_tensor0.processes._curves import at_every_step
-from torch_tensor0.processes._matrices import MAX_DIMENSION, TOLERANCE, identity_like
+from torch_tensor0.processes._matrices import MAX_DIMENSION, TOLERANCE, identity_like, rows_of
 from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common, Process
 
@@ -37,20 +37,23 @@ def _is_generator(q: Tensor) -> Tensor:
 
 
 def _thresholds(is_exact: bool, n: int, *, q_matrix: Tensor, t: Tensor) -> Tables:
-    """Row J has the cumulative chances of the next regime. Its last entry is the rate of leaving J."""
+    """Row J has the cumulative chances of the next regime. Its last entry is the rate of leaving J.
+
+    For likelihood ratios, ``q_matrix`` becomes the chances of a step, or in the exact scheme its rates.
+    """
     rates = q_matrix * (1 - identity_like(q_matrix))
     leaving = rates.sum(-1, keepdim=True)
+    step = (t / max(n - 1, 1))[..., None, None]
     if is_exact:
-        chances = rates / leaving.where(leaving > 0, 1)
+        chances, scored = rates / leaving.where(leaving > 0, 1), rates * step
     else:
-        generator = (rates - torch.diag_embed(leaving.squeeze(-1))).nan_to_num(0.0, 0.0, 0.0)
-        step = (t.detach() / max(n - 1, 1)).nan_to_num(0.0, 0.0, 0.0)
-        chances = torch.linalg.matrix_exp(generator * step[..., None, None]).clamp(min=0)
+        generator = rates - torch.diag_embed(leaving.squeeze(-1))
+        chances = scored = torch.linalg.matrix_exp((generator * step).nan_to_num(0.0, 0.0, 0.0)).clamp(min=0)
     cumulative = chances.cumsum(-1)
     table = torch.cat(
         [cumulative[..., :-1] / cumulative[..., -1:], leaving.expand_as(cumulative[..., :1])], -1
     )
-    return {"q_matrix": table.flatten(-2)}
+    return {"thresholds": table.flatten(-2).detach(), "q_matrix": scored.flatten(-2)}
 
 
 class RegimeSwitchingDiffusion(Process):
@@ -104,7 +107,7 @@ class RegimeSwitchingDiffusion(Process):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("curve", "q_matrix", options[1] ** 2),)
+        return (Port("curve", "thresholds", options[1] ** 2),)
 
     def _early_checks(self) -> tuple[Condition, ...]:
         if self._options["scheme"] != "exact":
@@ -118,7 +121,7 @@ class RegimeSwitchingDiffusion(Process):
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
         return super()._sample(
-            {**inputs, "q_matrix": at_every_step(inputs["q_matrix"], self.n)}, draw, columns
+            {**inputs, "thresholds": at_every_step(inputs["thresholds"], self.n)}, draw, columns
         )
 
     @staticmethod
@@ -133,21 +136,34 @@ class RegimeSwitchingDiffusion(Process):
         t: Expr,
         **given: list[Expr],
     ) -> Outputs:
-        h, regime, table, vols = family.step_size(t), family.state(first), given["q_matrix"], given["vols"]
+        h, regime, table, vols = family.step_size(t), family.state(first), given["thresholds"], given["vols"]
+        chances, fixed = given["q_matrix"], node("detach", h)
 
         def following(regime: Expr) -> Expr:
             return search(table, family.uniform(), regime * count, count - 1)
 
-        def stay(_: Expr, regime: Expr, left: Expr, variance: Expr) -> list[Expr]:
+        def stay(_: Expr, regime: Expr, left: Expr, variance: Expr, score: Expr) -> list[Expr]:
             wait = family.exponential() / look_up(table, regime * count + (count - 1))
-            switches, spent = wait < left, wait.min(left)
+            switches, spent, other = wait < left, wait.min(left), following(regime)
             variance = variance + select(regime, [vol * vol for vol in vols]) * spent
-            return [switches, switches.where(following(regime), regime), left - spent, variance]
+            if family._is_scored:
+                leaving = select(regime, [sum(row, lift(0.0)) for row in rows_of(chances, count)])
+                rate = switches.where(select(regime * count + other, chances), 1.0)
+                score = (
+                    score + family._log_ratio(rate) - (leaving - node("detach", leaving)) * (spent / fixed)
+                )
+            return [switches, switches.where(other, regime), left - spent, variance, score]
 
         if scheme == "exact":
-            updated, _, variance = family.loop([1.0, regime, h, 0.0], stay)
+            # Switches keep their places within a step that stretches, and their chances change instead.
+            updated, _, variance, score = family.loop([1.0, regime, fixed, 0.0, 0.0], stay)
+            variance = variance * (h / fixed)
             s = s0 * family.running_sum(mu * h - variance / 2 + variance.sqrt() * family.normal()).exp()
         else:
             updated, s = following(regime), gbm(family, scheme, s0, mu, select(regime, vols), h)
-        family.advance(regime, discrete(updated, h, table[0]))
+        if family._is_scored:
+            family._score(
+                score if scheme == "exact" else family._log_ratio(select(regime * count + updated, chances))
+            )
+        family.advance(regime, updated if family._is_scored else discrete(updated, h, chances[0]))
         return {"s": s, "regime": regime}

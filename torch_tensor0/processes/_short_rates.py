@@ -11,15 +11,8 @@ from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot, ou, phi
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
-from torch_tensor0.processes._curves import (
-    MIDDLES,
-    POINTS,
-    UNREAD,
-    Curve,
-    WithCurves,
-    at_points,
-    gauss_legendre,
-)
+from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD
+from torch_tensor0.processes._curves import Curve, WithCurves, at_points, gauss_legendre
 from torch_tensor0.processes._gaussian import Ou, StatePair
 from torch_tensor0.processes._kernels import mean_decay
 from torch_tensor0.processes._parameters import Value, as_parameter, default
@@ -77,7 +70,7 @@ class HoLee(WithCurves):
     @staticmethod
     def _declare(family: Family, fitted: bool, *, sigma: Expr, t: Expr, **given: Any) -> Outputs:
         h = family.step_size(t)
-        time, noise = family.index * h, family.running_sum(sigma * h.sqrt() * family.normal())
+        time, noise = family.time(t), family.running_sum(sigma * h.sqrt() * family.normal())
         if fitted:
             return {"r": at_points(family, "f_T", given) + sigma * sigma / 2 * time * time + noise}
         return {"r": given["r0"] + given["theta"] * time + noise}
@@ -264,7 +257,7 @@ class Cheyette(WithCurves, WithCoefficients):
         family: Family, scheme: str, formula: Formula | str, *, kappa: Expr, t: Expr, **_: Any
     ) -> Outputs:
         h, x, y = family.step_size(t), family.state(0.0), family.state(0.0)
-        s = expression_of(formula)(family.index * h, x)
+        s = expression_of(formula)(family.time(t), x)
         if scheme == "euler":
             span, variance, drift = h, h, h * y
         else:

@@ -44,6 +44,7 @@ class Fbs(Pipeline):
     (2002), which takes a transform of 15 to 30 times ``m * n`` points.
     """
 
+    _variations = ()
     _domain = fraction("hurst") + positive("r")
     r: Tensor
 

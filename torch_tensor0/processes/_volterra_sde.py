@@ -57,6 +57,6 @@ class VolterraSde(Lifted, WithCoefficients):
         **inputs: Any,
     ) -> Outputs:
         h, x = family.step_size(t), family.state(x0)
-        f, g = (expression_of(formula)(family.index * h, x) for formula in (drift, diffusion))
+        f, g = (expression_of(formula)(family.time(t), x) for formula in (drift, diffusion))
         family.advance(x, x0 + Lift.of(kernel, inputs).gaussian(family, h, f, g))
         return {"x": x}

@@ -26,7 +26,18 @@ def number_dtype(storage: torch.dtype, is_complex: bool = False) -> torch.dtype:
     return torch.complex64 if is_complex else torch.float32
 
 
+def _beside(tensor: Tensor, storage: Any) -> Tensor:
+    """Beside a ``DTensor``, a plain coefficient is the same on every rank."""
+    if type(storage) is Tensor or not hasattr(storage, "device_mesh") or hasattr(tensor, "device_mesh"):
+        return tensor
+    return type(storage).from_local(tensor, storage.device_mesh)
+
+
 def as_tensor(name: str, value: Any, storage: Tensor) -> Tensor:
+    return _beside(_converted(name, value, storage), storage)
+
+
+def _converted(name: str, value: Any, storage: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         # As elsewhere in torch, a 0-d tensor may stay on the host.
         return value.to(storage.device) if value.dim() == 0 and value.is_cpu and not storage.is_cpu else value
@@ -98,7 +109,7 @@ def _table(values: tuple[Any, ...], storage: Tensor) -> Tensor:
 
 def _stacked(operation: str, values: Sequence[Any], storage: Tensor) -> Tensor:
     if all(value is None or isinstance(value, (int, float, complex)) for value in values):
-        return _numbers(values, storage.dtype, storage.device)
+        return _beside(_numbers(values, storage.dtype, storage.device), storage)
     batch, tensors = storage.shape[:-1], []
     for index, value in enumerate(values):
         tensor = as_tensor(f"{operation}: coefficient {index}", 1 if value is None else value, storage)

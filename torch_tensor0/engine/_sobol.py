@@ -1,0 +1,92 @@
+"""Normals from scrambled Sobol points, ordered by a Brownian bridge.
+
+Path i is point i // REPLICATES of replicate i % REPLICATES. Each replicate has its own scrambling by torch,
+and a digital shift from the key, which makes the replicates independent and each of their points uniform.
+"""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.quasirandom import SobolEngine
+
+from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine._independent import uniform
+from torch_tensor0.ops._torch_internals import outside_traces
+
+REPLICATES = 32
+_BITS = 30
+# The last site, which no model reaches.
+_SHIFT_SITE = 2**16 - 1
+
+
+@lru_cache(maxsize=8)
+def _directions(dimension: int, device: torch.device) -> Tensor:
+    """(bit, replicate, dimension)."""
+    with outside_traces(), torch.inference_mode(False), torch.device("cpu"):
+        numbers = [SobolEngine(dimension, scramble=True, seed=seed).sobolstate for seed in range(REPLICATES)]
+        return torch.stack(numbers).permute(2, 0, 1).to(device, torch.int32).contiguous()
+
+
+@lru_cache(maxsize=32)
+def _bridge(steps: int, device: torch.device) -> list[tuple[Tensor, ...]]:
+    """For each level, the points that it fills in, their two neighbours, the later one's weight, and the spread."""
+    levels, spans = list[tuple[Tensor, ...]](), [(0, steps)]
+    with outside_traces(), torch.inference_mode(False):
+        while spans := [(left, right) for left, right in spans if right - left > 1]:
+            left, right = torch.tensor(spans, device=device).T
+            middle = (left + right) // 2
+            share = (middle - left).double() / (right - left)
+            levels.append((middle, left, right, share, (share * (right - middle)).sqrt()))
+            spans = [half for a, b in spans for half in ((a, (a + b) // 2), ((a + b) // 2, b))]
+    return levels
+
+
+def _points(directions: Tensor, first: int, count: int) -> Tensor:
+    """(point, replicate, dimension). A point is the exclusive or of the directions of its number's bits."""
+    low_bits = max(count.bit_length() - 2, 0)
+    low = torch.zeros_like(directions[:1])
+    for direction in directions[:low_bits]:
+        low = torch.cat([low, low ^ direction])
+    blocks = []
+    for block in range(first >> low_bits, ((first + count - 1) >> low_bits) + 1):
+        high, start = torch.zeros_like(directions[0]), block << low_bits
+        for bit in range(low_bits, start.bit_length()):
+            high = high ^ directions[bit] if start >> bit & 1 else high
+        blocks.append(low[max(first - start, 0) : first + count - start] ^ high)
+    return torch.cat(blocks)
+
+
+def check_dimension(owner: str, rows: int, steps: int) -> None:
+    if rows * steps > SobolEngine.MAXDIM:
+        raise ValueError(
+            f"{owner}: {rows} draws in each of {steps} steps need more than the {SobolEngine.MAXDIM} "
+            "dimensions "
+            "of torch's Sobol points. Lower n."
+        )
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def sobol_normals(draw: Draw, rows: int, steps: int) -> Tensor:
+    """(m, rows, steps), in float64. The sum of each row takes one of the first dimensions."""
+    device, end = draw.key.device, draw.first_path + draw.m
+    if end > REPLICATES << _BITS:
+        raise ValueError(
+            f"Sobol points serve the first {REPLICATES << _BITS} paths, but {end} are asked for."
+        )
+    if not (draw.m and steps):
+        return draw.key.new_zeros((draw.m, rows, steps), dtype=torch.float64)
+    first, skipped = divmod(draw.first_path, REPLICATES)
+    shifts = Draw(draw.key, REPLICATES, 0, torch.float64, draw.budget).independent(
+        uniform, {}, rows * steps, _SHIFT_SITE
+    )
+    points = _points(_directions(rows * steps, device), first, -(-end // REPLICATES) - first)
+    shifted = (points ^ (shifts * 2**_BITS).int().clamp(max=2**_BITS - 1)).flatten(0, 1)[
+        skipped : skipped + draw.m
+    ]
+    normals = torch.special.ndtri((shifted.double() + 0.5) * 2.0**-_BITS).unflatten(-1, (steps, rows)).mT
+    walk, used = torch.nn.functional.pad(normals[..., :1] * steps**0.5, (steps, 0)), 1
+    for middle, left, right, share, spread in _bridge(steps, device):
+        fresh, used = normals[..., used : used + len(middle)], used + len(middle)
+        walk[..., middle] = walk[..., left] * (1 - share) + walk[..., right] * share + spread * fresh
+    return walk.diff()

@@ -1,0 +1,194 @@
+"""Rewritings of a traced program, which give every model the same ways to vary."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine._loop import DRAWING
+from torch_tensor0.engine._program import Port, Program, state
+
+# It holds the number of an input that is no longer read, and takes any scalar.
+UNUSED = Port("param", "unused")
+_PLAIN_DRAWS = frozenset({"normal", "uniform", "exponential"})
+_REFUSING = frozenset({"poisson", "discrete"})
+
+
+def _rewritten(values: Mapping[int, Expr], replacements: Mapping[Expr, Expr]) -> dict[int, Expr]:
+    return dict(zip(values, rewrite(list(values.values()), replacements.get), strict=True))
+
+
+def _rows(program: Program) -> list[Expr]:
+    return [value for values in program.observed for value in values]
+
+
+def _regrouped(program: Program, rows: Sequence[Expr]) -> tuple[tuple[Expr, ...], ...]:
+    remaining = iter(rows)
+    return tuple(tuple(next(remaining) for _ in values) for values in program.observed)
+
+
+def _reads(roots: Sequence[Expr], inputs: Collection[int]) -> list[Expr]:
+    return [value for value in operands_first(roots) if value._op == "param" and value._fields[0] in inputs]
+
+
+def _numbers(program: Program, names: Collection[str]) -> list[int]:
+    return [number for number, port in enumerate(program.inputs) if port.name in names]
+
+
+def at_start(program: Program, values: Sequence[Expr]) -> list[Expr]:
+    """What observed ``values`` are at point 0."""
+    return rewrite(
+        list(values),
+        lambda v: (
+            program.initial[v._fields[0]] if v._op == "get" else lift(0.0) if v._op == "index" else None
+        ),
+    )
+
+
+def after_step(program: Program, values: Sequence[Expr]) -> list[Expr]:
+    """What they are at the point that a step reaches."""
+    return rewrite(
+        list(values),
+        lambda v: (
+            program.updated.get(v._fields[0]) if v._op == "get" else v + 1 if v._op == "index" else None
+        ),
+    )
+
+
+def plain_draws(program: Program) -> list[Expr]:
+    """The normals, uniforms and exponentials of a step, by site. Those of loops and counts are not among them."""
+    values = operands_first(program.updated.values())
+    counts = {value._fields[0] for value in values if value._op == "poisson"}
+    found = [value for value in values if value._op in _PLAIN_DRAWS and value._fields[0] not in counts]
+    return sorted(found, key=lambda value: value._fields[0])
+
+
+def with_supplied_noise(program: Program) -> Program:
+    """Its plain draws become the rows of the stream ``noise``."""
+    draws, number = plain_draws(program), len(program.inputs)
+    loads = {draw: node("load", fields=(number, row)) for row, draw in enumerate(draws)}
+    inputs = (*program.inputs, Port("stream", "noise", len(draws)))
+    return replace(program, inputs=inputs, updated=_rewritten(program.updated, loads))
+
+
+def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Program, Program]:
+    """These parameters become streams that are the same at every step.
+
+    Only a step can read a stream. So the first program is right from point 1 on, and what the second has at
+    point 1 belongs at point 0.
+    """
+    numbers = _numbers(program, names)
+    loads = {value: node("load", fields=value._fields) for value in _reads(program.roots(), numbers)}
+    waiting = {number: value for number, value in program.initial.items() if _reads([value], numbers)}
+    if any(value._op in DRAWING for value in operands_first(waiting.values())):
+        raise ValueError(f"{', '.join(names)} cannot differ by path, as it enters a random starting value.")
+    starts, is_first = _rewritten(waiting, loads), node("index") == 0
+    gets = [
+        value
+        for value in operands_first(program.roots())
+        if value._op == "get" and value._fields[0] in starts
+    ]
+    begun = loads | {get: is_first.where(starts[get._fields[0]], get) for get in gets}
+    held = {read: len(program.initial) + place for place, read in enumerate(loads)}
+    holding = {number: loads[read] for read, number in held.items()}
+    rows = rewrite(_rows(program), lambda value: state(held[value]) if value in held else None)
+
+    inputs = tuple(port._replace(kind="stream") if port.name in names else port for port in program.inputs)
+    initial = dict(program.initial) | dict.fromkeys([*starts, *holding], lift(0.0))
+    updated = starts | _rewritten(program.updated, begun) | holding
+    first_rows = rewrite(rows, lambda value: lift(0.0) if value._op == "index" else None)
+    needed = tuple(port if port.kind == "param" or port.name in names else UNUSED for port in inputs)
+    return (
+        Program(inputs, program.outputs, initial, updated, _regrouped(program, rows)),
+        Program(needed, program.outputs, initial, starts | holding, _regrouped(program, first_rows)),
+    )
+
+
+def with_mirror_images(program: Program, odd_streams: Collection[str]) -> Program:
+    """Each path has a twin on the opposite normals and uniforms, whose rows follow its own in every output."""
+    count, odd = len(program.initial), _numbers(program, odd_streams)
+
+    def mirrored(value: Expr) -> Expr | None:
+        if value._op == "get":
+            return state(count + value._fields[0])
+        if value._op == "normal" or (value._op == "load" and value._fields[0] in odd):
+            return -value
+        if value._op == "uniform":  # Rounding must not carry it to an end of its range.
+            return (value == 1).where(2.0**-25, (1 - value == 1).where(1 - 2.0**-24, 1 - value))
+        return None
+
+    def doubled(values: Mapping[int, Expr]) -> dict[int, Expr]:
+        twins = zip(values, rewrite(list(values.values()), mirrored), strict=True)
+        return dict(values) | {count + number: twin for number, twin in twins}
+
+    twins = _regrouped(program, rewrite(_rows(program), mirrored))
+    return Program(
+        program.inputs,
+        tuple(port._replace(width=2 * port.rows) for port in program.outputs),
+        doubled(program.initial),
+        doubled(program.updated),
+        tuple(own + twin for own, twin in zip(program.observed, twins, strict=True)),
+    )
+
+
+class StepTable(NamedTuple):
+    """A program for one path, whose output from point 1 on is the curve ``name`` of another."""
+
+    name: str
+    program: Program
+    sources: frozenset[str]  # The inputs that its values follow. It only checks the others.
+
+
+def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Program, list[StepTable]]:
+    """These parameters become curves.
+
+    What a step needs of them is still the same for all paths. So it is tabulated in float64, as it would be
+    computed once in float64 if they were constant, and a flat curve changes no result.
+    """
+    numbers = set(_numbers(program, names))
+    if fixed := _reads([*program.initial.values(), *_rows(program)], numbers):
+        raise ValueError(
+            f"{program.inputs[fixed[0]._fields[0]].name} cannot change from step to step, as this model also "
+            "needs it at its start or in its results. Give it one value."
+        )
+    values, follows = operands_first(program.updated.values()), dict[Expr, frozenset[int]]()
+    for value in (value for value in values if not value._varies):
+        operands = value._operands[:1] if value._op == "guard" else value._operands
+        follows[value] = frozenset(value._fields[:1] if value._op == "param" else ()).union(
+            *map(follows.__getitem__, operands)
+        )
+    used = [*program.updated.values(), *(x for value in values if value._varies for x in value._operands)]
+    # A derivative is refused by input, so a table must not mix what may be differentiated with what may not.
+    is_delicate, groups = (
+        any(value._op in _REFUSING or value._op == "loop" for value in values),
+        defaultdict(list),
+    )
+    for value in dict.fromkeys(x for x in used if numbers & follows.get(x, frozenset())):
+        groups[follows[value] if is_delicate else frozenset()].append(value)
+
+    inputs = [UNUSED if number in numbers else port for number, port in enumerate(program.inputs)]
+    read = tuple(
+        port._replace(kind="curve") if number in numbers else port if port.kind == "param" else UNUSED
+        for number, port in enumerate(program.inputs)
+    )
+    loads, tables = dict[Expr, Expr](), []
+    for rows in groups.values():
+        sources = [
+            program.inputs[number].name
+            for number in sorted(frozenset().union(*(follows[row] for row in rows)))
+        ]
+        loads |= {value: node("load", fields=(len(inputs), row)) for row, value in enumerate(rows)}
+        inputs.append(Port("curve", "+".join([*sources, ""]), len(rows)))
+        updated = _rewritten(
+            dict(enumerate(rows)), {x: node("load", fields=x._fields) for x in _reads(rows, numbers)}
+        )
+        table = Program(
+            read,
+            (Port("path", "table", len(rows)),),
+            dict.fromkeys(updated, lift(0.0)),
+            updated,
+            (tuple(map(state, updated)),),
+        )
+        tables.append(StepTable(inputs[-1].name, table, frozenset(sources)))
+    return replace(program, inputs=tuple(inputs), updated=_rewritten(program.updated, loads)), tables

@@ -1,0 +1,100 @@
+"""Reads a curve, given as a function of time or as an array, on the grid."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._coefficient import UNSUITED, Formula, evaluate, formula_of
+from torch_tensor0.engine._expr import Expr, operands_first
+from torch_tensor0.engine._spectra import counting
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._torch_internals import has_derivative
+from torch_tensor0.processes._parameters import as_parameter
+
+# Where the kernel reads a curve: in the middle of each step, at each grid point, or not at all.
+MIDDLES, POINTS, UNREAD = "middles", "points", "unread"
+
+
+class TracedFunction(NamedTuple):
+    """A function of one or two times. Unlike a lambda it compares by value, and pickles."""
+
+    formula: Formula
+
+    def __call__(self, t: Any, other: Any = None) -> Tensor:
+        t = torch.as_tensor(t, dtype=None if isinstance(t, Tensor) else torch.float64)
+        return evaluate(self.formula, t, t if other is None else torch.as_tensor(other).to(t))
+
+
+def traced_if_possible(owner: str, name: str, function: Any, arguments: int = 1) -> Any:
+    if torch.compiler.is_compiling() and not isinstance(function, Expr):
+        return function
+    if isinstance(function, Expr):
+        if arguments == 1 and any(value._op == "x" for value in operands_first([function])):
+            raise ValueError(
+                f"{owner}: {name} depends on time alone, but is {function!r}. Use only Expr.t()."
+            )
+        formula = formula_of(owner, name, function)
+    else:
+        formula = formula_of(owner, name, lambda *times: function(*times[:arguments]))
+    return function if isinstance(formula, str) else TracedFunction(formula)
+
+
+def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Tensor:
+    """``function`` of float64 tensors of one shape. One that only takes numbers is called for each entry."""
+    if isinstance(function, TracedFunction):
+        return function(*times).expand(times[0].shape)
+    # math.sin would take a tensor of one entry, and drop its derivative.
+    if times[0].numel() == 1:
+        doubled = [time.reshape(1).expand(2) for time in times]
+        return call_on_times(name, function, *doubled)[0].reshape(times[0].shape)
+    # A network may need float32.
+    for dtype in (torch.float64, torch.float32) if times[0].numel() else ():
+        try:
+            value = function(*[time.to(dtype) for time in times])
+            return torch.as_tensor(value, dtype=torch.float64, device=times[0].device).expand(times[0].shape)
+        except UNSUITED:
+            continue
+    if any(has_derivative(time) for time in times):
+        raise NotImplementedError(
+            f"Cannot differentiate with respect to t: {name} only takes plain numbers. "
+            "Write it with torch functions, or detach t."
+        )
+    values = [function(*point) for point in zip(*(time.flatten().tolist() for time in times), strict=True)]
+    listed = torch.as_tensor(as_parameter("a curve", f"the value of {name}", values), device=times[0].device)
+    if listed.shape != (times[0].numel(),):
+        raise ValueError(
+            f"{name} must give one number for each time, but gave shape {tuple(listed.shape[1:])}."
+        )
+    return listed.reshape(times[0].shape)
+
+
+def read_curve(name: str, reading: str, n: int, function: Any, /, **given: Tensor) -> Tables:
+    """``given`` has the horizon ``t`` or an uneven ``grid``, and the curve unless it is a function."""
+    count = n if reading == POINTS else n - 1
+    if function is not None and "grid" in given:
+        grid = given["grid"]
+        values = call_on_times(
+            name, function, grid if reading == POINTS else (grid[..., 1:] + grid[..., :-1]) / 2
+        )
+    elif function is not None:
+        fractions = (counting(0, count, given["t"]) + (reading == MIDDLES) / 2) / max(n - 1, 1)
+        values = call_on_times(name, function, given["t"].unsqueeze(-1) * fractions)
+    elif given[name].shape[-1] in (1, count):
+        values = given[name].expand(*given[name].shape[:-1], count)
+    else:
+        values = (given[name][..., 1:] + given[name][..., :-1]) / 2
+    return {name: values[..., 1:], f"{name}_start": values[..., :1]} if reading == POINTS else {name: values}
+
+
+def curve_length(owner: str, name: str, value: Any, n: int, reading: str) -> int:
+    converted = as_parameter(owner, name, value)
+    length = converted.shape[-1] if isinstance(converted, Tensor) and converted.dim() else 1
+    if length not in ((1, n, n - 1) if reading == MIDDLES else (1, n)):
+        each_step = ", or one for each step" if reading == MIDDLES else ""
+        raise ValueError(
+            f"{owner}: {name} has {length} values on its last axis, but the grid has {n} points. "
+            f"Give one value, one for each point{each_step}, or a function of time."
+        )
+    return length

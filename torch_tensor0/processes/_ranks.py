@@ -1,0 +1,115 @@
+"""Sharing a draw among the ranks of ``torch.distributed``. Every rank makes the same calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from torch_tensor0.ops._torch_internals import has_tangent, transforms_active, tree_flatten, tree_unflatten
+from torch_tensor0.processes._estimates import Moments
+
+
+def _leaves_of(results: Sequence[Tensor]) -> list[Tensor]:
+    """In an order that does not depend on how many chunks a rank has, since each chunk repeats the first."""
+    leaves, seen = [], set()
+    pending: list[Any] = [result.grad_fn for result in reversed(results)]
+    while pending:
+        step = pending.pop()
+        if step is not None and step not in seen:
+            seen.add(step)
+            leaves += [step.variable] if hasattr(step, "variable") else []
+            pending += [earlier for earlier, _ in reversed(step.next_functions)]
+    return leaves
+
+
+class _Total(torch.autograd.Function):
+    """The same results, whose gradient in each leaf is summed over the ranks."""
+
+    @staticmethod
+    def forward(ctx: Any, ranks: "Ranks", results: list[Tensor], *leaves: Tensor) -> tuple[Tensor, ...]:
+        ctx.ranks, ctx.results, ctx.leaves = ranks, results, leaves
+        ctx.set_materialize_grads(False)
+        return tuple(result.detach() for result in results)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        used = [(result, grad) for result, grad in zip(ctx.results, grads, strict=True) if grad is not None]
+        own = torch.autograd.grad(
+            [result for result, _ in used],
+            ctx.leaves,
+            [grad for _, grad in used],
+            retain_graph=True,
+            materialize_grads=True,
+        )
+        totals = [grad.to(ctx.ranks.device, copy=True, memory_format=torch.contiguous_format) for grad in own]
+        for total in totals:
+            dist.all_reduce(total, group=ctx.ranks.group)
+        return None, None, *(total.to(leaf.device) for total, leaf in zip(totals, ctx.leaves, strict=True))
+
+
+class Ranks:
+    def __init__(self, mesh: Any, device: torch.device) -> None:
+        if not isinstance(mesh, dist.device_mesh.DeviceMesh) or mesh.ndim != 1:
+            raise TypeError(f"mesh must be a DeviceMesh with one axis, from init_device_mesh; got {mesh!r}.")
+        if mesh.device_type != device.type:
+            raise ValueError(
+                f"The mesh is of {mesh.device_type} devices, but the process is on {device}. Move it."
+            )
+        if transforms_active():
+            raise NotImplementedError(
+                "A draw over a mesh cannot run under torch.func. Use backward or autograd.grad."
+            )
+        self.mesh, self.device, self.group = mesh, device, mesh.get_group()
+        self.rank, self.size = mesh.get_local_rank(), mesh.size()
+
+    def shared(self, key: Tensor) -> Tensor:
+        """That of the first rank."""
+        copy = key.clone()
+        dist.broadcast(copy, group=self.group, group_src=0)
+        return copy
+
+    def share(self, m: int) -> tuple[int, int]:
+        """How many of ``m`` paths this rank draws, and how many come before them. It is how DTensor splits."""
+        most = -(-m // self.size)
+        before = min(most * self.rank, m)
+        return min(most, m - before), before
+
+    def even_shares(self, m: int, multiple: int) -> list[int]:
+        each, spare = divmod(m // multiple, self.size)
+        return [(each + (rank < spare)) * multiple for rank in range(self.size)]
+
+    def gathered(self, own: Moments, shares: list[int]) -> list[Moments]:
+        """Those of every rank. Only this rank's can be differentiated here."""
+        fields = []
+        for tensor in own[1:]:
+            parts = [torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device) for _ in shares]
+            dist.all_gather(parts, tensor.detach().contiguous(), self.group)
+            fields.append([*parts[: self.rank], tensor, *parts[self.rank + 1 :]])
+        return list(map(Moments, shares, *fields))
+
+    def with_total_gradients(self, results: Sequence[Tensor]) -> list[Tensor]:
+        if any(map(has_tangent, results)):
+            raise NotImplementedError(
+                "A draw over a mesh has no forward mode. Use backward or autograd.grad."
+            )
+        moving = [result for result in results if result.grad_fn is not None]
+        totals = iter(_Total.apply(self, moving, *_leaves_of(moving)) if moving else ())
+        return [result if result.grad_fn is None else next(totals) for result in results]
+
+    def distributed(self, local: Any, axis: int, m: int) -> Any:
+        """Each tensor of ``local`` as this rank's shard of one with ``m`` entries on ``axis``."""
+        from torch.distributed.tensor import DTensor, Shard
+
+        tensors, structure = tree_flatten(local)
+        whole = []
+        for tensor in self.with_total_gradients(tensors):
+            like = torch.empty((*tensor.shape[:axis], m, *tensor.shape[axis + 1 :]), device="meta")
+            whole.append(
+                DTensor.from_local(
+                    tensor.contiguous(), self.mesh, [Shard(axis)], shape=like.shape, stride=like.stride()
+                )
+            )
+        return tree_unflatten(whole, structure)

@@ -9,7 +9,17 @@ import torch
 
 import torch_tensor0
 
-NAMES = ("paths", "path_costs", "fractional", "models", "permutations", "primitives", "tensors", "from_jax")
+NAMES = (
+    "paths",
+    "path_costs",
+    "fractional",
+    "models",
+    "permutations",
+    "primitives",
+    "monte_carlo",
+    "tensors",
+    "from_jax",
+)
 
 
 def main() -> None:

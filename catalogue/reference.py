@@ -16,7 +16,8 @@ _INTRODUCTION = """# Model reference
 takes the [common keywords](processes.md#arguments-that-every-process-takes), and `None` for any default. The
 first scheme is the default. Derivatives are those of the configuration in
 [the table of examples](../catalogue/table.py), whose laws and kernels add parameters of their own.
-[Gradients](gradients.md) says why some are refused. A citation names the usual source of a model, and has
+[Gradients](gradients.md) says why `sample_par` refuses some; `expectation` gives those in rates of jumps and
+regimes. A citation names the usual source of a model, and has
 not been checked against that paper; the tests check each law against a closed form or a special case.
 
 ![Sample paths of every model](gallery.png)"""

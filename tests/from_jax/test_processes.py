@@ -178,6 +178,27 @@ def test_an_expectation_and_its_gradient_do_not_depend_on_chunks(place, x64, bud
     np.testing.assert_allclose(jax.jit(jax.value_and_grad(price))(1.0)[::-1], expected, rtol=1e-10)
 
 
+def test_statistics_samplers_curves_and_likelihood_ratios_are_those_of_torch(place, x64):
+    def price(x, library=processes):
+        model = library.MjdLog(
+            0.0,
+            sigma=library.PerStep(x[:3]),
+            lambda_=x[3],
+            nu=-0.1,
+            omega=0.1,
+            n=4,
+            times=[0, 1, 3, 4],
+            sampler="antithetic",
+            statistics={"top": library.RunningMax()},
+        )
+        return sum(model.expectation(lambda paths: paths.top[:, 0], 500, key=KEY, at=[-1]))
+
+    x = np.array([0.1, 0.2, 0.3, 0.7])
+    np.testing.assert_allclose(
+        jax.jit(jax.grad(price))(x), torch.func.grad(price)(torch.tensor(x), torch_processes), rtol=1e-9
+    )
+
+
 def test_a_horizon_needs_max_events_only_when_it_is_traced(place):
     poisson = processes.Poisson(3.0, t_max=2.0)
     times, count = poisson.sample_par(50, key=jax.random.key(1))

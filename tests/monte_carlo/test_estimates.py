@@ -171,6 +171,14 @@ def test_likelihood_ratios_give_second_derivatives_work_forwards_and_reach_torch
     assert_within_errors(levy.greeks(lambda x: x[:, -1], 40_000, rate, key=1)[1], [0.5], 0.01)
 
 
+def test_a_jump_rate_that_changes_with_time_has_a_gradient_at_each_step(device):
+    (rates,) = leaves(device, [1.0, 3.0])
+    counts = p.PoissonSubordinator(p.PerStep(rates), 3, times=[0, 0.25, 1])
+    assert_within_errors(
+        counts.greeks(lambda x: x[:, -1], 50_000, rates, key=1)[1], [torch.tensor([0.25, 0.75])], 0.02
+    )
+
+
 @pytest.mark.parametrize("scheme", ["grid", "exact"])
 def test_the_gradient_in_regime_rates_is_that_of_the_matrix_exponential(device, scheme):
     def exact(rates, horizon):

@@ -18,7 +18,10 @@ UNSUITED = (TypeError, AttributeError, ValueError, RuntimeError, LookupError)
 
 
 class refusing_tensors(TorchFunctionMode):
-    """While a user's function is traced. Reading a tensor, as by ``item`` or ``if``, would freeze its value."""
+    """While a user's function is traced.
+
+    Reading a tensor, as by ``item`` or ``if``, would freeze its value.
+    """
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(isinstance(leaf, Tensor) for leaf in tree_leaves((args, kwargs))):

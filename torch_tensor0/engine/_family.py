@@ -130,7 +130,10 @@ class Family:
         return self._draw("gamma", shape)
 
     def poisson(self, mean: Operand) -> Expr:
-        """A count. Only ``expectation`` has a derivative in what ``mean`` depends on, and not inside a loop."""
+        """A count.
+
+        Only ``expectation`` has a derivative in what ``mean`` depends on, and not inside a loop.
+        """
         if not self._is_scored or self._loop_depth or self._steps_first:
             return self._count(mean)
         fixed = node("detach", mean)

@@ -16,6 +16,7 @@ from torch_tensor0.ops._torch_internals import (
     transforms_active,
 )
 
+_ONE_POSITION = torch.tensor([0, 1], device="cpu")
 _MAX_REMEMBERED_DRAWS = 1 << 14
 
 
@@ -49,6 +50,9 @@ def next_key(stream: Tensor) -> Tensor:
 
 def _advance(stream: Tensor) -> Tensor:
     key = stream.clone()
+    if stream.is_cpu and stream.ndim == 1 and type(stream) is Tensor:
+        stream.add_(_ONE_POSITION)  # Half the time of the general way, which shows in a tiny call.
+        return key
     stream.select(-1, 1).add_(1)
     return key
 

@@ -30,7 +30,9 @@ def _directions(dimension: int, device: torch.device) -> Tensor:
 
 @lru_cache(maxsize=32)
 def _bridge(steps: int, device: torch.device) -> list[tuple[Tensor, ...]]:
-    """For each level, the points that it fills in, their two neighbours, the later one's weight, and the spread."""
+    """For each level, the points that it fills in, their two neighbours, the later one's weight, and the
+    spread.
+    """
     levels, spans = list[tuple[Tensor, ...]](), [(0, steps)]
     with outside_traces(), torch.inference_mode(False):
         while spans := [(left, right) for left, right in spans if right - left > 1]:

@@ -12,6 +12,8 @@ from torch_tensor0.engine._program import Port, Program, state
 # It holds the number of an input that is no longer read, and takes any scalar.
 UNUSED = Port("param", "unused")
 _PLAIN_DRAWS = frozenset({"normal", "uniform", "exponential"})
+# These direct derivatives, so they must stay in the program whose derivatives they direct.
+_MARKERS = frozenset({"detach", "discrete", "opaque", "steer"})
 _REFUSING = frozenset({"poisson", "discrete"})
 
 
@@ -57,7 +59,10 @@ def after_step(program: Program, values: Sequence[Expr]) -> list[Expr]:
 
 
 def plain_draws(program: Program) -> list[Expr]:
-    """The normals, uniforms and exponentials of a step, by site. Those of loops and counts are not among them."""
+    """The normals, uniforms and exponentials of a step, by site.
+
+    Those of loops and counts are not among them.
+    """
     values = operands_first(program.updated.values())
     counts = {value._fields[0] for value in values if value._op == "poisson"}
     found = [value for value in values if value._op in _PLAIN_DRAWS and value._fields[0] not in counts]
@@ -153,12 +158,17 @@ def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Prog
             "needs it at its start or in its results. Give it one value."
         )
     values, follows = operands_first(program.updated.values()), dict[Expr, frozenset[int]]()
-    for value in (value for value in values if not value._varies):
+    for value in values:
+        if value._varies or value._op in _MARKERS or not all(x in follows for x in value._operands):
+            continue
         operands = value._operands[:1] if value._op == "guard" else value._operands
         follows[value] = frozenset(value._fields[:1] if value._op == "param" else ()).union(
             *map(follows.__getitem__, operands)
         )
-    used = [*program.updated.values(), *(x for value in values if value._varies for x in value._operands)]
+    used = [
+        *program.updated.values(),
+        *(x for value in values if value not in follows for x in value._operands),
+    ]
     # A derivative is refused by input, so a table must not mix what may be differentiated with what may not.
     is_delicate, groups = (
         any(value._op in _REFUSING or value._op == "loop" for value in values),
@@ -179,7 +189,7 @@ def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Prog
             for number in sorted(frozenset().union(*(follows[row] for row in rows)))
         ]
         loads |= {value: node("load", fields=(len(inputs), row)) for row, value in enumerate(rows)}
-        inputs.append(Port("curve", "+".join([*sources, ""]), len(rows)))
+        inputs.append(Port("curve", f"({','.join(sources)})", len(rows)))
         updated = _rewritten(
             dict(enumerate(rows)), {x: node("load", fields=x._fields) for x in _reads(rows, numbers)}
         )

@@ -188,7 +188,7 @@ class Deferred:
             raise
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("sample", "rsample") or hasattr(torch.nn.Module, name):
+        if name.startswith("_") or name in ("sample", "rsample", "greeks") or hasattr(torch.nn.Module, name):
             raise AttributeError(f"{type(self).__name__} of torch_tensor0.jax has no attribute {name!r}.")
         value = getattr(self._on_cpu(), name)
         if inspect.ismethod(value):

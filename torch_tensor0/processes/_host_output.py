@@ -25,8 +25,8 @@ def _checked(out: Any, sample: Any, axis: int, m: int) -> list[Tensor]:
 class _Courier:
     """Copies chunks through two sets of pinned buffers, on a stream of its own.
 
-    While the device computes one chunk, that stream copies the one before, and the host unpacks the one before
-    that. A target that is pinned and contiguous takes its copy directly.
+    While the device computes one chunk, that stream copies the one before, and the host unpacks the one
+    before that. A target that is pinned and contiguous takes its copy directly.
     """
 
     def __init__(self, device: torch.device) -> None:

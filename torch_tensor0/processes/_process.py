@@ -4,6 +4,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar, Self, TypedDict
 
 import torch
@@ -13,12 +14,14 @@ from torch_tensor0.engine._domain import Condition
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._family import Outputs
 from torch_tensor0.engine._keys import key_from, next_key, random_key
+from torch_tensor0.engine._operator import paths
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._sobol import check_dimension
 from torch_tensor0.engine._tables import Tables, tables_of
 from torch_tensor0.ops._arguments import as_dtype, as_int, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native
+from torch_tensor0.ops._torch_internals import call
 from torch_tensor0.processes import _calls
 from torch_tensor0.processes._curve_reading import traced_if_possible
 from torch_tensor0.processes._estimates import Estimate
@@ -203,11 +206,11 @@ class Process(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self._like.device
+        return self._buffers["_like"].device  # type: ignore[union-attr]
 
     @property
     def dtype(self) -> torch.dtype:
-        return self._like.dtype
+        return self._buffers["_like"].dtype  # type: ignore[union-attr]
 
     @property
     def batch_shape(self) -> torch.Size:
@@ -238,6 +241,8 @@ class Process(nn.Module):
 
     def sample(self, *, at: Points | None = None, key: Key | None = None) -> Any:
         """One path: shape ``(*B, n)``, or a named tuple of such. See :meth:`sample_par`."""
+        if at is None and (outputs := self._short_call(1, key, 0)):
+            return self._pack([output[0] for output in outputs])
         inputs, batch = self._inputs()
         outputs = self._run(inputs, batch, self._draw(key, 1, 0), self._columns(at))
         return self._results_of([output.squeeze(len(batch)) for output in outputs])
@@ -266,6 +271,8 @@ class Process(nn.Module):
         """
         m, first_path = path_range(m, first_path, 0)
         if noise is None and out is None and mesh is None:
+            if at is None and (outputs := self._short_call(m, key, first_path)):
+                return self._pack(outputs)
             (inputs, batch), columns = self._inputs(), self._columns(at)
             return self._results_of(self._run(inputs, batch, self._draw(key, m, first_path), columns))
         return _calls.sample_par(self, m, first_path, at, key, noise, out, mesh)
@@ -452,12 +459,47 @@ class Process(nn.Module):
             )
         return inputs, batch
 
-    def _draw(self, key: Key | None, m: int, first_path: int) -> Draw:
+    def _short_call(self, m: int, key: Key | None, first_path: int) -> list[Tensor] | None:
+        """What the general way gives if there is nothing to prepare, in a third of its fixed cost.
+
+        Else None.
+        """
+        if (
+            not self._is_plain
+            or torch.compiler.is_compiling()
+            or not _only_declares(type(self))
+            or self._shapes
+        ):
+            return None
+        (text, names, _), buffers, parameters = self._program(), self._buffers, self._parameters
+        like: Any = buffers["_like"]
+        inputs: list[Any] = [buffers[name] if name in buffers else parameters.get(name) for name in names]
+        device = like.device
+        for value in inputs:
+            if value is None or value.ndim or value.dtype not in _PRECISIONS or value.device != device:
+                return None
+        return call(
+            paths,
+            inputs,
+            text,
+            self._key(key, device),
+            inputs,
+            m,
+            first_path,
+            self.n,
+            None,
+            like.dtype,
+            self.batch_budget,
+        )
+
+    def _key(self, key: Key | None, device: torch.device) -> Tensor:
         if key is not None:
-            fixed = key_from("key", key, self.device)
-        else:
-            fixed = random_key(self.device) if self.stream is None else next_key(self.stream)
-        return Draw(fixed, m, first_path, self.dtype, self.batch_budget)
+            return key_from("key", key, device)
+        stream = self._buffers["stream"]
+        return random_key(device) if stream is None else next_key(stream)
+
+    def _draw(self, key: Key | None, m: int, first_path: int) -> Draw:
+        return Draw(self._key(key, self.device), m, first_path, self.dtype, self.batch_budget)
 
     def _columns(self, at: Any) -> list[int] | None:
         if at is None:
@@ -609,6 +651,14 @@ def _reserved(model: Any) -> tuple[str, ...]:
         "training",
         "batch_budget",
         "family",
+    )
+
+
+@cache
+def _only_declares(model: Any) -> bool:
+    return all(
+        getattr(model, hook) is getattr(Process, hook)
+        for hook in ("_tables", "_sample", "_sample_within_budget")
     )
 
 

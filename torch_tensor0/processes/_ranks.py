@@ -72,7 +72,10 @@ class Ranks:
         return copy
 
     def share(self, m: int) -> tuple[int, int]:
-        """How many of ``m`` paths this rank draws, and how many come before them. It is how DTensor splits."""
+        """How many of ``m`` paths this rank draws, and how many come before them.
+
+        It is how DTensor splits.
+        """
         most = -(-m // self.size)
         before = min(most * self.rank, m)
         return min(most, m - before), before

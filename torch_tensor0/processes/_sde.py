@@ -37,15 +37,14 @@ class Sde(WithCoefficients):
 
     .. math:: dX = a(t, X)\,dt + b(t, X)\,dW
 
-    Both take ``(t, x, **params)``. With one number as ``x0``, ``x`` is one value. With d, ``x`` unpacks into d
-    components, ``drift`` gives d values, and ``diffusion`` gives d values or d rows of k; a path is then
+    Both take ``(t, x, **params)``. With one number as ``x0``, ``x`` is one value. With d, ``x`` unpacks into
+    d components, ``drift`` gives d values, and ``diffusion`` gives d values or d rows of k; a path is then
     ``(n, d)``. The equation is Ito's for Brownian noise, and pathwise for fractional noise.
 
-    Args:
-        correlation: That of the k components of W, which are otherwise independent.
-        hurst: Makes W fractional, with one exponent or one for each component. Below 1/2 it needs additive noise.
-        scheme: ``"euler"`` has strong order 1/2. ``"milstein"``, ``"srk2"`` and ``"srk4"`` have at least order 1 if the
-            columns of b commute, as they do for one noise, and else 1/2.
+    Args: correlation: That of the k components of W, which are otherwise independent. hurst: Makes W
+    fractional, with one exponent or one for each component. Below 1/2 it needs additive noise. scheme:
+    ``"euler"`` has strong order 1/2. ``"milstein"``, ``"srk2"`` and ``"srk4"`` have at least order 1 if the
+    columns of b commute, as they do for one noise, and else 1/2.
     """
 
     _domain = positive("t")

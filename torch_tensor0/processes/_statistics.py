@@ -1,4 +1,7 @@
-"""Statistics of a path that the kernel keeps as it goes. Each is one more result, known at every grid point."""
+"""Statistics of a path that the kernel keeps as it goes.
+
+Each is one more result, known at every grid point.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -63,7 +66,10 @@ class TimeIntegral(Statistic):
 
 @dataclass(frozen=True)
 class FirstPassage(Statistic):
-    """The time of the first grid point at or past ``level``, and infinity until then. It has no derivative."""
+    """The time of the first grid point at or past ``level``, and infinity until then.
+
+    It has no derivative.
+    """
 
     _: KW_ONLY
     level: Value

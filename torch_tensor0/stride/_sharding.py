@@ -1,4 +1,6 @@
-"""The ``DTensor`` rules of the stride operators: any batch axis may be sharded, and the storage axis is whole."""
+"""The ``DTensor`` rules of the stride operators: any batch axis may be sharded, and the storage axis is
+whole.
+"""
 
 from functools import partial
 from typing import Any

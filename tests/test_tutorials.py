@@ -1,0 +1,120 @@
+"""Each tutorial, at a small size."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from monte_carlo.test_ranks import torchrun
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_tutorial(name, arguments, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    runpy.run_path(str(ROOT / "tutorials" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_quickstart_prices_permutes_and_plots(device, tmp_path, monkeypatch, capsys):
+    plot = tmp_path / "paths.png"
+    printed = run_tutorial(
+        "quickstart.py", ["--device", device, "--paths", 2048, "--plot", plot], monkeypatch, capsys
+    )
+    prices = re.findall(r"([\d.]+) \+- ([\d.]+) +published +([\d.]+)", printed)
+    assert len(prices) == 3
+    for mean, error, published in prices:
+        assert abs(float(mean) - float(published)) < 4 * float(error)
+    assert "same values: True, same gradient: True" in printed
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_rough_bergomi_tutorial_finds_the_parameters(device, tmp_path, monkeypatch, capsys):
+    plot = tmp_path / "fit.png"
+    arguments = ["--device", device, "--paths", 8192, "--iterations", 80, "--plot", plot]
+    printed = run_tutorial("fit_rough_bergomi.py", arguments, monkeypatch, capsys)
+    hurst, nu = map(float, re.findall(r"fit +H ([\d.]+) +nu ([\d.]+)", printed)[0])
+    assert (hurst, nu) == (pytest.approx(0.1, abs=0.04), pytest.approx(1.9, abs=0.15))
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_dmrg_reaches_the_exact_energy_under_both_symmetries(device, tmp_path, monkeypatch, capsys):
+    printed = run_tutorial(
+        "dmrg.py", ["--device", device, "--plot", tmp_path / "dmrg.png"], monkeypatch, capsys
+    )
+    energies = [float(energy) for energy in re.findall(r"(?:U1|SU2) +energy (\S+)", printed)]
+    assert energies == [pytest.approx(-8.682473334399, abs=1e-8)] * 2
+    assert (tmp_path / "dmrg.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_gradient_descent_finds_the_ground_state(device, tmp_path, monkeypatch, capsys):
+    arguments = ["--device", device, "--sites", 6, "--plot", tmp_path / "mps.png"]
+    printed = run_tutorial("variational_mps.py", arguments, monkeypatch, capsys)
+    swaps = [torch.eye(64).reshape(64, *[2] * 6).transpose(i, i + 1).reshape(64, 64) for i in range(1, 6)]
+    exact = torch.linalg.eigvalsh(sum(swaps).double())[0] / 2 - 5 / 4
+    assert float(re.findall(r"energy (\S+)", printed)[0]) == pytest.approx(exact.item(), abs=1e-8)
+
+
+def test_the_jax_tutorial_prices_and_relaxes(device, monkeypatch, capsys):
+    printed = run_tutorial("from_jax.py", ["--device", device, "--paths", 2**14], monkeypatch, capsys)
+    price, error = map(float, re.findall(r"strike 100: price (\S+) \+- ([\d.]+)", printed)[0])
+    assert abs(price - 34.9997584) < 4 * error
+    assert "to -2.0000" in printed
+
+
+@pytest.fixture
+def tutorial(device, tmp_path, monkeypatch, capsys):
+    def run(name, *arguments):
+        printed = run_tutorial(
+            name, ["--device", device, "--plot", tmp_path / "plot.png", *arguments], monkeypatch, capsys
+        )
+        assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+        return printed
+
+    return run
+
+
+def numbers(pattern, printed):
+    return [float(number) for number in re.findall(pattern + r" +(-?[\d.]+)", printed)]
+
+
+def test_exotic_prices_are_ordered_as_their_payoffs(tutorial):
+    european, asian, lookback, knocked_out = numbers("price", tutorial("exotics.py", "--paths", 2**13))
+    assert 0 < knocked_out < european < lookback
+    assert 0 < asian < european
+
+
+def test_calibration_finds_the_parameters(tutorial):
+    printed = tutorial("calibrate_heston.py", "--paths", 2**13, "--iterations", 30)
+    assert numbers("fit", printed) == pytest.approx(numbers("true", printed), rel=0.2)
+
+
+def test_deep_hedging_comes_close_to_the_delta_hedge(tutorial, fresh_compiler):
+    network, delta, unhedged = numbers(
+        "risk", tutorial("deep_hedging.py", "--iterations", 200, "--backend", "aot_eager")
+    )
+    assert network < 1.15 * delta < unhedged / 4
+
+
+def test_a_neural_sde_learns_the_drift(tutorial):
+    printed = tutorial("neural_sde.py", "--iterations", 150)
+    assert numbers("error", printed)[0] < numbers("of", printed)[-1] / 2
+
+
+def test_the_torchrun_job(device, tmp_path):
+    ranks = torch.cuda.device_count() if device == "cuda" else 2
+    printed = torchrun(
+        ranks,
+        "tutorials/many_devices.py",
+        "--device",
+        device,
+        "--stderr",
+        0.05,
+        "--plot",
+        tmp_path / "plot.png",
+    )
+    assert numbers("price", printed) == [pytest.approx(10.93, abs=0.25)]
+    assert "the same as one process: True" in printed
+    assert (tmp_path / "plot.png").exists()

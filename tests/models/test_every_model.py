@@ -140,7 +140,9 @@ def as_batch(example, name, factors):
 
 @every_model
 def test_batch_members_are_the_processes_on_their_own(device, example):
-    names = list(example.values)
+    names = [
+        name for name in example.values if (example.model, name) != (p.Sde, "x0")
+    ]  # That has components.
     for first, last in dict.fromkeys([(names[0], names[-1]), (names[len(names) // 2], names[0])]):
         batch = {first: as_batch(example, first, [[1], [0.9]]), last: as_batch(example, last, [1, 0.95, 1])}
         batch[last] = as_batch(example, last, [[1, 1, 1], [1, 0.95, 1]]) if first == last else batch[last]

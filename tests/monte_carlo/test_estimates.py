@@ -211,7 +211,7 @@ def test_a_run_stops_at_its_target_error_or_says_that_it_did_not(device, sampler
     assert abs(mean - exact) < 5 * stderr
     assert "path/s" in capsys.readouterr().err
     with pytest.warns(RuntimeWarning, match="Raise m"):
-        assert price(2**15, key=1, target_stderr=1e-9).mean == pytest.approx(
+        assert price(2**15, key=1, target_stderr=1e-9).mean.item() == pytest.approx(
             price(2**15, key=1).mean.item(), rel=1e-5
         )
 

@@ -79,6 +79,16 @@ def test_the_other_instruction_sets_agree(isa):
     assert run.returncode == 0, run.stdout
 
 
+@every_dtype
+@pytest.mark.parametrize("turns", TURNS[::2], ids=str)
+def test_small_matrices_times_very_wide_ones(cuda, scalars, turns):
+    shapes = [(1, 2**16, 1), (8, 2**16 + 1, 9), (13, 70_001, 26), (32, 2**16, 32)]
+    left, right, text, expected = problem(shapes, turns, (2,), scalars, cuda, gap=1)
+    torch.testing.assert_close(
+        MATMUL(left, right, text).to(expected.dtype), expected, rtol=0, atol=100 * torch.finfo(scalars).eps
+    )
+
+
 def test_views_broadcasts_and_empty_inputs(device):
     left, right, text, expected = problem(SHAPES[:4], (False, False), (), torch.complex128, device)
     strided = torch.stack([left.conj().resolve_conj()] * 2, -1)[:, 0].conj()

@@ -152,7 +152,7 @@ class Family:
         return (chance / node("detach", chance)).ln()
 
     def _score(self, term: Expr) -> None:
-        """``term`` is 0, with the derivatives of the logarithm of the chance of this step's discrete draws."""
+        """``term`` is 0, with the derivatives of the log chance of this step's discrete draws."""
         self._scores.append(term)
 
     def _log_weight(self) -> Expr | None:

@@ -111,7 +111,7 @@ def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Prog
 
 
 def with_mirror_images(program: Program, odd_streams: Collection[str]) -> Program:
-    """Each path has a twin on the opposite normals and uniforms, whose rows follow its own in every output."""
+    """Each path has a twin on the opposite normals and uniforms, whose rows follow its own in each output."""
     count, odd = len(program.initial), _numbers(program, odd_streams)
 
     def mirrored(value: Expr) -> Expr | None:

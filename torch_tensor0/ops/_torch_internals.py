@@ -171,7 +171,7 @@ def may_be_checkpointed() -> bool:
 
 
 def key_sharding_by_every_argument(operator: Operator, first: int) -> None:
-    """DTensor would remember a result's shape by the tensors and integers of a call, and not by its strings."""
+    """DTensor would remember a result's shape by the tensors and integers of a call, not by its strings."""
     from torch.distributed.tensor import DTensor
     from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 

@@ -227,7 +227,7 @@ class Process(nn.Module):
 
     @property
     def noise_shape(self) -> tuple[int, int]:
-        """That of one path's ``noise``: the normal, uniform and exponential draws of a step, and the steps."""
+        """Of one path's ``noise``: the normal, uniform and exponential draws of a step, and the steps."""
         self._require_variations(variant := self._variant._replace(takes_noise=True))
         return len(self._outline(variant)[2]), self.n - 1
 
@@ -464,12 +464,7 @@ class Process(nn.Module):
 
         Else None.
         """
-        if (
-            not self._is_plain
-            or torch.compiler.is_compiling()
-            or not _only_declares(type(self))
-            or self._shapes
-        ):
+        if torch.compiler.is_compiling() or not self._is_plain or self._shapes or not self._only_declares():
             return None
         (text, names, _), buffers, parameters = self._program(), self._buffers, self._parameters
         like: Any = buffers["_like"]
@@ -491,6 +486,11 @@ class Process(nn.Module):
             like.dtype,
             self.batch_budget,
         )
+
+    def _only_declares(self) -> bool:
+        """Whether its program is all that it runs."""
+        model: Any = type(self)
+        return _keeps_the_hooks(model)
 
     def _key(self, key: Key | None, device: torch.device) -> Tensor:
         if key is not None:
@@ -655,7 +655,7 @@ def _reserved(model: Any) -> tuple[str, ...]:
 
 
 @cache
-def _only_declares(model: Any) -> bool:
+def _keeps_the_hooks(model: Any) -> bool:
     return all(
         getattr(model, hook) is getattr(Process, hook)
         for hook in ("_tables", "_sample", "_sample_within_budget")

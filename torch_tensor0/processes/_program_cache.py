@@ -177,5 +177,5 @@ def _outline(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any)
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def outline_of(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any) -> Any:
-    """In plain values: the outputs and their widths, the tables, the plain draws, and whether it is scored."""
+    """In plain values: the outputs with widths, the tables, the plain draws, and whether it is scored."""
     return _outline(model, widths, options, variant)

@@ -131,6 +131,9 @@ class Sde(WithCoefficients):
             + 3 * self._options["fractional"] * self._options["noises"] * self.n
         )
 
+    def _only_declares(self) -> bool:
+        return not (self._untraced or self._options["fractional"] or self._options["correlated"])
+
     def _pack(self, outputs: list[Tensor]) -> Tensor:
         return outputs[0].mT if self._options["fields"][0].size else outputs[0]
 

@@ -253,7 +253,8 @@ def sample_with_sampler(
 
 @lru_cache(maxsize=256)
 def _result_class(fields: tuple[str, ...]) -> Any:
-    result: Any = namedtuple("Paths", fields)
+    make: Any = namedtuple
+    result = make("Paths", fields)
     result.__reduce__ = lambda self: (_rebuilt_result, (fields, tuple(self)))
     return result
 

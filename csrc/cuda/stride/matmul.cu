@@ -1,4 +1,5 @@
-// All the small blocks of a block_matmul in one launch. A cube owns one square tile of one result.
+// All the small blocks of a block_matmul in one launch, in which a cube owns one square tile of one result.
+// A small matrix times a very wide one is bound by memory, and has a kernel of its own.
 #include <bit>
 
 #include "cuda/stride/device_table.h"
@@ -17,6 +18,10 @@ constexpr int kLoads = kSide * kSlice / kUnits;
 // splits a long sum among cubes.
 constexpr double kMostWork = 1 << 25;
 constexpr int64_t kMostDepth = 1024;
+
+// The most rows and depth of such a small matrix, and the fewest columns that keep a device busy with it.
+constexpr int kThinSide = 32;
+constexpr int64_t kFewestThinColumns = 1 << 16;
 
 struct alignas(16) DeviceProduct {
   int64_t left, right, out;
@@ -113,17 +118,59 @@ __global__ void __launch_bounds__(kUnits) multiply_tiles(WorkList<DeviceProduct>
   }
 }
 
+// A unit owns one column of the result. kRows is at least its length.
+template <class T, int kRows>
+__global__ void __launch_bounds__(kUnits) multiply_columns(Product block, Factors<T> factors) {
+  __shared__ T small[kThinSide][kRows];
+  const int rows = block.rows, depth = block.depth;
+  for (int64_t member = 0; member < factors.members; ++member) {
+    const T* const left = factors.left + member * factors.left_stride + block.left;
+    __syncthreads();
+    for (int entry = threadIdx.x; entry < depth * kRows; entry += kUnits) {
+      const int level = entry / kRows, row = entry % kRows;
+      small[level][row] =
+          row < rows ? left[factors.transposes_left ? level * rows + row : row * depth + level] : T{};
+    }
+    __syncthreads();
+    for (int64_t column = int64_t{kUnits} * blockIdx.x + threadIdx.x; column < block.columns;
+         column += int64_t{kUnits} * gridDim.x) {
+      const T* right = factors.right + member * factors.right_stride + block.right + column;
+      T totals[kRows] = {};
+      constexpr int kAhead = 8;
+      for (int start = 0; start < depth; start += kAhead) {
+        T values[kAhead];
+#pragma unroll
+        for (int k = 0; k < kAhead; ++k, right += block.columns) values[k] = start + k < depth ? *right : T{};
+#pragma unroll
+        for (int k = 0; k < kAhead; ++k) {
+          if (start + k >= depth) break;
+#pragma unroll
+          for (int row = 0; row < kRows; ++row) add_product(totals[row], small[start + k][row], values[k]);
+        }
+      }
+      T* out = factors.out + member * factors.out_stride + block.out + column;
+#pragma unroll
+      for (int row = 0; row < kRows; ++row, out += block.columns) {
+        if (row < rows) *out = totals[row];
+      }
+    }
+  }
+}
+
 struct MatmulPlan {
   WorkListBuilder<DeviceProduct> tiles;
   DeviceTable table;
-  std::vector<Product> others;
+  std::vector<Product> thin, others;
 
   // kMostWork also keeps every index within a block below 2^31.
   MatmulPlan(const stride::Products& products, double weight) {
     for (const Product& block : products.blocks) {
       const int64_t count = ceil_div(block.rows, kSide) * ceil_div(block.columns, kSide);
-      if (block.depth > kMostDepth ||
-          weight * count * kSide * kSide * round_up(block.depth, kSlice) > kMostWork) {
+      if (std::max(block.rows, block.depth) <= kThinSide && block.columns >= kFewestThinColumns &&
+          !products.transposes_right) {
+        thin.push_back(block);
+      } else if (block.depth > kMostDepth ||
+                 weight * count * kSide * kSide * round_up(block.depth, kSlice) > kMostWork) {
         others.push_back(block);
       } else {
         tiles.add({block.left, block.right, block.out, static_cast<int32_t>(block.rows),
@@ -152,10 +199,16 @@ std::span<const Product> block_matmul(const stride::ProductCall& call, const Que
                                 call.out.member_stride,
                                 call.products.transposes_left,
                                 call.products.transposes_right};
+    for (const Product& block : plan.thin) {
+      const auto kernel = block.rows <= 8    ? multiply_columns<T, 8>
+                          : block.rows <= 16 ? multiply_columns<T, 16>
+                                             : multiply_columns<T, kThinSide>;
+      launch_cubes(queue, ceil_div(block.columns, 4 * kUnits), kUnits, kernel, block, factors);
+    }
+    if (plan.tiles.items() == 0) return;
     launch_cubes(queue, plan.tiles.items() * call.members, kUnits, multiply_tiles<T>,
                  plan.tiles.in(plan.table.on(queue)), factors);
   };
-  if (plan.tiles.items() == 0) return plan.others;
   if (call.is_complex) {
     call.is_double ? launch.template operator()<stride::Complex<double>>()
                    : launch.template operator()<stride::Complex<float>>();

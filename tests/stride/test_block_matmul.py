@@ -28,12 +28,18 @@ SHAPES = [
 ]
 
 
-def problem(shapes, turns, batch, dtype, device, gap=0):
+def whole_numbers(*shape, dtype):
+    """Small enough for every sum of products to be exact."""
+    parts = torch.randint(-99, 100, (*shape, 2), dtype=torch.float64)
+    return (torch.view_as_complex(parts) if dtype.is_complex else parts[..., 0]).to(dtype)
+
+
+def problem(shapes, turns, batch, dtype, device, gap=0, draw=torch.randn):
     products, ends = [], [gap] * 3
     for m, n, k in shapes:
         products.append((m, n, k, *ends))
         ends = [end + length + gap for end, length in zip(ends, (m * k, k * n, m * n), strict=True)]
-    left, right = (torch.randn(*batch, size, dtype=dtype).to(device) for size in ends[:2])
+    left, right = (draw(*batch, size, dtype=dtype).to(device) for size in ends[:2])
     wide = torch.promote_types(dtype, torch.float64)
     expected = torch.zeros(*batch, ends[2], dtype=wide, device=device)
 
@@ -83,10 +89,8 @@ def test_the_other_instruction_sets_agree(isa):
 @pytest.mark.parametrize("turns", TURNS[::2], ids=str)
 def test_small_matrices_times_very_wide_ones(cuda, scalars, turns):
     shapes = [(1, 2**16, 1), (8, 2**16 + 1, 9), (13, 70_001, 26), (32, 2**16, 32)]
-    left, right, text, expected = problem(shapes, turns, (2,), scalars, cuda, gap=1)
-    torch.testing.assert_close(
-        MATMUL(left, right, text).to(expected.dtype), expected, rtol=0, atol=100 * torch.finfo(scalars).eps
-    )
+    left, right, text, expected = problem(shapes, turns, (2,), scalars, cuda, gap=1, draw=whole_numbers)
+    assert torch.equal(MATMUL(left, right, text).to(expected.dtype), expected)
 
 
 def test_views_broadcasts_and_empty_inputs(device):

@@ -10,7 +10,7 @@ build: .venv/dev.stamp
 
 # Threads that spin while they wait would take the cores from the other worker.
 test: build
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 $(PYTEST_FLAGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
 demo: build
 	PYTHONPATH=. $(BIN)/python tutorials/quickstart.py

@@ -67,7 +67,7 @@ def main() -> None:
             result = profit(paths, rule(paths[:, :-1], left)).cpu()
             print(f"{name:14} risk {result.std():.4f}")
             holdings.plot(spots.tolist(), rule(spots, left[DATES // 2]).tolist(), label=name)
-            outcomes.hist(result.numpy(), 80, (-0.25, 0.02), histtype="step", log=True)
+            outcomes.hist(result.numpy(), bins=80, range=(-0.25, 0.02), histtype="step", log=True)
     holdings.set(xlabel="Spot", title="Holding at half time")
     holdings.legend()
     outcomes.set(xlabel="Profit before the premium", title="Outcomes")

@@ -1,9 +1,9 @@
 # Every target sets up what it needs: a virtual environment, pinned dependencies and the native build.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(shell find csrc -type f)
+NATIVE := $(shell find csrc -type f) $(wildcard tests/fuzz/*.cpp tests/fuzz/*.h)
 
-.PHONY: build test demo lint format bench clean
+.PHONY: build test demo lint format bench fuzz clean
 
 build: .venv/dev.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -28,6 +28,10 @@ format: .venv/dev.stamp
 
 bench: build .venv/bench.stamp
 	$(BIN)/python -m benchmarks
+
+fuzz: build
+	PYTHONPATH=.:tests $(BIN)/python -m fuzz.seeds build/fuzz/corpus
+	$(MAKE) --file tests/fuzz/Makefile
 
 clean:
 	rm -rf build torch_tensor0/*.so

@@ -3,8 +3,10 @@ from typing import Any
 
 WITH_CUDA: bool
 PROGRAM_VERSION: int
+MAX_INSTRUCTIONS: int
 MAX_GRID_POINTS: int
 MAX_PATH_INDEX: int
+MAX_RECORDS: int
 MAX_TURNS: int
 SHORTEST_TRANSFORM: int
 LONGEST_TRANSFORM: int
@@ -14,6 +16,11 @@ _Ports = list[tuple[str, str, int]]
 _Instructions = list[tuple[str, str, list[int], tuple[Any, ...]]]
 
 class Refusal(RuntimeError): ...
+
+class LayoutAlias:
+    def __init__(self, text: str, /) -> None: ...
+    @property
+    def text(self) -> str: ...
 
 class Hardware:
     def __init__(self, properties: dict[str, Any]) -> None: ...

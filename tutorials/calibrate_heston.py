@@ -80,7 +80,7 @@ def main() -> None:
     prices, descent = figure.subplots(1, 2)
     fitted, intrinsic = surface(free.detach(), options.paths).cpu().numpy(), np.maximum(1 - STRIKES, 0)
     for row, point in enumerate(MATURITIES):
-        prices.plot(STRIKES, fitted[row] - intrinsic, label=f"{TIMES[point]:g} years")
+        prices.plot(STRIKES, fitted[row] - intrinsic, label=f"T = {TIMES[point]:g}")
         prices.plot(STRIKES, target[row].cpu().numpy() - intrinsic, "k.")
     prices.set(xlabel="Strike", title="Time value: the fit, and the market as dots")
     prices.legend()

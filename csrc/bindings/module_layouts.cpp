@@ -72,6 +72,7 @@ RecordFields to_fields(const Record& record) {
 }  // namespace
 
 void define_layouts(py::module_& module) {
+  module.attr("MAX_RECORDS") = kMaxRecords;
   module.def("prepare_layout",
              [](const std::vector<RecordFields>& given, int64_t src_size, int64_t dst_size) {
                std::vector<Record> records;
@@ -82,6 +83,9 @@ void define_layouts(py::module_& module) {
   module.def("prepare_table", [](const Table& table, int64_t src_size, int64_t dst_size) {
     return prepared_text(from_table(table), src_size, dst_size);
   });
+  py::class_<LayoutAlias>(module, "LayoutAlias")
+      .def(py::init([](std::string_view text) { return std::make_unique<LayoutAlias>(load_layout(text)); }))
+      .def_readonly("text", &LayoutAlias::text);
   module.def("layout_records", [](std::string_view text) {
     const auto layout = load_layout(text);
     std::vector<RecordFields> records;

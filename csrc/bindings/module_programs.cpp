@@ -42,6 +42,7 @@ py::tuple parse_program(std::string_view text) {
 
 void define_programs(py::module_& module) {
   module.attr("PROGRAM_VERSION") = kProgramVersion;
+  module.attr("MAX_INSTRUCTIONS") = kMaxInstructions;
   module.attr("MAX_GRID_POINTS") = kMaxGridPoints;
   module.attr("MAX_PATH_INDEX") = kMaxPathIndex;
   module.attr("MAX_TURNS") = kMaxTurns;

@@ -67,7 +67,11 @@ TENSOR0_FORMULA PhiloxKey draw_key(unsigned long long seed, unsigned long long p
 }
 
 // A loop stops after this many turns, whatever its condition says.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr unsigned kMaxTurns = 11;  // Most mutated loops never end.
+#else
 constexpr unsigned kMaxTurns = 1u << 22;
+#endif
 
 // A loop draws as if its turns were steps, under a key of its own for each step or outer turn, `index`.
 TENSOR0_FORMULA PhiloxKey loop_key(PhiloxKey outer, bool is_nested, unsigned index) {

@@ -13,12 +13,12 @@ namespace {
 
 class ProgramReader {
  public:
-  explicit ProgramReader(std::string_view text)
-      : tokens_(text, "program", "Pass the text of a Program that torch_tensor0 traced.") {
+  ProgramReader(std::string_view text, Program& program)
+      : tokens_(text, "program", "Pass the text of a Program that torch_tensor0 traced."), program_(program) {
     program_.text = text;
   }
 
-  Program read() && {
+  void read() && {
     tokens_.expect_header("tensor0-program", kProgramVersion);
     while (tokens_.accept("input")) program_.inputs.push_back(read_port());
     while (tokens_.accept("output")) program_.outputs.push_back(read_port());
@@ -33,7 +33,6 @@ class ProgramReader {
                         "' is not an opcode or the next section");
     }
     if (stores_ != output_rows()) tokens_.malformed("it leaves an output unwritten");
-    return std::move(program_);
   }
 
  private:
@@ -198,7 +197,7 @@ class ProgramReader {
   };
 
   TokenReader tokens_;
-  Program program_;
+  Program& program_;
   Section section_ = Section::setup;
   std::set<std::tuple<Op, int32_t, int32_t>> written_;
   int64_t stores_ = 0;
@@ -211,7 +210,11 @@ class ProgramReader {
 
 std::shared_ptr<const Program> load_program(std::string_view text) {
   static TextCache<Program> cache(1024, 64 << 20);
-  return cache.get(text, [&] { return std::make_shared<Program>(ProgramReader(text).read()); });
+  return cache.get(text, [&] {
+    const auto program = std::make_shared<Program>();
+    ProgramReader(text, *program).read();
+    return program;
+  });
 }
 
 }  // namespace tensor0

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/memos.h"
 #include "core/opcodes.h"
 
 namespace tensor0 {
@@ -46,7 +47,7 @@ struct Instruction {
   double value = 0;
 };
 
-struct Program {
+struct Program : Memos {
   std::string text;
   std::vector<Port> inputs, outputs;
   std::vector<Instruction> instructions;

@@ -10,6 +10,9 @@
 
 namespace tensor0 {
 
+// One for all caches. A fork waits for it, so a child never inherits it locked.
+std::mutex& text_cache_mutex();
+
 template <class Value>
 class TextCache {
  public:
@@ -21,12 +24,12 @@ class TextCache {
   template <class Make>
   std::shared_ptr<const Value> get(std::string_view text, Make make) {
     {
-      const std::lock_guard lock(mutex_);
+      const std::lock_guard lock(text_cache_mutex());
       if (auto value = touch(text)) return value;
     }
     std::shared_ptr<const Value> made = make();
     std::list<Entry> evicted;
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(text_cache_mutex());
     if (auto value = touch(text)) return value;
     entries_.push_front({std::string(text), made});
     index_.emplace(entries_.front().text, entries_.begin());
@@ -70,7 +73,6 @@ class TextCache {
 
   const size_t max_entries_, max_text_bytes_;
   size_t text_bytes_ = 0;
-  std::mutex mutex_;
   std::list<Entry> entries_;
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator, SampledHash> index_;
 };

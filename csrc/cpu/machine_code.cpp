@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "core/text_cache.h"
-
 namespace tensor0::cpu {
 namespace {
 
@@ -211,10 +209,8 @@ class Assembler {
 
 }  // namespace
 
-std::shared_ptr<const MachineCode> machine_code(const Program& program) {
-  static TextCache<MachineCode> cache(1024, 64 << 20);
-  return cache.get(program.text,
-                   [&] { return std::make_shared<MachineCode>(Assembler(program).assemble()); });
+const MachineCode& machine_code(const Program& program) {
+  return program.memo<MachineCode>({}, [&] { return Assembler(program).assemble(); });
 }
 
 }  // namespace tensor0::cpu

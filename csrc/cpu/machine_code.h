@@ -35,6 +35,6 @@ struct MachineCode {
   const SectionCode& operator[](Section section) const { return sections[static_cast<int>(section)]; }
 };
 
-std::shared_ptr<const MachineCode> machine_code(const Program& program);
+const MachineCode& machine_code(const Program& program);
 
 }  // namespace tensor0::cpu

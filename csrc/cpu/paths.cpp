@@ -244,9 +244,9 @@ void write_curves(const PathCall& call, const SumPlan& plan, int64_t member, con
 
 template <class T>
 void run_in_precision(const PathCall& call, const Threads& threads) {
-  const auto code = machine_code(*call.program);
+  const MachineCode& code = machine_code(*call.program);
   const SumPlan plan = plan_sums(call, TileRunner<T>::kPaths);
-  const WorkerMemory layout(call, *code);
+  const WorkerMemory layout(call, code);
   const int64_t total_count = plan.wave_members * plan.row_length;
   const int64_t sum_bytes = (plan.partial_count() + total_count) * sizeof(double);
   const int64_t tiles = plan.wave_members * plan.wave_groups;
@@ -258,14 +258,14 @@ void run_in_precision(const PathCall& call, const Threads& threads) {
   const Scratch scratch(workers * layout.bytes + sum_bytes);
   double* const totals = reinterpret_cast<double*>(scratch.data() + workers * layout.bytes);
   double* const partials = totals + total_count;
-  const ScalarMachine scalars(call, *code, scratch.data());
+  const ScalarMachine scalars(call, code, scratch.data());
   // Apart, so that workers do not write to each other's cache lines.
   struct alignas(128) Worker {
     TileRunner<T> runner;
   };
   std::vector<Worker> runners;
   for (int64_t worker = 0; worker < workers; ++worker) {
-    runners.push_back({{call, *code, plan, layout, scratch.data() + worker * layout.bytes}});
+    runners.push_back({{call, code, plan, layout, scratch.data() + worker * layout.bytes}});
   }
 
   for (int64_t first_member = 0; first_member < call.members; first_member += plan.wave_members) {

@@ -1,5 +1,6 @@
 #include "cuda/kernel_cache.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -48,6 +49,7 @@ void write_entry(const fs::path& path, const std::string& key, const std::string
   std::string draft = path.string() + ".XXXXXX";
   const int descriptor = mkstemp(draft.data());
   if (descriptor < 0) return;
+  fchmod(descriptor, 0644);  // An image may be built by one user and run by another.
   close(descriptor);
   std::ofstream file(draft, std::ios::binary);
   file << key << digest(code) << code;

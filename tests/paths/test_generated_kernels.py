@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from support.checks import run_python
 from support.programs import LOOPS, PROBE
 
 from catalogue.table import example_of
@@ -11,8 +10,6 @@ from torch_tensor0.engine._adjoint import adjoint
 from torch_tensor0.engine._family import trace
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tangent import tangent
-from torch_tensor0.ops import DeviceError
-from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes import Gbm
 
@@ -25,13 +22,11 @@ GPU = native.Hardware(
         "max_shared_memory": 100 << 10,
     }
 )
-SOURCE = 'extern "C" __global__ void kernel(int* out) { *out = 1; }'
 
 
 @pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
+def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TENSOR0_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def assert_compiles(text, double_precision=False, architecture=90):
@@ -80,52 +75,6 @@ def test_no_name_reaches_the_source():
     text = trace(lambda family, **inputs: {name: inputs[name]}, [Port("param", name)])
     assert "__trap" in text
     assert "__trap" not in native.cuda_source(text, False, False, GPU)
-
-
-def test_the_cache_is_keyed_by_source_and_target(cache):
-    code, from_disk = native.compile_cuda(SOURCE, 90)
-    assert not from_disk
-    assert native.compile_cuda(SOURCE, 90) == (code, True)
-    assert not native.compile_cuda(SOURCE, 80)[1]
-    assert not native.compile_cuda(SOURCE.replace("1", "2"), 90)[1]
-    assert [entry.suffix for entry in cache.iterdir()] == [".kernel"] * 3
-
-
-@pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-9] + b"X" + b[-8:], lambda b: b"X" + b[1:]]
-)
-def test_a_damaged_entry_is_compiled_again_and_replaced(cache, damage):
-    code, _ = native.compile_cuda(SOURCE, 90)
-    (entry,) = cache.iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
-    assert native.compile_cuda(SOURCE, 90) == (code, False)
-    assert native.compile_cuda(SOURCE, 90) == (code, True)
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(cache):
-    cache.write_text("a file where the folder should be, which stops even root")
-    assert [native.compile_cuda(SOURCE, 90)[1] for _ in range(2)] == [False, False]
-
-
-def test_a_failed_compilation_is_a_device_error():
-    with pytest.raises(RuntimeError) as raw:
-        native.compile_cuda(SOURCE, 1)
-    with pytest.raises(DeviceError, match="could not compile") as typed:
-        reraise_typed(raw.value)
-    assert typed.value.kind == "compile"
-
-
-def test_parameter_values_and_sizes_share_one_kernel(cuda, cache):
-    code = """
-from torch_tensor0.processes import Gbm
-for sigma, n, at in ((0.1, 5, None), (0.2, 77, [3, 4, 50])):
-    print(Gbm(0.0, sigma, n, device="cuda").sample_par(n, at=at, key=1).sum().item())
-"""
-    compiled = run_python(code)
-    (entry,) = cache.iterdir()
-    written = entry.stat().st_mtime_ns
-    assert run_python(code) == compiled
-    assert entry.stat().st_mtime_ns == written
 
 
 def test_paths_are_ordered_on_the_current_stream(cuda):

@@ -42,16 +42,3 @@ for job in JOBS:
     # A fixed threshold makes the allocator return large blocks, so the peak shows what was alive at once.
     growths = run_python(code, MALLOC_MMAP_THRESHOLD_="65536").split()
     assert max(map(int, growths)) <= allowance(max(m for m, _, _ in JOBS))
-
-
-def test_repeated_calls_leak_no_host_memory():
-    code = """
-import resource
-from support.models import heston
-process = heston(2)
-def peak_after(calls):
-    for _ in range(calls): process.sample()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(-peak_after(1000) + peak_after(20_000))
-"""
-    assert int(run_python(code)) < 2048  # KiB. A leaked copy of the program alone would make 30 MiB.

@@ -75,6 +75,26 @@ def test_without_a_seed_torch_manual_seed_decides(device):
     assert not torch.equal(first, second)
 
 
+def test_a_call_with_nothing_to_prepare_follows_every_change_of_its_model(device):
+    process = Gbm(0.05, 0.2, 5, device=device)
+    wide = torch.tensor([0.1, 0.3], device=device)
+    for change in (
+        lambda: None,
+        lambda: process.sigma.fill_(0.4),
+        lambda: setattr(process, "mu", 0.3),
+        lambda: process.double(),
+        lambda: process.sigma.requires_grad_(),
+        lambda: setattr(process.mu, "data", wide),
+        lambda: setattr(process, "sigma", wide),
+    ):
+        change()
+        torch.manual_seed(3)
+        short = process.sample()
+        torch.manual_seed(3)
+        assert torch.equal(short, process.sample(at=range(5)))
+        assert short.requires_grad == process.sigma.requires_grad
+
+
 def test_threads_never_share_a_draw(device):
     process = Gbm(0.0, 0.2, 9, seed=7, device=device, dtype="f64")
     with ThreadPoolExecutor(4) as pool:

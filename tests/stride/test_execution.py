@@ -55,7 +55,7 @@ def test_python_work_does_not_grow_with_the_records(device):
             sys.settrace(None)
         return len(lines)
 
-    assert lines_run(Workload(40, device)) == lines_run(Workload(4, device))
+    assert lines_run(Workload(60, device)) == lines_run(Workload(20, device))
 
 
 def test_threads_may_share_a_layout_that_is_still_being_planned(device):

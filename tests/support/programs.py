@@ -84,7 +84,7 @@ def probe_inputs(m, n, device, dtype):
 
 def _declare_mixture(family, shape, mean):
     x = family.state(0.0)
-    family.advance(x, family.poisson_gamma(shape, mean))
+    family.advance(x, family._poisson_gamma(shape, mean))
     return {"x": x}
 
 

@@ -1,12 +1,11 @@
 """A program's normals convolved with taps: ``torch.ops.tensor0.convolved_noise`` and its pullback."""
 
-import torch
 from torch import Tensor
 
 from torch_tensor0.engine._convolution import convolve_rows
 from torch_tensor0.engine._independent import independent_draws, normal
 from torch_tensor0.engine._linear_noise import register_linear_noise, sum_over_paths
-from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._library import define_in_python
 
 
 def _noise(key: Tensor, taps: Tensor, m: int, first_path: int, n: int, site: int, budget: int) -> Tensor:
@@ -35,10 +34,9 @@ def _pullback(key: Tensor, grad: Tensor, first_path: int, entries: int, site: in
     return sum_over_paths(key, grad, entries, 2, budget, correlation)
 
 
-LIBRARY.define(
+convolved_noise = define_in_python(
     "convolved_noise(Tensor key, Tensor taps, SymInt m, SymInt first_path, SymInt n, int site, int budget) "
-    "-> Tensor"
+    "-> Tensor",
+    _noise,
 )
-LIBRARY.impl("convolved_noise", _noise, "CompositeExplicitAutograd")
-convolved_noise = torch.ops.tensor0.convolved_noise.default
 register_linear_noise(convolved_noise, "convolved_pullback", _pullback)

@@ -15,6 +15,7 @@ Operand: TypeAlias = "Expr | float"
 _INVARIANT_LEAVES = frozenset({"constant", "steps", "param"})
 # These vary whatever their operands are.
 _ALWAYS_VARYING = frozenset({"gamma", "poisson", "loop", "lookup", "call"})
+_MAX_DEPTH = 1 << 16
 
 
 class Expr:
@@ -28,12 +29,13 @@ class Expr:
     Expr(mul(0.3, sqrt(fma(x, x, 1.0))))
     """
 
-    __slots__ = ("_fields", "_op", "_operands", "_varies")
+    __slots__ = ("_depth", "_fields", "_op", "_operands", "_varies")
 
     _op: str
     _operands: tuple[Expr, ...]
     _fields: tuple[Any, ...]
     _varies: bool
+    _depth: int
 
     def __init__(self) -> None:
         raise TypeError("Build an Expr from Expr.t(), Expr.x() or Expr.lit(c).")
@@ -212,6 +214,12 @@ def node(op: str, *operands: Operand, fields: tuple[Any, ...] = ()) -> Expr:
     made = object.__new__(Expr)
     made._op, made._fields = op, fields
     made._operands = tuple(lift(operand) for operand in operands)
+    made._depth = max([operand._depth for operand in made._operands], default=0) + 1
+    if made._depth > _MAX_DEPTH:
+        raise ValueError(
+            f"An expression is more than {_MAX_DEPTH} operations deep. Repeat work with Family.loop, or "
+            "as steps."
+        )
     if operands and op not in _ALWAYS_VARYING:
         made._varies = any(operand._varies for operand in made._operands)
     else:

@@ -51,7 +51,7 @@ class Family:
         """That of the grid point; within a step, of the point that the step leaves."""
         return self._stretched(1, horizon) if self._grid else node("index") * self.step_size(horizon)
 
-    def starting_at(self, first: Operand, value: Expr) -> Expr:
+    def _starting_at(self, first: Operand, value: Expr) -> Expr:
         """``value``, which is computed from states, but exactly ``first`` at point 0."""
         return node("index").where(value, first)
 
@@ -59,7 +59,7 @@ class Family:
         """For a series, whose first value is already a draw. In that step ``index`` is -1."""
         self._steps_first = True
 
-    def time_to_the(self, power: Expr, horizon: Expr, ahead: int = 0) -> Expr:
+    def _time_to_the(self, power: Expr, horizon: Expr, ahead: int = 0) -> Expr:
         """A positive power of the time, ``ahead`` steps on."""
         steps = self.index + ahead
         value = (power * steps.max(1).ln() + power * self.step_size(horizon).ln()).exp()
@@ -171,7 +171,7 @@ class Family:
         assert self._grid
         return self._grid[part] if horizon is self._grid[2] else self._grid[part] * (horizon / self._grid[2])
 
-    def poisson_gamma(self, shape: Expr, mean: Expr) -> Expr:
+    def _poisson_gamma(self, shape: Expr, mean: Expr) -> Expr:
         """G = Gamma(shape + N) with N ~ Poisson(mean), with unbiased first derivatives in both.
 
         For k = shape + N, E f(Gamma(k + 1)) - E f(Gamma(k)) = E[f'(G) G / k]. So G / k stands in for
@@ -181,7 +181,7 @@ class Family:
         value = self.gamma(total)
         return node("steer", value, mean, value / total)
 
-    def skip_sites(self, count: int) -> None:
+    def _skip_sites(self, count: int) -> None:
         """Leave the next ``count`` draws to another program that shares this one's noise."""
         self._sites += count
 

@@ -28,7 +28,7 @@ def uniform(family: Family) -> Expr:
 @lru_cache(maxsize=256)
 def _traced(law: Callable[..., Expr], names: tuple[str, ...], site: int) -> str:
     def declare(family: Family, **parameters: Expr) -> Outputs:
-        family.skip_sites(site)
+        family._skip_sites(site)
         return {"draw": family.holding(law(family, **parameters))}
 
     return trace(declare, [Port("param", name) for name in names])

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_int_within, constant
-from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._library import LIBRARY, define_in_python
+from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._torch_internals import (
     in_backward,
     may_be_checkpointed,
+    outside_traces,
     register_never_recomputed,
     register_random_vmap,
     transforms_active,
@@ -39,6 +41,20 @@ def random_key(device: torch.device) -> Tensor:
     return torch.randint(2**62, (2,), device=device)
 
 
+class _PassingKey(threading.local):
+    def __init__(self) -> None:
+        with torch.inference_mode(False), outside_traces():
+            self.key = torch.empty(2, dtype=torch.int64, device="cpu")
+
+
+_passing = _PassingKey()
+
+
+def passing_key() -> Tensor:
+    """``random_key`` on the CPU without its allocation. This thread's next one overwrites it."""
+    return _passing.key.random_(2**62)
+
+
 def next_key(stream: Tensor) -> Tensor:
     """The key that ``stream`` holds, after which it moves on by one."""
     if torch.compiler.is_compiling() or transforms_active():
@@ -62,35 +78,34 @@ class _CheckpointLog:
 
     ``torch.utils.checkpoint`` rewinds torch's generator and knows nothing of our streams. So a draw that may
     be recomputed takes a ticket from that generator, and the same ticket comes up again in the replay.
+    It is used under ``_stream_lock``.
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         # A ticket's key, and whether it has been replayed. No key means that two waiting draws share it.
         self._entries: dict[int, tuple[Tensor | None, bool]] = {}
 
     def next_key(self, stream: Tensor) -> Tensor:
         ticket = int(torch.randint(2**62, (), device="cpu"))
-        with self._lock:
-            earlier, replayed = self._entries.pop(ticket, (None, None))
-            if in_backward() and replayed is not None:
-                if earlier is None:
-                    raise RuntimeError(
-                        "A checkpointed region drew from a seeded process, but torch's generator was reset "
-                        "to the same state before an earlier such draw, so the two cannot be told apart. "
-                        "Pass key= to the call."
-                    )
-                self._entries[ticket] = (earlier, True)
-                return earlier.clone()
-            key = _advance(stream)
-            self._entries[ticket] = (None if replayed is False else key.clone(), False)
-            if len(self._entries) > _MAX_REMEMBERED_DRAWS:
-                del self._entries[next(iter(self._entries))]
-            return key
+        earlier, replayed = self._entries.pop(ticket, (None, None))
+        if in_backward() and replayed is not None:
+            if earlier is None:
+                raise RuntimeError(
+                    "A checkpointed region drew from a seeded process, but torch's generator was reset "
+                    "to the same state before an earlier such draw, so the two cannot be told apart. "
+                    "Pass key= to the call."
+                )
+            self._entries[ticket] = (earlier, True)
+            return earlier.clone()
+        key = _advance(stream)
+        self._entries[ticket] = (None if replayed is False else key.clone(), False)
+        if len(self._entries) > _MAX_REMEMBERED_DRAWS:
+            del self._entries[next(iter(self._entries))]
+        return key
 
 
 _checkpoint_log = _CheckpointLog()
-_stream_lock = threading.Lock()
+_stream_lock = lasting_lock()
 
 
 def _next_key(stream: Tensor) -> Tensor:
@@ -109,8 +124,7 @@ def _vmap_over_streams(info: Any, in_dims: tuple[int], stream: Tensor) -> tuple[
     return next_key(stream.movedim(in_dims[0], 0)), 0
 
 
-LIBRARY.define("next_key(Tensor(a!) stream) -> Tensor")
-LIBRARY.impl("next_key", _next_key, "CompositeExplicitAutograd")
+define_in_python("next_key(Tensor(a!) stream) -> Tensor", _next_key)
 torch.library.register_fake("tensor0::next_key", lambda stream: torch.empty_like(stream), lib=LIBRARY)
 torch.library.register_vmap("tensor0::next_key", _vmap_over_streams, lib=LIBRARY)
 register_never_recomputed(torch.ops.tensor0.next_key.default)

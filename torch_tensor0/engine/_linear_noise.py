@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine._batches import batch_size, merge_mapped
-from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._library import LIBRARY, define_in_python
 from torch_tensor0.ops._torch_internals import Derivatives, Operator, register_derivatives
 
 
@@ -41,6 +42,7 @@ def sum_over_paths(
     key: Tensor, grad: Tensor, entries: int, buffers: int, budget: int, terms: Callable[[Tensor, int], Tensor]
 ) -> Tensor:
     """Of ``terms(rows of grad, their first)``, which takes ``buffers`` values for each path and entry."""
+    as_int_within("budget", budget, 1, 2**63 - 1)
     total = grad.new_zeros((*_batch(key, grad, 2), entries), dtype=torch.float64)
     if grad.numel() and total.numel():
         size = max(budget // (buffers * total.numel() * grad.itemsize), 1)
@@ -64,11 +66,10 @@ class _Linear(Derivatives):
 
 def register_linear_noise(noise: Operator, name: str, implementation: Callable[..., Tensor]) -> None:
     """Define the pullback of ``noise`` as the operator ``name``, and give both their rules."""
-    LIBRARY.define(
-        f"{name}(Tensor key, Tensor grad, SymInt first_path, SymInt entries, int site, int budget) -> Tensor"
+    pullback = define_in_python(
+        f"{name}(Tensor key, Tensor grad, SymInt first_path, SymInt entries, int site, int budget) -> Tensor",
+        implementation,
     )
-    LIBRARY.impl(name, implementation, "CompositeExplicitAutograd")
-    pullback = getattr(torch.ops.tensor0, name).default
 
     class Noise(_Linear):
         operator = noise

@@ -115,6 +115,11 @@ class _Listing:
             self._merge(effect.op, (place,), effect.fields, self.known)
 
     def _append(self, op: str, *operands: _Place, fields: tuple[str, ...] = ()) -> _Place:
+        if len(self.lines) >= native.MAX_INSTRUCTIONS:
+            raise ValueError(
+                f"This model has more than {native.MAX_INSTRUCTIONS} instructions. Use fewer terms or "
+                "components."
+            )
         self.lines.append((op, operands, fields))
         return self, len(self.lines) - 1
 

@@ -1,6 +1,5 @@
 """Tables that depend on a few parameters alone, such as eigenvalues and weights, and their bounded cache."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._torch_internals import is_differentiated, is_readable, write_count
 
 Tables = dict[str, Tensor]
@@ -21,7 +21,7 @@ class _Cache:
     """The least recently used entries go once either bound is passed."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = lasting_lock()
         self._entries: OrderedDict[Any, tuple[Tables, int]] = OrderedDict()
 
     def get(self, key: Any, make: Callable[[], Tables]) -> Tables:

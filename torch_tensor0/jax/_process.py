@@ -15,13 +15,12 @@ from torch_tensor0.jax._arguments import as_jax_dtype, is_traced
 from torch_tensor0.jax._conversion import array_from_jax, array_to_jax
 from torch_tensor0.jax._deferred import Deferred, Example, Recipe, built, narrowed, recipe_of, shape_of
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
-from torch_tensor0.ops._arguments import as_dtype
+from torch_tensor0.ops._arguments import as_dtype, frozen
 from torch_tensor0.processes import Estimate
 from torch_tensor0.processes._calls import can_be_scored, chunks_of, drawn, has_open_width
 from torch_tensor0.processes._chunks import check_one_value, check_path_axis
 from torch_tensor0.processes._estimates import check_multiple, estimate_of, moments_of
 from torch_tensor0.processes._process import path_range
-from torch_tensor0.tensor._caches import frozen
 
 
 @jax.jit
@@ -218,8 +217,7 @@ class Process(Deferred):
         if any(map(is_traced, (words, *self._leaves))):
             raise ValueError(
                 f"{type(self).__name__}: with t_max, the width of the result is that of the longest path, "
-                "which "
-                "JAX cannot trace. Give max_events."
+                "which JAX cannot trace. Give max_events."
             )
         *tensors, key = map(array_from_jax, (*self._leaves, words))
         paths = _paths(built(self._recipe, key.device, tensors), request, key)

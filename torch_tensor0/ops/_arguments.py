@@ -1,7 +1,7 @@
 """Conversions of what people pass, shared by both halves of the library."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,3 +53,13 @@ def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) 
         # A graph cannot hold a copy from host memory that will be gone when it replays.
         return torch.stack([torch.full((), value, dtype=dtype, device=device) for value in values])
     return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
+
+
+def frozen(value: Any) -> Any:
+    """Nested lists, ranges and arrays as tuples, which can be the key of a cache."""
+    if not isinstance(value, (tuple, list)):
+        if hasattr(value, "tolist"):
+            return frozen(value.tolist())
+        if value is None or isinstance(value, (str, set)) or not isinstance(value, Iterable):
+            return value
+    return tuple([item if type(item) is int else frozen(item) for item in value])

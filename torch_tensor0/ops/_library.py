@@ -1,7 +1,9 @@
 """Loads the native libraries, which registers ``torch.ops.tensor0``."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,11 +15,37 @@ except ImportError as error:
         "import it from outside the source folder, or run `make build` to build it in place."
     ) from error
 
-__all__ = ["LIBRARY", "native"]
+__all__ = ["LIBRARY", "NVRTC_FOLDERS", "define_in_python", "native"]
 
 torch.ops.load_library(str(Path(native.__file__).with_name("libtensor0_ops.so")))
-native.set_nvrtc_folders(
-    [f"{entry}/nvidia/{wheel}/lib" for entry in sys.path if entry for wheel in ("cu13", "cuda_nvrtc")]
-)
+NVRTC_FOLDERS = [
+    f"{entry}/nvidia/{wheel}/lib" for entry in sys.path if entry for wheel in ("cu13", "cuda_nvrtc")
+]
+native.set_nvrtc_folders(NVRTC_FOLDERS)
 
 LIBRARY = torch.library.Library("tensor0", "FRAGMENT")
+
+
+def define_in_python(schema: str, implementation: Callable[..., Any]) -> Any:
+    """An operator made of other operators."""
+    name = LIBRARY.define(schema)
+
+    def kernel(*args: Any) -> Any:
+        for place, value in enumerate(args):
+            if isinstance(value, torch.Tensor):
+                _require_data(name, place, value)
+        return implementation(*args)
+
+    LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    return getattr(torch.ops.tensor0, name).default
+
+
+def _require_data(operator: str, place: int, tensor: torch.Tensor) -> None:
+    """Torch's own kernels crash on a tensor whose storage has been freed. Making a view checks the bounds."""
+    try:
+        tensor.as_strided(tensor.shape, tensor.stride())
+    except RuntimeError:
+        raise ValueError(
+            f"{operator}: argument {place} has shape {tuple(tensor.shape)}, but no dense storage of that "
+            "size. Pass a strided tensor that has its data."
+        ) from None

@@ -56,6 +56,7 @@ outside_transforms = temporarily_clear_interpreter_stack
 _is_compiling, _is_recording = torch.compiler.is_compiling, torch.is_grad_enabled
 _SkipAutograd = torch._C._AutoDispatchBelowAutograd
 _SkipVersionCount = torch._C._AutoDispatchBelowADInplaceOrView
+_any_requires_grad = torch._C._any_requires_grad
 _increment_version = torch._C._increment_version
 
 
@@ -65,6 +66,26 @@ def _may_differentiate(tensors: Iterable[torch.Tensor | None]) -> bool:
         if tensor is not None and (type(tensor) not in _PLAIN or (tensor.requires_grad and _is_recording())):
             return True
     return forward_ad._current_level >= 0 or transforms_active()
+
+
+def may_differentiate_plain(tensors: Sequence[torch.Tensor]) -> bool:
+    """The same, and quicker still, for tensors that are known to be plain."""
+    return (
+        (_any_requires_grad(*tensors) and _is_recording())
+        or forward_ad._current_level >= 0
+        or transforms_active()
+    )
+
+
+def is_unrecorded(tensors: Iterable[torch.Tensor | None]) -> bool:
+    """Whether the arguments of a call on ``tensors`` are sure to be forgotten once it returns."""
+    return not (
+        _is_compiling()
+        or _may_differentiate(tensors)
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or torch._C._is_tracing()
+    )
 
 
 def is_differentiated(values: Iterable[Any]) -> bool:
@@ -95,6 +116,15 @@ def call(operator: Operator, tensors: Iterable[torch.Tensor | None], *args: Any)
     """``operator(*args)``, sparing it the trip through Python's Autograd kernel if ``tensors`` allow."""
     if _is_compiling() or _may_differentiate(tensors):
         return operator(*args)
+    try:
+        with _SkipAutograd():
+            return operator._op(*args)
+    except RuntimeError as error:
+        reraise_typed(error)
+
+
+def call_bare(operator: Operator, *args: Any) -> Any:
+    """``call`` for one who knows that nothing is compiled or differentiated."""
     try:
         with _SkipAutograd():
             return operator._op(*args)

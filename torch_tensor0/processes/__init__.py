@@ -92,6 +92,7 @@ from torch_tensor0.processes._population import (
 from torch_tensor0.processes._process import Process
 from torch_tensor0.processes._recursion import Recursion
 from torch_tensor0.processes._regimes import RegimePaths, RegimeSwitchingDiffusion
+from torch_tensor0.processes._result_class import make_loadable as _make_loadable
 from torch_tensor0.processes._riemann_liouville import RlBlackScholes, RlFBm, RlFOU
 from torch_tensor0.processes._rough_volatility import FBatesSvj, RlHeston, RoughBergomi, RoughHeston
 from torch_tensor0.processes._sabr import Bergomi, MultifactorSabr, Sabr, SabrPaths
@@ -312,3 +313,5 @@ __all__ = [
     "Wn",
     "WuZhangD",
 ]
+
+_make_loadable([globals()[name] for name in __all__])

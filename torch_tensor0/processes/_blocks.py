@@ -172,7 +172,7 @@ class SquareRoot(NamedTuple):
         is_normal = split & (rest >= 2 * _NORMAL_SHAPE * c)
         shape = is_normal.where(1.0, split.where(rest, a * f) / (2 * c))
         z = family.normal()
-        gamma = family.poisson_gamma(shape, split.where(0.0, decayed * (0.5 / c)))
+        gamma = family._poisson_gamma(shape, split.where(0.0, decayed * (0.5 / c)))
         rest_surprise = is_normal.where((f * rest / 2).sqrt() * family.normal(), s * f / 2 * (gamma - shape))
         shifted = s * f.sqrt() / 2 * z + decayed.sqrt()
         drawn = is_normal.where(rest + s * rest_surprise, 2 * c * gamma)

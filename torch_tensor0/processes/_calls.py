@@ -120,6 +120,7 @@ def sample_par(
         raise ValueError("sample_par takes out or mesh, but not both.")
     if out is not None or mesh is not None:
         _require_fixed_width(process, "out" if mesh is None else "mesh")
+    columns = process._columns(at)  # Before the stream moves on.
     whole, ranks = _begun(process, m, first, key, noise, mesh)
     if out is not None:
         chunks = chunks_of(process, lambda paths: paths, whole, at)
@@ -128,7 +129,7 @@ def sample_par(
         )
     (inputs, batch), (count, before) = process._inputs(), ranks.share(m) if ranks else (m, 0)
     paths = process._results_of(
-        process._run(inputs, batch, whole._replace(m=count, first_path=first + before), process._columns(at))
+        process._run(inputs, batch, whole._replace(m=count, first_path=first + before), columns)
     )
     return ranks.distributed(paths, len(batch), m) if ranks else paths
 
@@ -158,14 +159,10 @@ def expectation(
     if target is not None and (isinstance(target, str) or not target > 0):
         raise ValueError(f"expectation: target_stderr must be a number above 0, got {target!r}.")
     whole, ranks = _begun(process, m, first, key, noise, mesh)
-    if not progress:
-        return expectation_of(
-            chunks_of(process, f, whole, at, True), sampler, process.dtype, m, first, target, ranks
-        )
-    with progress_bar(ranks is None or ranks.rank == 0, m // (ranks.size if ranks else 1)) as report:
-        return expectation_of(
-            chunks_of(process, f, whole, at, True, report), sampler, process.dtype, m, first, target, ranks
-        )
+    is_shown, share = progress and (ranks is None or ranks.rank == 0), m // (ranks.size if ranks else 1)
+    with progress_bar(is_shown, share) as report:
+        chunks = chunks_of(process, f, whole, at, True, report)
+        return expectation_of(chunks, sampler, process.dtype, m, first, target, ranks)
 
 
 def greeks(

@@ -56,7 +56,7 @@ class TransformedOU(Process):
             family, scheme, start, kappa * given["mu"], kappa, given["sigma"], family.step_size(given["t"])
         )
         return {
-            "rho": family.starting_at(
+            "rho": family._starting_at(
                 rho0, x.tanh() if transform == "tanh" else (quarter * x).atan() / quarter
             )
         }
@@ -92,7 +92,7 @@ class VanEmmerich(Process):
         family: Family, scheme: str, *, kappa: Expr, mu: Expr, sigma: Expr, rho0: Expr, t: Expr
     ) -> Outputs:
         x = jacobi(family, scheme, (1 + rho0) / 2, kappa * (1 + mu) / 2, kappa, sigma, family.step_size(t))
-        return {"rho": family.starting_at(rho0, 2 * x - 1)}
+        return {"rho": family._starting_at(rho0, 2 * x - 1)}
 
 
 def teng(family: Family, rho0: Expr, kappa: Expr, mu: Expr, sigma: Expr, h: Expr, z: Expr) -> Expr:
@@ -131,7 +131,7 @@ class TengSCP(Process):
         family: Family, scheme: str, *, kappa: Expr, mu: Expr, sigma: Expr, rho0: Expr, t: Expr
     ) -> Outputs:
         return {
-            "rho": family.starting_at(
+            "rho": family._starting_at(
                 rho0, teng(family, rho0, kappa, mu, sigma, family.step_size(t), family.normal())
             )
         }

@@ -127,7 +127,7 @@ class ModifiedCIR(Process):
             return {"x": euler(family, x0, h, lambda x: -kappa * x, lambda x: sigma * (1 + x * x).sqrt())}
         start = (x0 < 0).where(-1.0, 1.0) * (abs(x0) + x0 * x0 / (1 + (1 + x0 * x0).sqrt())).log1p()
         y = euler(family, start, h, lambda y: -(kappa + sigma * sigma / 2) * y.tanh(), lambda y: sigma)
-        return {"x": family.starting_at(x0, 0.5 * (y.expm1() - (-y).expm1()))}
+        return {"x": family._starting_at(x0, 0.5 * (y.expm1() - (-y).expm1()))}
 
 
 class Hyperbolic(Process):

@@ -151,7 +151,7 @@ class Fgbm(FractionalDriven):
     ) -> Outputs:
         exponent = mu * family.step_size(t) * family.index + sigma * family.running_sum(noise)
         if wick:
-            exponent = exponent - sigma * sigma / 2 * family.time_to_the(2 * hurst, t)
+            exponent = exponent - sigma * sigma / 2 * family._time_to_the(2 * hurst, t)
         return {"x": x0 * exponent.exp()}
 
 

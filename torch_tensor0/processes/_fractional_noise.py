@@ -25,6 +25,13 @@ def fgn_table(increments: int, *, hurst: Tensor, t: Tensor) -> Tables:
     return {"amplitudes": fgn_amplitudes(hurst, t / max(increments, 1), increments) * guard.unsqueeze(-1)}
 
 
+def _pair_tables(increments: int, *, hurst: Tensor, rho: Tensor, t: Tensor) -> Tables:
+    """Of the first noise, and of the part of the second that is independent of it."""
+    rho = rho.unsqueeze(-1)
+    first = fgn_table(increments, hurst=hurst, t=t)["amplitudes"] * nan_unless(rho.abs() <= 1)
+    return {"first": first, "other": first * program_sqrt((1 - rho) * (1 + rho))}
+
+
 class FractionalDriven(Pipeline):
     """A recursion whose streams, named in ``_noises``, are independent increments of fractional motion."""
 
@@ -50,9 +57,6 @@ class FractionalDriven(Pipeline):
 class _Increments(Increments, Pipeline):
     _variations = ()
 
-    def _tables(self) -> Tables:
-        return self._tabulate(fgn_table, (self.n,), "hurst", "t")
-
 
 class Fgn(_Increments):
     r"""Fractional Gaussian noise: ``n`` increments of fractional Brownian motion over ``[0, t]``.
@@ -67,6 +71,9 @@ class Fgn(_Increments):
 
     def __init__(self, hurst: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]) -> None:
         super().__init__(n, {"hurst": hurst, "t": default(t, 1.0)}, {}, **common)
+
+    def _tables(self) -> Tables:
+        return self._tabulate(fgn_table, (self.n,), "hurst", "t")
 
     def _scratch_values(self, columns: list[int] | None) -> int:
         return 0 if columns is None else self.n
@@ -89,18 +96,16 @@ class Cfgns(_Increments):
     ) -> None:
         super().__init__(n, {"hurst": hurst, "rho": rho, "t": default(t, 1.0)}, {}, **common)
 
+    def _tables(self) -> Tables:
+        return self._tabulate(_pair_tables, (self.n,), "hurst", "rho", "t")
+
     def _scratch_values(self, columns: list[int] | None) -> int:
-        return 8 * self.n
+        return self.n * (8 if self._needs_gradients() else 1 if columns is None else 3)
 
     def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        # Scaling a spectrum is far cheaper than scaling its paths.
-        guard, rho = self._guard(inputs).unsqueeze(-1), inputs["rho"].double().unsqueeze(-1)
-        scales = guard, guard * program_sqrt((1 - rho) * (1 + rho)).to(self.dtype)
-        noises = [
-            draw.stationary(inputs["amplitudes"] * scale, self.n, site) for site, scale in enumerate(scales)
-        ]
+        noises = [draw.stationary(inputs[name], self.n, site) for site, name in enumerate(("first", "other"))]
         first, other = self._select(noises, columns)
-        return [first, other + rho.to(self.dtype).unsqueeze(-1) * first]
+        return [first, other.add_(inputs["rho"].to(self.dtype)[..., None, None] * first)]
 
 
 class Fbm(FractionalDriven):

@@ -251,4 +251,4 @@ class HestonStochCorr(Process):
         paths = heston_paths(
             family, given["s0"], given["r"] * h, FactorStep(step.level, euler_log_return(step, h, z))
         )
-        return {**paths, "rho": family.starting_at(rho0, rho)}
+        return {**paths, "rho": family._starting_at(rho0, rho)}

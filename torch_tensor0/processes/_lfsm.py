@@ -111,6 +111,6 @@ class Lfsm(Pipeline):
         far: list[Expr],
         **_: Expr,
     ) -> Outputs:
-        family.skip_sites(_STABLE_SITES)
+        family._skip_sites(_STABLE_SITES)
         change = sum((weight * family.state(stable(family, alpha, beta)) for weight in far), near)
         return {"x": x0 + scale * family.running_sum(change)}

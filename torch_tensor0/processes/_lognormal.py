@@ -161,7 +161,7 @@ class DisplacedDiffusion(Process):
         family: Family, scheme: str, *, mu: Expr, sigma: Expr, beta: Expr, x0: Expr, t: Expr
     ) -> Outputs:
         shifted = gbm(family, scheme, x0 + beta, mu, sigma, family.step_size(t))
-        return {"x": family.starting_at(x0, shifted - beta)}
+        return {"x": family._starting_at(x0, shifted - beta)}
 
 
 class MultiGbm(Process):

@@ -1,6 +1,5 @@
 """Processes that make tensors of noise on the way to their paths."""
 
-from functools import reduce
 from typing import ClassVar
 
 import torch
@@ -41,14 +40,6 @@ class Pipeline(Process):
 
     def _needs_gradients(self) -> bool:
         return torch.is_grad_enabled() and any(value.requires_grad for value in self._values().values())
-
-    def _guard(self, inputs: Tables) -> Tensor:
-        """For a model without a program: 1 inside the domain, and NaN outside."""
-        checks = [
-            condition.holds(*[inputs[name] for name in condition.names])
-            for condition in self._conditions(*self._options.values())
-        ]
-        return nan_unless(reduce(torch.logical_and, checks)).to(self.dtype)
 
 
 def nan_unless(valid: Tensor) -> Tensor:

@@ -15,8 +15,9 @@ from torch_tensor0.processes._events import Event, EventProcess
 from torch_tensor0.processes._kernel_laws import LawSpec
 from torch_tensor0.processes._law_arguments import Law, law_argument
 from torch_tensor0.processes._matrices import identity_like, rows_of
+from torch_tensor0.processes._model import Key
 from torch_tensor0.processes._parameters import Value, vector_length
-from torch_tensor0.processes._process import Common, Key, Points
+from torch_tensor0.processes._process import Common, Points
 
 # Each pair of components has a state and a clock.
 _MAX_COMPONENTS = 64

@@ -264,7 +264,7 @@ class Gompertz(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, a: Expr, b: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
         logarithm = ou(family, scheme, x0.ln(), a - sigma * sigma / 2, b, sigma, family.step_size(t))
-        return {"x": family.starting_at(x0, logarithm.exp())}
+        return {"x": family._starting_at(x0, logarithm.exp())}
 
 
 class Quadratic(Process):

@@ -12,8 +12,9 @@ from torch_tensor0.engine._expr import Expr, lift, operands_first
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.engine._loop import DRAWING
 from torch_tensor0.processes._parameters import Value, default
-from torch_tensor0.processes._process import Common, Process, named_parameters
-from torch_tensor0.processes._variation import check_name, result_class
+from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._result_class import result_class
+from torch_tensor0.processes._variation import check_name, named_parameters
 
 
 class Recursion(Process):

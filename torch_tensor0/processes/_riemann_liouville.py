@@ -169,5 +169,7 @@ class RlBlackScholes(_Driven):
         **inputs: Any,
     ) -> Outputs:
         (driver, _), hurst, t = _driver(family, scheme, inputs), inputs["hurst"], inputs["t"]
-        convexity = (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * family.time_to_the(2 * hurst, t)
+        convexity = (
+            (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * family._time_to_the(2 * hurst, t)
+        )
         return {"s": s0 * (r * family.step_size(t) * family.index + sigma * driver - convexity).exp()}

@@ -88,7 +88,7 @@ class RoughBergomi(Convolved):
         )
         volatility = family.state(v0)
         family.advance(
-            volatility, v0 * (nu / 2 * y - nu * nu / 4 * family.time_to_the(2 * hurst, t, ahead=1)).exp()
+            volatility, v0 * (nu / 2 * y - nu * nu / 4 * family._time_to_the(2 * hurst, t, ahead=1)).exp()
         )
         noise = rho * h.sqrt() * driver + complement(rho) * h.sqrt() * family.normal()
         log_growth = family.running_sum(r * h + volatility * (noise + -h / 2 * volatility))

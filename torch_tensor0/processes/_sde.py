@@ -18,7 +18,8 @@ from torch_tensor0.processes._coefficients import WithCoefficients
 from torch_tensor0.processes._fractional_noise import fgn_table
 from torch_tensor0.processes._matrices import MAX_DIMENSION, correlation_matrix, root_table, rows_of
 from torch_tensor0.processes._parameters import Value, as_parameter, default, vector_length
-from torch_tensor0.processes._process import Common, named_parameters
+from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._variation import named_parameters
 from torch_tensor0.processes._varying import PerPath
 
 Vector = Sequence[Expr]
@@ -41,10 +42,12 @@ class Sde(WithCoefficients):
     d components, ``drift`` gives d values, and ``diffusion`` gives d values or d rows of k; a path is then
     ``(n, d)``. The equation is Ito's for Brownian noise, and pathwise for fractional noise.
 
-    Args: correlation: That of the k components of W, which are otherwise independent. hurst: Makes W
-    fractional, with one exponent or one for each component. Below 1/2 it needs additive noise. scheme:
-    ``"euler"`` has strong order 1/2. ``"milstein"``, ``"srk2"`` and ``"srk4"`` have at least order 1 if the
-    columns of b commute, as they do for one noise, and else 1/2.
+    Args:
+        correlation: That of the k components of W, which are otherwise independent.
+        hurst: Makes W fractional, with one exponent or one for each component. Below 1/2 it needs additive
+            noise.
+        scheme: ``"euler"`` has strong order 1/2. ``"milstein"``, ``"srk2"`` and ``"srk4"`` have at least
+            order 1 if the columns of b commute, as they do for one noise, and else 1/2.
     """
 
     _domain = positive("t")

@@ -144,7 +144,7 @@ class BlackKarasinski(WithCurves):
         family: Family, scheme: str, *, theta: Expr, a: Expr, sigma: Expr, r0: Expr, t: Expr
     ) -> Outputs:
         return {
-            "r": family.starting_at(
+            "r": family._starting_at(
                 r0, ou(family, scheme, r0.ln(), theta, a, sigma, family.step_size(t)).exp()
             )
         }

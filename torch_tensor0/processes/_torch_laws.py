@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +13,12 @@ from torch.distributions import Distribution, Transform
 
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._independent import uniform
+from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._torch_internals import has_derivative, is_plain, outside_transforms
 
 # A law without a quantile function is drawn in blocks of paths and events, each under a seed of its own.
 _BLOCK_PATHS, _BLOCK_EVENTS = 512, 64
-_generator_lock = threading.Lock()
+_generator_lock = lasting_lock()
 
 
 def _mapped(value: Any, function: Callable[[str, Tensor], Tensor], name: str) -> Any:

@@ -1,35 +1,37 @@
-"""Runs a variant of a model: its arguments at construction, its inputs, and its walk."""
+"""Reads a variant of a model from its arguments, checks it, and makes its inputs."""
 
 from __future__ import annotations
 
+import inspect
 import keyword
-from collections import namedtuple
 from collections.abc import Mapping
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._sobol import sobol_normals
+from torch_tensor0.engine._sobol import check_dimension
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.engine._variants import UNUSED
-from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._curve_reading import MIDDLES, curve_length, read_curve
 from torch_tensor0.processes._parameters import Shapes, as_parameter, choose
-from torch_tensor0.processes._program_cache import REACHED, STEP, VALID_THROUGHOUT, Variant
+from torch_tensor0.processes._program_cache import (
+    PLAIN,
+    REACHED,
+    RESERVED_INPUTS,
+    STEP,
+    VALID_THROUGHOUT,
+    Variant,
+)
 from torch_tensor0.processes._statistics import Statistic
 from torch_tensor0.processes._varying import PerPath, PerStep
 
 if TYPE_CHECKING:
-    from torch_tensor0.processes._process import Process
+    from torch_tensor0.processes._model import Model
 
 SAMPLERS = ("independent", "antithetic", "sobol")
 GRID = "grid"
-# What making Sobol normals holds at once, in float32 copies of them.
-_SOBOL_COPIES = 10
 RISING_FROM_ZERO = Condition(
     (GRID,),
     "(the argument times) must start at 0 and rise",
@@ -50,6 +52,33 @@ def check_name(owner: str, name: Any, taken: Any) -> None:
         )
     if name in taken:
         raise ValueError(f"{owner}: the name {name!r} is taken. Choose another.")
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def reserved_names(model: Any) -> tuple[str, ...]:
+    own = [name for name in inspect.signature(model).parameters if name != "common"]
+    return (
+        *(name for name in dir(model) if name[0] != "_"),
+        *own,
+        *RESERVED_INPUTS,
+        GRID,
+        "x",
+        "t",
+        "n",
+        "stream",
+        "training",
+        "batch_budget",
+        "family",
+    )
+
+
+def named_parameters(model: Any, params: Any) -> dict[str, Any]:
+    """Those that a user names."""
+    if not isinstance(params or {}, Mapping):
+        raise TypeError(f"{model.__name__}: params must be a dict from names to values, got {params!r}.")
+    for name in params or {}:
+        check_name(model.__name__, name, reserved_names(model))
+    return dict(params or {})
 
 
 def is_varying(value: Any) -> bool:
@@ -129,7 +158,44 @@ def own_shapes(variant: Variant, shapes: Shapes) -> Shapes:
     return fixed | {name: shapes[name][1:] for name in variant.per_path if shapes[name][1:]}
 
 
-def varied_tables(process: Process, values: Tables) -> Tables:
+def require_variations(model: Any, variant: Variant) -> None:
+    asked = {
+        "PerStep": variant.per_step,
+        "PerPath": variant.per_path,
+        "times": variant.is_uneven,
+        "statistics": variant.statistics,
+        "sampler": variant.sampler != PLAIN.sampler,
+        "noise": variant.takes_noise,
+    }
+    for name in (name for name, is_asked in asked.items() if is_asked and name not in model._variations):
+        what = "a parameter that changes with time" if name == "PerStep" else name
+        raise ValueError(f"{model.__name__} is not a recursion on its grid, so it cannot take {what}.")
+    if variant.takes_noise and variant.sampler != PLAIN.sampler:
+        raise ValueError(f"{model.__name__}: noise takes the place of sampler={variant.sampler!r}. Drop one.")
+
+
+def varied_checks(variant: Variant, checks: tuple[Condition, ...]) -> tuple[Condition, ...]:
+    """Those that can be made on the arguments as they are given. ``varied_tables`` makes the others."""
+    varying = (*variant.per_step, *variant.per_path)
+    kept = [
+        c
+        for c in checks
+        if not any(name in varying for name in c.names) or (len(c.names) == 1 and not c.is_whole)
+    ]
+    return (*kept, RISING_FROM_ZERO)
+
+
+def check_outline(owner: str, variant: Variant, outline: Any, result: Any, n: int) -> None:
+    """What only the traced model can tell: the names that it uses itself, and how much it draws."""
+    outputs, _, draws, _ = outline
+    names, own = [name for name, _ in outputs], len(outputs) - len(variant.statistics)
+    for name in names[own:]:
+        check_name(owner, name, (*names[:own], *getattr(result, "_fields", ())))
+    if variant.sampler == "sobol":
+        check_dimension(owner, len(draws), n - 1)
+
+
+def varied_tables(process: Model, values: Tables) -> Tables:
     """What replaces or joins the parameters, each with one last axis after the batch."""
     variant = process._variant
     tables: Tables = {}
@@ -165,104 +231,3 @@ def varied_tables(process: Process, values: Tables) -> Tables:
                 checks.append(condition.holds(*[argument.detach() for argument in arguments]).all(-1))
     valid = reduce(torch.logical_and, checks, process._like.new_ones((), dtype=torch.bool))
     return tables | {VALID_THROUGHOUT: valid.unsqueeze(-1).double()}
-
-
-def _as_draws(normals: Tensor, kinds: tuple[str, ...], dtype: torch.dtype) -> Tensor:
-    """A row that stands for a uniform or an exponential keeps its quantile."""
-    if all(kind == "normal" for kind in kinds):
-        return normals.to(dtype)
-    limits, rows = torch.finfo(dtype), []
-    for kind, row in zip(kinds, normals.double().unbind(-2), strict=True):
-        if kind != "normal":
-            row = (
-                torch.special.ndtr(row).clamp(max=1 - limits.eps / 2)
-                if kind == "uniform"
-                else -torch.special.log_ndtr(-row)
-            )
-            row = row.clamp(min=limits.tiny)
-        rows.append(row.to(dtype))
-    return torch.stack(rows, -2)
-
-
-def walk_variant(
-    process: Process, variant: Variant, inputs: Tables, draw: Draw, n: int, columns: list[int] | None
-) -> list[Tensor]:
-    _, tables, kinds, _ = process._outline(variant)
-    inputs, paths = (
-        {**inputs, UNUSED.name: process._like.new_zeros(())},
-        slice(draw.first_path, draw.first_path + draw.m),
-    )
-    if variant.is_uneven:
-        inputs["t"] = inputs["t"].squeeze(-1)
-    if draw.noise is not None:
-        inputs["noise"] = _as_draws(
-            draw.noise[paths.start - draw.noise_start : paths.stop - draw.noise_start], kinds, draw.dtype
-        )
-    elif variant.sampler == "sobol":
-        inputs["noise"] = _as_draws(sobol_normals(draw, len(kinds), n - 1), kinds, draw.dtype)
-    for name in variant.per_path:
-        count, *own = process._shapes[name]
-        if paths.stop > count:
-            raise ValueError(
-                f"{type(process).__name__}: {name} has values for {count} paths, but path {paths.stop - 1} "
-                "is asked for."
-            )
-        values = inputs[name].unflatten(-1, (count, -1) if own else (count,))
-        inputs[name] = values.narrow(-1 - bool(own), paths.start, draw.m).to(draw.dtype).unsqueeze(-1)
-    for name, text, names, sources in tables:
-        given = [inputs[source] if source in sources else inputs[source].detach() for source in names]
-        (table,) = Draw(draw.key, 1, 0, torch.float64, draw.budget).run(text, given, n)
-        inputs[name] = table[..., 0, :, 1:].to(draw.dtype)
-    if not variant.per_path:
-        return process._execute(variant, False, inputs, draw, n, columns)
-
-    wanted = list(range(n)) if columns is None else columns
-    later, parts = [point for point in wanted if point], []
-    if len(later) < len(wanted) or not later:
-        parts.append(process._execute(variant, True, inputs, draw, 2, [1]))
-    if later:
-        steady = {name: inputs[name].expand(*inputs[name].shape[:-1], n - 1) for name in variant.per_path}
-        parts.append(process._execute(variant, False, inputs | steady, draw, n, later))
-    outputs = [torch.cat(pieces, -1) for pieces in zip(*parts, strict=True)] if len(parts) > 1 else parts[0]
-    if wanted == [0] * (len(parts) > 1 or not later) + later:
-        return outputs
-    places = iter(range(len(parts) - 1, len(wanted) + 1))
-    return process._select(outputs, [next(places) if point else 0 for point in wanted])
-
-
-def sample_with_sampler(
-    process: Process, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
-) -> list[Tensor]:
-    def sample(part: Draw) -> list[Tensor]:
-        return process._sample_within_budget(inputs, batch, part, columns)
-
-    variant = process._variant._replace(is_scored=draw.is_scored)
-    if variant.sampler == "sobol":
-        scratch = _SOBOL_COPIES * len(process._outline(variant)[2]) * process.n
-        return within_budget(sample, draw, batch, scratch, process._path_values(columns))
-    first, skipped = divmod(draw.first_path, 2)
-    pairs = sample(draw._replace(m=(skipped + draw.m + 1) // 2, first_path=first))
-    outputs = []
-    for output, (_, width) in zip(
-        pairs, process._outline(variant._replace(sampler="independent"))[0], strict=True
-    ):
-        paths = output.unflatten(-2, (2, width or 1)).flatten(-4, -3).narrow(-3, skipped, draw.m)
-        outputs.append((paths if width else paths.squeeze(-2)).contiguous())
-    return outputs
-
-
-@lru_cache(maxsize=256)
-def _result_class(fields: tuple[str, ...]) -> Any:
-    make: Any = namedtuple
-    result = make("Paths", fields)
-    result.__reduce__ = lambda self: (_rebuilt_result, (fields, tuple(self)))
-    return result
-
-
-def _rebuilt_result(fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
-    return _result_class(fields)(*values)
-
-
-def result_class(fields: tuple[str, ...]) -> Any:
-    # Dynamo can make a named tuple's class, but not look one up.
-    return namedtuple("Paths", fields) if torch.compiler.is_dynamo_compiling() else _result_class(fields)

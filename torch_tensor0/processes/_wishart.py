@@ -181,7 +181,7 @@ class Wishart(Process):
         carried = _symmetric(size, lambda i, j: family.state(start[i][j]))
         if scheme == "euler":
             level, updated = _euler_step(family, carried, alpha, b, a, family.step_size(t))
-            x = _symmetric(size, lambda i, j: family.starting_at(start[i][j], level[i][j]))
+            x = _symmetric(size, lambda i, j: family._starting_at(start[i][j], level[i][j]))
         else:
             x, y = carried, _conjugated(rows_of(given["entry"], size), carried)
             for j, span in enumerate(given["spans"]):

@@ -2,12 +2,16 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
+from torch_tensor0.ops._torch_internals import is_unrecorded
+
+_LONG_DESCRIPTOR = 4096
 
 
 class Record(NamedTuple):
@@ -63,7 +67,9 @@ class Layout:
     _count: int
 
     def __init__(self, records: Iterable[Record], src_size: int, dst_size: int) -> None:
-        given = (records,) if isinstance(records, Record) else tuple(records)
+        given = (records,) if isinstance(records, Record) else tuple(islice(records, native.MAX_RECORDS + 1))
+        if len(given) > native.MAX_RECORDS:
+            raise ValueError(f"Layout got more than {native.MAX_RECORDS} records. Split them among several.")
         src_size, dst_size = _integer("src_size", src_size), _integer("dst_size", dst_size)
         descriptor = None
         if not torch.compiler.is_compiling():
@@ -98,6 +104,13 @@ class Layout:
             ("_count", count),
         ):
             object.__setattr__(self, name, value)
+
+    def _text_for(self, tensors: Iterable[torch.Tensor | None]) -> str:
+        """For an operator. An alias is quicker than a long descriptor, but dies with its layout."""
+        if len(self.descriptor) < _LONG_DESCRIPTOR or not is_unrecorded(tensors):
+            return self.descriptor
+        known = vars(self)
+        return (known.get("_alias") or known.setdefault("_alias", native.LayoutAlias(self.descriptor))).text
 
     @property
     def records(self) -> tuple[Record, ...]:

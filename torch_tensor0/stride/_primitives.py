@@ -20,9 +20,10 @@ def copy(src: Tensor, layout: Layout, *, dtype: Any = None) -> Tensor:
     """
     if not (isinstance(src, Tensor) and isinstance(layout, Layout)):
         _refuse("copy", layout, src=src)
-    if dtype is None:
-        return call(COPY, (src,), src, layout.descriptor)
-    return call(COPY, (src,), src, layout.descriptor, as_dtype(dtype))
+    text = layout._text_for(tensors := (src,))
+    return (
+        call(COPY, tensors, src, text) if dtype is None else call(COPY, tensors, src, text, as_dtype(dtype))
+    )
 
 
 def update(
@@ -37,7 +38,8 @@ def update(
         _refuse("update", layout, src=src, base=base)
     src, base = matched("update", src, base)
     (a, a_value), (b, b_value) = tensor_or_number("alpha", alpha, src), tensor_or_number("beta", beta, src)
-    return call(UPDATE, (src, base, a, b), src, base, layout.descriptor, a, b, a_value, b_value)
+    tensors = src, base, a, b
+    return call(UPDATE, tensors, src, base, layout._text_for(tensors), a, b, a_value, b_value)
 
 
 def update_(
@@ -57,8 +59,9 @@ def update_(
             f"{base.dtype} of shape {tuple(base.shape)}. Use update instead."
         )
     (a, a_value), (b, b_value) = tensor_or_number("alpha", alpha, src), tensor_or_number("beta", beta, src)
+    tensors = src, base, a, b
     call_in_place(
-        UPDATE_IN_PLACE, base, (src, base, a, b), src, base, layout.descriptor, a, b, a_value, b_value
+        UPDATE_IN_PLACE, base, tensors, src, base, layout._text_for(tensors), a, b, a_value, b_value
     )
     return base
 
@@ -83,7 +86,7 @@ def dot(left: Tensor, right: Tensor, layout: Layout, conjugate_left: bool = Fals
     if not (isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(layout, Layout)):
         _refuse("dot", layout, left=left, right=right)
     left, right = pair = matched("dot", left, right)
-    return call(DOT, pair, left, right, layout.descriptor, bool(conjugate_left))
+    return call(DOT, pair, left, right, layout._text_for(pair), bool(conjugate_left))
 
 
 def dotu(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
@@ -140,6 +143,6 @@ def _sum(operation: str, operator: Any, src: Tensor, layout: Layout, coefficient
     if not (isinstance(src, Tensor) and isinstance(layout, Layout)):
         _refuse(operation, layout, src=src)
     if coefficients is None:
-        return call(operator, (src,), src, layout.descriptor)
+        return call(operator, (src,), src, layout._text_for((src,)))
     factors = per_record(operation, coefficients, src, len(layout))
-    return call(operator, (src, factors), src, layout.descriptor, factors)
+    return call(operator, (src, factors), src, layout._text_for((src, factors)), factors)

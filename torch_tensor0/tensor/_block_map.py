@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from torch_tensor0.ops._arguments import frozen
 from torch_tensor0.ops._torch_internals import teach_dynamo_operators
 from torch_tensor0.tensor import _plans
 from torch_tensor0.tensor._backend import Array
-from torch_tensor0.tensor._caches import frozen
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._hom import HomSpace, require_same_space, require_square
 from torch_tensor0.tensor._packed import Packed

@@ -1,6 +1,6 @@
 """The bounded caches of plans."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -31,13 +31,3 @@ def cache_info() -> dict[str, CacheInfo]:
 def clear_caches() -> None:
     for cache in _CACHES.values():
         cache.cache_clear()
-
-
-def frozen(value: Any) -> Any:
-    """Nested lists, ranges and arrays as tuples, which can be the key of a cache."""
-    if not isinstance(value, (tuple, list)):
-        if hasattr(value, "tolist"):
-            return frozen(value.tolist())
-        if value is None or isinstance(value, (str, set)) or not isinstance(value, Iterable):
-            return value
-    return tuple([item if type(item) is int else frozen(item) for item in value])

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torch_tensor0.ops._arguments import as_int
+from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.tensor._block_map import BlockMap, as_map
-from torch_tensor0.tensor._caches import cached, frozen
+from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._hom import HomSpace
 from torch_tensor0.tensor._networks import Labels, Program, network

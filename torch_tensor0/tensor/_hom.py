@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.tensor._caches import frozen
+from torch_tensor0.ops._arguments import as_int_within, frozen
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._sectors import SectorType
 from torch_tensor0.tensor._spaces import ElementarySpace, ProductSpace, dim, unit_space

@@ -7,10 +7,9 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import torch
 
-from torch_tensor0.ops._arguments import as_int
+from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.ops._torch_internals import GetAttrKey, register_pytree_node
 from torch_tensor0.tensor._backend import Array, Backend
-from torch_tensor0.tensor._caches import frozen
 from torch_tensor0.tensor._compiling import Portable, operation, portable
 from torch_tensor0.tensor._sectors import Label
 from torch_tensor0.tensor._torch_backend import TORCH

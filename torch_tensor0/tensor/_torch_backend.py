@@ -177,10 +177,11 @@ class _Torch(Backend):
     def move(self, plan: Plan | None, array: Tensor) -> Tensor:
         if plan is None:
             return array
+        text = plan.layout._text_for((array,))
         if plan.is_copy:
-            return call(COPY, (array,), array, plan.layout.descriptor)
+            return call(COPY, (array,), array, text)
         coefficients = None if plan.coefficients is None else _coefficients(plan, array)
-        return call(ACCUMULATE, (array,), array, plan.layout.descriptor, coefficients)
+        return call(ACCUMULATE, (array,), array, text, coefficients)
 
     def multiply(self, products: str, left: Tensor, right: Tensor) -> Tensor:
         pair = matched("@", left, right)

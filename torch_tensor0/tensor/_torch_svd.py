@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._library import LIBRARY, define_in_python
 
 _RETRIES = 3
 
@@ -54,8 +54,6 @@ def _vmap(
     return factors, [0] * len(factors)
 
 
-LIBRARY.define("_svd(Tensor matrix, bool values_only) -> Tensor[]")
-SVD = torch.ops.tensor0._svd.default
-LIBRARY.impl(SVD, _kernel, "CompositeExplicitAutograd")
+SVD = define_in_python("_svd(Tensor matrix, bool values_only) -> Tensor[]", _kernel)
 torch.library.register_fake(SVD, _fake, lib=LIBRARY)
 torch.library.register_vmap(SVD, _vmap, lib=LIBRARY)

@@ -166,6 +166,20 @@ TextCache<Layout>& cache() {
   return layouts;
 }
 
+constexpr std::string_view kAliasPrefix = "tensor0-alias ";
+std::atomic<uint64_t> aliases_made = 0;
+// Guarded by text_cache_mutex(). Never destroyed, since an alias may outlive any static.
+auto& aliases = *new std::unordered_map<std::string_view, const LayoutAlias*>;
+
+std::shared_ptr<const Layout> aliased_layout(std::string_view text) {
+  const std::lock_guard lock(text_cache_mutex());
+  const auto found = aliases.find(text);
+  if (found == aliases.end()) {
+    reject("layout '", TokenReader::printable(text), "' names no Layout that exists. Pass a descriptor.");
+  }
+  return found->second->layout;
+}
+
 }  // namespace
 
 int64_t volume_of(std::span<const Axis> axes) {
@@ -207,7 +221,19 @@ std::string Layout::text() const {
 }
 
 std::shared_ptr<const Layout> load_layout(std::string_view text) {
-  return cache().get(text, [&] { return parse(text); });
+  return text.starts_with(kAliasPrefix) ? aliased_layout(text)
+                                        : cache().get(text, [&] { return parse(text); });
+}
+
+LayoutAlias::LayoutAlias(std::shared_ptr<const Layout> given)
+    : text(concat(kAliasPrefix, ++aliases_made)), layout(std::move(given)) {
+  const std::lock_guard lock(text_cache_mutex());
+  aliases.emplace(text, this);
+}
+
+LayoutAlias::~LayoutAlias() {
+  const std::lock_guard lock(text_cache_mutex());
+  aliases.erase(text);
 }
 
 std::string remember_layout(std::shared_ptr<const Layout> layout) {

@@ -57,6 +57,18 @@ class Layout : public Memos {
 // Parses and prepares `text`, or finds it in a bounded cache.
 std::shared_ptr<const Layout> load_layout(std::string_view text);
 
+// A short text that load_layout takes for this layout for as long as the alias lives. The dispatcher copies
+// a text several times in each call, which for thousands of records takes longer than their kernel.
+class LayoutAlias {
+ public:
+  explicit LayoutAlias(std::shared_ptr<const Layout> layout);
+  LayoutAlias(LayoutAlias&&) = delete;
+  ~LayoutAlias();
+
+  const std::string text;
+  const std::shared_ptr<const Layout> layout;
+};
+
 // The text of `layout`, which the cache now has, so that its first use need not parse it.
 std::string remember_layout(std::shared_ptr<const Layout> layout);
 

@@ -167,8 +167,8 @@ TENSOR0_NUMERIC Stored combine(Factor<RealOf<Computed>> alpha, Stored x, Factor<
   // Selects, because a branch for each element would keep a GPU from overlapping them.
   const Computed ax = alpha.times(convert<Computed>(x)), by = beta.times(convert<Computed>(y)), sum = ax + by;
   const bool has_x = !alpha.is_zero(), has_y = !beta.is_zero();
-  const Stored rounded = convert<Stored>(has_x & has_y ? sum : has_x ? ax : has_y ? by : Computed{});
-  return alpha.is_one() & !has_y ? x : beta.is_one() & !has_x ? y : rounded;
+  const Stored rounded = convert<Stored>((has_x & has_y) ? sum : has_x ? ax : has_y ? by : Computed{});
+  return (alpha.is_one() & !has_y) ? x : (beta.is_one() & !has_x) ? y : rounded;
 }
 
 // Where a call finds its coefficients: one number, or a tensor in the precision that it computes in.

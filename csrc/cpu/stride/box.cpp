@@ -15,7 +15,7 @@ using stride::kMaxRank;
 
 // Below these, a rectangle is too thin to pay for its loops, and a table of offsets takes over.
 constexpr int64_t kShortestSide = 4, kSmallestRectangle = 48;
-constexpr int64_t kTableLength = 256, kTinyBox = 64;
+constexpr int64_t kTableLength = 256;
 // A run this long uses up its cache lines, however it is reached.
 constexpr int64_t kLongRunBytes = 256;
 
@@ -59,7 +59,6 @@ void copy_by_table(char* dst, const char* src, std::span<const Axis> axes) {
   });
 }
 
-// For so few elements, any choice of method costs more than the copy.
 template <int64_t kBytes>
 void copy_tiny(char* dst, const char* src, const Axis a, const Axis b, const Axis c) {
   for (int64_t i = 0; i < a.size; ++i, dst += a.dst * kBytes, src += a.src * kBytes) {
@@ -89,6 +88,20 @@ void with_item_bytes(int64_t item_bytes, auto work) {
 bool is_run(const Axis& axis) { return std::abs(axis.src) <= 1; }
 
 }  // namespace
+
+void list_moves(const stride::Record& record, std::vector<Move>& moves) {
+  walk(record.axes, [&](int64_t src, int64_t dst) {
+    moves.push_back(
+        {static_cast<uint32_t>(record.src_offset + src), static_cast<uint32_t>(record.dst_offset + dst)});
+  });
+}
+
+void copy_listed(int64_t item_bytes, char* dst, const char* src, std::span<const Move> moves) {
+  with_item_bytes(item_bytes, [=]<int64_t kBytes>() {
+#pragma GCC unroll 4
+    for (const Move move : moves) std::memcpy(dst + move.dst * kBytes, src + move.src * kBytes, kBytes);
+  });
+}
 
 void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const Axis> axes) {
   const Axis columns = axes.empty() ? Axis{1, 1, 1} : axes.back();

@@ -32,6 +32,17 @@ class Box {
   int64_t volume_ = 1;
 };
 
+// For so few elements, any choice of method costs more than the copy.
+inline constexpr int64_t kTinyBox = 64;
+
+struct Move {
+  uint32_t src, dst;
+};
+
+// Appends one for each element of `record`, whose addresses must fit.
+void list_moves(const stride::Record& record, std::vector<Move>& moves);
+void copy_listed(int64_t item_bytes, char* dst, const char* src, std::span<const Move> moves);
+
 // The sides must not overlap. The innermost axis should be the fastest on the destination.
 void copy_box(int64_t item_bytes, char* dst, const char* src, std::span<const stride::Axis> axes);
 

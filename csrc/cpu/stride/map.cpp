@@ -7,22 +7,62 @@
 #include "cpu/stride/tiles.h"
 
 namespace tensor0::cpu {
+namespace {
 
 using stride::Axis;
+
+// The loops of a tiny record mispredict more often than they turn, so its elements are listed instead. A
+// longer list would cost more to read from memory than it saves.
+constexpr int64_t kMostMoves = 1 << 20;
+
+struct CopyPlan {
+  std::vector<Move> moves;
+  TilePlan tiles;
+};
+
+CopyPlan plan_copy(const stride::Layout& layout, int64_t item_bytes) {
+  const bool fits = std::max(layout.src_size, layout.dst_size) <= UINT32_MAX;
+  std::vector<Move> moves;
+  std::vector<Piece> pieces;
+  for (const stride::Record& record : layout.records) {
+    if (record.volume() == 0) continue;
+    const bool is_listed = fits && record.volume() <= kTinyBox && std::ssize(moves) < kMostMoves;
+    is_listed ? list_moves(record, moves) : pieces.push_back({&record});
+  }
+  return {std::move(moves), TilePlan(std::move(pieces), item_bytes)};
+}
+
+void copy_moves(const stride::Call& call, std::span<const Move> moves, int64_t item_bytes,
+                const Threads& threads) {
+  const int64_t count = std::ssize(moves);
+  share_range(call.members * count, item_bytes, threads, [&](int64_t begin, int64_t end) {
+    for (int64_t member = begin / count, first = begin % count; begin < end; ++member, first = 0) {
+      const int64_t length = std::min(count - first, end - begin);
+      copy_listed(item_bytes, call.dst.data + member * call.dst.member_stride * item_bytes,
+                  call.src.data + member * call.src.member_stride * item_bytes, moves.subspan(first, length));
+      begin += length;
+    }
+  });
+}
+
+}  // namespace
 
 void copy(const stride::Call& call, int64_t item_bytes, const Threads& threads) {
   if (!destinations(call.layout).covers_all)
     fill_output(call.dst.data, nullptr, call.members * call.layout.dst_size * item_bytes, threads);
-  TilePlan::of(call.layout, item_bytes)
-      .run(call.members, true, threads, [&call, item_bytes](const RecordTile& tile) {
-        char* const dst = call.dst.data + tile.dst_index(call.dst) * item_bytes;
-        const char* const src = call.src.data + tile.src_index(call.src) * item_bytes;
-        if (!tile.is_far && tile.members == 1) return copy_box(item_bytes, dst, src, tile.axes);
-        Box box;
-        tile.fill(box, call.src, call.dst);
-        tile.is_far ? copy_box_through(tile.spare(), item_bytes, dst, src, box)
-                    : copy_box(item_bytes, dst, src, box.axes());
-      });
+  const CopyPlan& plan =
+      call.layout.memo<CopyPlan>({item_bytes}, [&] { return plan_copy(call.layout, item_bytes); });
+  if (!plan.moves.empty()) copy_moves(call, plan.moves, item_bytes, threads);
+  if (plan.tiles.pieces().empty()) return;
+  plan.tiles.run(call.members, true, threads, [&call, item_bytes](const RecordTile& tile) {
+    char* const dst = call.dst.data + tile.dst_index(call.dst) * item_bytes;
+    const char* const src = call.src.data + tile.src_index(call.src) * item_bytes;
+    if (!tile.is_far && tile.members == 1) return copy_box(item_bytes, dst, src, tile.axes);
+    Box box;
+    tile.fill(box, call.src, call.dst);
+    tile.is_far ? copy_box_through(tile.spare(), item_bytes, dst, src, box)
+                : copy_box(item_bytes, dst, src, box.axes());
+  });
 }
 
 void update(const stride::Call& call, const stride::Update& update, const Threads& threads) {

@@ -1,0 +1,56 @@
+"""Writes valid descriptors for the fuzzers to start from: ``python -m fuzz.seeds FOLDER``."""
+
+import sys
+from pathlib import Path
+from random import Random
+
+import torch
+from support.layouts import block_matrix, random_records
+from support.programs import LOOPS, PROBE, loop_inputs, probe_inputs, run
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from catalogue.table import example_of
+from torch_tensor0 import processes, stride
+
+
+class ProgramRecorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.texts = set()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if operator is torch.ops.tensor0.paths.default:
+            self.texts.add(arguments[0].partition("origin")[0])
+        return operator(*arguments, **keywords or {})
+
+
+def programs():
+    with ProgramRecorder() as recorder:
+        for name in ("Gbm", "Heston", "Cir", "Merton", "Hawkes", "Vg", "Fou", "Garch", "HullWhite"):
+            example_of(getattr(processes, name)).build().sample_par(1)
+        sigma = torch.tensor(0.2, requires_grad=True)
+        processes.Gbm(0.1, sigma, 5).sample_par(1).sum().backward()
+        for text, inputs, fixed in (
+            (PROBE, probe_inputs(1, 3, "cpu", torch.float64), 2),
+            (LOOPS, loop_inputs(3, "cpu", torch.float64), 1),
+        ):
+            inputs = [tensor.requires_grad_(index != fixed) for index, tensor in enumerate(inputs)]
+            run(text, inputs, 1, 3, "cpu")[0].sum().backward()
+    return sorted(recorder.texts)
+
+
+def layouts():
+    random = Random(0)
+    for primitive in ("copy", "accumulate", "reduce") * 30:
+        yield stride.Layout(*random_records(random, primitive, random.choice([10, 300, 9000]))).descriptor
+    records, size = block_matrix(random, 3, 4)
+    yield stride.Layout(records, size, size).descriptor
+    yield "tensor0-products 1 900 900 900 0 1 2;2 3 4 0 0 0;17 9 20 8 12 6"
+
+
+if __name__ == "__main__":
+    for descriptors in (layouts, programs):
+        folder = Path(sys.argv[1], descriptors.__name__)
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, text in enumerate(descriptors()):
+            (folder / f"seed-{number}").write_text(text)

@@ -1,0 +1,134 @@
+"""Each argument of each operator is spoilt in turn. The call must raise, and a right one must still work."""
+
+import pytest
+import torch
+from support.checks import assert_same_bits
+
+import torch_tensor0  # noqa: F401  (registers the operators)
+
+LAYOUT = "tensor0-layout 1 6 6 1 1;0 0 0 0 2 3 1 2 2 3 1"
+PROGRAM = (
+    "tensor0-program 1;input stream z 0;output path x 0;states 1;setup;constant 0;start;set 0 0;"
+    "observe;get 0;store 2 0 0"
+)
+ERRORS = (ValueError, TypeError, RuntimeError, IndexError)
+WRONG_INTEGERS = {
+    "m": [-1, 2**48 + 1, 2**63 - 1],
+    "first_path": [-1, 2**48, 2**63 - 1, -(2**63)],
+    "n": [-1, 2**31, 2**63 - 1],
+    "entries": [-1, 0, 34, 2**62],
+    "site": [-1, 2**16, 2**32],
+    "budget": [0, -(2**63)],
+}
+
+
+def right_calls(device):
+    def x(*shape):
+        return torch.rand(shape, device=device)
+
+    key, budget = torch.tensor([7, 0], device=device), 1 << 20
+    return {
+        "copy": (x(2, 6), LAYOUT),
+        "update": (x(2, 6), x(2, 6), LAYOUT, x(2), x(2)),
+        "update_": (x(2, 6), x(2, 6), LAYOUT, x(2), x(2)),
+        "accumulate": (x(2, 6), LAYOUT, x(2, 1)),
+        "reduce": (x(2, 6), LAYOUT, x(2, 1)),
+        "dot": (x(2, 6), x(2, 6), LAYOUT),
+        "block_matmul": (x(2, 6), x(2, 6), "tensor0-products 1 6 6 4 0 0 1;2 2 3 0 0 0"),
+        "paths": (PROGRAM, key, [x(3, 4)], 3, 0, 5, [1, 4], torch.float32, budget),
+        "next_key": (key,),
+        "convolve": (x(2, 3, 5), x(2, 3, 5), False, budget),
+        "circulant_noise": (key, x(33), 3, 0, 5, 0, budget),
+        "convolved_noise": (key, x(5), 3, 0, 5, 0, budget),
+        "circulant_pullback": (key, x(3, 5), 0, 33, 0, budget),
+        "convolved_pullback": (key, x(3, 5), 0, 5, 0, budget),
+    }
+
+
+def emptied(tensor):
+    shell = tensor.clone()
+    shell.untyped_storage().resize_(0)
+    return shell
+
+
+def wrong_tensors(operator, name, tensor, has_company):
+    is_coefficient = name in ("alpha", "beta", "coefficients")
+    dtypes = [torch.complex64] if is_coefficient else [torch.bool, torch.int32, torch.float8_e5m2]
+    dtypes += [torch.float64] * (tensor.dtype == torch.int64)
+    yield from ((f"as {dtype}", tensor.to(dtype)) for dtype in dtypes if operator != "copy")
+    yield "sparse", tensor.to_sparse()
+    yield "too long", tensor.new_ones(*tensor.shape[:-1], 77)
+    if not is_coefficient:
+        yield "0-d", tensor.new_ones(())
+    if has_company:
+        yield "with more axes", tensor.new_ones(7, 7, *tensor.shape)
+    if has_company and tensor.is_cuda:
+        yield "on the host", tensor.cpu()
+    yield "without its data", emptied(tensor)
+
+
+def wrong_texts(text):
+    words = text.replace(";", " ").split()
+    yield from ("", "\0", "é" * 50, text + " 1", text.replace(" 1", " 2", 1), "tensor0-alias 0")
+    for place in range(2, len(words)):
+        yield " ".join(words[:place])
+        if words[place].isdecimal() and words[place - 1] != "constant":
+            for wrong in ("nan", "9" * 20, str(2**62), str(-(2**63))):
+                yield " ".join([*words[:place], wrong, *words[place + 1 :]])
+
+
+def wrong_values(operator, name, value, has_company):
+    if isinstance(value, torch.Tensor):
+        yield from wrong_tensors(operator, name, value, has_company)
+    elif isinstance(value, str):
+        yield from ((repr(text), text) for text in wrong_texts(value))
+    elif name == "inputs":
+        yield from ((label, [x]) for label, x in wrong_tensors(operator, name, value[0], True))
+        yield from (("none", []), ("two", value * 2))
+    elif name == "at":
+        yield from ((str(at), at) for at in ([], [-1], [5], [2, 2], [3, 1], [2**63 - 1]))
+    elif name == "dtype":
+        yield from ((str(dtype), dtype) for dtype in (torch.float64, torch.half, torch.int64, torch.qint8))
+    elif not isinstance(value, bool):
+        yield from ((str(number), number) for number in WRONG_INTEGERS[name])
+
+
+def test_every_public_operator_is_tried():
+    names = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if "tensor0::" in name}
+    assert names == {*right_calls("cpu"), "_offer", "_check_aliasing", "_svd"}
+
+
+@pytest.mark.parametrize("name", right_calls("cpu"))
+def test_a_wrong_argument_is_an_error_and_changes_nothing(device, name):
+    operator, arguments = getattr(torch.ops.tensor0, name).default, right_calls(device)[name]
+    tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
+    before, accepted = [tensor.clone() for tensor in tensors], []
+    has_company = len(tensors) > 1 or name == "paths"
+    for place, (value, declared) in enumerate(zip(arguments, operator._schema.arguments, strict=False)):
+        for label, wrong in wrong_values(name, declared.name, value, has_company):
+            try:
+                operator(*arguments[:place], wrong, *arguments[place + 1 :])
+                accepted.append(f"{declared.name} {label}")
+            except ERRORS:
+                pass
+    assert accepted == []
+    assert_same_bits(tensors, before)
+    operator(*arguments)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: torch.ops.tensor0._offer([emptied(x)]),
+        lambda x: torch.ops.tensor0._offer([x.to_sparse_csr()]),
+        lambda x: torch.ops.tensor0._check_aliasing(x, x, "tensor0-layout 1", None, None),
+        lambda x: torch.ops.tensor0._check_aliasing(x, x.to_sparse(), LAYOUT, None, None),
+        lambda x: torch.ops.tensor0._svd(x[0], False),
+        lambda x: torch.ops.tensor0._svd(x.long(), True),
+        lambda x: torch.ops.tensor0._svd(emptied(x), True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_the_private_operators_refuse_too(device, call):
+    with pytest.raises(ERRORS):
+        call(torch.ones(2, 6, device=device))

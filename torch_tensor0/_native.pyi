@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 WITH_CUDA: bool
+HOST_MEMORY_BYTES: int
 PROGRAM_VERSION: int
 MAX_INSTRUCTIONS: int
 MAX_GRID_POINTS: int

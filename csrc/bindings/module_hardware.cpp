@@ -77,6 +77,7 @@ void define_hardware(py::module_& module) {
       .def("unit_async_copy", &Hardware::unit_async_copy)
       .def("barrier_ops", &Hardware::barrier_ops)
       .def("accumulator_as_a", &Hardware::accumulator_as_a);
+  module.attr("HOST_MEMORY_BYTES") = cpu::memory_bytes();
   module.def("cpu_hardware", cpu::hardware);
 #ifdef TENSOR0_WITH_CUDA
   module.def("cuda_hardware", cuda::hardware);

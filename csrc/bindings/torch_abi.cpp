@@ -143,8 +143,9 @@ Tensor Place::empty(std::span<const int64_t> shape, ScalarType dtype, const char
   const int64_t bytes = saturating_product(element_count(shape), item_bytes);
   AtenTensorHandle handle = nullptr;
   const int32_t device = is_cuda_ ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
-  if (bytes > kMaxTensorBytes || aoti_torch_empty_strided(std::ssize(shape), shape.data(), steps.data(), code,
-                                                          device, index_, &handle) != AOTI_TORCH_SUCCESS) {
+  if (bytes > (is_cuda_ ? kMaxTensorBytes : cpu::memory_bytes()) ||
+      aoti_torch_empty_strided(std::ssize(shape), shape.data(), steps.data(), code, device, index_,
+                               &handle) != AOTI_TORCH_SUCCESS) {
     fail("memory", "could not allocate a ", dtype_name(dtype), " tensor of shape ", tuple_text(shape), " on ",
          name(), ". ", remedy);
   }

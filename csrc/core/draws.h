@@ -117,14 +117,17 @@ template <class M, class Real = typename M::Real>
 TENSOR0_FORMULA Real gamma_attempt(Real shape, Real z, Real u) {
   const Real one = M::splat(1), d = (shape < one ? shape + one : shape) - M::splat(1.0 / 3);
   const Real t = one / M::sqrt(M::splat(9) * d) * z;
+  const Real v_minus_one = t * M::fma(t, t + M::splat(3), M::splat(3));
+  const Real candidate =
+      t > M::splat(-0.25) ? M::fma(d, v_minus_one, d) : d * (one + t) * (one + t) * (one + t);
+  // The logarithm of the acceptance is at least -3/4 d t^4 / min(1, 1 + t), and that of u at most u - 1.
+  const auto is_sure = (one - u) * (t < M::splat(0) ? one + t : one) > M::splat(0.75) * d * (t * t) * (t * t);
+  if (!M::any(!is_sure)) return candidate;
   // The paper's Z^2/2 + d (1 - v + log v) with v = (1 + t)^3, after its leading terms have cancelled.
   const Real direct = M::log1p(t) - t + t * t * M::fma(t, M::splat(-1.0 / 3), M::splat(0.5));
   const Real log_acceptance =
       M::splat(3) * d * (M::abs(t) < M::splat(kSeriesRadius) ? log1p_series_remainder<M>(t) : direct);
-  const Real v_minus_one = t * M::fma(t, t + M::splat(3), M::splat(3));
-  const Real candidate =
-      t > M::splat(-0.25) ? M::fma(d, v_minus_one, d) : d * (one + t) * (one + t) * (one + t);
-  return t > -one && -M::minus_log_unit(u) < log_acceptance ? candidate : -one;
+  return is_sure || (t > -one && -M::minus_log_unit(u) < log_acceptance) ? candidate : -one;
 }
 
 template <class M, class Real = typename M::Real>

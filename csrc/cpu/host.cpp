@@ -1,6 +1,7 @@
 #include "cpu/host.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -94,10 +95,19 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 #endif
 }
 
+int64_t memory_bytes() {
+  static const int64_t bytes = [] {
+    struct sysinfo info;
+    return sysinfo(&info) == 0 ? static_cast<int64_t>(info.totalram + info.totalswap) * info.mem_unit
+                               : INT64_MAX;
+  }();
+  return bytes;
+}
+
 Scratch::Scratch(int64_t bytes) {
   if (bytes <= std::ssize(small_)) return;
   void* data = nullptr;
-  if (posix_memalign(&data, kCacheLineBytes, bytes) != 0) {
+  if (bytes > memory_bytes() || posix_memalign(&data, kCacheLineBytes, bytes) != 0) {
     fail("memory", "could not allocate ", bytes,
          " bytes of scratch on cpu. Lower the batch budget or the size of the call.");
   }

@@ -169,6 +169,8 @@ def test_derivative_transforms_inside_a_compiled_function(x):
 
 @pytest.mark.parametrize("outside", ["checkpoint", "compile"])
 def test_checkpoint_and_compile_together_replay_a_seeded_draw(x, outside):
+    if torch.cuda.is_available():
+        torch.cuda.init()  # Compiling would do it inside the checkpoint, which torch refuses.
     process, twin = (Gbm(0.0, 0.2, 5, seed=7, device=x.device, dtype=x.dtype) for _ in range(2))
 
     def loss(scale):

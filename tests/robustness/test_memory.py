@@ -86,9 +86,9 @@ def test_a_hundred_thousand_calls_with_changing_shapes_leak_nothing(device):
             if number % 20 == 0:
                 torch.autograd.grad(learnable.sample_par(m, at=[number % 5]).s.sum(), sigma)
 
-    run(range(100))
     for size in range(5000, 9200):  # The cache of layouts is full from here on.
         torch.ops.tensor0.copy(x[0], f"tensor0-layout 1 36 {size} 1 1;0 0 0 0 1 9 2 1")
+    run(range(-100, 100))
     before = bytes_in_use(device)
     run(range(100, 10_100))
     # The smallest block that one of the ten could lose each time would make 160,000 bytes.

@@ -33,6 +33,11 @@ def test_an_alias_does_what_its_text_does_until_its_layout_is_gone(device):
     assert all(torch.equal(stride.copy(x, twin), expected) for twin in twins)
 
 
+def pulled_back(function, x):
+    pull = torch.func.vjp(function, x)[1]
+    return lambda x: pull(x)[0]
+
+
 def exported(function, x):
     module = torch.nn.Module()
     module.forward = function
@@ -43,7 +48,7 @@ def exported(function, x):
     "record",
     [
         lambda function, x: make_fx(function)(x),
-        lambda function, x: lambda _, pull=torch.func.vjp(function, x)[1]: pull(function(x))[0],
+        pulled_back,
         exported,
     ],
     ids=["make_fx", "vjp", "export"],

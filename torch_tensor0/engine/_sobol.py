@@ -18,6 +18,8 @@ REPLICATES = 32
 _BITS = 30
 # The last site, which no model reaches.
 _SHIFT_SITE = 2**16 - 1
+# A CPU makes this many normals at a time, so that the passes over them stay in cache.
+_HOST_BLOCK = 1 << 19
 
 
 @lru_cache(maxsize=8)
@@ -39,7 +41,8 @@ def _bridge(steps: int, device: torch.device) -> list[tuple[Tensor, ...]]:
             left, right = torch.tensor(spans, device=device).T
             middle = (left + right) // 2
             share = (middle - left).double() / (right - left)
-            levels.append((middle, left, right, share, (share * (right - middle)).sqrt()))
+            spread = (share * (right - middle)).sqrt()
+            levels.append((middle, left, right, share.view(-1, 1, 1), spread.view(-1, 1, 1)))
             spans = [half for a, b in spans for half in ((a, (a + b) // 2), ((a + b) // 2, b))]
     return levels
 
@@ -63,8 +66,7 @@ def check_dimension(owner: str, rows: int, steps: int) -> None:
     if rows * steps > SobolEngine.MAXDIM:
         raise ValueError(
             f"{owner}: {rows} draws in each of {steps} steps need more than the {SobolEngine.MAXDIM} "
-            "dimensions "
-            "of torch's Sobol points. Lower n."
+            "dimensions of torch's Sobol points. Lower n."
         )
 
 
@@ -78,17 +80,27 @@ def sobol_normals(draw: Draw, rows: int, steps: int) -> Tensor:
         )
     if not (draw.m and steps):
         return draw.key.new_zeros((draw.m, rows, steps), dtype=torch.float64)
-    first, skipped = divmod(draw.first_path, REPLICATES)
-    shifts = Draw(draw.key, REPLICATES, 0, torch.float64, draw.budget).independent(
+    uniforms = Draw(draw.key, REPLICATES, 0, torch.float64, draw.budget).independent(
         uniform, {}, rows * steps, _SHIFT_SITE
     )
-    points = _points(_directions(rows * steps, device), first, -(-end // REPLICATES) - first)
-    shifted = (points ^ (shifts * 2**_BITS).int().clamp(max=2**_BITS - 1)).flatten(0, 1)[
-        skipped : skipped + draw.m
-    ]
-    normals = torch.special.ndtri((shifted.double() + 0.5) * 2.0**-_BITS).unflatten(-1, (steps, rows)).mT
-    walk, used = torch.nn.functional.pad(normals[..., :1] * steps**0.5, (steps, 0)), 1
-    for middle, left, right, share, spread in _bridge(steps, device):
-        fresh, used = normals[..., used : used + len(middle)], used + len(middle)
-        walk[..., middle] = walk[..., left] * (1 - share) + walk[..., right] * share + spread * fresh
-    return walk.diff()
+    shifts = (uniforms * 2**_BITS).int().clamp(max=2**_BITS - 1)
+    size = max(_HOST_BLOCK // (rows * steps or 1), 4 * REPLICATES) if device.type == "cpu" else draw.m
+    normals = shifts.new_empty((draw.m, rows, steps), dtype=torch.float64)
+    for start in range(0, draw.m, size):
+        (first, skipped), count = divmod(draw.first_path + start, REPLICATES), min(size, draw.m - start)
+        points = _points(_directions(rows * steps, device), first, -(-(skipped + count) // REPLICATES))
+        shifted = (points ^ shifts).flatten(0, 1)[skipped : skipped + count]
+        increments = _increments(shifted.T.contiguous().view(steps, rows, count))
+        normals[start : start + count] = increments.permute(2, 1, 0)
+    return normals
+
+
+def _increments(points: Tensor) -> Tensor:
+    """Of a bridge along the first axis, whose levels take ``points`` in order."""
+    normals, steps = torch.special.ndtri((points.double() + 0.5).mul_(2.0**-_BITS)), len(points)
+    walk, used = normals.new_zeros((steps + 1, *points.shape[1:])), 1
+    walk[-1] = normals[0] * steps**0.5
+    for middle, left, right, share, spread in _bridge(steps, points.device):
+        fresh, used = normals[used : used + len(middle)], used + len(middle)
+        walk[middle] = walk[left].mul_(1 - share).add_(walk[right].mul_(share)).add_(spread * fresh)
+    return walk.diff(dim=0)

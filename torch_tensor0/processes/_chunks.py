@@ -1,6 +1,8 @@
 """Functions of more paths than fit in memory at once."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torch_tensor0.engine._draw import Draw
+from torch_tensor0.ops._library import native
 from torch_tensor0.ops._torch_internals import (
     is_differentiated,
     is_plain,
@@ -19,13 +22,13 @@ from torch_tensor0.ops._torch_internals import (
 
 def _room_for(count: int, part: Tensor, axis: int) -> Tensor:
     shape = (*part.shape[:axis], count, *part.shape[axis + 1 :])
-    try:
-        return part.new_empty(shape)
-    except RuntimeError:
-        raise torch.OutOfMemoryError(
-            f"could not allocate a {part.dtype} tensor of shape {shape} on {part.device}. "
-            "Ask for fewer paths, or use expectation."
-        ) from None
+    if not part.is_cpu or math.prod(shape) * part.itemsize <= native.HOST_MEMORY_BYTES:
+        with suppress(RuntimeError):
+            return part.new_empty(shape)
+    raise torch.OutOfMemoryError(
+        f"could not allocate a {part.dtype} tensor of shape {shape} on {part.device}. "
+        "Ask for fewer paths, or use expectation."
+    )
 
 
 def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int, axis: int) -> Any:

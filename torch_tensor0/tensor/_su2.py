@@ -95,5 +95,6 @@ def bending(spins: np.ndarray, chains: np.ndarray, is_dual: np.ndarray) -> np.nd
 @cached(1 << 16)
 def exchange(a: int, e: int, d: int, b: int, c: int) -> tuple[tuple[int, float], ...]:
     """((a b)e c)d as a sum of the trees ((a c)f b)d: each f with its share."""
-    shares = ((f, f_symbol(b, a, c, d, e, f)) for f in channels(a, c))
+    possible = range(max(abs(a - c), abs(b - d)), min(a + c, b + d) + 1, 2)
+    shares = ((f, f_symbol(b, a, c, d, e, f)) for f in possible)
     return tuple((f, r_symbol(a, b, e) * share * r_symbol(b, f, d)) for f, share in shares if share)

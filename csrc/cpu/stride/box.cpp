@@ -18,6 +18,7 @@ constexpr int64_t kShortestSide = 4, kSmallestRectangle = 48;
 constexpr int64_t kTableLength = 256;
 // A run this long uses up its cache lines, however it is reached.
 constexpr int64_t kLongRunBytes = 256;
+constexpr int64_t kLineBytes = 64, kFetchedBytes = 4096;
 
 // Calls `visit(src offset, dst offset)` at each index of `axes`, the last fastest.
 template <class Visit>
@@ -176,6 +177,25 @@ const char* PackedSide::gather(const char* data, char* buffer, char* spare) cons
   spare ? copy_box_through(spare, item_bytes_, buffer, data, packing_)
         : copy_box(item_bytes_, buffer, data, packing_.axes());
   return buffer;
+}
+
+int64_t PackedSide::long_run() const {
+  if (is_contiguous_) return 0;
+  const Axis& inner = packing_.axes().back();
+  return inner.src == 1 && inner.size * item_bytes_ >= kLongRunBytes ? inner.size : 0;
+}
+
+void PackedSide::for_each_run(const char* data, const std::function<void(int64_t, int64_t)>& visit) const {
+  const auto outer = packing_.axes().first(packing_.axes().size() - 1);
+  const int64_t bytes = std::min(long_run() * item_bytes_, kFetchedBytes);
+  const int64_t ahead = (kFetchedBytes / bytes) * outer.back().src * item_bytes_;
+  walk(outer, [&](int64_t side, int64_t packed) {
+    // As a number, since the last runs look past the storage.
+    const uintptr_t next = reinterpret_cast<uintptr_t>(data) + side * item_bytes_ + ahead;
+    for (int64_t i = 0; i < bytes; i += kLineBytes)
+      __builtin_prefetch(reinterpret_cast<char*>(next + i), 0, 2);
+    visit(side * item_bytes_, packed * item_bytes_);
+  });
 }
 
 void PackedSide::scatter(char* data, const char* buffer) const {

@@ -1,6 +1,7 @@
 // Moves a small strided box, and gives arithmetic a contiguous view of one.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "core/stride/layout.h"
@@ -61,6 +62,12 @@ class PackedSide {
   const char* gather(const char* data, char* buffer, char* spare = nullptr) const;
   // Writes back what was made at `place(data, buffer)`.
   void scatter(char* data, const char* buffer) const;
+
+  // The length of its contiguous runs if they are long enough to be worked on where they lie, and else 0.
+  int64_t long_run() const;
+  // Calls `visit(byte of the side, byte of the packed elements)` for each such run, while the next is fetched
+  // from `data`.
+  void for_each_run(const char* data, const std::function<void(int64_t, int64_t)>& visit) const;
 
  private:
   Box packing_;  // From the side to the packed elements.

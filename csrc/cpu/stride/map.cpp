@@ -82,6 +82,13 @@ void update(const stride::Call& call, const stride::Update& update, const Thread
     const char* x = alpha.is_zero() ? nullptr
                                     : read.gather(call.src.data + tile.src_index(call.src) * item_bytes,
                                                   tile.buffer(0), tile.spare());
+    if (const int64_t run = written.long_run()) {
+      const char* const needed = (beta.is_zero() ? call.dst.data : update.base) + dst_byte;
+      return written.for_each_run(needed, [&](int64_t byte, int64_t packed) {
+        runs.combine(run, call.dst.data + dst_byte + byte, x ? x + packed : x, alpha,
+                     update.base + dst_byte + byte, beta);
+      });
+    }
     const char* y = beta.is_zero() ? nullptr : written.gather(update.base + dst_byte, tile.buffer(1));
     runs.combine(box.volume(), written.place(call.dst.data + dst_byte, tile.buffer(1)), x, alpha, y, beta);
     written.scatter(call.dst.data + dst_byte, tile.buffer(1));

@@ -11,7 +11,7 @@ import torch_tensor0
 
 NAMES = (
     "paths",
-    "path_costs",
+    "first_calls",
     "fractional",
     "models",
     "permutations",
@@ -19,6 +19,8 @@ NAMES = (
     "monte_carlo",
     "tensors",
     "from_jax",
+    "scaling",
+    "growth",
 )
 
 

@@ -1,4 +1,4 @@
-"""Fractional Gaussian noise, rough Bergomi, and how time and scratch grow with the grid."""
+"""Fractional Gaussian noise and rough Bergomi."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from benchmarks.harness import beside, duration, optional, race, table
-from torch_tensor0.processes import Fbm, Fgn, RlFBm, RoughBergomi, RoughHeston
+from torch_tensor0.processes import Fgn, RoughBergomi
 
 stochastic_rs = optional("stochastic_rs")
 HURST = 0.3
@@ -87,25 +87,6 @@ def bergomi_rows(m: int, device: str) -> Iterator[list[str]]:
         yield [name, duration(times["ours"]), beside(times, "fft"), beside(times, "matrix")]
 
 
-def growth_rows(m: int, device: str) -> Iterator[list[str]]:
-    models = {
-        "`Fbm`": lambda n: Fbm(HURST, n, device=device),
-        "`RoughBergomi`": lambda n: RoughBergomi(0.1, 1.0, 0.0, -0.7, n, 0.2, device=device),
-        "`RlFBm`, lift": lambda n: RlFBm(0.1, n, device=device),
-        "`RoughHeston`, lift": lambda n: RoughHeston(0.1, 0.04, 0.3, 0.4, n, 0.2, device=device),
-    }
-    for name, build in models.items():
-        work = {str(n): partial(build(n).sample_par, m, at=[-1]) for n in (801, 8001)}
-        short, long = race(work, device, rounds=3).values()
-        scratch = "-"
-        if device == "cuda":
-            before = torch.cuda.memory_allocated()
-            torch.cuda.reset_peak_memory_stats()
-            work["8001"]()
-            scratch = f"{(torch.cuda.max_memory_allocated() - before) / 2**20:.0f} MiB"
-        yield [name, duration(short), duration(long), f"{long / short:.1f}", scratch]
-
-
 def run(device: str) -> None:
     on_gpu = device == "cuda"
     power, dtype = (26, torch.float32) if on_gpu else (24, torch.float64)
@@ -114,6 +95,3 @@ def run(device: str) -> None:
     power = 18 if on_gpu else 15
     header = ["Work", "Ours", "PyTorch, by FFT", "PyTorch, by matrix product"]
     table(f"Rough Bergomi, 2^{power} paths of {STEPS} steps, f32", header, bergomi_rows(2**power, device))
-    power = 17 if on_gpu else 12
-    header = ["Model", "800 steps", "8,000 steps", "Ratio", "Peak memory, budget 1 GiB"]
-    table(f"Ten times the grid, 2^{power} paths, last point only", header, growth_rows(2**power, device))

@@ -2,7 +2,10 @@
 
 import importlib
 import math
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
@@ -20,6 +23,12 @@ def optional(name: str) -> ModuleType | None:
         return importlib.import_module(name)
     except ImportError:
         return None
+
+
+def in_fresh_process(function: Callable[[], Iterable[float]], **environment: str) -> list[float]:
+    code = f"from {function.__module__} import {function.__name__} as function; print(*function())"
+    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True)
+    return [float(word) for word in printed.split()]
 
 
 def race(contenders: Mapping[str, Work | None], device: str, *, rounds: int = 5) -> dict[str, float]:

@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 from catalogue import gallery, reference
 from torch_tensor0.engine import _expr
@@ -23,9 +24,21 @@ def test_the_examples_of_a_page_run_in_order(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\(([^)#:\s]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", words).lower().replace(" ", "-") for words in headings]
+
+
+def test_the_operator_reference_has_every_public_schema():
+    page = " ".join((ROOT / "docs" / "operators.md").read_text().split())
+    names = re.findall(r"tensor0::([a-z]\w*)", " ".join(torch._C._dispatch_get_all_op_names()))
+    schemas = [str(getattr(torch.ops.tensor0, name).default._schema) for name in names]
+    assert len(schemas) > 10
+    assert [schema for schema in schemas if schema.removeprefix("tensor0::") not in page] == []
 
 
 def test_docstring_examples():

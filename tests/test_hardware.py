@@ -3,9 +3,13 @@
 import copy
 import dataclasses
 import pickle
+import re
+import runpy
+import tomllib
 
 import pytest
 import torch
+from support.checks import ROOT
 from support.programs import PROBE
 
 from torch_tensor0 import Hardware, HardwareProperties, Refusal
@@ -233,3 +237,17 @@ def test_a_transform_takes_more_passes_where_a_cube_is_smaller():
     assert (passes(), passes(max_shared_memory=48 << 10), passes(max_units_per_cube=32)) == (1, 2, 3)
     with pytest.raises(Refusal, match="too little shared memory"):
         passes(max_shared_memory=2048)
+
+
+def test_the_package_run_as_a_program_describes_the_installation(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TENSOR0_CACHE_DIR", str(tmp_path))
+    runpy.run_module("torch_tensor0", run_name="__main__")
+    report = dict(re.split(r"  +", line, maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert report["torch-tensor0"].startswith(f"{project['version']}, built with")
+    assert report["torch"] == torch.__version__
+    assert re.search(r"\((\w+)\)", report["cpu"])[1] in report["instruction sets"].split(", ")
+    assert ("not available" in report["cuda:0"] or "without" in report["torch-tensor0"]) or (
+        report["cuda:0"] == torch.cuda.get_device_name(0)
+    )
+    assert report["kernel cache"] == str(tmp_path)

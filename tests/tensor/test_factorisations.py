@@ -159,10 +159,6 @@ def test_forward_over_forward_is_the_hessian(name):
     )
 
 
-def hermitian_part(a):
-    return (a + a.adjoint()) / 2
-
-
 def root_times_root(a):
     u, s, vh = t0.svd_compact(a)
     return (u @ s.sqrt()) @ (s.sqrt() @ vh)

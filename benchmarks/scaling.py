@@ -51,6 +51,8 @@ def run(device: str) -> None:
     table("Instruction sets, 2^14 paths on one thread", ["Work", *sets], rows)
 
     usual, counts = torch.get_num_threads(), [n for n in THREADS if n <= len(os.sched_getaffinity(0))]
+    # What the machine allows: two threads of one core gain nothing on a product.
+    work["For comparison, `torch.mm`"] = partial(torch.mm, *torch.rand(2, 2048, 2048))
     races = {name: {str(n): partial(with_threads, n, job) for n in counts} for name, job in work.items()}
     rows = (speed_ups(name, list(race(each, "cpu", rounds=3).values())) for name, each in races.items())
     table("Threads, 2^17 paths", ["Work", *map(str, counts)], rows)

@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 
+from torch_tensor0.engine._keys import _checkpoint_log
 from torch_tensor0.ops._library import native
 
 # JAX reads these when it starts. It shares the GPU with torch, and with the other workers.
@@ -33,6 +34,7 @@ def dtype(request):
 @pytest.fixture(autouse=True)
 def _same_start_for_every_test():
     torch.manual_seed(0)
+    _checkpoint_log._entries.clear()  # Its tickets come from the generator that was just rewound.
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)

@@ -165,6 +165,14 @@ def test_a_thousand_records_that_overlap_in_part(device):
     assert_matches(*problem("accumulate", records, 310, 1700, (2,), torch.float32, device))
 
 
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_a_long_chain_of_overlaps_in_any_order(device, batch):
+    records = [Record((4, 5), (1, 4), link % 11, (5, 1), 3 + 10 * link) for link in range(3000)]
+    records += [Record((7, 3), (3, 1), 0, (4001, 1), 5), Record((30,), (1,), 0, (50,), 30_000)]
+    Random(0).shuffle(records)
+    assert_matches(*problem("accumulate", records, 30, 31_500, batch, torch.float32, device))
+
+
 def test_28_axes_of_length_two_reversed(device):
     size, chunk = 2**28, 2**24
     x = torch.empty(size, dtype=torch.int64, device=device)

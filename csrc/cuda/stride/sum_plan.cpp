@@ -23,24 +23,49 @@ class Builder {
       : plan_(plan), layout_(layout), reads_partials_(reads_partials) {}
 
   void add_group(std::span<const int32_t> records, bool by_address) {
-    TermGroup group = {volume_of(layout_.records[records[0]].kept()), INT64_MAX,
-                       static_cast<int32_t>(terms.size()), static_cast<int32_t>(records.size()), by_address};
-    int64_t last = 0;
-    for (const int32_t index : records) {
-      const Term& term = terms.emplace_back(term_of(layout_.records[index]));
-      group.first_address = std::min(group.first_address, term.dst_offset);
-      last = std::max(last, term.dst_last);
-    }
-    if (by_address) group.volume = last - group.first_address + 1;
-    plan_.groups.add(group, ceil_div(group.volume, kStrip));
+    std::vector<Term> members;
+    for (const int32_t index : records) members.push_back(term_of(layout_.records[index]));
     plan_.overlaps |= records.size() > 1;
-    plan_.largest_group = std::max(plan_.largest_group, group.volume);
+    if (by_address) return add_windows(members);
+    add_owners(members, members[0].dst_offset, volume_of(layout_.records[records[0]].kept()), false);
   }
 
   std::vector<DeviceAxis> axes;
   std::vector<Term> terms;
 
  private:
+  void add_owners(std::span<const Term> members, int64_t first_address, int64_t volume, bool by_address) {
+    plan_.groups.add({volume, first_address, static_cast<int32_t>(terms.size()),
+                      static_cast<int32_t>(members.size()), by_address},
+                     ceil_div(volume, kStrip));
+    terms.insert(terms.end(), members.begin(), members.end());
+    plan_.largest_group = std::max(plan_.largest_group, volume);
+  }
+
+  // A strip looks over every term of its group, which is quadratic in a long chain of records. So each window
+  // of addresses is a group of its own. None is shorter than the mean term, which at most triples the terms.
+  void add_windows(std::span<const Term> members) {
+    const int64_t count = std::ssize(members);
+    int64_t first = INT64_MAX, end = 0;
+    double reach = 0;  // Of all terms, which may not fit an integer.
+    for (const Term& term : members) {
+      first = std::min(first, term.dst_offset);
+      end = std::max(end, term.dst_last + 1);
+      reach += term.dst_last + 1 - term.dst_offset;
+    }
+    const int64_t for_a_plane_of_terms = ceil_div(end - first, ceil_div(count, kPlane));
+    const int64_t width = round_up(std::max<int64_t>(reach / count, for_a_plane_of_terms), kStrip);
+    std::vector<std::vector<Term>> windows(ceil_div(end - first, width));
+    for (const Term& term : members) {
+      for (int64_t k = (term.dst_offset - first) / width; k <= (term.dst_last - first) / width; ++k)
+        windows[k].push_back(term);
+    }
+    for (const std::vector<Term>& window : windows) {
+      if (!window.empty()) add_owners(window, first, std::min(width, end - first), true);
+      first += width;
+    }
+  }
+
   Term term_of(Record record) {
     bool is_folded = reads_partials_;
     for (size_t level = is_folded; volume_of(record.fibre()) > kShortFibre; is_folded = true)

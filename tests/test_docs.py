@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks import chart
 from catalogue import gallery, reference
 from torch_tensor0.engine import _expr
 
@@ -48,6 +49,13 @@ def test_docstring_examples():
 
 def test_the_model_reference_is_that_of_the_classes():
     assert reference.PAGE.read_text() == reference.page(), "Run python -m catalogue.reference."
+
+
+def test_the_chart_finds_each_of_its_columns_and_tells_the_devices_apart():
+    page = chart.PAGE.read_text()
+    assert all(list(chart.ratios(page, [column])) for line in chart.LINES.values() for column in line)
+    table = "|  | Peer | GPU, peer |\n|---|---|---|\n| CPU | 4 ms (2.0x) | 0.5x |\n| GPU | 3x | - |\n"
+    assert list(chart.ratios(table, ["Peer", "GPU, peer"])) == [("CPU", 2), ("GPU", 0.5), ("GPU", 3)]
 
 
 def test_the_gallery_draws_each_kind_of_result(tmp_path):

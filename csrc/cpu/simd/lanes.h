@@ -171,7 +171,7 @@ struct Lanes {
     return splat(high) < x ? splat(high) : x;
   }
 
-  static consteval double inverse_factorial(int n) { return n ? inverse_factorial(n - 1) / n : 1; }
+  static constexpr double inverse_factorial(int n) { return n ? inverse_factorial(n - 1) / n : 1; }
 
   // 1/first! + x/(first + stride)! + ... up to the term with last!.
   template <int kFirst, int kLast, int kStride>

@@ -5,8 +5,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from torch_tensor0.engine._calculus import SELECTING, Activity, partials
+from torch_tensor0.engine._compensation import compensated, uncompensated
 from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
-from torch_tensor0.engine._program import Effect, Program, assemble, parse, parse_recursion, sets, state
+from torch_tensor0.engine._program import (
+    INCREMENTS,
+    Effect,
+    Program,
+    assemble,
+    parse,
+    parse_recursion,
+    sets,
+    state,
+)
 from torch_tensor0.engine._tangent import push_through_loop
 
 # The way back recomputes everything from these. Cheap draws are made again; these draws and loops are not.
@@ -23,7 +33,7 @@ class Origin(NamedTuple):
 @lru_cache(maxsize=1024)
 def origin_of(text: str) -> Origin | None:
     _, outputs, _, origin = parse(text)
-    if not origin:
+    if not origin or origin.lstrip().startswith(INCREMENTS) or uncompensated(text):
         return None
     numbers, _, program = origin.replace("\n", ";").partition(";")
     wrt = tuple(int(word) for word in numbers.split() if word.isdecimal())
@@ -40,8 +50,12 @@ def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
 
     Its outputs are the gradients of the inputs numbered in ``wrt``.
     """
-    pruned = parse_recursion(text).keeping(used).text
-    return _AdjointBuilder(parse_recursion(pruned), wrt).text(f"{' '.join(map(str, wrt))};{pruned}")
+    plain = uncompensated(text)
+    pruned = parse_recursion(plain or text).keeping(used).text
+    builder, numbers = _AdjointBuilder(parse_recursion(pruned), wrt), " ".join(map(str, wrt))
+    if plain is None:
+        return builder.text(f"{numbers};{pruned}")
+    return compensated(builder.text(""), origin=f"{numbers};{compensated(pruned)}")
 
 
 def _loop_slopes(loop: Expr, active: Activity) -> list[tuple[Expr, dict[int, Expr]]]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine._circulant import circulant_noise
+from torch_tensor0.engine._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine._convolved_noise import convolved_noise
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import trace
@@ -29,8 +30,10 @@ class Draw(NamedTuple):
     noise: Tensor | None = None  # The caller's own, whose first row is for the path ``noise_start``.
     noise_start: int = 0
     is_scored: bool = False  # A likelihood ratio is wanted as one more output.
+    may_compensate: bool = True  # False if a longer run has to continue the same paths, bit for bit.
 
     def run(self, text: str, inputs: list[Tensor], n: int, at: list[int] | None = None) -> list[Tensor]:
+        text = text_to_run(text, self.may_compensate and needs_compensation(n, self.dtype))
         return call(
             paths, inputs, text, self.key, inputs, self.m, self.first_path, n, at, self.dtype, self.budget
         )

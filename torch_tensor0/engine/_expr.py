@@ -14,7 +14,7 @@ Operand: TypeAlias = "Expr | float"
 # Leaves that are the same on every path and step. What is built from them alone is computed once.
 _INVARIANT_LEAVES = frozenset({"constant", "steps", "param"})
 # These vary whatever their operands are.
-_ALWAYS_VARYING = frozenset({"gamma", "poisson", "loop", "lookup", "call"})
+_ALWAYS_VARYING = frozenset({"gamma", "poisson", "loop", "lookup", "call", "forms"})
 _MAX_DEPTH = 1 << 16
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
+from torch_tensor0.engine._compensation import is_small_change
 from torch_tensor0.engine._domain import Condition
 from torch_tensor0.engine._expr import Expr, Operand, lift, node, rewrite
 from torch_tensor0.engine._loop import DRAWING, local, make_loop
@@ -70,10 +71,19 @@ class Family:
         self._initial[len(self._initial)] = lift(initial)
         return state(len(self._initial) - 1)
 
-    def advance(self, current: Expr, updated: Operand) -> None:
-        """Give ``current``, a state, its value after a step. All states change at once."""
+    def advance(self, current: Expr, updated: Operand, *, change: Expr | float | None = None) -> None:
+        """Give ``current``, a state, its value after a step. All states change at once.
+
+        On a long grid in float32, a state that is added to or multiplied keeps its rounding error, so that it
+        does not drift. For a step of another form, give ``change``: ``updated - current``, with the same
+        derivatives, written so that it does not cancel. It serves only on such a grid, and only where it is
+        less than half of the state, so the state has the sign of ``updated`` and reaches 0 when that does.
+        """
         if not isinstance(current, Expr) or current._op != "get" or current._fields[0] in self._updated:
             raise ValueError(f"advance takes each state once, but got {current!r}.")
+        if change is not None:
+            as_increment = is_small_change(current, lift(change)).where(current + change, updated)
+            updated = node("forms", updated, as_increment)
         self._updated[current._fields[0]] = lift(updated)
 
     def advance_all(self, states: Sequence[Expr], updated: Sequence[Operand]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs, trace
 from torch_tensor0.engine._operator import paths
@@ -52,6 +53,7 @@ def independent_draws(
 ) -> Tensor:
     """What ``law(family, **parameters)`` gives at each of ``n`` steps, drawing from ``site`` on."""
     points = n + 1 if n < 8 * _LINE_VALUES else (n // _LINE_VALUES + 1) * _LINE_VALUES
-    inputs, text = list(parameters.values()), _program(law, tuple(parameters), site)
+    inputs = list(parameters.values())
+    text = text_to_run(_program(law, tuple(parameters), site), needs_compensation(n, dtype))
     (draws,) = call(paths, inputs, text, key, inputs, m, first_path, points, None, dtype, budget)
     return draws[..., 1 : n + 1]

@@ -12,6 +12,8 @@ from torch_tensor0.engine._loop import DRAWING, Body, local, make_loop
 from torch_tensor0.ops._library import native
 
 SECTIONS = ("setup", "start", "observe", "step", "observe_back", "step_back", "start_back", "finish")
+# An origin that starts so is the program itself, with its steps in the form that suits a long grid.
+INCREMENTS = "increments;"
 
 
 class Port(NamedTuple):
@@ -72,10 +74,30 @@ class Program:
         observed = tuple(self.observed[index] for index in outputs)
         return replace(self, outputs=tuple(self.outputs[index] for index in outputs), observed=observed)
 
+    def in_form(self, as_increments: bool) -> Program:
+        """The program with one form chosen for each step that ``Family.advance`` was given in two."""
+        values = operands_first([*self.initial.values(), *self.updated.values()])
+        if not any(value._op == "forms" for value in values):
+            return self
+        chosen: dict[Expr, Expr] = {}
+        for value in values:
+            operands = [chosen[operand] for operand in value._operands]
+            if value._op == "forms":
+                chosen[value] = operands[as_increments]
+            else:
+                chosen[value] = node(value._op, *operands, fields=value._fields) if operands else value
+        return replace(
+            self,
+            initial={number: chosen[value] for number, value in self.initial.items()},
+            updated={number: chosen[value] for number, value in self.updated.items()},
+        )
+
     @cached_property
     def text(self) -> str:
-        sections = {"start": sets(self.initial), "observe": self.stores(), "step": sets(self.updated)}
-        return assemble(self.inputs, self.outputs, sections)
+        plain = self.in_form(as_increments=False)
+        origin = "" if plain is self else INCREMENTS + self.in_form(as_increments=True).text
+        sections = {"start": sets(plain.initial), "observe": plain.stores(), "step": sets(plain.updated)}
+        return assemble(self.inputs, self.outputs, sections, origin)
 
 
 def sets(values: Mapping[int, Expr]) -> list[Effect]:

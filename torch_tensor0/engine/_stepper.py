@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_tensor0.engine._batches import batch_size
 from torch_tensor0.engine._coefficient import apply_in_torch
+from torch_tensor0.engine._compensation import needs_compensation
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr, operands_first
 from torch_tensor0.engine._program import Program
@@ -17,7 +18,11 @@ Functions = Callable[..., Any]
 
 
 class _Stepper:
-    """A value is a scalar, or has the paths along its last axis."""
+    """A value is a scalar, or has the paths along its last axis.
+
+    Where a kernel would compensate its sums, this computes in float64, which serves the backward pass too.
+    The user's functions still see the dtype of the draw.
+    """
 
     def __init__(
         self, program: Program, inputs: Sequence[Tensor], draw: Draw, n: int, functions: Functions
@@ -29,6 +34,7 @@ class _Stepper:
             n,
             functions,
         )
+        self.dtype = torch.float64 if needs_compensation(n, draw.dtype) else draw.dtype
         members = batch_size(inputs, [port.rank for port in program.inputs])
         self.shape = (draw.m,) if members is None else (members, draw.m)
         self.normals: dict[int, Sequence[Tensor]] = {}
@@ -38,7 +44,7 @@ class _Stepper:
         for value in operands_first(program.roots()):
             if not value._varies:
                 exact[value] = self._evaluate(value, exact, 0, torch.float64)
-        self.invariants = {value: tensor.to(draw.dtype) for value, tensor in exact.items()}
+        self.invariants = {value: tensor.to(self.dtype) for value, tensor in exact.items()}
 
     def section(self, roots: Sequence[Expr]) -> Callable[[int], list[Tensor]]:
         order = [value for value in operands_first(roots) if value._varies]
@@ -46,7 +52,7 @@ class _Stepper:
         def run(index: int) -> list[Tensor]:
             known = dict(self.invariants)
             for value in order:
-                known[value] = self._evaluate(value, known, index, self.draw.dtype)
+                known[value] = self._evaluate(value, known, index, self.dtype)
             return [known[root].expand(self.shape) for root in roots]
 
         return run
@@ -72,9 +78,10 @@ class _Stepper:
         if op == "normal":
             if fields[0] not in self.normals:
                 self.normals[fields[0]] = self.draw.normals(self.n - 1, fields[0]).unbind(-1)
-            return self.normals[fields[0]][index]
+            return self.normals[fields[0]][index].to(dtype)
         if op == "call":
-            return self.functions(fields[0], operands[0], operands[1].expand(self.shape), *operands[2:])
+            time, x, *rest = (operand.to(self.draw.dtype) for operand in operands)
+            return self.functions(fields[0], time, x.expand(self.shape), *rest)
         if op == "entry":
             return operands[0][fields[0]]
         return apply_in_torch(op, operands, dtype)
@@ -84,6 +91,7 @@ def step_in_torch(
     program: Program, inputs: Sequence[Tensor], draw: Draw, n: int, functions: Functions
 ) -> list[Tensor]:
     """What the operator would give, on the same noise. The only draws are normals in the step."""
+    program = program.in_form(as_increments=False)
     stepper = _Stepper(program, inputs, draw, n, functions)
     start, step = (stepper.section(list(values.values())) for values in (program.initial, program.updated))
     observe = stepper.section([store.value for store in program.stores()])
@@ -92,7 +100,7 @@ def step_in_torch(
     for index in range(n - 1):
         stepper.states |= zip(program.updated, step(index), strict=True)
         points.append(observe(index + 1))
-    rows = iter([torch.stack(row, -1) for row in zip(*points, strict=True)])
+    rows = iter([torch.stack(row, -1).to(draw.dtype) for row in zip(*points, strict=True)])
     return [
         torch.stack([next(rows) for _ in range(port.width)], -2) if port.width else next(rows)
         for port in program.outputs

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
 from torch_tensor0.engine._calculus import Activity, partials, smooth_operands
+from torch_tensor0.engine._compensation import compensated, uncompensated
 from torch_tensor0.engine._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine._loop import DRAWING, Body, local, make_loop
 from torch_tensor0.engine._program import Program, parse_recursion, state
@@ -58,6 +59,8 @@ def push_through_loop(loop: Expr, directions: Sequence[Mapping[int, Expr]]) -> l
 @lru_cache(maxsize=1024)
 def tangent(text: str, wrt: tuple[int, ...]) -> str:
     """Its inputs are those of ``text``, then a direction for each input numbered in ``wrt``."""
+    if plain := uncompensated(text):
+        return compensated(tangent(plain, wrt))
     program = parse_recursion(text)
     active = Activity(program, wrt)
     directions = {index: len(program.inputs) + position for position, index in enumerate(wrt)}

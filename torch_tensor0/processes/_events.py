@@ -158,7 +158,9 @@ class EventProcess(WithLaws):
                 streams["wait"] = self._torch_waits(part, n - 1, mode != _BY_COUNT).to(self.dtype)
             if "size" in program[1]:
                 streams["size"] = self._torch_sizes(part, n - 1).to(self.dtype)
-            return self._run_program(program, {**inputs, **streams}, part, n, columns)
+            return self._run_program(
+                program, {**inputs, **streams}, part._replace(may_compensate=False), n, columns
+            )
 
         if not (by_torch(waits) or by_torch(sizes)):
             return sample(draw)

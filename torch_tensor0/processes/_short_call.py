@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from torch_tensor0.engine._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine._keys import passing_key
 from torch_tensor0.engine._operator import paths
 from torch_tensor0.ops._torch_internals import call_bare, is_plain, may_differentiate_plain
@@ -16,11 +17,13 @@ class ShortCall:
 
     def __init__(self, model: Model, only_declares: bool) -> None:
         self._seen = (*model._buffers.values(), *model._parameters.values())
+        self._n = model.n
         self.is_possible = only_declares and model._is_plain and not model._shapes
         self.may_be_kept = all(x is None or (is_plain(x) and x.is_leaf) for x in self._seen)
         if not self.is_possible:
             return
-        self._text, names, _ = model._program()
+        text, names, _ = model._program()
+        self._text = text_to_run(text, needs_compensation(model.n, model.dtype))
         self._device, self._dtype = model.device, model.dtype
         self._inputs: list[Any] = [getattr(model, name) if name in model._names else None for name in names]
         self.is_possible = all(
@@ -34,7 +37,8 @@ class ShortCall:
         return type(None), ()  # A copy of the model, perhaps in a later release, finds out for itself.
 
     def is_for(self, model: Model) -> bool:
-        return all(map(is_, self._seen, (*model._buffers.values(), *model._parameters.values())))
+        tensors = (*model._buffers.values(), *model._parameters.values())
+        return model.n == self._n and all(map(is_, self._seen, tensors))
 
     def run(self, model: Model, m: int, key: Key | None, first_path: int, drops_axis: bool) -> list[Tensor]:
         is_bare = self.may_be_kept and not may_differentiate_plain(self._inputs)

@@ -5,6 +5,7 @@ from typing import Unpack
 from torch_tensor0.engine._domain import finite, nonnegative, positive
 from torch_tensor0.engine._expr import Expr, node
 from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.processes._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.processes._blocks import phi
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
@@ -13,18 +14,34 @@ from torch_tensor0.processes._process import Common, Process
 _LEAST_POWER = 1e-7
 
 
-def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, h: Expr) -> Expr:
+def _normal(family: Family, x: Expr, deviation: Expr, gamma: Expr, t: Expr) -> Expr:
+    """The normal that drives a step, whose return has about this ``deviation``."""
+    (z,) = steadied(
+        family,
+        [family.normal()],
+        loadings=[(gamma - 1) * deviation],
+        deviation=deviation,
+        elasticity=gamma,
+        can_be_absorbed=x > 0,
+        steps_left=(t - family.time(t)) / family.step_size(t),
+    )
+    return z
+
+
+def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, t: Expr) -> Expr:
     """X^p is a squared Bessel process, for p = 2 (1 - gamma). Its step is 1 + p ``change`` times its drift's.
 
     Written so, nothing cancels as p nears 0, where the step becomes that of a geometric Brownian motion.
     """
-    p, is_alive = 2 * (1 - gamma), x > 0
+    h, p, is_alive = family.step_size(t), 2 * (1 - gamma), x > 0
     variance = sigma * sigma * phi(p * mu, h) * (-p * is_alive.where(x, 1.0).ln()).exp()
     is_lognormal = abs(p) < _LEAST_POWER
     shape = is_lognormal.where(1.0, 1 / abs(p))
     convexity = variance / 2 * is_lognormal.where(1.0, family.gamma(shape) * abs(p))
     room = 1 - p.max(0) * convexity
-    first, second, root, deviation = family.normal(), family.normal(), room.max(0).sqrt(), variance.sqrt()
+    root, deviation = room.max(0).sqrt(), variance.sqrt()
+    first = _normal(family, x, return_deviation(x, sigma * h.sqrt(), gamma), gamma, t)
+    second = family.normal()
     change = deviation * root * first + p / 4 * variance * (first * first + second * second) - convexity
 
     # A path that is barely absorbed would otherwise land well above 0, and a pathwise derivative misses that
@@ -46,8 +63,9 @@ class Cev(Process):
 
     .. math:: dX = \mu X\,dt + \sigma X^\gamma\,dW, \qquad \gamma \ge 0,\ X_0 > 0
 
-    ``scheme="exact"`` draws the squared Bessel transition of a power of X. ``"euler"`` stops at the first
-    value that is not above 0.
+    ``scheme="exact"`` draws the squared Bessel transition of a power of X. ``"euler"`` limits a rise just
+    as zero limits a fall, so absorption adds nothing to its mean. For ``gamma`` above 1, the discounted price
+    is a strict local martingale, whose mean falls.
     """
 
     _domain = finite("mu") + nonnegative("sigma", "gamma") + positive("x0", "t")
@@ -73,8 +91,8 @@ class Cev(Process):
     ) -> Outputs:
         h, x = family.step_size(t), family.state(x0)
         if scheme == "exact":
-            family.advance(x, _exact_step(family, x, mu, sigma, gamma, h))
+            family.advance(x, _exact_step(family, x, mu, sigma, gamma, t))
         else:
-            moved = x + (mu * h * x + sigma * h.sqrt() * (gamma * x.ln()).exp() * family.normal())
-            family.advance(x, (x <= 0).where(0.0, moved.max(0)))
+            deviation = return_deviation(x, sigma * h.sqrt(), gamma)
+            family.advance(x, euler_step(x, deviation * _normal(family, x, deviation, gamma, t), mu * h))
         return {"x": x}

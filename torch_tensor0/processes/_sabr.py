@@ -15,11 +15,11 @@ from torch_tensor0.engine._domain import (
 )
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs, discrete
-from torch_tensor0.engine._functions import power
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.processes._blocks import correlated_pair, phi
+from torch_tensor0.processes._absorption import euler_step, return_deviation, skewed_step, steadied
+from torch_tensor0.processes._blocks import complement, correlated_pair, phi
 from torch_tensor0.processes._curves import interpolate
 from torch_tensor0.processes._heston_factor import FactorStep, HestonPaths, heston_paths
 from torch_tensor0.processes._parameters import Value, default, vector_length
@@ -38,18 +38,38 @@ class SabrPaths(NamedTuple):
 
 
 def _sabr(
-    family: Family, scheme: str, nu: Expr, beta: Expr, rho: Expr, absorbs: Expr, f0: Expr, v0: Expr, h: Expr
+    family: Family,
+    scheme: str,
+    *,
+    nu: Expr,
+    beta: Expr,
+    rho: Expr,
+    absorbs: Expr,
+    f0: Expr,
+    v0: Expr,
+    t: Expr,
 ) -> Outputs:
-    z_volatility, z = correlated_pair(family, rho)
-    f, v = family.state(f0), family.state(v0)
-    shock = nu * h.sqrt() * z_volatility
-    family.advance(v, v + v * shock if scheme == "euler" else v * (shock - nu * nu * h / 2).exp())
-    deviation = v * h.sqrt() * power(f, beta)
-    moved = f + deviation * z
-    if scheme != "euler":
-        relative = deviation / f
-        moved = (beta == 1).where(f * (relative * (z - 0.5 * relative)).exp(), moved)
-    family.advance(f, absorbs.where((f <= 0).where(0.0, moved.max(0)), moved))
+    h, f, v = family.step_size(t), family.state(f0), family.state(v0)
+    scale, spread = v * h.sqrt(), nu * h.sqrt()
+    deviation = return_deviation(f, scale, beta)
+    loading = (beta - 1) * deviation
+    z_volatility, z_own = steadied(
+        family,
+        [family.normal(), family.normal()],
+        loadings=[spread + rho * loading, complement(rho) * loading],
+        deviation=deviation,
+        elasticity=beta,
+        can_be_absorbed=absorbs & (f > 0),
+        steps_left=(t - family.time(t)) / h,
+    )
+    z, shock = rho * z_volatility + complement(rho) * z_own, spread * z_volatility
+    if scheme == "euler":
+        family.advance(v, v + v * shock)
+        moved = euler_step(f, deviation * z)
+    else:
+        family.advance(v, v * (shock - nu * nu * h / 2).exp())
+        moved = skewed_step(f, deviation, beta, z)
+    family.advance(f, absorbs.where(moved, f + scale * z))
     return {"f": f, "v": v}
 
 
@@ -59,8 +79,9 @@ class Sabr(Process):
     .. math:: dF = v F^\beta\,dW_1, \qquad dv = \alpha v\,dW_2, \qquad dW_1\,dW_2 = \rho\,dt
 
     ``alpha`` is the volatility of volatility; the paper's alpha is ``v0``. Zero absorbs F unless ``beta`` is
-    0. ``scheme="lognormal"`` steps v exactly, and F by Euler, in logarithms if ``beta`` is 1. ``"euler"``
-    steps both levels.
+    0. ``scheme="lognormal"`` steps v exactly, and holds it over each step of F, which goes from normal at a
+    ``beta`` of 0 to lognormal at 1. ``"euler"`` steps both levels. Under both, F keeps its mean on any grid.
+    At a ``beta`` of 1 with ``rho`` above 0, the model's own F is a strict local martingale, whose mean falls.
     """
 
     _domain = (
@@ -96,7 +117,7 @@ class Sabr(Process):
     def _declare(
         family: Family, scheme: str, *, alpha: Expr, beta: Expr, rho: Expr, f0: Expr, v0: Expr, t: Expr
     ) -> Outputs:
-        return _sabr(family, scheme, alpha, beta, rho, beta > 0, f0, v0, family.step_size(t))
+        return _sabr(family, scheme, nu=alpha, beta=beta, rho=rho, absorbs=beta > 0, f0=f0, v0=v0, t=t)
 
 
 def _buckets(n: int, *, knots: Tensor, t: Tensor, **pieces: Tensor) -> Tables:
@@ -173,9 +194,9 @@ class MultifactorSabr(Process):
     def _declare(
         family: Family, scheme: str, *, knots: list[Expr], f0: Expr, v0: Expr, t: Expr, **given: Any
     ) -> Outputs:
-        h = discrete(family.step_size(t), t, *knots) if knots else family.step_size(t)
-        nu, beta, rho = (given[f"{name}_curve"] for name in ("nu", "beta", "rho"))
-        return _sabr(family, scheme, nu, beta, rho, given["absorbs"][0] > 0, f0, v0, h)
+        pieces = {name: given[f"{name}_curve"] for name in ("nu", "beta", "rho")}
+        horizon = discrete(t, t, *knots) if knots else t
+        return _sabr(family, scheme, **pieces, absorbs=given["absorbs"][0] > 0, f0=f0, v0=v0, t=horizon)
 
 
 class Bergomi(Process):

@@ -140,12 +140,16 @@ class WithCurves(Process):
     def _curve_at(self, name: str, times: Tensor, rank: int) -> Tensor:
         if name not in self._names:
             return call_on_times(name, getattr(self, name), times)
+        values, step = self._curve_on_grid(name, rank)
+        return interpolate(values, times / step)
+
+    def _curve_on_grid(self, name: str, rank: int) -> tuple[Tensor, Tensor]:
+        """The values of a curve that is an array, and the time between them, aligned to ``rank`` axes."""
         if self._variant.is_uneven:
             raise ValueError(
                 f"{type(self).__name__}: on an uneven grid, this needs {name} as a function of time."
             )
-        position = times / self._aligned(self.t, rank) * (self.n - 1)
-        return interpolate(self._aligned(self._value(name), rank, own=1), position)
+        return self._aligned(self._value(name), rank, own=1), self._aligned(self.t, rank) / max(self.n - 1, 1)
 
 
 def at_every_step(table: Tensor, n: int) -> Tensor:

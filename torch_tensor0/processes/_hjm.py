@@ -1,6 +1,7 @@
 """The Heath-Jarrow-Morton model with one driver and a deterministic volatility."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import torch
@@ -14,6 +15,7 @@ from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._curve_integrals import integral_of_function
 from torch_tensor0.processes._curve_reading import (
     MIDDLES,
     UNREAD,
@@ -21,7 +23,7 @@ from torch_tensor0.processes._curve_reading import (
     read_curve,
     traced_if_possible,
 )
-from torch_tensor0.processes._curves import Curve, WithCurves, gauss_legendre, interpolate
+from torch_tensor0.processes._curves import Curve, WithCurves, interpolate
 from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._process import Common
@@ -30,8 +32,6 @@ Surface: TypeAlias = Value | Expr | Callable[[Any, Any], Any]
 
 # The model keeps matrices of n x n numbers.
 _MOST_POINTS = 8192
-# Gauss-Legendre points for the mean of the initial curve over a step.
-_CELL_NODES = 4
 _BLOCK_PATHS = 64
 _OF_MATURITY = ("p", "q", "v", "alpha", "sigma")
 
@@ -50,12 +50,12 @@ def _arbitrage_free(n: int, curve: Any, surface: Any, /, *, t: Tensor, **given: 
     The short rate needs a matrix of loadings. The bond and the last forward take one from each step.
     """
     h, points = (t / max(n - 1, 1)).unsqueeze(-1), counting(0, n, t)
-    nodes, weights = gauss_legendre(_CELL_NODES, t)
-    cells = points.unsqueeze(-1) + nodes
+    # A forward starts at the mean of the curve over its step, so that bonds start at the curve's own prices.
     if curve is None:
-        initial = (interpolate(given["f0"][..., None, None, :], cells) * weights).sum(-1)
+        initial = interpolate(given["f0"].unsqueeze(-2), points + 0.5)
     else:
-        initial = (call_on_times("f0", curve, h.unsqueeze(-1) * cells) * weights).sum(-1)
+        read = partial(call_on_times, "f0", curve)
+        initial = integral_of_function("Hjm: f0", read, h * points, h * (points + 1)) / h
     is_ahead = points > points[:-1, None]
     if surface is None:
         volatility = given["sigma"].expand(*given["sigma"].shape[:-2], n, n)[..., :-1, :]

@@ -1,5 +1,6 @@
 """Short rates with one factor."""
 
+from functools import partial
 from typing import Any, ClassVar, Unpack
 
 import torch
@@ -11,15 +12,13 @@ from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot, ou, phi
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
-from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD
-from torch_tensor0.processes._curves import Curve, WithCurves, at_points, gauss_legendre
+from torch_tensor0.processes._curve_integrals import integral_of_array, integral_of_function
+from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD, call_on_times
+from torch_tensor0.processes._curves import Curve, WithCurves, at_points
 from torch_tensor0.processes._gaussian import Ou, StatePair
 from torch_tensor0.processes._kernels import mean_decay
 from torch_tensor0.processes._parameters import Value, as_parameter, default
 from torch_tensor0.processes._process import Common
-
-# Gauss-Legendre points for the integral of a forward curve that is a function.
-_BOND_NODES = 64
 
 
 class Vasicek(Ou):
@@ -200,7 +199,7 @@ class Cheyette(WithCurves, WithCoefficients):
     ``sigma`` is a number, an :class:`Expr` or a function of ``(t, x)``. ``scheme="frozen"`` holds it over
     each step and solves the rest exactly. The methods turn states into rates and bonds: their arguments
     broadcast, and begin with any batch axes. An ``f0`` that is a tensor is linear between grid points, and
-    flat after ``t``.
+    flat after ``t``. One that is a function may have steps and kinks: bonds integrate it to about 1e-9.
     """
 
     _domain = finite("kappa") + positive("t")
@@ -225,7 +224,9 @@ class Cheyette(WithCurves, WithCoefficients):
 
     def short_rate(self, t: Value, x: Value) -> Tensor:
         """The short rate at time ``t``."""
-        return self.forward_rate(t, t, x, 0.0)
+        (t, x), rank = self._arguments(t=t, x=x)
+        ones = self._like.new_ones(self.batch_shape, dtype=torch.float64)
+        return (self._curve_at("f0", t, rank) + self._aligned(ones, rank) * x).to(self.dtype)
 
     def forward_rate(self, t: Value, maturity: Value, x: Value, y: Value) -> Tensor:
         """The instantaneous forward rate for ``maturity``, seen at time ``t``."""
@@ -235,22 +236,32 @@ class Cheyette(WithCurves, WithCoefficients):
     def zero_bond(self, t: Value, maturity: Value, x: Value, y: Value) -> Tensor:
         """The price at time ``t`` of 1 paid at ``maturity``."""
         (t, maturity, x, y), rank, _, span = self._bond_terms(t=t, maturity=maturity, x=x, y=y)
-        nodes, weights = gauss_legendre(_BOND_NODES, t)
-        times = t.unsqueeze(-1) + (maturity - t).unsqueeze(-1) * nodes
-        integral = (maturity - t) * (self._curve_at("f0", times, rank + 1) * weights).sum(-1)
+        integral = self._integral_of_f0(t, maturity, rank)
         return (-integral - span * x - span * span * y / 2).exp().to(self.dtype)
 
+    def _integral_of_f0(self, start: Tensor, end: Tensor, rank: int) -> Tensor:
+        if "f0" not in self._names:
+            return integral_of_function("Cheyette: f0", partial(call_on_times, "f0", self.f0), start, end)
+        values, step = self._curve_on_grid("f0", rank)
+        return step * (integral_of_array(values, end / step) - integral_of_array(values, start / step))
+
     def _bond_terms(self, **given: Value) -> tuple[list[Tensor], int, Tensor, Tensor]:
+        if "kappa" in (*self._variant.per_step, *self._variant.per_path):
+            raise ValueError(
+                "Cheyette: its rates and bonds are those of one kappa, but kappa changes with time or by "
+                "path. Give it one value, or a batch of them."
+            )
+        values, rank = self._arguments(**given)
+        kappa, remaining = self._aligned(self._value("kappa"), rank), values[1] - values[0]
+        return values, rank, kappa, remaining * mean_decay(kappa * remaining)
+
+    def _arguments(self, **given: Value) -> tuple[list[Tensor], int]:
+        """The arguments of a method in float64, and the number of axes of its result."""
         values = [
             torch.as_tensor(as_parameter("Cheyette", name, value), dtype=torch.float64, device=self.device)
             for name, value in given.items()
         ]
-        rank, remaining = (
-            max(len(self.batch_shape), *(value.dim() for value in values)),
-            values[1] - values[0],
-        )
-        kappa = self._aligned(self._value("kappa"), rank)
-        return values, rank, kappa, remaining * mean_decay(kappa * remaining)
+        return values, max(len(self.batch_shape), *(value.dim() for value in values))
 
     @staticmethod
     def _declare(

@@ -28,7 +28,7 @@ from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._tenor import split_points, split_tables, tenor_and_horizon
 
-_MARKET_SCHEMES = ("log_euler", "predictor_corrector", "euler")
+_MARKET_SCHEMES = ("predictor_corrector", "log_euler", "euler")
 
 
 def _forwards(
@@ -166,7 +166,8 @@ class Lmm(_Market):
     One path has shape ``(M, n)``. Rate i covers ``tenor[i]`` to ``tenor[i + 1]``, of length :math:`d_i`; from
     ``tenor[i]`` on it is frozen and leaves the sum. ``corr`` defaults to the identity, and ``t`` to the last
     date. A step that holds a reset is split there. ``scheme="predictor_corrector"`` repeats each
-    ``"log_euler"`` step with the mean of two drifts; ``"euler"`` steps the levels.
+    ``"log_euler"`` step with the mean of two drifts, which leaves about a tenth of its drift in deflated
+    bonds. ``"euler"`` steps the levels.
     """
 
     _domain = positive("l0") + nonnegative("sigma") + correlation_matrix("corr")
@@ -180,7 +181,7 @@ class Lmm(_Market):
         t: Value | None = None,
         corr: Value | None = None,
         *,
-        scheme: str | None = "log_euler",
+        scheme: str | None = "predictor_corrector",
         **common: Unpack[Common],
     ) -> None:
         super().__init__(
@@ -205,7 +206,7 @@ class Bgm(_Market):
     r"""``xn`` forward rates with the volatilities ``lambda_``. One path has shape ``(xn, n)``.
 
     With ``tenor`` it is :class:`Lmm`. Without, each rate has its law under its own forward measure, which
-    prices caplets but is not a joint model, and ``scheme="log_euler"`` is exact:
+    prices caplets but is not a joint model, and every scheme but ``"euler"`` is exact:
 
     .. math:: dL_i = \lambda_i L_i\,dW_i
     """
@@ -222,7 +223,7 @@ class Bgm(_Market):
         tenor: Value | None = None,
         corr: Value | None = None,
         *,
-        scheme: str | None = "log_euler",
+        scheme: str | None = "predictor_corrector",
         **common: Unpack[Common],
     ) -> None:
         options = self._scheme(scheme, *_MARKET_SCHEMES)

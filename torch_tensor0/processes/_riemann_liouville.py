@@ -19,6 +19,11 @@ from torch_tensor0.processes._power_law import (
     power_law_step,
 )
 from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._scheme_variance import (
+    VARIANCE_SHARE,
+    hybrid_variance_share,
+    lift_variance_share,
+)
 
 
 class _Driven(Convolved):
@@ -137,6 +142,8 @@ class RlBlackScholes(_Driven):
     r"""The Wick exponential of :class:`RlFBm`, whose schemes and variance :math:`v(t)` it shares.
 
     .. math:: S_t = S_0 \exp(r t - \sigma^2 v(t) / 2 + \sigma W^H_t), \qquad S_0 > 0,\ \sigma \ge 0
+
+    It takes the variance that the scheme draws for v, so the mean is :math:`S_0 e^{r t}` on any grid.
     """
 
     _domain = below_half("hurst") + positive("s0", "t") + finite("r") + nonnegative("sigma")
@@ -157,6 +164,17 @@ class RlBlackScholes(_Driven):
         parameters = {"hurst": hurst, "s0": s0, "r": r, "sigma": sigma, "t": default(t, 1.0)}
         super().__init__(n, parameters, degree, scheme, common)
 
+    @classmethod
+    def _ports(cls, *options: Any) -> tuple[Port, ...]:
+        return (*super()._ports(*options), VARIANCE_SHARE)
+
+    def _tables(self) -> Tables:
+        if self._is_convolved():
+            share = self._tabulate(hybrid_variance_share, (self.n,), "hurst")
+        else:
+            share = self._tabulate(lift_variance_share, (self._options["degree"], self.n), "hurst", "t")
+        return {**super()._tables(), **share}
+
     @staticmethod
     def _declare(
         family: Family,
@@ -169,7 +187,6 @@ class RlBlackScholes(_Driven):
         **inputs: Any,
     ) -> Outputs:
         (driver, _), hurst, t = _driver(family, scheme, inputs), inputs["hurst"], inputs["t"]
-        convexity = (
-            (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * family._time_to_the(2 * hurst, t)
-        )
+        growth = family._time_to_the(2 * hurst, t) * family.holding(inputs["variance_share"])
+        convexity = (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * growth
         return {"s": s0 * (r * family.step_size(t) * family.index + sigma * driver - convexity).exp()}

@@ -13,7 +13,7 @@ from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot, ou, phi
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._curve_integrals import integral_of_array, integral_of_function
-from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD, call_on_times
+from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD
 from torch_tensor0.processes._curves import Curve, WithCurves, at_points
 from torch_tensor0.processes._gaussian import Ou, StatePair
 from torch_tensor0.processes._kernels import mean_decay
@@ -241,7 +241,7 @@ class Cheyette(WithCurves, WithCoefficients):
 
     def _integral_of_f0(self, start: Tensor, end: Tensor, rank: int) -> Tensor:
         if "f0" not in self._names:
-            return integral_of_function("Cheyette: f0", partial(call_on_times, "f0", self.f0), start, end)
+            return integral_of_function("Cheyette: f0", partial(self._curve_at, "f0", rank=rank), start, end)
         values, step = self._curve_on_grid("f0", rank)
         return step * (integral_of_array(values, end / step) - integral_of_array(values, start / step))
 

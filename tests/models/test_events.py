@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import integrate, special, stats
-from support.checks import assert_mean, assert_same_bits
+from support.checks import assert_mean, assert_same_bits, parts
 from support.laws import (
     assert_close,
     assert_cumulants,
@@ -73,8 +73,67 @@ def test_a_horizon_in_chunks_and_batches(device):
 
 
 def test_a_float32_clock_does_not_drift(device):
-    single, double = (final(p.Poisson(1.0, 2**20, device=device, dtype=dtype), 2) for dtype in ("f32", "f64"))
-    assert (single - double).abs().max() < 0.25  # Two last places; a plain sum is off by dozens.
+    single, double = (final(p.Poisson(1.0, 2**17, device=device, dtype=dtype), 4) for dtype in ("f32", "f64"))
+    assert (single - double).abs().max() < 2**-5  # Two last places; a plain sum is off by dozens.
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **extent: p.Poisson(1.0, **extent),
+        lambda **extent: p.Hawkes(0.5, 50.0, 100.0, **extent),
+        lambda **extent: p.MultivariateHawkes([0.3, 0.3], [[0.1, 0.3]] * 2, [[1.0, 1.0]] * 2, **extent),
+        lambda **extent: p.CompoundCustom(0.1, d.Gamma(0.02, 0.02), **extent),
+        lambda **extent: p.CustomJt(d.Weibull(0.1, 0.3), **extent),
+    ],
+    ids=["Poisson", "Hawkes", "MultivariateHawkes", "gamma waits", "waits by torch"],
+)
+def test_times_rise_strictly_and_a_long_horizon_holds_the_events_of_a_count(device, dtype, make):
+    events = make(t_max=6000.0, device=device, dtype=dtype).sample_par(8, key=1)
+    longer = parts(make(n=events.times.shape[1] + 1, device=device, dtype=dtype).sample_par(8, key=1))[0]
+    assert (longer.diff() > 0).all()
+    assert torch.equal(events.count, (longer <= 6000).sum(1) - 1)
+    assert torch.equal(events.times, longer.where(longer <= 6000, math.inf)[:, :-1])
+
+
+def test_the_longest_run_in_float32_keeps_the_law_of_its_waits(device):
+    times = p.Poisson(3.0, 2**17 + 1, device=device).sample(key=1).double().cpu()
+    assert times.diff().min() > 0
+    assert stats.kstest(times.diff(), stats.expon(scale=1 / 3).cdf).statistic < 0.008
+
+
+@pytest.mark.parametrize(
+    "extent", [{"n": 2**17 + 2}, {"t_max": 1.4e5}, {"t_max": 1.0, "max_events": 2**17 + 1}], ids=str
+)
+def test_more_events_than_float32_can_tell_apart_are_refused(device, extent):
+    process = p.Poisson(1.0, **extent, device=device)
+    with pytest.raises(ValueError, match=r"more than 131072 events.*dtype=torch.float64"):
+        process.sample()
+    times = parts(process.double().sample(key=1))[0]
+    assert (times[times.isfinite()].diff() > 0).all()
+
+
+def test_float32_sums_of_many_sizes_do_not_drift(device):
+    events = p.CompoundPoisson(0.1, 1.0, t_max=1e5, device=device).sample_par(4, key=1)
+    assert events.sums[:, -1].tolist() == pytest.approx((0.1 * events.count.double()).tolist(), rel=1e-6)
+    short = p.CompoundPoisson(0.1, 1.0, 2000, device=device).sample_par(4, key=1)
+    assert_same_bits(events.sums[:, :2000], short.sums)
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_hawkes_has_its_one_sided_derivative_at_no_excitation(device, mode):
+    mu, beta, events = 1.5, 2.0, 5
+
+    def last(alpha):
+        return p.Hawkes(mu, alpha, beta, events + 1).sample_par(2**16, at=[-1], key=1).mean()
+
+    # To first order a wait is shorter by excess / (mu (mu + beta)), and a wait leaves q of the excess.
+    q, zero = mu / (mu + beta), torch.zeros((), device=device)
+    expected = -sum((1 - q**k) / (1 - q) for k in range(events)) / (mu * (mu + beta))
+    derivative = torch.func.grad if mode == "reverse" else torch.func.jacfwd
+    assert derivative(last)(zero).item() == pytest.approx(expected, rel=0.01)
+    assert derivative(derivative(last))(zero).isnan()
+    assert derivative(derivative(last))(zero + 0.5).isfinite()
 
 
 def test_compound_poisson(device):

@@ -108,6 +108,16 @@ def test_an_overflow_stays_infinite(device, step):
     assert recursion(step, 2**13, device=device).sample()[-1] == math.inf
 
 
+def test_two_states_may_take_the_same_sum(device):
+    def declare(family, t):
+        x, y = family.state(1.0), family.state(0.0)
+        family.advance_all([x, y], [((x + 1e-8) + 0 * y).max(y + 1e-9)] * 2)
+        return {"x": x, "y": y}
+
+    x, y = p.Recursion(declare, LONG, device=device).sample(at=[-1])
+    assert x.item() == y.item() == pytest.approx(1 + 1e-8 * (LONG - 1), **CLOSE)
+
+
 def test_bounds_and_order_are_kept(device):
     assert recursion(lambda x, c: (x + c).min(100.01), device=device).sample().max() == 100.01
     assert (p.AlphaStableSubordinator(0.3, 1.0, 2**12, device=device).sample_par(200).diff() >= 0).all()

@@ -84,7 +84,7 @@ def _chains(effects: list[Effect]) -> dict[int, _Chain]:
             if op != "set" or number in chains:
                 continue
             chain = _chain(number, value, passing, taken)
-            if any(link._op in _ROUNDING for link in chain):
+            if value in chain and any(link._op in _ROUNDING for link in chain):
                 chains[number] = chain
                 taken.update(chain)
     return chains

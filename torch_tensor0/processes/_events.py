@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine._compensation import MOST_PLAIN_STEPS, is_small_change, needs_compensation
 from torch_tensor0.engine._domain import Condition, may_check, positive
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr, lift
@@ -15,7 +16,7 @@ from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._chunks import within_budget
-from torch_tensor0.processes._horizon import MAX_EVENTS, extend_until_past, largest
+from torch_tensor0.processes._horizon import MAX_EVENTS, MAX_FLOAT32_EVENTS, extend_until_past, largest
 from torch_tensor0.processes._kernel_laws import LawSpec, law_of
 from torch_tensor0.processes._law_arguments import POISSON, LawArgument, WithLaws, by_torch
 from torch_tensor0.processes._parameters import Shapes, Value, default
@@ -40,6 +41,35 @@ class Event(NamedTuple):
     wait: Expr
     size: Expr | None = None
     label: Expr | None = None
+
+
+def _next_above(time: Expr, dtype: torch.dtype) -> Expr:
+    """The next number of ``dtype``, for a time of at least 0. It is never subnormal."""
+    limits = torch.finfo(dtype)
+    return (time + limits.tiny) + time * (0.6 * limits.eps)
+
+
+def _clock(family: Family, wait: Expr, dtype: torch.dtype) -> tuple[Expr, Expr]:
+    """The time before and after a wait, which rises however short that is.
+
+    The clock keeps what it is behind or ahead by (Kahan 1965), so it neither stalls nor drifts.
+    """
+    clock, owed = family.state(0.0), family.state(0.0)
+    step = wait + owed
+    time = (clock + step).max(_next_above(clock, dtype))
+    family.advance_all([clock, owed], [time, (time < math.inf).where(step - (time - clock), 0.0)])
+    return clock, time
+
+
+def _long_sum(family: Family, size: Expr) -> Expr:
+    """A running sum that starts as a plain one does, bit for bit, and then keeps its rounding error."""
+    total, owed = family.state(0.0), family.state(0.0)
+    step = size + owed
+    updated = total + step
+    # Only then is the error exact, so that the zeros of padding leave the sum as it is.
+    is_kept = (family.index >= MOST_PLAIN_STEPS) & is_small_change(total, updated - total)
+    family.advance_all([total, owed], [updated, is_kept.where(step - (updated - total), 0.0)])
+    return total
 
 
 class EventProcess(WithLaws):
@@ -103,6 +133,16 @@ class EventProcess(WithLaws):
                 f"{type(self).__name__}: {what} needs a fixed number of entries. Give n instead of t_max."
             )
 
+    def _most_events(self) -> int:
+        return MAX_FLOAT32_EVENTS if self.dtype == torch.float32 else MAX_EVENTS
+
+    def _require_distinct_times(self, events: int, cause: str) -> None:
+        if self.dtype == torch.float32 and events > MAX_FLOAT32_EVENTS:
+            raise ValueError(
+                f"{type(self).__name__}: {cause} more than {MAX_FLOAT32_EVENTS} events, and float32 times "
+                "are too coarse to hold their waits. Pass dtype=torch.float64."
+            )
+
     def _columns(self, at: Any) -> list[int] | None:
         if at is not None:
             self._require_count(f"at={at!r}")
@@ -125,6 +165,7 @@ class EventProcess(WithLaws):
         self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
     ) -> list[Tensor]:
         if self._options["mode"] == _BY_COUNT:
+            self._require_distinct_times(self.n - 1, f"n={self.n} asks for")
             return self._entries(inputs, batch, draw, self.n, columns, _BY_COUNT)
         counts = self._counts(inputs, batch, draw)
         if self.max_events is None:
@@ -144,13 +185,22 @@ class EventProcess(WithLaws):
             count, progress = self._entries(fixed, batch, draw, events + 1, [events], _SCAN)
             return count.squeeze(-1).nan_to_num(-1).long(), progress
 
-        return extend_until_past(scan) if self.max_events is None else scan(self.max_events + 1)[0]
+        if self.max_events is not None:
+            self._require_distinct_times(self.max_events, f"max_events={self.max_events} allows")
+            return scan(self.max_events + 1)[0]
+        counts = extend_until_past(scan, self._most_events() + 1)
+        self._require_distinct_times(largest(counts), "before t_max, a path has")
+        return counts
 
     def _entries(
         self, inputs: Tables, batch: torch.Size, draw: Draw, n: int, columns: list[int] | None, mode: str
     ) -> list[Tensor]:
         waits, sizes = self._options["waits"], self._options["sizes"]
-        program = program_of(type(self), self._widths, (waits, sizes, mode))
+        is_long = bool(sizes) and mode != _SCAN and needs_compensation(n, self.dtype)
+        program = program_of(type(self), self._widths, (waits, sizes, mode, self.dtype, is_long))
+
+        # A scan, a count and a horizon run for different lengths, and must find the same times.
+        draw = draw._replace(may_compensate=False)
 
         def sample(part: Draw) -> list[Tensor]:
             streams = {}
@@ -158,9 +208,7 @@ class EventProcess(WithLaws):
                 streams["wait"] = self._torch_waits(part, n - 1, mode != _BY_COUNT).to(self.dtype)
             if "size" in program[1]:
                 streams["size"] = self._torch_sizes(part, n - 1).to(self.dtype)
-            return self._run_program(
-                program, {**inputs, **streams}, part._replace(may_compensate=False), n, columns
-            )
+            return self._run_program(program, {**inputs, **streams}, part, n, columns)
 
         if not (by_torch(waits) or by_torch(sizes)):
             return sample(draw)
@@ -176,13 +224,18 @@ class EventProcess(WithLaws):
         return Event(wait, inputs["size"] if by_torch(sizes) else law_of(sizes, inputs).draw(family))
 
     @classmethod
-    def _declare(cls, family: Family, waits: LawSpec, sizes: LawSpec, mode: str, **inputs: Any) -> Outputs:
+    def _declare(
+        cls,
+        family: Family,
+        waits: LawSpec,
+        sizes: LawSpec,
+        mode: str,
+        dtype: torch.dtype = torch.float32,
+        is_long: bool = False,
+        **inputs: Any,
+    ) -> Outputs:
         event = cls._next_event(family, waits, sizes, inputs)
-        # The clock keeps what rounding drops from it (Kahan 1965), or it would stall in float32.
-        clock, dropped = family.state(0.0), family.state(0.0)
-        step = event.wait + dropped
-        time = clock + step
-        family.advance_all([clock, dropped], [time, (time < math.inf).where(step - (time - clock), 0.0)])
+        clock, time = _clock(family, event.wait, dtype)
         if mode == _BY_COUNT:
             is_inside, times = lift(1.0), clock
         else:
@@ -192,7 +245,8 @@ class EventProcess(WithLaws):
             return {"count": family.running_sum(is_inside), "progress": clock / inputs["t_max"]}
         if event.size is not None:
             size = is_inside.where(event.size, 0.0)
-            return {"times": times, "sums": family.running_sum(size), "sizes": family.holding(size)}
+            sums = _long_sum(family, size) if is_long else family.running_sum(size)
+            return {"times": times, "sums": sums, "sizes": family.holding(size)}
         if event.label is not None:
             label = family.state(-1.0)
             family.advance(label, is_inside.where(event.label, -1.0))

@@ -181,11 +181,11 @@ class DoubleExponentialLaw(KernelLaw):
 
     def draw(self, family: Family) -> Expr:
         # The quantile function is continuous in p, which therefore has a pathwise derivative.
+        # At 0 or 1 the side that is never drawn cannot give its part of that, so the derivative is NaN.
+        p = node("steer", self.p, self.p, ((self.p > 0) & (self.p < 1)).where(0.0, math.nan))
         u = family.uniform()
-        is_up = u < self.p
-        return is_up.where(u / self.p, (1 - u) / (1 - self.p)).ln() * is_up.where(
-            -1 / self.eta1, 1 / self.eta2
-        )
+        is_up = u < p
+        return is_up.where(u / p, (1 - u) / (1 - p)).ln() * is_up.where(-1 / self.eta1, 1 / self.eta2)
 
     def mean(self) -> Expr:
         return self.p / self.eta1 - (1 - self.p) / self.eta2

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition, increasing, nonnegative, positive
-from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._expr import Expr, lift, node
 from torch_tensor0.engine._family import Family, discrete
 from torch_tensor0.processes._events import Event, EventProcess
 from torch_tensor0.processes._kernel_laws import LawSpec
@@ -186,10 +186,14 @@ class Hawkes(EventProcess):
 
     @staticmethod
     def _next_event(family: Family, waits: LawSpec, sizes: LawSpec, inputs: Mapping[str, Expr]) -> Event:
-        excess = family.state(0.0)
-        wait, updated = hawkes_step(family, inputs["mu"], inputs["alpha"], inputs["beta"], excess)
+        mu, alpha, beta, excess = inputs["mu"], inputs["alpha"], inputs["beta"], family.state(0.0)
+        wait, updated = hawkes_step(family, mu, alpha, beta, excess)
         family.advance(excess, updated)
-        return Event(wait)
+        # At alpha = 0 no excited wait wins, so none can carry the derivative in alpha. It comes from the wait
+        # w as the root of mu w + excess (1 - exp(-beta w)) / beta = E instead. That is right to first order
+        # in the excess, and the NaN stands for the second.
+        slope = node("steer", (-beta * wait).expm1() * (1 / (beta * mu)), excess, math.nan)
+        return Event(node("steer", wait, (alpha == 0).where(node("scale", excess, slope), 0.0), 1.0))
 
 
 class LabelledPaths(NamedTuple):

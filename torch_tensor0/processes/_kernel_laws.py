@@ -26,6 +26,8 @@ from torch_tensor0.ops._library import native
 
 # A kind's name, then the names of the process's parameters that hold its fields.
 LawSpec: TypeAlias = tuple[str, ...]
+# A tempered stable draw is a sum of pieces, and each takes about e turns of a loop.
+_MOST_PIECES = native.MAX_TURNS // 4
 
 
 class KernelLaw(ABC):
@@ -287,7 +289,16 @@ class _TemperedStable(_Divisible):
     alpha: Expr
     c: Expr
     mu: Expr
-    domain, as_wait, with_growth = fraction("alpha") + positive("c", "mu"), (), _above_one("mu")
+    domain = (
+        *fraction("alpha"),
+        *positive("c", "mu"),
+        Condition(
+            ("alpha", "c", "mu"),
+            f"must have c mu^alpha / (alpha (1 - alpha)) at most {_MOST_PIECES}, the pieces of one draw",
+            lambda alpha, c, mu: c * abs(mu) ** alpha <= _MOST_PIECES * alpha * (1 - alpha),
+        ),
+    )
+    as_wait, with_growth = (), _above_one("mu")
 
     def _exponent(self) -> Expr:
         """-ln E exp(-s Y) is this times (1 + s / mu)^alpha - 1."""
@@ -304,7 +315,7 @@ class _TemperedStable(_Divisible):
             survives = piece < family.exponential()
             return [left - survives, total + survives.where(piece, 0.0)]
 
-        return family.loop([(pieces <= native.MAX_TURNS // 4).where(pieces, math.nan), 0.0], propose)[0] * (
+        return family.loop([(pieces <= _MOST_PIECES).where(pieces, math.nan), 0.0], propose)[0] * (
             1 / self.mu
         )
 

@@ -18,7 +18,7 @@ from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
 from torch_tensor0.processes._levy import Levy
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._tempering import small_jump_moment, thinned_jump
+from torch_tensor0.processes._tempering import small_jump_moment, thinned
 
 # A jump of the inverted clock is cut to e to this power times the horizon, which keeps it within float32.
 _LARGEST_LOG_JUMP = 40.0
@@ -115,7 +115,9 @@ class AlphaStableSubordinator(Levy):
 
 
 def _small_jumps(*, alpha: Tensor, mu: Tensor, epsilon: Tensor) -> Tables:
-    return {"moments": torch.stack([small_jump_moment(order, alpha, mu, epsilon) for order in (1, 2)], -1)}
+    """The shape and the scale of their gamma law, at c = 1 in unit time. Their moments underflow sooner."""
+    mean, variance = (small_jump_moment(order, alpha, mu, epsilon) for order in (1, 2))
+    return {"small": torch.stack([mean / variance * mean, variance / mean], -1)}
 
 
 class TemperedStableSubordinator(Levy):
@@ -144,7 +146,7 @@ class TemperedStableSubordinator(Levy):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "moments", 2),)
+        return (Port("param", "small", 2),)
 
     def _early_checks(self) -> tuple[Condition, ...]:
         return (
@@ -158,12 +160,14 @@ class TemperedStableSubordinator(Levy):
 
     @staticmethod
     def _increment(
-        family: Family, h: Expr, *, alpha: Expr, c: Expr, mu: Expr, epsilon: Expr, moments: list[Expr]
+        family: Family, h: Expr, *, alpha: Expr, c: Expr, mu: Expr, epsilon: Expr, small: list[Expr]
     ) -> Expr:
         count = family.poisson(h * c * epsilon**-alpha / alpha)
-        (large,) = family.sums(count, lambda: [thinned_jump(family, alpha, mu, epsilon)])
-        scale = moments[1] / moments[0]
-        return large + scale * family.gamma(h * c * moments[0] / scale)
+        (large,) = family.sums(
+            count, lambda: [thinned(family, mu, epsilon.ln() + family.exponential() * (1 / alpha))]
+        )
+        shape, scale = small
+        return large + scale * family.gamma(h * c * shape)
 
 
 class InverseAlphaStableSubordinator(Process):

@@ -1,5 +1,6 @@
 """Centred tempered stable processes."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Unpack
 
 import torch
@@ -16,12 +17,17 @@ from torch_tensor0.processes._kernels import mean_decay
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._tempering import (
+    REACH,
+    bounded_series_moments,
+    bounded_term,
     large_jump_mean,
-    series_side,
+    log_jump_below_one,
+    needs_bounded_series,
+    series_moments,
     series_term,
     small_jump_moment,
     standard_scale,
-    thinned_jump,
+    thinned,
 )
 
 _DOMAIN = (
@@ -37,9 +43,20 @@ def _series_tables(is_rapid: bool, /, *, alpha: Tensor, j: Tensor, t: Tensor, **
         scales = given["d"] * given["p"], given["d"] * given["q"]
     else:
         scales = (given["c"] if "c" in given else standard_scale(alpha, rates, is_rapid),) * 2
-    up, down = (series_side(c, alpha, rate, j, t, is_rapid) for c, rate in zip(scales, rates, strict=True))
-    terms = [up[0], down[0], down[1] - up[1], program_sqrt(up[2] + down[2])]
-    return {"series": torch.stack(torch.broadcast_tensors(*terms), -1)}
+    # Both sides go through at once, along a last axis, and in units of 1 / rate.
+    c, rate = (torch.stack(torch.broadcast_tensors(*sides), -1) for sides in (scales, rates))
+    alpha, j, t = (value.unsqueeze(-1) for value in (alpha, j, t))
+    scale = c * rate**alpha
+    draws = j / (2 * scale * t)
+    log_cut = -(alpha * draws).log() / alpha
+    is_bounded = needs_bounded_series(alpha, draws).any(-1, keepdim=True)
+    plain = series_moments(alpha, log_cut.where(~is_bounded, 0.0), is_rapid)
+    bounded = bounded_series_moments(alpha, draws, is_rapid)
+    mean, variance = (torch.where(is_bounded, *pair) for pair in zip(bounded, plain, strict=True))
+    drift = (scale / rate * mean).diff()
+    deviation = program_sqrt((scale / rate**2 * variance).sum(-1, keepdim=True))
+    limits = draws.where(is_bounded, log_cut - rate.log())
+    return {"series": torch.cat([limits, is_bounded.to(drift.dtype), drift, deviation], -1)}
 
 
 class _ShotNoise(Process):
@@ -53,7 +70,7 @@ class _ShotNoise(Process):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "series", 4),)
+        return (Port("param", "series", 5),)
 
     def _early_checks(self) -> tuple[Condition, ...]:
         return (turn_limit(("j",), lambda j: j, self.n),)
@@ -63,12 +80,17 @@ class _ShotNoise(Process):
 
     @classmethod
     def _declare(cls, family: Family, *, series: list[Expr], alpha: Expr, j: Expr, **given: Expr) -> Outputs:
-        h, (*log_cuts, drift, deviation) = family.step_size(given["t"]), series
+        h, (*limits, is_bounded, drift, deviation) = family.step_size(given["t"]), series
         rates, count = (given["lambda_plus"], given["lambda_minus"]), family.poisson(family.step_size(j))
-        (jumps,) = family.sums(count, lambda: [series_term(family, alpha, log_cuts, rates, cls._is_rapid)])
-        return {
-            "x": given["x0"] + family.running_sum(drift * h + deviation * h.sqrt() * family.normal() + jumps)
-        }
+
+        def sum_of(term: Callable[..., Expr], terms: Expr) -> Expr:
+            return family.sums(terms, lambda: [term(family, alpha, limits, rates, cls._is_rapid)])[0]
+
+        # Only one of the two loops turns.
+        jumps = sum_of(series_term, is_bounded.where(0.0, count))
+        change = drift * h + deviation * h.sqrt() * family.normal() + jumps
+        change = change + sum_of(bounded_term, is_bounded.where(count, 0.0))
+        return {"x": given["x0"] + family.running_sum(change)}
 
 
 class Cgmy(_ShotNoise):
@@ -77,7 +99,8 @@ class Cgmy(_ShotNoise):
     .. math:: \nu(dx) = c\,e^{-\lambda_\pm |x|}\,|x|^{-1-\alpha}\,dx, \qquad 0 < \alpha < 2
 
     Their M is ``lambda_plus``, and G ``lambda_minus``. A path has on average ``j`` terms of Rosinski's (2007)
-    series, and a normal for the smaller jumps. Its mean and variance are exact for any ``j``.
+    series, and a normal for the smaller jumps. Its mean and variance are exact for any ``j``. Where ``alpha``
+    is too small for that series to reach the small jumps, the terms are of one that does.
     """
 
     def __init__(
@@ -173,18 +196,28 @@ class SvcgmyPaths(NamedTuple):
 
 
 def _clock_tables(**given: Tensor) -> Tables:
-    """The cut, then in unit clock time the candidates, the drift and the variance of the small jumps."""
+    """The candidate jumps; then in unit clock time their number, the drift and the variance of the rest.
+
+    They are those above a cut, whose logarithm comes first. If the second entry is not 0, they are instead
+    that many of the largest below a bound, whose logarithm comes first.
+    """
     lambda_plus, lambda_minus, alpha, kappa, eta, j, v0, t = (value.detach() for value in given.values())
     c, clock = (
         standard_scale(alpha, (lambda_plus, lambda_minus), False),
         t * (eta + (v0 - eta) * mean_decay(kappa * t)),
     )
-    cut = (2 * c * clock / (alpha * j)) ** (1 / alpha)
-    drift = c * (large_jump_mean(alpha, lambda_minus, cut) - large_jump_mean(alpha, lambda_plus, cut))
+    # In units of a size that the tempering is sure to remove.
+    reach = REACH / lambda_plus.minimum(lambda_minus)
+    draws = j * reach**alpha / (2 * c * clock)
+    is_bounded = needs_bounded_series(alpha, draws)
+    log_cut = reach.log() - (alpha * draws).log1p().where(is_bounded, (alpha * draws).log()) / alpha
+    cut = log_cut.exp()
+    drift = c * (large_jump_mean(alpha, lambda_minus, log_cut) - large_jump_mean(alpha, lambda_plus, log_cut))
     variance = c * (
         small_jump_moment(2, alpha, lambda_plus, cut) + small_jump_moment(2, alpha, lambda_minus, cut)
     )
-    return {"thinning": torch.stack(torch.broadcast_tensors(cut, j / clock, drift, variance), -1)}
+    terms = reach.log().where(is_bounded, log_cut), draws * is_bounded, j / clock, drift, variance
+    return {"thinning": torch.stack(torch.broadcast_tensors(*terms), -1)}
 
 
 class Svcgmy(Process):
@@ -248,7 +281,7 @@ class Svcgmy(Process):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "thinning", 4),)
+        return (Port("param", "thinning", 5),)
 
     def _early_checks(self) -> tuple[Condition, ...]:
         return (turn_limit(("j",), lambda j: j, self.n),)
@@ -260,16 +293,18 @@ class Svcgmy(Process):
     def _declare(
         cls, family: Family, scheme: str, *, thinning: list[Expr], rho: Expr, **given: Expr
     ) -> Outputs:
-        h, (cut, intensity, drift, variance) = family.step_size(given["t"]), thinning
+        h, (log_limit, draws, intensity, drift, variance) = family.step_size(given["t"]), thinning
         block = SquareRoot(given["kappa"] * given["eta"], given["kappa"], given["zeta"], h)
         v, following = block.path(family, given["v0"], scheme)
         clock = h / 2 * (v + following)
 
         def candidate() -> list[Expr]:
             is_up = family.uniform() < 0.5
-            size = thinned_jump(
-                family, given["alpha"], is_up.where(given["lambda_plus"], given["lambda_minus"]), cut
+            alpha, u = given["alpha"], family.uniform()
+            log_size = log_limit + (draws > 0).where(
+                log_jump_below_one(alpha, draws * u), u.ln() * (-1 / alpha)
             )
+            size = thinned(family, is_up.where(given["lambda_plus"], given["lambda_minus"]), log_size)
             return [is_up.where(size, -size)]
 
         count = family.poisson(discrete(intensity, *(given[name] for name in cls._CLOCKED)) * clock)

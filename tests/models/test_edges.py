@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import special
-from support.checks import assert_mean
+from support.checks import assert_mean, parts
 from support.laws import assert_moments, assert_transform, final
 
 from torch_tensor0 import processes as p
@@ -95,3 +95,23 @@ def test_a_certain_side_has_no_partial_derivative(device, chance, derivative):
     in_chance, in_rate = derivative(mean, (0, 1))(*given)
     assert in_chance.isnan()
     assert in_rate.item() == pytest.approx(-2 * (2 * chance - 1) / 16, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **grid: p.Vg(-0.1, 0.2, 2.0, **grid),
+        lambda **grid: p.BilateralGamma(0.5, 3.0, 0.4, 2.0, **grid, statistics={"high": p.RunningMax()}),
+        lambda **grid: p.GammaSubordinator(0.5, 2.0, **grid, sampler="antithetic"),
+        lambda **grid: p.AlphaStableSubordinator(0.6, 1.0, **grid, times=torch.arange(grid["n"]) / 2**16),
+        lambda **grid: p.Lfsm(1.3, 0.5, 0.9, 1.0, **grid),
+    ],
+    ids=["Vg", "BilateralGamma", "GammaSubordinator", "AlphaStableSubordinator", "Lfsm"],
+)
+def test_the_large_jumps_of_a_long_grid_keep_their_digits(device, make):
+    single, double = (
+        parts(make(n=2**16 + 1, device=device, dtype=dtype).sample_par(6, key=1))[0]
+        for dtype in ("f32", "f64")
+    )
+    assert single.dtype == torch.float32
+    assert ((single - double).abs().amax(1) < 2e-5 * double.abs().amax(1)).all()

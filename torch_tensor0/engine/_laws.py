@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 
 from torch_tensor0.engine._expr import Expr, Operand, node
 from torch_tensor0.engine._family import Family
@@ -12,6 +13,14 @@ from torch_tensor0.engine._functions import polynomial
 
 # Mills' ratio is fitted in z = b / (b + _MILLS_SCALE), where a polynomial of this degree is good to 1e-10.
 _MILLS_SCALE, _MILLS_DEGREE = 4.0, 16
+
+
+def needs_finer_uniforms(n: int, dtype: torch.dtype) -> bool:
+    """Whether a process with stable or gamma increments has to draw them in float64 on ``n`` points.
+
+    Its large jumps come from the few uniforms within about 1 / n of 1, where float32 has steps of 6e-8.
+    """
+    return dtype == torch.float32 and n - 1 > 2**14
 
 
 def _mills_remainder(b: float) -> float:

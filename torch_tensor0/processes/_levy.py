@@ -3,9 +3,16 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Unpack
 
+import torch
+from torch import Tensor
+
 from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive
+from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._laws import needs_finer_uniforms
+from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
@@ -30,11 +37,31 @@ class Levy(Process):
         return {"x": x0 + family.running_sum(cls._increment(family, family.step_size(t), **given))}
 
 
+class GammaOrStable(Levy):
+    """Its increments are gamma or stable draws, so a very long grid is walked in float64 and then rounded."""
+
+    def _only_declares(self) -> bool:
+        return not needs_finer_uniforms(self.n, self.dtype)
+
+    def _sample_within_budget(
+        self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
+    ) -> list[Tensor]:
+        if not needs_finer_uniforms(self.n, draw.dtype):
+            return self._sample(inputs, draw, columns)
+        wide, stored = {name: value.double() for name, value in inputs.items()}, self._path_values(columns)
+
+        def sample(part: Draw) -> list[Tensor]:
+            outputs = self._sample(wide, part._replace(dtype=torch.float64), columns)
+            return [output.to(draw.dtype) for output in outputs]
+
+        return within_budget(sample, draw, batch, 2 * stored, stored)
+
+
 def _brownian_over(family: Family, clock: Expr, drift: Expr, sigma: Expr) -> Expr:
     return drift * clock + sigma * clock.sqrt() * family.normal()
 
 
-class Vg(Levy):
+class Vg(GammaOrStable):
     r"""The variance gamma process (Madan, Carr and Chang 1998), exactly. ``mu`` is their theta.
 
     .. math:: X_t = x_0 + \mu G_t + \sigma W(G_t), \qquad G_t \sim \nu\,\mathrm{Gamma}(t / \nu)
@@ -104,7 +131,7 @@ class Ig(Levy):
         return InverseGaussianLaw(gamma_ * h, (gamma_ * h) ** 2).draw(family)
 
 
-class BilateralGamma(Levy):
+class BilateralGamma(GammaOrStable):
     r"""The difference of two independent gamma processes (Kuechler and Tappe 2008), exactly.
 
     .. math:: X_t = x_0 + \mathrm{Gamma}(\alpha_p t) / \lambda_p - \mathrm{Gamma}(\alpha_m t) / \lambda_m
@@ -138,7 +165,7 @@ class BilateralGamma(Levy):
         return family.gamma(alpha_p * h) * (1 / lambda_p) - family.gamma(alpha_m * h) * (1 / lambda_m)
 
 
-class BilateralGammaMotion(Levy):
+class BilateralGammaMotion(GammaOrStable):
     r""":class:`BilateralGamma` plus an independent Brownian motion, exactly.
 
     .. math:: X_t = x_0 + \sigma W_t + \mathrm{Gamma}(\alpha_p t) / \lambda_p - \mathrm{Gamma}(\alpha_m t) /

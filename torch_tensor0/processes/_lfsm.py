@@ -10,7 +10,7 @@ from torch_tensor0.engine._domain import Condition, correlation, finite, positiv
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._laws import stable
+from torch_tensor0.engine._laws import needs_finer_uniforms, stable
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
@@ -90,9 +90,10 @@ class Lfsm(Pipeline):
         return self._tabulate(_tables, (self.n,), "alpha", "hurst", "t")
 
     def _streams(self, inputs: Tables, draw: Draw) -> Tables:
-        shocks = draw.independent(
+        source = draw._replace(dtype=torch.float64) if needs_finer_uniforms(self.n, draw.dtype) else draw
+        shocks = source.independent(
             stable, {"alpha": inputs["alpha"], "beta": inputs["beta"]}, 2 * (self.n - 1), 0
-        )
+        ).to(draw.dtype)
         near = convolve_rows(shocks, inputs["taps"].unsqueeze(-2), False, draw.budget)[..., self.n - 1 :]
         return {"near": near, "far": inputs["older"].unflatten(-1, (_FAR_CELLS + 1, self.n - 1))}
 

@@ -15,7 +15,7 @@ from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
-from torch_tensor0.processes._levy import Levy
+from torch_tensor0.processes._levy import GammaOrStable, Levy
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._tempering import small_jump_moment, thinned
@@ -42,7 +42,7 @@ class PoissonSubordinator(Levy):
         return family.poisson(lambda_ * h)
 
 
-class GammaSubordinator(Levy):
+class GammaSubordinator(GammaOrStable):
     r"""The gamma process, exactly. Here ``nu`` multiplies time, where that of :class:`Vg` divides it.
 
     .. math:: X_t = x_0 + \mathrm{Gamma}(\nu t) / \mathrm{rate}
@@ -90,7 +90,7 @@ class IGSubordinator(Levy):
         return InverseGaussianLaw(delta * h / gamma_, (delta * h) ** 2).draw(family)
 
 
-class AlphaStableSubordinator(Levy):
+class AlphaStableSubordinator(GammaOrStable):
     r"""The stable subordinator, exactly (Kanter 1975). Its mean is infinite.
 
     .. math:: E \exp(-s (X_t - x_0)) = \exp(-t c s^\alpha), \qquad 0 < \alpha < 1

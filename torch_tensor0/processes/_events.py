@@ -196,7 +196,9 @@ class EventProcess(WithLaws):
         self, inputs: Tables, batch: torch.Size, draw: Draw, n: int, columns: list[int] | None, mode: str
     ) -> list[Tensor]:
         waits, sizes = self._options["waits"], self._options["sizes"]
-        is_long = bool(sizes) and mode != _SCAN and needs_compensation(n, self.dtype)
+        is_long = False  # A branch makes it a constant under torch.compile, where n may be symbolic.
+        if sizes and mode != _SCAN and needs_compensation(n, self.dtype):
+            is_long = True
         program = program_of(type(self), self._widths, (waits, sizes, mode, self.dtype, is_long))
 
         # A scan, a count and a horizon run for different lengths, and must find the same times.

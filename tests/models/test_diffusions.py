@@ -25,12 +25,7 @@ from torch_tensor0 import processes as p
 def test_the_lognormal_family_is_gbm_on_the_same_noise(device):
     common = {"n": 9, "device": device, "dtype": "f64"}
     gbm = whole(p.Gbm(0.03, 0.4, **common), 50)
-    for drift in (
-        {"mu": 0.03},
-        {"mu": 9, "b": 0.03},
-        {"mu": 9, "b": 9, "r": 0.05, "r_f": 0.02},
-        {"b": 0.03, "r": 9},
-    ):
+    for drift in ({"mu": 0.03}, {"b": 0.03}, {"r": 0.05, "r_f": 0.02}):
         assert_close(whole(p.GbmLog(**drift, sigma=0.4, **common), 50), gbm)
     assert_close(whole(p.GbmIh(0.03, 0.4, **common), 50), gbm)
     assert_close(whole(p.DisplacedDiffusion(0.03, 0.4, 0.0, **common), 50), gbm)

@@ -10,6 +10,7 @@ from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._program import Program
 from torch_tensor0.engine._stepper import step_in_torch
 from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._parameters import refuse_missing
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._program_cache import Programs, Variant, traced
 
@@ -68,7 +69,9 @@ class WithCoefficients(Pipeline):
 
     def _call(self, name: str, *operands: Tensor) -> Any:
         t, x = operands
-        value = torch.as_tensor(getattr(self, name)(t, x), dtype=x.dtype, device=x.device)
+        result = getattr(self, name)(t, x)
+        refuse_missing(type(self).__name__, f"the value of {name}", result)
+        value = torch.as_tensor(result, dtype=x.dtype, device=x.device)
         if value.dim() > x.dim() or any(
             size not in (1, own) for size, own in zip(value.shape[::-1], x.shape[::-1], strict=False)
         ):

@@ -11,6 +11,7 @@ from torch.distributions import Distribution, constraints
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family
+from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._kernel_laws import LawSpec, law_conditions, law_of
 from torch_tensor0.processes._parameters import (
     Value,
@@ -38,17 +39,33 @@ class OwnDistribution(Distribution):
     has_rsample = True
 
     def __init__(self, kind: str, **given: Value) -> None:
-        owner, self._spec, self._given = type(self).__name__, (kind, *given), given
+        self._spec = (kind, *given)
+        super().__init__(self._take(given), validate_args=False)
+
+    def _take(self, given: dict[str, Value]) -> torch.Size:
+        """Check and keep all the parameters, and give their batch shape."""
+        owner = type(self).__name__
         values = {name: as_parameter(owner, name, value) for name, value in given.items()}
         shape = batch_shape(
             owner, {name: value for name, value in values.items() if isinstance(value, Tensor)}, {}
         )
         check_domain(owner, law_conditions(self._spec), values)
         tensors = tensors_in(list(given.values()))
-        self._device, self._dtype = device_of(tensors), dtype_of(tensors)
-        for name, value in values.items():
-            setattr(self, name, torch.as_tensor(value, dtype=self._dtype, device=self._device))
-        super().__init__(shape, validate_args=False)
+        self._given, self._device, self._dtype = given, device_of(tensors), dtype_of(tensors)
+        return shape
+
+    def __getattr__(self, name: str) -> Any:
+        """A parameter is converted when it is read, since an optimiser would not move a copy."""
+        if name.startswith("_") or name not in self._given:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        value = as_parameter(type(self).__name__, name, self._given[name])
+        return torch.as_tensor(value, dtype=self._dtype, device=self._device)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and name in self._given:
+            self._batch_shape = self._take(self._given | {name: value})
+        else:
+            super().__setattr__(name, value)
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
@@ -117,9 +134,18 @@ class Stable(OwnDistribution):
     def __init__(self, alpha: Value, beta: Value | None = 0.0, scale: Value | None = 1.0) -> None:
         if beta is None or (isinstance(beta, int | float) and beta == 0):
             super().__init__("symmetric_stable", alpha=alpha, scale=default(scale, 1.0))
-            self.beta = torch.zeros((), dtype=self._dtype, device=self._device)
         else:
             super().__init__("stable", alpha=alpha, scale=default(scale, 1.0), beta=beta)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "beta" and name not in self._given:
+            return torch.zeros((), dtype=self._dtype, device=self._device)
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "beta" and name not in self._given:
+            raise fixed_error("Stable", name, value)
+        super().__setattr__(name, value)
 
 
 class TemperedStable(OwnDistribution):

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_tensor0.engine._domain import Condition, below_half, finite, nonnegative, positive
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._parameters import (
     Shapes,
     Value,
@@ -66,6 +67,11 @@ class Kernel(ABC):
         check_domain("nodes_and_weights", positive("t"), values)
         horizon = values.pop("t")
         return self._exponentials(self._count(n), horizon, horizon / max(n - 1, 1), **values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "degree" or name in getattr(self, "_parameters", ()):
+            raise fixed_error(type(self).__name__, name, value)
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self._parameters.items())

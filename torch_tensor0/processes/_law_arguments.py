@@ -10,9 +10,13 @@ from torch import Tensor, distributions
 from torch_tensor0.engine._domain import Condition
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._keys import key_from
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._assignment import fixed_error
+from torch_tensor0.processes._derived_laws import degrees_of_freedom
 from torch_tensor0.processes._distributions import OwnDistribution
+from torch_tensor0.processes._horizon import MAX_EVENTS
 from torch_tensor0.processes._kernel_laws import KERNEL_LAWS, LawSpec, law_conditions
-from torch_tensor0.processes._parameters import Value
+from torch_tensor0.processes._parameters import Multiple, Value
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._torch_laws import refuse_derivatives, torch_draws, torch_waits
 
@@ -30,13 +34,19 @@ _KNOWN = {
     distributions.LogNormal: "lognormal",
     distributions.Exponential: "exponential",
     distributions.Gamma: "gamma",
-    distributions.Chi2: "gamma",
 }
+_FIELDS = tuple({field for law in KERNEL_LAWS.values() for field in law.__match_args__})
 
 
 def _recognised(law: Any) -> tuple[str, dict[str, Any]] | None:
     if isinstance(law, OwnDistribution):
-        return law._spec[0], law._given
+        return law._spec[0], dict(law._given)
+    if type(law) is distributions.Chi2:
+        df = degrees_of_freedom(law)
+        return "gamma", {
+            "concentration": law.concentration if df is None else Multiple(df, 0.5),
+            "rate": law.rate,
+        }
     if type(law) in _KNOWN:
         kind = _KNOWN[type(law)]
         return kind, {name: getattr(law, name) for name in KERNEL_LAWS[kind].__match_args__}
@@ -123,6 +133,22 @@ class WithLaws(Pipeline):
         for argument in given:
             if argument is not None and by_torch(argument.spec):
                 setattr(self, argument.spec[1], argument.law)
+
+    def _fixed_names(self) -> tuple[str, ...]:
+        """These include any name for a law's parameter, since only some laws give the process theirs."""
+        arguments = super()._fixed_names()
+        return *arguments, *(f"{argument}_{field}" for argument in arguments for field in _FIELDS)
+
+    def _replacement(self, name: str, value: Any) -> Any:
+        owner = type(self).__name__
+        if name == "max_events" and "t_max" in self._names:
+            return None if value is None else as_int_within(f"{owner}: max_events", value, 0, MAX_EVENTS)
+        if (BY_TORCH, name) not in (self._options["waits"], self._options["sizes"]):
+            return super()._replacement(name, value)
+        if not (isinstance(value, distributions.Distribution) or callable(value)):
+            raise fixed_error(owner, name, value)
+        _check_scalar_sampler(owner, name, value)
+        return value
 
     def _pilot(self) -> Draw:
         """A few paths of a fixed key, whose events tell how much room the others will need."""

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition
+from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Outputs
 from torch_tensor0.engine._keys import key_from, next_key, random_key
 from torch_tensor0.engine._program import Port
@@ -16,7 +17,9 @@ from torch_tensor0.engine._tables import Tables, tables_of
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native
+from torch_tensor0.processes._assignment import arguments_of, fixed_error, marking_construction
 from torch_tensor0.processes._curve_reading import traced_if_possible
+from torch_tensor0.processes._holder import Holder
 from torch_tensor0.processes._parameters import (
     Shapes,
     Value,
@@ -69,7 +72,11 @@ def _default_budget() -> int:
     return int(setting)
 
 
-class Model(nn.Module):
+def _checked_budget(budget: Any) -> int:
+    return _default_budget() if budget is None else as_int_within("batch_budget", budget, 1, _MAX_BUDGET)
+
+
+class Model(Holder):
     """The half of :class:`Process` that holds state and draws no paths."""
 
     _version = 1  # Of the state_dict.
@@ -83,7 +90,14 @@ class Model(nn.Module):
     t: Tensor
     stream: Tensor | None
     _like: Tensor
+    _is_under_construction = False
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "__init__" in vars(cls):
+            cls.__init__ = marking_construction(cls.__init__)  # type: ignore[method-assign]
+
+    @marking_construction
     def __init__(
         self,
         n: int,
@@ -102,11 +116,7 @@ class Model(nn.Module):
         super().__init__()
         owner = type(self).__name__
         self.n = as_int_within(f"{owner}: n", n, 1, self._most_points)
-        self.batch_budget = (
-            _default_budget()
-            if batch_budget is None
-            else as_int_within("batch_budget", batch_budget, 1, _MAX_BUDGET)
-        )
+        self.batch_budget = _checked_budget(batch_budget)
         self._options, self._shapes = dict(options), dict(shapes or {})
         functions: dict[str, Any] = {}
         self._variant, parameters = PLAIN, dict(parameters)
@@ -146,11 +156,10 @@ class Model(nn.Module):
         packed = constant(list(numbers.values()), torch.float64, place)
         tensors.update({name: value.clone() for name, value in zip(numbers, packed.unbind(), strict=True)})
         for name, value in parameters.items():
-            if isinstance(value, nn.Parameter):
-                self.register_parameter(name, value)
-            else:
-                self.register_buffer(name, value if isinstance(value, Tensor) else tensors[name].to(place))
-        self._numeric = tuple(name for name, value in parameters.items() if not isinstance(value, Tensor))
+            self._register(name, value if isinstance(value, Tensor) else tensors[name].to(place).contiguous())
+            if given:
+                self._follow(name, value)
+        self._numeric = tuple(name for name, value in parameters.items() if not tensors_in(value))
         self._names = tuple(parameters)
         declared = [*("t" if name == GRID else name for name in parameters), *functions]
         self._widths = tuple((name, self._width(name)) for name in declared)
@@ -258,7 +267,7 @@ class Model(nn.Module):
         inputs = {}
         for name, value in {**values, **tables}.items():
             if value.device != device or value.dtype not in PRECISIONS:
-                value = value.to(device, torch.float64)
+                value = value.to(device, value.dtype if value.dtype in PRECISIONS else torch.float64)
             if name not in tables and name in self._shapes:
                 value = value.flatten(-len(self._shapes[name]))
             own = value.shape[-1:] if name in tables or name in self._shapes else ()
@@ -298,25 +307,53 @@ class Model(nn.Module):
         return ", ".join([*parts, f"device={str(self.device)!r}", f"dtype={self.dtype}"])
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in getattr(self, "_names", ()):
-            converted = self._converted(name, value)
-            check_domain(type(self).__name__, self._checks(), {**self._values(), name: converted})
-            self._numeric = tuple(other for other in self._numeric if other != name)
-            if not isinstance(value, Tensor):
-                self._numeric += (name,)
-                value = torch.as_tensor(converted, dtype=torch.float64, device=self.device)
-        super().__setattr__(name, value)
+        if name in self._names:
+            self._assign_parameter(name, value)
+        elif self._is_under_construction or name.startswith("_"):
+            super().__setattr__(name, value)
+        elif name in ("seed", "stream"):
+            self._start_stream(name, value)
+        elif name == "batch_budget":
+            super().__setattr__(name, _checked_budget(value))
+        elif name in self._fixed_names():
+            super().__setattr__(name, self._replacement(name, value))
+        else:
+            super().__setattr__(name, value)
+
+    def _assign_parameter(self, name: str, value: Any) -> None:
+        owner, converted = type(self).__name__, self._converted(name, value)
+        values: dict[str, Any] = {other: self._value(other) for other in self._names if other != name}
+        batch_shape(
+            owner, values | ({name: converted} if isinstance(converted, Tensor) else {}), self._shapes
+        )
+        check_domain(owner, self._checks(), values | {name: converted})
+        if isinstance(value, Tensor):
+            held = value
+        else:
+            held = torch.as_tensor(converted, dtype=torch.float64, device=self.device).contiguous()
+        super().__setattr__(name, held)
+        self._follow(name, value)
+        others = tuple(other for other in self._numeric if other != name)
+        self._numeric = others if tensors_in(value) else (*others, name)
+
+    def _fixed_names(self) -> tuple[str, ...]:
+        """Unless they are parameters, these were read when the process was built."""
+        return *arguments_of(type(self)), *self._variant.per_step
+
+    def _replacement(self, name: str, value: Any) -> Any:
+        """What to hold for an assignment to one of ``_fixed_names``. It raises if no call would read it."""
+        # A function is kept as an attribute only where each call looks it up.
+        is_looked_up = callable(vars(self).get(name, self._modules.get(name)))
+        if not is_looked_up or not callable(value) or isinstance(value, Expr):
+            raise fixed_error(type(self).__name__, name, value)
+        return value
+
+    def _start_stream(self, name: str, seed: Key | None) -> None:
+        self._buffers["stream"] = None if seed is None else key_from(name, seed, self.device).clone()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        target = fn(self._like)
-        _checked_precision(type(self).__name__, target.dtype)
-        numbers = {name: getattr(self, name) for name in self._numeric}
-        super()._apply(fn, recurse)
-        # Numbers stay in float64, so that a process that was moved equals one that was built there.
-        for name, value in numbers.items():
-            if getattr(self, name).dtype != value.dtype:
-                self._buffers[name] = value.to(target.device)
-        return self
+        _checked_precision(type(self).__name__, fn(self._like).dtype)
+        return super()._apply(fn, recurse)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
         version = local_metadata.get("version", 1)

@@ -2,7 +2,9 @@
 
 import numbers
 import reprlib
+import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,10 +20,38 @@ REFLECTED = "reflected"
 DRIFTS = ("mu", "b", "r", "r_f")
 
 
+@dataclass(frozen=True)
+class Multiple:
+    """A parameter that is ``factor`` times whatever ``tensor`` holds when it is read."""
+
+    tensor: Tensor
+    factor: float
+
+
 def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Multiple):
+        return [value.tensor]
     if isinstance(value, list | tuple):
         return [tensor for item in value if not isinstance(item, float) for tensor in tensors_in(item)]
     return [value] if isinstance(value, Tensor) else []
+
+
+def has_missing(value: Any) -> bool:
+    """Whether an entry is masked, or is pandas's NA. Converting it to an array would forget that."""
+    if isinstance(value, list | tuple):
+        return any(has_missing(item) for item in value if not isinstance(item, float))
+    if isinstance(value, np.ma.MaskedArray):
+        return bool(np.ma.is_masked(value))
+    if type(value).__module__.startswith("pandas"):
+        return bool(np.any(sys.modules["pandas"].isna(value)))
+    return False
+
+
+def refuse_missing(owner: str, name: str, value: Any) -> None:
+    if not torch.compiler.is_compiling() and has_missing(value):
+        raise ValueError(
+            f"{owner}: {name} has masked or missing entries, in {reprlib.repr(value)}. Fill or drop them."
+        )
 
 
 def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
@@ -34,6 +64,9 @@ def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
         return value
     if isinstance(value, numbers.Real):
         return float(value)
+    if isinstance(value, Multiple):
+        return value.tensor.double() * value.factor
+    refuse_missing(owner, name, value)
     if isinstance(value, list | tuple) and tensors_in(value):
         # Going through NumPy would drop their gradients.
         device = tensors_in(value)[0].device
@@ -184,14 +217,14 @@ def choose_scheme(owner: str, scheme: str | None, use_sym: bool | None, choices:
 
 
 def drift_rule(owner: str, mu: Any, b: Any, r: Any, r_f: Any) -> dict[str, Any]:
-    """The parameters of a drift: ``r`` and ``r_f`` if both are given, else ``b``, else ``mu``."""
-    if r is not None and r_f is not None:
-        return {"r": r, "r_f": r_f}
-    if b is None and mu is None:
+    """The parameters of a drift, which is given in just one way: as ``mu``, ``b``, or ``r`` and ``r_f``."""
+    given = {name: value for name, value in zip(DRIFTS, (mu, b, r, r_f), strict=True) if value is not None}
+    if tuple(given) not in (("mu",), ("b",), ("r", "r_f")):
+        found = " and ".join(f"{name}={value!r}" for name, value in given.items()) or "nothing"
         raise ValueError(
-            f"{owner}: there is no drift, as r={r!r} and r_f={r_f!r}. Give mu, b, or both r and r_f."
+            f"{owner}: the drift is given by {found}. Give mu, b, or both r and r_f, and none of the others."
         )
-    return {"mu": mu} if b is None else {"b": b}
+    return given
 
 
 def default(value: Any, fallback: Any) -> Any:

@@ -15,6 +15,8 @@ from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._independent import uniform
 from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._torch_internals import has_derivative, is_plain, outside_transforms
+from torch_tensor0.processes._derived_laws import up_to_date
+from torch_tensor0.processes._distributions import OwnDistribution
 
 # A law without a quantile function is drawn in blocks of paths and events, each under a seed of its own.
 _BLOCK_PATHS, _BLOCK_EVENTS = 512, 64
@@ -30,13 +32,23 @@ def _mapped(value: Any, function: Callable[[str, Tensor], Tensor], name: str) ->
     if not isinstance(value, Distribution | Transform):
         return value
     twin = copy.copy(value)
+    if isinstance(twin, OwnDistribution):
+        fields = {field: function(f"{name}.{field}", getattr(twin, field)) for field in twin._given}
+        twin._given, (like, *_) = dict(fields), fields.values()
+        twin._device, twin._dtype = like.device, like.dtype
+        return twin
+    if type(value).__name__ == "_InverseTransform":
+        vars(twin)["_inv"] = vars(value)["_inv"]  # Its copy forgets what it inverts.
     for field, item in list(vars(twin).items()):
         vars(twin)[field] = _mapped(item, function, name if field[0] == "_" else f"{name}.{field}")
     return twin
 
 
 def moved_law(law: Any, device: torch.device) -> Any:
-    return _mapped(law, lambda _, x: x.to(device, torch.float64 if x.is_floating_point() else None), "")
+    """``law`` as its tensors are now, on ``device`` and in float64."""
+    return _mapped(
+        up_to_date(law), lambda _, x: x.to(device, torch.float64 if x.is_floating_point() else None), ""
+    )
 
 
 def has_mean(law: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, finite, fraction, positive, throughout
+from torch_tensor0.engine._domain import Condition, finite, fraction, may_check, positive, throughout
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr, lift
 from torch_tensor0.engine._family import Family, Outputs
@@ -14,10 +14,25 @@ from torch_tensor0.engine._fields import Field, evaluate_field, field_at, fields
 from torch_tensor0.engine._functions import dot
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
+from torch_tensor0.ops._torch_internals import transforms_active
+from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._coefficients import WithCoefficients
 from torch_tensor0.processes._fractional_noise import fgn_table
 from torch_tensor0.processes._matrices import MAX_DIMENSION, correlation_matrix, root_table, rows_of
-from torch_tensor0.processes._parameters import Value, as_parameter, default, vector_length
+from torch_tensor0.processes._multiplied_noise import (
+    convergence_conditions,
+    is_brownian_where_multiplied,
+    multiplied_noises,
+    trial_value,
+)
+from torch_tensor0.processes._parameters import (
+    Value,
+    as_parameter,
+    check_domain,
+    default,
+    refuse_missing,
+    vector_length,
+)
 from torch_tensor0.processes._process import Common
 from torch_tensor0.processes._variation import named_parameters
 from torch_tensor0.processes._varying import PerPath
@@ -44,10 +59,11 @@ class Sde(WithCoefficients):
 
     Args:
         correlation: That of the k components of W, which are otherwise independent.
-        hurst: Makes W fractional, with one exponent or one for each component. Below 1/2 it needs additive
-            noise.
+        hurst: Makes W fractional, with one exponent or one for each component. A component that b multiplies
+            by a function of the state needs at least 1/2, and exactly 1/2 needs ``"euler"``.
         scheme: ``"euler"`` has strong order 1/2. ``"milstein"``, ``"srk2"`` and ``"srk4"`` have at least
-            order 1 if the columns of b commute, as they do for one noise, and else 1/2.
+            order 1 if the columns of b commute, as they do for one noise, and else 1/2. The default is
+            ``"euler"``, but ``"srk2"`` where fractional noise is multiplied, as Euler's order is then 2H - 1.
     """
 
     _domain = positive("t")
@@ -62,7 +78,7 @@ class Sde(WithCoefficients):
         *,
         params: Mapping[str, Any] | None = None,
         hurst: Value | None = None,
-        scheme: str | None = "euler",
+        scheme: str | None = None,
         correlation: Value | None = None,
         **common: Unpack[Common],
     ) -> None:
@@ -73,6 +89,8 @@ class Sde(WithCoefficients):
         is_vector = isinstance(start, Tensor) and start.dim() > isinstance(x0, PerPath)
         size = vector_length("Sde", {"x0": start}, MAX_DIMENSION) if is_vector else 0
         functions = {"drift": drift, "diffusion": diffusion}
+        for name, function in functions.items():
+            refuse_missing("Sde", name, function)
         weights = [p for f in functions.values() if isinstance(f, torch.nn.Module) for p in f.parameters()]
         like = weights[0] if weights else start if isinstance(x0, Tensor) else torch.empty(0)
         if weights:
@@ -88,12 +106,18 @@ class Sde(WithCoefficients):
         if hurst is not None:
             parameters["hurst"] = hurst
             shapes |= {"hurst": (noises,)} if noises > 1 else {}
+        multiplied = (
+            () if hurst is None else multiplied_noises(fields[1], diffusion, trial_value(common, like))
+        )
+        if scheme is None and any(multiplied) and not is_brownian_where_multiplied(hurst, multiplied):
+            scheme = "srk2"
         options = self._scheme(scheme, "euler", "milstein", "srk2", "srk4")
         options |= {
             "fields": fields,
             "noises": noises,
             "fractional": hurst is not None,
             "correlated": correlation is not None,
+            "multiplied": multiplied,
         }
         super().__init__(n, parameters, options, shapes, **common)
         self._reason = reason
@@ -103,13 +127,14 @@ class Sde(WithCoefficients):
 
     @classmethod
     def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        _, (drift, _), noises, _, _ = options
+        scheme, (drift, _), noises, _, is_correlated, *multiplied = options
         exponents = throughout(fraction("hurst")) if noises > 1 else fraction("hurst")
+        exponents += convergence_conditions(scheme, is_correlated, *multiplied)
         return cls._domain + finite("x0", *drift.parameters) + exponents + correlation_matrix("correlation")
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        _, _, noises, is_fractional, is_correlated = options
+        _, _, noises, is_fractional, is_correlated, *_ = options
         return (
             *[Port("param", "root", noises**2)] * is_correlated,
             *[Port("stream", "increments", noises)] * is_fractional,
@@ -118,8 +143,30 @@ class Sde(WithCoefficients):
     def _tables(self) -> Tables:
         tables = self._tabulate(root_table, (), "correlation") if self._options["correlated"] else {}
         if self._options["fractional"]:
+            self._check_convergence()
             tables = tables | self._tabulate(_spectra, (self.n - 1, self._options["noises"]), "hurst", "t")
         return tables
+
+    def _check_convergence(self) -> None:
+        """A function that is stepped in PyTorch may come to depend on the state, as by training."""
+        if self._untraced and may_check(self._like) and not transforms_active():
+            horizon = self.t.detach().to(self._like).nan_to_num(0.0, 0.0).flatten()[:1].sum()
+            multiplied = multiplied_noises(self._options["fields"][1], self.diffusion, horizon)
+            if multiplied != self._options.get("multiplied"):
+                conditions = convergence_conditions(
+                    self._options["scheme"], self._options["correlated"], multiplied
+                )
+                check_domain("Sde", conditions, self._values())
+
+    def _replacement(self, name: str, value: Any) -> Any:
+        """A function that is stepped in PyTorch may be replaced by one whose values have the same shape."""
+        value = super()._replacement(name, value)
+        for field in self._options["fields"]:
+            if field.name == name:
+                (found,), _ = fields_of("Sde", {name: value}, field.size, field.parameters, {}, self._like)
+                if found._replace(formula=None) != field:
+                    raise fixed_error("Sde", name, value)
+        return value
 
     def _streams(self, inputs: Tables, draw: Draw) -> Tables:
         if not self._options["fractional"]:
@@ -153,7 +200,7 @@ class Sde(WithCoefficients):
         is_fractional: bool,
         is_correlated: bool,
         /,
-        *,
+        *_: tuple[bool, ...],
         x0: Any,
         t: Expr,
         **inputs: Any,

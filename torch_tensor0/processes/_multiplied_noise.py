@@ -1,0 +1,122 @@
+"""Which fractional noises an equation multiplies by a function of its state, and what that asks of them.
+
+An Euler step leaves out a term of the size of the squared increment. Over n steps those add up to about
+n^(1 - 2H), so below H = 1/2 the paths collapse as the grid is refined, and just above it they converge
+slowly. At 1/2 the sum is Ito's correction, and the schemes of higher order would solve another equation.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._coefficient import UNSUITED
+from torch_tensor0.engine._domain import Condition
+from torch_tensor0.engine._expr import Expr, node, operands_first
+from torch_tensor0.engine._fields import Field, evaluate_field, field_at
+from torch_tensor0.ops._arguments import as_dtype
+from torch_tensor0.ops._device import resolve_device
+from torch_tensor0.ops._torch_internals import is_plain
+from torch_tensor0.processes._matrices import lower_root
+from torch_tensor0.processes._parameters import as_parameter, tensors_in
+
+# No round numbers, at which a factor such as 1 - k would hide the state.
+_TRIAL_FRACTIONS, _TRIAL_PARAMETER = (0.013, 0.43, 0.97), 0.73
+_TRIAL_STATES = 256
+# A matrix product may round equal columns differently.
+_ROUNDING = 1e-5
+
+
+def trial_value(common: Mapping[str, Any], like: Any) -> Tensor:
+    """A 1 with the device and dtype that a process will have."""
+    device, dtype = common.get("device"), common.get("dtype")
+    return torch.ones(
+        (),
+        dtype=torch.result_type(like, 1.0) if dtype is None else as_dtype(dtype),
+        device=like.device if device is None else resolve_device(device),
+    )
+
+
+def multiplied_noises(diffusion: Field, function: Any, horizon: Tensor) -> tuple[bool, ...]:
+    """For each noise, whether its column of the diffusion depends on the state.
+
+    A function without a formula is tried at times up to ``horizon``, with the device and dtype of that.
+    """
+    count = diffusion.columns or diffusion.size or 1
+    try:
+        entries = _tried(diffusion, function, horizon) if diffusion.formula is None else _traced(diffusion)
+    except UNSUITED:  # It takes some states and not others.
+        return (True,) * count
+    return tuple(any(entries[column::count]) for column in range(count))
+
+
+def _traced(field: Field) -> list[bool]:
+    count = field.size or 1
+    t, *rest = (node("argument", fields=(place,)) for place in range(1 + count + len(field.parameters)))
+    entries, depends = field_at(field, t, rest[:count], rest[count:]), dict[Expr, bool]()
+    for value in operands_first(entries):
+        is_state = value._op == "argument" and 1 <= value._fields[0] <= count
+        operands = value._operands
+        # People add 0 * x to give a constant the shape of x.
+        if value._op in ("mul", "fma") and any(
+            x._op == "constant" and x._fields[0] == 0 for x in operands[:2]
+        ):
+            operands = operands[2:]
+        depends[value] = is_state or any(depends[operand] for operand in operands)
+    return [depends[entry] for entry in entries]
+
+
+def _tried(field: Field, function: Any, horizon: Tensor) -> list[bool]:
+    """Whether each entry differs between states of both signs and many sizes."""
+    sizes = torch.logspace(-3, 3, _TRIAL_STATES // 2, dtype=horizon.dtype, device=horizon.device)
+    states = [torch.cat([sizes, -sizes]).roll(7 * component) for component in range(field.size or 1)]
+    params, spreads = [horizon.new_full((), _TRIAL_PARAMETER)] * len(field.parameters), []
+    with torch.no_grad():
+        for fraction in _TRIAL_FRACTIONS:
+            entries = evaluate_field(field, function, field.name, [horizon * fraction, *states, *params])
+            values = torch.stack([entry.expand(_TRIAL_STATES) for entry in entries])
+            first = values[:, :1]
+            is_same = ((values - first).abs() <= _ROUNDING * first.abs()) | (values.isnan() & first.isnan())
+            spreads.append(~is_same.all(1))
+    varies = torch.stack(spreads).any(0)
+    # Under vmap, an entry counts if it varies for any member.
+    return varies.tolist() if is_plain(varies) else [bool(torch.func.debug_unwrap(x).any()) for x in varies]
+
+
+def is_brownian_where_multiplied(hurst: Any, multiplied: tuple[bool, ...]) -> bool:
+    """Whether a multiplied noise is given the number 1/2. A tensor does not count, since it may move."""
+    if tensors_in(hurst) or callable(hurst):
+        return False
+    exponents = np.asarray(as_parameter("Sde", "hurst", hurst))
+    if len(multiplied) > 1 and exponents.shape[-1:] == (len(multiplied),):
+        exponents = exponents[..., list(multiplied)]
+    return bool((exponents == 0.5).any())
+
+
+def convergence_conditions(
+    scheme: str, is_correlated: bool, multiplied: tuple[bool, ...] = ()
+) -> tuple[Condition, ...]:
+    if not any(multiplied):
+        return ()
+
+    def is_smooth(hurst: Any) -> Any:
+        return hurst >= 0.5 if scheme == "euler" else hurst > 0.5
+
+    def holds(hurst: Tensor, correlation: Tensor | None = None) -> Tensor:
+        if correlation is None:
+            reached = [torch.full_like(hurst[..., 0], flag, dtype=torch.bool) for flag in multiplied]
+            return (is_smooth(hurst) | ~torch.stack(reached, -1)).all(-1)
+        rows = lower_root(correlation).unbind(-2)
+        mixed_in = torch.stack([row != 0 for row, flag in zip(rows, multiplied, strict=True) if flag]).any(0)
+        return (is_smooth(hurst) | ~mixed_in).all(-1)
+
+    requirement = (
+        "must give each noise that is multiplied by a function of the state an exponent above 1/2, or 1/2 "
+        "under scheme='euler' (change variables to make rougher noise additive, as Fgbm and Fcir do)"
+    )
+    if len(multiplied) == 1:
+        return (Condition(("hurst",), requirement, is_smooth),)
+    names = ("hurst", "correlation") if is_correlated else ("hurst",)
+    return (Condition(names, requirement, holds, is_whole=True),)

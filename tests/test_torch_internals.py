@@ -5,12 +5,11 @@ from torch.utils.checkpoint import checkpoint
 
 from torch_tensor0.ops._torch_internals import (
     has_derivative,
-    in_backward,
     is_readable,
-    may_be_checkpointed,
     outside_transforms,
     transforms_active,
 )
+from torch_tensor0.ops._torch_randomness import in_backward, in_checkpoint
 
 
 def observed(probe, run):
@@ -35,7 +34,7 @@ def test_transforms_are_noticed_and_hide_values():
 
 def test_checkpointing_and_its_replay_are_noticed():
     def probe(x):
-        return "replay" if in_backward() else may_be_checkpointed()
+        return "replay" if in_backward() else in_checkpoint()
 
     assert observed(probe, lambda f, x: f(x).backward()) == [False]
     for mode in (torch.no_grad, torch.inference_mode):

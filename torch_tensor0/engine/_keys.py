@@ -10,16 +10,17 @@ from torch_tensor0.ops._arguments import as_int_within, constant
 from torch_tensor0.ops._library import LIBRARY, define_in_python
 from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._torch_internals import (
-    in_backward,
-    may_be_checkpointed,
     outside_traces,
     register_never_recomputed,
     register_random_vmap,
     transforms_active,
 )
+from torch_tensor0.ops._torch_randomness import in_backward, in_checkpoint
 
 _ONE_POSITION = torch.tensor([0, 1], device="cpu")
 _MAX_REMEMBERED_DRAWS = 1 << 14
+# Odd, so that no two workers' seeds give the same product. Those of neighbours end up far apart.
+_SCRAMBLER = 0x9E3779B97F4A7C15
 
 
 def key_from(name: str, value: Any, device: torch.device) -> Tensor:
@@ -64,6 +65,15 @@ def next_key(stream: Tensor) -> Tensor:
     return _next_key(stream)
 
 
+def branched(stream: Tensor, worker: int) -> Tensor:
+    """A stream for the worker with this seed, which shares no draw with ``stream`` or with another's."""
+    offset = [(2 * worker + 1) % 2**63 * _SCRAMBLER % 2**63, 0]
+    if torch.compiler.is_compiling():
+        return stream ^ constant(offset, torch.int64, stream.device)
+    with torch.inference_mode(False), outside_traces():  # It outlives them.
+        return stream ^ constant(offset, torch.int64, stream.device)
+
+
 def _advance(stream: Tensor) -> Tensor:
     key = stream.clone()
     if stream.is_cpu and stream.ndim == 1 and type(stream) is Tensor:
@@ -85,23 +95,34 @@ class _CheckpointLog:
         # A ticket's key, and whether it has been replayed. No key means that two waiting draws share it.
         self._entries: dict[int, tuple[Tensor | None, bool]] = {}
 
+    @staticmethod
+    def _ticket() -> int:
+        return int(torch.randint(2**62, (), device="cpu"))
+
     def next_key(self, stream: Tensor) -> Tensor:
-        ticket = int(torch.randint(2**62, (), device="cpu"))
-        earlier, replayed = self._entries.pop(ticket, (None, None))
-        if in_backward() and replayed is not None:
-            if earlier is None:
-                raise RuntimeError(
-                    "A checkpointed region drew from a seeded process, but torch's generator was reset "
-                    "to the same state before an earlier such draw, so the two cannot be told apart. "
-                    "Pass key= to the call."
-                )
-            self._entries[ticket] = (earlier, True)
-            return earlier.clone()
-        key = _advance(stream)
-        self._entries[ticket] = (None if replayed is False else key.clone(), False)
+        ticket, key = self._ticket(), _advance(stream)
+        _, is_replayed = self._entries.pop(ticket, (None, True))
+        self._entries[ticket] = (key.clone() if is_replayed else None, False)
         if len(self._entries) > _MAX_REMEMBERED_DRAWS:
             del self._entries[next(iter(self._entries))]
         return key
+
+    def replayed_key(self) -> Tensor:
+        ticket = self._ticket()
+        if ticket not in self._entries:
+            raise RuntimeError(
+                "A backward pass draws again from a seeded process, and the first draw is not on record. "
+                "Pass key= to the call, or use torch.utils.checkpoint with preserve_rng_state=True."
+            )
+        key, _ = self._entries.pop(ticket)
+        self._entries[ticket] = (key, True)
+        if key is None:
+            raise RuntimeError(
+                "A checkpointed region drew from a seeded process, but torch's generator was reset "
+                "to the same state before an earlier such draw, so the two cannot be told apart. "
+                "Pass key= to the call."
+            )
+        return key.clone()
 
 
 _checkpoint_log = _CheckpointLog()
@@ -115,9 +136,11 @@ def _next_key(stream: Tensor) -> Tensor:
             f"{tuple(stream.shape)}."
         )
     with _stream_lock:
-        if type(stream) is Tensor and (in_backward() or may_be_checkpointed()):
-            return _checkpoint_log.next_key(stream)
-        return _advance(stream)
+        if type(stream) is not Tensor:
+            return _advance(stream)
+        if in_backward() and (torch.is_grad_enabled() or in_checkpoint()):
+            return _checkpoint_log.replayed_key()
+        return _checkpoint_log.next_key(stream) if in_checkpoint() else _advance(stream)
 
 
 def _vmap_over_streams(info: Any, in_dims: tuple[int], stream: Tensor) -> tuple[Tensor, int]:

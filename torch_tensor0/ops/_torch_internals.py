@@ -35,6 +35,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._torch_randomness import keep_keys_for_backward
 
 __all__ = [
     "GetAttrKey",
@@ -222,18 +223,6 @@ def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
-def in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def may_be_checkpointed() -> bool:
-    """Whether this code could be inside ``torch.utils.checkpoint``, in either of its forms."""
-    if torch._C._autograd._top_saved_tensors_default_hooks(False) is not None:
-        return True
-    # The reentrant form runs inside the forward of an autograd.Function, which turns forward mode off.
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-
-
 def key_sharding_by_every_argument(operator: Operator, first: int) -> None:
     """DTensor would remember a result's shape by the tensors and integers of a call, not by its strings."""
     from torch.distributed.tensor import DTensor
@@ -335,6 +324,7 @@ def register_in_place(operator: Operator, written: int, differentiable: Callable
 def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
     operator = rules.operator
     complete = with_defaults(operator)
+    operator_takes_key = any(argument.name == "key" for argument in operator._schema.arguments)
 
     def forward(keyset: Any, *flat: Any) -> Any:
         # Applying a function turns both modes off, but outer torch.func levels still have to record.
@@ -348,6 +338,8 @@ def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
         tensors = [value for value in flat if isinstance(value, torch.Tensor)]
         if not (_may_differentiate(tensors) or is_differentiated(tensors)):
             return _below_autograd(operator, keyset, args)
+        if operator_takes_key and type(tensors[0]) not in _PLAIN:  # It is being traced.
+            keep_keys_for_backward()
         with enable_single_level_autograd_function():
             result = rules.apply(keyset, *flat)  # type: ignore[attr-defined]
         return list(result) if isinstance(result, tuple) else result

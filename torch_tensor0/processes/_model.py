@@ -11,12 +11,13 @@ from torch import Tensor
 from torch_tensor0.engine._domain import Condition
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Outputs
-from torch_tensor0.engine._keys import key_from, next_key, random_key
+from torch_tensor0.engine._keys import branched, key_from, next_key, random_key
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables, tables_of
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native
+from torch_tensor0.ops._torch_randomness import keep_from_broadcast, worker_seed
 from torch_tensor0.processes._assignment import arguments_of, fixed_error, marking_construction
 from torch_tensor0.processes._curve_reading import traced_if_possible
 from torch_tensor0.processes._holder import Holder
@@ -91,6 +92,7 @@ class Model(Holder):
     stream: Tensor | None
     _like: Tensor
     _is_under_construction = False
+    _worker: int | None = None  # The seed of the DataLoader worker that the stream belongs to, if any.
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -149,7 +151,9 @@ class Model(Holder):
         precision = _checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
         # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
         self.register_buffer("_like", torch.empty(0, dtype=precision, device=place), persistent=False)
-        self.register_buffer("stream", None if seed is None else key_from("seed", seed, place).clone())
+        self.register_buffer("stream", None)
+        if seed is not None:
+            self._start_stream("seed", seed)
 
         numbers = {name: value for name, value in values.items() if not isinstance(value, Tensor)}
         # Each gets a storage of its own: torch.export and safetensors cannot save views of one safely.
@@ -279,8 +283,17 @@ class Model(Holder):
     def _key(self, key: Key | None) -> Tensor:
         if key is not None:
             return key_from("key", key, self.device)
-        stream = self._buffers["stream"]
+        stream = self._own_stream()
         return random_key(self.device) if stream is None else next_key(stream)
+
+    def _own_stream(self) -> Tensor | None:
+        """Every worker of every epoch inherits the same stream, so each branches off before it draws."""
+        stream = self._buffers["stream"]
+        if stream is not None and (worker := worker_seed()) is not None and worker != self._worker:
+            # Not in place: a spawned worker shares the memory with its parent.
+            stream = self._buffers["stream"] = branched(stream, worker)
+            self._worker = worker
+        return stream
 
     def _program(self, variant: Variant | None = None, is_first: bool = False) -> Summary:
         options = tuple(self._options.values())
@@ -350,6 +363,15 @@ class Model(Holder):
 
     def _start_stream(self, name: str, seed: Key | None) -> None:
         self._buffers["stream"] = None if seed is None else key_from(name, seed, self.device).clone()
+        self._worker = worker_seed()
+
+    def _replicate_for_data_parallel(self) -> Self:
+        if self.stream is not None:
+            raise ValueError(
+                f"{type(self).__name__}: DataParallel would copy its stream, so every GPU would draw the "
+                "same paths. Leave out the seed, or use DistributedDataParallel with a seed for each rank."
+            )
+        return super()._replicate_for_data_parallel()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         _checked_precision(type(self).__name__, fn(self._like).dtype)
@@ -362,9 +384,13 @@ class Model(Holder):
                 f"This state_dict has format version {version}, but this release reads up to "
                 f"{self._version}. Upgrade torch-tensor0."
             )
-        if self.stream is None and f"{prefix}stream" in state_dict:
-            self.stream = torch.zeros(2, dtype=torch.int64, device=self.device)
+        if f"{prefix}stream" in state_dict and self._own_stream() is None:
+            self._start_stream("seed", 0)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+
+# Its stream and its numbers are no statistics to agree on: ranks that were given different ones keep them.
+keep_from_broadcast(lambda module: module._buffers if isinstance(module, Model) else ())
 
 
 def _validity(model: Any, options: tuple[Any, ...], /, **values: Tensor) -> Tables:

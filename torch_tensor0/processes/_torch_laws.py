@@ -13,14 +13,13 @@ from torch.distributions import Distribution, Transform
 
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._independent import uniform
-from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._torch_internals import has_derivative, is_plain, outside_transforms
 from torch_tensor0.processes._derived_laws import up_to_date
 from torch_tensor0.processes._distributions import OwnDistribution
+from torch_tensor0.processes._seeded_samplers import BLOCK, seeded_blocks
 
 # A law without a quantile function is drawn in blocks of paths and events, each under a seed of its own.
-_BLOCK_PATHS, _BLOCK_EVENTS = 512, 64
-_generator_lock = lasting_lock()
+_BLOCK_PATHS, _BLOCK_EVENTS = BLOCK
 
 
 def _mapped(value: Any, function: Callable[[str, Tensor], Tensor], name: str) -> Any:
@@ -86,27 +85,6 @@ def _has_quantiles(law: Any, like: Tensor) -> bool:
         return False
 
 
-def _seeded(sample: Callable[[tuple[int, int]], Any], name: str, device: torch.device, seed: int) -> Tensor:
-    generator = (
-        torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    )
-    generators, shape = {generator, torch.default_generator}, (_BLOCK_PATHS, _BLOCK_EVENTS)
-    with _generator_lock:
-        states = {generator: generator.get_state() for generator in generators}
-        try:
-            for generator in generators:
-                generator.manual_seed(seed)
-            values = torch.as_tensor(sample(shape), dtype=torch.float64, device=device)
-        finally:
-            for generator, state in states.items():
-                generator.set_state(state)
-    if values.shape != shape:
-        raise ValueError(
-            f"{name} was asked for shape {shape}, but gave {tuple(values.shape)}. Return that shape."
-        )
-    return values
-
-
 def torch_draws(law: Any, name: str, draw: Draw, count: int, site: int) -> Tensor:
     """The first ``count`` values of each path: ``(m, count)`` in float64. More or fewer paths change none."""
     if _has_quantiles(moved := moved_law(law, draw.key.device), draw.key):
@@ -115,20 +93,23 @@ def torch_draws(law: Any, name: str, draw: Draw, count: int, site: int) -> Tenso
         return draw.key.new_zeros((draw.m, count), dtype=torch.float64)
     words = [int(word) % 2**64 for word in draw.key]
     if not isinstance(law, Distribution):
-        return _in_blocks(law, name, words, draw, count, site)
+        return _in_blocks(seeded_blocks(law, law, name, draw.key.device), words, draw, count, site)
     if not law.has_rsample:
         refuse_derivatives(law, name, f"{type(law).__name__} has no rsample")
     # Some of torch's samplers cannot run under torch.func, even when nothing of theirs is being transformed.
     is_constant = all(is_plain(tensor) and not has_derivative(tensor) for _, tensor in _tensors_of(law, name))
     with outside_transforms() if is_constant else contextlib.nullcontext():
         moved = moved_law(law, draw.key.device)
-        return _in_blocks(moved.rsample if law.has_rsample else moved.sample, name, words, draw, count, site)
+        sample = moved.rsample if law.has_rsample else moved.sample
+        return _in_blocks(seeded_blocks(law, sample, name, draw.key.device), words, draw, count, site)
 
 
-def _in_blocks(sample: Any, name: str, words: list[int], draw: Draw, count: int, site: int) -> Tensor:
+def _in_blocks(
+    seeded: Callable[[int], Tensor], words: list[int], draw: Draw, count: int, site: int
+) -> Tensor:
     def block(row: int, column: int) -> Tensor:
         seed = np.random.SeedSequence([*words, site, row, column]).generate_state(1, np.uint64)
-        return _seeded(sample, name, draw.key.device, int(seed[0]))[:, : count - column * _BLOCK_EVENTS]
+        return seeded(int(seed[0]))[:, : count - column * _BLOCK_EVENTS]
 
     first, skipped = divmod(draw.first_path, _BLOCK_PATHS)
     rows = range(first, first + math.ceil((skipped + draw.m) / _BLOCK_PATHS))

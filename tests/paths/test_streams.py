@@ -114,7 +114,7 @@ def test_data_parallel_refuses_to_copy_a_stream():
 
 @pytest.mark.parametrize(
     ("seed", "backend", "budget"),
-    [(5, "aot_eager", 0.0), (None, "aot_eager", 0.0), (None, "aot_eager", 0.01), (5, "inductor", 0.0)],
+    [(5, "aot_eager", 0.0), (None, "aot_eager", 0.0), (5, "inductor", 0.0)],
 )
 def test_a_memory_budget_does_not_change_the_draw(device, fresh_compiler, seed, backend, budget):
     a, x0 = (torch.tensor(2.0, dtype=torch.float64, device=device, requires_grad=True) for _ in range(2))

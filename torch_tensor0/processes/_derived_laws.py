@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, distributions
 
-from torch_tensor0.ops._torch_internals import operand_behind
+from torch_tensor0.ops._torch_internals import is_plain, operand_behind, write_count
 
 # These keep their arguments too, under the same names.
 _ARGUMENTS = {
@@ -24,10 +24,16 @@ def degrees_of_freedom(law: distributions.Chi2) -> Tensor | None:
     return operand_behind(law.concentration, "Mul")
 
 
+def _may_have_moved(tensor: Tensor) -> bool:
+    """Building a law takes a good part of a small call, so it is only done again for these."""
+    return tensor.requires_grad or (is_plain(tensor) and (tensor.is_inference() or write_count(tensor) > 0))
+
+
 def _arguments(law: Any) -> dict[str, Any]:
-    """Those to build ``law`` again from; none if it has computed nothing, or they cannot be found."""
+    """Those to build ``law`` again from; none if it is up to date, or they cannot be found."""
     if type(law) in _ARGUMENTS:
-        return {name: getattr(law, name) for name in _ARGUMENTS[type(law)]}
+        kept = {name: getattr(law, name) for name in _ARGUMENTS[type(law)]}
+        return kept if any(_may_have_moved(tensor) for tensor in kept.values()) else {}
     found: dict[str, Tensor | None] = {}
     if type(law) is distributions.Chi2:
         found = {"df": degrees_of_freedom(law)}

@@ -327,7 +327,7 @@ class Model(Holder):
         elif name in ("seed", "stream"):
             self._start_stream(name, value)
         elif name == "batch_budget":
-            super().__setattr__(name, _checked_budget(value))
+            object.__setattr__(self, name, _checked_budget(value))
         elif name in self._fixed_names():
             super().__setattr__(name, self._replacement(name, value))
         else:

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,25 +41,26 @@ def _host_seeded(seed: int) -> Iterator[None]:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
+def _block(sample: Sampler, name: str, device: torch.device, seed: int, uses_host: bool) -> Tensor:
+    places = {"cpu": torch.device("cpu"), device.type: device}
+    generators = {kind: torch.Generator(place).manual_seed(seed) for kind, place in places.items()}
+    with _host_seeded(seed) if uses_host else nullcontext(), drawing_from(generators):
+        drawn = sample(BLOCK)
+    refuse_missing("a law", f"the value of {name}", drawn)
+    values = torch.as_tensor(drawn, dtype=torch.float64, device=device)
+    if values.shape != BLOCK:
+        raise ValueError(
+            f"{name} was asked for shape {BLOCK}, but gave {tuple(values.shape)}. Return that shape."
+        )
+    return values
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def seeded_blocks(law: Any, sample: Sampler, name: str, device: torch.device) -> Callable[[int], Tensor]:
     """The block of float64 values that each seed gives. ``sample`` draws from ``law``."""
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def block(seed: int, uses_host: bool) -> Tensor:
-        places = {"cpu": torch.device("cpu"), device.type: device}
-        generators = {kind: torch.Generator(place).manual_seed(seed) for kind, place in places.items()}
-        with _host_seeded(seed) if uses_host else nullcontext(), drawing_from(generators):
-            drawn = sample(BLOCK)
-        refuse_missing("a law", f"the value of {name}", drawn)
-        values = torch.as_tensor(drawn, dtype=torch.float64, device=device)
-        if values.shape != BLOCK:
-            raise ValueError(
-                f"{name} was asked for shape {BLOCK}, but gave {tuple(values.shape)}. Return that shape."
-            )
-        return values
-
+    block = partial(_block, sample, name, device)
     uses_host = False if _is_all_torch(law) else _remembered(law, lambda: _try(block, name))
-    return lambda seed: block(seed, uses_host)
+    return partial(block, uses_host=uses_host)
 
 
 def _is_all_torch(law: Any) -> bool:

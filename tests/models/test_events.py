@@ -113,6 +113,15 @@ def test_more_events_than_float32_can_tell_apart_are_refused(device, extent):
     assert (times[times.isfinite()].diff() > 0).all()
 
 
+def test_a_compiled_count_may_change(device, fresh_compiler):
+    def total(n):
+        return p.CompoundPoisson(0.1, 1.0, n, device=device).sample(key=1).sums[-1]
+
+    compiled = torch.compile(total, fullgraph=True, backend="eager")
+    for n in (5, 9, 5001):
+        assert_same_bits(compiled(n), total(n))
+
+
 def test_float32_sums_of_many_sizes_do_not_drift(device):
     events = p.CompoundPoisson(0.1, 1.0, t_max=1e5, device=device).sample_par(4, key=1)
     assert events.sums[:, -1].tolist() == pytest.approx((0.1 * events.count.double()).tolist(), rel=1e-6)

@@ -136,11 +136,12 @@ class EventProcess(WithLaws):
     def _most_events(self) -> int:
         return MAX_FLOAT32_EVENTS if self.dtype == torch.float32 else MAX_EVENTS
 
-    def _require_distinct_times(self, events: int, cause: str) -> None:
+    def _require_distinct_times(self, events: int, name: str, value: int | Tensor) -> None:
         if self.dtype == torch.float32 and events > MAX_FLOAT32_EVENTS:
+            shown = value.tolist() if isinstance(value, Tensor) else value
             raise ValueError(
-                f"{type(self).__name__}: {cause} more than {MAX_FLOAT32_EVENTS} events, and float32 times "
-                "are too coarse to hold their waits. Pass dtype=torch.float64."
+                f"{type(self).__name__}: with {name}={shown} a path may have more than {MAX_FLOAT32_EVENTS} "
+                "events, and float32 times are too coarse to hold their waits. Pass dtype=torch.float64."
             )
 
     def _columns(self, at: Any) -> list[int] | None:
@@ -165,7 +166,7 @@ class EventProcess(WithLaws):
         self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
     ) -> list[Tensor]:
         if self._options["mode"] == _BY_COUNT:
-            self._require_distinct_times(self.n - 1, f"n={self.n} asks for")
+            self._require_distinct_times(self.n - 1, "n", self.n)
             return self._entries(inputs, batch, draw, self.n, columns, _BY_COUNT)
         counts = self._counts(inputs, batch, draw)
         if self.max_events is None:
@@ -186,10 +187,10 @@ class EventProcess(WithLaws):
             return count.squeeze(-1).nan_to_num(-1).long(), progress
 
         if self.max_events is not None:
-            self._require_distinct_times(self.max_events, f"max_events={self.max_events} allows")
+            self._require_distinct_times(self.max_events, "max_events", self.max_events)
             return scan(self.max_events + 1)[0]
         counts = extend_until_past(scan, self._most_events() + 1)
-        self._require_distinct_times(largest(counts), "before t_max, a path has")
+        self._require_distinct_times(largest(counts), "t_max", inputs["t_max"])
         return counts
 
     def _entries(

@@ -3,19 +3,13 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Unpack
 
-import torch
-from torch import Tensor
-
 from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive
-from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._laws import needs_finer_uniforms
-from torch_tensor0.engine._tables import Tables
-from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._wide_walk import WideWalk
 
 
 class Levy(Process):
@@ -37,24 +31,8 @@ class Levy(Process):
         return {"x": x0 + family.running_sum(cls._increment(family, family.step_size(t), **given))}
 
 
-class GammaOrStable(Levy):
-    """Its increments are gamma or stable draws, so a very long grid is walked in float64 and then rounded."""
-
-    def _only_declares(self) -> bool:
-        return not needs_finer_uniforms(self.n, self.dtype)
-
-    def _sample_within_budget(
-        self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
-    ) -> list[Tensor]:
-        if not needs_finer_uniforms(self.n, draw.dtype):
-            return self._sample(inputs, draw, columns)
-        wide, stored = {name: value.double() for name, value in inputs.items()}, self._path_values(columns)
-
-        def sample(part: Draw) -> list[Tensor]:
-            outputs = self._sample(wide, part._replace(dtype=torch.float64), columns)
-            return [output.to(draw.dtype) for output in outputs]
-
-        return within_budget(sample, draw, batch, 2 * stored, stored)
+class GammaOrStable(WideWalk, Levy):
+    """Its increments are gamma or stable draws, whose large values need fine uniforms on a fine grid."""
 
 
 def _brownian_over(family: Family, clock: Expr, drift: Expr, sigma: Expr) -> Expr:

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from types import FunctionType
 from typing import Any, ClassVar
 
 import jax
@@ -17,6 +18,7 @@ from torch import Tensor
 
 from torch_tensor0.engine._domain import unchecked_tensors
 from torch_tensor0.jax._arguments import is_traced
+from torch_tensor0.jax._closures import Closure, closure_of
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Process
@@ -60,6 +62,8 @@ def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
         return _Leaf()
     if isinstance(value, np.ndarray):
         return _Numbers(value.tobytes(), value.dtype, value.shape)
+    if isinstance(value, FunctionType):
+        return closure_of(value)
     if isinstance(value, (Tensor, torch.nn.Module)):
         raise TypeError(
             f"{name} is a {type(value).__name__} of torch. Use to_jax, or the classes of torch_tensor0.jax."
@@ -87,6 +91,8 @@ def built(recipe: Any, device: torch.device, tensors: Sequence[Tensor]) -> Any:
             return next(remaining)
         if isinstance(part, _Numbers):
             return np.frombuffer(part.content, part.dtype).reshape(part.shape).copy()
+        if isinstance(part, Closure):
+            return part.bound()
         if not isinstance(part, Recipe):
             return part
         args, keywords = build(part.args), {name: build(value) for name, value in part.keywords}

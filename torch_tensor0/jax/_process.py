@@ -15,12 +15,15 @@ from torch_tensor0.jax._arguments import as_jax_dtype, is_traced
 from torch_tensor0.jax._conversion import array_from_jax, array_to_jax
 from torch_tensor0.jax._deferred import Deferred, Example, Recipe, built, narrowed, recipe_of, shape_of
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
-from torch_tensor0.ops._arguments import as_dtype, frozen
+from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Estimate
 from torch_tensor0.processes._calls import can_be_scored, chunks_of, drawn, has_open_width
-from torch_tensor0.processes._chunks import check_one_value, check_path_axis
-from torch_tensor0.processes._estimates import check_multiple, estimate_of, moments_of
+from torch_tensor0.processes._estimates import Arrays, check_multiple, estimate_of, moments_of
+from torch_tensor0.processes._payoffs import check_one_value, result_by_path
+from torch_tensor0.processes._points import point_numbers, point_times, selection_of
 from torch_tensor0.processes._process import path_range
+
+_JAX = Arrays(jnp, jax.lax.stop_gradient)
 
 
 @jax.jit
@@ -48,7 +51,10 @@ def _key_words(key: Any) -> jax.Array:
 class _Request(NamedTuple):
     m: int
     first_path: int
-    at: Any
+    at: tuple[int, ...] | None
+    at_times: (
+        tuple[float, ...] | None
+    )  # Only for a grid that is traced. Any other has turned them into ``at``.
     is_scored: bool = False  # The paths come with the logarithms of their likelihood ratios.
     is_chunk: bool = False  # An array then says how many times m paths come before these.
 
@@ -65,7 +71,7 @@ def _paths(process: Any, request: _Request, words: Tensor, chunk: Tensor | None 
         is_scored=request.is_scored
     )
     inputs, batch = process._inputs()
-    return drawn(process, inputs, batch, draw, process._columns(request.at))
+    return drawn(process, inputs, batch, draw, selection_of(process, request.at, request.at_times))
 
 
 @lru_cache(maxsize=64)
@@ -143,59 +149,83 @@ class Process(Deferred):
     def device_fallback(self) -> str | None:
         return self._on_cpu().device_fallback()
 
-    def sample(self, key: Any, *, at: Any = None) -> Any:
+    def sample(self, key: Any, *, at: Any = None, at_times: Any = None) -> Any:
         """One path: shape ``(*B, n)``, or a named tuple of such."""
-        (paths,), axis = self._draw(_Request(1, 0, frozen(at)), _key_words(key))
+        (paths,), axis = self._draw(self._request(1, 0, at, at_times), _key_words(key))
         return jax.tree.map(lambda array: array.squeeze(axis), paths)
 
-    def sample_par(self, m: int, *, key: Any, at: Any = None, first_path: int = 0) -> Any:
-        """``m`` paths from ``first_path`` on, at the grid points ``at``: ``(*B, m, n)``, or a named tuple of
-        such.
+    def sample_par(
+        self, m: int, *, key: Any, at: Any = None, at_times: Any = None, first_path: int = 0
+    ) -> Any:
+        """``m`` paths from ``first_path`` on, of shape ``(*B, m, n)``, or a named tuple of such.
+
+        ``at`` chooses grid points by their numbers, or ``at_times`` by their times.
         """
-        return self._draw(_Request(*path_range(m, first_path, 0), frozen(at)), _key_words(key))[0][0]
+        return self._draw(self._request(*path_range(m, first_path, 0), at, at_times), _key_words(key))[0][0]
 
     def sample_map(
-        self, m: int, f: Callable[[Any], Any], *, key: Any, at: Any = None, first_path: int = 0
+        self,
+        m: int,
+        f: Callable[[Any], Any],
+        *,
+        key: Any,
+        at: Any = None,
+        at_times: Any = None,
+        first_path: int = 0,
     ) -> Any:
         """``f(self.sample_par(m))``, over chunks that fit the batch budget.
 
         A gradient draws each chunk again.
         """
-        return self._mapped(f, _Request(*path_range(m, first_path, 0), frozen(at)), key)[0]
+        return self._mapped(f, self._request(*path_range(m, first_path, 0), at, at_times), key)[0]
 
     def expectation(
-        self, f: Callable[[Any], jax.Array], m: int, *, key: Any, at: Any = None, first_path: int = 0
+        self,
+        f: Callable[[Any], jax.Array],
+        m: int,
+        *,
+        key: Any,
+        at: Any = None,
+        at_times: Any = None,
+        first_path: int = 0,
     ) -> Estimate:
         """The mean of ``f`` over ``m`` paths, with its standard error."""
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
         process, span = self._on_cpu(), path_range(m, first_path, 1)
-        check_multiple(sampler := process._variant.sampler, *span)
+        check_multiple("expectation", sampler := process._variant.sampler, *span)
+        request = self._request(*span, at, at_times)
         is_scored = any(map(is_traced, self._leaves)) and can_be_scored(process)
-        values, *weights = self._mapped(f, _Request(*span, frozen(at), is_scored), key)
-        if not jnp.issubdtype(check_one_value(values, jax.Array).dtype, jnp.inexact):
+        has_points = () not in (request.at, request.at_times)
+        values, *weights = self._mapped(f, request._replace(is_scored=is_scored and has_points), key)
+        is_inexact = jnp.issubdtype(check_one_value(values, jax.Array).dtype, jnp.inexact)
+        if not is_inexact or values.dtype.itemsize < 4:
             values = values.astype(self.dtype)
-        run = moments_of(
-            jnp,
-            sampler,
-            len(process.batch_shape),
-            values,
-            weights[0] if weights else None,
-            jax.lax.stop_gradient,
-        )
-        return estimate_of(jnp, sampler, [run])
+        run = moments_of(_JAX, sampler, len(process.batch_shape), values, weights[0] if weights else None)
+        return estimate_of(_JAX, sampler, [run])
+
+    def _request(self, m: int, first_path: int, at: Any, at_times: Any) -> _Request:
+        """The points are checked here, as a cache of requests would take 1.0 or True for the 1 it knows."""
+        for name, points in (("at", at), ("at_times", at_times)):
+            if any(map(is_traced, jax.tree.leaves(points))):
+                raise TypeError(
+                    f"{name} fixes which points are stored, so it cannot be traced. Pass numbers."
+                )
+        if at_times is None:
+            return _Request(m, first_path, None if at is None else tuple(point_numbers(at)), None)
+        process, times = self._on_cpu(), tuple(point_times(at_times))
+        if at is None and not hasattr(process, "max_events") and process.times.isnan().any():
+            return _Request(m, first_path, None, times)
+        return _Request(m, first_path, tuple(selection_of(process, at, times)), None)  # type: ignore[arg-type]
 
     def _mapped(self, f: Callable[[Any], Any], whole: _Request, key: Any) -> list[Any]:
         with unchecked_tensors():
             process, words = self._on_cpu(), _key_words(key)
-            _, _, size, axis = chunks_of(process, f, process._draw(0, whole.m, 0), whole.at)
+            _, _, size, axis = chunks_of(process, f, process._draw(0, whole.m, 0), process._columns(whole.at))
 
         def apply(request: _Request, *chunk: jax.Array) -> list[Any]:
             paths, *others = self._draw(request, words, *chunk)[0]
-            return [
-                jax.tree.map(lambda result: check_path_axis(result, jax.Array, axis, request.m), f(paths)),
-                *others,
-            ]
+            return [result_by_path(f, paths, axis, request.m, jax.Array, jax.tree.leaves), *others]
 
         if whole.m <= size or has_open_width(process):
             return apply(whole)

@@ -11,19 +11,21 @@ from torch import Tensor
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._torch_internals import is_differentiated, is_readable
-from torch_tensor0.processes._chunks import Chunks, Pace
+from torch_tensor0.processes._chunks import Chunks
 from torch_tensor0.processes._estimates import MULTIPLES, Estimate, check_multiple
-from torch_tensor0.processes._expectation import BATCHES, expectation_of, greeks_of, progress_bar
+from torch_tensor0.processes._expectation import BATCHES, Target, expectation_of, greeks_of, progress_bar
 from torch_tensor0.processes._host_output import draw_into
 from torch_tensor0.processes._parameters import as_parameter
+from torch_tensor0.processes._points import Located, Selection
 from torch_tensor0.processes._ranks import Ranks
+from torch_tensor0.processes._slices import Pace, SlicedDraw
 
 if TYPE_CHECKING:
     from torch_tensor0.processes._process import Process
 
 # A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
 _BUDGET_SHARES = 4
-# Path steps in a chunk, by device. Nothing interrupts a chunk, and these take about half a second or less.
+# Path steps in a chunk, by device. A costlier program than the plainest runs each chunk in slices.
 _MOST_STEPS = {"cpu": 1 << 28, "cuda": 1 << 35}
 Function = Callable[[Any], Any]
 
@@ -58,43 +60,61 @@ def can_be_scored(process: Process) -> bool:
     return bool(process._variations) and process._outline(process._variant._replace(is_scored=True))[3]
 
 
-def drawn(
-    process: Process, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
-) -> list[Any]:
+def drawn(process: Process, inputs: Tables, batch: torch.Size, draw: Draw, columns: Selection) -> list[Any]:
     """The results and, if it is scored, each path's log likelihood ratio up to the latest stored point."""
     outputs = process._run(inputs, batch, draw, columns)
     if not draw.is_scored:
         return [process._results_of(outputs)]
-    return [
-        process._results_of(outputs[:-1]),
-        outputs[-1][..., columns.index(max(columns)) if columns else -1],
-    ]
+    if isinstance(columns, Located):
+        latest = outputs[-1].index_select(-1, columns.points.argmax(0, keepdim=True)).squeeze(-1)
+    else:
+        latest = outputs[-1][..., columns.index(max(columns)) if columns else -1]
+    return [process._results_of(outputs[:-1]), latest]
+
+
+def _with_values_in_front(process: Process, inputs: Tables, paths: Tensor) -> Tables:
+    """The inputs under which the first paths have the ``PerPath`` values of these ``paths``."""
+    moved = {}
+    for name in process._variant.per_path:
+        values = inputs[name].unflatten(-1, (process._shapes[name][0], -1))
+        moved[name] = torch.cat([values.index_select(-2, paths), values[..., len(paths) :, :]], -2).flatten(
+            -2
+        )
+    return {**inputs, **moved}
 
 
 def chunks_of(
     process: Process,
     f: Function,
     whole: Draw,
-    at: Any,
+    columns: Selection,
+    *,
     may_score: bool = False,
     report: Callable[[int], Any] | None = None,
+    values_of: Tensor | None = None,
 ) -> Chunks:
+    """``values_of`` names the paths whose ``PerPath`` values these take, if not their own."""
     if not callable(f):
         raise TypeError(f"f must be a function of the paths, got {f!r}.")
-    (inputs, batch), columns = process._inputs(), process._columns(at)
+    inputs, batch = process._inputs()
+    if values_of is not None:
+        inputs = _with_values_in_front(process, inputs, values_of)
+    stored = None if isinstance(columns, Located) else columns
     is_scored = (
         may_score
-        and columns != []
+        and stored != []
         and can_be_scored(process)
         and (torch.compiler.is_compiling() or is_differentiated(inputs.values()))
     )
     share = max(process.batch_budget // _BUDGET_SHARES, 1)
-    path_bytes = batch.numel() * process._path_values(columns) * process.dtype.itemsize
+    path_bytes = batch.numel() * process._path_values(stored) * process.dtype.itemsize
     longest = _MOST_STEPS[process.device.type] // max(batch.numel() * process.n, 1)
     size = max(min(share // max(path_bytes, 1), longest), 1)
     pace = (
         Pace(process.device) if whole.m > longest and whole.key.is_cuda and is_readable(whole.key) else None
     )
+    if not torch.compiler.is_compiling():
+        whole = SlicedDraw(*whole)
 
     def draw(count: int, first: int) -> list[Any]:
         if pace:
@@ -114,16 +134,15 @@ def chunks_of(
 
 
 def sample_par(
-    process: Process, m: int, first: int, at: Any, key: Any, noise: Any, out: Any, mesh: Any
+    process: Process, m: int, first: int, columns: Selection, key: Any, noise: Any, out: Any, mesh: Any
 ) -> Any:
     if out is not None and mesh is not None:
         raise ValueError("sample_par takes out or mesh, but not both.")
     if out is not None or mesh is not None:
         _require_fixed_width(process, "out" if mesh is None else "mesh")
-    columns = process._columns(at)  # Before the stream moves on.
     whole, ranks = _begun(process, m, first, key, noise, mesh)
     if out is not None:
-        chunks = chunks_of(process, lambda paths: paths, whole, at)
+        chunks = chunks_of(process, lambda paths: paths, whole, columns)
         return draw_into(
             out, lambda *span: chunks.draw(*span)[0], m, first, chunks.size, chunks.axis, process.device
         )
@@ -135,10 +154,10 @@ def sample_par(
 
 
 def sample_map(
-    process: Process, f: Function, m: int, first: int, at: Any, key: Any, noise: Any, mesh: Any
+    process: Process, f: Function, m: int, first: int, columns: Selection, key: Any, noise: Any, mesh: Any
 ) -> Any:
     whole, ranks = _begun(process, m, first, key, noise, mesh)
-    chunks, (count, before) = chunks_of(process, f, whole, at), ranks.share(m) if ranks else (m, 0)
+    chunks, (count, before) = chunks_of(process, f, whole, columns), ranks.share(m) if ranks else (m, 0)
     (results,) = chunks.map(count, first + before, count)
     return ranks.distributed(results, chunks.axis, m) if ranks else results
 
@@ -148,41 +167,70 @@ def expectation(
     f: Function,
     m: int,
     first: int,
-    at: Any,
+    columns: Selection,
     key: Any,
     noise: Any,
     mesh: Any,
-    target: float | None,
+    stderr: float | None,
     progress: bool,
 ) -> Estimate:
-    check_multiple(sampler := process._variant.sampler, m, first)
-    if target is not None and (isinstance(target, str) or not target > 0):
-        raise ValueError(f"expectation: target_stderr must be a number above 0, got {target!r}.")
+    check_multiple("expectation", sampler := process._variant.sampler, m, first)
+    if stderr is not None and (isinstance(stderr, str) or not stderr > 0):
+        raise ValueError(f"expectation: target_stderr must be a number above 0, got {stderr!r}.")
+    are_alike = noise is None and not process._variant.per_path
+    target = None if stderr is None else Target(float(stderr), may_stop_early=are_alike)
     whole, ranks = _begun(process, m, first, key, noise, mesh)
     is_shown, share = progress and (ranks is None or ranks.rank == 0), m // (ranks.size if ranks else 1)
     with progress_bar(is_shown, share) as report:
-        chunks = chunks_of(process, f, whole, at, True, report)
+        chunks = chunks_of(process, f, whole, columns, may_score=True, report=report)
         return expectation_of(chunks, sampler, process.dtype, m, first, target, ranks)
 
 
 def greeks(
-    process: Process, f: Function, m: int, wrt: Sequence[Tensor], at: Any, key: Any, mesh: Any, progress: bool
+    process: Process,
+    f: Function,
+    m: int,
+    wrt: Sequence[Tensor],
+    columns: Selection,
+    key: Any,
+    mesh: Any,
+    progress: bool,
 ) -> tuple[Estimate, tuple[Estimate, ...]]:
     tensors = [wrt] if isinstance(wrt, Tensor) else list(wrt)
     if not tensors or not all(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors):
         raise ValueError(f"greeks: wrt must list tensors that require a gradient, got {wrt!r}.")
+    sampler, has_own_values = process._variant.sampler, bool(process._variant.per_path)
+    if has_own_values:
+        check_multiple("greeks", sampler, m, 0)
     whole, ranks = _begun(process, m, 0, key, None, mesh)
-    multiple = MULTIPLES[process._variant.sampler]
-    count = -(-m // (BATCHES * multiple)) * multiple
     # Each batch has a key of its own, far along the stream, as Sobol points of one key are not independent.
     offsets = torch.arange(2, device=whole.key.device) << 40
+    multiple = MULTIPLES[sampler]
 
-    with progress_bar(progress and (ranks is None or ranks.rank == 0), count * BATCHES) as report:
+    def estimate(number: int, count: int, values_of: Tensor | None) -> Estimate:
+        draw = whole._replace(key=whole.key + number * offsets, m=count)
+        chunks = chunks_of(process, f, draw, columns, may_score=True, values_of=values_of)
+        return expectation_of(chunks, sampler, process.dtype, count, 0, None, ranks)
+
+    if has_own_values:
+        with torch.no_grad():
+            price = estimate(0, m, None)
+        # The values may be sorted or periodic. Dealt at random, each batch's are a fair sample of them all.
+        each, spare = divmod(m // multiple, BATCHES)
+        counts = [(each + (number < spare)) * multiple for number in range(BATCHES if each else spare)]
+        lots = Draw(whole.key + BATCHES * offsets, m, 0, torch.float64, whole.budget).normals(1)
+        hands: Sequence[Tensor | None] = lots.flatten().argsort(stable=True).split(counts)
+    else:
+        counts = [-(-m // (BATCHES * multiple)) * multiple] * BATCHES
+        hands = [None] * BATCHES
+
+    with progress_bar(progress and (ranks is None or ranks.rank == 0), sum(counts)) as report:
 
         def batch(number: int) -> Tensor:
-            mean = process.expectation(f, count, at=at, key=whole.key + number * offsets, mesh=mesh).mean
+            mean = estimate(number, counts[number], hands[number]).mean
             if report:
-                report(count)
+                report(counts[number])
             return mean
 
-        return greeks_of(batch, tensors)
+        mean, *slopes = greeks_of(batch, counts, tensors)
+    return price if has_own_values else mean, tuple(slopes)

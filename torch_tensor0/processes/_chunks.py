@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.ops._library import native
+from torch_tensor0.ops._torch_dispatch import is_making_fx_graph
 from torch_tensor0.ops._torch_internals import (
     is_differentiated,
     is_plain,
@@ -18,6 +19,8 @@ from torch_tensor0.ops._torch_internals import (
     tree_leaves,
     tree_map,
 )
+from torch_tensor0.processes._payoffs import result_by_path
+from torch_tensor0.processes._replay import Recorder
 
 
 def _room_for(count: int, part: Tensor, axis: int) -> Tensor:
@@ -34,16 +37,29 @@ def _room_for(count: int, part: Tensor, axis: int) -> Tensor:
 def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int, axis: int) -> Any:
     """``draw(count, first)``, made ``size`` paths at a time. Its tensors have their paths along ``axis``."""
     # Autograd would keep every chunk alive; recomputing keeps one. torch.func cannot recompute.
-    recompute = torch.is_grad_enabled() and not transforms_active()
+    may_recompute = torch.is_grad_enabled() and not transforms_active()
+    is_compiling = torch.compiler.is_compiling()
+    recorder = Recorder() if may_recompute and not is_compiling and not is_making_fx_graph() else None
     pieces, whole = [], None
     for done in range(0, count, size):
         length = min(size, count - done)
-        piece = (
-            checkpoint(draw, length, first + done, use_reentrant=False)
-            if recompute
-            else draw(length, first + done)
-        )
+        if recorder is not None:
+            piece = recorder(draw, length, first + done)
+        elif may_recompute and is_compiling:  # What is run again is then a graph, and not Python.
+            piece = checkpoint(draw, length, first + done, use_reentrant=False)
+        else:
+            piece = draw(length, first + done)
         parts = tree_leaves(piece)
+        if recorder is not None and not any(part.requires_grad for part in parts):
+            recorder = None
+        forms = [(*part.shape[:axis], *part.shape[axis + 1 :], part.dtype) for part in parts]
+        if done == 0:
+            first_forms = forms
+        elif forms != first_forms:
+            raise ValueError(
+                f"f must give each path the same shape and dtype in every chunk, but gave {first_forms} and "
+                f"then {forms}. If the paths end at a horizon, give max_events."
+            )
         if done == 0 and all(is_plain(part) for part in parts):
             whole = tree_map(lambda part: _room_for(count, part, axis), piece)
             # Autograd must join the pieces itself, but an absurd count has now failed without a long wait.
@@ -55,24 +71,6 @@ def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int
                 target.narrow(axis, done, length).copy_(parts[index])
         del piece, parts
     return tree_map(lambda *parts: torch.cat(parts, axis), *pieces) if whole is None else whole
-
-
-def check_path_axis(result: Any, array: type, axis: int, count: int) -> Any:
-    shape = getattr(result, "shape", ()) if isinstance(result, array) else None
-    if shape is None or len(shape) <= axis or shape[axis] != count:
-        found = type(result).__name__ if shape is None else f"shape {tuple(shape)}"
-        raise ValueError(
-            f"f must return tensors that keep the {count} paths it was given on axis {axis}, got {found}."
-        )
-    return result
-
-
-def check_one_value(values: Any, array: type) -> Any:
-    if not isinstance(values, array):
-        raise TypeError(
-            f"expectation: f must return one tensor, got {type(values).__name__}. Use stack(values, -1)."
-        )
-    return values
 
 
 class Chunks(NamedTuple):
@@ -94,22 +92,7 @@ class Chunks(NamedTuple):
 
     def _apply(self, count: int, first: int) -> list[Any]:
         paths, *others = self.draw(count, first)
-        return [
-            tree_map(lambda result: check_path_axis(result, Tensor, self.axis, count), self.f(paths)),
-            *others,
-        ]
-
-
-class Pace:
-    """Keeps the host at most two chunks ahead of a GPU, so that Ctrl-C leaves little work in its queue."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._stream, self._events = torch.cuda.current_stream(device), list[Any]()
-
-    def wait(self) -> None:
-        self._events.append(self._stream.record_event())
-        if len(self._events) > 2:
-            self._events.pop(0).synchronize()
+        return [result_by_path(self.f, paths, self.axis, count, Tensor), *others]
 
 
 def within_budget(

@@ -1,12 +1,14 @@
-"""Means and their standard errors. The formulas take torch or jax.numpy as ``xp``.
+"""Means and their standard errors. The formulas serve torch and JAX.
 
 A sampler's paths come in independent units: single paths, antithetic pairs, or whole Sobol replicates. An
 error is always that of a mean over such units.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from torch_tensor0.engine._sobol import REPLICATES
@@ -27,21 +29,61 @@ class Moments(NamedTuple):
 
     count: int  # type: ignore[assignment]
     mean: Any
-    variance: Any
+    spread: Any  # Their standard deviation, which unlike a variance has the range of the values.
 
 
-def check_multiple(sampler: str, m: int, first_path: int) -> None:
+class Arrays(NamedTuple):
+    """A library: torch or jax.numpy, and its way to stop a gradient."""
+
+    xp: Any
+    detach: Callable[[Any], Any]
+
+
+TORCH = Arrays(torch, torch.detach)
+
+
+def check_multiple(call: str, sampler: str, m: int, first_path: int) -> None:
     if m % MULTIPLES[sampler] or first_path % MULTIPLES[sampler]:
         raise ValueError(
-            f"expectation: with sampler={sampler!r}, m and first_path must be multiples of "
+            f"{call}: with sampler={sampler!r}, m and first_path must be multiples of "
             f"{MULTIPLES[sampler]}, "
             f"got {m} and {first_path}."
         )
 
 
-def moments_of(xp: Any, sampler: str, axis: int, values: Any, log_weights: Any, detach: Any) -> Moments:
+def _scale_of(arrays: Arrays, values: Any) -> Any:
+    """A divisor for each row, after which squares neither overflow nor vanish in float32."""
+    xp = arrays.xp
+    return xp.clip(xp.amax(abs(arrays.detach(values)), axis=-1), 1e-30, 1e30)
+
+
+def _root(xp: Any, variance: Any) -> Any:
+    """With a slope of 0 at 0. An infinite one would turn the gradient of the mean into NaN when compiled."""
+    is_zero = variance == 0
+    return xp.where(is_zero, 0, xp.sqrt(xp.where(is_zero, 1, variance)))
+
+
+def _spread(arrays: Arrays, units: Any, mean: Any, log_weights: Any = None) -> Any:
+    """The standard deviation along the last axis."""
+    if log_weights is None and isinstance(units, Tensor):
+        # Torch's own has a slope of 0 at 0, and on a CPU it adds in float64. A small call feels the rest.
+        if units.is_cpu or units.dtype == torch.float64:
+            return units.std(-1, correction=0)
+        scale = _scale_of(arrays, units)
+        return scale * (units / scale[..., None]).std(-1, correction=0)
+    (xp, detach), scale = arrays, _scale_of(arrays, units)
+    variance = xp.var(units / scale[..., None], axis=-1, correction=0)
+    if log_weights is not None:
+        # A variance is a mean of squares, so its derivative takes the likelihood ratio like any other.
+        squares = abs((units - mean[..., None]) / scale[..., None]) ** 2
+        weighted = (squares + (squares - detach(variance)[..., None]) * xp.expm1(log_weights)).mean(-1)
+        variance = detach(variance) + (weighted - detach(weighted))
+    return scale * _root(xp, variance)
+
+
+def moments_of(arrays: Arrays, sampler: str, axis: int, values: Any, log_weights: Any) -> Moments:
     """``log_weights`` are 0, or None. Their derivatives are the scores of each path's discrete draws."""
-    count, multiple = values.shape[axis], MULTIPLES[sampler]
+    (xp, detach), count, multiple = arrays, values.shape[axis], MULTIPLES[sampler]
 
     def by_unit(array: Any) -> Any:
         """(..., unit, path within it)."""
@@ -49,27 +91,45 @@ def moments_of(xp: Any, sampler: str, axis: int, values: Any, log_weights: Any, 
         split = split.reshape((*split.shape[:-1], count // multiple, multiple))
         return split.mT if sampler == "sobol" else split
 
+    def unit_means(grouped: Any) -> Any:
+        return grouped[..., 0] if multiple == 1 else grouped.mean(-1)
+
     grouped = by_unit(values)
+    units = weighted = unit_means(grouped)
     if log_weights is not None:
         # The mean of the other units is a baseline that lowers the variance and adds no bias.
-        own = detach(grouped).mean(-1)[..., None]
+        own = detach(units)[..., None]
         baseline = (own.sum(-2)[..., None] - own) / max(own.shape[-2] - 1, 1)
-        aligned = log_weights.reshape((*log_weights.shape, *[1] * (values.ndim - log_weights.ndim)))
-        grouped = grouped + (grouped - baseline) * xp.expm1(by_unit(aligned))
-    units = grouped[..., 0] if multiple == 1 else grouped.mean(-1)
+        scores = by_unit(log_weights.reshape((*log_weights.shape, *[1] * (values.ndim - log_weights.ndim))))
+        weighted = units + unit_means((grouped - baseline) * xp.expm1(scores))
+        log_weights = unit_means(scores)
     if sampler == "sobol":
-        return Moments(count, units, xp.zeros_like(units.real))
-    return Moments(count, units.mean(-1), xp.var(units, axis=-1, correction=0))
+        return Moments(count, weighted, xp.zeros_like(units.real))
+    mean = weighted.mean(-1)
+    return Moments(count, mean, _spread(arrays, units, mean, log_weights))
 
 
-def estimate_of(xp: Any, sampler: str, runs: Sequence[Moments]) -> Estimate:
-    count, mean, variance = runs[0]
-    if len(runs) > 1:
-        count = sum(run.count for run in runs)
-        mean = xp.stack([run.count / count * run.mean for run in runs]).sum(0)
-        variance = xp.stack(
-            [run.count / count * (run.variance + abs(run.mean - mean) ** 2) for run in runs]
-        ).sum(0)
+def merged(arrays: Arrays, runs: Sequence[Moments]) -> Moments:
+    if len(runs) == 1:
+        return runs[0]
+    xp, count, origin = arrays.xp, sum(run.count for run in runs), arrays.detach(runs[0].mean)
+    # Sums of small differences lose less to rounding, and leave a constant as it is.
+    origin = xp.where(xp.isfinite(origin), origin, 0)
+    mean = origin + xp.stack([run.count / count * (run.mean - origin) for run in runs]).sum(0)
+    terms = [(run.count / count) ** 0.5 * term for run in runs for term in (run.spread, abs(run.mean - mean))]
+    deviations = xp.stack(terms, -1)
+    scale = _scale_of(arrays, deviations)
+    return Moments(count, mean, scale * _root(xp, ((deviations / scale[..., None]) ** 2).sum(-1)))
+
+
+def estimate_from(arrays: Arrays, mean: Any, spread: Any, units: int) -> Estimate:
+    """One unit has no spread to show, so its error is NaN."""
+    return Estimate(mean, spread / (units - 1) ** 0.5 if units > 1 else arrays.xp.full_like(spread, math.nan))
+
+
+def estimate_of(arrays: Arrays, sampler: str, runs: Sequence[Moments]) -> Estimate:
+    count, mean, spread = merged(arrays, runs)
     if sampler == "sobol":
-        return Estimate(mean.mean(-1), xp.sqrt(xp.var(mean, axis=-1, correction=1) / REPLICATES))
-    return Estimate(mean, xp.sqrt(variance / (count // MULTIPLES[sampler] - 1)))
+        replicates, mean = mean, mean.mean(-1)
+        return estimate_from(arrays, mean, _spread(arrays, replicates, mean), REPLICATES)
+    return estimate_from(arrays, mean, spread, count // MULTIPLES[sampler])

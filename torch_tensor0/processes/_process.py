@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_tensor0.engine._draw import Draw
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.ops._arguments import as_int, as_int_within, constant
+from torch_tensor0.ops._arguments import as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes import _calls
@@ -18,6 +18,7 @@ from torch_tensor0.processes._model import Key, Model
 from torch_tensor0.processes._parameters import (
     Value,
 )
+from torch_tensor0.processes._points import Located, Selection, point_numbers, selection_of
 from torch_tensor0.processes._program_cache import (
     PLAIN,
     Summary,
@@ -78,12 +79,15 @@ class Process(Model):
         """Why part of the process is stepped in PyTorch instead; None if no part is."""
         return None
 
-    def sample(self, *, at: Points | None = None, key: Key | None = None) -> Any:
+    def sample(
+        self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None
+    ) -> Any:
         """One path: shape ``(*B, n)``, or a named tuple of such. See :meth:`sample_par`."""
-        if at is None and (outputs := self._short_call(1, key, 0, True)):
+        if at is None and at_times is None and (outputs := self._short_call(1, key, 0, True)):
             return self._pack(outputs)
+        columns = selection_of(self, at, at_times)
         inputs, batch = self._inputs()
-        outputs = self._run(inputs, batch, self._draw(key, 1, 0), self._columns(at))
+        outputs = self._run(inputs, batch, self._draw(key, 1, 0), columns)
         return self._results_of([output.squeeze(len(batch)) for output in outputs])
 
     def sample_par(
@@ -91,6 +95,7 @@ class Process(Model):
         m: int,
         *,
         at: Points | None = None,
+        at_times: Value | None = None,
         key: Key | None = None,
         first_path: int = 0,
         noise: Any = None,
@@ -101,7 +106,9 @@ class Process(Model):
 
         Args:
             m: The number of paths.
-            at: The grid points to store, in any order; negative ones count from the end. All by default.
+            at: The numbers of the grid points to store, in any order; negative ones count from the end. All
+                by default.
+            at_times: The times of those points, in place of ``at``. Each must be on the grid, to rounding.
             key: An int or a key tensor. It fixes the draw and advances nothing.
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
             noise: Standard normals of shape ``(m, *noise_shape)``, which stand in for the plain draws.
@@ -109,10 +116,10 @@ class Process(Model):
             mesh: A ``DeviceMesh``. Each rank draws its share, and the results are ``DTensor``s.
         """
         m, first_path = path_range(m, first_path, 0)
-        is_whole = at is None and noise is None and out is None and mesh is None
+        is_whole = at is None and at_times is None and noise is None and out is None and mesh is None
         if is_whole and (outputs := self._short_call(m, key, first_path, False)):
             return self._pack(outputs)
-        return _calls.sample_par(self, m, first_path, at, key, noise, out, mesh)
+        return _calls.sample_par(self, m, first_path, selection_of(self, at, at_times), key, noise, out, mesh)
 
     def forward(self, m: int, **options: Any) -> Any:
         """The same as :meth:`sample_par`."""
@@ -124,6 +131,7 @@ class Process(Model):
         f: Callable[[Any], Any],
         *,
         at: Points | None = None,
+        at_times: Value | None = None,
         key: Key | None = None,
         first_path: int = 0,
         noise: Any = None,
@@ -132,9 +140,10 @@ class Process(Model):
         """``f(self.sample_par(m))``, computed over chunks of paths that fit the batch budget.
 
         ``f`` returns a tensor, or a tuple or dict of them, with one entry for each path on axis ``len(B)``.
-        It may be called again on the same paths during the backward pass.
+        It sees one chunk at a time, so an entry must depend on its own path alone.
         """
-        return _calls.sample_map(self, f, *path_range(m, first_path, 0), at, key, noise, mesh)
+        columns = selection_of(self, at, at_times)
+        return _calls.sample_map(self, f, *path_range(m, first_path, 0), columns, key, noise, mesh)
 
     def expectation(
         self,
@@ -142,6 +151,7 @@ class Process(Model):
         m: int,
         *,
         at: Points | None = None,
+        at_times: Value | None = None,
         key: Key | None = None,
         first_path: int = 0,
         noise: Any = None,
@@ -155,13 +165,15 @@ class Process(Model):
 
         Args:
             mesh: The ranks share the paths. Each gets the whole estimate, and its whole gradient.
-            target_stderr: Stop before ``m`` paths once every standard error is at most this.
+            target_stderr: Stop before ``m`` paths once every standard error is at most this, and rests on
+                enough paths to be believed. With ``PerPath`` values or ``noise``, all paths are used.
             progress: Show a bar. It needs tqdm.
         """
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
+        columns = selection_of(self, at, at_times)
         return _calls.expectation(
-            self, f, *path_range(m, first_path, 1), at, key, noise, mesh, target_stderr, progress
+            self, f, *path_range(m, first_path, 1), columns, key, noise, mesh, target_stderr, progress
         )
 
     def greeks(
@@ -171,6 +183,7 @@ class Process(Model):
         wrt: Sequence[Tensor],
         *,
         at: Points | None = None,
+        at_times: Value | None = None,
         key: Key | None = None,
         mesh: Any = None,
         progress: bool = False,
@@ -178,9 +191,11 @@ class Process(Model):
         """The mean of ``f`` and its gradient in each tensor of ``wrt``, all with standard errors.
 
         They come from 32 independent batches, which share at least ``m`` paths. If the mean has several
-        entries, the gradients are those of their sum.
+        entries, the gradients are those of their sum. The first ``m`` values of a ``PerPath`` parameter are
+        dealt among the batches at random, and the mean is then that of :meth:`expectation`.
         """
-        return _calls.greeks(self, f, path_range(m, 0, 1)[0], wrt, at, key, mesh, progress)
+        columns = selection_of(self, at, at_times)
+        return _calls.greeks(self, f, path_range(m, 0, 1)[0], wrt, columns, key, mesh, progress)
 
     def _short_call(self, m: int, key: Key | None, first: int, drops_axis: bool) -> list[Tensor] | None:
         if torch.compiler.is_compiling():
@@ -202,11 +217,7 @@ class Process(Model):
     def _columns(self, at: Any) -> list[int] | None:
         if at is None:
             return None
-        listed = at.tolist() if hasattr(at, "tolist") else at
-        points = [
-            as_int("each entry of at", point)
-            for point in (listed if isinstance(listed, Sequence) else [listed])
-        ]
+        points = point_numbers(at)
         for point in points:
             if not -self.n <= point < self.n:
                 raise ValueError(
@@ -214,7 +225,9 @@ class Process(Model):
                 )
         return [point % self.n for point in points]
 
-    def _run(self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None) -> list[Tensor]:
+    def _run(self, inputs: Tables, batch: torch.Size, draw: Draw, columns: Selection) -> list[Tensor]:
+        if isinstance(columns, Located):
+            return [columns.picked(output) for output in self._run(inputs, batch, draw, None)]
         if self._variant.sampler == PLAIN.sampler:
             outputs = self._sample_within_budget(inputs, batch, draw, columns)
         else:

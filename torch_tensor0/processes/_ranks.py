@@ -1,7 +1,7 @@
 """Sharing a draw among the ranks of ``torch.distributed``. Every rank makes the same calls."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -9,6 +9,9 @@ from torch import Tensor
 
 from torch_tensor0.ops._torch_internals import has_tangent, transforms_active, tree_flatten, tree_unflatten
 from torch_tensor0.processes._estimates import Moments
+from torch_tensor0.processes._stopping import Deviations
+
+Summary = TypeVar("Summary", Moments, Deviations)
 
 
 def _leaves_of(results: Sequence[Tensor]) -> list[Tensor]:
@@ -66,7 +69,7 @@ class Ranks:
         self.rank, self.size = mesh.get_local_rank(), mesh.size()
 
     def shared(self, key: Tensor) -> Tensor:
-        """That of the first rank."""
+        """Broadcast rank 0's key."""
         copy = key.clone()
         dist.broadcast(copy, group=self.group, group_src=0)
         return copy
@@ -84,14 +87,16 @@ class Ranks:
         each, spare = divmod(m // multiple, self.size)
         return [(each + (rank < spare)) * multiple for rank in range(self.size)]
 
-    def gathered(self, own: Moments, shares: list[int]) -> list[Moments]:
-        """Those of every rank. Only this rank's can be differentiated here."""
+    def gathered(self, own: Summary, shares: list[int]) -> list[Summary]:
+        """Every rank's summary of its paths. Only this rank's can be differentiated here."""
         fields = []
         for tensor in own[1:]:
-            parts = [torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device) for _ in shares]
+            parts: list[Tensor] = [
+                torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device) for _ in shares
+            ]
             dist.all_gather(parts, tensor.detach().contiguous(), self.group)
             fields.append([*parts[: self.rank], tensor, *parts[self.rank + 1 :]])
-        return list(map(Moments, shares, *fields))
+        return list(map(type(own), shares, *fields))
 
     def with_total_gradients(self, results: Sequence[Tensor]) -> list[Tensor]:
         if any(map(has_tangent, results)):

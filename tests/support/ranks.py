@@ -69,6 +69,25 @@ def gradients(mesh, device):
     assert abs(slope.mean[1] - 1) < 5 * slope.stderr[1] < 0.1
 
 
+def estimates(mesh, device):
+    sigma = torch.tensor(0.2, dtype=torch.float64, device=device, requires_grad=True)
+    gbm = p.Gbm(0.0, sigma, 3, x0=p.PerPath(torch.linspace(50, 150, 333)), batch_budget=256)
+    found = []
+
+    def call(x):
+        return (x[:, 0] - strike).relu()
+
+    for options in ({"mesh": mesh}, {}):
+        strike, options = 100, {"at_times": [1], "key": 1, **options}
+        greeks = gbm.greeks(call, 333, sigma, **options)
+        price = gbm.expectation(call, 333, target_stderr=10, **options)
+        strike = 0
+        found.append((greeks, price, torch.autograd.grad(price.mean, sigma)))
+    torch.testing.assert_close(*found)
+    rare = p.Bm(2, device=device).expectation(lambda x: x[:, 1] > 4, 2**30, key=1, mesh=mesh, target_stderr=1)
+    assert abs(rare.mean - 3.167e-5) < 4 * rare.stderr
+
+
 def primitives(mesh, device):
     torch.manual_seed(0)
     plain = [
@@ -115,7 +134,7 @@ def primitives(mesh, device):
 
 if __name__ == "__main__":
     dist.init_process_group("nccl" if sys.argv[1] == "cuda" else "gloo")
-    for check in (draws, gradients, primitives):
+    for check in (draws, gradients, estimates, primitives):
         check(init_device_mesh(sys.argv[1], (dist.get_world_size(),)), sys.argv[1])
     print(f"rank {dist.get_rank()} agrees")
     dist.destroy_process_group()

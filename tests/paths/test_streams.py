@@ -180,6 +180,20 @@ def test_a_checkpoint_replays_a_draw_under_other_hooks_or_refuses(device, reentr
         value.backward()
 
 
+def test_reading_a_saved_tensor_of_a_checkpoint_replays_its_draw(device):
+    a, process = torch.ones((), device=device, requires_grad=True), gbm(1, device=device)
+    squares = checkpoint(lambda a: (a * process.sample()).square(), a, use_reentrant=False)
+    assert_same_bits(squares.grad_fn._saved_self.square(), squares)
+    assert process.stream.tolist() == [1, 1]
+
+
+def test_a_seed_that_is_given_in_inference_mode_serves_outside_it(device):
+    process = gbm(None, device=device)
+    with torch.inference_mode():
+        process.seed = 3
+    assert_same_bits(process.sample(), process.sample(key=3))
+
+
 # Laws that are functions
 
 
@@ -231,6 +245,12 @@ def test_the_key_fixes_a_law_and_no_global_generator_moves(device, name):
 def test_a_law_with_its_own_generator_is_refused(law):
     with pytest.raises(ValueError, match="distribution draws from a generator of its own"):
         sizes(law, key=1)
+
+
+def test_a_compiled_call_draws_a_law_as_an_eager_one_does(device, fresh_compiler):
+    process = p.LevyDiffusion(0.0, 0.1, SAMPLERS["NumPy"], 3.0, 3, device=device)
+    found = torch.compile(lambda: process.sample(key=1), backend="eager")()
+    assert_same_bits(found, process.sample(key=1))
 
 
 def test_a_constant_function_is_a_law_and_a_masked_one_is_not():

@@ -15,7 +15,7 @@ from torch_tensor0.ops._torch_internals import (
     register_random_vmap,
     transforms_active,
 )
-from torch_tensor0.ops._torch_randomness import in_backward, in_checkpoint
+from torch_tensor0.ops._torch_randomness import in_checkpoint, in_recomputation
 
 _ONE_POSITION = torch.tensor([0, 1], device="cpu")
 _MAX_REMEMBERED_DRAWS = 1 << 14
@@ -63,6 +63,15 @@ def next_key(stream: Tensor) -> Tensor:
         key: Tensor = torch.ops.tensor0.next_key.default(stream)
         return key
     return _next_key(stream)
+
+
+def new_stream(name: str, seed: Any, device: torch.device) -> Tensor:
+    """A stream whose first draw is the key that ``seed`` stands for."""
+    key = key_from(name, seed, device)
+    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+        return key.clone()
+    with torch.inference_mode(False):  # Or it could not advance outside that mode.
+        return key.clone()
 
 
 def branched(stream: Tensor, worker: int) -> Tensor:
@@ -138,7 +147,7 @@ def _next_key(stream: Tensor) -> Tensor:
     with _stream_lock:
         if type(stream) is not Tensor:
             return _advance(stream)
-        if in_backward() and (torch.is_grad_enabled() or in_checkpoint()):
+        if in_recomputation():
             return _checkpoint_log.replayed_key()
         return _checkpoint_log.next_key(stream) if in_checkpoint() else _advance(stream)
 

@@ -26,6 +26,15 @@ def in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
+def in_recomputation() -> bool:
+    """Whether a checkpoint, or a function that does the work of one, is running its code a second time."""
+    if in_backward():
+        return torch.is_grad_enabled() or in_checkpoint()
+    # Reading a saved tensor from a node of the graph recomputes too.
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks is not None and getattr(hooks[0], "__qualname__", "").startswith("_recomputation_hook")
+
+
 def in_checkpoint() -> bool:
     """Whether this runs inside ``torch.utils.checkpoint`` or one of its imitations, either time."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)

@@ -139,8 +139,9 @@ class WithJumps(WithLaws):
             ends = sums.expand(*ends.shape[:-1], -1).gather(-1, ends)
         return {**super()._streams(inputs, draw), "jumps": ends.diff().to(self.dtype)}
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _ends(self, inputs: Tables, draw: Draw) -> Tensor:
-        """The number of events up to each grid point."""
+        """The number of events up to each grid point. The host reads it, so no graph can hold this."""
         waits, t = self._options["waits"], inputs["t"].detach().double()
         if not by_torch(waits):
             values = {name: inputs[name].detach() for name in waits[1:]} | {"h": t / max(self.n - 1, 1)}

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_tensor0.engine._domain import Condition
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Outputs
-from torch_tensor0.engine._keys import branched, key_from, next_key, random_key
+from torch_tensor0.engine._keys import branched, key_from, new_stream, next_key, random_key
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables, tables_of
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
@@ -362,7 +362,7 @@ class Model(Holder):
         return value
 
     def _start_stream(self, name: str, seed: Key | None) -> None:
-        self._buffers["stream"] = None if seed is None else key_from(name, seed, self.device).clone()
+        self._buffers["stream"] = None if seed is None else new_stream(name, seed, self.device)
         self._worker = worker_seed()
 
     def _replicate_for_data_parallel(self) -> Self:

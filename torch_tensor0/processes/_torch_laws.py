@@ -36,8 +36,8 @@ def _mapped(value: Any, function: Callable[[str, Tensor], Tensor], name: str) ->
         twin._given, (like, *_) = dict(fields), fields.values()
         twin._device, twin._dtype = like.device, like.dtype
         return twin
-    if type(value).__name__ == "_InverseTransform":
-        vars(twin)["_inv"] = vars(value)["_inv"]  # Its copy forgets what it inverts.
+    if isinstance(value, Transform):  # An inverse needs what it inverts, which must not lead back to it.
+        vars(twin)["_inv"] = vars(value)["_inv"] if type(value).__name__ == "_InverseTransform" else None
     for field, item in list(vars(twin).items()):
         vars(twin)[field] = _mapped(item, function, name if field[0] == "_" else f"{name}.{field}")
     return twin

@@ -9,6 +9,9 @@ import pytest
 import torch
 from monte_carlo.test_ranks import torchrun
 
+from torch_tensor0 import tensor as t0
+from tutorials.dmrg import EXACT_ENERGIES, Chain
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -46,7 +49,15 @@ def test_dmrg_reaches_the_exact_energy_under_both_symmetries(device, tmp_path, m
     )
     energies = [float(energy) for energy in re.findall(r"(?:U1|SU2) +energy (\S+)", printed)]
     assert energies == [pytest.approx(-8.682473334399, abs=1e-8)] * 2
+    assert min(energies) > -8.682473334399 - 2e-12
     assert (tmp_path / "dmrg.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("symmetry", ["U1", "SU2"])
+def test_no_dmrg_step_goes_below_the_ground_state(device, symmetry):
+    chain = Chain(t0, lambda values: torch.tensor(values, device=device), symmetry, 12)
+    energies = [energy for _ in range(4) for energy in chain.sweep(64)]
+    assert min(energies) == pytest.approx(EXACT_ENERGIES[12], rel=0, abs=2e-12)
 
 
 def test_gradient_descent_finds_the_ground_state(device, tmp_path, monkeypatch, capsys):

@@ -101,8 +101,11 @@ class Chain:
                 [[-1, 2, 1], [1, 3, 5, 6], [2, -2, 3, 4], [4, -3, 5, 7], [-4, 7, 6]],
                 output=((-1, -2), (-3, -4)),
             )
-            for j in range(k, -1, -1):
-                matrix[k, j] = overlap = float(basis[j].inner(image))
+            # Near convergence the last two vectors cancel nearly all of the image, and the rounding that is
+            # left is not orthogonal to the basis. So a pass over the whole basis follows.
+            for j in [*range(max(k - 1, 0), k + 1), *range(k + 1)]:
+                overlap = float(basis[j].inner(image))
+                matrix[k, j] += overlap
                 image = image.add(basis[j], 1, -overlap)
             length = float(image.norm())
             if length < 1e-10:

@@ -1,7 +1,8 @@
 """Runs torch code inside an XLA computation: on XLA's buffers, through DLPack, and on XLA's stream."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,20 @@ _DLPACK_CPU = 1
 @cache
 def _stream(handle: int, index: int) -> torch.cuda.ExternalStream:
     return torch.cuda.ExternalStream(handle, resolve_device(index))
+
+
+@contextmanager
+def _with_subnormals() -> Iterator[None]:
+    """XLA has its thread flush subnormals to zero while it computes.
+
+    A worker that torch starts from that thread would inherit the mode, and keep it for the whole program.
+    """
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(False)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
 
 
 def _shared(buffer: Any, device: torch.device) -> Tensor:
@@ -57,7 +72,7 @@ def run_in_torch(
         kind, index = outputs[0].__dlpack_device__()
         stream = None if kind == _DLPACK_CPU else _stream(context.stream, index)
         device = torch.device("cpu") if stream is None else stream.device
-        with nullcontext() if stream is None else torch.cuda.stream(stream):
+        with _with_subnormals(), nullcontext() if stream is None else torch.cuda.stream(stream):
             targets, tensors = ([_shared(buffer, device) for buffer in group] for group in (outputs, inputs))
             if reused is not None and tensors[reused].data_ptr() != targets[0].data_ptr():
                 tensors[reused] = targets[0].copy_(

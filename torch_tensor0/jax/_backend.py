@@ -19,8 +19,9 @@ from torch_tensor0.tensor._networks import Program
 from torch_tensor0.tensor._plans import Plan
 
 _DTYPES = (jnp.float32, jnp.float64, jnp.complex64, jnp.complex128)
-# JAX gives NaN for a norm that needs more. Its own default is reached at a norm of about 3e5.
-_MOST_SQUARINGS = 48
+# JAX's exponential squares once too seldom, so we bring each norm down to this, where it needs no squaring.
+_PADE_NORM = 3.0
+_MOST_SQUARINGS = 48  # A norm that needs more gives NaN.
 
 
 @partial(jax.jit, static_argnums=1)
@@ -44,14 +45,30 @@ def _sturdy_svd(matrix: Array, values_only: bool) -> Any:
 
 
 @partial(jax.jit, static_argnums=1)
+def _unscaled_norm(array: Array, p: float) -> Array:
+    return abs(array).max(-1, initial=0) if p == np.inf else JAX.root_of_powers(array, p)
+
+
+@partial(jax.jit, static_argnums=1)
 def _vector_norm(array: Array, p: float) -> Array:
-    if p == np.inf:
-        return abs(array).max(-1, initial=0)
-    if p == 2:
-        total = (array * array.conj()).real.sum(-1)
-    else:
-        total = jnp.where(array == 0, 0, abs(jnp.where(array == 0, 1, array)) ** p).sum(-1)
-    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
+    return Backend.vector_norm(JAX, array, p)
+
+
+@jax.jit
+@partial(jnp.vectorize, signature="(n,n)->(n,n)")
+def _exponential(matrix: Array) -> Array:
+    norm = abs(jax.lax.stop_gradient(matrix)).sum(0).max()
+    _, exponent = jnp.frexp(norm / _PADE_NORM)
+    squarings = jnp.maximum(exponent, 0)
+    shrunk = matrix * jnp.ldexp(jnp.ones_like(norm), -squarings)
+
+    def square(step: Array, power: Array) -> Array:
+        return jax.lax.cond(
+            step < squarings, lambda x: jnp.matmul(x, x, precision="highest"), lambda x: x, power
+        )
+
+    power = jax.lax.fori_loop(0, _MOST_SQUARINGS, square, jax.scipy.linalg.expm(shrunk, max_squarings=1))
+    return jnp.where(squarings <= _MOST_SQUARINGS, power, jnp.nan)
 
 
 @cache
@@ -63,7 +80,7 @@ def _with_derivative(rule: Factorisation) -> Callable[[Array], tuple[Array, ...]
     @factors.defjvp
     def tangents(primals: Any, changes: Any) -> Any:
         found = factors(*primals)
-        return found, rule.tangents(JAX, *changes, *found)
+        return found, JAX.in_full_precision(partial(rule.tangents, JAX), *changes, *found)
 
     return jax.jit(factors)
 
@@ -148,6 +165,24 @@ class _Jax(Backend):
     def inner(self, left: Array, right: Array) -> Array:
         return (left.conj() * right).sum(-1)
 
+    def divide(self, array: Array, divisor: Any) -> Array:
+        return self.quotient(array, divisor)  # JAX, unlike torch, squares the divisor even here.
+
+    def unscaled_norm(self, array: Array, p: float) -> Array:
+        return _unscaled_norm(array, p)
+
+    def norm_if_in_range(self, array: Array, p: float) -> None:
+        return None
+
+    def scales_its_factorisations(self, matrix: Array) -> bool:
+        return False  # The platform is chosen only when the call is compiled.
+
+    def in_full_precision(
+        self, function: Callable[..., tuple[Array, ...]], *arrays: Array
+    ) -> Sequence[Array]:
+        with jax.default_matmul_precision("highest"):
+            return function(*arrays)
+
     def vector_norm(self, array: Array, p: float) -> Array:
         return _vector_norm(array, p)
 
@@ -164,7 +199,7 @@ class _Jax(Backend):
         return jax.lax.linalg.triangular_solve(upper, matrix)
 
     def matrix_exp(self, matrix: Array) -> Array:
-        return jax.scipy.linalg.expm(matrix, max_squarings=_MOST_SQUARINGS)
+        return _exponential(matrix)
 
     def repeat(self, step: Callable[[Any], Any], state: Any, times: int) -> Any:
         return jax.lax.fori_loop(0, times, lambda _, state: step(state), state)

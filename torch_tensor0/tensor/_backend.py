@@ -1,5 +1,6 @@
 """All that the tensors ask of an array library."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -84,8 +85,22 @@ class Backend(ABC):
         """Along the last axis, conjugating ``left``."""
 
     @abstractmethod
-    def vector_norm(self, array: Array, p: float) -> Array:
-        """Its gradient at 0 is 0."""
+    def unscaled_norm(self, array: Array, p: float) -> Array:
+        """The p-norm along the last axis, whose powers may overflow or underflow. Its gradient at 0 is 0."""
+
+    @abstractmethod
+    def norm_if_in_range(self, array: Array, p: float) -> Array | None:
+        """The unscaled norm, if it is free to look at, and is seen to need no scaling. Otherwise None."""
+
+    @abstractmethod
+    def scales_its_factorisations(self, matrix: Array) -> bool:
+        """Whether ``svd``, ``eigh`` and ``qr`` are sure to take entries whose squares are out of range."""
+
+    @abstractmethod
+    def in_full_precision(
+        self, function: Callable[..., tuple[Array, ...]], *arrays: Array
+    ) -> Sequence[Array]:
+        """``function(*arrays)``, whose products neither autocast nor JAX's default precision narrows."""
 
     @abstractmethod
     def svd(self, matrix: Array, values_only: bool = False) -> Any:
@@ -180,7 +195,48 @@ class Backend(ABC):
 
     def largest(self, array: Array) -> Array:
         """The largest modulus along the last axis, or 0 if it is empty."""
-        return self.vector_norm(self.detach(array), float("inf"))
+        return self.unscaled_norm(self.detach(array), math.inf)
+
+    def safe_range(self, array: Array, p: float) -> tuple[float, float]:
+        """The sizes whose squares and p-th powers use at most half of the dtype's range of exponents."""
+        least = float(self.xp.finfo(array.dtype).tiny) ** (0.5 / max(p, 2))
+        return least, 1 / least
+
+    def unit(self, largest: Array, p: float) -> Array:
+        """The divisor that brings ``largest`` into the safe range. It is exactly 1 for one that is in it."""
+        limits = self.xp.finfo(largest.dtype)
+        size = self.xp.clip(largest, float(limits.tiny), 1 / float(limits.tiny))
+        return size / self.xp.clip(size, *self.safe_range(largest, p))
+
+    def vector_norm(self, array: Array, p: float) -> Array:
+        """The p-norm along the last axis, over the whole range of the dtype. Its gradient at 0 is 0."""
+        if p == math.inf:
+            return self.unscaled_norm(array, p)
+        if (norm := self.norm_if_in_range(array, p)) is not None:
+            return norm
+        unit = self.unit(self.largest(array), p)
+        return self.unscaled_norm(array / unit[..., None], p) * unit
+
+    def root_of_powers(self, array: Array, p: float) -> Array:
+        """The unscaled norm for a finite ``p``, by an ordinary sum."""
+        xp = self.xp
+        if p == 2:
+            total = self.inner(array, array).real
+        else:
+            total = xp.where(array == 0, 0, abs(xp.where(array == 0, 1, array)) ** p).sum(-1)
+        return xp.where(total == 0, 0, xp.where(total == 0, 1, total) ** (1 / p))
+
+    def quotient(self, numerator: Any, divisor: Array) -> Array:
+        """``numerator / divisor``. Its derivative forms no square of the divisor, which could leave range."""
+        if not self.may_differentiate(divisor):
+            return numerator / divisor
+        xp, size = self.xp, abs(self.detach(divisor))
+        unit = xp.where((size >= float(xp.finfo(size.dtype).tiny)) & xp.isfinite(size), size, 1)
+        return (numerator / unit) / (divisor / unit)
+
+    def divide(self, array: Array, divisor: Any) -> Array:
+        """A packed array over a number, or over an array of its own scale such as its norm."""
+        return array / divisor
 
     def reciprocal(self, array: Array, is_kept: Array) -> Array:
         """0 where it is not kept, with a finite derivative there."""

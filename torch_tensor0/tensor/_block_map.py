@@ -44,6 +44,12 @@ def as_map(operation: str, value: _Map, beside: Packed | None = None) -> _Map:
     return value
 
 
+def _norm_order(operation: str, p: float) -> float:
+    if isinstance(p, str) or not p > 0:
+        raise ValueError(f"{operation}: p must be a number above 0, or math.inf, got {p!r}.")
+    return float(p)
+
+
 class BlockMap(Packed):
     # Each kind of map has these in its own way.
     adjoint: Callable[..., Any]
@@ -281,7 +287,7 @@ class BlockMap(Packed):
     @operation
     def __truediv__(self, alpha: Any) -> Self:
         divisor = self._number("A divisor", alpha)
-        return self._mapped(lambda data: data / divisor)
+        return self._mapped(lambda data: self._backend.divide(data, divisor))
 
     @operation
     def __matmul__(self, other: BlockMap) -> Any:
@@ -318,12 +324,17 @@ class BlockMap(Packed):
     @operation
     def norm(self, p: float = 2) -> Array:
         """Each block counts as often as its quantum dimension."""
-        if isinstance(p, str) or not p > 0:
-            raise ValueError(f"norm: p must be a number above 0, or math.inf, got {p!r}.")
-        return self._backend.vector_norm(self._weighted(1 / float(p)), float(p))
+        order = _norm_order("norm", p)
+        return self._backend.vector_norm(self._weighted(1 / order), order)
 
+    @operation
     def normalize(self, p: float = 2) -> Self:
-        return self / self.norm(p)
+        """This map over its norm, even where that norm is beyond the range of the dtype."""
+        backend, order = self._backend, _norm_order("normalize", p)
+        if (norm := backend.norm_if_in_range(self._weighted(1 / order), order)) is not None:
+            return self / norm
+        scaled = self / backend.unit(backend.largest(self._data), order)
+        return scaled / backend.unscaled_norm(scaled._weighted(1 / order), order)
 
     normalized = normalize
 
@@ -337,9 +348,8 @@ class BlockMap(Packed):
 
     def _inverted(self, values: Array, atol: float, rtol: float | None, largest: Array) -> Array:
         """The reciprocals of those above the cut of ``pseudoinverse``, and 0 for the rest."""
-        return self._backend.reciprocal(
-            values, abs(values) > self._cut("pseudoinverse", atol, rtol, largest, 10)
-        )
+        xp, is_kept = self._backend.xp, abs(values) > self._cut("pseudoinverse", atol, rtol, largest, 10)
+        return xp.where(is_kept, self._backend.quotient(1, xp.where(is_kept, values, 1)), 0)
 
     def _cut(self, name: str, atol: float, rtol: float | None, largest: Array, margin: int = 1) -> Array:
         if rtol is None:

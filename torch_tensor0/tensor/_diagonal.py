@@ -178,15 +178,20 @@ class DiagonalTensorMap(BlockMap):
         )
         return self._mixed(self._backend.conj(self._data), mixing)
 
+    def _inverse_from(self, inverted: Array) -> Self:
+        """The slope is applied as two factors, since their product may be out of range."""
+        halfway = self._mixed(inverted, self._mixing_times(-inverted))
+        return self._mixed(inverted, halfway._mixing_times(inverted))
+
     @operation
     def inverse(self) -> Self:
-        inverted = 1 / self._data
-        return self._mixed(inverted, self._mixing_times(-inverted * inverted))
+        inverted = self._backend.quotient(1, self._data)
+        return self._inverse_from(inverted)
 
     @operation
     def pseudoinverse(self, *, atol: float = 0.0, rtol: float | None = None) -> Self:
         inverted = self._inverted(self._data, atol, rtol, self._backend.largest(self._data))
-        return self._mixed(inverted, self._mixing_times(-inverted * inverted))
+        return self._inverse_from(inverted)
 
     @operation
     def exp(self) -> Self:

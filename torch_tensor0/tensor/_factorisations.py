@@ -11,7 +11,14 @@ from torch_tensor0.tensor._block_map import BlockMap, as_map
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._diagonal import DiagonalTensorMap, SectorVector
 from torch_tensor0.tensor._hom import hom, require_square
-from torch_tensor0.tensor._matrices import completed, eigh_blocks, qr_blocks, svd_blocks
+from torch_tensor0.tensor._matrices import (
+    completed,
+    eigenvalues,
+    eigh_blocks,
+    qr_blocks,
+    singular_values,
+    svd_blocks,
+)
 from torch_tensor0.tensor._spaces import ElementarySpace, fuse, sorted_space
 from torch_tensor0.tensor._structure import segments_of, structure_of
 from torch_tensor0.tensor._tensor_map import TensorMap
@@ -110,7 +117,7 @@ def svd_vals(tensor: BlockMap) -> SectorVector:
     backend = as_map("svd_vals", tensor)._backend
     if backend.may_differentiate(tensor._data):
         return svd_compact(tensor)[1].diag()
-    values = [backend.svd(matrix, values_only=True) for matrix in tensor._matrices()]
+    values = [singular_values(backend, matrix) for matrix in tensor._matrices()]
     return tensor._make("SectorVector", _bond(tensor), tensor._packed(values, 1))
 
 
@@ -126,7 +133,7 @@ def eigh_vals(tensor: BlockMap) -> SectorVector:
     matrices, backend = _hermitian_blocks("eigh_vals", tensor), tensor._backend
     if backend.may_differentiate(tensor._data):
         return eigh_full(tensor)[0].diag()
-    values = [backend.eigh(matrix, values_only=True) for matrix in matrices]
+    values = [eigenvalues(backend, matrix) for matrix in matrices]
     return tensor._make("SectorVector", _bond(tensor), tensor._packed(values, 1))
 
 
@@ -243,6 +250,8 @@ def cond(tensor: BlockMap, p: float | None = 2) -> Array:
     values, xp = svd_vals(tensor)._data, tensor._backend.xp
     if not values.shape[-1]:
         raise ValueError(f"cond: {tensor.space!r} has no blocks, and so no singular values.")
+    # The derivative of a quotient squares its divisor.
+    values = values / tensor._backend.unit(tensor._backend.largest(values), 8)[..., None]
     smallest = xp.amin(values, -1)
     return xp.where(
         smallest == 0, float("inf"), xp.amax(values, -1) * tensor._backend.reciprocal(smallest, smallest != 0)

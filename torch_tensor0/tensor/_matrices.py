@@ -27,8 +27,38 @@ def _no_mixing(backend: Backend, vectors: Array) -> Array:
     return backend.xp.zeros_like(vectors[..., : vectors.shape[-1], :])
 
 
+def _in_range(backend: Backend, matrix: Array, is_lower: bool = False) -> tuple[Array, Array | None]:
+    """``matrix`` at a scale that every solver takes, and what it was divided by, if it was.
+
+    With ``is_lower``, only the lower triangle counts.
+    """
+    if backend.scales_its_factorisations(matrix):
+        return matrix, None
+    entries = backend.xp.tril(matrix) if is_lower else matrix
+    unit = backend.unit(backend.largest(backend.largest(entries)), 4)[..., None]
+    return matrix / unit[..., None], unit
+
+
+def singular_values(backend: Backend, matrix: Array) -> Array:
+    scaled, unit = _in_range(backend, matrix)
+    values = backend.svd(scaled, values_only=True)
+    return values if unit is None else values * unit
+
+
+def eigenvalues(backend: Backend, matrix: Array) -> Array:
+    scaled, unit = _in_range(backend, matrix, is_lower=True)
+    values = backend.eigh(scaled, values_only=True)
+    return values if unit is None else values * unit
+
+
+def _plain_svd(backend: Backend, matrix: Array) -> tuple[Array, ...]:
+    scaled, unit = _in_range(backend, matrix)
+    u, values, vh = backend.svd(scaled)
+    return u, values if unit is None else values * unit, vh
+
+
 def _svd(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    u, values, vh = backend.svd(matrix)
+    u, values, vh = _plain_svd(backend, matrix)
     return u, values, vh, _no_mixing(backend, u)
 
 
@@ -52,8 +82,14 @@ def _svd_tangents(
     return d_u, xp.linalg.diagonal(inner).real, d_vh, mixing
 
 
+def _plain_eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
+    scaled, unit = _in_range(backend, matrix, is_lower=True)
+    values, vectors = backend.eigh(scaled)
+    return values if unit is None else values * unit, vectors
+
+
 def _eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    values, vectors = backend.eigh(matrix)
+    values, vectors = _plain_eigh(backend, matrix)
     return values, vectors, _no_mixing(backend, vectors)
 
 
@@ -69,7 +105,9 @@ def _eigh_tangents(
 def _qr(backend: Backend, matrix: Array) -> tuple[Array, ...]:
     """Householder reflections leave a real diagonal, so only signs need mending."""
     xp = backend.xp
-    q, r = xp.linalg.qr(matrix)
+    scaled, unit = _in_range(backend, matrix)
+    q, r = xp.linalg.qr(scaled)
+    r = r if unit is None else r * unit[..., None]
     is_negative = xp.linalg.diagonal(r).real < 0
     return xp.where(is_negative[..., None, :], -q, q), xp.where(is_negative[..., None], -r, r)
 
@@ -97,14 +135,14 @@ def svd_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...
     """U, the values, Vh and the mixing of each. The mixing is None where nothing is differentiated."""
     if matrices and backend.may_differentiate(matrices[0]):
         return backend.factorise(SVD, matrices)
-    return [(*backend.svd(matrix), None) for matrix in matrices]
+    return [(*_plain_svd(backend, matrix), None) for matrix in matrices]
 
 
 def eigh_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
     """The values, the vectors and the mixing of each."""
     if matrices and backend.may_differentiate(matrices[0]):
         return backend.factorise(EIGH, matrices)
-    return [(*backend.eigh(matrix), None) for matrix in matrices]
+    return [(*_plain_eigh(backend, matrix), None) for matrix in matrices]
 
 
 def qr_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
@@ -120,7 +158,8 @@ def completed(backend: Backend, isometry: Array) -> Array:
         return isometry
     rest = backend.xp.linalg.qr(backend.detach(isometry), mode="complete")[0][..., columns:]
     if backend.may_differentiate(isometry):
-        ((rest, _),) = qr_blocks(backend, [rest - isometry @ (backend.adjoint(isometry) @ rest)])
+        outside = backend.in_full_precision(lambda q, x: (x - q @ (backend.adjoint(q) @ x),), isometry, rest)
+        ((rest, _),) = qr_blocks(backend, list(outside))
     else:
         rest = _qr(backend, rest)[0]
     return backend.xp.concatenate([isometry, rest], -1)

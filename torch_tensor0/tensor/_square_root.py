@@ -39,6 +39,10 @@ def _iterated(backend: Backend, matrix: Array, eye: Array) -> Array:
 
 
 def square_root(backend: Backend, matrix: Array) -> Array:
+    return backend.in_full_precision(lambda block: (_square_root(backend, block),), matrix)[0]
+
+
+def _square_root(backend: Backend, matrix: Array) -> Array:
     """The iteration needs eigenvalues away from 0 and the negative axis. A Hermitian matrix may have any."""
     xp, adjoint, eps, rows = backend.xp, backend.adjoint, backend.eps(matrix), matrix.shape[-1]
     even, odd, eye = (

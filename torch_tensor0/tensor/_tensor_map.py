@@ -85,11 +85,16 @@ class TensorMap(BlockMap):
     def from_dense(
         cls, space: HomSpace, data: Any, *, tol: float | None = None, device: Any = None
     ) -> TensorMap:
-        """``data`` has an axis for each leg, or is the matrix of the map. It must be symmetric to ``tol``.
+        """``data`` has an axis for each leg, or is the matrix of the map.
+
+        No entry may differ from that of the nearest symmetric array by more than ``tol`` times the sum of its
+        own modulus and the largest. By default ``tol`` is the root of the dtype's eps.
 
         Where its values cannot be read, as in a compiled graph, an array that is not symmetric gives NaN.
         """
         backend, dims = cls._backend, as_hom(space).dims
+        if tol is not None and (isinstance(tol, str) or not tol >= 0):
+            raise ValueError(f"from_dense: tol must be None or a number that is at least 0, got {tol!r}.")
         dense = backend.as_array(data, device=device)
         if tuple(dense.shape) not in (
             dims,
@@ -101,13 +106,13 @@ class TensorMap(BlockMap):
         flat, allowed = dense.reshape(-1), backend.eps(dense) ** 0.5 if tol is None else tol
         packed = backend.move(_plans.expanding(space, True), flat)
         again = backend.move(_plans.expanding(space, False), backend.detach(packed))
-        is_symmetric = (abs(again - flat) <= allowed + allowed * abs(flat)).all()
+        is_symmetric = (abs(again - flat) <= allowed * backend.largest(flat) + allowed * abs(flat)).all()
         if not backend.is_readable(is_symmetric):
             return cls._new(space, backend.xp.where(is_symmetric, packed, math.nan))
         if not is_symmetric:
             raise ValueError(
                 f"from_dense: data is not symmetric under {space!r}. "
-                "Check its order of sectors, or raise tol."
+                "Check its order of sectors, or raise tol, which is relative to its largest entry."
             )
         return cls._new(space, packed)
 
@@ -293,7 +298,9 @@ class TensorMap(BlockMap):
         backend, known = self._backend, as_map(name, right_side, self).to_tensor_map()
         matrices = dict(zip(self.blocksectors, self._matrices(), strict=True))
         solved = [
-            backend.solve(*backend.promoted(matrices[c], side))
+            backend.in_full_precision(
+                lambda *system: (backend.solve(*system),), *backend.promoted(matrices[c], side)
+            )[0]
             for c, side in zip(known.blocksectors, known._matrices(), strict=True)
         ]
         like = known if known._data.ndim >= self._data.ndim else self
@@ -307,6 +314,12 @@ class TensorMap(BlockMap):
     @operation
     def pseudoinverse(self, *, atol: float = 0.0, rtol: float | None = None) -> TensorMap:
         """It inverts the singular values above ``max(atol, rtol * largest)``, and drops the rest."""
+        (data,) = self._backend.in_full_precision(
+            lambda data: (self._new(self.space, data)._pseudoinverse(atol, rtol),), self._data
+        )
+        return self._new(HomSpace(self.domain, self.codomain), data)
+
+    def _pseudoinverse(self, atol: float, rtol: float | None) -> Array:
         backend, factors, matrices = self._backend, _matrices.svd_blocks(self._backend, self._matrices()), []
         largest = backend.largest(self._packed((values for _, values, _, _ in factors), 1))
         for u, values, vh, mixing in factors:
@@ -316,7 +329,7 @@ class TensorMap(BlockMap):
             if mixing is not None:
                 scaled = scaled - scaled @ mixing * inverted[..., None, :]
             matrices.append(scaled @ backend.adjoint(u))
-        return self._from_matrices(HomSpace(self.domain, self.codomain), matrices)
+        return self._packed(matrices)
 
     @operation
     def exp(self) -> TensorMap:

@@ -1,7 +1,9 @@
 """The backend of ``torch.Tensor``."""
 
+import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from torch_tensor0.ops._torch_internals import (
     is_differentiated,
     is_plain,
     is_readable,
+    is_unrecorded,
     outside_traces,
     tree_map,
     unwrapped,
@@ -26,9 +29,13 @@ from torch_tensor0.stride._primitives import matched
 from torch_tensor0.tensor._backend import Backend, Factorisation
 from torch_tensor0.tensor._compiling import is_in_graph
 from torch_tensor0.tensor._plans import Plan
+from torch_tensor0.tensor._torch_autocast import WithoutAutocast, fresh, would_narrow
+from torch_tensor0.tensor._torch_exponential import Exponential, exponential
 from torch_tensor0.tensor._torch_svd import SVD, sturdy_svd
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_NARROW_DTYPES = (torch.float32, torch.complex64)
+_LONGEST_RUNNING_SUM = 2**14
 _DTYPE_NAME = re.compile(r"(torch\.)?(b?float|complex|u?int|f)\d")
 # A captured CUDA graph reads these for as long as it lives, and nothing tells us when that ends.
 _CAPTURED: dict[int, Tensor] = {}
@@ -68,9 +75,16 @@ def _tangents(
     )
 
 
-def _fresh(arrays: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    """Torch would copy a tangent whose strides are not its primal's, unseen by an outer jvp."""
-    return tuple(array.clone(memory_format=torch.contiguous_format) for array in arrays)
+def _pulled_back(rule: Factorisation, like: list[Any], *arrays: Tensor) -> tuple[Tensor, ...]:
+    """The gradients of the matrices, from their factors and then the gradients of those."""
+    factors, grads = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+    zeros = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype, device in like]
+    return torch.func.vjp(lambda *changes: _tangents(rule, changes, factors), *zeros)[1](grads)
+
+
+def _is_summed_badly(array: Tensor) -> bool:
+    """On a CPU, torch's norm and dot add in turn. In 32 bits, ten million terms leave two or three digits."""
+    return array.shape[-1] > _LONGEST_RUNNING_SUM and array.is_cpu and array.dtype in _NARROW_DTYPES
 
 
 class _Factorised(torch.autograd.Function):
@@ -78,7 +92,7 @@ class _Factorised(torch.autograd.Function):
 
     @staticmethod
     def forward(rule: Factorisation, *matrices: Tensor) -> tuple[Tensor, ...]:
-        return _fresh(factor for matrix in matrices for factor in rule.factors(TORCH, matrix))
+        return fresh(tuple(factor for matrix in matrices for factor in rule.factors(TORCH, matrix)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -88,15 +102,18 @@ class _Factorised(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        factors = ctx.saved_tensors
-        zeros = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype, device in ctx.like]
-        transposed = torch.func.vjp(lambda *changes: _tangents(ctx.rule, changes, factors), *zeros)[1]
-        return None, *transposed(grads)
+        pull_back = partial(_pulled_back, ctx.rule, ctx.like)
+        return None, *TORCH.in_full_precision(pull_back, *ctx.saved_tensors, *grads)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *changes: Tensor) -> tuple[Tensor, ...]:
+        rule, count = ctx.rule, len(changes)
+
+        def push_forward(*arrays: Tensor) -> tuple[Tensor, ...]:
+            return _tangents(rule, arrays[:count], arrays[count:])
+
         with forward_mode_on():
-            return _fresh(_tangents(ctx.rule, changes, ctx.saved_tensors))
+            return fresh(TORCH.in_full_precision(push_forward, *changes, *ctx.saved_tensors))
 
 
 class _Torch(Backend):
@@ -188,10 +205,30 @@ class _Torch(Backend):
         return call(BLOCK_MATMUL, pair, *pair, products)
 
     def inner(self, left: Tensor, right: Tensor) -> Tensor:
-        return torch.linalg.vecdot(*self.promoted(left, right))
+        left, right = self.promoted(left, right)
+        if _is_summed_badly(left) or would_narrow(left):
+            return (left.conj() * right).sum(-1)
+        return torch.linalg.vecdot(left, right)
 
-    def vector_norm(self, array: Tensor, p: float) -> Tensor:
+    def unscaled_norm(self, array: Tensor, p: float) -> Tensor:
+        if p != math.inf and _is_summed_badly(array):
+            return self.root_of_powers(array, p)
         return torch.linalg.vector_norm(array, p if array.shape[-1] else 1, -1)
+
+    def norm_if_in_range(self, array: Tensor, p: float) -> Tensor | None:
+        if not (array.is_cpu and array.ndim == 1 and is_plain(array) and is_unrecorded(())):
+            return None
+        norm = self.unscaled_norm(array, p)
+        least, most = self.safe_range(norm, p)
+        return norm if least <= norm.item() <= most else None
+
+    def scales_its_factorisations(self, matrix: Tensor) -> bool:
+        return matrix.is_cpu
+
+    def in_full_precision(
+        self, function: Callable[..., tuple[Tensor, ...]], *arrays: Tensor
+    ) -> tuple[Tensor, ...]:
+        return WithoutAutocast.apply(function, *arrays) if would_narrow(arrays[0]) else function(*arrays)
 
     def svd(self, matrix: Tensor, values_only: bool = False) -> Any:
         factors = sturdy_svd(matrix, values_only) if is_plain(matrix) else SVD(matrix, values_only)
@@ -209,7 +246,9 @@ class _Torch(Backend):
         return torch.linalg.solve_triangular(upper, matrix, upper=True, left=False)
 
     def matrix_exp(self, matrix: Tensor) -> Tensor:
-        return torch.linalg.matrix_exp(matrix.contiguous())
+        if matrix.shape[-1] == 1:
+            return matrix.exp()
+        return Exponential.apply(matrix) if self.may_differentiate(matrix) else exponential(matrix)
 
     def detach(self, array: Tensor) -> Tensor:
         return array.detach()

@@ -29,7 +29,8 @@ def sturdy_svd(matrix: Tensor, values_only: bool, retries: int = _RETRIES) -> li
     q, r = torch.linalg.qr(matrix / scale)
     v, values, uh = sturdy_svd(r.mH, False, retries - 1)
     values = values * scale[..., 0]
-    return [values] if values_only else [q @ uh.mH, values, v.mH.resolve_conj()]
+    with torch.autocast(matrix.device.type, enabled=False):
+        return [values] if values_only else [q @ uh.mH, values, v.mH.resolve_conj()]
 
 
 def _kernel(matrix: Tensor, values_only: bool) -> list[Tensor]:

@@ -138,7 +138,7 @@ class truncerror(Truncation):
 
     def _kept(self, spectrum: Spectrum) -> np.ndarray:
         ranking = spectrum.ranking(abs, False)
-        errors = np.cumsum(spectrum.weights[ranking]) ** 0.5 * spectrum.unit
+        errors = np.hypot.accumulate(spectrum.sizes[ranking] * spectrum.costs[ranking] ** 0.5)
         return ranking[errors > spectrum.threshold(self.atol, self.rtol)]
 
 

@@ -14,7 +14,7 @@ from torch_tensor0.jax._matmul_rules import block_matmul
 from torch_tensor0.jax._network_rules import contract_at_once
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
-from torch_tensor0.tensor._backend import Backend, Factorisation
+from torch_tensor0.tensor._backend import Backend, Factorisation, Refusal
 from torch_tensor0.tensor._networks import Program
 from torch_tensor0.tensor._plans import Plan
 
@@ -71,18 +71,36 @@ def _exponential(matrix: Array) -> Array:
     return jnp.where(squarings <= _MOST_SQUARINGS, power, jnp.nan)
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _refusing_derivative(matrix: Array, is_refused: Array, refusal: Refusal) -> Array:
+    return matrix
+
+
+@_refusing_derivative.defjvp
+def _refused(refusal: Refusal, primals: Any, changes: Any) -> tuple[Array, Array]:
+    matrix, is_refused = primals
+    if refusal.is_sure and JAX.is_readable(is_refused) and is_refused.any():
+        raise ValueError(refusal.message)
+    factor = jnp.where(is_refused, jnp.nan, 1).astype(matrix.dtype)[..., None, None]
+    return _refusing_derivative(matrix, is_refused, refusal), changes[0] * factor
+
+
 @cache
 def _with_derivative(rule: Factorisation) -> Callable[[Array], tuple[Array, ...]]:
+    """The guard stays outside the two compiled parts, so that it can read values wherever the caller can."""
+    compiled_factors = jax.jit(partial(rule.factors, JAX))
+    compiled_tangents = jax.jit(partial(JAX.in_full_precision, partial(rule.tangents, JAX)))
+
     @jax.custom_jvp
     def factors(matrix: Array) -> tuple[Array, ...]:
-        return rule.factors(JAX, matrix)
+        return compiled_factors(matrix)
 
     @factors.defjvp
     def tangents(primals: Any, changes: Any) -> Any:
         found = factors(*primals)
-        return found, JAX.in_full_precision(partial(rule.tangents, JAX), *changes, *found)
+        return found, compiled_tangents(*changes, *rule.guarded(JAX, *found))
 
-    return jax.jit(factors)
+    return factors
 
 
 class _Jax(Backend):
@@ -166,7 +184,13 @@ class _Jax(Backend):
         return (left.conj() * right).sum(-1)
 
     def divide(self, array: Array, divisor: Any) -> Array:
-        return self.quotient(array, divisor)  # JAX, unlike torch, squares the divisor even here.
+        # JAX, unlike torch, squares the divisor even here.
+        is_inexact = self.is_array(divisor) and jnp.issubdtype(divisor.dtype, jnp.inexact)
+        return self.quotient(array, divisor) if is_inexact else array / divisor
+
+    def unit(self, largest: Array, p: float) -> Array:
+        # It is a quotient, which XLA would merge with the division by it, and so leave range after all.
+        return jax.lax.optimization_barrier(super().unit(largest, p))
 
     def unscaled_norm(self, array: Array, p: float) -> Array:
         return _unscaled_norm(array, p)
@@ -209,6 +233,16 @@ class _Jax(Backend):
 
     def may_differentiate(self, array: Array) -> bool:
         return is_traced(array)
+
+    def refusing_derivative(self, matrix: Array, is_refused: Array, refusal: Refusal) -> Array:
+        return _refusing_derivative(matrix, is_refused, refusal)
+
+    # A factor has the same leaves whether it is traced or not, as the carry of a loop must.
+    def wants_mixing(self, array: Array) -> bool:
+        return True
+
+    def may_omit_mixing(self, values: Array) -> bool:
+        return False
 
     def factorise(self, rule: Factorisation, matrices: Sequence[Array]) -> list[tuple[Array, ...]]:
         return list(map(_with_derivative(rule), matrices))

@@ -10,6 +10,7 @@ from torch_tensor0 import tensor as _torch_names
 from torch_tensor0.jax._backend import JAX
 from torch_tensor0.tensor import *  # noqa: F403  (every function takes its backend from its arguments)
 from torch_tensor0.tensor._gradients import Gradients
+from torch_tensor0.tensor._packed import MixedStorage
 
 __all__ = [name for name in _torch_names.__all__ if name != "TensorMapParameter"]
 del TensorMapParameter  # noqa: F821
@@ -31,14 +32,20 @@ def _register(cls: Any) -> None:
     JAX.classes[cls._kind] = cls
     jax.tree_util.register_pytree_with_keys(
         cls,
-        lambda packed: ([(jax.tree_util.GetAttrKey("_data"), packed._data)], packed._space),
-        lambda space, leaves: cls._of(space, *leaves),
-        lambda packed: ([packed._data], packed._space),
+        lambda packed: (
+            [(jax.tree_util.GetAttrKey(name), leaf) for name, leaf in packed._leaves().items()],
+            packed._space,
+        ),
+        lambda space, leaves: cls._from_leaves(space, *leaves),
+        lambda packed: (list(packed._leaves().values()), packed._space),
     )
 
 
 for _cls in (TensorMap, DiagonalTensorMap, SectorVector):
     _register(_cls)
+jax.tree_util.register_pytree_node(
+    MixedStorage, lambda storage: ([storage.owner], None), lambda _, owners: owners[0].storage
+)
 _mapping: Any = _torch_names.SectorDict
 jax.tree_util.register_pytree_node(
     _mapping,

@@ -15,14 +15,28 @@ Array = Any
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """Why a derivative is refused. It is NaN wherever the error cannot be raised.
+
+    ``is_sure`` says that every result would be wrong. If not, the array may yet go unused, which only torch's
+    backward pass knows, and so only that raises. Nor is it then worth waiting for a GPU.
+    """
+
+    message: str
+    is_sure: bool
+
+
+@dataclass(frozen=True)
 class Factorisation:
     """``factors(backend, matrix)``, and their derivative ``tangents(backend, change, *factors)``.
 
-    The derivative is linear in ``change``, so reverse mode is its transpose.
+    The derivative is linear in ``change``, so reverse mode is its transpose. Before it is differentiated in
+    turn, the factors pass through ``guarded(backend, *factors)``, which may refuse that.
     """
 
     factors: Callable[..., tuple[Array, ...]]
     tangents: Callable[..., tuple[Array, ...]]
+    guarded: Callable[..., tuple[Array, ...]] = lambda _, *factors: factors
 
 
 class Backend(ABC):
@@ -128,6 +142,18 @@ class Backend(ABC):
     def may_differentiate(self, array: Array) -> bool: ...
 
     @abstractmethod
+    def refusing_derivative(self, matrix: Array, is_refused: Array, refusal: Refusal) -> Array:
+        """``matrix``, with no derivative for the members of the batch where ``is_refused``."""
+
+    @abstractmethod
+    def wants_mixing(self, array: Array) -> bool:
+        """Whether a diagonal factor of ``array`` needs a mixing. See [Mixing] in _matrices.py."""
+
+    @abstractmethod
+    def may_omit_mixing(self, values: Array) -> bool:
+        """Whether a mixing may be left out after all, if these ``values`` are read and are all apart."""
+
+    @abstractmethod
     def factorise(self, rule: Factorisation, matrices: Sequence[Array]) -> list[tuple[Array, ...]]:
         """The factors of each matrix, with the rule's derivative."""
 
@@ -230,9 +256,9 @@ class Backend(ABC):
         """``numerator / divisor``. Its derivative forms no square of the divisor, which could leave range."""
         if not self.may_differentiate(divisor):
             return numerator / divisor
-        xp, size = self.xp, abs(self.detach(divisor))
-        unit = xp.where((size >= float(xp.finfo(size.dtype).tiny)) & xp.isfinite(size), size, 1)
-        return (numerator / unit) / (divisor / unit)
+        # XLA would turn a quotient of quotients into one of products.
+        factor = 1 / self.unit(abs(self.detach(divisor)), 4)
+        return (numerator * factor) / (divisor * factor)
 
     def divide(self, array: Array, divisor: Any) -> Array:
         """A packed array over a number, or over an array of its own scale such as its norm."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -67,15 +68,31 @@ class BlockMap(Packed):
     def to_tensor_map(self) -> TensorMap:
         raise NotImplementedError
 
-    def _beside(self, others: Iterable[BlockMap]) -> TensorMap:
-        """As a full map, for a product with ``others``."""
-        return self.to_tensor_map()
+    def _whole(self) -> Array:
+        """The packed array of the full map, with its mixing. So it may be complex where the map is real."""
+        raise NotImplementedError
+
+    def _result(self, space: HomSpace, whole: Array, *others: BlockMap) -> TensorMap:
+        """The map of an array that was computed from the whole arrays of this map and ``others``.
+
+        If those maps are all real then so is the result, and any imaginary part is a mixing.
+        """
+        backend = self._backend
+        if not backend.is_complex(whole) or any(backend.is_complex(t._data) for t in (self, *others)):
+            return self._make("TensorMap", space, whole)
+        # Where it is not real, as the root of a negative number, real arithmetic would have given NaN.
+        real = backend.xp.where(whole.imag == 0, whole.real, math.nan)
+        return self._make("TensorMap", space, real, 1j * whole.imag)
 
     def _compose(self, other: BlockMap) -> BlockMap:
         raise NotImplementedError
 
     def _summed(self, other: Self, sign: int) -> Self:
-        return self._with(self._data + other._data if sign > 0 else self._data - other._data)
+        data = self._data + other._data if sign > 0 else self._data - other._data
+        if other._mixing is None:
+            return self._with(data, self._zero_mixing())
+        term = sign * other._zero_mixing()
+        return self._with(data, term if self._mixing is None else self._zero_mixing() + term)
 
     @property
     def codomain(self) -> ProductSpace:
@@ -151,7 +168,7 @@ class BlockMap(Packed):
 
     def _matrices(self) -> list[Array]:
         """The blocks by one split, whose gradient is one concatenation."""
-        blocks, data = structure_of(self.space).blocks.values(), self.to_tensor_map()._data
+        blocks, data = structure_of(self.space).blocks.values(), self._whole()
         runs = self._backend.split(data, [rows * columns for _, rows, columns in blocks]) if blocks else []
         return [run.reshape(*data.shape[:-1], *block[1:]) for run, block in zip(runs, blocks, strict=True)]
 
@@ -165,11 +182,11 @@ class BlockMap(Packed):
             return self._data[..., :0] if axes == 2 else self._data[..., :0].real
         return runs[0] if len(runs) == 1 else self._backend.xp.concatenate(runs, -1)
 
-    def _from_matrices(self, space: HomSpace, matrices: Iterable[Array]) -> TensorMap:
-        return self._make("TensorMap", space, self._packed(matrices))
+    def _from_matrices(self, space: HomSpace, matrices: Iterable[Array], *others: BlockMap) -> TensorMap:
+        return self._result(space, self._packed(matrices), *others)
 
     def _moved(self, space: HomSpace, plan: _plans.Plan | None) -> TensorMap:
-        return self._make("TensorMap", space, self._backend.move(plan, self.to_tensor_map()._data))
+        return self._result(space, self._backend.move(plan, self._whole()))
 
     @operation
     def to_dense(self) -> Array:
@@ -232,7 +249,7 @@ class BlockMap(Packed):
 
     @operation
     def zero_like(self) -> Self:
-        return self._with(self._backend.xp.zeros_like(self._data))
+        return self._mapped(self._backend.xp.zeros_like)
 
     def _number(self, name: str, value: Any) -> Any:
         """Something that multiplies the packed array."""
@@ -295,13 +312,19 @@ class BlockMap(Packed):
 
     @operation
     def real(self) -> Self:
-        return self._mapped(lambda data: data.real)
+        return (
+            self._part(is_real=True)
+            if self._backend.is_complex(self._data)
+            else self._mapped(lambda data: data)
+        )
 
     @operation
     def imag(self) -> Self:
-        return self._mapped(
-            lambda data: data.imag if self._backend.is_complex(data) else self._backend.xp.zeros_like(data)
-        )
+        return self._part(is_real=False) if self._backend.is_complex(self._data) else self.zero_like()
+
+    def _part(self, is_real: bool) -> Self:
+        """The real or the imaginary part of a complex map."""
+        return self._with(self._data.real if is_real else self._data.imag)
 
     @operation
     def complex(self) -> Self:
@@ -317,7 +340,11 @@ class BlockMap(Packed):
     def inner(self, other: BlockMap) -> Array:
         """That of the dense forms, with this one conjugated."""
         require_same_space("inner", self.space, as_map("inner", other, self).space)
-        return self._backend.inner(self.to_tensor_map()._weighted(1), other.to_tensor_map()._data)
+        backend, left = self._backend, self._whole()
+        if self._space.sector_spec._spins:
+            left = backend.move(_plans.weighting(self.space, 1), left)
+        product = backend.inner(left, other._whole())
+        return product if backend.is_complex(self._data) or backend.is_complex(other._data) else product.real
 
     dot = inner
 

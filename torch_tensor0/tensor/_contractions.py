@@ -19,18 +19,17 @@ Pair = tuple[Sequence[Any], Sequence[Any]]
 def _operands(name: str, tensors: Sequence[Any]) -> tuple[list[TensorMap], tuple[HomSpace, ...]]:
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name}: tensors must be a list of maps, got {type(tensors).__name__}.")
-    maps = [as_map(name, tensor, tensors[0]) for tensor in tensors]
-    full = [tensor._beside(maps) for tensor in maps]
+    full = [as_map(name, tensor, tensors[0]).to_tensor_map() for tensor in tensors]
     return full, tuple([tensor._space for tensor in full])
 
 
 def _run(program: Program, tensors: list[TensorMap], adjoints: Sequence[bool]) -> TensorMap:
     backend = tensors[0]._backend
     slots = [
-        backend.conj(t._data) if is_adjoint else t._data
+        backend.conj(t._whole()) if is_adjoint else t._whole()
         for t, is_adjoint in zip(tensors, adjoints, strict=True)
     ]
-    return tensors[0]._new(program.space, backend.contract(program, slots))
+    return tensors[0]._result(program.space, backend.contract(program, slots), *tensors[1:])
 
 
 def _pair(name: str, value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

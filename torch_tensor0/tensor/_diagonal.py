@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 from torch_tensor0.tensor import _plans
@@ -74,7 +74,7 @@ class SectorVector(Packed):
 
     @operation
     def to_diagonal(self) -> DiagonalTensorMap:
-        return self._make("DiagonalTensorMap", self._space, self._data)
+        return self._make("DiagonalTensorMap", self._space, self._data, self._zero_mixing())
 
     @operation
     def similar(self, dtype: Any = None, *, space: ElementarySpace | None = None) -> SectorVector:
@@ -92,19 +92,9 @@ class DiagonalTensorMap(BlockMap):
 
     _space_class = ElementarySpace
     _length = staticmethod(reduced_dim)
-    _mixing: Array | None = None  # The packed array of a full map. See [Mixing] in _matrices.py.
 
     def __init__(self, index_space: ElementarySpace, storage: Any) -> None:
         super().__init__(index_space, storage)
-
-    @classmethod
-    def _of(cls, space: ElementarySpace, data: Array, mixing: Array | None = None) -> Self:
-        diagonal = object.__new__(cls)
-        diagonal._space, diagonal._data, diagonal._mixing = space, data, mixing
-        return diagonal
-
-    def _parts(self) -> tuple[Any, ...]:
-        return self._space, self._data, self._mixing
 
     @property
     def index_space(self) -> ElementarySpace:
@@ -124,34 +114,43 @@ class DiagonalTensorMap(BlockMap):
 
     def _mixing_times(self, values: Array) -> Array | None:
         """It couples only equal values, so scaling its rows and scaling its columns are the same."""
-        return None if self._mixing is None else self._mixing * self._spread(values, self.space, "rows")
+        mixing = self._zero_mixing()
+        return None if mixing is None else mixing * self._spread(values, self.space, "rows")
 
-    def _mapped(self, linear: Callable[[Array], Array]) -> Self:
-        return self._mixed(linear(self._data), None if self._mixing is None else linear(self._mixing))
+    def _turned_mixing(self) -> Array | None:
+        mixing = self._zero_mixing()
+        return (
+            None
+            if mixing is None
+            else self._backend.move(_plans.turning_blocks(self.space)[1], mixing.conj())
+        )
 
-    def _summed(self, other: Self, sign: int) -> Self:
-        term = other if sign > 0 else -other
-        return self._mixed(self._data + term._data, self._mixing, term._mixing)
+    def _part(self, is_real: bool) -> Self:
+        """As functions of a matrix, these are its Hermitian part and its anti-Hermitian one over i."""
+        data = self._data.real if is_real else self._data.imag
+        if self._mixing is None:
+            return self._with(data)
+        mixing, turned = self._zero_mixing(), self._turned_mixing()
+        return self._with(data, (mixing + turned) / 2 if is_real else (mixing - turned) / 2j)
+
+    def _whole(self) -> Array:
+        data = self._spread(self._data, self.space, "diagonal")
+        return data if self._mixing is None else data + self._zero_mixing()
 
     @operation
     def to_tensor_map(self) -> TensorMap:
-        return self._beside(())
-
-    def _beside(self, others: Iterable[BlockMap]) -> TensorMap:
-        data = self._spread(self._data, self.space, "diagonal")
-        if self._mixing is not None:
-            # Real values may have a complex mixing, which must not change the dtype of a result.
-            is_complex = any(self._backend.is_complex(operand._data) for operand in (self, *others))
-            data = data + (self._mixing if is_complex else self._mixing.real)
-        return self._make("TensorMap", self.space, data)
+        return self._result(self.space, self._whole())
 
     def _times(self, full: TensorMap, along: str) -> TensorMap:
         """Composed with ``full``, whose ``"rows"`` or ``"columns"`` it scales."""
         first, second = (self, full) if along == "rows" else (full, self)
         if self._mixing is not None:
-            return first._beside([second]) @ second._beside([first])
+            space, products = _plans.composing(first.space, second.space)
+            return self._result(
+                space, self._backend.multiply(products, first._whole(), second._whole()), full
+            )
         space = _plans.composed_space(first.space, second.space)
-        return full._new(space, full._data * self._spread(self._data, space, along))
+        return self._result(space, full._whole() * self._spread(self._data, space, along), full)
 
     def _compose(self, other: BlockMap) -> BlockMap:
         if not isinstance(other, DiagonalTensorMap):
@@ -163,7 +162,7 @@ class DiagonalTensorMap(BlockMap):
 
     @operation
     def diag(self) -> SectorVector:
-        return self._make("SectorVector", self._space, self._data)
+        return self._make("SectorVector", self._space, self._data, self._zero_mixing())
 
     @operation
     def is_diagonal(self) -> Array:
@@ -171,12 +170,7 @@ class DiagonalTensorMap(BlockMap):
 
     @operation
     def adjoint(self) -> Self:
-        mixing = (
-            None
-            if self._mixing is None
-            else self._backend.move(_plans.turning_blocks(self.space)[1], self._mixing.conj())
-        )
-        return self._mixed(self._backend.conj(self._data), mixing)
+        return self._mixed(self._backend.conj(self._data), self._turned_mixing())
 
     def _inverse_from(self, inverted: Array) -> Self:
         """The slope is applied as two factors, since their product may be out of range."""

@@ -1,12 +1,13 @@
 """Factorisations of maps, block by block. The new leg is not dual."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from torch_tensor0.tensor._backend import Array
+from torch_tensor0.tensor._backend import Array, Backend
 from torch_tensor0.tensor._block_map import BlockMap, as_map
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._diagonal import DiagonalTensorMap, SectorVector
@@ -15,9 +16,13 @@ from torch_tensor0.tensor._matrices import (
     completed,
     eigenvalues,
     eigh_blocks,
+    guarded_svd,
+    has_ties,
+    kept_mixing,
     qr_blocks,
     singular_values,
     svd_blocks,
+    svd_has_ties,
 )
 from torch_tensor0.tensor._spaces import ElementarySpace, fuse, sorted_space
 from torch_tensor0.tensor._structure import segments_of, structure_of
@@ -39,6 +44,33 @@ def _diagonal(
 ) -> DiagonalTensorMap:
     mixing = tensor._packed(mixings) if mixings and mixings[0] is not None else None
     return tensor._make("DiagonalTensorMap", bond, tensor._packed(values, 1), mixing)
+
+
+def _needs_mixing(
+    backend: Backend, factors: Sequence[tuple[Array, ...]], is_tied: Callable[..., Array]
+) -> bool:
+    """Without ties a mixing has no derivative, and would only make each product dearer."""
+    if not factors or factors[0][-1] is None:
+        return False
+    if not backend.may_omit_mixing(factors[0][0]):
+        return True
+    return bool(backend.xp.stack([is_tied(*block[:-1]) for block in factors]).any())
+
+
+def _svd_blocks(tensor: BlockMap) -> list[tuple[Array, ...]]:
+    backend = tensor._backend
+    factors = svd_blocks(backend, tensor._matrices())
+    if _needs_mixing(backend, factors, partial(svd_has_ties, backend)):
+        return factors
+    return [(u, values, vh, None) for u, values, vh, _ in factors]
+
+
+def _eigh_blocks(name: str, tensor: BlockMap) -> list[tuple[Array, ...]]:
+    matrices, backend = _hermitian_blocks(name, tensor), tensor._backend
+    factors = eigh_blocks(backend, matrices)
+    if _needs_mixing(backend, factors, lambda values, _: has_ties(backend, values)):
+        return factors
+    return [(values, vectors, None) for values, vectors, _ in factors]
 
 
 def _columns(factors: Sequence[tuple[Array, ...]], count: int) -> list[Sequence[Array]]:
@@ -88,9 +120,8 @@ def lq_compact(tensor: BlockMap) -> tuple[TensorMap, TensorMap]:
 @operation
 def svd_compact(tensor: BlockMap) -> Svd:
     """U, S and Vh. The values descend within each sector."""
-    return _svd_maps(
-        tensor, _bond(as_map("svd_compact", tensor)), svd_blocks(tensor._backend, tensor._matrices())
-    )
+    bond = _bond(as_map("svd_compact", tensor))
+    return _svd_maps(tensor, bond, [guarded_svd(tensor._backend, block) for block in _svd_blocks(tensor)])
 
 
 @operation
@@ -116,24 +147,26 @@ def svd_full(tensor: BlockMap) -> tuple[TensorMap, TensorMap, TensorMap]:
 def svd_vals(tensor: BlockMap) -> SectorVector:
     backend = as_map("svd_vals", tensor)._backend
     if backend.may_differentiate(tensor._data):
-        return svd_compact(tensor)[1].diag()
-    values = [singular_values(backend, matrix) for matrix in tensor._matrices()]
+        values = [values for _, values, _, _ in svd_blocks(backend, tensor._matrices())]
+    else:
+        values = [singular_values(backend, matrix) for matrix in tensor._matrices()]
     return tensor._make("SectorVector", _bond(tensor), tensor._packed(values, 1))
 
 
 @operation
 def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
     """D and V, from the lower triangle of each block. The values ascend within each sector."""
-    matrices = _hermitian_blocks("eigh_full", tensor)
-    return _eigh_maps(tensor, _bond(tensor), eigh_blocks(tensor._backend, matrices))
+    factors = _eigh_blocks("eigh_full", tensor)
+    return _eigh_maps(tensor, _bond(tensor), factors)
 
 
 @operation
 def eigh_vals(tensor: BlockMap) -> SectorVector:
     matrices, backend = _hermitian_blocks("eigh_vals", tensor), tensor._backend
     if backend.may_differentiate(tensor._data):
-        return eigh_full(tensor)[0].diag()
-    values = [eigenvalues(backend, matrix) for matrix in matrices]
+        values = [values for values, _, _ in eigh_blocks(backend, matrices)]
+    else:
+        values = [eigenvalues(backend, matrix) for matrix in matrices]
     return tensor._make("SectorVector", _bond(tensor), tensor._packed(values, 1))
 
 
@@ -157,20 +190,16 @@ def _chosen(
     return sorted_space(full.index_space.sector_spec, table), indices, kept
 
 
-def _part(mixing: Array | None, index: Any) -> Array | None:
-    return None if mixing is None else mixing[index][:, index]
-
-
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _truncated_svd(
     tensor: BlockMap, trunc: Truncation
 ) -> tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]:
-    backend, factors = as_map("svd_trunc", tensor)._backend, svd_blocks(tensor._backend, tensor._matrices())
+    backend, factors = as_map("svd_trunc", tensor)._backend, _svd_blocks(tensor)
     full = _diagonal(tensor, _bond(tensor), [values for _, values, _, _ in factors], ())
     bond, indices, kept = _chosen(full, trunc, isinstance(trunc, truncrank))
     parts = [
-        (u[:, index], values[index], vh[index], _part(mixing, index))
-        for (u, values, vh, mixing), index in zip(factors, indices, strict=True)
+        guarded_svd(backend, block, index)
+        for block, index in zip(factors, indices, strict=True)
         if index is not None
     ]
     dropped = full._weighted(0.5)[np.delete(np.arange(len(full._data)), kept)]
@@ -179,13 +208,12 @@ def _truncated_svd(
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _truncated_eigh(tensor: BlockMap, trunc: Truncation) -> tuple[DiagonalTensorMap, TensorMap]:
-    matrices = _hermitian_blocks("eigh_trunc", tensor)
-    factors = eigh_blocks(tensor._backend, matrices)
+    factors = _eigh_blocks("eigh_trunc", tensor)
     bond, indices, _ = _chosen(
         _diagonal(tensor, _bond(tensor), [row[0] for row in factors], ()), trunc, False
     )
     parts = [
-        (values[index], vectors[:, index], _part(mixing, index))
+        (values[index], vectors[:, index], kept_mixing(mixing, index))
         for (values, vectors, mixing), index in zip(factors, indices, strict=True)
         if index is not None
     ]

@@ -13,7 +13,9 @@ Function = Callable[..., Any]
 
 @operation
 def _riesz(packed: BlockMap) -> BlockMap:
-    return packed._with(packed._backend.steepest_ascent(packed._weighted(-1)))
+    backend, mixing = packed._backend, packed._mixing
+    still = None if mixing is None else backend.xp.zeros_like(mixing)  # It keeps the leaves of the argument.
+    return packed._with(backend.steepest_ascent(packed._weighted(-1)), still)
 
 
 def _refuse(packed: BlockMap) -> None:

@@ -4,18 +4,66 @@
 them infinitely fast. We leave the vectors still, and give that coupling to a further factor, the mixing: a
 matrix of zeros, whose derivative is what the diagonal factor lacks. U @ S @ Vh and V @ f(D) @ V.adjoint()
 then have their true first derivatives at any multiplicity.
+
+A container holds its mixing beside its packed array, laid out as a full map, and as a pytree it has a second
+leaf for it. A full map adds the mixing to its own array, and so holds apart only an imaginary one that its
+real dtype has no room for. A mixing is exact only to first order, so second derivatives at ties are refused.
 """
 
-from torch_tensor0.tensor._backend import Array, Backend, Factorisation
+from typing import Any
+
+from torch_tensor0.tensor._backend import Array, Backend, Factorisation, Refusal
 
 # Rounding alone parts equal values by up to this many eps of the largest.
 _ROUNDING = 16
+_SECOND_DERIVATIVE = Refusal(
+    "A second derivative was taken through an SVD or eigh where two values of a block are equal, or nearly, "
+    "or a singular value is 0. Only first derivatives are available there. Take differences of gradients, or "
+    "move the values apart.",
+    is_sure=True,
+)
+_LOST_RANK = Refusal(
+    "A derivative was taken through the isometry of an oblong block that lacks full rank, and it has none "
+    "there. Drop the zero singular values, with svd_trunc or left_orth and trunc=trunctol(rtol=1e-6).",
+    is_sure=False,
+)
+
+
+def _noise(backend: Backend, values: Array) -> Array:
+    return _ROUNDING * backend.eps(values) * backend.largest(values)[..., None]
+
+
+def _vanishes(backend: Backend, values: Array, largest: Array) -> Array:
+    """Which ``values`` are too small to divide by.
+
+    One that is merely rounding is not: its vector turns fast, and their product has its true derivative.
+    """
+    floor = backend.eps(values) ** 1.5 * largest[..., None]
+    return abs(values) <= floor + float(backend.xp.finfo(values.dtype).tiny)
+
+
+def has_ties(backend: Backend, values: Array) -> Array:
+    """Whether two of the sorted ``values`` are too near for a second derivative.
+
+    That errs by eps / gap^2, and so needs wider gaps than the first does.
+    """
+    values = backend.detach(values)
+    upper, lower = values[..., 1:], values[..., :-1]
+    least_gap = _noise(backend, values) + backend.eps(values) ** 0.4 * (abs(upper) + abs(lower)) / 2
+    return (abs(upper - lower) <= least_gap).any(-1)
+
+
+def svd_has_ties(backend: Backend, u: Array, values: Array, vh: Array) -> Array:
+    """A singular value of 0 is tied with its own negative, unless the block is real and square."""
+    if u.shape[-2] == vh.shape[-1] and not backend.is_complex(u):
+        return has_ties(backend, values)
+    return has_ties(backend, values) | (values <= _noise(backend, values)).any(-1)
 
 
 def _gaps(backend: Backend, values: Array) -> tuple[Array, Array, Array]:
     """The reciprocal of values[j] - values[i], where those two are tied, and the size of rounding."""
     xp, eps, sizes = backend.xp, backend.eps(values), abs(backend.detach(values))
-    noise = _ROUNDING * eps * backend.largest(values)[..., None, None]
+    noise = _noise(backend, values)[..., None]
     gaps = values[..., None, :] - values[..., None]
     is_apart = (
         abs(gaps) > noise + eps ** (2 / 3) * sizes[..., None] / 2 + eps ** (2 / 3) * sizes[..., None, :] / 2
@@ -73,7 +121,7 @@ def _svd_tangents(
     sums = values[..., None, :] + values[..., None]
     together, against = even * over_gaps, odd * backend.reciprocal(sums, sums > noise)
     d_u, d_vh = u @ (against + together), (against - together) @ vh
-    over_values = backend.reciprocal(values, 2 * values > noise[..., 0])
+    over_values = backend.reciprocal(values, ~_vanishes(backend, values, backend.largest(values)))
     if u.shape[-2] > u.shape[-1]:
         d_u = d_u + (along_v - u @ inner) * over_values[..., None, :]
     if vh.shape[-1] > vh.shape[-2]:
@@ -82,14 +130,41 @@ def _svd_tangents(
     return d_u, xp.linalg.diagonal(inner).real, d_vh, mixing
 
 
-def _plain_eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
+def _svd_guarded(backend: Backend, u: Array, values: Array, vh: Array, mixing: Array) -> tuple[Array, ...]:
+    is_refused = svd_has_ties(backend, u, values, vh)
+    return backend.refusing_derivative(u, is_refused, _SECOND_DERIVATIVE), values, vh, mixing
+
+
+def guarded_svd(backend: Backend, factors: tuple[Array, ...], kept: Any = None) -> tuple[Array, ...]:
+    """The ``kept`` part of U, the values, Vh and the mixing, with no derivative where one would be wrong.
+
+    A change can leave the span of an oblong block's vectors, and a value of 0 cannot make up for that.
+    """
+    u, values, vh, mixing = factors
+    rows, columns, all_values = u.shape[-2], vh.shape[-1], values
+    if kept is not None:
+        u, values, vh, mixing = u[..., kept], values[..., kept], vh[..., kept, :], kept_mixing(mixing, kept)
+    if rows != columns and backend.may_differentiate(u):
+        is_refused = _vanishes(backend, values, backend.largest(all_values)).any(-1)
+        if rows > columns:
+            u = backend.refusing_derivative(u, is_refused, _LOST_RANK)
+        else:
+            vh = backend.refusing_derivative(vh, is_refused, _LOST_RANK)
+    return u, values, vh, mixing
+
+
+def kept_mixing(mixing: Array | None, kept: Any) -> Array | None:
+    return None if mixing is None else mixing[..., kept, :][..., kept]
+
+
+def plain_eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
     scaled, unit = _in_range(backend, matrix, is_lower=True)
     values, vectors = backend.eigh(scaled)
     return values if unit is None else values * unit, vectors
 
 
 def _eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    values, vectors = _plain_eigh(backend, matrix)
+    values, vectors = plain_eigh(backend, matrix)
     return values, vectors, _no_mixing(backend, vectors)
 
 
@@ -102,6 +177,10 @@ def _eigh_tangents(
     return xp.linalg.diagonal(inner).real, vectors @ (inner * over_gaps), xp.where(is_tied, inner, 0)
 
 
+def _eigh_guarded(backend: Backend, values: Array, vectors: Array, mixing: Array) -> tuple[Array, ...]:
+    return values, backend.refusing_derivative(vectors, has_ties(backend, values), _SECOND_DERIVATIVE), mixing
+
+
 def _qr(backend: Backend, matrix: Array) -> tuple[Array, ...]:
     """Householder reflections leave a real diagonal, so only signs need mending."""
     xp = backend.xp
@@ -112,43 +191,62 @@ def _qr(backend: Backend, matrix: Array) -> tuple[Array, ...]:
     return xp.where(is_negative[..., None, :], -q, q), xp.where(is_negative[..., None], -r, r)
 
 
+def _has_no_pivot(backend: Backend, r: Array) -> Array:
+    """Which rows of R cannot be divided by: they vanish, or their pivot is lost in their own rounding."""
+    pivots, row_sizes = abs(backend.xp.linalg.diagonal(r)), backend.largest(r)
+    is_lost = pivots <= _ROUNDING * backend.eps(r) * row_sizes
+    return is_lost | _vanishes(backend, pivots, backend.largest(row_sizes))
+
+
 def _qr_tangents(backend: Backend, change: Array, q: Array, r: Array) -> tuple[Array, ...]:
     xp, adjoint, rank = backend.xp, backend.adjoint, q.shape[-1]
-    # A pivot that is lost in rounding would turn Q infinitely fast, so we divide by the matrix's scale
-    # instead.
-    scale = backend.largest(backend.largest(r))[..., None, None]
-    is_lost = abs(xp.linalg.diagonal(r))[..., None] <= _ROUNDING * backend.eps(r) * scale
-    pivots = backend.eye(rank, rank, r) * xp.where(is_lost, xp.where(scale > 0, scale, 1), 0)
-    divided = backend.divide_by_upper(change[..., :rank], r[..., :rank] + pivots)
-    inner = adjoint(q) @ divided
+    scale = backend.largest(backend.largest(r))[..., None]
+
+    def over_r(matrix: Array, is_lost: Array) -> Array:
+        pivots = xp.where(is_lost, xp.where(scale > 0, scale, 1), 0)
+        return backend.divide_by_upper(matrix, r[..., :rank] + backend.eye(rank, rank, r) * pivots[..., None])
+
+    # Within the span of Q, R makes up for any turn. So for a pivot that is lost in rounding, which would turn
+    # Q infinitely fast, we divide by the matrix's scale instead.
+    along_q = adjoint(q) @ change
+    inner = over_r(along_q[..., :rank], abs(xp.linalg.diagonal(r)) <= _ROUNDING * backend.eps(r) * scale)
     half = (xp.tril(inner) + xp.tril(inner, -1)) / 2
     turn = half - adjoint(half)
-    return divided + q @ (turn - inner), adjoint(q) @ change - turn @ r
+    d_q = q @ turn
+    if q.shape[-2] > rank:
+        d_q = d_q + over_r(change - q @ along_q, _has_no_pivot(backend, r))
+    return d_q, along_q - turn @ r
 
 
-SVD = Factorisation(_svd, _svd_tangents)
-EIGH = Factorisation(_eigh, _eigh_tangents)
+SVD = Factorisation(_svd, _svd_tangents, _svd_guarded)
+EIGH = Factorisation(_eigh, _eigh_tangents, _eigh_guarded)
 QR = Factorisation(_qr, _qr_tangents)
 
 
 def svd_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    """U, the values, Vh and the mixing of each. The mixing is None where nothing is differentiated."""
-    if matrices and backend.may_differentiate(matrices[0]):
+    """U, the values, Vh and the mixing of each. The mixing is None where it is not wanted."""
+    if matrices and backend.wants_mixing(matrices[0]):
         return backend.factorise(SVD, matrices)
     return [(*_plain_svd(backend, matrix), None) for matrix in matrices]
 
 
 def eigh_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
     """The values, the vectors and the mixing of each."""
-    if matrices and backend.may_differentiate(matrices[0]):
+    if matrices and backend.wants_mixing(matrices[0]):
         return backend.factorise(EIGH, matrices)
-    return [(*_plain_eigh(backend, matrix), None) for matrix in matrices]
+    return [(*plain_eigh(backend, matrix), None) for matrix in matrices]
 
 
 def qr_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    if matrices and backend.may_differentiate(matrices[0]):
-        return backend.factorise(QR, matrices)
-    return [_qr(backend, matrix) for matrix in matrices]
+    """Q and R of each. A tall block that lacks a pivot has no derivative through Q."""
+    if not (matrices and backend.may_differentiate(matrices[0])):
+        return [_qr(backend, matrix) for matrix in matrices]
+    factors = []
+    for q, r in backend.factorise(QR, matrices):
+        if q.shape[-2] > q.shape[-1]:
+            q = backend.refusing_derivative(q, _has_no_pivot(backend, r).any(-1), _LOST_RANK)
+        factors.append((q, r))
+    return factors
 
 
 def completed(backend: Backend, isometry: Array) -> Array:

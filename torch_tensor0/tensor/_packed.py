@@ -10,7 +10,7 @@ import torch
 from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.ops._torch_internals import GetAttrKey, register_pytree_node
 from torch_tensor0.tensor._backend import Array, Backend
-from torch_tensor0.tensor._compiling import Portable, operation, portable
+from torch_tensor0.tensor._compiling import Portable, is_dynamo_reading, operation, portable
 from torch_tensor0.tensor._sectors import Label
 from torch_tensor0.tensor._torch_backend import TORCH
 from torch_tensor0.tensor._value import FORMAT_VERSION, Value, check_version, parsed
@@ -21,6 +21,12 @@ class VectorStorage(NamedTuple):
     """The packed array."""
 
     data: Array
+
+
+class MixedStorage(VectorStorage):
+    """The storage of a container with a mixing, which a new container of that space takes from ``owner``."""
+
+    owner: Packed
 
 
 def _as_label(sector: Any) -> Label:
@@ -73,9 +79,14 @@ class Packed(Portable):
 
     _space: Any
     _data: Array  # One that comes out of vmap has batch axes in front.
+    _mixing: Array | None = None  # See [Mixing] in _matrices.py.
+    _is_unflattened = False
 
     def __init__(self, space: Any, storage: Any) -> None:
-        self._space, self._data = space, self._checked(space, storage)
+        is_mixed = isinstance(storage, MixedStorage)
+        self._space, self._data = space, self._checked(space, storage.data if is_mixed else storage)
+        if is_mixed and hasattr(storage, "owner") and storage.owner._space == space:
+            self._mixing = storage.owner._mixing
 
     @classmethod
     @operation
@@ -94,22 +105,53 @@ class Packed(Portable):
         return data
 
     @classmethod
-    def _of(cls, space: Any, data: Array) -> Self:
+    def _of(cls, space: Any, data: Array, mixing: Array | None = None) -> Self:
         packed = object.__new__(cls)
-        packed._space, packed._data = space, data
+        packed._space, packed._data, packed._mixing = space, data, mixing
         return packed
 
     def _parts(self) -> tuple[Any, ...]:
-        return self._space, self._data
+        return self._space, self._data, self._mixing
+
+    def _leaves(self) -> dict[str, Array]:
+        """By attribute. Those that a transform put in come out again, since it may compare the two trees."""
+        has_mixing = self._mixing is not None and (
+            self._is_unflattened or is_dynamo_reading() or self._backend.wants_mixing(self._mixing)
+        )
+        return {"_data": self._data, "_mixing": self._mixing} if has_mixing else {"_data": self._data}
+
+    @classmethod
+    def _from_leaves(cls, space: Any, *leaves: Array) -> Self:
+        packed = cls._of(space, *leaves)
+        packed._is_unflattened = True
+        return packed
+
+    def _zero_mixing(self) -> Array | None:
+        """The mixing, less any entry that an infinite slope or a function of the leaves has moved from 0."""
+        if self._mixing is None:
+            return None
+        return self._backend.xp.where(self._mixing == 0, self._mixing, 0)
 
     def _make(self, kind: str, *parts: Any) -> Any:
         return self._backend.classes[kind]._of(*parts)
 
-    def _with(self, data: Array) -> Self:
-        return self._make(self._kind, self._space, data)
+    def _with(self, data: Array, mixing: Array | None = None) -> Self:
+        return self._make(self._kind, self._space, data, mixing)
 
     def _mapped(self, linear: Callable[[Array], Array]) -> Self:
-        return self._with(linear(self._data))
+        """``linear`` commutes with complex factors."""
+        if self._mixing is None:
+            return self._with(linear(self._data))
+        return self._with(linear(self._data), linear(self._zero_mixing()))
+
+    def _converted(self, convert: Callable[[Array], Array]) -> Self:
+        """A real array may have a complex mixing, which stays complex."""
+        data, mixing = convert(self._data), self._zero_mixing()
+        if mixing is None:
+            return self._with(data)
+        if self._backend.is_complex(mixing):
+            return self._with(data, convert(mixing.real) + 1j * convert(mixing.imag))
+        return self._with(data, convert(mixing))
 
     def _zeros(self, size: int, dtype: Any) -> Array:
         like = self._backend.as_array(self._data[..., :0].real, self.dtype if dtype is None else dtype)
@@ -117,7 +159,11 @@ class Packed(Portable):
 
     @property
     def storage(self) -> VectorStorage:
-        return VectorStorage(self._data)
+        if self._mixing is None:
+            return VectorStorage(self._data)
+        storage = MixedStorage(self._data)
+        storage.owner = self
+        return storage
 
     @property
     def dtype(self) -> Any:
@@ -133,7 +179,7 @@ class Packed(Portable):
 
     @operation
     def astype(self, dtype: Any) -> Self:
-        return self._with(self._backend.as_array(self._data, dtype))
+        return self._converted(lambda data: self._backend.as_array(data, dtype))
 
     @operation
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -141,11 +187,11 @@ class Packed(Portable):
 
         It takes what ``torch.Tensor.to`` takes, and dtypes by name.
         """
-        return self._with(self._backend.converted(self._data, *args, **kwargs))
+        return self._converted(lambda data: self._backend.converted(data, *args, **kwargs))
 
     @operation
     def detach(self) -> Self:
-        return self._with(self._backend.detach(self._data))
+        return self._mapped(self._backend.detach)
 
     def __repr__(self) -> str:
         data = self._data
@@ -175,9 +221,12 @@ def container(cls: _Container) -> _Container:
     torch.serialization.add_safe_globals([cls])
     register_pytree_node(
         cls,
-        lambda packed: ([packed._data], packed._space._text),
-        lambda leaves, text: cls._of(cls._space_class._of(text), *leaves),
+        lambda packed: (list(packed._leaves().values()), packed._space._text),
+        lambda leaves, text: cls._from_leaves(cls._space_class._of(text), *leaves),
         serialized_type_name=f"torch_tensor0.tensor.{cls.__name__}",
-        flatten_with_keys_fn=lambda packed: ([(GetAttrKey("_data"), packed._data)], packed._space._text),
+        flatten_with_keys_fn=lambda packed: (
+            [(GetAttrKey(name), leaf) for name, leaf in packed._leaves().items()],
+            packed._space._text,
+        ),
     )
     return cls

@@ -3,11 +3,12 @@
 from functools import partial
 
 from torch_tensor0.tensor._backend import Array, Backend
-from torch_tensor0.tensor._matrices import eigh_blocks
+from torch_tensor0.tensor._matrices import plain_eigh
 
 # About ten scaled steps will do, and more as an eigenvalue nears the negative axis. Their scales are not
 # differentiated, so plain steps follow, which settle the derivatives too.
 _SCALED_STEPS, _PLAIN_STEPS = 21, 3
+_EXACT_ORDERS = 4
 
 
 def root_and_slope(backend: Backend, values: Array) -> tuple[Array, Array]:
@@ -38,6 +39,22 @@ def _iterated(backend: Backend, matrix: Array, eye: Array) -> Array:
     return xp.where(residue < backend.eps(matrix) ** (1 / 3), root, float("nan")) * xp.sqrt(scale)
 
 
+def _with_derivatives(backend: Backend, matrix: Array, root: Array, values: Array, vectors: Array) -> Array:
+    """``root``, a constant with these ``values`` and ``vectors``, with the derivatives of that of ``matrix``.
+
+    Newton's steps on root @ root = matrix add zero to it. Each makes one more order of derivatives exact,
+    and none divides by a gap between values.
+    """
+    sums, inverse = values[..., None] + values[..., None, :], backend.adjoint(vectors)
+    over_sums = backend.reciprocal(sums, sums != 0)
+    for _ in range(_EXACT_ORDERS):
+        residue = matrix - root @ root
+        root = (
+            root + vectors @ (inverse @ (residue - backend.detach(residue)) @ vectors * over_sums) @ inverse
+        )
+    return root
+
+
 def square_root(backend: Backend, matrix: Array) -> Array:
     return backend.in_full_precision(lambda block: (_square_root(backend, block),), matrix)[0]
 
@@ -50,7 +67,7 @@ def _square_root(backend: Backend, matrix: Array) -> Array:
         (matrix - adjoint(matrix)) / 2,
         backend.eye(rows, rows, matrix),
     )
-    ((values, vectors, mixing),) = eigh_blocks(backend, [even])
+    values, vectors = plain_eigh(backend, backend.detach(even))
     largest = backend.largest(values)[..., None]
     noise = 4 * rows * eps * largest
     is_spectral = (_size(backend, odd) <= noise[..., None]) & (values[..., :1] <= eps**0.25 * largest)[
@@ -59,10 +76,8 @@ def _square_root(backend: Backend, matrix: Array) -> Array:
 
     values = xp.where(abs(values) > noise, values, 0)
     roots, _ = root_and_slope(backend, backend.cast(xp.where(is_spectral[..., 0], values, 1), matrix.dtype))
-    inner = eye * roots[..., None]
-    if mixing is not None:
-        sums = roots[..., None] + roots[..., None, :]
-        odd = odd - backend.detach(odd)
-        inner = inner + (mixing + adjoint(vectors) @ odd @ vectors) * backend.reciprocal(sums, sums != 0)
+    spectral = (vectors * roots[..., None, :]) @ adjoint(vectors)
+    if backend.may_differentiate(matrix):
+        spectral = _with_derivatives(backend, xp.where(is_spectral, matrix, eye), spectral, roots, vectors)
     iterated = _iterated(backend, xp.where(is_spectral, eye, matrix), eye)
-    return xp.where(is_spectral, vectors @ inner @ adjoint(vectors), iterated)
+    return xp.where(is_spectral, spectral, iterated)

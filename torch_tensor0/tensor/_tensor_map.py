@@ -228,6 +228,14 @@ class TensorMap(BlockMap):
     def to_tensor_map(self) -> TensorMap:
         return self
 
+    def _whole(self) -> Array:
+        return self._data if self._mixing is None else self._data + self._zero_mixing()
+
+    def _with(self, data: Array, mixing: Array | None = None) -> Any:
+        if mixing is not None and self._backend.is_complex(data):
+            return self._new(self._space, data + mixing)
+        return self._make("TensorMap", self._space, data, mixing)
+
     @operation
     def similar(self, space: HomSpace | None = None, dtype: Any = None) -> TensorMap:
         """Zeros, by default in this space and dtype, on this device."""
@@ -285,13 +293,13 @@ class TensorMap(BlockMap):
     @operation
     def adjoint(self) -> TensorMap:
         space, plan = _plans.turning_blocks(self._space)
-        return self._new(space, self._backend.move(plan, self._data.conj()))
+        return self._result(space, self._backend.move(plan, self._whole().conj()))
 
     def _compose(self, other: BlockMap) -> BlockMap:
         if not isinstance(other, TensorMap):
             return other._times(self, "columns")  # type: ignore[attr-defined]
         space, products = _plans.composing(self._space, other._space)
-        return self._new(space, self._backend.multiply(products, self._data, other._data))
+        return self._result(space, self._backend.multiply(products, self._whole(), other._whole()), other)
 
     def _solve(self, name: str, right_side: BlockMap) -> TensorMap:
         require_isomorphic(name, self.space)
@@ -304,7 +312,7 @@ class TensorMap(BlockMap):
             for c, side in zip(known.blocksectors, known._matrices(), strict=True)
         ]
         like = known if known._data.ndim >= self._data.ndim else self
-        return like._from_matrices(HomSpace(self.domain, known.domain), solved)
+        return like._from_matrices(HomSpace(self.domain, known.domain), solved, self, known)
 
     @operation
     def inverse(self) -> TensorMap:
@@ -315,9 +323,9 @@ class TensorMap(BlockMap):
     def pseudoinverse(self, *, atol: float = 0.0, rtol: float | None = None) -> TensorMap:
         """It inverts the singular values above ``max(atol, rtol * largest)``, and drops the rest."""
         (data,) = self._backend.in_full_precision(
-            lambda data: (self._new(self.space, data)._pseudoinverse(atol, rtol),), self._data
+            lambda data: (self._new(self.space, data)._pseudoinverse(atol, rtol),), self._whole()
         )
-        return self._new(HomSpace(self.domain, self.codomain), data)
+        return self._result(HomSpace(self.domain, self.codomain), data)
 
     def _pseudoinverse(self, atol: float, rtol: float | None) -> Array:
         backend, factors, matrices = self._backend, _matrices.svd_blocks(self._backend, self._matrices()), []

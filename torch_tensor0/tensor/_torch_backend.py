@@ -26,11 +26,12 @@ from torch_tensor0.ops._torch_internals import (
 from torch_tensor0.stride._coefficients import number_dtype
 from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
 from torch_tensor0.stride._primitives import matched
-from torch_tensor0.tensor._backend import Backend, Factorisation
+from torch_tensor0.tensor._backend import Backend, Factorisation, Refusal
 from torch_tensor0.tensor._compiling import is_in_graph
 from torch_tensor0.tensor._plans import Plan
 from torch_tensor0.tensor._torch_autocast import WithoutAutocast, fresh, would_narrow
 from torch_tensor0.tensor._torch_exponential import Exponential, exponential
+from torch_tensor0.tensor._torch_refusal import RefusingDerivative
 from torch_tensor0.tensor._torch_svd import SVD, sturdy_svd
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -75,6 +76,15 @@ def _tangents(
     )
 
 
+def _guarded_factors(ctx: Any) -> Sequence[Tensor]:
+    factors = ctx.saved_tensors
+    if not is_differentiated(factors):
+        return factors
+    count = len(factors) // len(ctx.like)
+    blocks = [factors[first : first + count] for first in range(0, len(factors), count)]
+    return [factor for block in blocks for factor in ctx.rule.guarded(TORCH, *block)]
+
+
 def _pulled_back(rule: Factorisation, like: list[Any], *arrays: Tensor) -> tuple[Tensor, ...]:
     """The gradients of the matrices, from their factors and then the gradients of those."""
     factors, grads = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
@@ -103,7 +113,7 @@ class _Factorised(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         pull_back = partial(_pulled_back, ctx.rule, ctx.like)
-        return None, *TORCH.in_full_precision(pull_back, *ctx.saved_tensors, *grads)
+        return None, *TORCH.in_full_precision(pull_back, *_guarded_factors(ctx), *grads)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *changes: Tensor) -> tuple[Tensor, ...]:
@@ -113,7 +123,7 @@ class _Factorised(torch.autograd.Function):
             return _tangents(rule, arrays[:count], arrays[count:])
 
         with forward_mode_on():
-            return fresh(TORCH.in_full_precision(push_forward, *changes, *ctx.saved_tensors))
+            return fresh(TORCH.in_full_precision(push_forward, *changes, *_guarded_factors(ctx)))
 
 
 class _Torch(Backend):
@@ -255,6 +265,15 @@ class _Torch(Backend):
 
     def may_differentiate(self, array: Tensor) -> bool:
         return is_in_graph() or is_differentiated((array,))
+
+    def refusing_derivative(self, matrix: Tensor, is_refused: Tensor, refusal: Refusal) -> Tensor:
+        return RefusingDerivative.apply(matrix, is_refused, refusal)
+
+    def wants_mixing(self, array: Tensor) -> bool:
+        return self.may_differentiate(array)
+
+    def may_omit_mixing(self, values: Tensor) -> bool:
+        return not is_in_graph() and self.is_readable(values)
 
     def factorise(self, rule: Factorisation, matrices: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
         if not matrices:

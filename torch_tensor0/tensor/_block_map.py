@@ -81,18 +81,19 @@ class BlockMap(Packed):
         if not backend.is_complex(whole) or any(backend.is_complex(t._data) for t in (self, *others)):
             return self._make("TensorMap", space, whole)
         # Where it is not real, as the root of a negative number, real arithmetic would have given NaN.
-        real = backend.xp.where(whole.imag == 0, whole.real, math.nan)
-        return self._make("TensorMap", space, real, 1j * whole.imag)
+        imaginary, rounding = whole.imag, backend.eps(whole) ** 0.5 * backend.largest(whole)[..., None]
+        real = backend.xp.where(abs(imaginary) > rounding, math.nan, whole.real)
+        return self._make("TensorMap", space, real, 1j * (imaginary - backend.detach(imaginary)))
 
     def _compose(self, other: BlockMap) -> BlockMap:
         raise NotImplementedError
 
     def _summed(self, other: Self, sign: int) -> Self:
         data = self._data + other._data if sign > 0 else self._data - other._data
-        if other._mixing is None:
-            return self._with(data, self._zero_mixing())
-        term = sign * other._zero_mixing()
-        return self._with(data, term if self._mixing is None else self._zero_mixing() + term)
+        mixing, term = self._zero_mixing(), other._zero_mixing()
+        if term is not None:
+            mixing = sign * term if mixing is None else mixing + sign * term
+        return self._with(data, mixing)
 
     @property
     def codomain(self) -> ProductSpace:
@@ -359,7 +360,7 @@ class BlockMap(Packed):
         """This map over its norm, even where that norm is beyond the range of the dtype."""
         backend, order = self._backend, _norm_order("normalize", p)
         if (norm := backend.norm_if_in_range(self._weighted(1 / order), order)) is not None:
-            return self / norm
+            return self._mapped(lambda data: data / norm)
         scaled = self / backend.unit(backend.largest(self._data), order)
         return scaled / backend.unscaled_norm(scaled._weighted(1 / order), order)
 

@@ -128,9 +128,9 @@ class DiagonalTensorMap(BlockMap):
     def _part(self, is_real: bool) -> Self:
         """As functions of a matrix, these are its Hermitian part and its anti-Hermitian one over i."""
         data = self._data.real if is_real else self._data.imag
-        if self._mixing is None:
-            return self._with(data)
         mixing, turned = self._zero_mixing(), self._turned_mixing()
+        if mixing is None:
+            return self._with(data)
         return self._with(data, (mixing + turned) / 2 if is_real else (mixing - turned) / 2j)
 
     def _whole(self) -> Array:

@@ -45,7 +45,7 @@ def _pushed_forward(function: Function, count: int, *arrays: Tensor) -> tuple[Te
 
     This is the transpose of the pullback, since ``torch.func.jvp`` cannot run inside a dual level.
     """
-    results, pull_back = torch.func.vjp(function, *arrays[:count])
+    results, pull_back = torch.func.vjp(function, *arrays[:count])[:2]
     zeros = tuple(torch.zeros_like(result) for result in results)
     return torch.func.vjp(pull_back, zeros)[1](arrays[count:])[0]
 

@@ -35,6 +35,7 @@ from torch_tensor0.tensor._torch_refusal import RefusingDerivative
 from torch_tensor0.tensor._torch_svd import SVD, sturdy_svd
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _NARROW_DTYPES = (torch.float32, torch.complex64)
 _LONGEST_RUNNING_SUM = 2**14
 _DTYPE_NAME = re.compile(r"(torch\.)?(b?float|complex|u?int|f)\d")
@@ -46,7 +47,7 @@ def _coefficients(plan: Plan, like: Tensor) -> Tensor:
     """In the precision of ``like``. They reach a device once for each stream."""
     assert plan.coefficients is not None
     dtype, device, copies = number_dtype(like.dtype), like.device, plan.on_devices
-    if type(like) not in (Tensor, torch.nn.Parameter) or torch.compiler.is_compiling():
+    if type(like) not in _PLAIN_TYPES or torch.compiler.is_compiling():
         with outside_traces():
             real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
         return torch.ops.aten.lift_fresh_copy(real)
@@ -226,7 +227,7 @@ class _Torch(Backend):
         return torch.linalg.vector_norm(array, p if array.shape[-1] else 1, -1)
 
     def norm_if_in_range(self, array: Tensor, p: float) -> Tensor | None:
-        if not (array.is_cpu and array.ndim == 1 and is_plain(array) and is_unrecorded(())):
+        if not (type(array) in _PLAIN_TYPES and array.is_cpu and array.ndim == 1 and is_unrecorded(())):
             return None
         norm = self.unscaled_norm(array, p)
         least, most = self.safe_range(norm, p)

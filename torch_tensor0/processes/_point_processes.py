@@ -255,8 +255,10 @@ class MultivariateHawkes(EventProcess):
         shapes = {"mu": (size,), "alpha": (size, size), "beta": (size, size)}
         super().__init__(n, t_max, max_events, parameters, common, shapes=shapes)
 
-    def sample(self, *, at: Points | None = None, key: Key | None = None) -> Any:
-        events = super().sample(at=at, key=key)
+    def sample(
+        self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None
+    ) -> Any:
+        events = super().sample(at=at, at_times=at_times, key=key)
         if self.batch_shape or at is not None:
             return events
         return [

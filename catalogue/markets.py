@@ -152,16 +152,17 @@ VOLATILITY = [
     *examples(
         p.Heston2D,
         FACTORS | {"x0": [0.1, 0.5], "mu": [0.03, 0.01], "rho": [0.2, -0.6, 0.1, -0.1, -0.4, 0.3], **T},
+        "qe",
         "euler",
         "reflected",
     ),
-    *examples(p.HestonSlv, HESTON | {"eta": 0.7}, "euler", leverage=skew),
+    *examples(p.HestonSlv, HESTON | {"eta": 0.7}, "qe", "euler", leverage=skew),
     Example(
         p.HestonSlv,
         HESTON | {"eta": 0.7} | LEVERAGE,
         {"leverage": Part("table", lambda *table: table, tuple(LEVERAGE))},
     ),
-    *examples(p.HestonHullWhite2F, HYBRID, "euler"),
+    *examples(p.HestonHullWhite2F, HYBRID, "qe", "euler"),
     *examples(
         p.Sabr, {"alpha": 0.4, "beta": 0.6, "rho": -0.3, "f0": 1.5, "v0": 0.2, **T}, "lognormal", "euler"
     ),
@@ -190,7 +191,7 @@ VOLATILITY = [
     *examples(p.TransformedOU, CORRELATED, transform="arctan"),
     *examples(p.VanEmmerich, CORRELATED, "euler", "beta"),
     *examples(p.TengSCP, CORRELATED, "euler"),
-    *examples(p.HestonStochCorr, STOCHASTIC_CORRELATION, "euler"),
+    *examples(p.HestonStochCorr, STOCHASTIC_CORRELATION, "qe", "euler"),
 ]
 
 RATES = [

@@ -102,7 +102,7 @@ def test_each_of_two_assets_is_heston(device):
 def test_stochastic_local_volatility(device):
     common = {"n": 33, "device": device, "dtype": "f64"}
     assert_close(
-        whole(p.HestonSlv(2, 0.04, 0.5, -0.5, 0.03, 0.6, 1, **common), 99),
+        whole(p.HestonSlv(2, 0.04, 0.5, -0.5, 0.03, 0.6, 1, scheme="euler", **common), 99),
         whole(p.Heston(2, 0.04, 0.3, -0.5, 0.03, scheme="euler", **common), 99),
         1e-8,
     )
@@ -180,7 +180,7 @@ def test_bates_models(device):
     )
     assert_close(
         whole(p.Bates1996(0, None, 0.12, 2, 0.5, -0.7, sizes, mu=0.03, **common), 9),
-        whole(p.Heston(2, 0.06, 0.5, -0.7, 0.03, scheme="euler", **common), 9),
+        whole(p.Heston(2, 0.06, 0.5, -0.7, 0.03, **common), 9),
     )
 
 
@@ -313,6 +313,6 @@ def test_a_stochastic_correlation_keeps_the_martingale(device):
         final(p.HestonStochCorr(0.03, 1, 0.5, 2, 0.5, 0.3, -0.9, 1, -0.9, 0.3, 0.6, 9, device=device)).s,
         math.exp(0.03),
     )
-    common = {"n": 9, "device": device, "dtype": "f64"}
+    common = {"n": 9, "scheme": "euler", "device": device, "dtype": "f64"}
     fixed = whole(p.HestonStochCorr(0.03, 1, 0.04, 2, 0.04, 0.3, -0.6, 1, -0.6, 0, 0, **common), 99)
-    assert_close(fixed[:2], tuple(whole(p.Heston(2, 0.04, 0.3, -0.6, 0.03, scheme="euler", **common), 99)))
+    assert_close(fixed[:2], tuple(whole(p.Heston(2, 0.04, 0.3, -0.6, 0.03, **common), 99)))

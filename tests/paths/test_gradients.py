@@ -32,9 +32,10 @@ def test_gradgradcheck(device, example):
 
 
 def test_gradcheck_on_the_exponential_branch_of_qe(device):
+    # One step, since later ones next to 0 have slopes that are right in the mean and not path by path.
     (x,) = tensors([0.5, 0.04, 1.0, -0.9, 0.0, 1.0, 0.04, 2.0], device=device, requires_grad=True)
     assert gradcheck(
-        lambda x: torch.cat(Heston(*x[:5], 4, *x[5:]).sample_par(40, key=1)), [x], check_forward_ad=True
+        lambda x: torch.cat(Heston(*x[:5], 2, *x[5:]).sample_par(40, key=1)), [x], check_forward_ad=True
     )
 
 
@@ -139,7 +140,7 @@ EDGES = [
 
 
 @pytest.mark.parametrize("example", [e for e in CORE if e.model in (Cir, Heston)], ids=str)
-def test_gradients_are_finite_at_the_edges_of_the_domain(device, dtype, example):
+def test_gradients_at_the_edges_of_the_domain_are_finite_but_for_that_of_rho(device, dtype, example):
     for edge in EDGES:
         if not edge.keys() <= example.values.keys() or ("v0" in edge and "pow" in example.options):
             continue
@@ -149,8 +150,14 @@ def test_gradients_are_finite_at_the_edges_of_the_domain(device, dtype, example)
             process = example.build(33, **dict(zip(example.values, values, strict=True)), dtype=dtype)
             return sum(part.mean() for part in parts(process.sample_par(500, key=1)))
 
-        assert torch.stack(torch.autograd.grad(total(*inputs), inputs)).isfinite().all(), edge
-        assert torch.func.jvp(total, inputs, tuple(map(torch.ones_like, inputs)))[1].isfinite(), edge
+        # No path shows how the mean moves as rho leaves an end.
+        is_known = torch.tensor(
+            [name != "rho" or "rho" not in edge for name in example.values], device=device
+        )
+        assert torch.equal(torch.stack(torch.autograd.grad(total(*inputs), inputs)).isfinite(), is_known), (
+            edge
+        )
+        assert torch.func.jvp(total, inputs, tuple(is_known.double()))[1].isfinite(), edge
 
 
 @core_examples

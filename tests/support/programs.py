@@ -8,6 +8,7 @@ from torch_tensor0.engine._domain import positive
 from torch_tensor0.engine._expr import Expr, node
 from torch_tensor0.engine._family import discrete, trace
 from torch_tensor0.engine._functions import look_up
+from torch_tensor0.engine._laws import poisson_gamma
 from torch_tensor0.engine._program import Port
 
 
@@ -84,7 +85,7 @@ def probe_inputs(m, n, device, dtype):
 
 def _declare_mixture(family, shape, mean):
     x = family.state(0.0)
-    family.advance(x, family._poisson_gamma(shape, mean))
+    family.advance(x, poisson_gamma(family, shape, mean))
     return {"x": x}
 
 

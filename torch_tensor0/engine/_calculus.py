@@ -49,7 +49,7 @@ _SLOPES: dict[str, Callable[..., Sequence[Operand]]] = {
     "atan": lambda y, a: (1 / (1 + a * a),),
     "tanh": lambda y, a: (1 - y * y,),
     "gamma": lambda y, a: (node("gamma_slope", a, y),),
-    "steer": lambda y, value, x, slope: (1, node("opaque", slope)),
+    "steer": lambda y, value, x, slope: (1, _steering_slope(slope)),
 }
 
 _MAPS: dict[str, Callable[..., Sequence[Partial]]] = {
@@ -65,6 +65,11 @@ _MAPS: dict[str, Callable[..., Sequence[Partial]]] = {
 }
 
 SELECTING = frozenset({"where", "max", "min"})
+
+
+def _steering_slope(slope: Expr) -> Expr:
+    """A slope has no derivative, unless it is a constant or is itself steered."""
+    return slope if slope._op in ("constant", "steer") else node("opaque", slope)
 
 
 def _either(condition: Expr) -> tuple[Partial, Partial]:

@@ -84,6 +84,11 @@ class _Decided(torch.autograd.Function):
         raise NotImplementedError("Cannot differentiate a time of first passage, which moves only in jumps.")
 
 
+def _steered(value: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+    term = slope.detach() * x
+    return value + (term - term.detach()).nan_to_num(0.0)
+
+
 # The opcodes of an Expr that torch has under no such name, or with other rules at a tie or at 0.
 _IN_TORCH: dict[str, Callable[..., Tensor]] = {
     "fma": lambda a, b, c: a * b + c,
@@ -92,6 +97,8 @@ _IN_TORCH: dict[str, Callable[..., Tensor]] = {
     "min": lambda a, b: a.where((a <= b) | a.isnan(), b),
     "sqrt": program_sqrt,
     "discrete": _Decided.apply,
+    "steer": _steered,
+    "scale": lambda a, b: (a * b).where(a != 0, 0),
     "guard": lambda a, valid: a * torch.where(valid != 0, 1.0, torch.nan),
     # Torch would spread the NaN slope of a branch not taken, so 0 / 0 has none.
     "div": lambda a, b: (a / b.where((a != 0) | (b != 0), 1)).where((a != 0) | (b != 0), torch.nan),

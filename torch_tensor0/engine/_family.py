@@ -181,16 +181,6 @@ class Family:
         assert self._grid
         return self._grid[part] if horizon is self._grid[2] else self._grid[part] * (horizon / self._grid[2])
 
-    def _poisson_gamma(self, shape: Expr, mean: Expr) -> Expr:
-        """G = Gamma(shape + N) with N ~ Poisson(mean), with unbiased first derivatives in both.
-
-        For k = shape + N, E f(Gamma(k + 1)) - E f(Gamma(k)) = E[f'(G) G / k]. So G / k stands in for
-        dG/dmean, although G itself jumps as the mean moves.
-        """
-        total = shape + self._count(node("detach", mean))
-        value = self.gamma(total)
-        return node("steer", value, mean, value / total)
-
     def _skip_sites(self, count: int) -> None:
         """Leave the next ``count`` draws to another program that shares this one's noise."""
         self._sites += count

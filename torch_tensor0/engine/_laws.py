@@ -1,6 +1,7 @@
 """Draws that are built from the engine's own."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,8 @@ from torch_tensor0.engine._functions import polynomial
 
 # Mills' ratio is fitted in z = b / (b + _MILLS_SCALE), where a polynomial of this degree is good to 1e-10.
 _MILLS_SCALE, _MILLS_DEGREE = 4.0, 16
+# With this many terms and its asymptotic tail, the continued fraction of `poisson_gamma` is good to 1e-5.
+_FRACTION_TERMS = 8
 
 
 def needs_finer_uniforms(n: int, dtype: torch.dtype) -> bool:
@@ -33,17 +36,26 @@ def _mills_remainder(b: float) -> float:
     return fraction / (b + fraction)
 
 
-@cache
-def _mills_polynomial() -> list[float]:
-    """The coefficients, lowest first, of (b / z)^2 (1 - b R(b)) in 2 z - 1."""
+def _fitted(function: Callable[[float, float], float]) -> list[float]:
+    """The coefficients, lowest first, of ``function(b, z)`` as a polynomial in 2 z - 1."""
 
-    def fitted(points: Any) -> Any:
-        z = (points + 1) / 2
-        b = _MILLS_SCALE * z / (1 - z)
-        return (b / z) ** 2 * np.array([_mills_remainder(value) for value in b])
+    def values(points: Any) -> Any:
+        return np.array([function(_MILLS_SCALE * z / (1 - z), z) for z in (points + 1) / 2])
 
     chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(fitted, _MILLS_DEGREE)).tolist()
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(values, _MILLS_DEGREE)).tolist()
+
+
+@cache
+def _mills_polynomial() -> list[float]:
+    """The fit of (b / z)^2 (1 - b R(b))."""
+    return _fitted(lambda b, z: (b / z) ** 2 * _mills_remainder(b))
+
+
+@cache
+def _tail_polynomial() -> list[float]:
+    """The fit of (b / z) R(b)."""
+    return _fitted(lambda b, z: (1 - _mills_remainder(b)) / z)
 
 
 def inverse_gaussian(family: Family, spread: Expr) -> tuple[Expr, Expr]:
@@ -68,6 +80,30 @@ def inverse_gaussian(family: Family, spread: Expr) -> tuple[Expr, Expr]:
         node("steer", node("detach", y), spread, 2 * share * surprise - spread * curvature),
         node("steer", node("detach", surprise), spread, surprise * inverse * surprise - curvature),
     )
+
+
+def poisson_gamma(family: Family, shape: Expr, mean: Expr) -> Expr:
+    """G = Gamma(shape + N) with N ~ Poisson(mean), with unbiased first derivatives in both.
+
+    For k = shape + N, E f(Gamma(k + 1)) - E f(Gamma(k)) = E[f'(G) G / k]. So G / k can stand in for
+    dG/dmean, although G itself jumps as the mean moves. Its mean given G serves as well with half the
+    variance, and holds at shape 0 too. That is a ratio of Bessel functions, taken as a continued fraction.
+    """
+    value = family.gamma(shape + family._count(node("detach", mean)))
+    product, order = mean * value, shape + (_FRACTION_TERMS - 0.5)
+    square = 4 * product + order * (order + 1)
+    fraction = 0.5 * (order + square.sqrt() + order * (order + 1) / 2 / square)
+    for term in reversed(range(_FRACTION_TERMS)):
+        fraction = shape + term + product / fraction
+    return node("steer", value, mean, (value == 0).where(0.0, value / fraction))
+
+
+def exponential_of_normal(z: Expr) -> Expr:
+    """The standard exponential variate with the same quantile as the standard normal ``z``."""
+    inverse = 1 / (abs(z) + _MILLS_SCALE)
+    ratio = inverse * polynomial(_tail_polynomial(), 1 - 2 * _MILLS_SCALE * inverse)
+    log_tail = ratio.ln() - (0.5 * z * z + 0.5 * math.log(2 * math.pi))
+    return -(z < 0).where((-log_tail.exp()).log1p(), log_tail)
 
 
 def stable(family: Family, alpha: Expr, beta: Operand) -> Expr:

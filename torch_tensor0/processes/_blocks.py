@@ -6,6 +6,17 @@ from typing import Any, NamedTuple
 
 from torch_tensor0.engine._expr import Expr, Operand, node
 from torch_tensor0.engine._family import Family
+from torch_tensor0.engine._laws import exponential_of_normal, poisson_gamma
+from torch_tensor0.processes._root_slopes import (
+    PASSIVE_SHARE,
+    Edge,
+    bounded_root,
+    detached,
+    feedback_noise,
+    with_bounded_roots,
+    with_slopes_of,
+    without_slope,
+)
 
 TRUNCATED = "euler"
 SQUARE_ROOT_SCHEMES = ("exact", "qe", "euler")
@@ -33,7 +44,8 @@ def euler(
     """Euler steps of a hidden state. The coefficients see, and the model reports, ``confine`` of it."""
     carried = family.state(x0)
     x = confine(carried)
-    family.advance(carried, carried + (drift(x) * h + diffusion(x) * (h.sqrt() * family.normal())))
+    change = drift(x) * h + diffusion(x) * (h.sqrt() * family.normal())
+    family.advance(carried, carried + with_bounded_roots([carried], [change], h)[0])
     return x
 
 
@@ -76,8 +88,8 @@ def price_drift(inputs: Mapping[str, Any]) -> Expr:
 
 
 def complement(rho: Expr) -> Expr:
-    """sqrt(1 - rho^2)."""
-    return ((1 - rho) * (1 + rho)).sqrt()
+    """sqrt(1 - rho^2), for a parameter ``rho``. At -1 and 1 its slope is infinite, and is given as NaN."""
+    return without_slope(((1 - rho) * (1 + rho)).sqrt(), rho, abs(rho) == 1)
 
 
 def correlated_pair(family: Family, rho: Expr) -> tuple[Expr, Expr]:
@@ -93,17 +105,25 @@ class EulerStep(NamedTuple):
 
 
 def truncated_euler(
-    family: Family, start: Expr, scheme: str, change: Callable[[Expr, Expr], Expr], z: Expr | None = None
+    family: Family,
+    start: Expr,
+    scheme: str,
+    change: Callable[[Expr, Expr], Expr],
+    layer: Expr | None = None,
+    z: Expr | None = None,
 ) -> EulerStep:
     """Declare a state that moves by ``change(level, noise)`` and whose level is never negative.
 
-    Full truncation (Lord, Koekkoek and van Dijk 2010) carries a hidden state that may be negative.
+    Full truncation (Lord, Koekkoek and van Dijk 2010) carries a hidden state that may be negative. Below
+    ``layer``, the slope of the root is bounded.
     """
     carried = family.state(start)
     level = carried.max(0) if scheme == TRUNCATED else carried
-    root = level.sqrt()
-    noise = root * (family.normal() if z is None else z)
-    moved = carried + change(level, noise)
+    z = family.normal() if z is None else z
+    root = level.sqrt() if layer is None else bounded_root(level, PASSIVE_SHARE * layer)
+    noise = root * z
+    own_noise = noise if layer is None else feedback_noise(noise, level, layer, z)
+    moved = carried + change(level, own_noise)
     family.advance(carried, moved if scheme == TRUNCATED else abs(moved))
     return EulerStep(level, noise, root, moved.max(0) if scheme == TRUNCATED else abs(moved))
 
@@ -144,13 +164,28 @@ class SquareRoot(NamedTuple):
         step = (
             self.exact(family, x) if scheme == "exact" else self.quadratic_exponential(family, x).transition
         )
-        family.advance(x, step.value)
-        return x, step.value
+        return x, self.advance(family, x, step)
+
+    def advance(self, family: Family, x: Expr, step: Transition) -> Expr:
+        """Move the state ``x`` by a drawn ``step``, and give the value that it reaches."""
+        a, k, s, h = self
+        change = (a - k * x) * phi(k, h) + s * step.surprise
+        following = self.steadied(step.value, step)
+        family.advance(x, following, change=self.steadied(change, step))
+        return following
+
+    def steadied(self, value: Expr, step: Transition) -> Expr:
+        """``value``, which moves one for one with the drawn ``step``, with the slopes for its layer."""
+        return self.edge().scaled_in_layer(value, step.value, step.mean, self.h)
+
+    def edge(self) -> Edge:
+        return Edge(self.a, self.k, self.s * self.s)
 
     def euler(self, family: Family, start: Expr, scheme: str, z: Expr | None = None) -> EulerStep:
         a, k, s, h = self
+        layer = self.edge().euler_layer(h)
         return truncated_euler(
-            family, start, scheme, lambda x, noise: a * h + (-k * h) * x + s * h.sqrt() * noise, z
+            family, start, scheme, lambda x, noise: a * h + (-k * h) * x + s * h.sqrt() * noise, layer, z
         )
 
     def reciprocal_euler(self, family: Family, start: Expr, scheme: str) -> EulerStep:
@@ -163,6 +198,7 @@ class SquareRoot(NamedTuple):
     def exact(self, family: Family, x: Expr) -> Transition:
         """A scaled non-central chi-square with d = 4 a / s^2 degrees of freedom."""
         a, k, s, h = self
+        a = without_slope(a, a, (a == 0) & (s > 0))
         f = phi(k, h)
         c, decayed = s * s * f / 4, x * (-k * h).exp()
         # With d above 1 one degree is a squared normal, and no draw depends on the state. The margin keeps
@@ -172,7 +208,7 @@ class SquareRoot(NamedTuple):
         is_normal = split & (rest >= 2 * _NORMAL_SHAPE * c)
         shape = is_normal.where(1.0, split.where(rest, a * f) / (2 * c))
         z = family.normal()
-        gamma = family._poisson_gamma(shape, split.where(0.0, decayed * (0.5 / c)))
+        gamma = poisson_gamma(family, shape, split.where(0.0, decayed * (0.5 / c)))
         rest_surprise = is_normal.where((f * rest / 2).sqrt() * family.normal(), s * f / 2 * (gamma - shape))
         shifted = s * f.sqrt() / 2 * z + decayed.sqrt()
         drawn = is_normal.where(rest + s * rest_surprise, 2 * c * gamma)
@@ -186,8 +222,11 @@ class SquareRoot(NamedTuple):
 
         return Transition(from_zero(value), decayed + a * f, from_zero(surprise))
 
-    def quadratic_exponential(self, family: Family, x: Expr) -> QuadraticExponential:
-        """Andersen's (2008) step, which matches two moments. It is arranged never to divide by a small s."""
+    def quadratic_exponential(self, family: Family, x: Expr, z: Expr | None = None) -> QuadraticExponential:
+        """Andersen's (2008) step, which matches two moments. It is arranged never to divide by a small s.
+
+        A given normal ``z`` drives both of its laws, so that the step can be correlated with other draws.
+        """
         a, k, s, h = self
         f, decayed = phi(k, h), x * (-k * h).exp()
         mean = decayed + a * f
@@ -196,20 +235,34 @@ class SquareRoot(NamedTuple):
         spread = f * (1 - a * f / 2 * inverse_mean)
         psi = s * s * spread * inverse_mean
         is_quadratic = psi <= 1.5
+        z, wait = (family.normal(), family.exponential()) if z is None else (z, exponential_of_normal(z))
 
         r = (1 - 0.5 * psi.min(1.5)).sqrt()
         centre, scale = mean * r, (mean > 0).where((spread / (2 + 2 * r)).sqrt(), 0.0)
-        z = family.normal()
         shock, root = scale * z, centre.sqrt()
         quadratic = root + s * shock
         quadratic_surprise = s * (shock * shock - scale * scale) + 2 * root * shock
 
         share = 2 / (1 + psi)
         positive_mean = 0.5 * (mean + s * s * spread)
-        exponential = positive_mean * (share.ln() + family.exponential()).max(0)
+        exponential = positive_mean * (share.ln() + wait).max(0)
+        value = is_quadratic.where(quadratic * quadratic, exponential)
+        surprise = is_quadratic.where(quadratic_surprise, (exponential - mean) * reciprocal(s))
+
+        # Two normals give each square, and their slopes differ. Taking the mean of the two adds no bias, and
+        # more than halves the spread of a derivative where zero is often reached.
+        width, is_folded = s * scale, is_quadratic & (psi > 0.1) & (4 * a < s * s)
+        offset = root / is_folded.where(width, 1.0)
+        imbalance = 2 * quadratic * width * (((offset + z) * offset).tanh() - 1)
+        folding = is_folded.where(detached(imbalance) * offset, 0.0)
         transition = Transition(
-            is_quadratic.where(quadratic * quadratic, exponential),
+            with_slopes_of(value, value + folding),
             mean,
-            is_quadratic.where(quadratic_surprise, (exponential - mean) * (1 / s)),
+            with_slopes_of(surprise, surprise + detached(reciprocal(s)) * folding),
         )
         return QuadraticExponential(transition, is_quadratic, centre, scale, share, positive_mean)
+
+
+def reciprocal(s: Expr) -> Expr:
+    """1 / s, for a branch that is not taken at s = 0. It stays finite there, and so do its derivatives."""
+    return 1 / (s == 0).where(1.0, s)

@@ -6,10 +6,10 @@ from typing import Any, Unpack
 from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine._expr import Expr, lift
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import power
 from torch_tensor0.processes._blocks import euler, positive_root
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._root_slopes import visible_power, with_bounded_roots, with_slopes_of
 
 
 def _pearson_start(mu: Any, a: Any, b: Any, c: Any, x0: Any) -> Any:
@@ -241,9 +241,15 @@ class _NonLinearDrift(Process):
     @classmethod
     def _declare(cls, family: Family, scheme: str, *, am1: Expr, a2: Expr, **given: Expr) -> Outputs:
         h, x = family.step_size(given["t"]), family.state(given["x0"])
-        diffusion = cls._diffusion(given["b0"] + given["b1"] * x + given["b2"] * power(abs(x), given["b3"]))
-        linear = x + ((given["a0"] + given["a1"] * x) * h + diffusion * (h.sqrt() * family.normal()))
-        moved = linear + (((am1 == 0) & (x == 0)).where(0.0, am1 * h / x) + a2 * h * x * x)
+        diffusion = cls._diffusion(
+            given["b0"] + given["b1"] * x + given["b2"] * visible_power(abs(x), given["b3"])
+        )
+        change = (given["a0"] + given["a1"] * x) * h + diffusion * (h.sqrt() * family.normal())
+        rest = ((am1 == 0) & (x == 0)).where(0.0, am1 * h / x) + a2 * h * x * x
+        # The pull of am1 / x counts towards the Feller condition.
+        (whole,) = with_bounded_roots([x], [change + rest], h)
+        linear = x + with_slopes_of(change, whole - rest)
+        moved = linear + rest
         if scheme == "implicit":
             moved = ((am1 > 0) & (a2 <= 0)).where(positive_root(1 - a2 * h * x, linear, am1 * h), moved)
         family.advance(x, moved)

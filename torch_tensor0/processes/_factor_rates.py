@@ -25,6 +25,7 @@ from torch_tensor0.processes._matrices import (
 )
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Points, Process
+from torch_tensor0.processes._root_slopes import with_bounded_roots
 from torch_tensor0.processes._square_root import Cir
 
 
@@ -202,6 +203,8 @@ class _Affine(Process):
         drifts = [given[f"a{i}"] * r + given[f"b{i}"] * x + given[f"c{i}"] for i in (1, 2)]
         scale = (given["alpha"] * r + given["beta"] * x + given["gamma_"]).max(0).sqrt()
         changes = _pair_changes(family, scheme, drifts, scale, given)
+        if scheme == "euler":
+            changes = with_bounded_roots([r, x], changes, family.step_size(given["t"]))
         if "lambda_" in given:
             count = family.poisson(given["lambda_"] * family.step_size(given["t"]))
             changes[1] = changes[1] + given["jump_scale"] * count.sqrt() * family.normal()

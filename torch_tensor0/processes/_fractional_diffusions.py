@@ -11,6 +11,7 @@ from torch_tensor0.processes._blocks import TRUNCATED, phi, positive_root
 from torch_tensor0.processes._fractional_noise import FractionalDriven
 from torch_tensor0.processes._parameters import Value, choose, default, flag
 from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._root_slopes import Edge, bounded_root, first_order_only
 
 
 class Fou(FractionalDriven):
@@ -191,18 +192,20 @@ class Fcir(FractionalDriven):
         family: Family,
         scheme: str,
         *,
+        hurst: Expr,
         theta: Expr,
         mu: Expr,
         sigma: Expr,
         x0: Expr,
         t: Expr,
         noise: Expr,
-        **_: Expr,
     ) -> Outputs:
         h, x = family.step_size(t), family.state(x0)
         if scheme != "implicit":
             level = x.max(0)
-            moved = x + (theta * h * (mu - level) + sigma * level.sqrt() * noise)
+            layer = Edge(theta * mu, theta, sigma * sigma * h ** (2 * hurst - 1)).euler_layer(h)
+            root = first_order_only(bounded_root(level, layer), level, level < layer)
+            moved = x + (theta * h * (mu - level) + sigma * root * noise)
             family.advance(x, moved if scheme == TRUNCATED else abs(moved))
             return {"x": level}
         root = family.state(x0.sqrt())

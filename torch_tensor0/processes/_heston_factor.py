@@ -6,9 +6,21 @@ from torch import Tensor
 
 from torch_tensor0.engine._expr import Expr, Operand
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.processes._blocks import EulerStep, QuadraticExponential, SquareRoot, complement, phi
+from torch_tensor0.engine._functions import polynomial
+from torch_tensor0.processes._blocks import (
+    EulerStep,
+    QuadraticExponential,
+    SquareRoot,
+    complement,
+    phi,
+    reciprocal,
+)
+from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, bounded_root
+from torch_tensor0.processes._three_halves import three_halves_log_return
 
 HESTON_SCHEMES = ("qe", "euler", "exact")
+# The mean of a step's growth has a factor like 1 / (1 - pole), and is infinite from a pole of 1 on.
+_HIGHEST_POLE = 0.95
 
 
 class HestonPaths(NamedTuple):
@@ -21,6 +33,13 @@ class HestonPaths(NamedTuple):
 class FactorStep(NamedTuple):
     variance: Expr
     log_return: Expr  # Of one step, without the drift mu h.
+
+
+class Drivers(NamedTuple):
+    """The normals of one step of a factor whose noise is correlated with that of other factors."""
+
+    variance: Expr
+    price: Expr  # Its correlation with ``variance`` is the factor's ``rho``.
 
 
 class HestonFactor(NamedTuple):
@@ -40,73 +59,88 @@ class HestonFactor(NamedTuple):
     h: Expr
     leverage: Operand = 1.0  # L
 
-    def square_root(self, family: Family, scheme: str, corrected: bool = True) -> FactorStep:
+    def square_root(
+        self, family: Family, scheme: str, corrected: bool = True, drivers: Drivers | None = None
+    ) -> FactorStep:
+        """Declare the variance. It draws its own noise, unless it is given ``drivers`` under QE or Euler."""
         kappa, pull, sigma, rho, v0, h, leverage = self
-        block = SquareRoot(pull, kappa, sigma, h)
+        block, z = SquareRoot(pull, kappa, sigma, h), drivers.variance if drivers else None
         if scheme not in ("qe", "exact"):
-            return self._euler(family, block.euler(family, v0, scheme))
+            return self._euler(family, block.euler(family, v0, scheme, z), drivers)
         v = family.state(v0)
-        # Without noise in v, the second form makes the price exactly lognormal at v = theta.
-        loading = leverage * rho * (sigma == 0).where((h / phi(2 * kappa, h)).sqrt(), 1 + kappa * h / 2)
-        qe = block.quadratic_exponential(family, v) if scheme == "qe" else None
+        qe = block.quadratic_exponential(family, v, z) if scheme == "qe" else None
         step = block.exact(family, v) if qe is None else qe.transition
-        family.advance(v, step.value)
-        integral = leverage * leverage * h / 2 * (v + step.value)
-        log_return = loading * step.surprise + self._uncorrelated(family, integral)
-        if qe is not None and corrected:
-            log_return = log_return + self._martingale_correction(qe, v, loading)
+        integral = h / 2 * (v + block.advance(family, v, step))
+        # QE can land just above 0 with a slope that does not vanish there. The exact step cannot.
+        floor = PASSIVE_SHARE * h * block.edge().euler_layer(h)
+        root = integral.sqrt() if qe is None else bounded_root(integral, floor)
+        own = drivers.price - rho * drivers.variance if drivers else complement(rho) * family.normal()
+        loading = self._loading(scheme, corrected)
+        log_return = loading * step.surprise + (-0.5 * leverage * leverage * integral + leverage * root * own)
+        if corrected:
+            # Given v', the price's own noise averages out and leaves exp(exponent surprise) to be cancelled.
+            exponent = loading - sigma * self._convexity()
+            log_mean = self._exact_cumulant(v, exponent) if qe is None else self._qe_cumulant(qe, exponent)
+            log_return = log_return + (self._convexity() * (v + step.mean) - log_mean)
         return FactorStep(v, log_return)
 
     def three_halves(self, family: Family, scheme: str) -> FactorStep:
+        """Declare a variance with dv = v (pull - kappa v) dt + sigma v^(3/2) dW instead."""
         kappa, pull, sigma, rho, v0, h, _ = self
         block = SquareRoot(kappa + sigma * sigma, pull, sigma, h)
         if scheme != "exact":
-            return self._euler(family, block.reciprocal_euler(family, v0, scheme))
+            return self._euler(family, block.reciprocal_euler(family, v0, scheme), None)
         v = family.state(v0)
-        reciprocal = block.exact(family, 1 / v)
-        updated = 1 / reciprocal.value
-        family.advance(v, updated)
-        # Ito's formula for ln v gives the integral of sqrt(v) dW from v' and the integral of v.
-        relative = reciprocal.surprise / reciprocal.mean
-        log_surprise = (sigma == 0).where(
-            relative - sigma / 2 * relative * relative, (sigma * relative).log1p() * (1 / sigma)
-        )
-        noise = (
-            -log_surprise
-            - (kappa + sigma * sigma / 2) * h / 2 * relative * updated
-            - sigma * h / 4 * (v + 1 / reciprocal.mean)
-        )
-        return FactorStep(v, rho * noise + self._uncorrelated(family, h / 2 * (v + updated)))
+        x = 1 / v
+        step = block.exact(family, x)
+        following = 1 / step.value
+        change = -v * following * ((block.a - pull * x) * phi(pull, h) + sigma * step.surprise)
+        family.advance(v, following, change=change)
+        return FactorStep(v, three_halves_log_return(block, rho, x, step, family.normal()))
 
-    def _euler(self, family: Family, step: EulerStep) -> FactorStep:
+    def _euler(self, family: Family, step: EulerStep, drivers: Drivers | None) -> FactorStep:
         rho, h, leverage = self.rho, self.h, self.leverage
-        own = ((1 - rho) * (1 + rho) * h).sqrt() * leverage * (step.root * family.normal())
-        return FactorStep(
-            step.level,
-            -h / 2 * leverage * leverage * step.level + rho * h.sqrt() * leverage * step.noise + own,
-        )
+        convexity = -h / 2 * leverage * leverage * step.level
+        if drivers:
+            return FactorStep(step.level, convexity + h.sqrt() * leverage * (step.root * drivers.price))
+        own = complement(rho) * h.sqrt() * leverage * (step.root * family.normal())
+        return FactorStep(step.level, convexity + rho * h.sqrt() * leverage * step.noise + own)
 
-    def _uncorrelated(self, family: Family, integral: Expr) -> Expr:
-        """The convexity term, and the price's own noise, given the integral of v over the step."""
-        return -0.5 * integral + complement(self.rho) * integral.sqrt() * family.normal()
+    def _convexity(self) -> Expr:
+        """Times v + v', it is half of the variance of the part of dx that follows the variance's noise."""
+        return (self.leverage * self.rho) ** 2 * self.h / 4
 
-    def _martingale_correction(self, qe: QuadraticExponential, v: Expr, loading: Expr) -> Expr:
-        """What to add to dx so that E exp(dx) = 1; nothing where that expectation does not exist."""
-        sigma, convexity, mean = self.sigma, (self.leverage * self.rho) ** 2 * self.h / 4, qe.transition.mean
-        # Given v', the price's own noise averages out and leaves exp(exponent (v' - mean) / sigma).
-        exponent = loading - sigma * convexity
+    def _loading(self, scheme: str, corrected: bool) -> Expr:
+        """The multiple of the variance's surprise that goes into dx."""
+        kappa, _, sigma, rho, _, h, leverage = self
+        # Without noise in v, the second form makes the price exactly lognormal at v = theta.
+        loading = leverage * rho * (sigma == 0).where((h / phi(2 * kappa, h)).sqrt(), 1 + kappa * h / 2)
+        if not corrected:
+            return loading
+        # With rho sigma h above about 1 the price would have no mean, so the loading is cut to keep one.
+        pole_per_exponent = sigma * phi(kappa, h) * (5 / 6 if scheme == "qe" else 1 / 2)
+        is_cut = (loading - sigma * self._convexity()) * pole_per_exponent > _HIGHEST_POLE
+        highest = _HIGHEST_POLE * reciprocal(pole_per_exponent) + sigma * self._convexity()
+        return is_cut.where(highest, loading)
+
+    def _qe_cumulant(self, qe: QuadraticExponential, exponent: Expr) -> Expr:
+        """ln E exp(exponent surprise) for a QE step."""
+        tilt = exponent * reciprocal(self.sigma)
         scaled = exponent * qe.scale * qe.scale
-        pole = qe.is_quadratic.where(2 * sigma * scaled, exponent / sigma * qe.positive_mean)
+        pole = qe.is_quadratic.where(2 * self.sigma * scaled, tilt * qe.positive_mean)
         growth = 1 / (1 - pole)
         logarithm = qe.is_quadratic.where(-pole, qe.positive_share * pole * growth).log1p()
         quadratic = 2 * exponent * scaled * qe.centre * growth - 0.5 * (logarithm + pole)
-        log_moment = qe.is_quadratic.where(quadratic, logarithm - exponent / sigma * mean)
-        return (pole < 1).where(convexity * (v + mean) - log_moment, 0.0)
+        return qe.is_quadratic.where(quadratic, logarithm - tilt * qe.transition.mean)
 
-
-def euler_log_return(step: EulerStep, h: Expr, z: Expr) -> Expr:
-    """For a price whose normal ``z`` is correlated with more than its own variance."""
-    return -h / 2 * step.level + h.sqrt() * (step.root * z)
+    def _exact_cumulant(self, v: Expr, exponent: Expr) -> Expr:
+        """ln E exp(exponent surprise) for an exact step from ``v``."""
+        f = phi(self.kappa, self.h)
+        pole = self.sigma * f / 2 * exponent
+        series = polynomial([1 / (power + 2) for power in range(8)], pole)
+        remainder = (abs(pole) < 0.01).where(series, (-(-pole).log1p() - pole) / (pole * pole))
+        scale = f * exponent * exponent / 2
+        return scale * self.pull * f * remainder + scale * (-self.kappa * self.h).exp() / (1 - pole) * v
 
 
 def heston_paths(family: Family, s0: Expr, drift: Expr, step: FactorStep) -> Outputs:

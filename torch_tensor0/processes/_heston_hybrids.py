@@ -7,19 +7,20 @@ from torch import Tensor
 from torch_tensor0.engine._domain import Condition, correlation, finite, inside_unit, nonnegative, positive
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import dot
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.processes._blocks import SquareRoot, complement
 from torch_tensor0.processes._correlation import teng
 from torch_tensor0.processes._curve_reading import MIDDLES
 from torch_tensor0.processes._curves import Curve, WithCurves
-from torch_tensor0.processes._heston_factor import FactorStep, euler_log_return, heston_paths
+from torch_tensor0.processes._heston_factor import Drivers, HestonFactor, heston_paths
 from torch_tensor0.processes._matrices import (
     correlated_normals,
     correlation_matrix,
     is_correlation,
     matrix_of,
     root_table,
+    rows_of,
 )
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
@@ -52,7 +53,10 @@ class Heston2D(Process):
         dv_i = \kappa_i (\theta_i - v_i)\,dt + \sigma_i \sqrt{v_i}\,dZ_i
 
     The first six arguments are pairs, and ``v0`` holds variances. ``rho`` lists the correlations of (Z1, Z2),
-    (Z1, W1), (Z1, W2), (Z2, W1), (Z2, W2) and (W1, W2). The scheme is full truncation.
+    (Z1, W1), (Z1, W2), (Z2, W1), (Z2, W2) and (W1, W2).
+
+    ``scheme="qe"``, the default, gives each asset the step of :class:`Heston`, on correlated normals.
+    ``"euler"`` is full truncation.
     """
 
     _domain = (
@@ -81,12 +85,12 @@ class Heston2D(Process):
         t: Value | None = 1.0,
         use_sym: bool | None = False,
         *,
-        scheme: str | None = "euler",
+        scheme: str | None = None,
         **common: Unpack[Common],
     ) -> None:
         pairs = {"x0": x0, "v0": v0, "mu": mu, "theta": theta, "kappa": kappa, "sigma": sigma}
         shapes = {name: (2,) for name in pairs} | {"rho": (6,)}
-        options = self._scheme(scheme, "euler", use_sym=use_sym)
+        options = self._scheme(scheme, "qe", "euler", use_sym=use_sym)
         super().__init__(n, pairs | {"rho": rho, "t": default(t, 1.0)}, options, shapes, **common)
 
     @classmethod
@@ -99,13 +103,15 @@ class Heston2D(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, t: Expr, **given: list[Expr]) -> Outputs:
         h, normals, outputs = family.step_size(t), correlated_normals(family, given["root"], 4), {}
+        root = rows_of(given["root"], 4)
         for i in range(2):
             x0, v0, mu, theta, kappa, sigma = (
                 given[name][i] for name in ("x0", "v0", "mu", "theta", "kappa", "sigma")
             )
-            step = SquareRoot(kappa * theta, kappa, sigma, h).euler(family, v0, scheme, normals[i])
-            outputs[f"x{i + 1}"] = x0 + family.running_sum(mu * h + euler_log_return(step, h, normals[2 + i]))
-            outputs[f"v{i + 1}"] = step.level
+            factor = HestonFactor(kappa, kappa * theta, sigma, dot(root[i], root[2 + i]), v0, h)
+            step = factor.square_root(family, scheme, drivers=Drivers(normals[i], normals[2 + i]))
+            outputs[f"x{i + 1}"] = x0 + family.running_sum(mu * h + step.log_return)
+            outputs[f"v{i + 1}"] = step.variance
         return outputs
 
 
@@ -126,9 +132,11 @@ class HestonHullWhite2F(WithCurves):
         dr = (\theta_r(t) + u - a r)\,dt + \sigma_1\,dW_r, \qquad du = -b u\,dt + \sigma_2\,dW_u
 
     It gives ``(s, v, r, u, integral)``. ``theta_r`` is a curve, ``v0`` a variance, and ``rho`` the
-    correlation matrix of the drivers of price, v, r and u. The scheme is Euler with full truncation. The
-    price takes the same integral of r that is reported, so ``exp(-integral) * s`` is a martingale on any
-    grid.
+    correlation matrix of the drivers of price, v, r and u. The price takes the same integral of r that is
+    reported, so ``exp(-integral) * s`` is a martingale on any grid.
+
+    ``scheme="qe"``, the default, steps the price and v as :class:`Heston` does, and ``"euler"`` by full
+    truncation. The rates take Euler steps under both.
     """
 
     _domain = (
@@ -157,13 +165,13 @@ class HestonHullWhite2F(WithCurves):
         r0: Value | None = 0.0,
         t: Value | None = 1.0,
         *,
-        scheme: str | None = "euler",
+        scheme: str | None = "qe",
         **common: Unpack[Common],
     ) -> None:
         parameters = {"kappa": kappa, "theta": theta, "sigma": sigma, "theta_r": theta_r, "a": a}
         parameters |= {"sigma1": sigma1, "sigma2": sigma2, "b": b, "rho": rho, "s0": s0, "v0": v0}
         parameters |= {"r0": default(r0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), {"rho": (4, 4)}, **common)
+        super().__init__(n, parameters, self._scheme(scheme, "qe", "euler"), {"rho": (4, 4)}, **common)
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
@@ -175,15 +183,15 @@ class HestonHullWhite2F(WithCurves):
     @staticmethod
     def _declare(family: Family, scheme: str, *, root: list[Expr], kappa: Expr, **given: Expr) -> Outputs:
         h, (zx, zv, zr, zu) = family.step_size(given["t"]), correlated_normals(family, root, 4)
-        step = SquareRoot(kappa * given["theta"], kappa, given["sigma"], h).euler(
-            family, given["v0"], scheme, zv
-        )
+        rho = dot(*rows_of(root, 4)[:2])
+        factor = HestonFactor(kappa, kappa * given["theta"], given["sigma"], rho, given["v0"], h)
+        step = factor.square_root(family, scheme, drivers=Drivers(zv, zx))
         r, u = family.state(given["r0"]), family.state(0.0)
         moved = r + ((given["theta_r"] + u - given["a"] * r) * h + given["sigma1"] * h.sqrt() * zr)
         family.advance_all([r, u], [moved, u + (-given["b"] * h * u + given["sigma2"] * h.sqrt() * zu)])
         integral = family.running_sum(h / 2 * (r + moved))
-        s = given["s0"] * (integral + family.running_sum(euler_log_return(step, h, zx))).exp()
-        return {"s": s, "v": step.level, "r": r, "u": u, "integral": integral}
+        s = given["s0"] * (integral + family.running_sum(step.log_return)).exp()
+        return {"s": s, "v": step.variance, "r": r, "u": u, "integral": integral}
 
 
 class CorrelationPaths(NamedTuple):
@@ -200,8 +208,10 @@ class HestonStochCorr(Process):
     .. math:: dS / S = r\,dt + \sqrt{v}\left(\rho\,dW_v + q\,dW_\rho + \sqrt{1 - \rho^2 - q^2}\,dW_x\right)
 
     Gives ``(s, v, rho)``. The arguments that end in ``_v`` are the speed, level and volatility of the
-    variance v, and those in ``_r`` of the correlation. q is ``rho2``, cut back where the root would fail. The
-    scheme is full truncation.
+    variance v, and those in ``_r`` of the correlation. q is ``rho2``, cut back where the root would fail.
+
+    ``scheme="qe"``, the default, is the step of :class:`Heston` with the correlation at its start.
+    ``"euler"`` is full truncation.
     """
 
     _domain = (
@@ -229,26 +239,25 @@ class HestonStochCorr(Process):
         n: int,
         t: Value | None = 1.0,
         *,
-        scheme: str | None = "euler",
+        scheme: str | None = "qe",
         **common: Unpack[Common],
     ) -> None:
         parameters = {"r": r, "s0": s0, "v0": v0, "kappa_v": kappa_v, "mu_v": mu_v, "sigma_v": sigma_v}
         parameters |= {"rho0": rho0, "kappa_r": kappa_r, "mu_r": mu_r, "sigma_r": sigma_r, "rho2": rho2}
-        super().__init__(n, parameters | {"t": default(t, 1.0)}, self._scheme(scheme, "euler"), **common)
+        super().__init__(
+            n, parameters | {"t": default(t, 1.0)}, self._scheme(scheme, "qe", "euler"), **common
+        )
 
     @staticmethod
     def _declare(
         family: Family, scheme: str, *, kappa_v: Expr, rho0: Expr, rho2: Expr, **given: Expr
     ) -> Outputs:
         h, (zv, zx, zc) = family.step_size(given["t"]), (family.normal() for _ in range(3))
-        step = SquareRoot(kappa_v * given["mu_v"], kappa_v, given["sigma_v"], h).euler(
-            family, given["v0"], scheme, zv
-        )
         rho = teng(family, rho0, given["kappa_r"], given["mu_r"], given["sigma_r"], h, zc)
-        room = complement(rho)
+        room = ((1 - rho) * (1 + rho)).sqrt()
         q = rho2.clamp(-room, room)
         z = rho * zv + q * zc + ((room - q) * (room + q)).sqrt() * zx
-        paths = heston_paths(
-            family, given["s0"], given["r"] * h, FactorStep(step.level, euler_log_return(step, h, z))
-        )
+        factor = HestonFactor(kappa_v, kappa_v * given["mu_v"], given["sigma_v"], rho, given["v0"], h)
+        step = factor.square_root(family, scheme, drivers=Drivers(zv, z))
+        paths = heston_paths(family, given["s0"], given["r"] * h, step)
         return {**paths, "rho": family._starting_at(rho0, rho)}

@@ -125,8 +125,8 @@ class Bates1996(WithJumps):
     .. math:: dS / S = (g - \lambda k)\,dt + \sqrt{v}\,dW_1 + Y\,dN, \qquad
         dv = (\alpha - \beta v)\,dt + \sigma \sqrt{v}\,dW_2
 
-    ``k=None`` means the mean of Y. A jump below -1 makes the price NaN. The default scheme is full
-    truncation.
+    ``k=None`` means the mean of Y. A jump below -1 makes the price NaN. The schemes are those of
+    :class:`Heston`.
     """
 
     _domain = _BATES_DOMAIN + finite("k")
@@ -163,7 +163,7 @@ class Bates1996(WithJumps):
         parameters |= (
             ({} if k is None else {"k": k}) | drift_rule("Bates1996", mu, b, r, r_f) | _start(s0, v0, t)
         )
-        options = self._scheme(scheme, "euler", "qe", "exact", use_sym=use_sym)
+        options = self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym)
         super().__init__(
             n,
             parameters,

@@ -18,6 +18,7 @@ from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.processes._kernels import KERNELS, Kernel, mean_decay
 from torch_tensor0.processes._process import Process
+from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, Edge, bounded_root, feedback_noise
 
 # The mean of an integrated variance stays above this, which keeps its derivatives within float32.
 _LEAST_MEAN = 1e-20
@@ -80,6 +81,7 @@ class Lift(NamedTuple):
 class VarianceStep(NamedTuple):
     variance: Expr
     integral: Expr  # Of V over the step.
+    root: Expr  # Of that integral.
     noise: Expr  # The integral of sqrt(V) dW.
 
 
@@ -94,16 +96,23 @@ def square_root_lift(
     v, memories = family.state(v0), lift.memories(family)
     past = sum(memories, v0)
     if scheme == "euler":
-        integral, noise = v * h, v.sqrt() * (h.sqrt() * family.normal())
+        # A shock fades as the kernel does, and so do the factors of a derivative.
+        fading = (1 - sum(lift.gains[1:], lift.gains[0]) / lift.mean) / h
+        layer = Edge(kappa * theta * lift.mean, kappa + fading, (nu * lift.mean) ** 2).euler_layer(h)
+        shock = h.sqrt() * family.normal()
+        integral, noise = v * h, bounded_root(v, PASSIVE_SHARE * layer) * shock
+        own_noise = feedback_noise(noise, v, layer, shock)
+        root = bounded_root(integral, PASSIVE_SHARE * h * layer)
     else:
         damping = 1 / (1 + kappa * lift.integral)
         mean = (h * damping * (past + lift.integral * kappa * theta)).max(_LEAST_MEAN)
         ratio, surprise = inverse_gaussian(family, nu * lift.integral * damping / mean.sqrt())
         integral, noise = mean * ratio, mean.sqrt() * surprise
-    change = kappa * (theta * h - integral) + nu * noise
+        own_noise, root = noise, integral.sqrt()
+    change = kappa * (theta * h - integral) + nu * own_noise
     family.advance(v, (past + lift.mean * change).max(0) if scheme == "euler" else integral * (1 / h))
     family.advance_all(memories, lift.remembering(memories, change))
-    return VarianceStep(v, integral, noise)
+    return VarianceStep(v, integral, root, noise)
 
 
 def kernel_parts(owner: str, kernel: Any, n: int) -> tuple[dict[str, Any], dict[str, Any]]:

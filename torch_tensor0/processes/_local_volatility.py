@@ -14,10 +14,11 @@ from torch_tensor0.engine._functions import look_up, search
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._blocks import correlated_pair
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._curves import at_every_step, interpolate
 from torch_tensor0.processes._heston import Heston
-from torch_tensor0.processes._heston_factor import HestonFactor, HestonPaths
+from torch_tensor0.processes._heston_factor import Drivers, HestonFactor, HestonPaths
 from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common
 
@@ -52,7 +53,10 @@ class HestonSlv(WithCoefficients):
     Gives ``(s, v)``. ``eta`` is the mixing fraction, and ``v0`` a variance that defaults to ``theta``.
     ``leverage`` is a number, an :class:`Expr`, a function of ``(t, s)``, or a table
     ``(spots, times, values)`` with values of shape ``(times, spots)``, which is bilinear inside and flat
-    outside. The scheme is full truncation, with L taken at the start of each step.
+    outside.
+
+    ``scheme="qe"``, the default, is the step of :class:`Heston`, and ``"euler"`` is full truncation. Both
+    take L at the start of each step, and keep the mean price at the forward.
     """
 
     _domain = (
@@ -77,12 +81,12 @@ class HestonSlv(WithCoefficients):
         v0: Value | None = None,
         t: Value | None = 1.0,
         *,
-        scheme: str | None = "euler",
+        scheme: str | None = "qe",
         **common: Unpack[Common],
     ) -> None:
         parameters = {"kappa": kappa, "theta": theta, "sigma": sigma, "rho": rho, "mu": mu, "eta": eta}
         parameters |= {"s0": default(s0, 1.0), "v0": default(v0, theta), "t": default(t, 1.0)}
-        options = self._scheme(scheme, "euler")
+        options = self._scheme(scheme, "qe", "euler")
         if not isinstance(leverage, tuple | list):
             given = Coefficients("HestonSlv", leverage=leverage)
             super().__init__(n, parameters, options | {"spots": 0} | given.options, **common)
@@ -136,6 +140,8 @@ class HestonSlv(WithCoefficients):
             leverage = expression_of(formula)(family.time(given["t"]), s)
         sigma = given["eta"] * given["sigma"]
         factor = HestonFactor(kappa, kappa * given["theta"], sigma, given["rho"], given["v0"], h, leverage)
-        step = factor.square_root(family, scheme)
+        # Normals alone drive it, since they are all that a step in PyTorch can draw.
+        drivers = Drivers(*correlated_pair(family, given["rho"]))
+        step = factor.square_root(family, scheme, drivers=drivers)
         family.advance(log_growth, log_growth + (given["mu"] * h + step.log_return))
         return {"s": s, "v": step.variance}

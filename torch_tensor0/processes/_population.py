@@ -8,6 +8,7 @@ from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi, truncated_euler
 from torch_tensor0.processes._parameters import Value, default, flag
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._root_slopes import Edge
 
 
 def jacobi(family: Family, scheme: str, x0: Expr, alpha: Expr, beta: Expr, sigma: Expr, h: Expr) -> Expr:
@@ -156,8 +157,9 @@ class FellerLogistic(Process):
         family: Family, scheme: str, *, kappa: Expr, theta: Expr, sigma: Expr, x0: Expr, t: Expr
     ) -> Outputs:
         h = family.step_size(t)
+        layer = Edge(pull=0.0, speed=0.0, variance=sigma * sigma).euler_layer(h)
         step = truncated_euler(
-            family, x0, scheme, lambda x, noise: kappa * h * (theta - x) * x + sigma * h.sqrt() * noise
+            family, x0, scheme, lambda x, noise: kappa * h * (theta - x) * x + sigma * h.sqrt() * noise, layer
         )
         return {"x": step.level}
 

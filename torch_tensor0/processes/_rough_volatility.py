@@ -121,7 +121,7 @@ def _rough_heston(
     step = square_root_lift(
         family, Lift.of("rl", inputs), scheme, inputs["kappa"], inputs["theta"], nu, v0, h
     )
-    own = complement(rho) * (step.integral.sqrt() * family.normal())
+    own = complement(rho) * (step.root * family.normal())
     log_growth = family.running_sum(inputs["mu"] * h + -0.5 * step.integral + rho * step.noise + own + jumps)
     return {"s": inputs["s0"] * log_growth.exp(), "v": step.variance}
 

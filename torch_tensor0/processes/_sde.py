@@ -34,6 +34,7 @@ from torch_tensor0.processes._parameters import (
     vector_length,
 )
 from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._root_slopes import with_bounded_roots
 from torch_tensor0.processes._variation import named_parameters
 from torch_tensor0.processes._varying import PerPath
 
@@ -242,7 +243,7 @@ class Sde(WithCoefficients):
             third = change(now + h / 2, _combined((1, x), (0.5, second)), True)
             fourth = change(now + h, _combined((1, x), (1, third)), True)
             moved = _combined((1 / 6, first), (1 / 3, second), (1 / 3, third), (1 / 6, fourth))
-        family.advance_all(x, _combined((1, x), (1, moved)))
+        family.advance_all(x, _combined((1, x), (1, with_bounded_roots(x, moved, h))))
         return {"x": x if drift.size else x[0]}
 
 

@@ -6,10 +6,10 @@ from typing import Unpack
 from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, same_sign
 from torch_tensor0.engine._expr import Expr, lift
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import power
 from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._root_slopes import visible_power, with_bounded_roots
 
 
 class Cir(Process):
@@ -258,10 +258,8 @@ class Ckls(Process):
     def _declare(family: Family, scheme: str, *, theta4: Expr, x0: Expr, t: Expr, **given: Expr) -> Outputs:
         h, carried = family.step_size(t), family.state(x0)
         x = carried.max((theta4 > 0).where(0.0, -math.inf))
-        noise = given["theta3"] * h.sqrt() * power(x, theta4) * family.normal()
-        change, most = (
-            given["theta1"] * h + given["theta2"] * h * x + noise,
-            (theta4 > 1).where(1 + x, math.inf),
-        )
+        noise = given["theta3"] * h.sqrt() * visible_power(x, theta4) * family.normal()
+        (change,) = with_bounded_roots([carried], [given["theta1"] * h + given["theta2"] * h * x + noise], h)
+        most = (theta4 > 1).where(1 + x, math.inf)
         family.advance(carried, carried + change.clamp(-most, most))
         return {"x": x}

@@ -23,6 +23,7 @@ from torch_tensor0.processes._matrices import (
 )
 from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._root_slopes import Edge, damped
 
 Matrix: TypeAlias = Sequence[Sequence[Expr]]
 
@@ -87,18 +88,36 @@ def _cholesky(x: Matrix) -> tuple[list[list[Expr]], Expr]:
     return rows, rest
 
 
-def _move_coordinate(family: Family, y: list[list[Expr]], j: int, alpha: Expr, span: Expr) -> None:
+def _slope_share(diagonal: Expr, layer: Expr) -> Expr:
+    """What a root keeps of its slope in ``layer``, for this ``diagonal`` entry of a Cholesky factor."""
+    return (diagonal * diagonal < layer).where(diagonal / layer.sqrt(), 1.0)
+
+
+def _pivot_edge(alpha: Expr, place: int, rate: Expr) -> Edge:
+    """The pivot at ``place`` is a squared Bessel process with ``alpha - place`` degrees of freedom."""
+    return Edge((alpha - place) * rate, 0.0, 4 * rate)
+
+
+def _move_coordinate(family: Family, y: list[list[Expr]], j: int, alpha: Expr, spans: Sequence[Expr]) -> None:
     """Noise along coordinate j alone.
 
     Where the rest is singular, a normal stands for each degree that it frees.
     """
-    others = [i for i in range(len(y)) if i != j]
+    span, others = spans[j], [i for i in range(len(y)) if i != j]
     (*factor, last), rest = _cholesky([[y[i][k] for k in (*others, j)] for i in (*others, j)])
     moved = [u + span.sqrt() * family.normal() for u in last[:-1]]
     block = SquareRoot(alpha - len(others), lift(0.0), lift(2.0), (span > 0).where(span, 1.0))
-    y[j][j] = (span > 0).where(block.exact(family, rest).value, rest) + dot(moved, moved)
+    step = block.exact(family, rest)
+    diagonal = (span > 0).where(block.steadied(step.value, step), rest) + dot(moved, moved)
+
+    # All of this divides by the other pivots, so its slopes grow as their inverses.
+    share = lift(1.0)
+    for place, (i, row) in enumerate(zip(others, factor, strict=True)):
+        layer = _pivot_edge(alpha, place, spans[i]).euler_layer(lift(1.0))
+        share = share.min(_slope_share(row[place], layer) ** 2)
+    y[j][j] = damped(diagonal, share, y[j][j] + alpha * span)
     for i, row in zip(others, factor, strict=True):
-        y[i][j] = y[j][i] = dot(row, moved[: len(row)])
+        y[i][j] = y[j][i] = damped(dot(row, moved[: len(row)]), share, y[i][j])
 
 
 def _euler_step(
@@ -109,6 +128,13 @@ def _euler_step(
     x = _symmetric(size, lambda i, j: dot(root[i][: j + 1], root[j]))
     normals = [[h.sqrt() * family.normal() for _ in range(size)] for _ in range(size)]
     shocks = [[dot(column, row) for row in normals] for column in columns]
+    # A column has the root of its own pivot, and divides by the earlier ones.
+    earlier = lift(1.0)
+    for k, column in enumerate(columns):
+        own = _slope_share(root[k][k], 2 * _pivot_edge(alpha, k, dot(column, column)).euler_layer(h))
+        for row in root[k:]:
+            row[k] = damped(row[k], earlier * own)
+        earlier = earlier * own * own
 
     def half_change(i: int, j: int) -> Expr:
         drift = alpha / 2 * dot(columns[i], columns[j]) + dot(b[i], x[j])
@@ -184,8 +210,8 @@ class Wishart(Process):
             x = _symmetric(size, lambda i, j: family._starting_at(start[i][j], level[i][j]))
         else:
             x, y = carried, _conjugated(rows_of(given["entry"], size), carried)
-            for j, span in enumerate(given["spans"]):
-                _move_coordinate(family, y, j, alpha, span)
+            for j in range(size):
+                _move_coordinate(family, y, j, alpha, given["spans"])
             updated = _conjugated(rows_of(given["basis"], size), y)
         for i in range(size):
             family.advance_all(carried[i][: i + 1], updated[i][: i + 1])

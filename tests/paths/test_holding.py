@@ -46,6 +46,9 @@ FOLLOWERS = {
     "curve": lambda w, **c: p.HullWhite([w[0], 0.1, w[1]], 0.5, 0.1, 3, **c),
     "table": lambda w, **c: p.HestonSlv(1, 0.1, 0.1, 0, 0, 1, ([0.5, 2], [0.0], [[w[0], w[1]]]), 3, **c),
     "kernel": lambda w, **c: p.VolterraSde(p.SumOfExponentials([w[0], 3.0], [1.0, w[1]]), 0.1, 0.2, 4, **c),
+    "factors": lambda w, **c: p.Cir2F(
+        p.Cir(1, 1, 0.1, 3, [w[0], 1.0], scheme="euler"), p.Cir(1, 1, 0.1, 3), 0.0, **c
+    ),
     "sde": lambda w, **c: p.Sde(0.1, 0.2, [w[0], 1.0], 3, **c),
     "our law": lambda w, **c: levy(p.DoubleExponential([w[0], 0.5], 3.0, 4.0), **c),
     "Chi2": lambda w, **c: levy(d.Chi2(w), **c),
@@ -93,6 +96,15 @@ def test_a_tensor_without_a_gradient_is_followed_through_a_change_of_dtype():
     process = p.Gbm(0.0, 0.0, 2, start).double().float()
     start += 1
     assert process.sample().tolist() == [3, 3]
+
+
+def test_a_parametrization_is_followed(device):
+    process = p.Gbm(0.0, 0.0, 2, nn.Parameter(torch.tensor(2.0, device=device)))
+    nn.utils.parametrize.register_parametrization(process, "x0", nn.Softplus())
+    with torch.no_grad():
+        process.sample()
+        next(process.parameters()).fill_(30)
+        assert process.sample()[0] == 30
 
 
 class Owner(nn.Module):
@@ -298,6 +310,13 @@ def test_a_drift_is_given_in_one_way(names):
         p.BatesSvj(1.0, 0.0, 0.1, 0.1, 1.0, 0.1, 0.0, 2, **drift)
 
 
+def test_no_other_argument_is_dropped():
+    with pytest.raises(ValueError, match=r"theta=0\.1 conflicts"):
+        p.HoLee(0.1, 3, f_T=0.03, theta=0.1)
+    pair = p.Cir2F(p.Cir(1, 1, 0.1, 3), p.Cir(1, 1, 0.1, 3, seed=4), 0.0)
+    assert_same_bits(pair.sample(), pair.sample(key=4))
+
+
 # Missing values
 
 MASKED = np.ma.array([0.1, 0.2], mask=[False, True])
@@ -309,6 +328,7 @@ WITH_MASKS = {
     "per step": lambda x: p.Gbm(0.0, p.PerStep(x), 3),
     "per path": lambda x: p.Gbm(0.0, p.PerPath(x), 3),
     "curve": lambda x: p.HullWhite(x, 0.5, 0.1, 3),
+    "function": lambda x: p.HullWhite(lambda t: x[: len(t)], 0.5, 0.1, 3).sample(),
     "law": lambda x: p.Rademacher(x),
     "kernel": lambda x: p.RlKernel(x),
     "assignment": lambda x: setattr(p.Gbm(0.0, 0.2, 3), "sigma", x),

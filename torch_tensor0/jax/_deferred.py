@@ -22,6 +22,7 @@ from torch_tensor0.jax._closures import Closure, closure_of
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Process
+from torch_tensor0.processes._parameters import refuse_missing
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
         leaves.append(value if jnp.issubdtype(value.dtype, jnp.inexact) else value.astype(float))
         return _Leaf()
     if isinstance(value, np.ndarray):
+        refuse_missing("torch_tensor0.jax", name, value)
         return _Numbers(value.tobytes(), value.dtype, value.shape)
     if isinstance(value, FunctionType):
         return closure_of(value)

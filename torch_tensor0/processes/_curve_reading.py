@@ -11,7 +11,7 @@ from torch_tensor0.engine._expr import Expr, operands_first
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._torch_internals import has_derivative
-from torch_tensor0.processes._parameters import as_parameter
+from torch_tensor0.processes._parameters import as_parameter, refuse_missing
 
 # Where the kernel reads a curve: in the middle of each step, at each grid point, or not at all.
 MIDDLES, POINTS, UNREAD = "middles", "points", "unread"
@@ -53,9 +53,11 @@ def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Te
     for dtype in (torch.float64, torch.float32) if times[0].numel() else ():
         try:
             value = function(*[time.to(dtype) for time in times])
-            return torch.as_tensor(value, dtype=torch.float64, device=times[0].device).expand(times[0].shape)
+            table = torch.as_tensor(value, dtype=torch.float64, device=times[0].device).expand(times[0].shape)
         except UNSUITED:
             continue
+        refuse_missing("a curve", f"the value of {name}", value)
+        return table
     if any(has_derivative(time) for time in times):
         raise NotImplementedError(
             f"Cannot differentiate with respect to t: {name} only takes plain numbers. "

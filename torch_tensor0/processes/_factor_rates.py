@@ -24,6 +24,7 @@ from torch_tensor0.processes._matrices import (
     rows_of,
 )
 from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._points import Located, selection_of
 from torch_tensor0.processes._process import Common, Points, Process
 from torch_tensor0.processes._root_slopes import with_bounded_roots
 from torch_tensor0.processes._square_root import Cir
@@ -128,7 +129,8 @@ class Cir2F(WithCurves):
     .. math:: r = x + y + \phi(t)
 
     ``x`` and ``y`` share ``n`` and ``t``. It takes over their schemes, and their parameters as ``x_theta``,
-    ``y_theta`` and so on. Its device, dtype and seed default to those of ``x``.
+    ``y_theta`` and so on. Its device and dtype default to those of ``x``, and its seed to the first of
+    theirs.
     """
 
     _domain = renamed(Cir._domain, {name: f"x_{name}" for name in ("theta", "mu", "sigma", "x0")}) + renamed(
@@ -138,6 +140,7 @@ class Cir2F(WithCurves):
 
     def __init__(self, x: Cir, y: Cir, phi: Curve, **common: Unpack[Common]) -> None:
         parameters: dict[str, Any] = {}
+        origins = {}
         for label, factor in (("x", x), ("y", y)):
             if not isinstance(factor, Cir):
                 raise TypeError(f"Cir2F: {label} must be a Cir process, got {type(factor).__name__}.")
@@ -148,13 +151,16 @@ class Cir2F(WithCurves):
             for name, value in factor._values().items():
                 own = "t" if (label, name) == ("x", "t") else f"{label}_{name}"
                 parameters[own] = value.clone() if name in factor._numeric else value
+                origins[own] = (factor, name)
         if x.n != y.n:
             raise ValueError(f"Cir2F: x has n={x.n} and y has n={y.n}. Give them the same grid.")
-        inherited: Common = {"seed": x.stream, "device": x.device, "dtype": x.dtype}
+        inherited: Common = {"seed": default(x.stream, y.stream), "device": x.device, "dtype": x.dtype}
         options = {"x_scheme": x._options["scheme"], "y_scheme": y._options["scheme"]}
         super().__init__(x.n, parameters | {"phi": phi}, options, **(inherited | common))
         self._numeric += tuple(f"x_{name}" if name != "t" else "t" for name in x._numeric)
         self._numeric += tuple(f"y_{name}" for name in y._numeric)
+        for own, (factor, name) in origins.items():
+            self._follow_like(own, factor, name)
 
     def _early_checks(self) -> tuple[Condition, ...]:
         return (
@@ -373,12 +379,11 @@ class Adg(WithCurves):
             n, parameters, self._scheme(scheme, "exact", "euler"), {"sigma": rows, "x0": rows}, **common
         )
 
-    def short_rate(self, rows: Tensor, at: Points | None = None) -> Tensor:
-        """The one rate of the model with all the factors, from ``rows`` sampled with the same ``at``."""
-        times = (
-            self._aligned(self.t, rows.dim() - 1)
-            * self._select([counting(0, self.n, self._like.double())], self._columns(at))[0]
-        )
+    def short_rate(self, rows: Tensor, at: Points | None = None, *, at_times: Value | None = None) -> Tensor:
+        """The one rate of the model with all the factors, from ``rows`` sampled at the same points."""
+        points, numbers = selection_of(self, at, at_times), counting(0, self.n, self._like.double())
+        chosen = points.picked(numbers) if isinstance(points, Located) else self._select([numbers], points)[0]
+        times = self._aligned(self.t, rows.dim() - 1) * chosen
         shift = self._curve_at("phi", times / max(self.n - 1, 1), rows.dim() - 1)
         return rows.sum(-2) - (rows.shape[-2] - 1) * shift.to(rows.dtype)
 

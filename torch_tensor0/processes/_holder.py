@@ -56,6 +56,16 @@ class Holder(nn.Module):
         self._buffers[name] = others
         self._parts = {**self._parts, name: tuple(parts)}
 
+    def _follow_like(self, name: str, other: "Holder", theirs: str) -> None:
+        """Have ``name`` follow the tensors, if any, inside the parameter ``theirs`` of ``other``."""
+        parts = list[Part]()
+        for part in other._parts.get(theirs, ()):
+            parts.append(part._replace(attribute=f"_{name}_part{len(parts)}"))
+            self._register(parts[-1].attribute, getattr(other, part.attribute), is_saved=False)
+        if parts:
+            self._buffers[name] = other._buffers[theirs].clone()  # type: ignore[union-attr]
+            self._parts = {**self._parts, name: tuple(parts)}
+
     def _forget_parts(self, name: str) -> None:
         if name in self._parts:
             for part in self._parts[name]:

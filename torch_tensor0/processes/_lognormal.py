@@ -55,8 +55,8 @@ class GbmLog(Process):
 
     .. math:: dS = g S\,dt + \sigma S\,dW
 
-    The drift g is ``r - r_f`` if both are given, else the cost of carry ``b``, else ``mu``. The schemes are
-    those of :class:`Gbm`.
+    The drift g is ``mu``, the cost of carry ``b``, or ``r - r_f``: give just one of the three. The schemes
+    are those of :class:`Gbm`.
     """
 
     _domain = finite(*DRIFTS) + nonnegative("sigma") + positive("s0", "t")

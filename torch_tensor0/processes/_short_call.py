@@ -17,9 +17,10 @@ class ShortCall:
 
     def __init__(self, model: Model, only_declares: bool) -> None:
         self._seen = (*model._buffers.values(), *model._parameters.values())
-        self._n = model.n
         self.is_possible = only_declares and model._is_plain and not model._shapes
-        self.may_be_kept = all(x is None or (is_plain(x) and x.is_leaf) for x in self._seen)
+        # One that is held elsewhere, as by torch.nn.utils.parametrize, is computed afresh at each reading.
+        holds_all = all(name in model._buffers or name in model._parameters for name in model._names)
+        self.may_be_kept = holds_all and all(x is None or (is_plain(x) and x.is_leaf) for x in self._seen)
         if not self.is_possible:
             return
         text, names, _ = model._program()
@@ -38,7 +39,7 @@ class ShortCall:
 
     def is_for(self, model: Model) -> bool:
         tensors = (*model._buffers.values(), *model._parameters.values())
-        return model.n == self._n and all(map(is_, self._seen, tensors))
+        return all(map(is_, self._seen, tensors))
 
     def run(self, model: Model, m: int, key: Key | None, first_path: int, drops_axis: bool) -> list[Tensor]:
         is_bare = self.may_be_kept and not may_differentiate_plain(self._inputs)

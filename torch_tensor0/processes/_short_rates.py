@@ -34,8 +34,8 @@ class HoLee(WithCurves):
     .. math:: r_t = f(t) + \sigma^2 t^2 / 2 + \sigma W_t \qquad \text{or} \qquad r_t = r_0 + \theta t + \sigma
         W_t
 
-    The first form reprices the forward curve ``f_T``, and holds whenever that is given. The second needs the
-    constant drift ``theta``, and ``r0`` defaults to 0.
+    The first form reprices the forward curve ``f_T``. The second takes the constant drift ``theta``
+    instead, and ``r0`` defaults to 0.
     """
 
     _domain = nonnegative("sigma") + finite("theta", "r0") + positive("t")
@@ -55,6 +55,8 @@ class HoLee(WithCurves):
         self._scheme(scheme, "exact", "euler")
         if f_T is None and theta is None:
             raise ValueError("HoLee: f_T and theta are both None. Give a forward curve or a drift.")
+        if f_T is not None and theta is not None:
+            raise ValueError(f"HoLee: f_T fixes the drift, so theta={theta!r} conflicts with it. Drop one.")
         if f_T is not None and r0 is not None:
             raise ValueError(f"HoLee: the rate starts at f_T(0), so r0={r0!r} conflicts with f_T. Drop one.")
         drift = {"theta": theta, "r0": default(r0, 0.0)} if f_T is None else {"f_T": f_T}

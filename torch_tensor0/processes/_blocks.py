@@ -70,10 +70,12 @@ def gbm(
     return x0 * family.running_sum((mu - sigma * sigma / 2) * h + noise).exp()
 
 
-def logistic_step(x: Expr, r: Operand, q: Expr, s: Expr, h: Expr, z: Expr) -> Expr:
-    """A step of dX = X (r - q X) dt + s X dW that stays positive, and is exact at q = 0."""
-    growth = ((r - s * s / 2) * h + s * h.sqrt() * z).exp()
-    return x * growth / (1 + q * h / 2 * x * (1 + growth))
+def logistic_step(x: Expr, r: Operand, q: Expr, s: Expr, h: Expr, z: Expr) -> tuple[Expr, Expr]:
+    """A step of dX = X (r - q X) dt + s X dW that stays positive and is exact at q = 0, and its change."""
+    log_growth = (r - s * s / 2) * h + s * h.sqrt() * z
+    growth = log_growth.exp()
+    crowding = q * h / 2 * x * (1 + growth)
+    return x * growth / (1 + crowding), x * (log_growth.expm1() - crowding) / (1 + crowding)
 
 
 def positive_root(a: Expr, b: Expr, c: Expr) -> Expr:

@@ -3,6 +3,7 @@
 import math
 from typing import Unpack
 
+from torch_tensor0.engine._compensation import needs_compensation
 from torch_tensor0.engine._domain import correlation, finite, inside_unit, nonnegative, positive
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
@@ -11,6 +12,7 @@ from torch_tensor0.processes._blocks import ou
 from torch_tensor0.processes._parameters import Value, choose, default
 from torch_tensor0.processes._population import jacobi
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._wide_walk import WideWalk
 
 
 class TransformedOU(Process):
@@ -62,7 +64,7 @@ class TransformedOU(Process):
         }
 
 
-class VanEmmerich(Process):
+class VanEmmerich(WideWalk):
     r"""The correlation process of van Emmerich (2006), on ``[-1, 1]``, with speed ``kappa`` and mean ``mu``.
 
     .. math:: d\rho = \kappa (\mu - \rho)\,dt + \sigma \sqrt{1 - \rho^2}\,dW
@@ -86,6 +88,10 @@ class VanEmmerich(Process):
     ) -> None:
         parameters = {"kappa": kappa, "mu": mu, "sigma": sigma, "rho0": rho0, "t": default(t, 1.0)}
         super().__init__(n, parameters, self._scheme(scheme, "euler", "beta"), **common)
+
+    def _walks_in_float64(self) -> bool:
+        # A beta step is a ratio of two large gamma draws, whose rounding does not average out.
+        return self._options["scheme"] == "beta" and needs_compensation(self.n, self.dtype)
 
     @staticmethod
     def _declare(

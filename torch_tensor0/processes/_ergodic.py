@@ -248,11 +248,16 @@ class _NonLinearDrift(Process):
         rest = ((am1 == 0) & (x == 0)).where(0.0, am1 * h / x) + a2 * h * x * x
         # The pull of am1 / x counts towards the Feller condition.
         (whole,) = with_bounded_roots([x], [change + rest], h)
-        linear = x + with_slopes_of(change, whole - rest)
+        linear_change = with_slopes_of(change, whole - rest)
+        linear = x + linear_change
         moved = linear + rest
         if scheme == "implicit":
-            moved = ((am1 > 0) & (a2 <= 0)).where(positive_root(1 - a2 * h * x, linear, am1 * h), moved)
-        family.advance(x, moved)
+            is_implicit = (am1 > 0) & (a2 <= 0)
+            moved = is_implicit.where(positive_root(1 - a2 * h * x, linear, am1 * h), moved)
+            level = is_implicit.where(moved, x)
+            family.advance(x, moved, change=linear_change + h * (am1 / level + a2 * x * level))
+        else:
+            family.advance(x, moved)
         return {"x": x}
 
 

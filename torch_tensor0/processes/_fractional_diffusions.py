@@ -210,7 +210,7 @@ class Fcir(FractionalDriven):
             return {"x": level}
         root = family.state(x0.sqrt())
         updated = positive_root(1 + theta * h / 2, root + sigma / 2 * noise, theta * mu * h / 2)
-        family.advance(root, updated)
+        family.advance(root, updated, change=sigma / 2 * noise + theta * h / 2 * (mu / updated - updated))
         family.advance(x, updated * updated)
         return {"x": x}
 
@@ -249,11 +249,16 @@ class FJacobi(FractionalDriven):
     def _declare(
         family: Family, *, alpha: Expr, beta: Expr, sigma: Expr, x0: Expr, t: Expr, noise: Expr, **_: Expr
     ) -> Outputs:
+        def pull(x: Expr) -> Expr:
+            return phi(beta, family.step_size(t) / 2) * (alpha - beta * x)
+
         def half_drift(x: Expr) -> Expr:
-            return (x + phi(beta, family.step_size(t) / 2) * (alpha - beta * x)).clamp(0, 1)
+            return (x + pull(x)).clamp(0, 1)
 
         x, angle = family.state(x0), sigma / 2 * noise
         drifted = half_drift(x)
         sine = drifted.sqrt() * angle.cos() + (1 - drifted).sqrt() * angle.sin()
-        family.advance(x, half_drift(sine * sine))
+        turned = (1 - 2 * drifted) * angle.sin() ** 2 + (drifted * (1 - drifted)).sqrt() * (2 * angle).sin()
+        change = pull(x) + turned + pull(sine * sine)
+        family.advance(x, half_drift(sine * sine), change=change.min(1 - x))
         return {"x": x}

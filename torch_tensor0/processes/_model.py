@@ -231,7 +231,12 @@ class Model(Holder):
                     f"{type(self).__name__}: this scheme prepares its steps for one {name}. {remedy}"
                 )
         values = {name: self._value(name) for name in names}
-        return tables_of(make, settings, values, self._numeric, self._like, is_pure)
+        like = self._like.double() if self._walks_in_float64() else self._like
+        return tables_of(make, settings, values, self._numeric, like, is_pure)
+
+    def _walks_in_float64(self) -> bool:
+        """Whether it does so whatever its dtype. See :class:`WideWalk`."""
+        return False
 
     def _checks(self) -> tuple[Condition, ...]:
         """Those that are made where values can be read. Varying values are checked on their own."""

@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+from torch_tensor0.engine._compensation import needs_compensation
 from torch_tensor0.engine._domain import finite, increasing, nonnegative, positive, probability
 from torch_tensor0.engine._expr import Expr, Operand
 from torch_tensor0.engine._family import Family, Outputs
@@ -9,6 +10,7 @@ from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi, trunc
 from torch_tensor0.processes._parameters import Value, default, flag
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._root_slopes import Edge
+from torch_tensor0.processes._wide_walk import WideWalk
 
 
 def jacobi(family: Family, scheme: str, x0: Expr, alpha: Expr, beta: Expr, sigma: Expr, h: Expr) -> Expr:
@@ -43,7 +45,7 @@ def jacobi(family: Family, scheme: str, x0: Expr, alpha: Expr, beta: Expr, sigma
     return x
 
 
-class Jacobi(Process):
+class Jacobi(WideWalk):
     r"""The Jacobi diffusion on ``[0, 1]`` (Karlin and Taylor 1981). An end that it reaches reflects it.
 
     .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dW, \qquad 0 < \alpha < \beta
@@ -74,6 +76,10 @@ class Jacobi(Process):
             "t": default(t, 1.0),
         }
         super().__init__(n, parameters, self._scheme(scheme, "euler", "beta"), **common)
+
+    def _walks_in_float64(self) -> bool:
+        # A beta step is a ratio of two large gamma draws, whose rounding does not average out.
+        return self._options["scheme"] == "beta" and needs_compensation(self.n, self.dtype)
 
     @staticmethod
     def _declare(
@@ -169,10 +175,10 @@ def _logistic(
 ) -> Outputs:
     h, x, z = family.step_size(t), family.state(x0), family.normal()
     if scheme == "euler":
-        moved = (x + x * ((r - q * x) * h + s * h.sqrt() * z)).max(0)
+        family.advance(x, (x + x * ((r - q * x) * h + s * h.sqrt() * z)).max(0).clamp(max=cap))
     else:
-        moved = logistic_step(x, r, q, s, h, z)
-    family.advance(x, moved.clamp(max=cap))
+        moved, change = logistic_step(x, r, q, s, h, z)
+        family.advance(x, moved.clamp(max=cap), change=change if cap is None else change.min(cap - x))
     return {"x": x}
 
 
@@ -302,9 +308,12 @@ class Quadratic(Process):
         family: Family, scheme: str, *, alpha: Expr, beta: Expr, gamma: Expr, sigma: Expr, x0: Expr, t: Expr
     ) -> Outputs:
         h, x, z = family.step_size(t), family.state(x0), family.normal()
-        moved = x + (alpha * h + x * (beta * h + gamma * h * x + sigma * h.sqrt() * z))
+        change = alpha * h + x * (beta * h + gamma * h * x + sigma * h.sqrt() * z)
         if scheme == "splitting":
-            split = logistic_step(x + alpha * h / 2, beta, -gamma, sigma, h, z) + alpha * h / 2
-            moved = ((alpha >= 0) & (gamma <= 0) & (x0 >= 0)).where(split, moved)
-        family.advance(x, moved)
+            splits = (alpha >= 0) & (gamma <= 0) & (x0 >= 0)
+            split, split_change = logistic_step(x + alpha * h / 2, beta, -gamma, sigma, h, z)
+            moved = splits.where(split + alpha * h / 2, x + change)
+            family.advance(x, moved, change=splits.where(split_change + alpha * h, change))
+        else:
+            family.advance(x, x + change)
         return {"x": x}

@@ -17,7 +17,8 @@ from torch_tensor0.processes._blocks import gbm
 from torch_tensor0.processes._curves import at_every_step
 from torch_tensor0.processes._matrices import MAX_DIMENSION, TOLERANCE, identity_like, rows_of
 from torch_tensor0.processes._parameters import Value, default, vector_length
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._wide_walk import WideWalk
 
 
 class RegimePaths(NamedTuple):
@@ -56,7 +57,7 @@ def _thresholds(is_exact: bool, n: int, *, q_matrix: Tensor, t: Tensor) -> Table
     return {"thresholds": table.flatten(-2).detach(), "q_matrix": scored.flatten(-2)}
 
 
-class RegimeSwitchingDiffusion(Process):
+class RegimeSwitchingDiffusion(WideWalk):
     r"""A lognormal price whose volatility switches with a Markov chain (Hamilton 1989).
 
     .. math:: dS = \mu S\,dt + \mathrm{vols}[J]\,S\,dW

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, Unpack
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine._compensation import needs_compensation
 from torch_tensor0.engine._domain import Condition, finite, positive, throughout
 from torch_tensor0.engine._expr import Expr, lift
 from torch_tensor0.engine._family import Family, Outputs
@@ -22,8 +23,9 @@ from torch_tensor0.processes._matrices import (
     step_covariance,
 )
 from torch_tensor0.processes._parameters import Value, default, vector_length
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._process import Common
 from torch_tensor0.processes._root_slopes import Edge, damped
+from torch_tensor0.processes._wide_walk import WideWalk
 
 Matrix: TypeAlias = Sequence[Sequence[Expr]]
 
@@ -143,7 +145,7 @@ def _euler_step(
     return x, _symmetric(size, lambda i, j: carried[i][j] + (half_change(i, j) + half_change(j, i)))
 
 
-class Wishart(Process):
+class Wishart(WideWalk):
     r"""The Wishart process (Bru 1991) on d x d matrices. One path has shape ``(n, d, d)``.
 
     .. math:: dX = (\alpha a^T a + b X + X b^T)\,dt + \sqrt{X}\,dW\,a + a^T dW^T \sqrt{X}, \qquad \alpha \ge d
@@ -191,6 +193,10 @@ class Wishart(Process):
         scheme, size = options
         widths = {"entry": size * size, "basis": size * size, "spans": size} if scheme == "exact" else {}
         return tuple(Port("param", name, width) for name, width in widths.items())
+
+    def _walks_in_float64(self) -> bool:
+        # The exact step changes basis and back, which is no sum that could be compensated.
+        return self._options["scheme"] == "exact" and needs_compensation(self.n, self.dtype)
 
     def _tables(self) -> Tables:
         return self._tabulate(_tables, (self.n,), "b", "a", "t") if self._options["scheme"] == "exact" else {}

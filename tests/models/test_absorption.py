@@ -181,3 +181,22 @@ def test_float32_paths_that_collapse_have_finite_derivatives(device, scheme, bet
         process.expectation(lambda q: q.f[:, 0].tanh(), 2**11, at=[-1], key=1).mean,
     ):
         assert torch.autograd.grad(mean, values, retain_graph=True)[0].isfinite().all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"times": 10 * np.linspace(0, 1, 61) ** 1.5, "t": None},
+        {"alpha": p.PerStep([0.0] * 60)},
+        {"sampler": "antithetic"},
+        {"sampler": "sobol"},
+    ],
+    ids=["uneven", "PerStep", "antithetic", "sobol"],
+)
+def test_the_delta_holds_under_every_variation_and_before_the_horizon(device, options):
+    f0 = torch.tensor(0.02, requires_grad=True)
+    values = {"alpha": 0.0, "beta": 0.1, "rho": 0.5, "f0": f0, "v0": 0.0148, "t": 10.0}
+    sabr = p.Sabr(n=61, **values | options, device=device)
+    (delta,) = torch.autograd.grad(sabr.expectation(puts, 2**14, at=[40], key=1).mean[1], f0)
+    expected = slope(cev_puts, CEV | {"mu": 1e-9, "t": sabr.times[40].item()}, "x0")[1]
+    assert delta.item() == pytest.approx(expected, abs=0.025)

@@ -87,6 +87,7 @@ rows("tenor", p.Bgm, (0.4, RATE, 6, 7, 6.0, TENOR, CORRELATION), deflated_bonds)
 rows("", p.Bgm, ([0.7, 0.2], RATE, 2, 3, 3.0), grows(RATE), "predictor_corrector", "log_euler", "euler")
 WU_ZHANG = (1.0, 0.5, 2.0, 0.4, RATE, 1.0)
 rows("", p.WuZhangD, (*WU_ZHANG, 2, 4, 6.0, -0.7), grows(RATE, price=lambda x: x[:, :2]), "qe", "euler")
+rows("tenor", p.WuZhangD, (*WU_ZHANG, 6, 13, 6.0, -0.6, TENOR, CORRELATION), deflated_bonds, "qe", "euler")
 
 
 def hjm_bond(_, paths):

@@ -1,6 +1,6 @@
 """Market models of simple forward rates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 import torch
@@ -8,14 +8,14 @@ from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition, correlation, nonnegative, positive
 from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._expr import Expr, lift, rewrite
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.engine._functions import dot
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import SquareRoot, gbm
-from torch_tensor0.processes._heston_factor import HestonFactor
+from torch_tensor0.processes._heston_factor import Drivers, HestonFactor
 from torch_tensor0.processes._matrices import (
     MAX_DIMENSION,
     correlated_normals,
@@ -31,6 +31,35 @@ from torch_tensor0.processes._tenor import split_points, split_tables, tenor_and
 _MARKET_SCHEMES = ("predictor_corrector", "log_euler", "euler")
 
 
+def _until_reset(sigmas: Sequence[Expr], given: Mapping[str, Any]) -> list[Expr]:
+    """A rate that has reset has no volatility, and so no drift."""
+    return [(given["reset"] <= i).where(sigma, 0.0) for i, sigma in enumerate(sigmas)]
+
+
+def _drifts(rates: Sequence[Expr], sigmas: Sequence[Expr], given: Mapping[str, Any]) -> list[Expr]:
+    """The relative drift of each rate under the spot measure, over its volatility."""
+    accrued = [accrual * rate for accrual, rate in zip(given["accruals"], rates, strict=True)]
+    terms = [sigma * gain / (1 + gain) for sigma, gain in zip(sigmas, accrued, strict=True)]
+    if "corr" not in given:
+        return terms
+    corr = rows_of(given["corr"], len(rates))
+    return [
+        dot([(corr[i][j] + corr[j][i]) / 2 for j in range(i + 1)], terms[: i + 1]) for i in range(len(rates))
+    ]
+
+
+def _corrected(
+    stepped: Callable[[Sequence[Expr]], list[Expr]],
+    rates: Sequence[Expr],
+    sigmas: Sequence[Expr],
+    given: Mapping[str, Any],
+) -> list[Expr]:
+    """The rates ``stepped`` with the mean of their drifts before a step and after a predicted one."""
+    early = _drifts(rates, sigmas, given)
+    late = _drifts(stepped(early), sigmas, given)
+    return stepped([0.5 * (old + new) for old, new in zip(early, late, strict=True)])
+
+
 def _forwards(
     family: Family,
     scheme: str,
@@ -39,19 +68,8 @@ def _forwards(
     normals: Sequence[Expr],
     given: Mapping[str, Any],
 ) -> list[Expr]:
-    """Rates under the spot measure. One that has reset has no volatility, and so no drift."""
-    h, count, rates = given["h"], len(starts), [family.state(start) for start in starts]
-    sigmas = [(given["reset"] <= i).where(sigma, 0.0) for i, sigma in enumerate(sigmas)]
-    corr = rows_of(given["corr"], count) if "corr" in given else None
-
-    def drifts(rates: Sequence[Expr]) -> list[Expr]:
-        accrued = [accrual * rate for accrual, rate in zip(given["accruals"], rates, strict=True)]
-        terms = [sigma * gain / (1 + gain) for sigma, gain in zip(sigmas, accrued, strict=True)]
-        if corr is None:
-            return terms
-        return [
-            dot([(corr[i][j] + corr[j][i]) / 2 for j in range(i + 1)], terms[: i + 1]) for i in range(count)
-        ]
+    """Declare rates under the spot measure, whose volatilities are held over each step."""
+    h, rates, sigmas = given["h"], [family.state(start) for start in starts], _until_reset(sigmas, given)
 
     def stepped(drifts: Sequence[Expr]) -> list[Expr]:
         rows = zip(rates, sigmas, drifts, normals, strict=True)
@@ -62,11 +80,10 @@ def _forwards(
             for rate, sigma, drift, z in rows
         ]
 
-    early = drifts(rates)
-    updated = stepped(early)
     if scheme == "predictor_corrector":
-        updated = stepped([0.5 * (old + new) for old, new in zip(early, drifts(updated), strict=True)])
-    family.advance_all(rates, updated)
+        family.advance_all(rates, _corrected(stepped, rates, sigmas, given))
+    else:
+        family.advance_all(rates, stepped(_drifts(rates, sigmas, given)))
     return rates
 
 
@@ -269,6 +286,30 @@ _COMMON_VARIANCE = tuple(
 )
 
 
+def _forwards_on_qe(
+    family: Family, block: SquareRoot, v0: Expr, z: Expr, normals: Sequence[Expr], given: Mapping[str, Any]
+) -> tuple[list[Expr], Expr]:
+    """Declare rates under the spot measure, and their common variance, whose QE steps ``z`` drives."""
+    pull, speed, nu, h = block
+    rates, loadings = [family.state(x0) for x0 in given["x0"]], _until_reset(given["lambda_"], given)
+    steps = [
+        HestonFactor(speed, pull, nu, rho, v0, h, loading).square_root(family, "qe", drivers=Drivers(z, own))
+        for rho, loading, own in zip(given["rho"], loadings, normals, strict=True)
+    ]
+    # Each factor declared the same variance. Once all read the first, the program drops the others.
+    v = steps[0].variance
+    returns = rewrite([step.log_return for step in steps], {step.variance: v for step in steps}.get)
+    transition = block.quadratic_exponential(family, v, z).transition
+    integral = h / 2 * (v + block.steadied(transition.value, transition))
+
+    def stepped(drifts: Sequence[Expr]) -> list[Expr]:
+        rows = zip(rates, loadings, drifts, returns, strict=True)
+        return [rate * (loading * drift * integral + change).exp() for rate, loading, drift, change in rows]
+
+    family.advance_all(rates, _corrected(stepped, rates, loadings, given))
+    return rates, v
+
+
 class WuZhangD(_Market):
     r"""``xn`` forward rates with stochastic variance (Wu and Zhang 2006). One path has shape ``(2 xn, n)``.
 
@@ -277,7 +318,8 @@ class WuZhangD(_Market):
 
     The forwards come first, then the variances. Without ``tenor`` the pairs are independent, each under its
     own forward measure. With it, one variance drives an :class:`Lmm`, so its four parameters must not differ
-    between rows. ``scheme="euler"`` is full truncation with log steps of F; ``"qe"`` needs no tenor.
+    between rows. ``scheme="qe"`` steps each forward and its variance as :class:`Heston` does, with the drift
+    of a predictor-corrector step. ``"euler"`` is full truncation with log steps of F.
     """
 
     _domain = nonnegative("alpha", "beta", "nu", "lambda_", "v0") + positive("x0", "t") + correlation("rho")
@@ -297,7 +339,7 @@ class WuZhangD(_Market):
         tenor: Value | None = None,
         corr: Value | None = None,
         *,
-        scheme: str | None = "euler",
+        scheme: str | None = "qe",
         **common: Unpack[Common],
     ) -> None:
         if tenor is None and corr is not None:
@@ -313,7 +355,7 @@ class WuZhangD(_Market):
             "v0": v0,
             "rho": default(rho, 0.0),
         }
-        options = self._scheme(scheme, "euler", "qe") if tenor is None else self._scheme(scheme, "euler")
+        options = self._scheme(scheme, "qe", "euler")
         super().__init__(n, vectors, xn, options, tenor, default(t, 1.0), corr, common)
 
     @staticmethod
@@ -339,12 +381,14 @@ class WuZhangD(_Market):
         if has_tenor:
             alpha, beta, nu, v0 = (sum(given[name], lift(0.0)) / count for name in names)
             z, *normals = _normals(family, count + 1, given)
-            step = SquareRoot(alpha * beta, beta, nu, given["h"]).euler(family, v0, scheme, z)
+            block = SquareRoot(alpha * beta, beta, nu, given["h"])
+            if scheme == "qe":
+                rates, v = _forwards_on_qe(family, block, v0, z, normals, given)
+                return {"rows": rates + [v] * count}
+            step = block.euler(family, v0, scheme, z)
             sigmas = [loading * step.root for loading in given["lambda_"]]
-            return {
-                "rows": _forwards(family, "log_euler", given["x0"], sigmas, normals, given)
-                + [step.level] * count
-            }
+            rates = _forwards(family, "log_euler", given["x0"], sigmas, normals, given)
+            return {"rows": rates + [step.level] * count}
         h, pairs = family.step_size(given["t"]), []
         for alpha, beta, nu, v0, rho, loading, x0 in zip(
             *(given[name] for name in (*names, "rho", "lambda_", "x0")), strict=True

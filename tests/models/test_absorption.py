@@ -200,3 +200,12 @@ def test_the_delta_holds_under_every_variation_and_before_the_horizon(device, op
     (delta,) = torch.autograd.grad(sabr.expectation(puts, 2**14, at=[40], key=1).mean[1], f0)
     expected = slope(cev_puts, CEV | {"mu": 1e-9, "t": sabr.times[40].item()}, "x0")[1]
     assert delta.item() == pytest.approx(expected, abs=0.025)
+
+
+def test_a_beta_of_zero_has_its_one_sided_derivative_where_zero_is_out_of_reach(device):
+    def paths(beta):
+        return p.Sabr(0.3, beta, -0.5, 9, 5.0, 0.1, device=device, dtype="f64").sample_par(99, key=1).f
+
+    zero = torch.zeros((), dtype=torch.float64, device=device)
+    _, slopes = torch.func.jvp(paths, (zero,), (zero + 1,))
+    torch.testing.assert_close(slopes, (paths(1e-7) - paths(0.0)) / 1e-7, rtol=1e-5, atol=1e-6)

@@ -8,9 +8,10 @@ kink, and pathwise derivatives of the first and second order count it.
 
 from collections.abc import Sequence
 
-from torch_tensor0.engine._expr import Expr, Operand, lift, node
+from torch_tensor0.engine._expr import Expr, Operand, lift
 from torch_tensor0.engine._family import Family
 from torch_tensor0.engine._functions import dot
+from torch_tensor0.processes._root_slopes import detached
 
 # A return is left alone up to this size.
 _FREE_RETURN = 0.75
@@ -84,7 +85,7 @@ def steadied(
     # Left alone, the gap grows in mean square at 1 / (1 - elasticity) + 1/2 times the squared loadings.
     rate = 1 / (1 - elasticity) + 1.5
     pull = rate / (1 + rate * dot(loadings, loadings))
-    shifts = [node("detach", is_near.where(-pull * loading, 0.0)) * gap for loading in loadings]
+    shifts = [detached(is_near.where(-pull * loading, 0.0)) * gap for loading in loadings]
     for z, shift in zip(normals, shifts, strict=True):
         family._score(-shift * (z + 0.5 * shift))
     return [z + shift for z, shift in zip(normals, shifts, strict=True)]

@@ -15,6 +15,7 @@ from torch_tensor0.engine._domain import (
 )
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs, discrete
+from torch_tensor0.engine._functions import power
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
@@ -24,6 +25,7 @@ from torch_tensor0.processes._curves import interpolate
 from torch_tensor0.processes._heston_factor import FactorStep, HestonPaths, heston_paths
 from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._root_slopes import with_slopes_of
 
 _MAX_KNOTS = 4096
 # A knot this close to a grid point, in steps, counts as on it.
@@ -69,7 +71,8 @@ def _sabr(
     else:
         family.advance(v, v * (shock - nu * nu * h / 2).exp())
         moved = skewed_step(f, deviation, beta, z)
-    family.advance(f, absorbs.where(moved, f + scale * z))
+    # Nothing absorbs only at a beta of 0, where the power is 1 but still has a slope in beta.
+    family.advance(f, absorbs.where(moved, f + with_slopes_of(scale, scale * power(f, beta)) * z))
     return {"f": f, "v": v}
 
 

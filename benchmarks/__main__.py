@@ -17,6 +17,7 @@ NAMES = (
     "permutations",
     "primitives",
     "monte_carlo",
+    "roots",
     "tensors",
     "from_jax",
     "scaling",

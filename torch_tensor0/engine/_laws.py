@@ -89,7 +89,8 @@ def poisson_gamma(family: Family, shape: Expr, mean: Expr) -> Expr:
     dG/dmean, although G itself jumps as the mean moves. Its mean given G serves as well with half the
     variance, and holds at shape 0 too. That is a ratio of Bessel functions, taken as a continued fraction.
     """
-    value = family.gamma(shape + family._count(node("detach", mean)))
+    total = shape + family._count(node("detach", mean))
+    value = (total == 0).where(0.0, family.gamma(total))  # A gamma draw has no slope at shape 0.
     product, order = mean * value, shape + (_FRACTION_TERMS - 0.5)
     square = 4 * product + order * (order + 1)
     fraction = 0.5 * (order + square.sqrt() + order * (order + 1) / 2 / square)

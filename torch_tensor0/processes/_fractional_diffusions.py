@@ -1,10 +1,18 @@
 """Diffusions driven by fractional Brownian motion B. Integrals against it are pathwise."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import torch
 
-from torch_tensor0.engine._domain import finite, fraction, increasing, nonnegative, positive, probability
+from torch_tensor0.engine._domain import (
+    Condition,
+    finite,
+    fraction,
+    increasing,
+    nonnegative,
+    positive,
+    probability,
+)
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.processes._blocks import TRUNCATED, phi, positive_root
@@ -162,8 +170,8 @@ class Fcir(FractionalDriven):
     .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dB, \qquad \theta,\ \mu,\ \sigma,\ X_0 \ge 0
 
     ``theta`` is the speed. ``scheme="implicit"`` is implicit Euler on :math:`\sqrt{X}`, whose noise is
-    additive. ``"euler"`` is full truncation, and reaches this law only for :math:`H > 1/2`. ``use_sym=True``
-    makes that scheme reflect, and changes no other.
+    additive. ``"euler"`` is full truncation, and needs :math:`H \ge 1/2`; at 1/2 it solves Ito's equation,
+    where the default solves Stratonovich's. ``use_sym=True`` makes that scheme reflect, and changes no other.
     """
 
     _domain = fraction("hurst") + nonnegative("theta", "mu", "sigma", "x0") + positive("t")
@@ -186,6 +194,12 @@ class Fcir(FractionalDriven):
         reflects = flag("Fcir", "use_sym", use_sym) and scheme == "euler"
         options = self._scheme(scheme, "implicit", "euler", use_sym=reflects)
         super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, options, **common)
+
+    @classmethod
+    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+        requirement = "must be at least 1/2 for Euler steps, which collapse below it (use scheme='implicit')"
+        converges = Condition(("hurst",), requirement, lambda hurst: hurst >= 0.5)
+        return cls._domain if options[0] == "implicit" else (*cls._domain, converges)
 
     @staticmethod
     def _declare(

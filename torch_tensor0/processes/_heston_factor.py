@@ -75,7 +75,7 @@ class HestonFactor(NamedTuple):
         floor = PASSIVE_SHARE * h * block.edge().euler_layer(h)
         root = integral.sqrt() if qe is None else bounded_root(integral, floor)
         own = drivers.price - rho * drivers.variance if drivers else complement(rho) * family.normal()
-        loading = self._loading(scheme, corrected)
+        loading = self._loading(corrected)
         log_return = loading * step.surprise + (-0.5 * leverage * leverage * integral + leverage * root * own)
         if corrected:
             # Given v', the price's own noise averages out and leaves exp(exponent surprise) to be cancelled.
@@ -110,7 +110,7 @@ class HestonFactor(NamedTuple):
         """Times v + v', it is half of the variance of the part of dx that follows the variance's noise."""
         return (self.leverage * self.rho) ** 2 * self.h / 4
 
-    def _loading(self, scheme: str, corrected: bool) -> Expr:
+    def _loading(self, corrected: bool) -> Expr:
         """The multiple of the variance's surprise that goes into dx."""
         kappa, _, sigma, rho, _, h, leverage = self
         # Without noise in v, the second form makes the price exactly lognormal at v = theta.
@@ -118,7 +118,7 @@ class HestonFactor(NamedTuple):
         if not corrected:
             return loading
         # With rho sigma h above about 1 the price would have no mean, so the loading is cut to keep one.
-        pole_per_exponent = sigma * phi(kappa, h) * (5 / 6 if scheme == "qe" else 1 / 2)
+        pole_per_exponent = 5 / 6 * sigma * phi(kappa, h)  # The most that either drawn step can have.
         is_cut = (loading - sigma * self._convexity()) * pole_per_exponent > _HIGHEST_POLE
         highest = _HIGHEST_POLE * reciprocal(pole_per_exponent) + sigma * self._convexity()
         return is_cut.where(highest, loading)

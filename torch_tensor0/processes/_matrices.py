@@ -70,8 +70,12 @@ def lower_root(covariance: Tensor) -> Tensor:
 
 
 def root_table(**given: Tensor) -> Tables:
+    """The Cholesky factor of a correlation matrix. At a singular one its infinite slope is given as NaN."""
     (matrix,) = given.values()
-    return {"root": lower_root(matrix).flatten(-2)}
+    root = lower_root(matrix)
+    is_singular = (root.detach().diagonal(0, -2, -1) == 0).any(-1)[..., None, None]
+    marked = matrix * torch.where(is_singular, torch.nan, 0.0)
+    return {"root": (root + marked.nan_to_num(0.0)).flatten(-2)}
 
 
 def correlated_normals(family: Family, root: Sequence[Expr], count: int) -> list[Expr]:

@@ -1,0 +1,125 @@
+"""Derivatives where the Feller condition is broken, or a path otherwise reaches the zero of a root."""
+
+import pytest
+import torch
+from support.checks import assert_mean
+from support.closed_forms import cir_laplace, cir_moments, heston_call, tensors
+
+from catalogue.roots import ROOT_CASES, RootCase, call, heston
+from torch_tensor0 import processes as p
+
+SCHEMES = ("qe", "exact", "euler")
+
+
+def slopes_of(payoffs, value, device):
+    (x,) = tensors(value, device=device)
+    return torch.func.jvp(payoffs, (x,), (torch.ones_like(x),))[1]
+
+
+def exact_slope(closed_form, value):
+    return torch.func.grad(closed_form)(*tensors(value)).item()
+
+
+@pytest.mark.parametrize("case", ROOT_CASES.values(), ids=ROOT_CASES)
+def test_a_derivative_has_the_mean_of_a_bump_and_at_most_three_times_its_spread(device, case):
+    derivatives, differences = case.slopes(101, 2**14, device)
+    assert derivatives.std() < 3 * differences.std()
+    assert_mean(derivatives - differences, 0.0, 0.1 * differences.mean().abs().item())
+
+
+@pytest.mark.parametrize(
+    ("scheme", "n", "m"), [("qe", 33, 2**18), ("exact", 33, 2**17), ("euler", 253, 2**17)]
+)
+def test_hestons_derivative_in_sigma_is_that_of_the_closed_form(device, scheme, n, m):
+    derivatives, _ = RootCase(heston, 1.0, call(100), scheme).slopes(n, m, device)
+    kappa, theta, rho, mu, s0, t = tensors(1.5, 0.04, -0.7, 0.0, 100.0, 1.0)
+    expected = exact_slope(lambda sigma: heston_call(100, kappa, theta, sigma, rho, mu, s0, theta, t), 1.0)
+    assert derivatives.std() / m**0.5 < 0.05 * abs(expected)
+    assert_mean(derivatives, expected, 0.05 * abs(expected))
+
+
+@pytest.mark.parametrize("scheme", ["qe", "euler"])
+@pytest.mark.parametrize(("n", "t"), [(2049, 1.0), (1261, 10.0)])
+def test_the_spread_stays_bounded_on_fine_and_long_grids(device, scheme, n, t):
+    case = RootCase(lambda sigma, **rest: heston(sigma, t=t, **rest), 1.0, call(100), scheme)
+    derivatives, differences = case.slopes(n, 2**12, device)
+    assert derivatives.std() < 3 * differences.std()
+
+
+@pytest.mark.parametrize("scheme", ["qe", "exact"])
+def test_a_layer_keeps_the_derivative_of_the_mean(device, scheme):
+    def final(x0):
+        return p.Cir(1.5, 0.04, 1.0, 129, x0, scheme=scheme).sample_par(2**15, at=[-1], key=1)
+
+    expected = exact_slope(lambda x0: cir_moments(*tensors(1.5, 0.04, 1.0), x0, *tensors(1.0))[0], 0.01)
+    assert_mean(slopes_of(final, 0.01, device), expected)
+
+
+def test_the_exact_step_counts_absorption_in_its_derivatives(device):
+    def discounts(x0):
+        return (-8 * p.Cir(0.5, 0.0, 0.6, 4, x0).sample_par(2**16, at=[-1], key=1)).exp()
+
+    expected = exact_slope(lambda x0: cir_laplace(8, *tensors(0.5, 0.0, 0.6), x0, *tensors(1.0)), 0.05)
+    assert_mean(slopes_of(discounts, 0.05, device), expected)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES[:2])
+def test_the_root_of_a_drawn_path_has_a_tame_derivative_too(device, scheme):
+    case = RootCase(lambda x, **rest: p.Bessel(x, x0=0.3, **rest), 0.4, call(0.0), scheme)
+    derivatives, differences = case.slopes(129, 2**14, device)
+    assert derivatives.std() < 3 * differences.std()
+    assert_mean(derivatives - differences, 0.0, 0.05 * differences.mean().item())
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda s: p.Cir(1.5, 0.04, s, 9, 0.002, scheme="euler"),
+        lambda s: p.Ckls(0.06, -1.5, s, 0.5, 9, 0.002),
+        lambda s: p.Cir(1.5, 0.04, s, 9, 0.002, scheme="qe"),
+    ],
+    ids=["euler", "Ckls", "qe"],
+)
+def test_where_feller_holds_the_derivatives_are_those_of_the_path(device, build):
+    (sigma,) = tensors(0.34, device=device, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda s: build(s).sample_par(50, key=1), [sigma])
+    assert torch.autograd.gradgradcheck(lambda s: build(s).sample_par(10, key=1), [sigma])
+
+
+@pytest.mark.parametrize("scheme", ["qe", "euler"])
+def test_a_layer_has_no_second_derivative_but_spoils_no_other(device, scheme):
+    def moment(x):
+        return heston(x[0], n=129, scheme=scheme).sample_par(200, at=[-1], key=1).s.mul(x[1]).square().mean()
+
+    hessian = torch.func.hessian(moment)(*tensors([1.0, 1.0], device=device))
+    assert hessian.isnan().tolist() == [[True, False], [False, False]]
+
+
+@pytest.mark.parametrize("scheme", ["qe", "euler"])
+def test_a_leverage_that_is_stepped_in_torch_has_the_slopes_of_the_kernel(device, scheme):
+    def gradients(leverage):
+        sigma, eta = tensors(1.0, 1.0, device=device, requires_grad=True)
+        process = p.HestonSlv(1.5, 0.04, sigma, -0.7, 0.0, eta, leverage, 65, scheme=scheme)
+        loss = process.sample_par(200, at=[-1], key=1).s.square().mean()
+        return process.device_ready(), (loss, *torch.autograd.grad(loss, [sigma, eta]))
+
+    (slope,) = tensors(0.3, device=device)
+    is_traced, expected = gradients(lambda t, s: 1 - 0.3 * torch.tanh(s - 1))
+    is_traced_too, found = gradients(lambda t, s: 1 - slope * torch.tanh(s - 1))
+    assert (is_traced, is_traced_too) == (True, False)
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_derivative_that_no_path_shows_is_nan(device):
+    mu, sigma = tensors(0.0, 0.6, device=device, requires_grad=True)
+    p.Cir(0.5, mu, sigma, 4, 0.05).sample_par(100, key=1).sum().backward()
+    assert (mu.grad.isnan(), sigma.grad.isnan()) == (True, False)
+    for entry, is_singular in ((1.0, True), (0.999, False)):
+        rho, sigma = tensors([[1, entry], [entry, 1]], [0.2, 0.3], device=device, requires_grad=True)
+        p.MultiGbm(0.0, sigma, rho, 3, 1.0).sample_par(100, key=1).sum().backward()
+        assert (rho.grad.isnan().any(), sigma.grad.isnan().any()) == (is_singular, False)
+
+
+def test_euler_steps_under_rough_noise_are_refused():
+    with pytest.raises(ValueError, match=r"Fcir: hurst must be at least 1/2 .*scheme='implicit'.*got 0\.3"):
+        p.Fcir(0.3, 1.5, 0.04, 0.2, 9, scheme="euler")

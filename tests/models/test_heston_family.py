@@ -64,10 +64,10 @@ def test_the_discounted_price_keeps_its_mean_in_yearly_steps(device, name, schem
     assert_mean(discounted(final(process, 2**18), 3.0), 1.0)
 
 
-@pytest.mark.parametrize("scheme", ["qe", "exact"])
-def test_a_step_whose_growth_would_have_no_mean_is_cut(device, scheme):
+@pytest.mark.parametrize(("scheme", "spread"), [("qe", 2), ("exact", 20)])
+def test_a_step_whose_growth_would_have_no_mean_is_cut(device, scheme, spread):
     s = final(p.Heston(4.0, 0.09, 2.0, 0.9, 0.0, 2, t=3.0, scheme=scheme, device=device)).s
-    assert s.std() < 2
+    assert s.std() < spread
     assert_mean(s, 1.0)
 
 

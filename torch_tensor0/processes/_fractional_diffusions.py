@@ -15,11 +15,12 @@ from torch_tensor0.engine._domain import (
 )
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.processes._blocks import TRUNCATED, phi, positive_root
+from torch_tensor0.processes._blocks import phi, positive_root
 from torch_tensor0.processes._fractional_noise import FractionalDriven
 from torch_tensor0.processes._parameters import Value, choose, default, flag
 from torch_tensor0.processes._process import Common
 from torch_tensor0.processes._root_slopes import Edge, bounded_root, first_order_only
+from torch_tensor0.processes._square_root_steps import TRUNCATED
 
 
 class Fou(FractionalDriven):

@@ -7,15 +7,9 @@ from torch import Tensor
 from torch_tensor0.engine._expr import Expr, Operand
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.engine._functions import polynomial
-from torch_tensor0.processes._blocks import (
-    EulerStep,
-    QuadraticExponential,
-    SquareRoot,
-    complement,
-    phi,
-    reciprocal,
-)
+from torch_tensor0.processes._blocks import complement, phi, reciprocal
 from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, bounded_root
+from torch_tensor0.processes._square_root_steps import EulerStep, QuadraticExponential, SquareRoot
 from torch_tensor0.processes._three_halves import three_halves_log_return
 
 HESTON_SCHEMES = ("qe", "euler", "exact")

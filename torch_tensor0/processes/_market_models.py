@@ -14,7 +14,7 @@ from torch_tensor0.engine._functions import dot
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._blocks import SquareRoot, gbm
+from torch_tensor0.processes._blocks import gbm
 from torch_tensor0.processes._heston_factor import Drivers, HestonFactor
 from torch_tensor0.processes._matrices import (
     MAX_DIMENSION,
@@ -26,6 +26,7 @@ from torch_tensor0.processes._matrices import (
 )
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._square_root_steps import SquareRoot
 from torch_tensor0.processes._tenor import split_points, split_tables, tenor_and_horizon
 
 _MARKET_SCHEMES = ("predictor_corrector", "log_euler", "euler")

@@ -6,10 +6,11 @@ from torch_tensor0.engine._compensation import needs_compensation
 from torch_tensor0.engine._domain import finite, increasing, nonnegative, positive, probability
 from torch_tensor0.engine._expr import Expr, Operand
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi, truncated_euler
+from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi
 from torch_tensor0.processes._parameters import Value, default, flag
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._root_slopes import Edge
+from torch_tensor0.processes._square_root_steps import truncated_euler
 from torch_tensor0.processes._wide_walk import WideWalk
 
 

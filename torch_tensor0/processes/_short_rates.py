@@ -10,7 +10,7 @@ from torch_tensor0.engine._coefficient import Coefficient, Formula, expression_o
 from torch_tensor0.engine._domain import finite, nonnegative, positive, same_sign
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot, ou, phi
+from torch_tensor0.processes._blocks import ou, phi
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._curve_integrals import integral_of_array, integral_of_function
 from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD
@@ -19,6 +19,7 @@ from torch_tensor0.processes._gaussian import Ou, StatePair
 from torch_tensor0.processes._kernels import mean_decay
 from torch_tensor0.processes._parameters import Value, as_parameter, default
 from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
 
 
 class Vasicek(Ou):

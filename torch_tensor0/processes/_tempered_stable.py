@@ -12,10 +12,10 @@ from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs, discrete
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.processes._blocks import SQUARE_ROOT_SCHEMES, SquareRoot
 from torch_tensor0.processes._kernels import mean_decay
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
 from torch_tensor0.processes._tempering import (
     REACH,
     bounded_series_moments,

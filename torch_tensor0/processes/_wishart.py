@@ -14,7 +14,6 @@ from torch_tensor0.engine._functions import dot
 from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
-from torch_tensor0.processes._blocks import SquareRoot
 from torch_tensor0.processes._matrices import (
     flow_integral,
     identity_like,
@@ -25,6 +24,7 @@ from torch_tensor0.processes._matrices import (
 from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common
 from torch_tensor0.processes._root_slopes import Edge, damped
+from torch_tensor0.processes._square_root_steps import SquareRoot
 from torch_tensor0.processes._wide_walk import WideWalk
 
 Matrix: TypeAlias = Sequence[Sequence[Expr]]

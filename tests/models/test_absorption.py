@@ -209,3 +209,20 @@ def test_a_beta_of_zero_has_its_one_sided_derivative_where_zero_is_out_of_reach(
     zero = torch.zeros((), dtype=torch.float64, device=device)
     _, slopes = torch.func.jvp(paths, (zero,), (zero + 1,))
     torch.testing.assert_close(slopes, (paths(1e-7) - paths(0.0)) / 1e-7, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [2, 6])
+@pytest.mark.parametrize("changes", [{}, {"sigma": 0.8, "gamma": 0.85}], ids=["low", "high"])
+def test_the_exact_step_has_exact_derivatives_on_the_coarsest_grids(device, n, changes):
+    for name, found in slopes_by_path(p.Cev, CEV | changes, 2**15, n=n, device=device).items():
+        assert_mean(found, slope(cev_puts, CEV | changes, name)[1])
+
+
+@pytest.mark.parametrize("name", ["x0", "sigma", "mu", "t"])
+def test_the_exact_step_refuses_second_derivatives(name):
+    leaf = torch.tensor(CEV[name], requires_grad=True)
+    process = p.Cev(**CEV | {name: leaf}, n=5)
+    for mean in (process.sample_par(9).sin().mean(), process.expectation(torch.sin, 9, at=[-1]).mean.sum()):
+        (first,) = torch.autograd.grad(mean, leaf, create_graph=True)
+        with pytest.raises(NotImplementedError, match=f"respect to {name}"):
+            torch.autograd.grad(first, leaf)

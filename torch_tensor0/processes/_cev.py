@@ -3,18 +3,22 @@
 from typing import Unpack
 
 from torch_tensor0.engine._domain import finite, nonnegative, positive
-from torch_tensor0.engine._expr import Expr, node
+from torch_tensor0.engine._expr import Expr, lift, node
 from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine._functions import log_gamma
 from torch_tensor0.processes._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.processes._blocks import phi
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._root_slopes import detached
 
 # Closer than this to gamma = 1, the gamma variate of the exact step counts as its mean.
 _LEAST_POWER = 1e-7
+# Above this scale of its squared Bessel step, a path is within five standard deviations of 0.
+_CLOSE_SCALE = 0.04
 
 
-def _normal(family: Family, x: Expr, deviation: Expr, gamma: Expr, t: Expr) -> Expr:
+def _normal(family: Family, can_be_absorbed: Expr, deviation: Expr, gamma: Expr, t: Expr) -> Expr:
     """The normal that drives a step, whose return has about this ``deviation``."""
     (z,) = steadied(
         family,
@@ -22,10 +26,27 @@ def _normal(family: Family, x: Expr, deviation: Expr, gamma: Expr, t: Expr) -> E
         loadings=[(gamma - 1) * deviation],
         deviation=deviation,
         elasticity=gamma,
-        can_be_absorbed=x > 0,
+        can_be_absorbed=can_be_absorbed,
         steps_left=(t - family.time(t)) / family.step_size(t),
     )
     return z
+
+
+def _landing_together(
+    family: Family, is_close: Expr, drawn: Expr, z: Expr, shape: Expr, scale: Expr
+) -> tuple[Expr, Expr]:
+    """The gamma variate and the normal of an exact step, with a likelihood ratio where it ``is_close`` to 0.
+
+    Their first derivatives there make a moved path land where the drawn one does, or be absorbed with it.
+    """
+    gap, fixed = family._log_ratio(is_close.where(scale, 1.0)), detached(drawn)
+    root = (1 - 2 * scale * drawn).max(0).sqrt()
+    shift = detached(is_close.where(root / (2 * scale.sqrt()), 0.0)) * gap
+    log_density = shape * is_close.where(fixed, 1.0).ln() - log_gamma(shape)
+    family._score(
+        is_close.where((fixed - shape) * gap - shift * z + (log_density - detached(log_density)), 0.0)
+    )
+    return is_close.where(fixed * (1 - gap), drawn), z + shift
 
 
 def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, t: Expr) -> Expr:
@@ -37,20 +58,24 @@ def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, t: 
     variance = sigma * sigma * phi(p * mu, h) * (-p * is_alive.where(x, 1.0).ln()).exp()
     is_lognormal = abs(p) < _LEAST_POWER
     shape = is_lognormal.where(1.0, 1 / abs(p))
-    convexity = variance / 2 * is_lognormal.where(1.0, family.gamma(shape) * abs(p))
+    scale, drawn = p * p / 4 * variance, family.gamma(shape)
+    # This near to 0, the shift of `steadied` cannot keep two paths together, so a likelihood ratio takes over
+    # the whole step.
+    is_close = is_alive & (p >= _LEAST_POWER) & (scale > _CLOSE_SCALE) if family._is_scored else lift(0.0)
+    first = _normal(family, is_alive & ~is_close, return_deviation(x, sigma * h.sqrt(), gamma), gamma, t)
+    if family._is_scored:
+        drawn, first = _landing_together(family, is_close, drawn, first, shape, scale)
+    convexity = variance / 2 * is_lognormal.where(1.0, drawn * abs(p))
     room = 1 - p.max(0) * convexity
-    root, deviation = room.max(0).sqrt(), variance.sqrt()
-    first = _normal(family, x, return_deviation(x, sigma * h.sqrt(), gamma), gamma, t)
-    second = family.normal()
+    second, root, deviation = family.normal(), room.max(0).sqrt(), variance.sqrt()
     change = deviation * root * first + p / 4 * variance * (first * first + second * second) - convexity
 
     # A path that is barely absorbed would otherwise land well above 0, and a pathwise derivative misses that
     # jump. It equals the mean of a slope on the paths whose Poisson mixture drew 0, which has chance
-    # `weight`.
-    scale = p * p / 4 * variance
-    reach = node("detach", root * (first * scale.sqrt() + root) / scale)
-    weight = (p >= _LEAST_POWER).where(2 / (reach.exp() + (-reach).exp()), 0.0)
-    quantile_slope = node("gamma_slope", node("detach", shape), node("detach", 0.5 / scale))
+    # `weight`. That follows the state, so second derivatives are refused.
+    reach = root * (first * scale.sqrt() + root) / scale
+    weight = ((p >= _LEAST_POWER) & ~is_close).where(2 / (reach.exp() + (-reach).exp()), 0.0)
+    quantile_slope = node("gamma_slope", detached(shape), detached(0.5 / scale))
     for moving, slope in ((scale, 1.0), (shape, 2 * scale * scale * quantile_slope)):
         change = node("steer", change, moving, (weight > 0).where(-2 * shape * shape * weight * slope, 0.0))
 
@@ -94,5 +119,5 @@ class Cev(Process):
             family.advance(x, _exact_step(family, x, mu, sigma, gamma, t))
         else:
             deviation = return_deviation(x, sigma * h.sqrt(), gamma)
-            family.advance(x, euler_step(x, deviation * _normal(family, x, deviation, gamma, t), mu * h))
+            family.advance(x, euler_step(x, deviation * _normal(family, x > 0, deviation, gamma, t), mu * h))
         return {"x": x}

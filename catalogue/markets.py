@@ -104,7 +104,7 @@ FREE_HJM = {
 TENOR = [0.3, 0.8, 1.25, 2.0]
 FORWARDS, VOLATILITIES = [0.03, 0.04, 0.05], [0.3, 0.25, 0.2]
 WU_ZHANG = {"lambda_": VOLATILITIES, "x0": FORWARDS, "rho": [-0.3, -0.2, 0.1]}
-MARKET = ("log_euler", "predictor_corrector", "euler")
+MARKET = ("predictor_corrector", "log_euler", "euler")
 
 
 def skew(t: Any, s: Any) -> Any:
@@ -231,7 +231,7 @@ RATES = [
     *examples(
         p.Lmm, {"l0": FORWARDS, "sigma": VOLATILITIES, "corr": CORRELATION}, *MARKET, tenor=TENOR, t=1.5
     ),
-    *examples(p.Bgm, {"lambda_": VOLATILITIES, "x0": FORWARDS, **T}, "log_euler", "euler", xn=3),
+    *examples(p.Bgm, {"lambda_": VOLATILITIES, "x0": FORWARDS, **T}, *MARKET, xn=3),
     *examples(
         p.Bgm, {"lambda_": VOLATILITIES, "x0": FORWARDS}, "predictor_corrector", xn=3, tenor=TENOR, t=1.5
     ),
@@ -245,13 +245,21 @@ RATES = [
             "v0": [0.9, 1.0, 1.1],
             **T,
         },
-        "euler",
         "qe",
+        "euler",
         xn=3,
     ),
     *examples(
         p.WuZhangD,
         WU_ZHANG | {"alpha": 1.1, "beta": 1.0, "nu": 0.4, "v0": 0.9, "corr": CORRELATION},
+        xn=3,
+        tenor=TENOR,
+        t=1.5,
+    ),
+    *examples(
+        p.WuZhangD,
+        WU_ZHANG | {"alpha": 1.1, "beta": 1.0, "nu": 0.4, "v0": 0.9},
+        "euler",
         xn=3,
         tenor=TENOR,
         t=1.5,

@@ -58,6 +58,7 @@ BERGOMI = (1.5, 0.1, -0.9, 4, 0.4, 2.0, 3.0, 0.9)
 rows("", p.Bergomi, BERGOMI, grows(2.0, 0.1), *LOGNORMAL)
 rows("variance", p.Bergomi, BERGOMI, lambda _, paths: paths.v / 0.16, *LOGNORMAL)
 rows("", p.RoughBergomi, (0.05, 1.5, 0.1, -0.9, 4, 0.3, 2.0, 3.0), grows(2.0, 0.1))
+rows("variance", p.RoughBergomi, (0.1, 1.5, 0.1, -0.9, 4, 0.3), lambda _, paths: paths.v / 0.09)
 rows("", p.RlBlackScholes, (0.05, 2.0, 0.1, 0.4, 4, 3.0), grows(2.0, 0.1), "lift", "convolution")
 rows("three nodes", p.RlBlackScholes, (0.1, 2.0, 0.1, 0.5, 13, 3.0, 3), grows(2.0, 0.1))
 for hurst in (0.1, 0.9):

@@ -26,6 +26,7 @@ from torch_tensor0.processes._lift import Lift, Lifted, square_root_lift
 from torch_tensor0.processes._parameters import Value, as_parameter, choose, default
 from torch_tensor0.processes._power_law import MEMORY, Convolved, hurst_taps, power_law_step
 from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._scheme_variance import VARIANCE_SHARE, hybrid_variance_share
 
 
 class RoughBergomi(Convolved):
@@ -64,10 +65,11 @@ class RoughBergomi(Convolved):
 
     @classmethod
     def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (MEMORY,)
+        return MEMORY, VARIANCE_SHARE
 
     def _tables(self) -> Tables:
-        return self._tabulate(hurst_taps, (self.n,), "hurst")
+        share = self._tabulate(hybrid_variance_share, (self.n,), "hurst")
+        return {**self._tabulate(hurst_taps, (self.n,), "hurst"), **share}
 
     @staticmethod
     def _declare(
@@ -87,9 +89,8 @@ class RoughBergomi(Convolved):
             power_law_step(family, hurst, t, inputs["memory"], (2 * hurst).sqrt()),
         )
         volatility = family.state(v0)
-        family.advance(
-            volatility, v0 * (nu / 2 * y - nu * nu / 4 * family._time_to_the(2 * hurst, t, ahead=1)).exp()
-        )
+        y_variance = inputs["variance_share"] * family._time_to_the(2 * hurst, t, ahead=1)
+        family.advance(volatility, v0 * (nu / 2 * y - nu * nu / 4 * y_variance).exp())
         noise = rho * h.sqrt() * driver + complement(rho) * h.sqrt() * family.normal()
         log_growth = family.running_sum(r * h + volatility * (noise + -h / 2 * volatility))
         return {"s": s0 * log_growth.exp(), "v": volatility * volatility}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.checks import ROOT
 
 import torch_tensor0
 from catalogue.table import EXAMPLES
@@ -16,6 +17,14 @@ FOLDER = Path(__file__).with_name("v1")
 BY_NAME = {str(example): example for example in EXAMPLES}
 # Another instruction set, device or torch may round otherwise. Other noise would change the first digit.
 ROUNDING = {"rtol": 1e-9, "atol": 1e-9}
+# The paths of the examples whose first scheme, or first default, gave wrong numbers.
+MENDED = json.loads(Path(__file__).with_name("mended.json").read_text())
+EARLIER_DEFAULTS = {
+    "Heston-exact": {"martingale_correction": False},
+    "HestonSlv-table": {"scheme": "euler"},
+    "Bates1996-TemperedStable": {"scheme": "euler"},
+    "WuZhangD-xn-tenor-t": {"scheme": "euler"},
+}
 
 
 def table(name):
@@ -65,9 +74,21 @@ def test_an_exported_program_gives_what_it_gave():
 
 @pytest.mark.parametrize("share", range(8))
 def test_a_seed_gives_the_paths_that_it_gave(device, share):
-    expected = dict(list(table("seeded").items())[share::8])
+    expected = dict(list((table("seeded") | MENDED).items())[share::8])
     found = {name: content.seeded_sums(BY_NAME[name], device) for name in expected}
     torch.testing.assert_close(found, expected, **ROUNDING)
+
+
+@pytest.mark.parametrize(("name", "options"), EARLIER_DEFAULTS.items())
+def test_an_earlier_default_gives_its_paths_when_it_is_named(name, options):
+    example = BY_NAME[name]
+    found = content.seeded_sums(example._replace(options=example.options | options))
+    torch.testing.assert_close(found, table("seeded")[name], **ROUNDING)
+
+
+def test_the_changelog_names_each_model_whose_paths_were_mended():
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert [name for name in MENDED if f"`{BY_NAME[name].model.__name__}`" not in changelog] == []
 
 
 def test_every_call_that_worked_still_binds():

@@ -41,7 +41,8 @@ class Heston(Process):
         scheme: ``"qe"``, the default, is Andersen's (2008) quadratic-exponential step. ``"exact"`` draws the
             variance exactly. ``"euler"`` is full truncation; it has no branch, and the fastest gradients.
             The 3/2 model has ``"exact"``, its default, and ``"euler"``, which can overflow at a large v.
-        martingale_correction: Under ``"qe"``, makes :math:`E\,S_t = S_0 e^{\mu t}` at any step size.
+        martingale_correction: Under ``"qe"`` and ``"exact"``, makes :math:`E\,S_t = S_0 e^{\mu t}` at any
+            step size. Euler steps and the 3/2 model keep that mean without it.
     """
 
     _domain = (

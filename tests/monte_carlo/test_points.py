@@ -128,3 +128,11 @@ def test_times_inside_a_cuda_graph(cuda):
         value = growth.sample(at_times=[1.0])
     graph.replay()
     assert value.item() == pytest.approx(np.e)
+
+
+@pytest.mark.parametrize("grid", [{"t": 2.0}, {"times": [0.0, 0.5, 1.0, 1.2, 2.0]}], ids=["even", "uneven"])
+def test_the_joint_rate_of_adg_takes_times_too(device, grid):
+    adg = p.Adg(0.1, 0.8, [0.2, 0.1], lambda t: 0.01 * t, 0.3, 0.5, 5, 2, [0.1, -0.2], **grid, device=device)
+    rows = adg.sample_par(3, at_times=[0.5, 2.0], key=1)
+    shifts = rows.new_tensor([0.005, 0.02])
+    torch.testing.assert_close(adg.short_rate(rows, at_times=[0.5, 2.0]), rows.sum(1) - shifts)

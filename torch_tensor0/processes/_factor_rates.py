@@ -28,6 +28,7 @@ from torch_tensor0.processes._points import Located, selection_of
 from torch_tensor0.processes._process import Common, Points, Process
 from torch_tensor0.processes._root_slopes import with_bounded_roots
 from torch_tensor0.processes._square_root import Cir
+from torch_tensor0.processes._variation import GRID
 
 
 def _pair_tables(drift: Tensor, sigma1: Tensor, sigma2: Tensor, rho: Tensor, h: Tensor) -> Tables:
@@ -381,10 +382,13 @@ class Adg(WithCurves):
 
     def short_rate(self, rows: Tensor, at: Points | None = None, *, at_times: Value | None = None) -> Tensor:
         """The one rate of the model with all the factors, from ``rows`` sampled at the same points."""
-        points, numbers = selection_of(self, at, at_times), counting(0, self.n, self._like.double())
-        chosen = points.picked(numbers) if isinstance(points, Located) else self._select([numbers], points)[0]
-        times = self._aligned(self.t, rows.dim() - 1) * chosen
-        shift = self._curve_at("phi", times / max(self.n - 1, 1), rows.dim() - 1)
+        points, rank = selection_of(self, at, at_times), rows.dim() - 1
+        if self._variant.is_uneven:
+            grid = self._aligned(self._value(GRID), rank - 1, own=1)
+        else:
+            grid = self._aligned(self.t, rank) * counting(0, self.n, self._like.double()) / max(self.n - 1, 1)
+        times = points.picked(grid) if isinstance(points, Located) else self._select([grid], points)[0]
+        shift = self._curve_at("phi", times, rank)
         return rows.sum(-2) - (rows.shape[-2] - 1) * shift.to(rows.dtype)
 
     @staticmethod

@@ -123,3 +123,26 @@ def test_a_derivative_that_no_path_shows_is_nan(device):
 def test_euler_steps_under_rough_noise_are_refused():
     with pytest.raises(ValueError, match=r"Fcir: hurst must be at least 1/2 .*scheme='implicit'.*got 0\.3"):
         p.Fcir(0.3, 1.5, 0.04, 0.2, 9, scheme="euler")
+
+
+@pytest.mark.parametrize("scheme", ["milstein", "srk2", "srk4"])
+def test_no_scheme_of_an_sde_lets_a_derivative_explode(device, scheme):
+    derivatives, differences = ROOT_CASES["Sde, euler"]._replace(scheme=scheme).slopes(101, 2**12, device)
+    assert derivatives.std() < 3 * differences.std()
+
+
+def test_a_heston_model_written_as_an_sde_has_its_derivative(device):
+    def noise(t, x, sigma):
+        root = x[1].clamp(min=0).sqrt()
+        return [root, sigma * root]
+
+    def drift(t, x, sigma):
+        return [-x[1].clamp(min=0) / 2, 1.5 * (0.04 - x[1].clamp(min=0))]
+
+    def calls(sigma):
+        sde = p.Sde(drift, noise, [0, 0.04], 129, params={"sigma": sigma}, correlation=[[1, -0.7], [-0.7, 1]])
+        return 100 * (sde.sample_par(2**16, at=[-1], key=1)[:, 0, 0].exp() - 1).relu()
+
+    derivatives = slopes_of(calls, 1.0, device)
+    assert derivatives.std() < 90
+    assert_mean(derivatives, -2.19)  # By the Fourier integral.

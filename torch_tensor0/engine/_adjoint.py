@@ -1,6 +1,6 @@
 """Reverse mode: the program that replays another's paths and walks back along them."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -58,14 +58,16 @@ def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
     return compensated(builder.text(""), origin=f"{numbers};{compensated(pruned)}")
 
 
-def _loop_slopes(loop: Expr, active: Activity) -> list[tuple[Expr, dict[int, Expr]]]:
+def _loop_slopes(loop: Expr, active: Container[Expr]) -> list[tuple[Expr, dict[int, Expr]]]:
     """Each active operand with the slopes of the results in it. Forward mode finds them without a tape."""
     moving = [position for position, operand in enumerate(loop._operands) if operand in active]
     slopes = push_through_loop(loop, [{position: lift(1.0)} for position in moving])
     return [(loop._operands[position], found) for position, found in zip(moving, slopes, strict=True)]
 
 
-def _pull_back(seeds: Iterable[tuple[Expr, Expr]], active: Activity, per_path: bool) -> dict[Expr, Expr]:
+def pull_back(
+    seeds: Iterable[tuple[Expr, Expr]], active: Container[Expr], per_path: bool
+) -> dict[Expr, Expr]:
     """Carry cotangents from ``seeds`` to the leaves. Along a path, an invariant counts as a leaf."""
     seeds = [(value, cotangent) for value, cotangent in seeds if value in active]
     cotangents: dict[Expr, Expr] = {}
@@ -154,7 +156,7 @@ class _AdjointBuilder:
         seeds = [
             (e.value, node("load", fields=(first + e.fields[0], e.fields[1]))) for e in self.program.stores()
         ]
-        return self._add_leaves(_pull_back(seeds, self.active, per_path=True), {})
+        return self._add_leaves(pull_back(seeds, self.active, per_path=True), {})
 
     def _step_back(self) -> list[Effect]:
         changed = {
@@ -162,7 +164,7 @@ class _AdjointBuilder:
             for old, new in self.cotangent_states.items()
             if old in self.program.updated
         }
-        leaves = _pull_back(
+        leaves = pull_back(
             [(value, state(number)) for number, value in changed.items()], self.active, per_path=True
         )
         return self._add_leaves(leaves, dict.fromkeys(changed, lift(0.0))) + self._gradient_stores(
@@ -171,12 +173,12 @@ class _AdjointBuilder:
 
     def _start_back_and_finish(self) -> tuple[list[Effect], list[Effect]]:
         seeds = [(self.program.initial[old], state(new)) for old, new in self.cotangent_states.items()]
-        summed = _pull_back(seeds, self.active, per_path=True)
+        summed = pull_back(seeds, self.active, per_path=True)
         for invariant, number in self.sum_states.items():
             summed[invariant] = summed.get(invariant, lift(0.0)) + state(number)
         sums = [Effect("sum", value, (slot,)) for slot, value in enumerate(summed.values())]
         totals = [(invariant, node("total", fields=(slot,))) for slot, invariant in enumerate(summed)]
-        return sums, self._gradient_stores(_pull_back(totals, self.active, per_path=False), "param")
+        return sums, self._gradient_stores(pull_back(totals, self.active, per_path=False), "param")
 
     def _gradient_stores(self, leaves: dict[Expr, Expr], op: str) -> list[Effect]:
         found: dict[tuple[int, ...], Expr] = {}

@@ -7,9 +7,10 @@ from torch_tensor0.engine._domain import Condition, finite, nonnegative, positiv
 from torch_tensor0.engine._expr import Expr, lift
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.processes._blocks import euler, positive_root
+from torch_tensor0.processes._bounded_roots import visible_power, with_bounded_roots
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._root_slopes import visible_power, with_bounded_roots, with_slopes_of
+from torch_tensor0.processes._root_slopes import with_slopes_of
 
 
 def _pearson_start(mu: Any, a: Any, b: Any, c: Any, x0: Any) -> Any:

@@ -14,6 +14,7 @@ from torch_tensor0.engine._spectra import counting
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import correlated_pair, ou
+from torch_tensor0.processes._bounded_roots import with_bounded_roots
 from torch_tensor0.processes._curve_reading import MIDDLES, POINTS
 from torch_tensor0.processes._curves import Curve, WithCurves, at_points
 from torch_tensor0.processes._matrices import (
@@ -26,7 +27,6 @@ from torch_tensor0.processes._matrices import (
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._points import Located, selection_of
 from torch_tensor0.processes._process import Common, Points, Process
-from torch_tensor0.processes._root_slopes import with_bounded_roots
 from torch_tensor0.processes._square_root import Cir
 from torch_tensor0.processes._variation import GRID
 

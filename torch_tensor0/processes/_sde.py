@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_tensor0.engine._domain import Condition, finite, fraction, may_check, positive, throughout
 from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, lift
+from torch_tensor0.engine._expr import Expr, lift, rewrite
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.engine._fields import Field, evaluate_field, field_at, fields_of, slope_at
 from torch_tensor0.engine._functions import dot
@@ -16,6 +16,7 @@ from torch_tensor0.engine._program import Port
 from torch_tensor0.engine._tables import Tables
 from torch_tensor0.ops._torch_internals import transforms_active
 from torch_tensor0.processes._assignment import fixed_error
+from torch_tensor0.processes._bounded_roots import with_bounded_roots
 from torch_tensor0.processes._coefficients import WithCoefficients
 from torch_tensor0.processes._fractional_noise import fgn_table
 from torch_tensor0.processes._matrices import MAX_DIMENSION, correlation_matrix, root_table, rows_of
@@ -34,7 +35,6 @@ from torch_tensor0.processes._parameters import (
     vector_length,
 )
 from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._root_slopes import with_bounded_roots
 from torch_tensor0.processes._variation import named_parameters
 from torch_tensor0.processes._varying import PerPath
 
@@ -213,10 +213,15 @@ class Sde(WithCoefficients):
         )
         units = [[lift(float(i == j)) for j in range(noises)] for i in range(noises)]
         root = rows_of(inputs["root"], noises) if is_correlated else units
-        shocks = (
-            inputs["increments"] if is_fractional else [h.sqrt() * family.normal() for _ in range(noises)]
-        )
-        dw = [dot(row[: i + 1], shocks[: i + 1]) for i, row in enumerate(root)] if is_correlated else shocks
+
+        def mixed(shocks: Vector) -> Vector:
+            if not is_correlated:
+                return shocks
+            return [dot(row[: i + 1], shocks[: i + 1]) for i, row in enumerate(root)]
+
+        # Normals are mixed last, so that the search for roots meets one in each noise, and not all of them.
+        normals = [] if is_fractional else [family.normal() for _ in range(noises)]
+        dw = mixed(inputs["increments"]) if is_fractional else [h.sqrt() * normal for normal in normals]
 
         def applied(b: Vector, w: Vector) -> list[Expr]:
             if not diffusion.columns:
@@ -234,16 +239,22 @@ class Sde(WithCoefficients):
                     (1, a), *((-0.5, twice(time, at, b, column)) for column in zip(*root, strict=True))
                 )
             moved = _combined((h, a), (1, applied(b, dw)))
-            return _combined((1, moved), (0.5, twice(time, at, b, dw))) if scheme == "milstein" else moved
+            is_milstein = is_stratonovich and scheme == "milstein"
+            return _combined((1, moved), (0.5, twice(time, at, b, dw))) if is_milstein else moved
 
-        moved = first = change(now, x, scheme != "euler")
+        moved = euler = change(now, x, False)
+        if scheme != "euler":
+            moved = first = change(now, x, True)
         if scheme in ("srk2", "srk4"):
             moved = second = change(now + h / 2, _combined((1, x), (0.5, first)), True)
         if scheme == "srk4":
             third = change(now + h / 2, _combined((1, x), (0.5, second)), True)
             fourth = change(now + h, _combined((1, x), (1, third)), True)
             moved = _combined((1 / 6, first), (1 / 3, second), (1 / 3, third), (1 / 6, fourth))
-        family.advance_all(x, _combined((1, x), (1, with_bounded_roots(x, moved, h))))
+        if normals:
+            moved = with_bounded_roots(x, moved, h, euler)
+            moved = rewrite(moved, dict(zip(normals, mixed(normals), strict=True)).get)
+        family.advance_all(x, _combined((1, x), (1, moved)))
         return {"x": x if drift.size else x[0]}
 
 

@@ -1,0 +1,130 @@
+"""Finds the roots in the noise of any equation, and gives each the layer of ``_root_slopes``."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from torch_tensor0.engine._adjoint import pull_back
+from torch_tensor0.engine._calculus import smooth_operands
+from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine._functions import dot, power
+from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, damped, euler_crossing_time, with_slopes_of
+
+# Standard deviations of one step.
+_REACH = 3
+
+
+def visible_power(base: Expr, exponent: Expr) -> Expr:
+    """The engine's fast ``power``, in a form that :func:`with_bounded_roots` knows for a power."""
+    return with_slopes_of(power(base, exponent), node("pow", base.max(0), exponent))
+
+
+def _slopes(value: Expr, leaves: Sequence[Expr]) -> dict[Expr, Expr]:
+    """The partial derivatives of ``value`` in those of ``leaves`` that it follows."""
+    following = set(leaves)
+    for inner in operands_first([value]):
+        if any(operand in following for operand in smooth_operands(inner)):
+            following.add(inner)
+    return pull_back([(value, lift(1.0))], following, per_path=True)
+
+
+def _without_noise(values: Sequence[Expr]) -> list[Expr]:
+    return rewrite(list(values), lambda value: lift(0.0) if value._op == "normal" else None)
+
+
+def _may_be_steep(value: Expr) -> bool:
+    """Whether ``value`` is a root or a power whose form does not bound its slope."""
+    if not value._varies or value._op not in ("sqrt", "pow"):
+        return False
+    radicand, *exponent = value._operands
+    if exponent and exponent[0]._op == "constant" and not 0 < exponent[0]._fields[0] < 1:
+        return False
+    if radicand._op != "fma":
+        return True
+    # A square plus a positive number is the usual way to keep a root from 0.
+    left, right, added = radicand._operands
+    return not (left is right and added._op == "constant" and added._fields[0] > 0)
+
+
+class _RootSlope(NamedTuple):
+    excess: Expr  # How many times steeper it is than a layer allows. 0 if its zero is not reached.
+    threshold: Expr  # The layer is where the excess is above this.
+    is_near: Expr  # Whether its zero is reached, and one step's noise could take it there.
+    states: set[Expr]  # Those under the root.
+
+    def share(self, state: Expr) -> Expr:
+        """How much of its slope the root keeps in the step of ``state``."""
+        excess = self.excess if state in self.states else self.excess * PASSIVE_SHARE**0.5
+        return (excess > self.threshold).where(1 / excess, 1.0)
+
+
+class _EulerSteps:
+    """The drift and the noise of some states over one step, read from their changes."""
+
+    def __init__(self, states: Sequence[Expr], changes: Sequence[Expr], h: Expr) -> None:
+        self.states, self.h = states, h
+        self.changes = dict(zip(states, changes, strict=True))
+        self.drifts = dict(zip(states, _without_noise(changes), strict=True))
+        normals = [value for value in operands_first(changes) if value._op == "normal"]
+        # For each state, how much it takes of each normal.
+        self.loadings: dict[Expr, dict[Expr, Expr]] = {}
+        for state, change in zip(states, changes, strict=True):
+            slopes = _slopes(change, normals)
+            self.loadings[state] = dict(zip(slopes, _without_noise(list(slopes.values())), strict=True))
+        roots = [value for value in operands_first(changes) if _may_be_steep(value)]
+        self.slopes = {root: slope for root in roots if (slope := self._slope_of(root)).states}
+
+    def bounded(self, state: Expr, change: Expr) -> Expr:
+        """``change``, which ``state`` makes by any scheme, with its slopes bounded."""
+        euler, slopes = self.changes[state], self.slopes
+        (whole,) = rewrite([euler], lambda x: damped(x, slopes[x].share(state)) if x in slopes else None)
+        if whole is euler:
+            return change
+        # The drift keeps its whole slope.
+        surrogate = whole + (self.drifts[state] - _without_noise([whole])[0])
+        if change is not euler:
+            nearness = [(x == 0) | slopes[x].is_near for x in operands_first([euler]) if x in slopes]
+            surrogate = reduce(Expr.__or__, nearness).where(surrogate, change)
+        return with_slopes_of(change, surrogate)
+
+    def _slope_of(self, root: Expr) -> _RootSlope:
+        radicand = root._operands[0]
+        exponent = lift(0.5) if root._op == "sqrt" else root._operands[1]
+        slopes = _slopes(radicand, self.states)
+        pull, decay = dot(list(slopes.values()), [self.drifts[state] for state in slopes]), lift(0.0)
+        moves: dict[Expr, Expr] = defaultdict(lambda: lift(0.0))
+        for state, slope in slopes.items():
+            decay = decay.max(-_slopes(self.drifts[state], [state]).get(state, lift(0.0)))
+            for normal, loading in self.loadings[state].items():
+                moves[normal] += slope * loading
+        variance = dot(list(moves.values()), list(moves.values()))
+        breaks_feller = 2 * pull * radicand < variance
+        is_reached = (exponent < 0.5) | ((exponent < 1) & breaks_feller)
+        crossing_steps = euler_crossing_time(decay / self.h, self.h) / self.h
+        excess = 2 * exponent * (variance * crossing_steps).sqrt() / radicand
+        # A low power rises mostly next to 0. A wider layer gives back the slope that it loses there.
+        threshold = (2 * exponent).min(1)
+        is_near = is_reached & ((excess > threshold) | (radicand * radicand < _REACH**2 * variance))
+        return _RootSlope(is_reached.where(excess, 0.0), threshold, is_near, set(slopes))
+
+
+def with_bounded_roots(
+    states: Sequence[Expr], changes: Sequence[Expr], h: Expr, euler: Sequence[Expr] | None = None
+) -> list[Expr]:
+    """The ``changes`` of ``states`` over a step, with a layer for each root or power below 1 in their noise.
+
+    Each root finds how near it is to its zero, and whether the Feller condition holds there, from the drift
+    and the noise of what is under it. ``euler`` gives Euler's changes, if these are not: a scheme of higher
+    order has no such order next to a zero, and takes its slopes there from them.
+    """
+    simple = changes if euler is None else euler
+    if not any(map(_may_be_steep, operands_first(simple))):
+        return list(changes)
+    # Every invariant holds the checks of all parameters, which each walk of a step would go through again.
+    invariants = [x for x in operands_first([*changes, *simple, h]) if x._operands and not x._varies]
+    stand_ins = {value: node("param") for value in invariants}
+    *rows, step_size = rewrite([*changes, *simple, h], stand_ins.get)
+    steps = _EulerSteps(states, rows[len(states) :], step_size)
+    bounded = [steps.bounded(state, change) for state, change in zip(states, rows, strict=False)]
+    return rewrite(bounded, {stand_in: value for value, stand_in in stand_ins.items()}.get)

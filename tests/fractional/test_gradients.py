@@ -106,10 +106,13 @@ EDGES = [
 
 
 @pytest.mark.parametrize(("model", "edge"), EDGES, ids=str)
-def test_gradients_are_finite_at_the_edges_of_the_domain(device, model, edge):
+def test_gradients_at_the_edges_of_the_domain_are_finite_but_for_that_of_rho(device, model, edge):
     example = example_of(model)
     paths, x = as_function(example._replace(values=example.values | edge), device, n=19, m=500, dtype="f32")
-    assert torch.autograd.grad(paths(x).mean(), x)[0].isfinite().all()
+    is_finite = torch.autograd.grad(paths(x).mean(), x)[0].isfinite().tolist()
+    unknown = [name for name, is_known in zip(example.values, is_finite, strict=True) if not is_known]
+    # No path shows how the mean moves as rho leaves an end, unless there is no noise to correlate.
+    assert unknown == (["rho"] if "rho" in edge and edge.get("v0") != 0 else [])
 
 
 def test_derivatives_that_would_be_biased_are_refused_by_name(device):

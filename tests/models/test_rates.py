@@ -68,7 +68,7 @@ def test_vasicek(device):
 
 
 def test_ho_lee_reprices_its_curve(device):
-    r = whole(p.HoLee(0.05, 33, rising_curve, theta=9.0, t=4, device=device))
+    r = whole(p.HoLee(0.05, 33, rising_curve, t=4, device=device))
     assert r[0, 0].item() == pytest.approx(0.02)
     assert_mean(discounts(r, 4), curve_bond(4))
     assert_law(final(p.HoLee(0.05, 3, theta=0.01, t=4, r0=0.02, device=device)), stats.norm(0.06, 0.1))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from torch_tensor0.engine._expr import Expr, Operand, lift, node, operands_first
+from torch_tensor0.engine._expr import Expr, Operand, is_constant, lift, node, operands_first
 from torch_tensor0.engine._loop import Body
 from torch_tensor0.engine._program import Program
 
@@ -68,8 +68,8 @@ SELECTING = frozenset({"where", "max", "min"})
 
 
 def _steering_slope(slope: Expr) -> Expr:
-    """A slope has no derivative, unless it is a constant or is itself steered."""
-    return slope if slope._op in ("constant", "steer") else node("opaque", slope)
+    """A derivative of the slope is refused, unless the slope is itself steered."""
+    return slope if slope._op == "steer" or is_constant(slope, 1.0) else node("opaque", slope)
 
 
 def _either(condition: Expr) -> tuple[Partial, Partial]:
@@ -121,8 +121,8 @@ class Activity:
         ]
         self._refuse_what_has_no_derivative(values)
 
-    def __contains__(self, value: Expr) -> bool:
-        return bool(self._sources[value])
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Expr) and bool(self._sources[value])
 
     def _feeding(self, number: int) -> tuple[Expr, Expr]:
         start = self._program.initial[number]

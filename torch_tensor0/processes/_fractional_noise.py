@@ -18,6 +18,7 @@ from torch_tensor0.processes._brownian import Increments, PairPaths
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._pipeline import Pipeline, nan_unless
 from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._root_slopes import table_without_slope
 
 
 def fgn_table(increments: int, *, hurst: Tensor, t: Tensor) -> Tables:
@@ -29,7 +30,8 @@ def _pair_tables(increments: int, *, hurst: Tensor, rho: Tensor, t: Tensor) -> T
     """Of the first noise, and of the part of the second that is independent of it."""
     rho = rho.unsqueeze(-1)
     first = fgn_table(increments, hurst=hurst, t=t)["amplitudes"] * nan_unless(rho.abs() <= 1)
-    return {"first": first, "other": first * program_sqrt((1 - rho) * (1 + rho))}
+    own_share = table_without_slope(program_sqrt((1 - rho) * (1 + rho)), rho, rho.abs() == 1)
+    return {"first": first, "other": first * own_share}
 
 
 class FractionalDriven(Pipeline):

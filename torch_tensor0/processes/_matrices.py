@@ -11,6 +11,7 @@ from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family
 from torch_tensor0.engine._functions import dot
 from torch_tensor0.engine._tables import Tables
+from torch_tensor0.processes._root_slopes import table_without_slope
 
 # A correlated step takes half its square in instructions, and a program has a size limit.
 MAX_DIMENSION = 255
@@ -74,8 +75,7 @@ def root_table(**given: Tensor) -> Tables:
     (matrix,) = given.values()
     root = lower_root(matrix)
     is_singular = (root.detach().diagonal(0, -2, -1) == 0).any(-1)[..., None, None]
-    marked = matrix * torch.where(is_singular, torch.nan, 0.0)
-    return {"root": (root + marked.nan_to_num(0.0)).flatten(-2)}
+    return {"root": table_without_slope(root, matrix, is_singular).flatten(-2)}
 
 
 def correlated_normals(family: Family, root: Sequence[Expr], count: int) -> list[Expr]:

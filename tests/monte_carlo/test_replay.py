@@ -40,7 +40,8 @@ def assert_as_by_hand(device, loss):
         value = loss(mapped, *point)
         state = torch.get_rng_state()
         slopes = torch.autograd.grad(value, point, create_graph=True)
-        found.append((value, slopes, torch.autograd.grad(sum(slopes), point, materialize_grads=True)))
+        second = torch.autograd.grad(sum(slopes), point, retain_graph=True, materialize_grads=True)
+        found.append((value, slopes, second))
         assert torch.equal(torch.get_rng_state(), state)
     torch.testing.assert_close(*found)
 

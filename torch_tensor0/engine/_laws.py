@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_tensor0.engine._expr import Expr, Operand, node
+from torch_tensor0.engine._expr import Expr, Operand, lift, node
 from torch_tensor0.engine._family import Family
 from torch_tensor0.engine._functions import polynomial
 
@@ -93,10 +93,12 @@ def poisson_gamma(family: Family, shape: Expr, mean: Expr) -> Expr:
     value = (total == 0).where(0.0, family.gamma(total))  # A gamma draw has no slope at shape 0.
     product, order = mean * value, shape + (_FRACTION_TERMS - 0.5)
     square = 4 * product + order * (order + 1)
-    fraction = 0.5 * (order + square.sqrt() + order * (order + 1) / 2 / square)
+    inverse_tail = 2 * square / (square * (order + square.sqrt()) + order * (order + 1) / 2)
+    # In units of the tail, the fraction's two sides stay near 1, and its terms need no division.
+    scaled, above, below = product * inverse_tail * inverse_tail, lift(1.0), lift(1.0)
     for term in reversed(range(_FRACTION_TERMS)):
-        fraction = shape + term + product / fraction
-    return node("steer", value, mean, (value == 0).where(0.0, value / fraction))
+        above, below = (shape + term) * inverse_tail * above + scaled * below, above
+    return node("steer", value, mean, (value == 0).where(0.0, value * inverse_tail * below / above))
 
 
 def exponential_of_normal(z: Expr) -> Expr:

@@ -56,7 +56,10 @@ def damped(value: Expr, share: Expr, mean: Operand = 0.0) -> Expr:
 
 def bounded_root(x: Expr, floor: Operand) -> Expr:
     """sqrt(x), with the slope that it has at max(x, floor)."""
-    return with_slopes_of(x.sqrt(), with_slopes_of(x.max(floor), x).sqrt())
+    root = x.sqrt()
+    slope = (root == 0).where(0.0, 0.5 / root).min(0.5 / lift(floor).sqrt())
+    # A slope that is steered has derivatives of its own.
+    return node("steer", detached(root), x, with_slopes_of(slope, slope))
 
 
 def feedback_noise(noise: Expr, x: Expr, layer: Expr, shock: Expr) -> Expr:

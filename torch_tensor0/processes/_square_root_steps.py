@@ -179,8 +179,8 @@ class SquareRoot(NamedTuple):
         # more than halves the spread of a derivative where zero is often reached.
         width, is_folded = s * scale, is_quadratic & (psi > 0.1) & (4 * a < s * s)
         offset = root / is_folded.where(width, 1.0)
-        imbalance = 2 * quadratic * width * (((offset + z) * offset).tanh() - 1)
-        folding = is_folded.where(detached(imbalance) * offset, 0.0)
+        imbalance = 2 * quadratic * (((offset + z) * offset).tanh() - 1)
+        folding = is_folded.where(detached(imbalance) * (root - detached(offset) * width), 0.0)
         transition = Transition(
             with_slopes_of(value, value + folding),
             mean,

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from torch_tensor0 import processes as p
 
+# The schemes that are not chosen by their name.
+_CHOICES: dict[str, dict[str, Any]] = {"reflected": {"use_sym": True}, "lift": {}}
+
 
 class RootCase(NamedTuple):
     """``build(x, n=..., ...)`` is a process with the volatility ``x``. ``payoff`` reads its last point."""
@@ -19,7 +22,7 @@ class RootCase(NamedTuple):
 
     def slopes(self, n: int, m: int, device: str) -> tuple[Tensor, Tensor]:
         """Each path's derivative of the payoff in the volatility, and its difference over 5% each way."""
-        choice = {"use_sym": True} if self.scheme == "reflected" else {"scheme": self.scheme}
+        choice = _CHOICES.get(self.scheme, {"scheme": self.scheme})
 
         def payoffs(volatility: Tensor) -> Tensor:
             return self.payoff(self.build(volatility, n=n, **choice).sample_par(m, at=[-1], key=1))
@@ -56,7 +59,7 @@ def reverting(t: Any, x: Any, sigma: Any) -> Any:
     return 1.5 * (0.04 - x.clamp(min=0))
 
 
-def square_root(t: Any, x: Any, sigma: Any) -> Any:
+def root(t: Any, x: Any, sigma: Any = 1.0) -> Any:
     return sigma * x.clamp(min=0).sqrt()
 
 
@@ -121,4 +124,13 @@ _add(
 )
 _add("Wishart", wishart, 0.3, call(0.05), "exact", "euler")
 _add("Fcir", lambda x, **k: p.Fcir(0.6, 1.5, 0.04, x, x0=0.04, **k), 1.0, call(0.04), "implicit", "euler")
-_add("Sde", lambda x, **k: p.Sde(reverting, square_root, 0.04, params={"sigma": x}, **k), 1.0, call(0.04))
+_add(
+    "VolterraSde",
+    lambda x, **k: p.VolterraSde(
+        p.ExponentialKernel(0.5, x), lambda t, v: 0.06 - 1.5 * v, root, x0=0.04, **k
+    ),
+    1.0,
+    call(0.04),
+    "lift",
+)
+_add("Sde", lambda x, **k: p.Sde(reverting, root, 0.04, params={"sigma": x}, **k), 1.0, call(0.04))

@@ -121,3 +121,13 @@ def test_a_drawn_square_root_step_does_not_drift_in_float32(device, scheme):
     values = (0.2, 0.03, 1e-4, 0.06)
     x = final(p.Cir(*values[:3], 2**18, values[3], scheme=scheme, device=device), 16)
     assert_mean(x, cir_moments(*tensors(*values, 1.0))[0])
+
+
+@pytest.mark.parametrize("scheme", CORRELATED)
+def test_a_price_that_its_leverage_takes_to_zero_stays_there(device, scheme):
+    process = p.HestonSlv(
+        1.2, 0.1, 0.9, -0.6, 0.0, 1.0, Expr.x() ** -0.3, 33, t=3.0, scheme=scheme, device=device
+    )
+    s = final(process).s
+    assert (s == 0).any()
+    assert_mean(s, 1.0)

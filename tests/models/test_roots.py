@@ -146,3 +146,12 @@ def test_a_heston_model_written_as_an_sde_has_its_derivative(device):
     derivatives = slopes_of(calls, 1.0, device)
     assert derivatives.std() < 90
     assert_mean(derivatives, -2.19)  # By the Fourier integral.
+
+
+def test_a_local_volatility_of_cheyette_with_a_root_has_a_usable_derivative(device):
+    def build(kappa, **rest):
+        return p.Cheyette(0.03, kappa, lambda t, x: (x + 0.03).clamp(min=0).sqrt() * 0.9, **rest)
+
+    derivatives, differences = RootCase(build, 1.5, call(0.0), "euler").slopes(253, 2**14, device)
+    assert derivatives.std() < 3 * differences.std()
+    assert_mean(derivatives - differences, 0.0, 0.1 * differences.mean().abs().item())

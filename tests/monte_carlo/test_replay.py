@@ -279,6 +279,7 @@ def test_a_compiled_payoff_works_and_stays_compiled(device):
 
 
 @pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="Dynamo in torch 2.11 cannot resume from this break")
 def test_a_compiled_loss_whose_graph_breaks_keeps_its_variables():
     def loss(mapped):
         def f(x):

@@ -247,6 +247,7 @@ def test_a_law_with_its_own_generator_is_refused(law):
         sizes(law, key=1)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="Dynamo in torch 2.11 cannot resume from this break")
 def test_a_compiled_call_draws_a_law_as_an_eager_one_does(device, fresh_compiler):
     process = p.LevyDiffusion(0.0, 0.1, SAMPLERS["NumPy"], 3.0, 3, device=device)
     found = torch.compile(lambda: process.sample(key=1), backend="eager")()

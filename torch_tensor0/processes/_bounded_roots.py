@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch_tensor0.engine._adjoint import pull_back
 from torch_tensor0.engine._calculus import smooth_operands
-from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine._expr import Expr, Operand, lift, node, operands_first, rewrite
 from torch_tensor0.engine._functions import dot, power
 from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, damped, euler_crossing_time, with_slopes_of
 
@@ -60,10 +60,15 @@ class _RootSlope(NamedTuple):
 
 
 class _EulerSteps:
-    """The drift and the noise of some states over one step, read from their changes."""
+    """The drift and the noise of some states over one step, read from their changes.
 
-    def __init__(self, states: Sequence[Expr], changes: Sequence[Expr], h: Expr) -> None:
-        self.states, self.h = states, h
+    ``fading`` is the share of a shock that a step forgets, beyond what the drift shows.
+    """
+
+    def __init__(
+        self, states: Sequence[Expr], changes: Sequence[Expr], h: Expr, fading: Operand = 0.0
+    ) -> None:
+        self.states, self.h, self.fading = states, h, fading
         self.changes = dict(zip(states, changes, strict=True))
         self.drifts = dict(zip(states, _without_noise(changes), strict=True))
         normals = [value for value in operands_first(changes) if value._op == "normal"]
@@ -75,10 +80,15 @@ class _EulerSteps:
         roots = [value for value in operands_first(changes) if _may_be_steep(value)]
         self.slopes = {root: slope for root in roots if (slope := self._slope_of(root)).states}
 
+    def damped(self, state: Expr, value: Expr) -> Expr:
+        """``value``, whose roots have the slopes that they keep in the step of ``state``."""
+        slopes = self.slopes
+        return rewrite([value], lambda x: damped(x, slopes[x].share(state)) if x in slopes else None)[0]
+
     def bounded(self, state: Expr, change: Expr) -> Expr:
         """``change``, which ``state`` makes by any scheme, with its slopes bounded."""
         euler, slopes = self.changes[state], self.slopes
-        (whole,) = rewrite([euler], lambda x: damped(x, slopes[x].share(state)) if x in slopes else None)
+        whole = self.damped(state, euler)
         if whole is euler:
             return change
         # The drift keeps its whole slope.
@@ -101,7 +111,7 @@ class _EulerSteps:
         variance = dot(list(moves.values()), list(moves.values()))
         breaks_feller = 2 * pull * radicand < variance
         is_reached = (exponent < 0.5) | ((exponent < 1) & breaks_feller)
-        crossing_steps = euler_crossing_time(decay / self.h, self.h) / self.h
+        crossing_steps = euler_crossing_time((decay + self.fading) / self.h, self.h) / self.h
         excess = 2 * exponent * (variance * crossing_steps).sqrt() / radicand
         # A low power rises mostly next to 0. A wider layer gives back the slope that it loses there.
         threshold = (2 * exponent).min(1)
@@ -128,3 +138,12 @@ def with_bounded_roots(
     steps = _EulerSteps(states, rows[len(states) :], step_size)
     bounded = [steps.bounded(state, change) for state, change in zip(states, rows, strict=False)]
     return rewrite(bounded, {stand_in: value for value, stand_in in stand_ins.items()}.get)
+
+
+def bounded_diffusion(x: Expr, drift: Expr, diffusion: Expr, h: Expr, gain: Expr, fading: Expr) -> Expr:
+    """``diffusion`` with such a layer, for a state ``x`` with memory, whose steps are not its changes alone.
+
+    A step passes ``gain`` times its drift and noise on to ``x``, and forgets the share ``fading`` of a shock.
+    """
+    change = gain * (drift * h + diffusion * (h.sqrt() * node("normal")))
+    return _EulerSteps([x], [change], h, fading).damped(x, diffusion)

@@ -62,6 +62,10 @@ class Lift(NamedTuple):
             for memory, decay, gain in zip(memories, self.decays, self.gains, strict=True)
         ]
 
+    def fading(self) -> Expr:
+        """The share of a shock that is gone a step later. The factors of a derivative fade likewise."""
+        return 1 - sum(self.gains[1:], self.gains[0]) / self.mean
+
     def memories(self, family: Family) -> list[Expr]:
         return [family.state(0.0) for _ in self.decays]
 
@@ -96,9 +100,9 @@ def square_root_lift(
     v, memories = family.state(v0), lift.memories(family)
     past = sum(memories, v0)
     if scheme == "euler":
-        # A shock fades as the kernel does, and so do the factors of a derivative.
-        fading = (1 - sum(lift.gains[1:], lift.gains[0]) / lift.mean) / h
-        layer = Edge(kappa * theta * lift.mean, kappa + fading, (nu * lift.mean) ** 2).euler_layer(h)
+        layer = Edge(kappa * theta * lift.mean, kappa + lift.fading() / h, (nu * lift.mean) ** 2).euler_layer(
+            h
+        )
         shock = h.sqrt() * family.normal()
         integral, noise = v * h, bounded_root(v, PASSIVE_SHARE * layer) * shock
         own_noise = feedback_noise(noise, v, layer, shock)

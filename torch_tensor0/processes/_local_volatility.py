@@ -137,7 +137,8 @@ class HestonSlv(WithCoefficients):
         if spots:
             leverage = _along_spots(given["leverage_spots"], given["leverage_values"], s)
         else:
-            leverage = expression_of(formula)(family.time(given["t"]), s)
+            # A leverage with no bound at 0 can take the price there, and then it stays.
+            leverage = (s == 0).where(0.0, expression_of(formula)(family.time(given["t"]), s))
         sigma = given["eta"] * given["sigma"]
         factor = HestonFactor(kappa, kappa * given["theta"], sigma, given["rho"], given["v0"], h, leverage)
         # Normals alone drive it, since they are all that a step in PyTorch can draw.

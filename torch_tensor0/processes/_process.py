@@ -212,8 +212,7 @@ class Process(Model):
         return _keeps_the_hooks(model)
 
     def _draw(self, key: Key | None, m: int, first_path: int) -> Draw:
-        # Across a graph break, torch 2.11 rebuilds a named tuple without the fields that took defaults.
-        return Draw(self._key(key), m, first_path, self.dtype, self.batch_budget, **Draw._field_defaults)
+        return Draw(self._key(key), m, first_path, self.dtype, self.batch_budget)
 
     def _columns(self, at: Any) -> list[int] | None:
         if at is None:

@@ -11,6 +11,7 @@ from torch_tensor0.engine._domain import finite, nonnegative, positive, same_sig
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
 from torch_tensor0.processes._blocks import ou, phi
+from torch_tensor0.processes._bounded_roots import with_bounded_roots
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._curve_integrals import integral_of_array, integral_of_function
 from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD
@@ -277,6 +278,7 @@ class Cheyette(WithCurves, WithCoefficients):
         else:
             span, variance = phi(kappa, h), phi(2 * kappa, h)
             drift = (-kappa * h).exp() * span * y + span * span / 2 * (s * s)
-        family.advance(x, x + (drift - kappa * span * x + variance.sqrt() * s * family.normal()))
+        change = drift - kappa * span * x + variance.sqrt() * s * family.normal()
+        family.advance(x, x + with_bounded_roots([x], [change], h)[0])
         family.advance(y, y + variance * (s * s - 2 * kappa * y))
         return {"x": x, "y": y}

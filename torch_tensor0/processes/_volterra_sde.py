@@ -6,6 +6,7 @@ from torch_tensor0.engine._coefficient import Coefficient, Formula, expression_o
 from torch_tensor0.engine._domain import finite, positive
 from torch_tensor0.engine._expr import Expr
 from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.processes._bounded_roots import bounded_diffusion
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._kernels import Kernel
 from torch_tensor0.processes._lift import Lift, Lifted, kernel_parts
@@ -58,5 +59,7 @@ class VolterraSde(Lifted, WithCoefficients):
     ) -> Outputs:
         h, x = family.step_size(t), family.state(x0)
         f, g = (expression_of(formula)(family.time(t), x) for formula in (drift, diffusion))
-        family.advance(x, x0 + Lift.of(kernel, inputs).gaussian(family, h, f, g))
+        lift = Lift.of(kernel, inputs)
+        g = bounded_diffusion(x, f, g, h, lift.mean, lift.fading())
+        family.advance(x, x0 + lift.gaussian(family, h, f, g))
         return {"x": x}

@@ -54,10 +54,10 @@ def damped(value: Expr, share: Expr, mean: Operand = 0.0) -> Expr:
     return first_order_only(with_slopes_of(value, surrogate), value, share != 1)
 
 
-def bounded_root(x: Expr, floor: Operand) -> Expr:
+def bounded_root(x: Expr, floor: Expr) -> Expr:
     """sqrt(x), with the slope that it has at max(x, floor)."""
     root = x.sqrt()
-    slope = (root == 0).where(0.0, 0.5 / root).min(0.5 / lift(floor).sqrt())
+    slope = (root == 0).where(0.0, 0.5 / root).min((floor == 0).where(math.inf, 0.5 / floor.sqrt()))
     # A slope that is steered has derivatives of its own.
     return node("steer", detached(root), x, with_slopes_of(slope, slope))
 

@@ -30,6 +30,8 @@ _ARITHMETIC = 0.15
 _DOUBLE_PRECISION = 2.0
 _ADJOINT = 3.5
 _SLICE_NANOSECONDS = 1e9
+# Joining slices copies every stored value, which is not worth it for a launch only this much too long.
+_OVERRUN = 1.5
 # A GPU counts as this many threads, and is idle with fewer than this many paths.
 _GPU_THREADS, _GPU_PATHS = 256, 1 << 16
 # The paths that a thread of a CPU steps together.
@@ -106,7 +108,7 @@ class SlicedDraw(Draw):
 
     def run(self, text: str, inputs: list[Tensor], n: int, at: list[int] | None = None) -> list[Tensor]:
         size = _TILE if self.m <= _TILE else self._paths_in_a_slice(text, inputs, n, at)
-        if self.m <= size:
+        if self.m <= _OVERRUN * size:
             return super().run(text, inputs, n, at)
         starts = range(0, self.m, size)
         lengths = [min(size, self.m - start) for start in starts]

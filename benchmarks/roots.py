@@ -7,7 +7,7 @@ POINTS = (13, 253)
 
 
 def beside_a_bump(case: RootCase, n: int, device: str) -> list[str]:
-    m = 2**22 if device == "cuda" else 2**15
+    m = 2**22 if device == "cuda" else 2**18
     derivatives, differences = case.slopes(n, m, device)
     gap = 100 * (derivatives - differences) / differences.mean()
     return [f"{gap.mean():+.0f}% ± {gap.std() / m**0.5:.0f}", f"{derivatives.std() / differences.std():.1f}x"]

@@ -175,8 +175,8 @@ class SquareRoot(NamedTuple):
         value = is_quadratic.where(quadratic * quadratic, exponential)
         surprise = is_quadratic.where(quadratic_surprise, (exponential - mean) * reciprocal(s))
 
-        # Two normals give each square, and their slopes differ. Taking the mean of the two adds no bias, and
-        # more than halves the spread of a derivative where zero is often reached.
+        # Two normals give each square, and their slopes differ. Taking the mean of the two more than halves
+        # the spread of a derivative where zero is often reached. It is unbiased unless other noise follows z.
         width, is_folded = s * scale, is_quadratic & (psi > 0.1) & (4 * a < s * s)
         offset = root / is_folded.where(width, 1.0)
         imbalance = 2 * quadratic * (((offset + z) * offset).tanh() - 1)

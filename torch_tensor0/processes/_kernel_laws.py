@@ -23,6 +23,7 @@ from torch_tensor0.engine._family import Family, discrete
 from torch_tensor0.engine._functions import log_gamma, power
 from torch_tensor0.engine._laws import inverse_gaussian, log_positive_stable, skewed_cauchy, stable
 from torch_tensor0.ops._library import native
+from torch_tensor0.processes._root_slopes import without_slope
 
 # A kind's name, then the names of the process's parameters that hold its fields.
 LawSpec: TypeAlias = tuple[str, ...]
@@ -184,7 +185,7 @@ class DoubleExponentialLaw(KernelLaw):
     def draw(self, family: Family) -> Expr:
         # The quantile function is continuous in p, which therefore has a pathwise derivative.
         # At 0 or 1 the side that is never drawn cannot give its part of that, so the derivative is NaN.
-        p = node("steer", self.p, self.p, ((self.p > 0) & (self.p < 1)).where(0.0, math.nan))
+        p = without_slope(self.p, self.p, ~((self.p > 0) & (self.p < 1)))
         u = family.uniform()
         is_up = u < p
         return is_up.where(u / p, (1 - u) / (1 - p)).ln() * is_up.where(-1 / self.eta1, 1 / self.eta2)

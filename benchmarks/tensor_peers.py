@@ -12,8 +12,8 @@ from benchmarks.harness import Work, optional
 from benchmarks.tensor_work import NETWORKS, ORDERS, Case
 from torch_tensor0 import tensor as t0
 from torch_tensor0.stride._matmul import parse_products
-from torch_tensor0.tensor._contractions import _numbered_network
-from torch_tensor0.tensor._networks import Move
+from torch_tensor0.tensor._operations._contractions import _numbered_network
+from torch_tensor0.tensor._planning._networks import Move
 
 
 def with_symmray(case: Case, tensors: list[t0.TensorMap]) -> dict[str, Work]:

@@ -7,7 +7,7 @@ import torch
 from support.tensors import assert_same, every_dtype, normal
 
 from torch_tensor0 import tensor as t0
-from torch_tensor0.tensor._torch_backend import TORCH
+from torch_tensor0.tensor._backends._torch_backend import TORCH
 
 V, W = t0.space(t0.SU2Irrep, {0: 2, 1: 3}), t0.space(t0.SU2Irrep, {0: 1, 1: 2})
 SQUARE, FOUR = t0.hom(V, V), t0.hom(t0.Vect(4), t0.Vect(4))

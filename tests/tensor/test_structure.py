@@ -8,7 +8,7 @@ import torch
 from support.tensors import every_dtype, every_family, exchange_signs, random_map
 
 from torch_tensor0 import tensor as t0
-from torch_tensor0.tensor._su2 import channels, clebsch_gordan, f_symbol, r_symbol
+from torch_tensor0.tensor._symmetry._su2 import channels, clebsch_gordan, f_symbol, r_symbol
 
 SPINS = range(4)
 

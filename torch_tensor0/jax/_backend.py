@@ -14,9 +14,9 @@ from torch_tensor0.jax._matmul_rules import block_matmul
 from torch_tensor0.jax._network_rules import contract_at_once
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
-from torch_tensor0.tensor._backend import Backend, Factorisation, Refusal
-from torch_tensor0.tensor._networks import Program
-from torch_tensor0.tensor._plans import Plan
+from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
+from torch_tensor0.tensor._planning._networks import Program
+from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (jnp.float32, jnp.float64, jnp.complex64, jnp.complex128)
 # JAX's exponential squares once too seldom, so we bring each norm down to this, where it needs no squaring.

@@ -9,8 +9,8 @@ from torch_tensor0 import stride as torch_stride
 from torch_tensor0.jax import stride
 from torch_tensor0.jax._arguments import is_traced
 from torch_tensor0.jax._backend import JAX
-from torch_tensor0.tensor._packed import Packed
-from torch_tensor0.tensor._torch_backend import TORCH
+from torch_tensor0.tensor._backends._torch_backend import TORCH
+from torch_tensor0.tensor._maps._packed import Packed
 
 # On a GPU, XLA imports a buffer at any address, and then refuses to compute with one that is not aligned.
 _ALIGNMENT = 16

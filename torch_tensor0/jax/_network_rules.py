@@ -18,10 +18,10 @@ from torch_tensor0.jax._primitives import (
     new_primitive,
     register_batching,
 )
-from torch_tensor0.tensor._backend import Backend
-from torch_tensor0.tensor._networks import Program
-from torch_tensor0.tensor._structure import storage_dim
-from torch_tensor0.tensor._torch_backend import TORCH
+from torch_tensor0.tensor._backends._backend import Backend
+from torch_tensor0.tensor._backends._torch_backend import TORCH
+from torch_tensor0.tensor._planning._networks import Program
+from torch_tensor0.tensor._planning._structure import storage_dim
 
 
 def _type(*avals: Any, program: Program, **_: Any) -> Any:

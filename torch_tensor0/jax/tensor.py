@@ -9,8 +9,8 @@ import jax
 from torch_tensor0 import tensor as _torch_names
 from torch_tensor0.jax._backend import JAX
 from torch_tensor0.tensor import *  # noqa: F403  (every function takes its backend from its arguments)
-from torch_tensor0.tensor._gradients import Gradients
-from torch_tensor0.tensor._packed import MixedStorage
+from torch_tensor0.tensor._maps._packed import MixedStorage
+from torch_tensor0.tensor._operations._gradients import Gradients
 
 __all__ = [name for name in _torch_names.__all__ if name != "TensorMapParameter"]
 del TensorMapParameter  # noqa: F821

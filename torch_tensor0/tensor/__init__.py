@@ -1,7 +1,13 @@
 """Symmetric tensors on the stride primitives. docs/tensors.md is the manual."""
 
-from torch_tensor0.tensor import _gradients, _torch_backend
-from torch_tensor0.tensor._algebra import (
+from torch_tensor0.tensor._backends import _torch_backend
+from torch_tensor0.tensor._caches import cache_info, clear_caches
+from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
+from torch_tensor0.tensor._maps._packed import SectorDict, VectorStorage
+from torch_tensor0.tensor._maps._parameter import TensorMapParameter
+from torch_tensor0.tensor._maps._tensor_map import TensorMap
+from torch_tensor0.tensor._operations import _gradients
+from torch_tensor0.tensor._operations._algebra import (
     allclose,
     equal,
     is_hermitian,
@@ -11,8 +17,7 @@ from torch_tensor0.tensor._algebra import (
     left_solve,
     right_solve,
 )
-from torch_tensor0.tensor._caches import cache_info, clear_caches
-from torch_tensor0.tensor._contractions import (
+from torch_tensor0.tensor._operations._contractions import (
     contract,
     idx,
     ncon,
@@ -20,8 +25,7 @@ from torch_tensor0.tensor._contractions import (
     tensorcontract,
     tensortrace,
 )
-from torch_tensor0.tensor._diagonal import DiagonalTensorMap, SectorVector
-from torch_tensor0.tensor._factorisations import (
+from torch_tensor0.tensor._operations._factorisations import (
     cond,
     eigh_full,
     eigh_trunc,
@@ -36,7 +40,7 @@ from torch_tensor0.tensor._factorisations import (
     svd_trunc,
     svd_vals,
 )
-from torch_tensor0.tensor._functions import (
+from torch_tensor0.tensor._operations._functions import (
     add,
     adjoint,
     braid,
@@ -67,26 +71,11 @@ from torch_tensor0.tensor._functions import (
     twist,
     zero_like,
 )
-from torch_tensor0.tensor._hom import HomSpace, hom
-from torch_tensor0.tensor._packed import SectorDict, VectorStorage
-from torch_tensor0.tensor._parameter import TensorMapParameter
-from torch_tensor0.tensor._sectors import (
-    FermionNumber,
-    FermionParity,
-    FermionParitySU2Irrep,
-    FermionParityU1Irrep,
-    FermionParityU1SU2Irrep,
-    SectorType,
-    SU2Irrep,
-    Trivial,
-    U1Irrep,
-    U1SU2Irrep,
-    Z2Irrep,
-    Z3Irrep,
-    Z4Irrep,
-    ZNIrrep,
-)
-from torch_tensor0.tensor._spaces import (
+from torch_tensor0.tensor._operations._truncation import notrunc, truncerror, truncrank, truncspace, trunctol
+from torch_tensor0.tensor._planning._structure import storage_dim
+from torch_tensor0.tensor._planning._trees import FusionTree
+from torch_tensor0.tensor._spaces._hom import HomSpace, hom
+from torch_tensor0.tensor._spaces._vector_spaces import (
     ComplexSpace,
     ElementarySpace,
     ProductSpace,
@@ -105,10 +94,22 @@ from torch_tensor0.tensor._spaces import (
     unit_space,
     zero_space,
 )
-from torch_tensor0.tensor._structure import storage_dim
-from torch_tensor0.tensor._tensor_map import TensorMap
-from torch_tensor0.tensor._trees import FusionTree
-from torch_tensor0.tensor._truncation import notrunc, truncerror, truncrank, truncspace, trunctol
+from torch_tensor0.tensor._symmetry._sectors import (
+    FermionNumber,
+    FermionParity,
+    FermionParitySU2Irrep,
+    FermionParityU1Irrep,
+    FermionParityU1SU2Irrep,
+    SectorType,
+    SU2Irrep,
+    Trivial,
+    U1Irrep,
+    U1SU2Irrep,
+    Z2Irrep,
+    Z3Irrep,
+    Z4Irrep,
+    ZNIrrep,
+)
 
 diagm = TensorMap.diagm
 from_blocks = TensorMap.from_blocks

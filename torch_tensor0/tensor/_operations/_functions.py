@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from torch_tensor0.tensor._backend import Array
-from torch_tensor0.tensor._block_map import BlockMap, Legs, Permutation, as_map
-from torch_tensor0.tensor._tensor_map import TensorMap
+from torch_tensor0.tensor._backends._backend import Array
+from torch_tensor0.tensor._maps._block_map import BlockMap, Legs, Permutation, as_map
+from torch_tensor0.tensor._maps._tensor_map import TensorMap
 
 Map = TypeVar("Map", bound=BlockMap)
 

@@ -9,10 +9,10 @@ import torch
 
 from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.ops._torch_internals import GetAttrKey, register_pytree_node
-from torch_tensor0.tensor._backend import Array, Backend
+from torch_tensor0.tensor._backends._backend import Array, Backend
+from torch_tensor0.tensor._backends._torch_backend import TORCH
 from torch_tensor0.tensor._compiling import Portable, is_dynamo_reading, operation, portable
-from torch_tensor0.tensor._sectors import Label
-from torch_tensor0.tensor._torch_backend import TORCH
+from torch_tensor0.tensor._symmetry._sectors import Label
 from torch_tensor0.tensor._value import FORMAT_VERSION, Value, check_version, parsed
 
 

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from torch_tensor0.tensor._backend import Array, Backend
-from torch_tensor0.tensor._matrices import plain_eigh
+from torch_tensor0.tensor._backends._backend import Array, Backend
+from torch_tensor0.tensor._backends._matrices import plain_eigh
 
 # About ten scaled steps will do, and more as an eigenvalue nears the negative axis. Their scales are not
 # differentiated, so plain steps follow, which settle the derivatives too.

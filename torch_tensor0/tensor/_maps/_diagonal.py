@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Self
 
-from torch_tensor0.tensor import _plans
-from torch_tensor0.tensor._backend import Array
-from torch_tensor0.tensor._block_map import BlockMap
+from torch_tensor0.tensor._backends._backend import Array
+from torch_tensor0.tensor._backends._square_root import root_and_slope
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._hom import HomSpace
-from torch_tensor0.tensor._packed import Packed, SectorDict, container
-from torch_tensor0.tensor._sectors import Label, SectorType
-from torch_tensor0.tensor._spaces import ElementarySpace, Table, reduced_dim
-from torch_tensor0.tensor._square_root import root_and_slope
-from torch_tensor0.tensor._structure import segments_of
-from torch_tensor0.tensor._tensor_map import TensorMap
+from torch_tensor0.tensor._maps._block_map import BlockMap
+from torch_tensor0.tensor._maps._packed import Packed, SectorDict, container
+from torch_tensor0.tensor._maps._tensor_map import TensorMap
+from torch_tensor0.tensor._planning import _plans
+from torch_tensor0.tensor._planning._structure import segments_of
+from torch_tensor0.tensor._spaces._hom import HomSpace
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, Table, reduced_dim
+from torch_tensor0.tensor._symmetry._sectors import Label, SectorType
 
 
 @container

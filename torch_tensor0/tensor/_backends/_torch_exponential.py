@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._torch_internals import forward_mode_on
-from torch_tensor0.tensor._torch_autocast import saved_primals, would_narrow
+from torch_tensor0.tensor._backends._torch_autocast import saved_primals, would_narrow
 
 
 def exponential(matrix: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch_tensor0.tensor._caches import cached
-from torch_tensor0.tensor._hom import HomSpace
-from torch_tensor0.tensor._plans import Plan, composing, moving_legs, tracing_legs
-from torch_tensor0.tensor._sectors import Trivial
-from torch_tensor0.tensor._spaces import reduced_dim
-from torch_tensor0.tensor._structure import structure_of
+from torch_tensor0.tensor._planning._plans import Plan, composing, moving_legs, tracing_legs
+from torch_tensor0.tensor._planning._structure import structure_of
+from torch_tensor0.tensor._spaces._hom import HomSpace
+from torch_tensor0.tensor._spaces._vector_spaces import reduced_dim
+from torch_tensor0.tensor._symmetry._sectors import Trivial
 
 Labels = tuple[Hashable, ...]
 # A tuple of labels, the name of a strategy of opt_einsum, or None to fold from left to right.

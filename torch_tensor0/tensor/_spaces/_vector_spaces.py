@@ -9,7 +9,7 @@ from typing import Any
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._sectors import Label, SectorType, Trivial
+from torch_tensor0.tensor._symmetry._sectors import Label, SectorType, Trivial
 from torch_tensor0.tensor._value import Value
 
 Table = tuple[tuple[Label, int], ...]

@@ -11,18 +11,18 @@ import numpy as np
 
 from torch_tensor0.ops._arguments import frozen
 from torch_tensor0.ops._torch_internals import teach_dynamo_operators
-from torch_tensor0.tensor import _plans
-from torch_tensor0.tensor._backend import Array
+from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._hom import HomSpace, require_same_space, require_square
-from torch_tensor0.tensor._packed import Packed
-from torch_tensor0.tensor._sectors import Label
-from torch_tensor0.tensor._spaces import ProductSpace
-from torch_tensor0.tensor._structure import storage_dim, structure_of
-from torch_tensor0.tensor._trees import TreePair, skeleton_of, tree_pairs
+from torch_tensor0.tensor._maps._packed import Packed
+from torch_tensor0.tensor._planning import _plans
+from torch_tensor0.tensor._planning._structure import storage_dim, structure_of
+from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
+from torch_tensor0.tensor._spaces._hom import HomSpace, require_same_space, require_square
+from torch_tensor0.tensor._spaces._vector_spaces import ProductSpace
+from torch_tensor0.tensor._symmetry._sectors import Label
 
 if TYPE_CHECKING:
-    from torch_tensor0.tensor._tensor_map import TensorMap
+    from torch_tensor0.tensor._maps._tensor_map import TensorMap
 
 Legs = int | Iterable[int]
 Permutation = tuple[Iterable[int], Iterable[int]]

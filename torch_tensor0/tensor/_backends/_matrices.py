@@ -12,7 +12,7 @@ real dtype has no room for. A mixing is exact only to first order, so second der
 
 from typing import Any
 
-from torch_tensor0.tensor._backend import Array, Backend, Factorisation, Refusal
+from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal
 
 # Rounding alone parts equal values by up to this many eps of the largest.
 _ROUNDING = 16

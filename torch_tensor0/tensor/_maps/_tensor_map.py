@@ -6,18 +6,19 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torch_tensor0.tensor import _matrices, _plans
-from torch_tensor0.tensor._backend import Array
-from torch_tensor0.tensor._block_map import BlockMap, as_map
+from torch_tensor0.tensor._backends import _matrices
+from torch_tensor0.tensor._backends._backend import Array
+from torch_tensor0.tensor._backends._square_root import square_root
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._hom import HomSpace, Side, as_hom, hom, require_square
-from torch_tensor0.tensor._packed import SectorDict, container
-from torch_tensor0.tensor._sectors import Label
-from torch_tensor0.tensor._spaces import is_isomorphic, is_monomorphic
-from torch_tensor0.tensor._square_root import square_root
-from torch_tensor0.tensor._structure import storage_dim, structure_of, subblocks_of
-from torch_tensor0.tensor._trees import FusionTree, Skeleton, TreePair, skeleton_of, tree_pairs
+from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
+from torch_tensor0.tensor._maps._packed import SectorDict, container
+from torch_tensor0.tensor._planning import _plans
+from torch_tensor0.tensor._planning._structure import storage_dim, structure_of, subblocks_of
+from torch_tensor0.tensor._planning._trees import FusionTree, Skeleton, TreePair, skeleton_of, tree_pairs
+from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, hom, require_square
+from torch_tensor0.tensor._spaces._vector_spaces import is_isomorphic, is_monomorphic
+from torch_tensor0.tensor._symmetry._sectors import Label
 
 BySector = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 

@@ -7,12 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_tensor0.tensor._backend import Array, Backend
-from torch_tensor0.tensor._block_map import BlockMap, as_map
-from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._diagonal import DiagonalTensorMap, SectorVector
-from torch_tensor0.tensor._hom import hom, require_square
-from torch_tensor0.tensor._matrices import (
+from torch_tensor0.tensor._backends._backend import Array, Backend
+from torch_tensor0.tensor._backends._matrices import (
     completed,
     eigenvalues,
     eigh_blocks,
@@ -24,10 +20,14 @@ from torch_tensor0.tensor._matrices import (
     svd_blocks,
     svd_has_ties,
 )
-from torch_tensor0.tensor._spaces import ElementarySpace, fuse, sorted_space
-from torch_tensor0.tensor._structure import segments_of, structure_of
-from torch_tensor0.tensor._tensor_map import TensorMap
-from torch_tensor0.tensor._truncation import Spectrum, Truncation, notrunc, truncrank
+from torch_tensor0.tensor._compiling import operation
+from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
+from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
+from torch_tensor0.tensor._maps._tensor_map import TensorMap
+from torch_tensor0.tensor._operations._truncation import Spectrum, Truncation, notrunc, truncrank
+from torch_tensor0.tensor._planning._structure import segments_of, structure_of
+from torch_tensor0.tensor._spaces._hom import hom, require_square
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, fuse, sorted_space
 
 Svd = tuple[TensorMap, DiagonalTensorMap, TensorMap]
 

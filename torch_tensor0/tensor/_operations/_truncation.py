@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.tensor._backend import Array, Backend
-from torch_tensor0.tensor._block_map import check_tolerances
-from torch_tensor0.tensor._spaces import ElementarySpace
-from torch_tensor0.tensor._structure import segments_of
+from torch_tensor0.tensor._backends._backend import Array, Backend
+from torch_tensor0.tensor._maps._block_map import check_tolerances
+from torch_tensor0.tensor._planning._structure import segments_of
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace
 
 Key = Callable[[Any], Any]
 

@@ -7,8 +7,8 @@ import torch
 
 from torch_tensor0.ops._arguments import as_int_within, frozen
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._sectors import SectorType
-from torch_tensor0.tensor._spaces import ElementarySpace, ProductSpace, dim, unit_space
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, ProductSpace, dim, unit_space
+from torch_tensor0.tensor._symmetry._sectors import SectorType
 from torch_tensor0.tensor._value import Value
 
 Side = ElementarySpace | Iterable[ElementarySpace]

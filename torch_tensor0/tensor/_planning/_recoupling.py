@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_tensor0.tensor import _su2
 from torch_tensor0.tensor._caches import cached
-from torch_tensor0.tensor._trees import Pairs, Skeleton, pairs_of, per_leg
+from torch_tensor0.tensor._planning._trees import Pairs, Skeleton, pairs_of, per_leg
+from torch_tensor0.tensor._symmetry import _su2
 
 _MAX_TERMS = 1 << 22
 # Smaller shares are what rounding leaves of a sum that cancels.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_tensor0.tensor._networks import Move, Program
-from torch_tensor0.tensor._plans import Plan
+from torch_tensor0.tensor._planning._networks import Move, Program
+from torch_tensor0.tensor._planning._plans import Plan
 
 Array = Any
 

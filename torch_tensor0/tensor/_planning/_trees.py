@@ -9,9 +9,9 @@ import numpy as np
 
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import portable
-from torch_tensor0.tensor._hom import HomSpace
-from torch_tensor0.tensor._sectors import Label, SectorType
-from torch_tensor0.tensor._spaces import check_fusions
+from torch_tensor0.tensor._spaces._hom import HomSpace
+from torch_tensor0.tensor._spaces._vector_spaces import check_fusions
+from torch_tensor0.tensor._symmetry._sectors import Label, SectorType
 
 Labels = tuple[Label, ...]
 

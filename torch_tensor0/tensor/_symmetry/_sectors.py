@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int, as_int_within, frozen
-from torch_tensor0.tensor import _su2
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
+from torch_tensor0.tensor._symmetry import _su2
 from torch_tensor0.tensor._value import Value
 
 Label = tuple[int, ...]

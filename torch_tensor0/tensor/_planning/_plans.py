@@ -9,14 +9,20 @@ import numpy as np
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.stride import Layout
 from torch_tensor0.stride._matmul import products_text
-from torch_tensor0.tensor import _su2
 from torch_tensor0.tensor._caches import cached
-from torch_tensor0.tensor._hom import HomSpace, hom, require_same_legs
-from torch_tensor0.tensor._recoupling import Terms, flip_terms, permutation_terms, planar_order, trace_terms
-from torch_tensor0.tensor._sectors import Label, SectorType
-from torch_tensor0.tensor._spaces import MAX_SIZE, ElementarySpace, reduced_dim
-from torch_tensor0.tensor._structure import segments_of, structure_of, subblocks_of
-from torch_tensor0.tensor._trees import TreePair, skeleton_of, tree_pairs
+from torch_tensor0.tensor._planning._recoupling import (
+    Terms,
+    flip_terms,
+    permutation_terms,
+    planar_order,
+    trace_terms,
+)
+from torch_tensor0.tensor._planning._structure import segments_of, structure_of, subblocks_of
+from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
+from torch_tensor0.tensor._spaces._hom import HomSpace, hom, require_same_legs
+from torch_tensor0.tensor._spaces._vector_spaces import MAX_SIZE, ElementarySpace, reduced_dim
+from torch_tensor0.tensor._symmetry import _su2
+from torch_tensor0.tensor._symmetry._sectors import Label, SectorType
 
 _CACHED_PLANS = 512
 _MAX_DENSE_RECORDS = 1 << 22

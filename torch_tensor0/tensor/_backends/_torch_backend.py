@@ -26,13 +26,13 @@ from torch_tensor0.ops._torch_internals import (
 from torch_tensor0.stride._coefficients import number_dtype
 from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
 from torch_tensor0.stride._primitives import matched
-from torch_tensor0.tensor._backend import Backend, Factorisation, Refusal
+from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
+from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, fresh, would_narrow
+from torch_tensor0.tensor._backends._torch_exponential import Exponential, exponential
+from torch_tensor0.tensor._backends._torch_refusal import RefusingDerivative
+from torch_tensor0.tensor._backends._torch_svd import SVD, sturdy_svd
 from torch_tensor0.tensor._compiling import is_in_graph
-from torch_tensor0.tensor._plans import Plan
-from torch_tensor0.tensor._torch_autocast import WithoutAutocast, fresh, would_narrow
-from torch_tensor0.tensor._torch_exponential import Exponential, exponential
-from torch_tensor0.tensor._torch_refusal import RefusingDerivative
-from torch_tensor0.tensor._torch_svd import SVD, sturdy_svd
+from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch_tensor0.ops._arguments import as_int, frozen
-from torch_tensor0.tensor._block_map import BlockMap, as_map
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._hom import HomSpace
-from torch_tensor0.tensor._networks import Labels, Program, network
-from torch_tensor0.tensor._tensor_map import TensorMap
+from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
+from torch_tensor0.tensor._maps._tensor_map import TensorMap
+from torch_tensor0.tensor._planning._networks import Labels, Program, network
+from torch_tensor0.tensor._spaces._hom import HomSpace
 
 Pair = tuple[Sequence[Any], Sequence[Any]]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._torch_internals import forward_mode_on, is_readable, unwrapped
-from torch_tensor0.tensor._backend import Refusal
+from torch_tensor0.tensor._backends._backend import Refusal
 
 
 def _refused(change: Tensor, is_refused: Tensor, message: str, may_raise: bool) -> Tensor:

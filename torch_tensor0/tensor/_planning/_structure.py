@@ -6,10 +6,15 @@ import numpy as np
 
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._hom import HomSpace, as_hom
-from torch_tensor0.tensor._sectors import Label
-from torch_tensor0.tensor._spaces import MAX_SIZE, ElementarySpace, ProductSpace, fused_degeneracies
-from torch_tensor0.tensor._trees import Trees, pairs_of, per_leg, skeleton_of
+from torch_tensor0.tensor._planning._trees import Trees, pairs_of, per_leg, skeleton_of
+from torch_tensor0.tensor._spaces._hom import HomSpace, as_hom
+from torch_tensor0.tensor._spaces._vector_spaces import (
+    MAX_SIZE,
+    ElementarySpace,
+    ProductSpace,
+    fused_degeneracies,
+)
+from torch_tensor0.tensor._symmetry._sectors import Label
 
 
 class Block(NamedTuple):

@@ -1,0 +1,1 @@
+"""The containers: a space, and the packed array of its values."""

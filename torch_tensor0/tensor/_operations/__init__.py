@@ -1,0 +1,1 @@
+"""The functions of maps: contractions, factorisations, comparisons and gradients."""

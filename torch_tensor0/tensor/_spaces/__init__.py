@@ -1,0 +1,1 @@
+"""Graded vector spaces, their products, and spaces of maps."""

@@ -1,0 +1,1 @@
+"""Sectors, how they fuse, and the recoupling of SU(2)."""

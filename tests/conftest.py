@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-from torch_tensor0.engine._keys import _checkpoint_log
+from torch_tensor0.engine.operators._keys import _checkpoint_log
 from torch_tensor0.ops._library import native
 
 # JAX reads these when it starts. It shares the GPU with torch, and with the other workers.

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import chart
 from catalogue import gallery, reference
-from torch_tensor0.engine import _expr
+from torch_tensor0.engine.ir import _expr
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -20,9 +20,9 @@ from support.rough_forms import (
 )
 
 from torch_tensor0 import processes as p
-from torch_tensor0.engine._family import trace
-from torch_tensor0.engine._laws import inverse_gaussian, stable
-from torch_tensor0.engine._program import Port
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.tracing._family import trace
+from torch_tensor0.engine.tracing._laws import inverse_gaussian, stable
 
 M = 2**16
 

@@ -9,8 +9,8 @@ from scipy import integrate
 from support.checks import assert_same_bits
 from support.rough_forms import fgn_covariance, rl_variance
 
-from torch_tensor0.engine import _tables
-from torch_tensor0.engine._spectra import surface_period
+from torch_tensor0.engine.noise import _tables
+from torch_tensor0.engine.noise._spectra import surface_period
 from torch_tensor0.processes import (
     ExponentialKernel,
     Fbs,

@@ -12,7 +12,7 @@ from torch.distributions import Uniform
 
 from torch_tensor0 import Expr
 from torch_tensor0 import processes as p
-from torch_tensor0.engine._laws import exponential_of_normal
+from torch_tensor0.engine.tracing._laws import exponential_of_normal
 
 KAPPA, THETA, SIGMA, RHO, RATE = 1.0, 0.16, 2.0, -0.8, 0.03
 FACTOR = (KAPPA, THETA, SIGMA, RHO)

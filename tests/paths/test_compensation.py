@@ -7,7 +7,7 @@ import torch
 from support.checks import assert_same_bits
 
 from torch_tensor0 import processes as p
-from torch_tensor0.engine._compensation import MOST_PLAIN_STEPS, text_to_run
+from torch_tensor0.engine.ir._compensation import MOST_PLAIN_STEPS, text_to_run
 
 LONG = 2**17 + 1
 RATE = 0.02

@@ -6,10 +6,10 @@ from support.programs import LOOPS, PROBE
 
 from catalogue.table import example_of
 from torch_tensor0 import processes
-from torch_tensor0.engine._adjoint import adjoint
-from torch_tensor0.engine._family import trace
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tangent import tangent
+from torch_tensor0.engine.autodiff._adjoint import adjoint
+from torch_tensor0.engine.autodiff._tangent import tangent
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.tracing._family import trace
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes import Gbm
 

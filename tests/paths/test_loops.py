@@ -10,9 +10,9 @@ from support.checks import assert_paths_agree
 from support.programs import LOOPS, elementwise, loop_inputs, loops_in_torch, run
 from torch.autograd import gradcheck, gradgradcheck
 
-from torch_tensor0.engine._family import trace
-from torch_tensor0.engine._functions import log_gamma, look_up, search
-from torch_tensor0.engine._program import Port
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.tracing._family import trace
+from torch_tensor0.engine.tracing._functions import log_gamma, look_up, search
 
 
 @pytest.mark.parametrize("m", [5, 301])

@@ -6,10 +6,10 @@ from support.checks import assert_paths_agree, assert_same_bits, parts, run_pyth
 from support.programs import LOOPS, MIXTURE, PROBE, loop_inputs, probe_in_torch, probe_inputs, run
 
 from catalogue.table import DEFAULTS
-from torch_tensor0.engine._adjoint import adjoint
-from torch_tensor0.engine._family import trace
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tangent import tangent
+from torch_tensor0.engine.autodiff._adjoint import adjoint
+from torch_tensor0.engine.autodiff._tangent import tangent
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.tracing._family import trace
 from torch_tensor0.ops._library import native
 
 DIFFERENTIABLE = (0, 1, 3, 4)

@@ -7,9 +7,9 @@ import pytest
 import torch
 from support.programs import PROBE, probe_inputs, run
 
-from torch_tensor0.engine._adjoint import adjoint
-from torch_tensor0.engine._family import trace
-from torch_tensor0.engine._program import Port
+from torch_tensor0.engine.autodiff._adjoint import adjoint
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.tracing._family import trace
 from torch_tensor0.ops._library import native
 
 # Version 1, written by hand: x starts at 1 and is multiplied by `rate` at each step.

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from catalogue.markets import HESTON
-from torch_tensor0.engine._adjoint import adjoint
+from torch_tensor0.engine.autodiff._adjoint import adjoint
 from torch_tensor0.processes import Gbm, Heston
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from support.noise import Noise, gamma_slope
-from torch_tensor0.engine._domain import positive
-from torch_tensor0.engine._expr import Expr, node
-from torch_tensor0.engine._family import discrete, trace
-from torch_tensor0.engine._functions import look_up
-from torch_tensor0.engine._laws import poisson_gamma
-from torch_tensor0.engine._program import Port
+from torch_tensor0.engine.ir._expr import Expr, node
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.tracing._domain import positive
+from torch_tensor0.engine.tracing._family import discrete, trace
+from torch_tensor0.engine.tracing._functions import look_up
+from torch_tensor0.engine.tracing._laws import poisson_gamma
 
 
 def run(text, inputs, m, n, device, dtype=torch.float64, *, seed=1, first_path=0, at=None, budget=2**30):

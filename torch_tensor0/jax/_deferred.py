@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import unchecked_tensors
+from torch_tensor0.engine.tracing._domain import unchecked_tensors
 from torch_tensor0.jax._arguments import is_traced
 from torch_tensor0.jax._closures import Closure, closure_of
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried

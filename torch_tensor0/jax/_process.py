@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import unchecked_tensors
+from torch_tensor0.engine.tracing._domain import unchecked_tensors
 from torch_tensor0.jax._arguments import as_jax_dtype, is_traced
 from torch_tensor0.jax._conversion import array_from_jax, array_to_jax
 from torch_tensor0.jax._deferred import Deferred, Example, Recipe, built, narrowed, recipe_of, shape_of

@@ -8,9 +8,9 @@ kink, and pathwise derivatives of the first and second order count it.
 
 from collections.abc import Sequence
 
-from torch_tensor0.engine._expr import Expr, Operand, lift
-from torch_tensor0.engine._family import Family
-from torch_tensor0.engine._functions import dot
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift
+from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.processes._root_slopes import detached
 
 # A return is left alone up to this size.

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch_tensor0.engine._expr import Expr, Operand
-from torch_tensor0.engine._family import Family
+from torch_tensor0.engine.ir._expr import Expr, Operand
+from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.processes._bounded_roots import with_bounded_roots
 from torch_tensor0.processes._root_slopes import without_slope
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._domain import correlation, finite, nonnegative, positive
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import correlation, finite, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import correlated_pair
 from torch_tensor0.processes._matrices import (

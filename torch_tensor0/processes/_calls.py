@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.ops._torch_internals import is_differentiated, is_readable
 from torch_tensor0.processes._chunks import Chunks
 from torch_tensor0.processes._estimates import MULTIPLES, Estimate, check_multiple

@@ -2,10 +2,10 @@
 
 from typing import Unpack
 
-from torch_tensor0.engine._domain import finite, nonnegative, positive
-from torch_tensor0.engine._expr import Expr, lift, node
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import log_gamma
+from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import log_gamma
 from torch_tensor0.processes._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.processes._blocks import phi
 from torch_tensor0.processes._parameters import Value, default

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from torch_tensor0.engine._draw import Draw
+from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._torch_dispatch import is_making_fx_graph
 from torch_tensor0.ops._torch_internals import (

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import Coefficient, formula_of
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._program import Program
 from torch_tensor0.engine._stepper import step_in_torch
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._program import Program
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._coefficient import Coefficient, formula_of
 from torch_tensor0.processes._parameters import refuse_missing
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._program_cache import Programs, Variant, traced

@@ -3,11 +3,11 @@
 import math
 from typing import Unpack
 
-from torch_tensor0.engine._compensation import needs_compensation
-from torch_tensor0.engine._domain import correlation, finite, inside_unit, nonnegative, positive
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import atanh
+from torch_tensor0.engine.ir._compensation import needs_compensation
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._domain import correlation, finite, inside_unit, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import atanh
 from torch_tensor0.processes._blocks import ou
 from torch_tensor0.processes._parameters import Value, choose, default
 from torch_tensor0.processes._population import jacobi

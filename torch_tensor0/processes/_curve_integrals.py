@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._spectra import counting
+from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._torch_internals import is_readable, unwrapped
 from torch_tensor0.processes._curves import gauss_legendre, interpolate

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, finite, throughout
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, finite, throughout
+from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.processes._curve_reading import (
     POINTS,
     UNREAD,

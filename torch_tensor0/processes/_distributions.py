@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._kernel_laws import LawSpec, law_conditions, law_of
 from torch_tensor0.processes._parameters import (

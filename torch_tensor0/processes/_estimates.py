@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._sobol import REPLICATES
+from torch_tensor0.engine.noise._sobol import REPLICATES
 
 # A number of paths must be a multiple of this.
 MULTIPLES = {"independent": 1, "antithetic": 2, "sobol": REPLICATES}

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._compensation import MOST_PLAIN_STEPS, is_small_change, needs_compensation
-from torch_tensor0.engine._domain import Condition, may_check, positive
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, lift
-from torch_tensor0.engine._family import Family, Outputs, discrete
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._compensation import MOST_PLAIN_STEPS, is_small_change, needs_compensation
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, may_check, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._horizon import MAX_EVENTS, MAX_FLOAT32_EVENTS, extend_until_past, largest

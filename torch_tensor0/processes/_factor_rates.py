@@ -5,13 +5,20 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, correlation, finite, nonnegative, positive, renamed
-from torch_tensor0.engine._expr import Expr, Operand, lift
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import dot, polynomial
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import (
+    Condition,
+    correlation,
+    finite,
+    nonnegative,
+    positive,
+    renamed,
+)
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import dot, polynomial
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import correlated_pair, ou
 from torch_tensor0.processes._bounded_roots import with_bounded_roots

@@ -4,7 +4,8 @@ from typing import Any, Unpack
 
 import torch
 
-from torch_tensor0.engine._domain import (
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._domain import (
     Condition,
     finite,
     fraction,
@@ -13,8 +14,7 @@ from torch_tensor0.engine._domain import (
     positive,
     probability,
 )
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import phi, positive_root
 from torch_tensor0.processes._fractional_noise import FractionalDriven
 from torch_tensor0.processes._parameters import Value, choose, default, flag

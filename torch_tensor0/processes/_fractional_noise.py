@@ -5,14 +5,14 @@ from typing import Any, ClassVar, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import program_sqrt
-from torch_tensor0.engine._domain import correlation, fraction, positive
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import fgn_amplitudes
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._spectra import fgn_amplitudes
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._coefficient import program_sqrt
+from torch_tensor0.engine.tracing._domain import correlation, fraction, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import complement
 from torch_tensor0.processes._brownian import Increments, PairPaths
 from torch_tensor0.processes._parameters import Value, default

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, correlation, finite, nonnegative, positive
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import price_drift
 from torch_tensor0.processes._heston_factor import HESTON_SCHEMES, HestonFactor, HestonPaths, heston_paths
 from torch_tensor0.processes._matrices import MAX_DIMENSION

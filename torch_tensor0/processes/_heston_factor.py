@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_tensor0.engine._expr import Expr, Operand
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import polynomial
+from torch_tensor0.engine.ir._expr import Expr, Operand
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import polynomial
 from torch_tensor0.processes._blocks import complement, phi, reciprocal
 from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, bounded_root
 from torch_tensor0.processes._square_root_steps import EulerStep, QuadraticExponential, SquareRoot

@@ -4,12 +4,19 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, correlation, finite, inside_unit, nonnegative, positive
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import dot
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import (
+    Condition,
+    correlation,
+    finite,
+    inside_unit,
+    nonnegative,
+    positive,
+)
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.processes._correlation import teng
 from torch_tensor0.processes._curve_reading import MIDDLES
 from torch_tensor0.processes._curves import Curve, WithCurves

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, finite, positive, throughout
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, finite, positive, throughout
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._curve_integrals import integral_of_function
 from torch_tensor0.processes._curve_reading import (

@@ -4,9 +4,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Unpack
 
-from torch_tensor0.engine._domain import Condition, finite, increasing, nonnegative, positive, turn_limit
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._domain import (
+    Condition,
+    finite,
+    increasing,
+    nonnegative,
+    positive,
+    turn_limit,
+)
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import price_drift
 from torch_tensor0.processes._distributions import DoubleExponential
 from torch_tensor0.processes._fractional_diffusions import Fou

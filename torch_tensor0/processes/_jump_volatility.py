@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from torch_tensor0.engine._domain import (
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import (
     Condition,
     correlation,
     finite,
@@ -13,10 +16,7 @@ from torch_tensor0.engine._domain import (
     renamed,
     turn_limit,
 )
-from torch_tensor0.engine._expr import Expr, lift
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import phi, price_drift
 from torch_tensor0.processes._heston import Heston
 from torch_tensor0.processes._heston_factor import (

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, turn_limit
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, Operand, lift
-from torch_tensor0.engine._family import Family, discrete
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, turn_limit
+from torch_tensor0.engine.tracing._family import Family, discrete
 from torch_tensor0.processes._horizon import extend_until_past, largest
 from torch_tensor0.processes._kernel_laws import KERNEL_LAWS, KernelLaw, LawSpec, law_of
 from torch_tensor0.processes._law_arguments import POISSON, STREAM_SITE, LawArgument, WithLaws, by_torch

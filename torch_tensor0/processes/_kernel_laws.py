@@ -8,7 +8,8 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from torch_tensor0.engine._domain import (
+from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.tracing._domain import (
     Condition,
     correlation,
     finite,
@@ -18,10 +19,9 @@ from torch_tensor0.engine._domain import (
     probability,
     renamed,
 )
-from torch_tensor0.engine._expr import Expr, lift, node
-from torch_tensor0.engine._family import Family, discrete
-from torch_tensor0.engine._functions import log_gamma, power
-from torch_tensor0.engine._laws import inverse_gaussian, log_positive_stable, skewed_cauchy, stable
+from torch_tensor0.engine.tracing._family import Family, discrete
+from torch_tensor0.engine.tracing._functions import log_gamma, power
+from torch_tensor0.engine.tracing._laws import inverse_gaussian, log_positive_stable, skewed_cauchy, stable
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes._root_slopes import without_slope
 

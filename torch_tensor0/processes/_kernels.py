@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, below_half, finite, nonnegative, positive
-from torch_tensor0.engine._spectra import counting
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.tracing._domain import Condition, below_half, finite, nonnegative, positive
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._parameters import (

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from torch import Tensor, distributions
 
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._keys import key_from
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.operators._keys import key_from
+from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._derived_laws import degrees_of_freedom

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Unpack
 
-from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process

@@ -5,15 +5,15 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._convolution import convolve_rows
-from torch_tensor0.engine._domain import Condition, correlation, finite, positive
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._laws import needs_finer_uniforms, stable
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.operators._convolution import convolve_rows
+from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._laws import needs_finer_uniforms, stable
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._power_law import power_differences

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import program_sqrt
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._expr import Expr, Operand
-from torch_tensor0.engine._family import Family
-from torch_tensor0.engine._laws import inverse_gaussian
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, Operand
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._coefficient import program_sqrt
+from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._laws import inverse_gaussian
 from torch_tensor0.processes._kernels import KERNELS, Kernel, mean_decay
 from torch_tensor0.processes._process import Process
 from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, Edge, bounded_root, feedback_noise

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from torch_tensor0.engine._domain import finite, positive
-from torch_tensor0.engine._expr import Expr, lift
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import select
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.tracing._domain import finite, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import select
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._parameters import Value, vector_length
 from torch_tensor0.processes._process import Common, Process

@@ -5,15 +5,15 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import Coefficient, Formula, expression_of
-from torch_tensor0.engine._domain import finite, probability, rising, throughout
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import look_up, search
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expression_of
+from torch_tensor0.engine.tracing._domain import finite, probability, rising, throughout
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import look_up, search
 from torch_tensor0.processes._blocks import correlated_pair
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._curves import at_every_step, interpolate

@@ -2,11 +2,11 @@
 
 from typing import Any, Unpack
 
-from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, throughout
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, throughout
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import euler, gbm, price_drift
 from torch_tensor0.processes._curve_reading import MIDDLES
 from torch_tensor0.processes._curves import Curve, WithCurves

@@ -6,13 +6,13 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, correlation, nonnegative, positive
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, lift, rewrite
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import dot
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, lift, rewrite
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, correlation, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import gbm
 from torch_tensor0.processes._heston_factor import Drivers, HestonFactor

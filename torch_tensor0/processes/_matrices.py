@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family
-from torch_tensor0.engine._functions import dot
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.processes._root_slopes import table_without_slope
 
 # A correlated step takes half its square in instructions, and a program has a size limit.

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Outputs
-from torch_tensor0.engine._keys import branched, key_from, new_stream, next_key, random_key
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables, tables_of
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables, tables_of
+from torch_tensor0.engine.operators._keys import branched, key_from, new_stream, next_key, random_key
+from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.engine.tracing._family import Outputs
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native

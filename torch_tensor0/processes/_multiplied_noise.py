@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import UNSUITED
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._expr import Expr, node, operands_first
-from torch_tensor0.engine._fields import Field, evaluate_field, field_at
+from torch_tensor0.engine.ir._expr import Expr, node, operands_first
+from torch_tensor0.engine.tracing._coefficient import UNSUITED
+from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._torch_internals import is_plain

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, may_check
+from torch_tensor0.engine.tracing._domain import Condition, may_check
 
 Value: TypeAlias = float | Tensor | np.ndarray | Sequence[float]
 # The last axes of each parameter that is an array. They run over its components, not over the batch.

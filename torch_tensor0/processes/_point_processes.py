@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, increasing, nonnegative, positive
-from torch_tensor0.engine._expr import Expr, lift, node
-from torch_tensor0.engine._family import Family, discrete
+from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.tracing._domain import Condition, increasing, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, discrete
 from torch_tensor0.processes._events import Event, EventProcess
 from torch_tensor0.processes._kernel_laws import LawSpec
 from torch_tensor0.processes._law_arguments import Law, law_argument

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import may_check
+from torch_tensor0.engine.tracing._domain import may_check
 from torch_tensor0.ops._arguments import as_int, constant
 from torch_tensor0.ops._torch_internals import unwrapped
 

@@ -2,10 +2,10 @@
 
 from typing import Unpack
 
-from torch_tensor0.engine._compensation import needs_compensation
-from torch_tensor0.engine._domain import finite, increasing, nonnegative, positive, probability
-from torch_tensor0.engine._expr import Expr, Operand
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.ir._compensation import needs_compensation
+from torch_tensor0.engine.ir._expr import Expr, Operand
+from torch_tensor0.engine.tracing._domain import finite, increasing, nonnegative, positive, probability
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi
 from torch_tensor0.processes._parameters import Value, default, flag
 from torch_tensor0.processes._process import Common, Process

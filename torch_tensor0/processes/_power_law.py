@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.processes._pipeline import Pipeline
 
 MEMORY = Port("stream", "memory")

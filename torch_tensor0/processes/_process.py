@@ -7,8 +7,8 @@ from typing import Any, ClassVar, TypedDict
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.ops._arguments import as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike
 from torch_tensor0.ops._library import native

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from torch_tensor0.engine import _variants
-from torch_tensor0.engine._domain import positive
-from torch_tensor0.engine._expr import Expr, node
-from torch_tensor0.engine._family import Family, Outputs, trace_program
-from torch_tensor0.engine._program import Port, Program, parse
+from torch_tensor0.engine.ir import _rewrites
+from torch_tensor0.engine.ir._expr import Expr, node
+from torch_tensor0.engine.ir._program import Port, Program, parse
+from torch_tensor0.engine.tracing._domain import positive
+from torch_tensor0.engine.tracing._family import Family, Outputs, trace_program
 from torch_tensor0.processes._statistics import Spec, with_statistics
 
 # Each parameter's name, with the number of its components if it is an array.
@@ -57,7 +57,7 @@ PLAIN = Variant()
 class Programs(NamedTuple):
     main: Program
     first_point: Program | None
-    tables: list[_variants.StepTable]
+    tables: list[_rewrites.StepTable]
     draws: tuple[str, ...]  # The kinds of the plain draws of a step.
     is_scored: bool
 
@@ -114,7 +114,7 @@ def traced(model: Any, widths: Widths, options: tuple[Any, ...], variant: Varian
         program, is_scored = _declared(model, widths, options, variant)
         streams = [port.name for port in program.inputs if port.kind == "stream" and port.name != _JUMPS]
         draws, first_point, tables = (
-            tuple(draw._op for draw in _variants.plain_draws(program)),
+            tuple(draw._op for draw in _rewrites.plain_draws(program)),
             None,
             list[Any](),
         )
@@ -125,16 +125,16 @@ def traced(model: Any, widths: Widths, options: tuple[Any, ...], variant: Varian
                 raise ValueError(
                     "its noise is not made of independent draws in each step, so none can stand in for them."
                 )
-            program = _variants.with_supplied_noise(program)
+            program = _rewrites.with_supplied_noise(program)
         if variant.per_path:
-            program, first_point = _variants.with_values_per_path(program, variant.per_path)
+            program, first_point = _rewrites.with_values_per_path(program, variant.per_path)
         if variant.sampler == "antithetic":
-            program = _variants.with_mirror_images(program, streams)
+            program = _rewrites.with_mirror_images(program, streams)
         if per_step := (*variant.per_step, *[STEP] * variant.is_uneven):
-            program, tables = _variants.with_values_per_step(program, per_step)
+            program, tables = _rewrites.with_values_per_step(program, per_step)
             if first_point:
                 unread = tuple(
-                    _variants.UNUSED if port.name in per_step else port for port in first_point.inputs
+                    _rewrites.UNUSED if port.name in per_step else port for port in first_point.inputs
                 )
                 first_point = replace(first_point, inputs=unread)
     except ValueError as error:

@@ -6,11 +6,11 @@ from typing import Any, Unpack
 
 import torch
 
-from torch_tensor0.engine._coefficient import refusing_tensors
-from torch_tensor0.engine._domain import positive
-from torch_tensor0.engine._expr import Expr, lift, operands_first
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._loop import DRAWING
+from torch_tensor0.engine.ir._expr import Expr, lift, operands_first
+from torch_tensor0.engine.ir._loop import DRAWING
+from torch_tensor0.engine.tracing._coefficient import refusing_tensors
+from torch_tensor0.engine.tracing._domain import positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._result_class import result_class

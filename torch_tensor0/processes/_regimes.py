@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, turn_limit
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, lift, node
-from torch_tensor0.engine._family import Family, Outputs, discrete
-from torch_tensor0.engine._functions import look_up, search, select
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
+from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
+from torch_tensor0.engine.tracing._functions import look_up, search, select
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import gbm
 from torch_tensor0.processes._curves import at_every_step

@@ -2,11 +2,11 @@
 
 from typing import Any, Unpack
 
-from torch_tensor0.engine._domain import below_half, finite, nonnegative, positive
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import below_half, finite, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._kernels import node_count
 from torch_tensor0.processes._lift import Lift, lift_ports, lift_tables
 from torch_tensor0.processes._parameters import Value, choose, default

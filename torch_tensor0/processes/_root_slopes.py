@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._expr import Expr, Operand, lift, node
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 
 # A root that drives another state, as a variance drives its price, compounds nothing. This share of the layer
 # is enough for it.

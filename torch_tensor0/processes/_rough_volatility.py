@@ -4,7 +4,10 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._domain import (
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import (
     Condition,
     below_half,
     correlation,
@@ -13,10 +16,7 @@ from torch_tensor0.engine._domain import (
     positive,
     up_to_half,
 )
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import complement
 from torch_tensor0.processes._heston_factor import HestonPaths
 from torch_tensor0.processes._jumps import compensated_jumps

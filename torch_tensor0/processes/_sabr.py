@@ -4,7 +4,11 @@ from typing import Any, NamedTuple, Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._domain import (
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import (
     Condition,
     correlation,
     finite,
@@ -13,12 +17,8 @@ from torch_tensor0.engine._domain import (
     probability,
     rising,
 )
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs, discrete
-from torch_tensor0.engine._functions import power
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
+from torch_tensor0.engine.tracing._functions import power
 from torch_tensor0.processes._absorption import euler_step, return_deviation, skewed_step, steadied
 from torch_tensor0.processes._blocks import complement, correlated_pair, phi
 from torch_tensor0.processes._curves import interpolate

@@ -8,9 +8,9 @@ import math
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.processes._lift import lift_tables
 from torch_tensor0.processes._power_law import power_differences
 

@@ -6,14 +6,14 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, finite, fraction, may_check, positive, throughout
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, lift, rewrite
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._fields import Field, evaluate_field, field_at, fields_of, slope_at
-from torch_tensor0.engine._functions import dot
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, lift, rewrite
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, may_check, positive, throughout
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at, fields_of, slope_at
+from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.ops._torch_internals import transforms_active
 from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._bounded_roots import with_bounded_roots

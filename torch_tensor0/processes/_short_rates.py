@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import Coefficient, Formula, expression_of
-from torch_tensor0.engine._domain import finite, nonnegative, positive, same_sign
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expression_of
+from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive, same_sign
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._blocks import ou, phi
 from torch_tensor0.processes._bounded_roots import with_bounded_roots
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients

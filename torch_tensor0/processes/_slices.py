@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._batches import batch_size
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._expr import Expr, lift, node, operands_first
-from torch_tensor0.engine._loop import Body, local
-from torch_tensor0.engine._program import Port, Program, parse, parse_recursion, state
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine.ir._loop import Body, local
+from torch_tensor0.engine.ir._program import Port, Program, parse, parse_recursion, state
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.operators._batches import batch_size
 from torch_tensor0.ops._torch_internals import is_differentiated, is_readable, transforms_active
 
 # About the nanoseconds that an instruction takes for one path, on one thread and in float32.

@@ -3,9 +3,9 @@
 import math
 from typing import Unpack
 
-from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, same_sign
-from torch_tensor0.engine._expr import Expr, lift
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, same_sign
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._bounded_roots import visible_power, with_bounded_roots
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torch_tensor0.engine._expr import Expr, node
-from torch_tensor0.engine._family import Family
-from torch_tensor0.engine._laws import exponential_of_normal, poisson_gamma
+from torch_tensor0.engine.ir._expr import Expr, node
+from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
 from torch_tensor0.processes._blocks import phi, reciprocal
 from torch_tensor0.processes._root_slopes import (
     PASSIVE_SHARE,

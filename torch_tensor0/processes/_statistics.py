@@ -10,11 +10,11 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from torch_tensor0.engine._coefficient import refusing_tensors
-from torch_tensor0.engine._expr import Expr, Operand, lift, node
-from torch_tensor0.engine._family import discrete
-from torch_tensor0.engine._program import Port, Program, state
-from torch_tensor0.engine._variants import after_step, at_start
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
+from torch_tensor0.engine.ir._program import Port, Program, state
+from torch_tensor0.engine.ir._rewrites import after_step, at_start
+from torch_tensor0.engine.tracing._coefficient import refusing_tensors
+from torch_tensor0.engine.tracing._family import discrete
 from torch_tensor0.processes._parameters import Value, choose
 
 # The name of a result, a function of a point that gives an Expr, or None for the first result.

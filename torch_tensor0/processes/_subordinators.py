@@ -5,13 +5,13 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, fraction, positive, turn_limit
-from torch_tensor0.engine._expr import Expr, lift
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import log_gamma
-from torch_tensor0.engine._laws import log_positive_stable
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, fraction, positive, turn_limit
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import log_gamma
+from torch_tensor0.engine.tracing._laws import log_positive_stable
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes._kernel_laws import InverseGaussianLaw

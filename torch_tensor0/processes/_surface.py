@@ -5,17 +5,17 @@ from typing import Unpack
 
 from torch import Tensor
 
-from torch_tensor0.engine._circulant import amplitudes_of
-from torch_tensor0.engine._domain import fraction, positive
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._spectra import (
+from torch_tensor0.engine.noise._circulant import amplitudes_of
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._spectra import (
     counting,
     surface_constants,
     surface_covariance,
     surface_length,
     surface_period,
 )
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import fraction, positive
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes._parameters import Value

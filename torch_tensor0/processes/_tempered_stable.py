@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import program_sqrt
-from torch_tensor0.engine._domain import Condition, finite, nonnegative, positive, turn_limit
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs, discrete
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._coefficient import program_sqrt
+from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
+from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
 from torch_tensor0.processes._kernels import mean_decay
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process

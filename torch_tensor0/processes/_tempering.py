@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, discrete
-from torch_tensor0.engine._functions import polynomial
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._family import Family, discrete
+from torch_tensor0.engine.tracing._functions import polynomial
 from torch_tensor0.processes._curves import gauss_legendre
 
 _NODES = 128

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.ops._torch_internals import is_plain
 from torch_tensor0.processes._matrices import MAX_DIMENSION
 from torch_tensor0.processes._parameters import as_parameter, default

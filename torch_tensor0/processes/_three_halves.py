@@ -9,8 +9,8 @@ expansion is a series in s^2, and nothing cancels as s nears 0.
 
 import math
 
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._functions import polynomial
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._functions import polynomial
 from torch_tensor0.processes._blocks import phi, reciprocal
 from torch_tensor0.processes._root_slopes import without_slope
 from torch_tensor0.processes._square_root_steps import SquareRoot, Transition

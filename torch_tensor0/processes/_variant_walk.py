@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._sobol import sobol_normals
-from torch_tensor0.engine._tables import Tables
-from torch_tensor0.engine._variants import UNUSED
+from torch_tensor0.engine.ir._rewrites import UNUSED
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._sobol import sobol_normals
+from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._program_cache import Variant
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._sobol import check_dimension
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.noise._sobol import check_dimension
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.processes._curve_reading import MIDDLES, curve_length, read_curve
 from torch_tensor0.processes._parameters import Shapes, as_parameter, choose
 from torch_tensor0.processes._program_cache import (

@@ -5,12 +5,12 @@ from typing import Any, Self, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._domain import Condition, finite, fraction, nonnegative, positive
-from torch_tensor0.engine._expr import Expr, lift
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import polynomial
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, nonnegative, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import polynomial
 from torch_tensor0.processes._blocks import ou
 from torch_tensor0.processes._kernels import MAX_NODES, Kernel
 from torch_tensor0.processes._lift import Lift, Lifted, kernel_parts, square_root_lift

@@ -2,10 +2,10 @@
 
 from typing import Any, Unpack
 
-from torch_tensor0.engine._coefficient import Coefficient, Formula, expression_of
-from torch_tensor0.engine._domain import finite, positive
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expression_of
+from torch_tensor0.engine.tracing._domain import finite, positive
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.processes._bounded_roots import bounded_diffusion
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._kernels import Kernel

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._laws import needs_finer_uniforms
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._laws import needs_finer_uniforms
 from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._process import Process
 

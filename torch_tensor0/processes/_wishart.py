@@ -6,14 +6,14 @@ from typing import Any, TypeAlias, Unpack
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._compensation import needs_compensation
-from torch_tensor0.engine._domain import Condition, finite, positive, throughout
-from torch_tensor0.engine._expr import Expr, lift
-from torch_tensor0.engine._family import Family, Outputs
-from torch_tensor0.engine._functions import dot
-from torch_tensor0.engine._program import Port
-from torch_tensor0.engine._spectra import counting
-from torch_tensor0.engine._tables import Tables
+from torch_tensor0.engine.ir._compensation import needs_compensation
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition, finite, positive, throughout
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.processes._matrices import (
     flow_integral,
     identity_like,

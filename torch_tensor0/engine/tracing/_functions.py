@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from torch_tensor0.engine._expr import Expr, Operand, lift, node
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 
 _STIRLING_SHIFT = 12
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)

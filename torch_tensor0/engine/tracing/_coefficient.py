@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torch_tensor0.engine._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.ops._torch_internals import tree_leaves
 
 Coefficient: TypeAlias = Expr | float | Callable[[Any, Any], Any]

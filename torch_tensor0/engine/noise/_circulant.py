@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._linear_noise import register_linear_noise, sum_over_paths
+from torch_tensor0.engine.noise._linear_noise import register_linear_noise, sum_over_paths
 from torch_tensor0.ops._library import native
 
 circulant_noise = torch.ops.tensor0.circulant_noise.default

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._circulant import circulant_noise
-from torch_tensor0.engine._compensation import needs_compensation, text_to_run
-from torch_tensor0.engine._convolved_noise import convolved_noise
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import trace
-from torch_tensor0.engine._independent import independent_draws, normal
-from torch_tensor0.engine._operator import paths
-from torch_tensor0.engine._program import Port
+from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._circulant import circulant_noise
+from torch_tensor0.engine.noise._convolved_noise import convolved_noise
+from torch_tensor0.engine.noise._independent import independent_draws, normal
+from torch_tensor0.engine.operators._operator import paths
+from torch_tensor0.engine.tracing._family import trace
 from torch_tensor0.ops._torch_internals import call
 
 _RUNNING_SUM = trace(lambda family, x: {"sum": family.running_sum(x)}, [Port("stream", "x")])

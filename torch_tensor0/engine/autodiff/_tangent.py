@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
-from torch_tensor0.engine._calculus import Activity, partials, smooth_operands
-from torch_tensor0.engine._compensation import compensated, uncompensated
-from torch_tensor0.engine._expr import Expr, lift, node, operands_first
-from torch_tensor0.engine._loop import DRAWING, Body, local, make_loop
-from torch_tensor0.engine._program import Program, parse_recursion, state
+from torch_tensor0.engine.autodiff._calculus import Activity, partials, smooth_operands
+from torch_tensor0.engine.ir._compensation import compensated, uncompensated
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
+from torch_tensor0.engine.ir._program import Program, parse_recursion, state
 
 Tangents = dict[Expr, Expr]
 

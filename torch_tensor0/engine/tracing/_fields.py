@@ -10,9 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._coefficient import UNSUITED, Formula, as_formula, expression_of, refusing_tensors
-from torch_tensor0.engine._expr import Expr, lift, node, rewrite
-from torch_tensor0.engine._tangent import push_forward
+from torch_tensor0.engine.autodiff._tangent import push_forward
+from torch_tensor0.engine.ir._expr import Expr, lift, node, rewrite
+from torch_tensor0.engine.tracing._coefficient import (
+    UNSUITED,
+    Formula,
+    as_formula,
+    expression_of,
+    refusing_tensors,
+)
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
 

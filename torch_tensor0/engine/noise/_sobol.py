@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
-from torch_tensor0.engine._draw import Draw
-from torch_tensor0.engine._independent import uniform
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._independent import uniform
 from torch_tensor0.ops._torch_internals import outside_traces
 
 REPLICATES = 32

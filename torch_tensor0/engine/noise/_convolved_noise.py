@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from torch_tensor0.engine._convolution import convolve_rows
-from torch_tensor0.engine._independent import independent_draws, normal
-from torch_tensor0.engine._linear_noise import register_linear_noise, sum_over_paths
+from torch_tensor0.engine.noise._independent import independent_draws, normal
+from torch_tensor0.engine.noise._linear_noise import register_linear_noise, sum_over_paths
+from torch_tensor0.engine.operators._convolution import convolve_rows
 from torch_tensor0.ops._library import define_in_python
 
 

@@ -4,10 +4,11 @@ from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from torch_tensor0.engine._calculus import SELECTING, Activity, partials
-from torch_tensor0.engine._compensation import compensated, uncompensated
-from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
-from torch_tensor0.engine._program import (
+from torch_tensor0.engine.autodiff._calculus import SELECTING, Activity, partials
+from torch_tensor0.engine.autodiff._tangent import push_through_loop
+from torch_tensor0.engine.ir._compensation import compensated, uncompensated
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine.ir._program import (
     INCREMENTS,
     Effect,
     Program,
@@ -17,7 +18,6 @@ from torch_tensor0.engine._program import (
     sets,
     state,
 )
-from torch_tensor0.engine._tangent import push_through_loop
 
 # The way back recomputes everything from these. Cheap draws are made again; these draws and loops are not.
 _TAPED = frozenset({"get", "gamma", "poisson", "result"})

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_tensor0.engine._expr import Expr, Operand, lift, node
-from torch_tensor0.engine._family import Family
-from torch_tensor0.engine._functions import polynomial
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
+from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._functions import polynomial
 
 # Mills' ratio is fitted in z = b / (b + _MILLS_SCALE), where a polynomial of this degree is good to 1e-10.
 _MILLS_SCALE, _MILLS_DEGREE = 4.0, 16

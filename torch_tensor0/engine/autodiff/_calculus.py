@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from torch_tensor0.engine._expr import Expr, Operand, is_constant, lift, node, operands_first
-from torch_tensor0.engine._loop import Body
-from torch_tensor0.engine._program import Program
+from torch_tensor0.engine.ir._expr import Expr, Operand, is_constant, lift, node, operands_first
+from torch_tensor0.engine.ir._loop import Body
+from torch_tensor0.engine.ir._program import Program
 
 # A partial derivative is a linear map of one real, so forward and reverse mode share it.
 Partial = Callable[[Expr], Expr]

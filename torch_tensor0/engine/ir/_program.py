@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from torch_tensor0.engine._expr import Expr, node, operands_first
-from torch_tensor0.engine._loop import DRAWING, Body, local, make_loop
+from torch_tensor0.engine.ir._expr import Expr, node, operands_first
+from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
 from torch_tensor0.ops._library import native
 
 SECTIONS = ("setup", "start", "observe", "step", "observe_back", "step_back", "start_back", "finish")

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
-from torch_tensor0.engine._compensation import is_small_change
-from torch_tensor0.engine._domain import Condition
-from torch_tensor0.engine._expr import Expr, Operand, lift, node, rewrite
-from torch_tensor0.engine._loop import DRAWING, local, make_loop
-from torch_tensor0.engine._program import Port, Program, parse, state
+from torch_tensor0.engine.ir._compensation import is_small_change
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, rewrite
+from torch_tensor0.engine.ir._loop import DRAWING, local, make_loop
+from torch_tensor0.engine.ir._program import Port, Program, parse, state
+from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.ops._library import native
 
 Outputs = Mapping[str, Expr | float | Sequence[Expr | float]]

@@ -8,7 +8,7 @@ its first carry is above 0, and ``result`` nodes read the carries afterwards.
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from torch_tensor0.engine._expr import Expr, node, operands_first, rewrite
+from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite
 
 # What these give depends on the turn, whatever their operands are.
 DRAWING = frozenset({"uniform", "normal", "exponential", "gamma", "poisson", "loop"})

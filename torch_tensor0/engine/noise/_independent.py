@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._compensation import needs_compensation, text_to_run
-from torch_tensor0.engine._expr import Expr
-from torch_tensor0.engine._family import Family, Outputs, trace
-from torch_tensor0.engine._operator import paths
-from torch_tensor0.engine._program import Port
+from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.operators._operator import paths
+from torch_tensor0.engine.tracing._family import Family, Outputs, trace
 from torch_tensor0.ops._torch_internals import call
 
 # Long rows are padded to a multiple of this, since whole cache lines are the quickest to write.

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._adjoint import Origin, adjoint, origin_of
-from torch_tensor0.engine._batches import batch_size, merge_mapped
-from torch_tensor0.engine._program import parse
-from torch_tensor0.engine._tangent import tangent
+from torch_tensor0.engine.autodiff._adjoint import Origin, adjoint, origin_of
+from torch_tensor0.engine.autodiff._tangent import tangent
+from torch_tensor0.engine.ir._program import parse
+from torch_tensor0.engine.operators._batches import batch_size, merge_mapped
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives, sum_of_tangents
 

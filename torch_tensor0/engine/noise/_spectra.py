@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine._circulant import amplitudes_of, transform_length
+from torch_tensor0.engine.noise._circulant import amplitudes_of, transform_length
 
 # The three powers cancel to a part in k^2, so from this lag on a series takes over.
 _FIRST_SERIES_LAG = 8

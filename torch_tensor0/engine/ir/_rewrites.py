@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from torch_tensor0.engine._expr import Expr, lift, node, operands_first, rewrite
-from torch_tensor0.engine._loop import DRAWING
-from torch_tensor0.engine._program import Port, Program, state
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine.ir._loop import DRAWING
+from torch_tensor0.engine.ir._program import Port, Program, state
 
 # It holds the number of an input that is no longer read, and takes any scalar.
 UNUSED = Port("param", "unused")

@@ -14,8 +14,8 @@ from functools import lru_cache
 
 import torch
 
-from torch_tensor0.engine._expr import Expr, lift, node, operands_first
-from torch_tensor0.engine._program import INCREMENTS, Effect, assemble, parse, sets, state
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine.ir._program import INCREMENTS, Effect, assemble, parse, sets, state
 
 # Up to this many steps a plain float32 sum is within 1.2e-4 of its size, even if all its errors add up.
 MOST_PLAIN_STEPS = 2048

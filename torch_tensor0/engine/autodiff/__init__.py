@@ -1,0 +1,1 @@
+"""Programs that compute the derivatives of other programs."""

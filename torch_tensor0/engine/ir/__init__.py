@@ -1,0 +1,1 @@
+"""Expressions, programs and their text, and the passes that rewrite a program."""

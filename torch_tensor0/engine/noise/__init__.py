@@ -1,0 +1,1 @@
+"""Noise as tensors: independent, correlated and quasi-random."""

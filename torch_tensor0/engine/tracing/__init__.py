@@ -1,0 +1,1 @@
+"""From Python to programs: a model's declaration, and a user's functions."""

@@ -1,15 +1,10 @@
-"""The behaviour that we need from torch's private names. A failure here points at ops/_torch_internals.py."""
+"""The behaviour that we need from torch's private names. A failure here points at ops/."""
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from torch_tensor0.ops._torch_internals import (
-    has_derivative,
-    is_readable,
-    outside_transforms,
-    transforms_active,
-)
-from torch_tensor0.ops._torch_randomness import in_backward, in_checkpoint
+from torch_tensor0.ops._modes import has_derivative, is_readable, outside_transforms, transforms_active
+from torch_tensor0.ops._randomness import in_backward, in_checkpoint
 
 
 def observed(probe, run):

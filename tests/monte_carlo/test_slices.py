@@ -9,7 +9,7 @@ from torch.distributions import Normal
 
 from catalogue.table import example_of
 from torch_tensor0 import processes as p
-from torch_tensor0.ops._torch_dispatch import watching
+from torch_tensor0.ops._watching import watching
 from torch_tensor0.processes import _slices
 
 

@@ -17,7 +17,7 @@ from torch_tensor0.jax._primitives import (
     new_primitive,
     register_batching,
 )
-from torch_tensor0.ops._torch_internals import call
+from torch_tensor0.ops._rules import call
 from torch_tensor0.stride._matmul import checked_size, gradient_products, parse_products
 from torch_tensor0.stride._operators import BLOCK_MATMUL
 

@@ -25,7 +25,7 @@ from torch_tensor0.jax._primitives import (
     total,
 )
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_internals import call, call_in_place
+from torch_tensor0.ops._rules import call, call_in_place
 from torch_tensor0.stride import Layout, _derivatives
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
 from torch_tensor0.stride._shapes import checked_sizes

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.ops._torch_internals import is_differentiated, is_readable
+from torch_tensor0.ops._modes import is_differentiated, is_readable
 from torch_tensor0.processes._chunks import Chunks
 from torch_tensor0.processes._estimates import MULTIPLES, Estimate, check_multiple
 from torch_tensor0.processes._expectation import BATCHES, Target, expectation_of, greeks_of, progress_bar

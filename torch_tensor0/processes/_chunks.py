@@ -11,14 +11,9 @@ from torch.utils.checkpoint import checkpoint
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_dispatch import is_making_fx_graph
-from torch_tensor0.ops._torch_internals import (
-    is_differentiated,
-    is_plain,
-    transforms_active,
-    tree_leaves,
-    tree_map,
-)
+from torch_tensor0.ops._modes import is_differentiated, is_plain, transforms_active
+from torch_tensor0.ops._pytrees import tree_leaves, tree_map
+from torch_tensor0.ops._watching import is_making_fx_graph
 from torch_tensor0.processes._payoffs import result_by_path
 from torch_tensor0.processes._replay import Recorder
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor, distributions
 
-from torch_tensor0.ops._torch_internals import is_plain, operand_behind, write_count
+from torch_tensor0.ops._history import operand_behind, write_count
+from torch_tensor0.ops._modes import is_plain
 
 # These keep their arguments too, under the same names.
 _ARGUMENTS = {

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_tensor0.ops._torch_internals import base_of, is_plain, is_readable
+from torch_tensor0.ops._history import base_of
+from torch_tensor0.ops._modes import is_plain, is_readable
 from torch_tensor0.processes._parameters import Multiple, tensors_in
 
 

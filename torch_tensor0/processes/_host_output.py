@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.ops._torch_internals import is_differentiated, tree_flatten, tree_leaves, tree_unflatten
+from torch_tensor0.ops._modes import is_differentiated
+from torch_tensor0.ops._pytrees import tree_flatten, tree_leaves, tree_unflatten
 
 
 def _checked(out: Any, sample: Any, axis: int, m: int) -> list[Tensor]:

@@ -17,7 +17,7 @@ from torch_tensor0.engine.tracing._family import Outputs
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_randomness import keep_from_broadcast, worker_seed
+from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
 from torch_tensor0.processes._assignment import arguments_of, fixed_error, marking_construction
 from torch_tensor0.processes._curve_reading import traced_if_possible
 from torch_tensor0.processes._holder import Holder

@@ -18,7 +18,7 @@ from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
-from torch_tensor0.ops._torch_internals import is_plain
+from torch_tensor0.ops._modes import is_plain
 from torch_tensor0.processes._matrices import lower_root
 from torch_tensor0.processes._parameters import as_parameter, tensors_in
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from torch_tensor0.engine.tracing._coefficient import UNSUITED
-from torch_tensor0.ops._torch_internals import tree_leaves, tree_map
+from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 
 
 def result_by_path(

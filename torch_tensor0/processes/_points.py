@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.tracing._domain import may_check
 from torch_tensor0.ops._arguments import as_int, constant
-from torch_tensor0.ops._torch_internals import unwrapped
+from torch_tensor0.ops._modes import unwrapped
 
 if TYPE_CHECKING:
     from torch_tensor0.processes._process import Process

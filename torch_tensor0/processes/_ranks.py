@@ -7,7 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from torch_tensor0.ops._torch_internals import has_tangent, transforms_active, tree_flatten, tree_unflatten
+from torch_tensor0.ops._modes import has_tangent, transforms_active
+from torch_tensor0.ops._pytrees import tree_flatten, tree_unflatten
 from torch_tensor0.processes._estimates import Moments
 from torch_tensor0.processes._stopping import Deviations
 

@@ -18,7 +18,8 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
-from torch_tensor0.ops._torch_dispatch import (
+from torch_tensor0.ops._history import write_count
+from torch_tensor0.ops._watching import (
     bare_operators,
     effects_of,
     in_custom_function,
@@ -26,7 +27,6 @@ from torch_tensor0.ops._torch_dispatch import (
     watching,
     with_lazy_signs,
 )
-from torch_tensor0.ops._torch_internals import write_count
 
 # An outside buffer up to this size is copied. A larger one is borrowed, and must stay as it is.
 _MOST_COPIED_BYTES = 1 << 20

@@ -14,7 +14,7 @@ from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, ma
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at, fields_of, slope_at
 from torch_tensor0.engine.tracing._functions import dot
-from torch_tensor0.ops._torch_internals import transforms_active
+from torch_tensor0.ops._modes import transforms_active
 from torch_tensor0.processes._assignment import fixed_error
 from torch_tensor0.processes._bounded_roots import with_bounded_roots
 from torch_tensor0.processes._coefficients import WithCoefficients

@@ -13,8 +13,8 @@ from torch.distributions import Distribution
 from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._torch_internals import is_plain, unwrapped
-from torch_tensor0.ops._torch_randomness import drawing_from
+from torch_tensor0.ops._modes import is_plain, unwrapped
+from torch_tensor0.ops._randomness import drawing_from
 from torch_tensor0.processes._parameters import refuse_missing
 
 # The paths and the events that are drawn under one seed.

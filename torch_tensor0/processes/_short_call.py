@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine.operators._keys import passing_key
 from torch_tensor0.engine.operators._operator import paths
-from torch_tensor0.ops._torch_internals import call_bare, is_plain, may_differentiate_plain
+from torch_tensor0.ops._modes import is_plain, may_differentiate_plain
+from torch_tensor0.ops._rules import call_bare
 from torch_tensor0.processes._model import PRECISIONS, Key, Model
 
 

@@ -16,7 +16,7 @@ from torch_tensor0.engine.ir._loop import Body, local
 from torch_tensor0.engine.ir._program import Port, Program, parse, parse_recursion, state
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.operators._batches import batch_size
-from torch_tensor0.ops._torch_internals import is_differentiated, is_readable, transforms_active
+from torch_tensor0.ops._modes import is_differentiated, is_readable, transforms_active
 
 # About the nanoseconds that an instruction takes for one path, on one thread and in float32.
 _COSTS = {

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.ops._torch_internals import is_plain
+from torch_tensor0.ops._modes import is_plain
 from torch_tensor0.processes._matrices import MAX_DIMENSION
 from torch_tensor0.processes._parameters import as_parameter, default
 

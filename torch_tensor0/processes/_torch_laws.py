@@ -13,7 +13,7 @@ from torch.distributions import Distribution, Transform
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
-from torch_tensor0.ops._torch_internals import has_derivative, is_plain, outside_transforms
+from torch_tensor0.ops._modes import has_derivative, is_plain, outside_transforms
 from torch_tensor0.processes._derived_laws import up_to_date
 from torch_tensor0.processes._distributions import OwnDistribution
 from torch_tensor0.processes._seeded_samplers import BLOCK, seeded_blocks

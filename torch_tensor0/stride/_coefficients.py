@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import constant
-from torch_tensor0.ops._torch_internals import is_plain, transforms_active
+from torch_tensor0.ops._modes import is_plain, transforms_active
 
 Coefficient: TypeAlias = complex | Tensor
 Coefficients: TypeAlias = Coefficient | np.ndarray | Sequence[Coefficient | None] | None

@@ -11,14 +11,8 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_internals import (
-    Derivatives,
-    forward_mode_on,
-    is_plain,
-    register_derivatives,
-    register_in_place,
-    sum_of_tangents,
-)
+from torch_tensor0.ops._modes import forward_mode_on, is_plain
+from torch_tensor0.ops._rules import Derivatives, register_derivatives, register_in_place, sum_of_tangents
 from torch_tensor0.stride._coefficients import as_tensor
 from torch_tensor0.stride._operators import (
     ACCUMULATE,

@@ -9,7 +9,7 @@ import torch
 
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_internals import is_unrecorded
+from torch_tensor0.ops._modes import is_unrecorded
 
 _LONG_DESCRIPTOR = 4096
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY, native
-from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives, sum_of_tangents
+from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
 from torch_tensor0.stride._derivatives import save_factors
 from torch_tensor0.stride._operators import BLOCK_MATMUL
 from torch_tensor0.stride._shapes import storage_in_front

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.ops._torch_internals import call, call_in_place
+from torch_tensor0.ops._rules import call, call_in_place
 from torch_tensor0.stride._coefficients import Coefficient, Coefficients, per_record, tensor_or_number
 from torch_tensor0.stride._layout import Layout
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE

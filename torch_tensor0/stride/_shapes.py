@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY, native
-from torch_tensor0.ops._torch_internals import Operator, with_defaults
+from torch_tensor0.ops._rules import Operator, with_defaults
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.experimental import register_sharding
 
-from torch_tensor0.ops._torch_internals import key_sharding_by_every_argument
+from torch_tensor0.ops._rules import key_sharding_by_every_argument
 from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY, DOT, REDUCE, UPDATE
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_dtype, as_int
-from torch_tensor0.ops._torch_internals import GetAttrKey, is_plain, register_pytree_node
+from torch_tensor0.ops._modes import is_plain
+from torch_tensor0.ops._pytrees import GetAttrKey, register_pytree_node
 from torch_tensor0.stride import _primitives as primitives
 from torch_tensor0.stride._coefficients import Coefficient
 from torch_tensor0.stride._layout import Layout, Record

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 
-from torch_tensor0.ops._torch_internals import set_eval_frame
+from torch_tensor0.ops._dynamo import set_eval_frame
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPERATIONS: dict[str, Callable[..., Any]] = {}

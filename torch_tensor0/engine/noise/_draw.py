@@ -14,7 +14,7 @@ from torch_tensor0.engine.noise._convolved_noise import convolved_noise
 from torch_tensor0.engine.noise._independent import independent_draws, normal
 from torch_tensor0.engine.operators._operator import paths
 from torch_tensor0.engine.tracing._family import trace
-from torch_tensor0.ops._torch_internals import call
+from torch_tensor0.ops._rules import call
 
 _RUNNING_SUM = trace(lambda family, x: {"sum": family.running_sum(x)}, [Port("stream", "x")])
 

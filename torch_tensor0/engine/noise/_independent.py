@@ -12,7 +12,7 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.operators._operator import paths
 from torch_tensor0.engine.tracing._family import Family, Outputs, trace
-from torch_tensor0.ops._torch_internals import call
+from torch_tensor0.ops._rules import call
 
 # Long rows are padded to a multiple of this, since whole cache lines are the quickest to write.
 _LINE_VALUES = 32

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch_tensor0.engine.operators._batches import batch_size, merge_mapped
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import LIBRARY, define_in_python
-from torch_tensor0.ops._torch_internals import Derivatives, Operator, register_derivatives
+from torch_tensor0.ops._rules import Derivatives, Operator, register_derivatives
 
 
 def _batch(key: Tensor, tensor: Tensor, rank: int) -> Sequence[int]:

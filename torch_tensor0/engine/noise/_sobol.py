@@ -12,7 +12,7 @@ from torch.quasirandom import SobolEngine
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
-from torch_tensor0.ops._torch_internals import outside_traces
+from torch_tensor0.ops._modes import outside_traces
 
 REPLICATES = 32
 _BITS = 30

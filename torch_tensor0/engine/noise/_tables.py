@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from torch_tensor0.ops._history import write_count
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._torch_internals import is_differentiated, is_readable, write_count
+from torch_tensor0.ops._modes import is_differentiated, is_readable
 
 Tables = dict[str, Tensor]
 

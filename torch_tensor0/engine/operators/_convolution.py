@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY
-from torch_tensor0.ops._torch_internals import Derivatives, call, register_derivatives, sum_of_tangents
+from torch_tensor0.ops._rules import Derivatives, call, register_derivatives, sum_of_tangents
 
 convolve = torch.ops.tensor0.convolve.default
 

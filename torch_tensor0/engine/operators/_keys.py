@@ -9,13 +9,9 @@ from torch import Tensor
 from torch_tensor0.ops._arguments import as_int_within, constant
 from torch_tensor0.ops._library import LIBRARY, define_in_python
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._torch_internals import (
-    outside_traces,
-    register_never_recomputed,
-    register_random_vmap,
-    transforms_active,
-)
-from torch_tensor0.ops._torch_randomness import in_checkpoint, in_recomputation
+from torch_tensor0.ops._modes import outside_traces, transforms_active
+from torch_tensor0.ops._randomness import in_checkpoint, in_recomputation
+from torch_tensor0.ops._rules import register_never_recomputed, register_random_vmap
 
 _ONE_POSITION = torch.tensor([0, 1], device="cpu")
 _MAX_REMEMBERED_DRAWS = 1 << 14

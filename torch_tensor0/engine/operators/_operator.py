@@ -16,7 +16,7 @@ from torch_tensor0.engine.autodiff._tangent import tangent
 from torch_tensor0.engine.ir._program import parse
 from torch_tensor0.engine.operators._batches import batch_size, merge_mapped
 from torch_tensor0.ops._library import LIBRARY
-from torch_tensor0.ops._torch_internals import Derivatives, register_derivatives, sum_of_tangents
+from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
 
 paths = torch.ops.tensor0.paths.default
 

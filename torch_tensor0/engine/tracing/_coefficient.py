@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
-from torch_tensor0.ops._torch_internals import tree_leaves
+from torch_tensor0.ops._pytrees import tree_leaves
 
 Coefficient: TypeAlias = Expr | float | Callable[[Any, Any], Any]
 # Each entry is an opcode, the numbers of its operands, and its fields. Unlike an Expr it compares by value.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._torch_internals import is_readable
+from torch_tensor0.ops._modes import is_readable
 
 
 class Condition(NamedTuple):

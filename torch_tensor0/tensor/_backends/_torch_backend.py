@@ -12,17 +12,17 @@ from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
 from torch_tensor0.ops._device import resolve_device
-from torch_tensor0.ops._torch_internals import (
-    call,
+from torch_tensor0.ops._modes import (
     forward_mode_on,
     is_differentiated,
     is_plain,
     is_readable,
     is_unrecorded,
     outside_traces,
-    tree_map,
     unwrapped,
 )
+from torch_tensor0.ops._pytrees import tree_map
+from torch_tensor0.ops._rules import call
 from torch_tensor0.stride._coefficients import number_dtype
 from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
 from torch_tensor0.stride._primitives import matched

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.ops._torch_internals import forward_mode_on
+from torch_tensor0.ops._modes import forward_mode_on
 from torch_tensor0.tensor._backends._torch_autocast import saved_primals, would_narrow
 
 

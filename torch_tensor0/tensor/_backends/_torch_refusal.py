@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tensor0.ops._torch_internals import forward_mode_on, is_readable, unwrapped
+from torch_tensor0.ops._modes import forward_mode_on, is_readable, unwrapped
 from torch_tensor0.tensor._backends._backend import Refusal
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from torch_tensor0.ops._arguments import frozen
-from torch_tensor0.ops._torch_internals import teach_dynamo_operators
+from torch_tensor0.ops._dynamo import teach_dynamo_operators
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._maps._packed import Packed

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import torch
 
 from torch_tensor0.ops._arguments import as_int, frozen
-from torch_tensor0.ops._torch_internals import GetAttrKey, register_pytree_node
+from torch_tensor0.ops._pytrees import GetAttrKey, register_pytree_node
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._torch_backend import TORCH
 from torch_tensor0.tensor._compiling import Portable, is_dynamo_reading, operation, portable

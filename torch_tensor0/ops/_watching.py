@@ -14,7 +14,8 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._torch_internals import Operator, is_plain, outside_traces
+from torch_tensor0.ops._modes import is_plain, outside_traces
+from torch_tensor0.ops._rules import Operator
 
 # It takes an operator, its arguments and its keywords, and gives the operator's result.
 Watcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-import torch
+from torch_tensor0.ops._dynamo import constant_under_compile
 
 _COMMON = ("device", "dtype", "times", "statistics", "sampler", "n")
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def arguments_of(model: type) -> tuple[str, ...]:
     """The names that our constructor of ``model`` takes. A user's subclass decides about its own."""
     ours = next(kind for kind in model.__mro__ if kind.__module__.startswith("torch_tensor0."))

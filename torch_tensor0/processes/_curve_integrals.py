@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_readable, unwrapped
 from torch_tensor0.processes._curves import gauss_legendre, interpolate
 
@@ -109,7 +110,7 @@ def _errors(curve: Callable[[Tensor], Tensor], lefts: Tensor, widths: Tensor) ->
     return (widths * highest.abs().sum(-1)).nan_to_num(0.0)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _probe_rule() -> tuple[tuple[float, ...], ...]:
     return _solved_probe_rule()
 

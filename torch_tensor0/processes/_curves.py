@@ -13,6 +13,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, throughout
 from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.processes._curve_reading import (
     POINTS,
     UNREAD,
@@ -44,7 +45,7 @@ def gauss_legendre(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
     return like.new_tensor(nodes), like.new_tensor(weights)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _legendre_rule(count: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return _solved_rule(count)
 

@@ -14,6 +14,7 @@ from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, turn_limit
 from torch_tensor0.engine.tracing._family import Family, discrete
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.processes._horizon import extend_until_past, largest
 from torch_tensor0.processes._kernel_laws import KERNEL_LAWS, KernelLaw, LawSpec, law_of
 from torch_tensor0.processes._law_arguments import POISSON, STREAM_SITE, LawArgument, WithLaws, by_torch
@@ -139,7 +140,7 @@ class WithJumps(WithLaws):
             ends = sums.expand(*ends.shape[:-1], -1).gather(-1, ends)
         return {**super()._streams(inputs, draw), "jumps": ends.diff().to(self.dtype)}
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @never_compiled
     def _ends(self, inputs: Tables, draw: Draw) -> Tensor:
         """The number of events up to each grid point. The host reads it, so no graph can hold this."""
         waits, t = self._options["waits"], inputs["t"].detach().double()

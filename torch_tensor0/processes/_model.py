@@ -16,6 +16,7 @@ from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Outputs
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
 from torch_tensor0.ops._device import DeviceLike, resolve_device
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
 from torch_tensor0.processes._assignment import arguments_of, fixed_error, marking_construction
@@ -61,7 +62,7 @@ PRECISIONS = (torch.float32, torch.float64)
 Key = int | Tensor
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _default_budget() -> int:
     setting = os.environ.get("TENSOR0_BATCH_BYTES")
     if not setting:

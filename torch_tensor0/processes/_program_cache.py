@@ -4,13 +4,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-import torch
-
 from torch_tensor0.engine.ir import _rewrites
 from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.ir._program import Port, Program, parse
 from torch_tensor0.engine.tracing._domain import positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, trace_program
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.processes._statistics import Spec, with_statistics
 
 # Each parameter's name, with the number of its components if it is an array.
@@ -153,7 +152,7 @@ def _summary(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any,
     return summary_of(programs.first_point if is_first and programs.first_point else programs.main)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def program_of(
     model: Any, widths: Widths, options: tuple[Any, ...], variant: Any = PLAIN, is_first: bool = False
 ) -> Summary:
@@ -175,7 +174,7 @@ def _outline(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any)
     )
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def outline_of(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any) -> Any:
     """In plain values: the outputs with widths, the tables, the plain draws, and whether it is scored."""
     return _outline(model, widths, options, variant)

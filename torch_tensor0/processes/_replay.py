@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._history import write_count
 from torch_tensor0.ops._watching import (
     bare_operators,
@@ -168,7 +169,7 @@ class Recorder:
         self.copies: WeakKeyDictionary[UntypedStorage, UntypedStorage] = WeakKeyDictionary()
         self.replayed: WeakSet[_Saved] = WeakSet()  # Those of the latest chunk to be replayed.
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @never_compiled
     def __call__(self, function: Callable[..., Any], *args: Any) -> Any:
         """``function(*args)``, whose graph holds none of the tensors that it made on the way."""
         record = _Record(self)

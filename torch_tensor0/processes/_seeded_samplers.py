@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.utils.weak import WeakIdKeyDictionary
 
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._modes import is_plain, unwrapped
 from torch_tensor0.ops._randomness import drawing_from
@@ -40,7 +41,7 @@ def _host_seeded(seed: int) -> Iterator[None]:
             random.setstate(python_state)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def _block(sample: Sampler, name: str, device: torch.device, seed: int, uses_host: bool) -> Tensor:
     places = {"cpu": torch.device("cpu"), device.type: device}
     generators = {kind: torch.Generator(place).manual_seed(seed) for kind, place in places.items()}
@@ -55,7 +56,7 @@ def _block(sample: Sampler, name: str, device: torch.device, seed: int, uses_hos
     return values
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def seeded_blocks(law: Any, sample: Sampler, name: str, device: torch.device) -> Callable[[int], Tensor]:
     """The block of float64 values that each seed gives. ``sample`` draws from ``law``."""
     block = partial(_block, sample, name, device)

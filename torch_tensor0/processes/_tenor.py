@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_plain
 from torch_tensor0.processes._matrices import MAX_DIMENSION
 from torch_tensor0.processes._parameters import as_parameter, default
@@ -60,7 +61,7 @@ def _split(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[floa
     return resets, tuple(x for x in resets if x < n - 1 and not x.is_integer())
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def split_points(dates: tuple[float, ...], horizon: float, n: int, columns: Any) -> tuple[int, Any]:
     """The number of points of the split grid, and those among them that are ``columns`` of the plain one."""
     splits = _split(dates, horizon, n)[1]
@@ -71,7 +72,7 @@ def split_points(dates: tuple[float, ...], horizon: float, n: int, columns: Any)
     )
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _resets(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return _split(dates, horizon, n)
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch_tensor0.engine.noise._sobol import check_dimension
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.processes._curve_reading import MIDDLES, curve_length, read_curve
 from torch_tensor0.processes._parameters import Shapes, as_parameter, choose
 from torch_tensor0.processes._program_cache import (
@@ -54,7 +55,7 @@ def check_name(owner: str, name: Any, taken: Any) -> None:
         raise ValueError(f"{owner}: the name {name!r} is taken. Choose another.")
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def reserved_names(model: Any) -> tuple[str, ...]:
     own = [name for name in inspect.signature(model).parameters if name != "common"]
     return (

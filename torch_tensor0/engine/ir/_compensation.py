@@ -16,6 +16,7 @@ import torch
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._program import INCREMENTS, Effect, assemble, parse, sets, state
+from torch_tensor0.ops._dynamo import constant_under_compile
 
 # Up to this many steps a plain float32 sum is within 1.2e-4 of its size, even if all its errors add up.
 MOST_PLAIN_STEPS = 2048
@@ -48,7 +49,7 @@ def text_to_run(text: str, is_compensated: bool) -> str:
     return _constant_form(text, True) if is_compensated else _constant_form(text, False)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _constant_form(text: str, is_compensated: bool) -> str:
     return _form(text, is_compensated)
 

@@ -12,6 +12,7 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.operators._operator import paths
 from torch_tensor0.engine.tracing._family import Family, Outputs, trace
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._rules import call
 
 # Long rows are padded to a multiple of this, since whole cache lines are the quickest to write.
@@ -35,7 +36,7 @@ def _traced(law: Callable[..., Expr], names: tuple[str, ...], site: int) -> str:
     return trace(declare, [Port("param", name) for name in names])
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _program(law: Any, names: tuple[str, ...], site: int) -> str:
     return _traced(law, names, site)
 

@@ -12,6 +12,7 @@ from torch.quasirandom import SobolEngine
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import outside_traces
 
 REPLICATES = 32
@@ -70,7 +71,7 @@ def check_dimension(owner: str, rows: int, steps: int) -> None:
         )
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def sobol_normals(draw: Draw, rows: int, steps: int) -> Tensor:
     """(m, rows, steps), in float64. The sum of each row takes one of the first dimensions."""
     device, end = draw.key.device, draw.first_path + draw.m

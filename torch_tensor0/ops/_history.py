@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_tensor0.ops._modes import is_plain
+from torch_tensor0.ops._modes import is_real_tensor
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
@@ -17,7 +17,7 @@ def operand_behind(result: torch.Tensor, step: str, place: int = 0) -> torch.Ten
 
     None unless that operand needs a gradient, and is a leaf or was taken from one by indexing.
     """
-    if not is_plain(result) or result.grad_fn is None or result.grad_fn.name() != f"{step}Backward0":
+    if not is_real_tensor(result) or result.grad_fn is None or result.grad_fn.name() != f"{step}Backward0":
         return None
     with torch.enable_grad():
         return _indexed_leaf(*result.grad_fn.next_functions[place])

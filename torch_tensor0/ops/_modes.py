@@ -32,7 +32,7 @@ def may_differentiate(tensors: Iterable[torch.Tensor | None]) -> bool:
     return forward_ad._current_level >= 0 or transforms_active()
 
 
-def may_differentiate_plain(tensors: Sequence[torch.Tensor]) -> bool:
+def may_differentiate_real(tensors: Sequence[torch.Tensor]) -> bool:
     """The same, and quicker still, for tensors that are known to be plain."""
     return (
         (_any_requires_grad(*tensors) and _is_recording())
@@ -78,7 +78,7 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     return torch._C._is_fwd_grad_enabled() and torch._unpack_dual(tensor, 0)[1] is not None
 
 
-def is_plain(tensor: torch.Tensor) -> bool:
+def is_real_tensor(tensor: torch.Tensor) -> bool:
     """Whether ``tensor`` is real data, and not a stand-in of a trace or a transform."""
     if torch.compiler.is_compiling() or type(tensor) not in REAL_TYPES or tensor.is_meta:
         return False
@@ -87,7 +87,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def is_readable(tensor: torch.Tensor) -> bool:
     """Whether Python can look at the values of ``tensor`` now, without breaking a trace or a capture."""
-    return is_plain(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    return is_real_tensor(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._modes import is_plain, outside_traces
+from torch_tensor0.ops._modes import is_real_tensor, outside_traces
 from torch_tensor0.ops._rules import Operator
 
 # It takes an operator, its arguments and its keywords, and gives the operator's result.
@@ -49,7 +49,7 @@ def effects_of(operator: Any) -> Effects:
 def is_dense(tensor: Tensor) -> bool:
     """Whether a storage, a dtype, a shape and strides are all there is to ``tensor``."""
     is_special = tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor()
-    return is_plain(tensor) and tensor.layout == torch.strided and not is_special
+    return is_real_tensor(tensor) and tensor.layout == torch.strided and not is_special
 
 
 def with_lazy_signs(tensor: Tensor, is_conj: bool, is_neg: bool) -> Tensor:

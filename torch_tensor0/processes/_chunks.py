@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._modes import is_differentiated, is_plain, transforms_active
+from torch_tensor0.ops._modes import is_differentiated, is_real_tensor, transforms_active
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 from torch_tensor0.ops._watching import is_making_fx_graph
 from torch_tensor0.processes._payoffs import result_by_path
@@ -55,7 +55,7 @@ def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int
                 f"f must give each path the same shape and dtype in every chunk, but gave {first_forms} and "
                 f"then {forms}. If the paths end at a horizon, give max_events."
             )
-        if done == 0 and all(is_plain(part) for part in parts):
+        if done == 0 and all(is_real_tensor(part) for part in parts):
             whole = tree_map(lambda part: _room_for(count, part, axis), piece)
             # Autograd must join the pieces itself, but an absurd count has now failed without a long wait.
             whole = None if is_differentiated(parts) else whole

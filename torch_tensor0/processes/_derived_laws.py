@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, distributions
 
 from torch_tensor0.ops._history import operand_behind, write_count
-from torch_tensor0.ops._modes import is_plain
+from torch_tensor0.ops._modes import is_real_tensor
 
 # These keep their arguments too, under the same names.
 _ARGUMENTS = {
@@ -27,7 +27,9 @@ def degrees_of_freedom(law: distributions.Chi2) -> Tensor | None:
 
 def _may_have_moved(tensor: Tensor) -> bool:
     """Building a law takes a good part of a small call, so it is only done again for these."""
-    return tensor.requires_grad or (is_plain(tensor) and (tensor.is_inference() or write_count(tensor) > 0))
+    return tensor.requires_grad or (
+        is_real_tensor(tensor) and (tensor.is_inference() or write_count(tensor) > 0)
+    )
 
 
 def _arguments(law: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_tensor0.ops._history import base_of
-from torch_tensor0.ops._modes import is_plain, is_readable
+from torch_tensor0.ops._modes import is_readable, is_real_tensor
 from torch_tensor0.processes._parameters import Multiple, tensors_in
 
 
@@ -145,7 +145,7 @@ class Holder(nn.Module):
         homes: dict[str, Any] = {
             name: self._parameters if name in self._parameters else self._buffers for name in names
         }
-        given = {name: home[name] for name, home in homes.items() if is_plain(home[name])}
+        given = {name: home[name] for name, home in homes.items() if is_real_tensor(home[name])}
         loaded = {name: _own_copy(getattr(self, name)) for name in given}
         for name, tensor in loaded.items():
             homes[name][name] = tensor

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables, tables_of
-from torch_tensor0.engine.operators._keys import branched, key_from, new_stream, next_key, random_key
+from torch_tensor0.engine.operators._keys import branched, key_from, new_key_stream, next_key, random_key
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Outputs
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
@@ -368,7 +368,7 @@ class Model(Holder):
         return value
 
     def _start_stream(self, name: str, seed: Key | None) -> None:
-        self._buffers["stream"] = None if seed is None else new_stream(name, seed, self.device)
+        self._buffers["stream"] = None if seed is None else new_key_stream(name, seed, self.device)
         self._worker = worker_seed()
 
     def _replicate_for_data_parallel(self) -> Self:

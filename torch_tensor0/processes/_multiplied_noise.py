@@ -18,7 +18,7 @@ from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
-from torch_tensor0.ops._modes import is_plain
+from torch_tensor0.ops._modes import is_real_tensor
 from torch_tensor0.processes._matrices import lower_root
 from torch_tensor0.processes._parameters import as_parameter, tensors_in
 
@@ -82,7 +82,11 @@ def _tried(field: Field, function: Any, horizon: Tensor) -> list[bool]:
             spreads.append(~is_same.all(1))
     varies = torch.stack(spreads).any(0)
     # Under vmap, an entry counts if it varies for any member.
-    return varies.tolist() if is_plain(varies) else [bool(torch.func.debug_unwrap(x).any()) for x in varies]
+    return (
+        varies.tolist()
+        if is_real_tensor(varies)
+        else [bool(torch.func.debug_unwrap(x).any()) for x in varies]
+    )
 
 
 def is_brownian_where_multiplied(hurst: Any, multiplied: tuple[bool, ...]) -> bool:

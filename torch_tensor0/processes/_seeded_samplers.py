@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._modes import is_plain, unwrapped
+from torch_tensor0.ops._modes import is_real_tensor, unwrapped
 from torch_tensor0.ops._randomness import drawing_from
 from torch_tensor0.processes._parameters import refuse_missing
 
@@ -92,7 +92,7 @@ def _try(block: Callable[[int, bool], Tensor], name: str) -> bool | None:
         return torch.allclose(a, b, rtol=1e-5, atol=0, equal_nan=True)
 
     first = block(1, True)
-    if not is_plain(unwrapped(first)):
+    if not is_real_tensor(unwrapped(first)):
         return None
     first = first.detach().clone()  # It may be a buffer that the function fills again.
     is_random = not is_same(first, first[:1].expand_as(first))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine.operators._keys import passing_key
 from torch_tensor0.engine.operators._operator import paths
-from torch_tensor0.ops._modes import is_plain, may_differentiate_plain
+from torch_tensor0.ops._modes import is_real_tensor, may_differentiate_real
 from torch_tensor0.ops._rules import call_bare
 from torch_tensor0.processes._model import PRECISIONS, Key, Model
 
@@ -21,7 +21,9 @@ class ShortCall:
         self.is_possible = only_declares and model._is_plain and not model._shapes
         # One that is held elsewhere, as by torch.nn.utils.parametrize, is computed afresh at each reading.
         holds_all = all(name in model._buffers or name in model._parameters for name in model._names)
-        self.may_be_kept = holds_all and all(x is None or (is_plain(x) and x.is_leaf) for x in self._seen)
+        self.may_be_kept = holds_all and all(
+            x is None or (is_real_tensor(x) and x.is_leaf) for x in self._seen
+        )
         if not self.is_possible:
             return
         text, names, _ = model._program()
@@ -43,7 +45,7 @@ class ShortCall:
         return all(map(is_, self._seen, tensors))
 
     def run(self, model: Model, m: int, key: Key | None, first_path: int, drops_axis: bool) -> list[Tensor]:
-        is_bare = self.may_be_kept and not may_differentiate_plain(self._inputs)
+        is_bare = self.may_be_kept and not may_differentiate_real(self._inputs)
         drawn = passing_key() if key is None and is_bare and self._may_share_key else model._key(key)
         args = (
             self._text,

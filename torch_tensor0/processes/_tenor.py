@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.ops._dynamo import constant_under_compile
-from torch_tensor0.ops._modes import is_plain
+from torch_tensor0.ops._modes import is_real_tensor
 from torch_tensor0.processes._matrices import MAX_DIMENSION
 from torch_tensor0.processes._parameters import as_parameter, default
 
@@ -24,7 +24,7 @@ def fixed_numbers(owner: str, name: str, value: Any) -> tuple[float, ...]:
     converted = as_parameter(owner, name, value)
     if isinstance(converted, float):
         return (converted,)
-    if converted.requires_grad or (isinstance(value, Tensor) and not is_plain(value)):
+    if converted.requires_grad or (isinstance(value, Tensor) and not is_real_tensor(value)):
         raise NotImplementedError(
             f"{owner}: Cannot differentiate or trace with respect to {name}: "
             "it decides where steps are split. "

@@ -13,7 +13,7 @@ from torch.distributions import Distribution, Transform
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
-from torch_tensor0.ops._modes import has_derivative, is_plain, outside_transforms
+from torch_tensor0.ops._modes import has_derivative, is_real_tensor, outside_transforms
 from torch_tensor0.processes._derived_laws import up_to_date
 from torch_tensor0.processes._distributions import OwnDistribution
 from torch_tensor0.processes._seeded_samplers import BLOCK, seeded_blocks
@@ -97,7 +97,9 @@ def torch_draws(law: Any, name: str, draw: Draw, count: int, site: int) -> Tenso
     if not law.has_rsample:
         refuse_derivatives(law, name, f"{type(law).__name__} has no rsample")
     # Some of torch's samplers cannot run under torch.func, even when nothing of theirs is being transformed.
-    is_constant = all(is_plain(tensor) and not has_derivative(tensor) for _, tensor in _tensors_of(law, name))
+    is_constant = all(
+        is_real_tensor(tensor) and not has_derivative(tensor) for _, tensor in _tensors_of(law, name)
+    )
     with outside_transforms() if is_constant else contextlib.nullcontext():
         moved = moved_law(law, draw.key.device)
         sample = moved.rsample if law.has_rsample else moved.sample

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import constant
-from torch_tensor0.ops._modes import is_plain, transforms_active
+from torch_tensor0.ops._modes import is_real_tensor, transforms_active
 
 Coefficient: TypeAlias = complex | Tensor
 Coefficients: TypeAlias = Coefficient | np.ndarray | Sequence[Coefficient | None] | None
@@ -80,7 +80,7 @@ def per_record(operation: str, value: Any, storage: Tensor, records: int) -> Ten
         is_per_member = tensor.dim() > 0 and not has_record_axis(tensor.shape, storage.shape[:-1], records)
         return tensor.unsqueeze(-1) if is_per_member else tensor
     check_count(operation, len(value), records)
-    if is_plain(storage) and not transforms_active() and set(map(type, value)) <= _PYTHON_NUMBERS:
+    if is_real_tensor(storage) and not transforms_active() and set(map(type, value)) <= _PYTHON_NUMBERS:
         return _table(tuple(value), storage)
     return _stacked(operation, value, storage)
 

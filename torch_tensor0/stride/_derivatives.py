@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._modes import forward_mode_on, is_plain
+from torch_tensor0.ops._modes import forward_mode_on, is_real_tensor
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, register_in_place, sum_of_tangents
 from torch_tensor0.stride._coefficients import as_tensor
 from torch_tensor0.stride._operators import (
@@ -218,7 +218,7 @@ class _Update(Derivatives):
 def _update_through_a_copy(
     src: Tensor, base: Tensor, layout: str, alpha: Tensor | None, beta: Tensor | None, *numbers: float
 ) -> None:
-    if all(tensor is None or is_plain(tensor) for tensor in (src, base, alpha, beta)):
+    if all(tensor is None or is_real_tensor(tensor) for tensor in (src, base, alpha, beta)):
         CHECK_ALIASING(src, base, layout, alpha, beta)
     # The gradient of a coefficient needs the storage as it was before the write.
     before = [

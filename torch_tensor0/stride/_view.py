@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_dtype, as_int
-from torch_tensor0.ops._modes import is_plain
+from torch_tensor0.ops._modes import is_real_tensor
 from torch_tensor0.ops._pytrees import GetAttrKey, register_pytree_node
 from torch_tensor0.stride import _primitives as primitives
 from torch_tensor0.stride._coefficients import Coefficient
@@ -80,7 +80,7 @@ class StridedView:
         steps = [operator.index(step) for step in tensor.stride()[first:]]
         order = sorted(range(len(shape)), key=lambda axis: -steps[axis])
         ordered = tensor.permute((*range(first), *(first + axis for axis in order)))
-        if is_plain(tensor) and not ordered.is_contiguous() and _is_free_of_overlap(tensor):
+        if is_real_tensor(tensor) and not ordered.is_contiguous() and _is_free_of_overlap(tensor):
             span = 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
             data = tensor.as_strided((*tensor.shape[:first], span), (*tensor.stride()[:first], 1))
             if _is_free_of_overlap(data):

@@ -58,7 +58,7 @@ def after_step(program: Program, values: Sequence[Expr]) -> list[Expr]:
     )
 
 
-def plain_draws(program: Program) -> list[Expr]:
+def replaceable_draws(program: Program) -> list[Expr]:
     """The normals, uniforms and exponentials of a step, by site.
 
     Those of loops and counts are not among them.
@@ -70,8 +70,8 @@ def plain_draws(program: Program) -> list[Expr]:
 
 
 def with_supplied_noise(program: Program) -> Program:
-    """Its plain draws become the rows of the stream ``noise``."""
-    draws, number = plain_draws(program), len(program.inputs)
+    """Its replaceable draws become the rows of the stream ``noise``."""
+    draws, number = replaceable_draws(program), len(program.inputs)
     loads = {draw: node("load", fields=(number, row)) for row, draw in enumerate(draws)}
     inputs = (*program.inputs, Port("stream", "noise", len(draws)))
     return replace(program, inputs=inputs, updated=_rewritten(program.updated, loads))

@@ -90,5 +90,5 @@ def tables_of(
     fingerprints = tuple(_fingerprint(value, name in owned) for name, value in values.items())
     if None in fingerprints:
         return compute()
-    stream = torch.cuda.current_stream(like.device).cuda_stream if like.is_cuda else 0
-    return _cache.get((make, settings, fingerprints, like.device, like.dtype, stream), compute)
+    cuda_stream = torch.cuda.current_stream(like.device).cuda_stream if like.is_cuda else 0
+    return _cache.get((make, settings, fingerprints, like.device, like.dtype, cuda_stream), compute)

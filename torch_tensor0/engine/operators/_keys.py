@@ -52,16 +52,16 @@ def passing_key() -> Tensor:
     return _passing.key.random_(2**62)
 
 
-def next_key(stream: Tensor) -> Tensor:
-    """The key that ``stream`` holds, after which it moves on by one."""
+def next_key(key_stream: Tensor) -> Tensor:
+    """The key that ``key_stream`` holds, after which it moves on by one."""
     if torch.compiler.is_compiling() or transforms_active():
         # torch.func refuses a plain in-place update of a captured tensor, but not an operator's.
-        key: Tensor = torch.ops.tensor0.next_key.default(stream)
+        key: Tensor = torch.ops.tensor0.next_key.default(key_stream)
         return key
-    return _next_key(stream)
+    return _next_key(key_stream)
 
 
-def new_stream(name: str, seed: Any, device: torch.device) -> Tensor:
+def new_key_stream(name: str, seed: Any, device: torch.device) -> Tensor:
     """A stream whose first draw is the key that ``seed`` stands for."""
     key = key_from(name, seed, device)
     if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
@@ -70,21 +70,21 @@ def new_stream(name: str, seed: Any, device: torch.device) -> Tensor:
         return key.clone()
 
 
-def branched(stream: Tensor, worker: int) -> Tensor:
-    """A stream for the worker with this seed, which shares no draw with ``stream`` or with another's."""
+def branched(key_stream: Tensor, worker: int) -> Tensor:
+    """A stream for the worker with this seed, which shares no draw with ``key_stream`` or with another's."""
     offset = [(2 * worker + 1) % 2**63 * _SCRAMBLER % 2**63, 0]
     if torch.compiler.is_compiling():
-        return stream ^ constant(offset, torch.int64, stream.device)
+        return key_stream ^ constant(offset, torch.int64, key_stream.device)
     with torch.inference_mode(False), outside_traces():  # It outlives them.
-        return stream ^ constant(offset, torch.int64, stream.device)
+        return key_stream ^ constant(offset, torch.int64, key_stream.device)
 
 
-def _advance(stream: Tensor) -> Tensor:
-    key = stream.clone()
-    if stream.is_cpu and stream.ndim == 1 and type(stream) is Tensor:
-        stream.add_(_ONE_POSITION)  # Half the time of the general way, which shows in a tiny call.
+def _advance(key_stream: Tensor) -> Tensor:
+    key = key_stream.clone()
+    if key_stream.is_cpu and key_stream.ndim == 1 and type(key_stream) is Tensor:
+        key_stream.add_(_ONE_POSITION)  # Half the time of the general way, which shows in a tiny call.
         return key
-    stream.select(-1, 1).add_(1)
+    key_stream.select(-1, 1).add_(1)
     return key
 
 
@@ -104,8 +104,8 @@ class _CheckpointLog:
     def _ticket() -> int:
         return int(torch.randint(2**62, (), device="cpu"))
 
-    def next_key(self, stream: Tensor) -> Tensor:
-        ticket, key = self._ticket(), _advance(stream)
+    def next_key(self, key_stream: Tensor) -> Tensor:
+        ticket, key = self._ticket(), _advance(key_stream)
         _, is_replayed = self._entries.pop(ticket, (None, True))
         self._entries[ticket] = (key.clone() if is_replayed else None, False)
         if len(self._entries) > _MAX_REMEMBERED_DRAWS:
@@ -134,29 +134,29 @@ _checkpoint_log = _CheckpointLog()
 _stream_lock = lasting_lock()
 
 
-def _next_key(stream: Tensor) -> Tensor:
-    if stream.dtype != torch.int64 or stream.shape[-1:] != (2,):
+def _next_key(key_stream: Tensor) -> Tensor:
+    if key_stream.dtype != torch.int64 or key_stream.shape[-1:] != (2,):
         raise ValueError(
-            f"next_key: stream must be int64 of shape (..., 2), got {stream.dtype} of shape "
-            f"{tuple(stream.shape)}."
+            f"next_key: stream must be int64 of shape (..., 2), got {key_stream.dtype} of shape "
+            f"{tuple(key_stream.shape)}."
         )
     with _stream_lock:
-        if type(stream) is not Tensor:
-            return _advance(stream)
+        if type(key_stream) is not Tensor:
+            return _advance(key_stream)
         if in_recomputation():
             return _checkpoint_log.replayed_key()
-        return _checkpoint_log.next_key(stream) if in_checkpoint() else _advance(stream)
+        return _checkpoint_log.next_key(key_stream) if in_checkpoint() else _advance(key_stream)
 
 
-def _vmap_over_streams(info: Any, in_dims: tuple[int], stream: Tensor) -> tuple[Tensor, int]:
-    return next_key(stream.movedim(in_dims[0], 0)), 0
+def _vmap_over_streams(info: Any, in_dims: tuple[int], key_stream: Tensor) -> tuple[Tensor, int]:
+    return next_key(key_stream.movedim(in_dims[0], 0)), 0
 
 
 define_in_python("next_key(Tensor(a!) stream) -> Tensor", _next_key)
-torch.library.register_fake("tensor0::next_key", lambda stream: torch.empty_like(stream), lib=LIBRARY)
+torch.library.register_fake("tensor0::next_key", lambda key_stream: torch.empty_like(key_stream), lib=LIBRARY)
 torch.library.register_vmap("tensor0::next_key", _vmap_over_streams, lib=LIBRARY)
 register_never_recomputed(torch.ops.tensor0.next_key.default)
 register_random_vmap(
     torch.ops.tensor0.next_key.default,
-    lambda count, stream: torch.stack([next_key(stream) for _ in range(count)]),
+    lambda count, key_stream: torch.stack([next_key(key_stream) for _ in range(count)]),
 )

@@ -15,8 +15,8 @@ from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._modes import (
     forward_mode_on,
     is_differentiated,
-    is_plain,
     is_readable,
+    is_real_tensor,
     is_unrecorded,
     outside_traces,
     unwrapped,
@@ -242,7 +242,7 @@ class _Torch(Backend):
         return WithoutAutocast.apply(function, *arrays) if would_narrow(arrays[0]) else function(*arrays)
 
     def svd(self, matrix: Tensor, values_only: bool = False) -> Any:
-        factors = sturdy_svd(matrix, values_only) if is_plain(matrix) else SVD(matrix, values_only)
+        factors = sturdy_svd(matrix, values_only) if is_real_tensor(matrix) else SVD(matrix, values_only)
         return factors[0] if values_only else factors
 
     def eigh(self, matrix: Tensor, values_only: bool = False) -> Any:

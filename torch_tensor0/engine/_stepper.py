@@ -42,12 +42,12 @@ class _Stepper:
         self.states: dict[int, Tensor] = {}
         exact: dict[Expr, Tensor] = {}
         for value in operands_first(program.roots()):
-            if not value._varies:
+            if not value.varies:
                 exact[value] = self._evaluate(value, exact, 0, torch.float64)
         self.invariants = {value: tensor.to(self.dtype) for value, tensor in exact.items()}
 
     def section(self, roots: Sequence[Expr]) -> Callable[[int], list[Tensor]]:
-        order = [value for value in operands_first(roots) if value._varies]
+        order = [value for value in operands_first(roots) if value.varies]
 
         def run(index: int) -> list[Tensor]:
             known = dict(self.invariants)
@@ -64,7 +64,7 @@ class _Stepper:
         return self.unbound[number]
 
     def _evaluate(self, value: Expr, known: Mapping[Expr, Tensor], index: int, dtype: torch.dtype) -> Tensor:
-        op, fields, operands = value._op, value._fields, [known[operand] for operand in value._operands]
+        op, fields, operands = value.op, value.fields, [known[operand] for operand in value.operands]
         if op in ("constant", "steps", "index"):
             number = fields[0] if op == "constant" else self.n - 1 if op == "steps" else index
             return self.draw.key.new_full((), number, dtype=dtype)

@@ -30,21 +30,21 @@ def _slopes(value: Expr, leaves: Sequence[Expr]) -> dict[Expr, Expr]:
 
 
 def _without_noise(values: Sequence[Expr]) -> list[Expr]:
-    return rewrite(list(values), lambda value: lift(0.0) if value._op == "normal" else None)
+    return rewrite(list(values), lambda value: lift(0.0) if value.op == "normal" else None)
 
 
 def _may_be_steep(value: Expr) -> bool:
     """Whether ``value`` is a root or a power whose form does not bound its slope."""
-    if not value._varies or value._op not in ("sqrt", "pow"):
+    if not value.varies or value.op not in ("sqrt", "pow"):
         return False
-    radicand, *exponent = value._operands
-    if exponent and exponent[0]._op == "constant" and not 0 < exponent[0]._fields[0] < 1:
+    radicand, *exponent = value.operands
+    if exponent and exponent[0].op == "constant" and not 0 < exponent[0].fields[0] < 1:
         return False
-    if radicand._op != "fma":
+    if radicand.op != "fma":
         return True
     # A square plus a positive number is the usual way to keep a root from 0.
-    left, right, added = radicand._operands
-    return not (left is right and added._op == "constant" and added._fields[0] > 0)
+    left, right, added = radicand.operands
+    return not (left is right and added.op == "constant" and added.fields[0] > 0)
 
 
 class _RootSlope(NamedTuple):
@@ -71,7 +71,7 @@ class _EulerSteps:
         self.states, self.h, self.fading = states, h, fading
         self.changes = dict(zip(states, changes, strict=True))
         self.drifts = dict(zip(states, _without_noise(changes), strict=True))
-        normals = [value for value in operands_first(changes) if value._op == "normal"]
+        normals = [value for value in operands_first(changes) if value.op == "normal"]
         # For each state, how much it takes of each normal.
         self.loadings: dict[Expr, dict[Expr, Expr]] = {}
         for state, change in zip(states, changes, strict=True):
@@ -99,8 +99,8 @@ class _EulerSteps:
         return with_slopes_of(change, surrogate)
 
     def _slope_of(self, root: Expr) -> _RootSlope:
-        radicand = root._operands[0]
-        exponent = lift(0.5) if root._op == "sqrt" else root._operands[1]
+        radicand = root.operands[0]
+        exponent = lift(0.5) if root.op == "sqrt" else root.operands[1]
         slopes = _slopes(radicand, self.states)
         pull, decay = dot(list(slopes.values()), [self.drifts[state] for state in slopes]), lift(0.0)
         moves: dict[Expr, Expr] = defaultdict(lambda: lift(0.0))
@@ -132,7 +132,7 @@ def with_bounded_roots(
     if not any(map(_may_be_steep, operands_first(simple))):
         return list(changes)
     # Every invariant holds the checks of all parameters, which each walk of a step would go through again.
-    invariants = [x for x in operands_first([*changes, *simple, h]) if x._operands and not x._varies]
+    invariants = [x for x in operands_first([*changes, *simple, h]) if x.operands and not x.varies]
     stand_ins = {value: node("param") for value in invariants}
     *rows, step_size = rewrite([*changes, *simple, h], stand_ins.get)
     steps = _EulerSteps(states, rows[len(states) :], step_size)

@@ -31,7 +31,7 @@ def traced_if_possible(owner: str, name: str, function: Any, arguments: int = 1)
     if torch.compiler.is_compiling() and not isinstance(function, Expr):
         return function
     if isinstance(function, Expr):
-        if arguments == 1 and any(value._op == "x" for value in operands_first([function])):
+        if arguments == 1 and any(value.op == "x" for value in operands_first([function])):
             raise ValueError(
                 f"{owner}: {name} depends on time alone, but is {function!r}. Use only Expr.t()."
             )

@@ -57,12 +57,10 @@ def _traced(field: Field) -> list[bool]:
     t, *rest = (node("argument", fields=(place,)) for place in range(1 + count + len(field.parameters)))
     entries, depends = field_at(field, t, rest[:count], rest[count:]), dict[Expr, bool]()
     for value in operands_first(entries):
-        is_state = value._op == "argument" and 1 <= value._fields[0] <= count
-        operands = value._operands
+        is_state = value.op == "argument" and 1 <= value.fields[0] <= count
+        operands = value.operands
         # People add 0 * x to give a constant the shape of x.
-        if value._op in ("mul", "fma") and any(
-            x._op == "constant" and x._fields[0] == 0 for x in operands[:2]
-        ):
+        if value.op in ("mul", "fma") and any(x.op == "constant" and x.fields[0] == 0 for x in operands[:2]):
             operands = operands[2:]
         depends[value] = is_state or any(depends[operand] for operand in operands)
     return [depends[entry] for entry in entries]

@@ -113,7 +113,7 @@ def traced(model: Any, widths: Widths, options: tuple[Any, ...], variant: Varian
         program, is_scored = _declared(model, widths, options, variant)
         streams = [port.name for port in program.inputs if port.kind == "stream" and port.name != _JUMPS]
         draws, first_point, tables = (
-            tuple(draw._op for draw in _rewrites.replaceable_draws(program)),
+            tuple(draw.op for draw in _rewrites.replaceable_draws(program)),
             None,
             list[Any](),
         )

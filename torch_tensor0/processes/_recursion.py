@@ -55,7 +55,7 @@ class Recursion(Process):
         for name, value in named.items():
             check_name("a result", name, ())
             rows = map(lift, value if isinstance(value, Sequence) else [value])
-            if any(part._op in DRAWING for part in operands_first(rows)):
+            if any(part.op in DRAWING for part in operands_first(rows)):
                 raise ValueError(
                     f"the result {name} holds a draw, which belongs to a step. Use family.holding."
                 )

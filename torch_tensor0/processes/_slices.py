@@ -53,23 +53,23 @@ class Pace:
 
 
 def _loops_under(roots: Sequence[Expr]) -> list[Expr]:
-    return [value for value in operands_first(roots) if value._op == "loop"]
+    return [value for value in operands_first(roots) if value.op == "loop"]
 
 
 def _cost(roots: Sequence[Expr], turns: float) -> float:
     """Of computing ``roots`` once, if each loop takes this many turns."""
-    own = sum(_COSTS.get(value._op, _ARITHMETIC) for value in operands_first(roots) if value._varies)
-    return own + turns * sum(_cost(loop._fields[0].updated, turns) for loop in _loops_under(roots))
+    own = sum(_COSTS.get(value.op, _ARITHMETIC) for value in operands_first(roots) if value.varies)
+    return own + turns * sum(_cost(loop.fields[0].updated, turns) for loop in _loops_under(roots))
 
 
 def _counted_cost(roots: Sequence[Expr]) -> Expr:
     """The cost of computing ``roots`` once, as a value for which each loop adds up its own turns."""
     total = lift(_cost(roots, 0))
     for loop in _loops_under(roots):
-        body, spent = loop._fields[0], local()
+        body, spent = loop.fields[0], local()
         place = len(body.carried)
         updated = (*body.updated, spent + _counted_cost(body.updated))
-        operands = (*loop._operands[:place], lift(0.0), *loop._operands[place:])
+        operands = (*loop.operands[:place], lift(0.0), *loop.operands[place:])
         counting = node("loop", *operands, fields=(Body((*body.carried, spent), body.arguments, updated),))
         total = total + node("result", counting, fields=(place,))
     return total

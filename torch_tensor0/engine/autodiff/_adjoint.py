@@ -60,9 +60,9 @@ def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
 
 def _loop_slopes(loop: Expr, active: Container[Expr]) -> list[tuple[Expr, dict[int, Expr]]]:
     """Each active operand with the slopes of the results in it. Forward mode finds them without a tape."""
-    moving = [position for position, operand in enumerate(loop._operands) if operand in active]
+    moving = [position for position, operand in enumerate(loop.operands) if operand in active]
     slopes = push_through_loop(loop, [{position: lift(1.0)} for position in moving])
-    return [(loop._operands[position], found) for position, found in zip(moving, slopes, strict=True)]
+    return [(loop.operands[position], found) for position, found in zip(moving, slopes, strict=True)]
 
 
 def pull_back(
@@ -84,11 +84,11 @@ def pull_back(
     for value in reversed(operands_first(value for value, _ in seeds)):
         if value not in cotangents:
             continue
-        if not value._operands or value._op == "lookup" or (per_path and not value._varies):
+        if not value.operands or value.op == "lookup" or (per_path and not value.varies):
             leaves[value] = cotangents[value]
             continue
-        if value._op == "result":
-            (loop,), (position,) = value._operands, value._fields
+        if value.op == "result":
+            (loop,), (position,) = value.operands, value.fields
             if loop not in loops:
                 loops[loop] = _loop_slopes(loop, active)
             for operand, slopes in loops[loop]:
@@ -99,7 +99,7 @@ def pull_back(
         for operand, apply in partials(value, zero_wins=value in selected or not per_path):
             if operand in active:
                 contribute(operand, apply(cotangents[value]))
-                if value in selected or value._op in SELECTING:
+                if value in selected or value.op in SELECTING:
                     selected.add(operand)
     return leaves
 
@@ -140,9 +140,9 @@ class _AdjointBuilder:
     def _add_leaves(self, leaves: dict[Expr, Expr], values: dict[int, Expr]) -> list[Effect]:
         """Add the cotangents of states and invariants to ``values``, or else to the present states."""
         for leaf, cotangent in leaves.items():
-            if leaf._op == "get":
-                number = self.cotangent_states[leaf._fields[0]]
-            elif leaf._op in ("load", "lookup"):
+            if leaf.op == "get":
+                number = self.cotangent_states[leaf.fields[0]]
+            elif leaf.op in ("load", "lookup"):
                 continue
             else:
                 if leaf not in self.sum_states:
@@ -183,12 +183,12 @@ class _AdjointBuilder:
     def _gradient_stores(self, leaves: dict[Expr, Expr], op: str) -> list[Effect]:
         found: dict[tuple[int, ...], Expr] = {}
         for leaf, cotangent in leaves.items():
-            if leaf._op == op:
-                found[leaf._fields] = found.get(leaf._fields, lift(0.0)) + cotangent
-            elif leaf._op == "lookup":
+            if leaf.op == op:
+                found[leaf.fields] = found.get(leaf.fields, lift(0.0)) + cotangent
+            elif leaf.op == "lookup":
                 # Each row has a sum over paths of its own, so their order is fixed and needs no atomics.
-                index, rows = leaf._fields[0], self.program.inputs[leaf._fields[0]].rows
-                chosen = leaf._operands[0].floor().clamp(0, rows - 1)
+                index, rows = leaf.fields[0], self.program.inputs[leaf.fields[0]].rows
+                chosen = leaf.operands[0].floor().clamp(0, rows - 1)
                 for row in range(rows):
                     found[index, row] = found.get((index, row), lift(0.0)) + (chosen == row) * cotangent
         return [
@@ -204,17 +204,15 @@ class _AdjointBuilder:
 
         def restore(value: Expr) -> Expr | None:
             # A state that never changes still has its value on the way back.
-            if value._op not in _TAPED or (
-                value._op == "get" and value._fields[0] not in self.program.updated
-            ):
+            if value.op not in _TAPED or (value.op == "get" and value.fields[0] not in self.program.updated):
                 return None
             return node("restore", fields=(slots.setdefault(value, len(slots)),))
 
         values = rewrite([effect.value for effect in backward], restore)
         # A state that only feeds a taped draw was given a slot too, but nothing reads it.
-        read = [value._fields[0] for value in operands_first(values) if value._op == "restore"]
+        read = [value.fields[0] for value in operands_first(values) if value.op == "restore"]
         packed = {slot: node("restore", fields=(position,)) for position, slot in enumerate(read)}
-        values = rewrite(values, lambda value: packed[value._fields[0]] if value._op == "restore" else None)
+        values = rewrite(values, lambda value: packed[value.fields[0]] if value.op == "restore" else None)
         saved = list(slots)
         saves = [Effect("save", saved[slot], (position,)) for position, slot in enumerate(read)]
         return saves, [effect._replace(value=value) for effect, value in zip(backward, values, strict=True)]

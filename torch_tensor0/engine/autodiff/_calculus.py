@@ -69,7 +69,7 @@ SELECTING = frozenset({"where", "max", "min"})
 
 def _steering_slope(slope: Expr) -> Expr:
     """A derivative of the slope is refused, unless the slope is itself steered."""
-    return slope if slope._op == "steer" or is_constant(slope, 1.0) else node("opaque", slope)
+    return slope if slope.op == "steer" or is_constant(slope, 1.0) else node("opaque", slope)
 
 
 def _either(condition: Expr) -> tuple[Partial, Partial]:
@@ -77,7 +77,7 @@ def _either(condition: Expr) -> tuple[Partial, Partial]:
 
 
 def smooth_operands(value: Expr) -> list[Expr]:
-    return [value._operands[i] for i in _SMOOTH_OPERANDS.get(value._op, range(len(value._operands)))]
+    return [value.operands[i] for i in _SMOOTH_OPERANDS.get(value.op, range(len(value.operands)))]
 
 
 def partials(value: Expr, zero_wins: bool) -> list[tuple[Expr, Partial]]:
@@ -88,14 +88,14 @@ def partials(value: Expr, zero_wins: bool) -> list[tuple[Expr, Partial]]:
     """
 
     def times(slope: Expr) -> Partial:
-        return lambda d: node("scale", d, slope) if zero_wins and slope._op != "constant" else d * slope
+        return lambda d: node("scale", d, slope) if zero_wins and slope.op != "constant" else d * slope
 
-    if value._op == "scale" and zero_wins:
-        maps: Sequence[Partial] = [times(operand) for operand in reversed(value._operands)]
-    elif value._op in _MAPS:
-        maps = _MAPS[value._op](*value._operands)
+    if value.op == "scale" and zero_wins:
+        maps: Sequence[Partial] = [times(operand) for operand in reversed(value.operands)]
+    elif value.op in _MAPS:
+        maps = _MAPS[value.op](*value.operands)
     else:
-        maps = [times(lift(slope)) for slope in _SLOPES[value._op](value, *value._operands)]
+        maps = [times(lift(slope)) for slope in _SLOPES[value.op](value, *value.operands)]
     return list(zip(smooth_operands(value), maps, strict=True))
 
 
@@ -108,8 +108,8 @@ class Activity:
         values = self._link(program.roots())
         # Each value maps to the set of inputs that it follows, one bit an input.
         self._sources: dict[Expr, int] = defaultdict(int)
-        pending = [value for value in values if value._op in _READS and value._fields[0] in wrt]
-        self._sources.update((value, 1 << value._fields[0]) for value in pending)
+        pending = [value for value in values if value.op in _READS and value.fields[0] in wrt]
+        self._sources.update((value, 1 << value.fields[0]) for value in pending)
         while pending:
             value = pending.pop()
             for follower in self._followers[value]:
@@ -133,14 +133,14 @@ class Activity:
         values = operands_first(roots)
         for value in list(values):
             links = [(operand, value) for operand in smooth_operands(value)]
-            if value._op == "get":
-                links = [(source, value) for source in self._feeding(value._fields[0])]
-            elif value._op == "result":
-                links = [(value._operands[0]._fields[0].carried[value._fields[0]], value)]
-            elif value._op == "loop":
-                body: Body = value._fields[0]
+            if value.op == "get":
+                links = [(source, value) for source in self._feeding(value.fields[0])]
+            elif value.op == "result":
+                links = [(value.operands[0].fields[0].carried[value.fields[0]], value)]
+            elif value.op == "loop":
+                body: Body = value.fields[0]
                 values += self._link(body.updated)
-                links = [*zip(value._operands, body.locals, strict=True)]
+                links = [*zip(value.operands, body.locals, strict=True)]
                 links += zip(body.updated, body.carried, strict=True)
             for source, follower in links:
                 self._followers[source].append(follower)
@@ -149,12 +149,12 @@ class Activity:
     def _refuse_what_has_no_derivative(self, values: list[Expr]) -> None:
         found: dict[str, int] = defaultdict(int)
         for value in values:
-            if value._op in _REFUSALS:
-                steering = value._operands[1] if value._op == "discrete" else value
-                found[_REFUSALS[value._op]] |= self._sources[steering]
-            elif value._op == "loop":
-                for inner in operands_first(value._fields[0].updated):
-                    found[_TABLE_IN_LOOP] |= self._sources[inner] if inner._op == "lookup" else 0
+            if value.op in _REFUSALS:
+                steering = value.operands[1] if value.op == "discrete" else value
+                found[_REFUSALS[value.op]] |= self._sources[steering]
+            elif value.op == "loop":
+                for inner in operands_first(value.fields[0].updated):
+                    found[_TABLE_IN_LOOP] |= self._sources[inner] if inner.op == "lookup" else 0
         named, sentences = 0, []
         for reason in (*_REFUSALS.values(), _TABLE_IN_LOOP):
             sources, named = found[reason] & ~named, named | found[reason]

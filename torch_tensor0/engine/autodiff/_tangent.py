@@ -16,14 +16,14 @@ def push_forward(roots: Iterable[Expr], seeds: Mapping[Expr, Expr]) -> Tangents:
     """The tangent of each value under ``roots`` that follows ``seeds``."""
     tangents, loops = dict(seeds), dict[Expr, dict[int, Expr]]()
     for value in operands_first(roots):
-        if value._op == "loop":
-            moved = {position: tangents[x] for position, x in enumerate(value._operands) if x in tangents}
+        if value.op == "loop":
+            moved = {position: tangents[x] for position, x in enumerate(value.operands) if x in tangents}
             loops[value] = push_through_loop(value, [moved])[0] if moved else {}
-        elif value._op == "result":
-            if value._fields[0] in loops[value._operands[0]]:
-                tangents[value] = loops[value._operands[0]][value._fields[0]]
+        elif value.op == "result":
+            if value.fields[0] in loops[value.operands[0]]:
+                tangents[value] = loops[value.operands[0]][value.fields[0]]
         elif any(operand in tangents for operand in smooth_operands(value)):
-            terms = [apply(tangents[x]) for x, apply in partials(value, not value._varies) if x in tangents]
+            terms = [apply(tangents[x]) for x, apply in partials(value, not value.varies) if x in tangents]
             tangents[value] = reduce(Expr.__add__, terms)
     return tangents
 
@@ -33,9 +33,9 @@ def push_through_loop(loop: Expr, directions: Sequence[Mapping[int, Expr]]) -> l
 
     One wider loop makes the same draws and carries all the tangents along.
     """
-    body: Body = loop._fields[0]
-    count, bound = len(body.carried), dict(zip(body.locals, loop._operands, strict=True))
-    initial, carried, updated = list(loop._operands[:count]), list(body.carried), list(body.updated)
+    body: Body = loop.fields[0]
+    count, bound = len(body.carried), dict(zip(body.locals, loop.operands, strict=True))
+    initial, carried, updated = list(loop.operands[:count]), list(body.carried), list(body.updated)
     places = []
     for direction in directions:
         seeds = {body.locals[position]: local() for position in direction}
@@ -51,7 +51,7 @@ def push_through_loop(loop: Expr, directions: Sequence[Mapping[int, Expr]]) -> l
         initial += [direction.get(position, lift(0.0)) for position in twins]
         carried += [seeds[body.carried[position]] for position in twins]
         updated += [tangents.get(body.updated[position], lift(0.0)) for position in twins]
-    draws = {value for value in operands_first(updated) if value._op in DRAWING}
+    draws = {value for value in operands_first(updated) if value.op in DRAWING}
     results = make_loop(initial, carried, updated, draws, bound)
     return [{position: results[place] for position, place in found.items()} for found in places]
 
@@ -68,11 +68,11 @@ def tangent(text: str, wrt: tuple[int, ...]) -> str:
 
     seeds: Tangents = {}
     for value in operands_first(program.roots()):
-        if value._op == "get" and value in active:
-            seeds[value] = state(twins[value._fields[0]])
-        elif value._op in ("param", "load", "lookup") and value in active:
-            index, *row = value._fields
-            seeds[value] = node(value._op, *value._operands, fields=(directions[index], *row))
+        if value.op == "get" and value in active:
+            seeds[value] = state(twins[value.fields[0]])
+        elif value.op in ("param", "load", "lookup") and value in active:
+            index, *row = value.fields
+            seeds[value] = node(value.op, *value.operands, fields=(directions[index], *row))
     tangents, zero = push_forward(program.roots(), seeds), lift(0.0)
 
     def with_twins(values: dict[int, Expr]) -> dict[int, Expr]:

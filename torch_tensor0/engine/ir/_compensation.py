@@ -85,7 +85,7 @@ def _chains(effects: list[Effect]) -> dict[int, _Chain]:
             if op != "set" or number in chains:
                 continue
             chain = _chain(number, value, passing, taken)
-            if value in chain and any(link._op in _ROUNDING for link in chain):
+            if value in chain and any(link.op in _ROUNDING for link in chain):
                 chains[number] = chain
                 taken.update(chain)
     return chains
@@ -95,7 +95,7 @@ def _chain(number: int, updated: Expr, passing: _Passing, taken: set[Expr]) -> _
     chain: _Chain = {}
     for value in _sources_first(updated, passing):
         found = {position: source for position, source in _sources(value, passing) if source in chain}
-        is_state = value._op == "get" and value._fields[0] == number
+        is_state = value.op == "get" and value.fields[0] == number
         if (found or is_state) and value not in taken:
             chain[value] = found
     return chain
@@ -103,9 +103,9 @@ def _chain(number: int, updated: Expr, passing: _Passing, taken: set[Expr]) -> _
 
 def _sources(value: Expr, passing: _Passing) -> list[tuple[int, Expr]]:
     """The operands through which a state can pass, by position. A result of a loop has its first value."""
-    if value._op == "result":
-        return [(value._fields[0], value._operands[0]._operands[value._fields[0]])]
-    return [(position, value._operands[position]) for position in passing.get(value._op, ())]
+    if value.op == "result":
+        return [(value.fields[0], value.operands[0].operands[value.fields[0]])]
+    return [(position, value.operands[position]) for position in passing.get(value.op, ())]
 
 
 def _sources_first(root: Expr, passing: _Passing) -> Iterator[Expr]:
@@ -116,7 +116,7 @@ def _sources_first(root: Expr, passing: _Passing) -> Iterator[Expr]:
         value, is_expanded = stack.pop()
         if is_expanded:
             yield value
-        elif value._varies and value not in seen:
+        elif value.varies and value not in seen:
             seen.add(value)
             stack.append((value, True))
             stack.extend((source, False) for _, source in _sources(value, passing))
@@ -130,10 +130,10 @@ def _rewritten(
     new: dict[Expr, Expr] = {}
     residues: dict[Expr, Expr] = {}
     for value in operands_first(effect.value for effect in effects):
-        operands = [new[operand] for operand in value._operands]
-        new[value] = node(value._op, *operands, fields=value._fields) if operands else value
-        if value in links and value._op == "get":
-            residues[value] = state(residue_states[value._fields[0]])
+        operands = [new[operand] for operand in value.operands]
+        new[value] = node(value.op, *operands, fields=value.fields) if operands else value
+        if value in links and value.op == "get":
+            residues[value] = state(residue_states[value.fields[0]])
         elif value in links:
             passed = {position: residues[source] for position, source in links[value].items()}
             new[value], residues[value] = _with_residue(new[value], passed)
@@ -147,7 +147,7 @@ def _rewritten(
 
 def _with_residue(value: Expr, passed: Mapping[int, Expr]) -> tuple[Expr, Expr]:
     """What replaces ``value``, and its residue. ``passed`` has the residues of its operands by position."""
-    op, operands = value._op, value._operands
+    op, operands = value.op, value.operands
     if op == "where":
         return value, operands[0].where(passed.get(1, 0.0), passed.get(2, 0.0))
     if op in ("max", "min"):
@@ -156,7 +156,7 @@ def _with_residue(value: Expr, passed: Mapping[int, Expr]) -> tuple[Expr, Expr]:
         return value, (operands[0] < 0).where(-passed[0], passed[0])
     if op == "result":
         (position,) = passed
-        return value, (value == operands[0]._operands[position]).where(passed[position], 0.0)
+        return value, (value == operands[0].operands[position]).where(passed[position], 0.0)
     if op not in _ROUNDING:
         return value, passed[0]
     if op == "sub":
@@ -196,14 +196,14 @@ def is_small_change(current: Expr, change: Expr) -> Expr:
 
 def _less_one(factor: Expr) -> Expr:
     """``factor - 1``, with the 1 taken off before the factor is rounded, wherever its form allows."""
-    if factor._varies and factor._op == "exp":
-        return factor._operands[0].expm1()
+    if factor.varies and factor.op == "exp":
+        return factor.operands[0].expm1()
     terms: list[tuple[Expr, int]] = []
-    while factor._varies and factor._op in ("add", "sub", "fma"):
-        position = min(_PASSING[factor._op], key=lambda i: factor._operands[i]._varies)
+    while factor.varies and factor.op in ("add", "sub", "fma"):
+        position = min(_PASSING[factor.op], key=lambda i: factor.operands[i].varies)
         terms.append((factor, position))
-        factor = factor._operands[position]
+        factor = factor.operands[position]
     less = factor - 1  # An invariant is computed in float64.
     for term, position in reversed(terms):
-        less = node(term._op, *term._operands[:position], less, *term._operands[position + 1 :])
+        less = node(term.op, *term.operands[:position], less, *term.operands[position + 1 :])
     return less

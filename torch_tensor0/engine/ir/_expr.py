@@ -40,6 +40,26 @@ class Expr:
     def __init__(self) -> None:
         raise TypeError("Build an Expr from Expr.t(), Expr.x() or Expr.lit(c).")
 
+    @property
+    def op(self) -> str:
+        """The opcode of the outermost operation, such as ``"add"`` (docs/programs.md)."""
+        return self._op
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """The expressions that the outermost operation takes."""
+        return self._operands
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        """The outermost operation's arguments that are not expressions, such as a constant's value."""
+        return self._fields
+
+    @property
+    def varies(self) -> bool:
+        """Whether the value can differ between paths or steps. If not, a kernel computes it once."""
+        return self._varies
+
     @staticmethod
     def t() -> Expr:
         """The time."""

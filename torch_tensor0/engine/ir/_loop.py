@@ -44,13 +44,13 @@ def make_loop(
     inside, stand_ins = {value: value for value in carried}, dict[Expr, Expr]()
 
     def seen_inside(value: Expr) -> Expr:
-        if value in inside or value._op == "constant":
+        if value in inside or value.op == "constant":
             return inside.get(value, value)
         return stand_ins.setdefault(value, local())
 
     for value in operands_first(updated):
-        if value in draws or any(operand in inside for operand in value._operands):
-            inside[value] = node(value._op, *map(seen_inside, value._operands), fields=value._fields)
+        if value in draws or any(operand in inside for operand in value.operands):
+            inside[value] = node(value.op, *map(seen_inside, value.operands), fields=value.fields)
     closed = tuple(map(seen_inside, updated))
     arguments = rewrite(list(stand_ins), bound.get) if bound else list(stand_ins)
     body = Body(tuple(carried), tuple(stand_ins.values()), closed)

@@ -77,15 +77,15 @@ class Program:
     def in_form(self, as_increments: bool) -> Program:
         """The program with one form chosen for each step that ``Family.advance`` was given in two."""
         values = operands_first([*self.initial.values(), *self.updated.values()])
-        if not any(value._op == "forms" for value in values):
+        if not any(value.op == "forms" for value in values):
             return self
         chosen: dict[Expr, Expr] = {}
         for value in values:
-            operands = [chosen[operand] for operand in value._operands]
-            if value._op == "forms":
+            operands = [chosen[operand] for operand in value.operands]
+            if value.op == "forms":
                 chosen[value] = operands[as_increments]
             else:
-                chosen[value] = node(value._op, *operands, fields=value._fields) if operands else value
+                chosen[value] = node(value.op, *operands, fields=value.fields) if operands else value
         return replace(
             self,
             initial={number: chosen[value] for number, value in self.initial.items()},
@@ -105,7 +105,7 @@ def sets(values: Mapping[int, Expr]) -> list[Effect]:
 
 
 def _states_read(values: Iterable[Expr]) -> set[int]:
-    return {value._fields[0] for value in operands_first(values) if value._op == "get"}
+    return {value.fields[0] for value in operands_first(values) if value.op == "get"}
 
 
 def _live_states(effects: list[Effect]) -> dict[int, int]:
@@ -159,15 +159,15 @@ class _Listing:
         self, roots: Sequence[Expr], places: dict[Expr, _Place], known: dict[Any, _Place]
     ) -> list[_Place]:
         for value in operands_first(roots):
-            operands = tuple(places[operand] for operand in value._operands)
-            if value._op == "loop":
-                places[value] = self._append_loop(value._fields[0], operands)
-            elif value._op == "result":
-                places[value] = (self, operands[0][1] + value._fields[0])
-            elif not value._varies:
-                places[value] = self.setup._merge(value._op, operands, value._fields, self.setup.known)
-            elif value._op != "local":
-                places[value] = self._merge(value._op, operands, value._fields, known)
+            operands = tuple(places[operand] for operand in value.operands)
+            if value.op == "loop":
+                places[value] = self._append_loop(value.fields[0], operands)
+            elif value.op == "result":
+                places[value] = (self, operands[0][1] + value.fields[0])
+            elif not value.varies:
+                places[value] = self.setup._merge(value.op, operands, value.fields, self.setup.known)
+            elif value.op != "local":
+                places[value] = self._merge(value.op, operands, value.fields, known)
         return [places[root] for root in roots]
 
     def _append_loop(self, body: Body, operands: tuple[_Place, ...]) -> _Place:
@@ -220,9 +220,9 @@ class Parsed(NamedTuple):
 def _close_loop(values: list[Expr], number: int, initial: list[Expr], updated: list[Expr]) -> None:
     """From here on, the carries among ``values`` are the results of the loop at ``number``."""
     carries = slice(number - len(initial), number)
-    draws = {value for value in values[number + 1 :] if value._op in DRAWING}
+    draws = {value for value in values[number + 1 :] if value.op in DRAWING}
     values[carries] = results = make_loop(initial, values[carries], updated, draws)
-    values[number] = results[0]._operands[0]
+    values[number] = results[0].operands[0]
 
 
 @lru_cache(maxsize=1024)

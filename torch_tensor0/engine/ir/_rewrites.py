@@ -31,7 +31,7 @@ def _regrouped(program: Program, rows: Sequence[Expr]) -> tuple[tuple[Expr, ...]
 
 
 def _reads(roots: Sequence[Expr], inputs: Collection[int]) -> list[Expr]:
-    return [value for value in operands_first(roots) if value._op == "param" and value._fields[0] in inputs]
+    return [value for value in operands_first(roots) if value.op == "param" and value.fields[0] in inputs]
 
 
 def _numbers(program: Program, names: Collection[str]) -> list[int]:
@@ -42,9 +42,7 @@ def at_start(program: Program, values: Sequence[Expr]) -> list[Expr]:
     """What observed ``values`` are at point 0."""
     return rewrite(
         list(values),
-        lambda v: (
-            program.initial[v._fields[0]] if v._op == "get" else lift(0.0) if v._op == "index" else None
-        ),
+        lambda v: program.initial[v.fields[0]] if v.op == "get" else lift(0.0) if v.op == "index" else None,
     )
 
 
@@ -52,9 +50,7 @@ def after_step(program: Program, values: Sequence[Expr]) -> list[Expr]:
     """What they are at the point that a step reaches."""
     return rewrite(
         list(values),
-        lambda v: (
-            program.updated.get(v._fields[0]) if v._op == "get" else v + 1 if v._op == "index" else None
-        ),
+        lambda v: program.updated.get(v.fields[0]) if v.op == "get" else v + 1 if v.op == "index" else None,
     )
 
 
@@ -64,9 +60,9 @@ def replaceable_draws(program: Program) -> list[Expr]:
     Those of loops and counts are not among them.
     """
     values = operands_first(program.updated.values())
-    counts = {value._fields[0] for value in values if value._op == "poisson"}
-    found = [value for value in values if value._op in _PLAIN_DRAWS and value._fields[0] not in counts]
-    return sorted(found, key=lambda value: value._fields[0])
+    counts = {value.fields[0] for value in values if value.op == "poisson"}
+    found = [value for value in values if value.op in _PLAIN_DRAWS and value.fields[0] not in counts]
+    return sorted(found, key=lambda value: value.fields[0])
 
 
 def with_supplied_noise(program: Program) -> Program:
@@ -84,17 +80,15 @@ def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Prog
     point 1 belongs at point 0.
     """
     numbers = _numbers(program, names)
-    loads = {value: node("load", fields=value._fields) for value in _reads(program.roots(), numbers)}
+    loads = {value: node("load", fields=value.fields) for value in _reads(program.roots(), numbers)}
     waiting = {number: value for number, value in program.initial.items() if _reads([value], numbers)}
-    if any(value._op in DRAWING for value in operands_first(waiting.values())):
+    if any(value.op in DRAWING for value in operands_first(waiting.values())):
         raise ValueError(f"{', '.join(names)} cannot differ by path, as it enters a random starting value.")
     starts, is_first = _rewritten(waiting, loads), node("index") == 0
     gets = [
-        value
-        for value in operands_first(program.roots())
-        if value._op == "get" and value._fields[0] in starts
+        value for value in operands_first(program.roots()) if value.op == "get" and value.fields[0] in starts
     ]
-    begun = loads | {get: is_first.where(starts[get._fields[0]], get) for get in gets}
+    begun = loads | {get: is_first.where(starts[get.fields[0]], get) for get in gets}
     held = {read: len(program.initial) + place for place, read in enumerate(loads)}
     holding = {number: loads[read] for read, number in held.items()}
     rows = rewrite(_rows(program), lambda value: state(held[value]) if value in held else None)
@@ -102,7 +96,7 @@ def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Prog
     inputs = tuple(port._replace(kind="stream") if port.name in names else port for port in program.inputs)
     initial = dict(program.initial) | dict.fromkeys([*starts, *holding], lift(0.0))
     updated = starts | _rewritten(program.updated, begun) | holding
-    first_rows = rewrite(rows, lambda value: lift(0.0) if value._op == "index" else None)
+    first_rows = rewrite(rows, lambda value: lift(0.0) if value.op == "index" else None)
     needed = tuple(port if port.kind == "param" or port.name in names else UNUSED for port in inputs)
     return (
         Program(inputs, program.outputs, initial, updated, _regrouped(program, rows)),
@@ -115,11 +109,11 @@ def with_mirror_images(program: Program, odd_streams: Collection[str]) -> Progra
     count, odd = len(program.initial), _numbers(program, odd_streams)
 
     def mirrored(value: Expr) -> Expr | None:
-        if value._op == "get":
-            return state(count + value._fields[0])
-        if value._op == "normal" or (value._op == "load" and value._fields[0] in odd):
+        if value.op == "get":
+            return state(count + value.fields[0])
+        if value.op == "normal" or (value.op == "load" and value.fields[0] in odd):
             return -value
-        if value._op == "uniform":  # Rounding must not carry it to an end of its range.
+        if value.op == "uniform":  # Rounding must not carry it to an end of its range.
             return (value == 1).where(2.0**-25, (1 - value == 1).where(1 - 2.0**-24, 1 - value))
         return None
 
@@ -154,24 +148,24 @@ def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Prog
     numbers = set(_numbers(program, names))
     if fixed := _reads([*program.initial.values(), *_rows(program)], numbers):
         raise ValueError(
-            f"{program.inputs[fixed[0]._fields[0]].name} cannot change from step to step, as this model also "
+            f"{program.inputs[fixed[0].fields[0]].name} cannot change from step to step, as this model also "
             "needs it at its start or in its results. Give it one value."
         )
     values, follows = operands_first(program.updated.values()), dict[Expr, frozenset[int]]()
     for value in values:
-        if value._varies or value._op in _MARKERS or not all(x in follows for x in value._operands):
+        if value.varies or value.op in _MARKERS or not all(x in follows for x in value.operands):
             continue
-        operands = value._operands[:1] if value._op == "guard" else value._operands
-        follows[value] = frozenset(value._fields[:1] if value._op == "param" else ()).union(
+        operands = value.operands[:1] if value.op == "guard" else value.operands
+        follows[value] = frozenset(value.fields[:1] if value.op == "param" else ()).union(
             *map(follows.__getitem__, operands)
         )
     used = [
         *program.updated.values(),
-        *(x for value in values if value not in follows for x in value._operands),
+        *(x for value in values if value not in follows for x in value.operands),
     ]
     # A derivative is refused by input, so a table must not mix what may be differentiated with what may not.
     is_delicate, groups = (
-        any(value._op in _REFUSING or value._op == "loop" for value in values),
+        any(value.op in _REFUSING or value.op == "loop" for value in values),
         defaultdict(list),
     )
     for value in dict.fromkeys(x for x in used if numbers & follows.get(x, frozenset())):
@@ -191,7 +185,7 @@ def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Prog
         loads |= {value: node("load", fields=(len(inputs), row)) for row, value in enumerate(rows)}
         inputs.append(Port("curve", f"({','.join(sources)})", len(rows)))
         updated = _rewritten(
-            dict(enumerate(rows)), {x: node("load", fields=x._fields) for x in _reads(rows, numbers)}
+            dict(enumerate(rows)), {x: node("load", fields=x.fields) for x in _reads(rows, numbers)}
         )
         table = Program(
             read,

@@ -55,7 +55,7 @@ def as_formula(traced: Expr) -> Formula:
     values = operands_first([traced])
     numbers = {value: number for number, value in enumerate(values)}
     return tuple(
-        (value._op, tuple(numbers[operand] for operand in value._operands), value._fields) for value in values
+        (value.op, tuple(numbers[operand] for operand in value.operands), value.fields) for value in values
     )
 
 

@@ -79,12 +79,12 @@ class Family:
         derivatives, written so that it does not cancel. It serves only on such a grid, and only where it is
         less than half of the state, so the state has the sign of ``updated`` and reaches 0 when that does.
         """
-        if not isinstance(current, Expr) or current._op != "get" or current._fields[0] in self._updated:
+        if not isinstance(current, Expr) or current.op != "get" or current.fields[0] in self._updated:
             raise ValueError(f"advance takes each state once, but got {current!r}.")
         if change is not None:
             as_increment = is_small_change(current, lift(change)).where(current + change, updated)
             updated = node("forms", updated, as_increment)
-        self._updated[current._fields[0]] = lift(updated)
+        self._updated[current.fields[0]] = lift(updated)
 
     def advance_all(self, states: Sequence[Expr], updated: Sequence[Operand]) -> None:
         for current, value in zip(states, updated, strict=True):
@@ -116,7 +116,7 @@ class Family:
         updated = [lift(value) for value in turn(*carried)]
         self._loop_depth -= 1
         going, *results = make_loop(list(map(lift, initial)), carried, updated, set(self._draws[earlier:]))
-        self._draws.append(going._operands[0])
+        self._draws.append(going.operands[0])
         return [node("guard", result, going <= 0) for result in results]
 
     def sums(self, count: Expr, terms: Callable[[], Sequence[Expr]], width: int = 1) -> list[Expr]:
@@ -195,13 +195,13 @@ class Family:
             return self._initial
 
         def at_start(value: Expr) -> Expr | None:
-            if value._op in DRAWING:
-                if value._operands:
-                    raise ValueError(f"The step before the first point cannot hold a {value._op}.")
-                return node(value._op, fields=(self._sites + value._fields[0],))
-            if value._op == "get":
-                return self._initial[value._fields[0]]
-            return lift(-1.0) if value._op == "index" else None
+            if value.op in DRAWING:
+                if value.operands:
+                    raise ValueError(f"The step before the first point cannot hold a {value.op}.")
+                return node(value.op, fields=(self._sites + value.fields[0],))
+            if value.op == "get":
+                return self._initial[value.fields[0]]
+            return lift(-1.0) if value.op == "index" else None
 
         moved = rewrite(list(self._updated.values()), at_start)
         return self._initial | dict(zip(self._updated, moved, strict=True))

@@ -134,16 +134,14 @@ def _called(field: Field, name: str, *operands: Expr) -> list[Expr]:
 
 
 def _filled_in(values: Sequence[Expr], arguments: Sequence[Expr]) -> list[Expr]:
-    return rewrite(
-        list(values), lambda value: arguments[value._fields[0]] if value._op == "argument" else None
-    )
+    return rewrite(list(values), lambda value: arguments[value.fields[0]] if value.op == "argument" else None)
 
 
 def field_at(field: Field, t: Expr, x: Sequence[Expr], params: Sequence[Expr]) -> list[Expr]:
     """Its entries, row by row."""
     if field.formula is None:
         return _called(field, field.name, t, *x, *params)
-    return _filled_in(expression_of(field.formula)._operands, [t, *x, *params])
+    return _filled_in(expression_of(field.formula).operands, [t, *x, *params])
 
 
 def slope_at(
@@ -153,7 +151,7 @@ def slope_at(
         return _called(field, f"{field.name} slope", t, *x, *params, *direction)
     arguments = [t, *x, *params, *direction]
     leaves = [node("argument", fields=(place,)) for place in range(len(arguments))]
-    entries = _filled_in(expression_of(field.formula)._operands, leaves)
+    entries = _filled_in(expression_of(field.formula).operands, leaves)
     slopes = push_forward(entries, dict(zip(leaves[1 : 1 + len(x)], leaves[-len(x) :], strict=True)))
     return _filled_in([slopes.get(entry, lift(0.0)) for entry in entries], arguments)
 

@@ -50,7 +50,7 @@ def select(index: Expr, values: Sequence[Expr]) -> Expr:
 
 def look_up(table: Sequence[Expr], row: Expr) -> Expr:
     """``table[row]``, where ``table`` is a curve with a width. A row outside it reads the nearest."""
-    return node("lookup", row, fields=(table[0]._fields[0],))
+    return node("lookup", row, fields=(table[0].fields[0],))
 
 
 def search(table: Sequence[Expr], x: Expr, first: Operand, count: int) -> Expr:

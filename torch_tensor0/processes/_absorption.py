@@ -9,7 +9,7 @@ kink, and pathwise derivatives of the first and second order count it.
 from collections.abc import Sequence
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift
-from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._family import Family, add_score, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.processes._root_slopes import detached
 
@@ -78,14 +78,14 @@ def steadied(
     return back to that of the drawn path. The two are then absorbed together. The ratio pays for the shift,
     so no derivative of any order is biased. ``loadings`` are the slopes of ln(deviation) in the normals.
     """
-    if not family._is_scored:
+    if not is_scored(family):
         return normals
     is_near = can_be_absorbed & ((1 - elasticity) * abs(deviation) * steps_left.sqrt() > 1 / _REACH)
-    gap = family._log_ratio(is_near.where(deviation, 1.0))
+    gap = log_ratio(is_near.where(deviation, 1.0))
     # Left alone, the gap grows in mean square at 1 / (1 - elasticity) + 1/2 times the squared loadings.
     rate = 1 / (1 - elasticity) + 1.5
     pull = rate / (1 + rate * dot(loadings, loadings))
     shifts = [detached(is_near.where(-pull * loading, 0.0)) * gap for loading in loadings]
     for z, shift in zip(normals, shifts, strict=True):
-        family._score(-shift * (z + 0.5 * shift))
+        add_score(family, -shift * (z + 0.5 * shift))
     return [z + shift for z, shift in zip(normals, shifts, strict=True)]

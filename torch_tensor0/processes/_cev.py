@@ -4,7 +4,7 @@ from typing import Unpack
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import log_gamma
 from torch_tensor0.processes._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.processes._blocks import phi
@@ -39,12 +39,12 @@ def _landing_together(
 
     Their first derivatives there make a moved path land where the drawn one does, or be absorbed with it.
     """
-    gap, fixed = family._log_ratio(is_close.where(scale, 1.0)), detached(drawn)
+    gap, fixed = log_ratio(is_close.where(scale, 1.0)), detached(drawn)
     root = (1 - 2 * scale * drawn).max(0).sqrt()
     shift = detached(is_close.where(root / (2 * scale.sqrt()), 0.0)) * gap
     log_density = shape * is_close.where(fixed, 1.0).ln() - log_gamma(shape)
-    family._score(
-        is_close.where((fixed - shape) * gap - shift * z + (log_density - detached(log_density)), 0.0)
+    add_score(
+        family, is_close.where((fixed - shape) * gap - shift * z + (log_density - detached(log_density)), 0.0)
     )
     return is_close.where(fixed * (1 - gap), drawn), z + shift
 
@@ -61,9 +61,9 @@ def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, t: 
     scale, drawn = p * p / 4 * variance, family.gamma(shape)
     # This near to 0, the shift of `steadied` cannot keep two paths together, so a likelihood ratio takes over
     # the whole step.
-    is_close = is_alive & (p >= _LEAST_POWER) & (scale > _CLOSE_SCALE) if family._is_scored else lift(0.0)
+    is_close = is_alive & (p >= _LEAST_POWER) & (scale > _CLOSE_SCALE) if is_scored(family) else lift(0.0)
     first = _normal(family, is_alive & ~is_close, return_deviation(x, sigma * h.sqrt(), gamma), gamma, t)
-    if family._is_scored:
+    if is_scored(family):
         drawn, first = _landing_together(family, is_close, drawn, first, shape, scale)
     convexity = variance / 2 * is_lognormal.where(1.0, drawn * abs(p))
     room = 1 - p.max(0) * convexity

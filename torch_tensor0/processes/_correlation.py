@@ -7,7 +7,7 @@ from torch_tensor0.engine.ir._compensation import needs_compensation
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import correlation, finite, inside_unit, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._functions import atanh
+from torch_tensor0.engine.tracing._functions import atanh, starting_at
 from torch_tensor0.processes._blocks import ou
 from torch_tensor0.processes._parameters import Value, choose, default
 from torch_tensor0.processes._population import jacobi
@@ -57,11 +57,7 @@ class TransformedOU(Process):
         x = ou(
             family, scheme, start, kappa * given["mu"], kappa, given["sigma"], family.step_size(given["t"])
         )
-        return {
-            "rho": family._starting_at(
-                rho0, x.tanh() if transform == "tanh" else (quarter * x).atan() / quarter
-            )
-        }
+        return {"rho": starting_at(rho0, x.tanh() if transform == "tanh" else (quarter * x).atan() / quarter)}
 
 
 class VanEmmerich(WideWalk):
@@ -98,7 +94,7 @@ class VanEmmerich(WideWalk):
         family: Family, scheme: str, *, kappa: Expr, mu: Expr, sigma: Expr, rho0: Expr, t: Expr
     ) -> Outputs:
         x = jacobi(family, scheme, (1 + rho0) / 2, kappa * (1 + mu) / 2, kappa, sigma, family.step_size(t))
-        return {"rho": family._starting_at(rho0, 2 * x - 1)}
+        return {"rho": starting_at(rho0, 2 * x - 1)}
 
 
 def teng(family: Family, rho0: Expr, kappa: Expr, mu: Expr, sigma: Expr, h: Expr, z: Expr) -> Expr:
@@ -137,7 +133,7 @@ class TengSCP(Process):
         family: Family, scheme: str, *, kappa: Expr, mu: Expr, sigma: Expr, rho0: Expr, t: Expr
     ) -> Outputs:
         return {
-            "rho": family._starting_at(
+            "rho": starting_at(
                 rho0, teng(family, rho0, kappa, mu, sigma, family.step_size(t), family.normal())
             )
         }

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.processes._blocks import euler, positive_root
 from torch_tensor0.processes._bounded_roots import visible_power, with_bounded_roots
 from torch_tensor0.processes._parameters import Value, default
@@ -128,7 +129,7 @@ class ModifiedCIR(Process):
             return {"x": euler(family, x0, h, lambda x: -kappa * x, lambda x: sigma * (1 + x * x).sqrt())}
         start = (x0 < 0).where(-1.0, 1.0) * (abs(x0) + x0 * x0 / (1 + (1 + x0 * x0).sqrt())).log1p()
         y = euler(family, start, h, lambda y: -(kappa + sigma * sigma / 2) * y.tanh(), lambda y: sigma)
-        return {"x": family._starting_at(x0, 0.5 * (y.expm1() - (-y).expm1()))}
+        return {"x": starting_at(x0, 0.5 * (y.expm1() - (-y).expm1()))}
 
 
 class Hyperbolic(Process):

@@ -15,6 +15,7 @@ from torch_tensor0.engine.tracing._domain import (
     probability,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import time_to_the
 from torch_tensor0.processes._blocks import phi, positive_root
 from torch_tensor0.processes._fractional_noise import FractionalDriven
 from torch_tensor0.processes._parameters import Value, choose, default, flag
@@ -161,7 +162,7 @@ class Fgbm(FractionalDriven):
     ) -> Outputs:
         exponent = mu * family.step_size(t) * family.index + sigma * family.running_sum(noise)
         if wick:
-            exponent = exponent - sigma * sigma / 2 * family._time_to_the(2 * hurst, t)
+            exponent = exponent - sigma * sigma / 2 * time_to_the(family, 2 * hurst, t)
         return {"x": x0 * exponent.exp()}
 
 

@@ -16,7 +16,7 @@ from torch_tensor0.engine.tracing._domain import (
     positive,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.engine.tracing._functions import dot, starting_at
 from torch_tensor0.processes._correlation import teng
 from torch_tensor0.processes._curve_reading import MIDDLES
 from torch_tensor0.processes._curves import Curve, WithCurves
@@ -267,4 +267,4 @@ class HestonStochCorr(Process):
         factor = HestonFactor(kappa_v, kappa_v * given["mu_v"], given["sigma_v"], rho, given["v0"], h)
         step = factor.square_root(family, scheme, drivers=Drivers(zv, z))
         paths = heston_paths(family, given["s0"], given["r"] * h, step)
-        return {**paths, "rho": family._starting_at(rho0, rho)}
+        return {**paths, "rho": starting_at(rho0, rho)}

@@ -13,7 +13,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, turn_limit
-from torch_tensor0.engine.tracing._family import Family, discrete
+from torch_tensor0.engine.tracing._family import Family, discrete, drawing_from_site, is_scored
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.processes._horizon import extend_until_past, largest
 from torch_tensor0.processes._kernel_laws import KERNEL_LAWS, KernelLaw, LawSpec, law_of
@@ -57,8 +57,8 @@ def jump_sum(
     is_relative: bool = False,
 ) -> Expr:
     """The sum of the sizes Y in a step, or if they are relative, of ln(1 + Y)."""
-    if by_torch(sizes) and waits[0] == "exponential" and family._is_scored:
-        with family._drawing_from(STREAM_SITE + 2):  # These are the counts behind the stream.
+    if by_torch(sizes) and waits[0] == "exponential" and is_scored(family):
+        with drawing_from_site(family, STREAM_SITE + 2):  # These are the counts behind the stream.
             family.poisson(inputs[waits[1]] * h)
         return inputs["jumps"]
     if by_torch(waits) or by_torch(sizes):

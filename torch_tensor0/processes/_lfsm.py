@@ -12,7 +12,7 @@ from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.operators._convolution import convolve_rows
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs, skip_sites
 from torch_tensor0.engine.tracing._laws import needs_finer_uniforms, stable
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._pipeline import Pipeline
@@ -112,6 +112,6 @@ class Lfsm(Pipeline):
         far: list[Expr],
         **_: Expr,
     ) -> Outputs:
-        family._skip_sites(_STABLE_SITES)
+        skip_sites(family, _STABLE_SITES)
         change = sum((weight * family.state(stable(family, alpha, beta)) for weight in far), near)
         return {"x": x0 + scale * family.running_sum(change)}

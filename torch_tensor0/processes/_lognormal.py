@@ -7,6 +7,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.processes._blocks import euler, gbm, price_drift
 from torch_tensor0.processes._curve_reading import MIDDLES
 from torch_tensor0.processes._curves import Curve, WithCurves
@@ -161,7 +162,7 @@ class DisplacedDiffusion(Process):
         family: Family, scheme: str, *, mu: Expr, sigma: Expr, beta: Expr, x0: Expr, t: Expr
     ) -> Outputs:
         shifted = gbm(family, scheme, x0 + beta, mu, sigma, family.step_size(t))
-        return {"x": family._starting_at(x0, shifted - beta)}
+        return {"x": starting_at(x0, shifted - beta)}
 
 
 class MultiGbm(Process):

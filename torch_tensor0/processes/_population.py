@@ -6,6 +6,7 @@ from torch_tensor0.engine.ir._compensation import needs_compensation
 from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._domain import finite, increasing, nonnegative, positive, probability
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi
 from torch_tensor0.processes._parameters import Value, default, flag
 from torch_tensor0.processes._process import Common, Process
@@ -273,7 +274,7 @@ class Gompertz(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, a: Expr, b: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
         logarithm = ou(family, scheme, x0.ln(), a - sigma * sigma / 2, b, sigma, family.step_size(t))
-        return {"x": family._starting_at(x0, logarithm.exp())}
+        return {"x": starting_at(x0, logarithm.exp())}
 
 
 class Quadratic(Process):

@@ -8,7 +8,14 @@ from torch_tensor0.engine.ir import _rewrites
 from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.ir._program import Port, Program, parse
 from torch_tensor0.engine.tracing._domain import positive
-from torch_tensor0.engine.tracing._family import Family, Outputs, trace_program
+from torch_tensor0.engine.tracing._family import (
+    Family,
+    Outputs,
+    counts_steps,
+    log_weight_of,
+    trace_program,
+    use_uneven_grid,
+)
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.processes._statistics import Spec, with_statistics
 
@@ -78,22 +85,21 @@ def _declared(model: Any, widths: Widths, options: tuple[Any, ...], variant: Var
 
     def declare(family: Family, **inputs: Any) -> Outputs:
         if variant.is_uneven:
-            family._use_grid(inputs.pop(STEP), inputs.pop(REACHED), inputs["t"])
-        family._is_scored, extras = (
-            variant.is_scored,
-            {name: inputs.pop(name) for name in (*flags, *variant.extras)},
-        )
+            use_uneven_grid(family, inputs.pop(STEP), inputs.pop(REACHED), inputs["t"])
+        extras = {name: inputs.pop(name) for name in (*flags, *variant.extras)}
         results = model._declare(family, *options, **empty, **inputs)
-        if family._counts_steps and (variant.per_step or variant.is_uneven):
+        if counts_steps(family) and (variant.per_step or variant.is_uneven):
             raise ValueError(
                 "its steps depend on the whole grid, so it needs even steps and constant parameters."
             )
         time = family.time(inputs["t"]) if "t" in inputs else node("index")
         parameters = {name: value for name, value in (inputs | extras).items() if ports[name].kind == "param"}
-        traced.extend([time, parameters, family._log_weight()])
+        traced.extend([time, parameters, log_weight_of(family)])
         return results
 
-    program = trace_program(declare, list(ports.values()), [*checked, *positive(*flags)])
+    program = trace_program(
+        declare, list(ports.values()), [*checked, *positive(*flags)], is_scored=variant.is_scored
+    )
     time, parameters, log_weight = traced
     if variant.statistics:
         program = with_statistics(program, variant.statistics, time, parameters)

@@ -10,7 +10,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
-from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
+from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, discrete, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import look_up, search, select
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._blocks import gbm
@@ -147,12 +147,10 @@ class RegimeSwitchingDiffusion(WideWalk):
             wait = family.exponential() / look_up(table, regime * count + (count - 1))
             switches, spent, other = wait < left, wait.min(left), following(regime)
             variance = variance + select(regime, [vol * vol for vol in vols]) * spent
-            if family._is_scored:
+            if is_scored(family):
                 leaving = select(regime, [sum(row, lift(0.0)) for row in rows_of(chances, count)])
                 rate = switches.where(select(regime * count + other, chances), 1.0)
-                score = (
-                    score + family._log_ratio(rate) - (leaving - node("detach", leaving)) * (spent / fixed)
-                )
+                score = score + log_ratio(rate) - (leaving - node("detach", leaving)) * (spent / fixed)
             return [switches, switches.where(other, regime), left - spent, variance, score]
 
         if scheme == "exact":
@@ -162,9 +160,9 @@ class RegimeSwitchingDiffusion(WideWalk):
             s = s0 * family.running_sum(mu * h - variance / 2 + variance.sqrt() * family.normal()).exp()
         else:
             updated, s = following(regime), gbm(family, scheme, s0, mu, select(regime, vols), h)
-        if family._is_scored:
-            family._score(
-                score if scheme == "exact" else family._log_ratio(select(regime * count + updated, chances))
+        if is_scored(family):
+            add_score(
+                family, score if scheme == "exact" else log_ratio(select(regime * count + updated, chances))
             )
-        family.advance(regime, updated if family._is_scored else discrete(updated, h, chances[0]))
+        family.advance(regime, updated if is_scored(family) else discrete(updated, h, chances[0]))
         return {"s": s, "regime": regime}

@@ -7,6 +7,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import below_half, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import time_to_the
 from torch_tensor0.processes._kernels import node_count
 from torch_tensor0.processes._lift import Lift, lift_ports, lift_tables
 from torch_tensor0.processes._parameters import Value, choose, default
@@ -187,6 +188,6 @@ class RlBlackScholes(_Driven):
         **inputs: Any,
     ) -> Outputs:
         (driver, _), hurst, t = _driver(family, scheme, inputs), inputs["hurst"], inputs["t"]
-        growth = family._time_to_the(2 * hurst, t) * family.holding(inputs["variance_share"])
+        growth = time_to_the(family, 2 * hurst, t) * family.holding(inputs["variance_share"])
         convexity = (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * growth
         return {"s": s0 * (r * family.step_size(t) * family.index + sigma * driver - convexity).exp()}

@@ -17,6 +17,7 @@ from torch_tensor0.engine.tracing._domain import (
     up_to_half,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import time_to_the
 from torch_tensor0.processes._blocks import complement
 from torch_tensor0.processes._heston_factor import HestonPaths
 from torch_tensor0.processes._jumps import compensated_jumps
@@ -89,7 +90,7 @@ class RoughBergomi(Convolved):
             power_law_step(family, hurst, t, inputs["memory"], (2 * hurst).sqrt()),
         )
         volatility = family.state(v0)
-        y_variance = inputs["variance_share"] * family._time_to_the(2 * hurst, t, ahead=1)
+        y_variance = inputs["variance_share"] * time_to_the(family, 2 * hurst, t, ahead=1)
         family.advance(volatility, v0 * (nu / 2 * y - nu * nu / 4 * y_variance).exp())
         noise = rho * h.sqrt() * driver + complement(rho) * h.sqrt() * family.normal()
         log_growth = family.running_sum(r * h + volatility * (noise + -h / 2 * volatility))

@@ -10,6 +10,7 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expression_of
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive, same_sign
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.processes._blocks import ou, phi
 from torch_tensor0.processes._bounded_roots import with_bounded_roots
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
@@ -146,11 +147,7 @@ class BlackKarasinski(WithCurves):
     def _declare(
         family: Family, scheme: str, *, theta: Expr, a: Expr, sigma: Expr, r0: Expr, t: Expr
     ) -> Outputs:
-        return {
-            "r": family._starting_at(
-                r0, ou(family, scheme, r0.ln(), theta, a, sigma, family.step_size(t)).exp()
-            )
-        }
+        return {"r": starting_at(r0, ou(family, scheme, r0.ln(), theta, a, sigma, family.step_size(t)).exp())}
 
 
 class CirPlusPlus(WithCurves):

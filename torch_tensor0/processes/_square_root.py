@@ -6,6 +6,7 @@ from typing import Unpack
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, same_sign
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.processes._bounded_roots import visible_power, with_bounded_roots
 from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
@@ -95,7 +96,7 @@ class Bessel(_OfDimension):
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, delta: Expr, x0: Expr, t: Expr) -> Outputs:
-        return {"x": family._starting_at(x0, _squared_bessel(family, scheme, delta, x0 * x0, t).sqrt())}
+        return {"x": starting_at(x0, _squared_bessel(family, scheme, delta, x0 * x0, t).sqrt())}
 
 
 class RadialOU(Process):
@@ -125,13 +126,13 @@ class RadialOU(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
         block = SquareRoot(2 * kappa + sigma * sigma, lift(2.0), 2 * sigma, family.step_size(t))
-        return {"x": family._starting_at(x0, block.path(family, x0 * x0, scheme)[0].sqrt())}
+        return {"x": starting_at(x0, block.path(family, x0 * x0, scheme)[0].sqrt())}
 
 
 def _reciprocal(family: Family, scheme: str, x0: Expr, block: SquareRoot) -> Outputs:
     if scheme == "euler":
         return {"x": block.reciprocal_euler(family, x0, scheme).level}
-    return {"x": family._starting_at(x0, 1 / block.path(family, 1 / x0, scheme)[0])}
+    return {"x": starting_at(x0, 1 / block.path(family, 1 / x0, scheme)[0])}
 
 
 class ThreeHalf(Process):

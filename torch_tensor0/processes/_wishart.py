@@ -13,7 +13,7 @@ from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, positive, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.engine.tracing._functions import dot, starting_at
 from torch_tensor0.processes._matrices import (
     flow_integral,
     identity_like,
@@ -213,7 +213,7 @@ class Wishart(WideWalk):
         carried = _symmetric(size, lambda i, j: family.state(start[i][j]))
         if scheme == "euler":
             level, updated = _euler_step(family, carried, alpha, b, a, family.step_size(t))
-            x = _symmetric(size, lambda i, j: family._starting_at(start[i][j], level[i][j]))
+            x = _symmetric(size, lambda i, j: starting_at(start[i][j], level[i][j]))
         else:
             x, y = carried, _conjugated(rows_of(given["entry"], size), carried)
             for j in range(size):

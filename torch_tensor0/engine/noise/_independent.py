@@ -11,7 +11,7 @@ from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_ru
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.operators._operator import paths
-from torch_tensor0.engine.tracing._family import Family, Outputs, trace
+from torch_tensor0.engine.tracing._family import Family, Outputs, skip_sites, trace
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._rules import call
 
@@ -30,7 +30,7 @@ def uniform(family: Family) -> Expr:
 @lru_cache(maxsize=256)
 def _traced(law: Callable[..., Expr], names: tuple[str, ...], site: int) -> str:
     def declare(family: Family, **parameters: Expr) -> Outputs:
-        family._skip_sites(site)
+        skip_sites(family, site)
         return {"draw": family.holding(law(family, **parameters))}
 
     return trace(declare, [Port("param", name) for name in names])

@@ -22,7 +22,7 @@ class Family:
     Every draw is independent of the others, and is made afresh at each step that uses it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_scored: bool = False) -> None:
         self._initial: dict[int, Expr] = {}
         self._updated: dict[int, Expr] = {}
         self._sites = 0
@@ -30,7 +30,9 @@ class Family:
         self._steps_first = False
         self._counts_steps = False
         self._grid: tuple[Expr, Expr, Expr] | None = None  # If uneven: a step, the time, the horizon.
-        self._is_scored, self._scores, self._loop_depth = False, list[Expr](), 0
+        self._is_scored = is_scored
+        self._scores: list[Expr] = []
+        self._loop_depth = 0
 
     @property
     def index(self) -> Expr:
@@ -52,19 +54,9 @@ class Family:
         """That of the grid point; within a step, of the point that the step leaves."""
         return self._stretched(1, horizon) if self._grid else node("index") * self.step_size(horizon)
 
-    def _starting_at(self, first: Operand, value: Expr) -> Expr:
-        """``value``, which is computed from states, but exactly ``first`` at point 0."""
-        return node("index").where(value, first)
-
     def step_before_the_first_point(self) -> None:
         """For a series, whose first value is already a draw. In that step ``index`` is -1."""
         self._steps_first = True
-
-    def _time_to_the(self, power: Expr, horizon: Expr, ahead: int = 0) -> Expr:
-        """A positive power of the time, ``ahead`` steps on."""
-        steps = self.index + ahead
-        value = (power * steps.max(1).ln() + power * self.step_size(horizon).ln()).exp()
-        return value if ahead else (steps > 0) * value
 
     def state(self, initial: Operand) -> Expr:
         """A new state. It keeps its value from step to step unless it is advanced."""
@@ -145,45 +137,15 @@ class Family:
         Only ``expectation`` has a derivative in what ``mean`` depends on, and not inside a loop.
         """
         if not self._is_scored or self._loop_depth or self._steps_first:
-            return self._count(mean)
+            return unscored_poisson(self, mean)
         fixed = node("detach", mean)
-        count = self._count(fixed)
-        self._score(count * self._log_ratio((count > 0).where(mean, 1.0)) - (mean - fixed))
+        count = unscored_poisson(self, fixed)
+        add_score(self, count * log_ratio((count > 0).where(mean, 1.0)) - (mean - fixed))
         return count
-
-    def _count(self, mean: Operand) -> Expr:
-        quantile = self.uniform()
-        self._sites -= 1
-        return self._draw("poisson", mean, quantile)
-
-    @staticmethod
-    def _log_ratio(chance: Expr) -> Expr:
-        """0, with the derivatives of ln(chance)."""
-        return (chance / node("detach", chance)).ln()
-
-    def _score(self, term: Expr) -> None:
-        """``term`` is 0, with the derivatives of the log chance of this step's discrete draws."""
-        self._scores.append(term)
-
-    def _log_weight(self) -> Expr | None:
-        return self.running_sum(sum(self._scores, lift(0.0))) if self._scores else None
-
-    @contextmanager
-    def _drawing_from(self, site: int) -> Iterator[None]:
-        own, self._sites = self._sites, site
-        yield
-        self._sites = own
-
-    def _use_grid(self, step: Expr, reached: Expr, horizon: Expr) -> None:
-        self._grid = step, self.holding(reached), horizon
 
     def _stretched(self, part: int, horizon: Expr) -> Expr:
         assert self._grid
         return self._grid[part] if horizon is self._grid[2] else self._grid[part] * (horizon / self._grid[2])
-
-    def _skip_sites(self, count: int) -> None:
-        """Leave the next ``count`` draws to another program that shares this one's noise."""
-        self._sites += count
 
     def _draw(self, op: str, *operands: Operand) -> Expr:
         self._sites += 1
@@ -205,6 +167,57 @@ class Family:
 
         moved = rewrite(list(self._updated.values()), at_start)
         return self._initial | dict(zip(self._updated, moved, strict=True))
+
+
+def is_scored(family: Family) -> bool:
+    """Whether discrete draws get their derivatives from a likelihood ratio, as ``expectation`` asks."""
+    return family._is_scored
+
+
+def log_ratio(chance: Expr) -> Expr:
+    """0, with the derivatives of ln(chance)."""
+    return (chance / node("detach", chance)).ln()
+
+
+def add_score(family: Family, term: Expr) -> None:
+    """Record ``term``, which is 0 and has the derivatives of the log chance of a step's discrete draws."""
+    family._scores.append(term)
+
+
+def log_weight_of(family: Family) -> Expr | None:
+    """A new state that sums the scores along a path, or None if nothing was scored. Call it once."""
+    return family.running_sum(sum(family._scores, lift(0.0))) if family._scores else None
+
+
+def unscored_poisson(family: Family, mean: Operand) -> Expr:
+    """A Poisson count that adds no score. It shares its site with the uniform that it inverts."""
+    quantile = family.uniform()
+    family._sites -= 1
+    return family._draw("poisson", mean, quantile)
+
+
+def counts_steps(family: Family) -> bool:
+    """Whether the declaration has read ``index`` or ``steps``, and so needs an even grid."""
+    return family._counts_steps
+
+
+def use_uneven_grid(family: Family, step: Expr, reached: Expr, horizon: Expr) -> None:
+    """Have ``step_size`` give ``step``, and ``time`` the time that the last step ``reached``."""
+    family._grid = step, family.holding(reached), horizon
+
+
+def skip_sites(family: Family, count: int) -> None:
+    """Leave the next ``count`` draws to another program that shares this one's noise."""
+    family._sites += count
+
+
+@contextmanager
+def drawing_from_site(family: Family, site: int) -> Iterator[None]:
+    """Number the draws inside from ``site`` on, so that they repeat those of another program."""
+    own = family._sites
+    family._sites = site
+    yield
+    family._sites = own
 
 
 class LagBuffer(NamedTuple):
@@ -238,7 +251,11 @@ def trace(declare: Callable[..., Outputs], inputs: Sequence[Port], domain: Seque
 
 
 def trace_program(
-    declare: Callable[..., Outputs], inputs: Sequence[Port], domain: Sequence[Condition]
+    declare: Callable[..., Outputs],
+    inputs: Sequence[Port],
+    domain: Sequence[Condition],
+    *,
+    is_scored: bool = False,
 ) -> Program:
     """The program of ``declare(family, **inputs)``.
 
@@ -263,7 +280,7 @@ def trace_program(
     for port in inputs:
         values = [guarded(value) if port.kind == "param" else value for value in rows[port.name]]
         arguments[port.name] = values if port.width else values[0]
-    family = Family()
+    family = Family(is_scored=is_scored)
     results = declare(family, **arguments)
     outputs = tuple(
         Port("path", name, len(value) if isinstance(value, Sequence) else 0)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
+from torch_tensor0.engine.tracing._family import Family
 
 _STIRLING_SHIFT = 12
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
@@ -61,3 +62,15 @@ def search(table: Sequence[Expr], x: Expr, first: Operand, count: int) -> Expr:
         found = found + half * (look_up(table, first + found + (half - 1)) <= x)
         count -= half
     return found
+
+
+def starting_at(first: Operand, value: Expr) -> Expr:
+    """``value``, which is computed from states, but exactly ``first`` at point 0."""
+    return node("index").where(value, first)
+
+
+def time_to_the(family: Family, power: Expr, horizon: Expr, ahead: int = 0) -> Expr:
+    """A positive power of the time, ``ahead`` steps on."""
+    steps = family.index + ahead
+    value = (power * steps.max(1).ln() + power * family.step_size(horizon).ln()).exp()
+    return value if ahead else (steps > 0) * value

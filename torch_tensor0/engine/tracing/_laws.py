@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
-from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._family import Family, unscored_poisson
 from torch_tensor0.engine.tracing._functions import polynomial
 
 # Mills' ratio is fitted in z = b / (b + _MILLS_SCALE), where a polynomial of this degree is good to 1e-10.
@@ -89,7 +89,7 @@ def poisson_gamma(family: Family, shape: Expr, mean: Expr) -> Expr:
     dG/dmean, although G itself jumps as the mean moves. Its mean given G serves as well with half the
     variance, and holds at shape 0 too. That is a ratio of Bessel functions, taken as a continued fraction.
     """
-    total = shape + family._count(node("detach", mean))
+    total = shape + unscored_poisson(family, node("detach", mean))
     value = (total == 0).where(0.0, family.gamma(total))  # A gamma draw has no slope at shape 0.
     product, order = mean * value, shape + (_FRACTION_TERMS - 0.5)
     square = 4 * product + order * (order + 1)

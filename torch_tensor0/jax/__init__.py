@@ -11,3 +11,6 @@ from torch_tensor0.jax import processes, stride, tensor
 from torch_tensor0.jax._conversion import from_jax, to_jax
 
 __all__ = ["from_jax", "processes", "stride", "tensor", "to_jax"]
+
+# Pickles name this module, so that the private one may move.
+from_jax.__module__ = to_jax.__module__ = __name__

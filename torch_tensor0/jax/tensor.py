@@ -10,7 +10,7 @@ from torch_tensor0 import tensor as _torch_names
 from torch_tensor0.jax._backend import JAX
 from torch_tensor0.tensor import *  # noqa: F403  (every function takes its backend from its arguments)
 from torch_tensor0.tensor._maps._packed import MixedStorage
-from torch_tensor0.tensor._operations._gradients import Gradients
+from torch_tensor0.tensor._operations._gradients import gradient_functions
 
 __all__ = [name for name in _torch_names.__all__ if name != "TensorMapParameter"]
 del TensorMapParameter  # noqa: F821
@@ -57,4 +57,5 @@ diagm, from_blocks, from_dense = TensorMap.diagm, TensorMap.from_blocks, TensorM
 identity, isometry, isomorphism = TensorMap.identity, TensorMap.isometry, TensorMap.isomorphism
 random_isometry, random_normal = TensorMap.random_isometry, TensorMap.random_normal
 ones, unitary, zeros = TensorMap.ones, TensorMap.unitary, TensorMap.zeros
-grad, value_and_grad = Gradients(JAX).grad, Gradients(JAX).value_and_grad
+grad, value_and_grad = gradient_functions(JAX)
+grad.__module__ = value_and_grad.__module__ = __name__

@@ -1,5 +1,7 @@
 """Primitives that move and sum many strided blocks in one call. docs/stride.md is the manual."""
 
+from types import FunctionType
+
 import torch
 
 from torch_tensor0.stride import _derivatives, _matmul, _shapes  # noqa: F401  (they register the operators' rules)
@@ -23,3 +25,8 @@ __all__ = [
     "update",
     "update_",
 ]
+
+# Pickles name this module, so that the private ones may move.
+for _name in __all__:
+    if isinstance(globals()[_name], (type, FunctionType)):
+        globals()[_name].__module__ = __name__

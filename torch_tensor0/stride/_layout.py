@@ -152,6 +152,4 @@ class Layout:
         self._fill(descriptor, *native.layout_sizes(descriptor))
 
 
-# Saved files name the public module, so they keep opening if this one moves.
-Layout.__module__ = Record.__module__ = "torch_tensor0.stride"
 torch.serialization.add_safe_globals([Layout])

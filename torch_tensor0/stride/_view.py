@@ -1,5 +1,6 @@
 """The easy way in, for one record."""
 
+import json
 import math
 import operator
 from collections.abc import Sequence
@@ -285,11 +286,19 @@ def unflatten(
     return view
 
 
+def _parsed_geometry(text: str) -> tuple[Shape, Shape, int]:
+    """JSON gives lists, and a loaded program would find those unequal to the tuples of a view."""
+    sizes, strides, offset = json.loads(text)
+    return tuple(sizes), tuple(strides), offset
+
+
 register_pytree_node(
     StridedView,
     lambda view: ([view.data], (view.sizes, view.strides, view.offset)),
     unflatten,
     serialized_type_name="torch_tensor0.stride.StridedView",
+    to_dumpable_context=json.dumps,
+    from_dumpable_context=_parsed_geometry,
     flatten_with_keys_fn=lambda view: (
         [(GetAttrKey("data"), view.data)],
         (view.sizes, view.strides, view.offset),

@@ -1,5 +1,7 @@
 """Symmetric tensors on the stride primitives. docs/tensors.md is the manual."""
 
+from types import FunctionType
+
 from torch_tensor0.tensor._backends import _torch_backend
 from torch_tensor0.tensor._caches import cache_info, clear_caches
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
@@ -122,8 +124,7 @@ random_isometry = TensorMap.random_isometry
 random_normal = TensorMap.random_normal
 unitary = TensorMap.unitary
 zeros = TensorMap.zeros
-grad = _gradients.Gradients(_torch_backend.TORCH).grad
-value_and_grad = _gradients.Gradients(_torch_backend.TORCH).value_and_grad
+grad, value_and_grad = _gradients.gradient_functions(_torch_backend.TORCH)
 
 __all__ = [
     "ComplexSpace",
@@ -244,3 +245,8 @@ __all__ = [
     "zero_space",
     "zeros",
 ]
+
+# Pickles name this module, so that the private ones may move.
+for _name in __all__:
+    if isinstance(globals()[_name], (type, FunctionType)):
+        globals()[_name].__module__ = __name__

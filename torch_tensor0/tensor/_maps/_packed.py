@@ -28,6 +28,10 @@ class MixedStorage(VectorStorage):
 
     owner: Packed
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A mixing is zero, so it is never saved."""
+        return VectorStorage, (self.data,)
+
 
 def _as_label(sector: Any) -> Label:
     given = frozen(sector)

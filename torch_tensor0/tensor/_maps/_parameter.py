@@ -54,5 +54,4 @@ class TensorMapParameter(torch.nn.Module, TensorMap):
         self.data = self._checked(self._space, state["data"])
 
 
-TensorMapParameter.__module__ = "torch_tensor0.tensor"
 torch.serialization.add_safe_globals([TensorMapParameter])

@@ -19,15 +19,13 @@ def _riesz(packed: BlockMap) -> BlockMap:
 
 
 def _refuse(packed: BlockMap) -> None:
-    raise ValueError("The Riesz gradient in a map needs a real function. Leave out holomorphic=True.")
+    raise ValueError("grad: the Riesz gradient in a map needs a real function. Leave out holomorphic=True.")
 
 
-class Gradients:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+def gradient_functions(backend: Backend) -> tuple[Callable[..., Function], Callable[..., Function]]:
+    """The public ``grad`` and ``value_and_grad`` of one array library."""
 
     def value_and_grad(
-        self,
         fun: Function,
         argnums: int | Sequence[int] = 0,
         has_aux: bool = False,
@@ -35,37 +33,34 @@ class Gradients:
         allow_int: bool = False,
         reduce_axes: Sequence[Any] = (),
     ) -> Function:
-        """A function that gives the result of ``fun``, and its gradient in the arguments ``argnums``.
+        """A function that evaluates ``fun``, and returns ``(result, gradient)``.
 
-        Those may be maps, arrays, or nested lists and dicts of them. A map gets its Riesz gradient, and an
-        array its plain one. With ``has_aux``, ``fun`` returns its value and something else.
+        A map gets its Riesz gradient, and an array its ordinary one. The arguments are those of :func:`grad`.
+        With ``has_aux``, the result is the pair ``(value, aux)`` that ``fun`` returns.
         """
         if reduce_axes:
             raise ValueError(
-                f"reduce_axes must be empty, got {reduce_axes!r}. Sum over them inside the function."
+                f"grad: reduce_axes must be empty, got {reduce_axes!r}. Sum over them inside the function."
             )
-        numbers = (
-            tuple([as_int("argnums", n) for n in argnums])
-            if isinstance(argnums, Sequence)
-            else as_int("argnums", argnums)
-        )
-        backend, chosen = self._backend, numbers if isinstance(numbers, tuple) else (numbers,)
-        plain = backend.value_and_grad(fun, numbers, has_aux, holomorphic, allow_int)
+        listed = argnums if isinstance(argnums, Sequence) else [argnums]
+        chosen = tuple([as_int("grad: argnums", number) for number in listed])
+        places = chosen if isinstance(argnums, Sequence) else chosen[0]
+        of_packed_arrays = backend.value_and_grad(fun, places, has_aux, holomorphic, allow_int)
 
         def evaluate(*args: Any, **kwargs: Any) -> Any:
             if not all(-len(args) <= number < len(args) for number in chosen):
                 raise ValueError(
-                    f"argnums is {argnums}, but the function was given {len(args)} positional arguments."
+                    f"grad: argnums is {argnums}, but the function was given {len(args)} positional "
+                    "arguments."
                 )
             if holomorphic:
                 backend.map_containers(_refuse, [args[number] for number in chosen], BlockMap)
-            result, gradients = plain(*args, **kwargs)
+            result, gradients = of_packed_arrays(*args, **kwargs)
             return result, backend.map_containers(_riesz, gradients, BlockMap)
 
         return evaluate
 
     def grad(
-        self,
         fun: Function,
         argnums: int | Sequence[int] = 0,
         has_aux: bool = False,
@@ -73,11 +68,36 @@ class Gradients:
         allow_int: bool = False,
         reduce_axes: Sequence[Any] = (),
     ) -> Function:
-        """Like :func:`value_and_grad`, without the value."""
-        both = self.value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
+        """A function that takes the arguments of ``fun``, and returns its gradient.
+
+        A map ``t`` gets its Riesz gradient: the map ``g`` for which a change ``dt`` changes the value by
+        ``inner(g, dt).real``. An array gets its ordinary gradient.
+
+        Args:
+            fun: A function with a real 0-d result.
+            argnums: The place of the argument to differentiate in, or several places for a tuple of
+                gradients. Such an argument is a map, an array, or nested lists and dicts of them.
+            has_aux: Whether ``fun`` returns ``(value, aux)``. The result is then ``(gradient, aux)``.
+            holomorphic: Whether ``fun`` is a holomorphic function of complex arrays. Maps are then refused.
+            allow_int: Whether an integer argument is accepted. Its gradient is zero.
+            reduce_axes: Must be empty. It completes the signature of ``jax.grad``.
+
+        Example:
+            >>> from torch_tensor0 import tensor as t0
+            >>> v = t0.space(t0.SU2Irrep, {0: 2, 1: 1})
+            >>> a = t0.random_normal(0, t0.hom([v], [v]), dtype="float64")
+            >>> gradient = t0.grad(lambda x: x.norm() ** 2)(a)
+            >>> bool(t0.allclose(gradient, 2 * a, rtol=1e-12, atol=0))
+            True
+        """
+        both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
         def evaluate(*args: Any, **kwargs: Any) -> Any:
             result, gradients = both(*args, **kwargs)
             return (gradients, result[1]) if has_aux else gradients
 
         return evaluate
+
+    # Pickle finds a function by this name.
+    grad.__qualname__, value_and_grad.__qualname__ = "grad", "value_and_grad"
+    return grad, value_and_grad

@@ -1,5 +1,6 @@
 """Rules that choose which singular values or eigenvalues stay. They are all that reads values on the host."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -60,14 +61,14 @@ class Truncation:
         raise NotImplementedError
 
     def __and__(self, other: "Truncation") -> "Truncation":
-        return _Combined("&", self, other) if isinstance(other, Truncation) else NotImplemented
+        return Combined("&", self, other) if isinstance(other, Truncation) else NotImplemented
 
     def __or__(self, other: "Truncation") -> "Truncation":
-        return _Combined("|", self, other) if isinstance(other, Truncation) else NotImplemented
+        return Combined("|", self, other) if isinstance(other, Truncation) else NotImplemented
 
 
 @dataclass(frozen=True)
-class _Combined(Truncation):
+class Combined(Truncation):
     symbol: str
     first: Truncation
     second: Truncation
@@ -75,6 +76,10 @@ class _Combined(Truncation):
     def _kept(self, spectrum: Spectrum) -> np.ndarray:
         combine = np.intersect1d if self.symbol == "&" else np.union1d
         return combine(self.first._kept(spectrum), self.second._kept(spectrum))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the operator and the two rules, and so does not name this class."""
+        return operator.and_ if self.symbol == "&" else operator.or_, (self.first, self.second)
 
     def __repr__(self) -> str:
         return f"({self.first!r} {self.symbol} {self.second!r})"

@@ -147,7 +147,11 @@ def ComplexSpace(dim: int = 0, *, dual: bool = False) -> ElementarySpace:
 class _Vect:
     """``Vect(dim)`` is :func:`ComplexSpace`, and ``Vect[sector_type](sector_dims)`` is :func:`space`."""
 
+    __module__ = "torch_tensor0.tensor"
     __call__ = staticmethod(ComplexSpace)
+
+    def __reduce__(self) -> str:
+        return "Vect"
 
     def __getitem__(self, sector_type: SectorType) -> Callable[..., ElementarySpace]:
         return partial(space, sector_type)

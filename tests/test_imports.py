@@ -10,10 +10,12 @@ PACKAGE = ROOT / "torch_tensor0"
 MAY_IMPORT = {
     "ops": set(),
     "engine": {"ops"},
-    "processes": {"engine", "ops"},
+    "modelling": {"engine", "ops"},
+    "sampling": {"modelling", "engine", "ops"},
+    "processes": {"sampling", "modelling", "engine", "ops"},
     "stride": {"ops"},
     "tensor": {"stride", "ops"},
-    "jax": {"processes", "engine", "tensor", "stride", "ops"},
+    "jax": {"processes", "sampling", "modelling", "engine", "tensor", "stride", "ops"},
 }
 MAY_INCLUDE = {"core": set(), "cpu": {"core"}, "cuda": {"core"}, "bindings": {"core", "cpu", "cuda"}}
 MODULES = {

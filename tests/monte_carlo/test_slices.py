@@ -10,7 +10,7 @@ from torch.distributions import Normal
 from catalogue.table import example_of
 from torch_tensor0 import processes as p
 from torch_tensor0.ops._watching import watching
-from torch_tensor0.processes import _slices
+from torch_tensor0.sampling import _slices
 
 
 def launches(work):

@@ -20,9 +20,9 @@ from torch_tensor0.engine.tracing._domain import unchecked_tensors
 from torch_tensor0.jax._arguments import is_traced
 from torch_tensor0.jax._closures import Closure, closure_of
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
+from torch_tensor0.modelling._parameters import refuse_missing
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Process
-from torch_tensor0.processes._parameters import refuse_missing
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_tensor0.processes._parameters import as_parameter
+from torch_tensor0.modelling._parameters import as_parameter
 
 _laws: Any = torch.distributions
 

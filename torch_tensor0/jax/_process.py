@@ -18,10 +18,10 @@ from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Estimate
 from torch_tensor0.processes._calls import can_be_scored, chunks_of, drawn, has_open_width
-from torch_tensor0.processes._estimates import Arrays, check_multiple, estimate_of, moments_of
-from torch_tensor0.processes._payoffs import check_one_value, result_by_path
 from torch_tensor0.processes._points import point_numbers, point_times, selection_of
 from torch_tensor0.processes._process import path_range
+from torch_tensor0.sampling._estimates import Arrays, check_multiple, estimate_of, moments_of
+from torch_tensor0.sampling._payoffs import check_one_value, result_by_path
 
 _JAX = Arrays(jnp, jax.lax.stop_gradient)
 

@@ -1,9 +1,32 @@
 """Stochastic processes. Each model is a :class:`Process`; docs/processes.md is the manual."""
 
+from torch_tensor0.modelling._statistics import (
+    Accumulator,
+    FirstPassage,
+    RunningMax,
+    RunningMean,
+    RunningMin,
+    RunningSum,
+    TimeIntegral,
+)
+from torch_tensor0.modelling._varying import PerPath, PerStep
+from torch_tensor0.modelling.dynamics._heston_factor import HestonPaths
+from torch_tensor0.modelling.sources._distributions import (
+    DoubleExponential,
+    Rademacher,
+    Stable,
+    TemperedStable,
+)
+from torch_tensor0.modelling.sources._kernels import (
+    ExponentialKernel,
+    GammaKernel,
+    Kernel,
+    RlKernel,
+    SumOfExponentials,
+)
 from torch_tensor0.processes._brownian import Bm, BrownianBridge, Cbms, Cgns, Gn, Mcgns, PairPaths, Wn
 from torch_tensor0.processes._cev import Cev
 from torch_tensor0.processes._correlation import TengSCP, TransformedOU, VanEmmerich
-from torch_tensor0.processes._distributions import DoubleExponential, Rademacher, Stable, TemperedStable
 from torch_tensor0.processes._ergodic import (
     AitSahalia,
     Hyperbolic,
@@ -12,7 +35,6 @@ from torch_tensor0.processes._ergodic import (
     NonLinearSDE,
     Pearson,
 )
-from torch_tensor0.processes._estimates import Estimate
 from torch_tensor0.processes._events import Events
 from torch_tensor0.processes._factor_rates import (
     Adg,
@@ -34,7 +56,6 @@ from torch_tensor0.processes._heston import (
     HestonLog,
     MultifactorHeston,
 )
-from torch_tensor0.processes._heston_factor import HestonPaths
 from torch_tensor0.processes._heston_hybrids import (
     CorrelationPaths,
     Heston2D,
@@ -55,13 +76,6 @@ from torch_tensor0.processes._jump_diffusions import (
     MjdLog,
 )
 from torch_tensor0.processes._jump_volatility import Bates1996, BatesSvj, Bns, Hkde
-from torch_tensor0.processes._kernels import (
-    ExponentialKernel,
-    GammaKernel,
-    Kernel,
-    RlKernel,
-    SumOfExponentials,
-)
 from torch_tensor0.processes._levy import BilateralGamma, BilateralGammaMotion, Ig, Nig, Vg
 from torch_tensor0.processes._lfsm import Lfsm
 from torch_tensor0.processes._linear_series import Arima, ARp, MAq, Sarima
@@ -114,15 +128,6 @@ from torch_tensor0.processes._square_root import (
     SquaredBessel,
     ThreeHalf,
 )
-from torch_tensor0.processes._statistics import (
-    Accumulator,
-    FirstPassage,
-    RunningMax,
-    RunningMean,
-    RunningMin,
-    RunningSum,
-    TimeIntegral,
-)
 from torch_tensor0.processes._subordinators import (
     AlphaStableSubordinator,
     GammaSubordinator,
@@ -133,10 +138,10 @@ from torch_tensor0.processes._subordinators import (
 )
 from torch_tensor0.processes._surface import Fbs
 from torch_tensor0.processes._tempered_stable import Cgmy, Cts, KoBoL, Rdts, Svcgmy, SvcgmyPaths
-from torch_tensor0.processes._varying import PerPath, PerStep
 from torch_tensor0.processes._volterra import GaussianPolynomialVolatility, Volterra, VolterraSquareRoot
 from torch_tensor0.processes._volterra_sde import VolterraSde
 from torch_tensor0.processes._wishart import Wishart
+from torch_tensor0.sampling._estimates import Estimate
 
 __all__ = [
     "ARp",

@@ -10,15 +10,15 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import correlation, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._blocks import correlated_pair
-from torch_tensor0.processes._matrices import (
+from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling.dynamics._blocks import correlated_pair
+from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlated_normals,
     correlation_matrix,
     root_table,
 )
-from torch_tensor0.processes._parameters import Value, default, vector_length
+from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._process import Common, Process
 
 

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.modelling._parameters import as_parameter
 from torch_tensor0.ops._modes import is_differentiated, is_readable
-from torch_tensor0.processes._chunks import Chunks
-from torch_tensor0.processes._estimates import MULTIPLES, Estimate, check_multiple
-from torch_tensor0.processes._expectation import BATCHES, Target, expectation_of, greeks_of, progress_bar
-from torch_tensor0.processes._host_output import draw_into
-from torch_tensor0.processes._parameters import as_parameter
 from torch_tensor0.processes._points import Located, Selection
-from torch_tensor0.processes._ranks import Ranks
-from torch_tensor0.processes._slices import Pace, SlicedDraw
+from torch_tensor0.sampling._chunks import Chunks
+from torch_tensor0.sampling._estimates import MULTIPLES, Estimate, check_multiple
+from torch_tensor0.sampling._expectation import BATCHES, Target, expectation_of, greeks_of, progress_bar
+from torch_tensor0.sampling._host_output import draw_into
+from torch_tensor0.sampling._ranks import Ranks
+from torch_tensor0.sampling._slices import Pace, SlicedDraw
 
 if TYPE_CHECKING:
     from torch_tensor0.processes._process import Process

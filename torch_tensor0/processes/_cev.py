@@ -6,11 +6,11 @@ from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import log_gamma
-from torch_tensor0.processes._absorption import euler_step, return_deviation, steadied
-from torch_tensor0.processes._blocks import phi
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, steadied
+from torch_tensor0.modelling.dynamics._blocks import phi
+from torch_tensor0.modelling.dynamics._root_slopes import detached
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._root_slopes import detached
 
 # Closer than this to gamma = 1, the gamma variate of the exact step counts as its mean.
 _LEAST_POWER = 1e-7

@@ -10,9 +10,9 @@ from torch_tensor0.engine.ir._program import Program
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._coefficient import Coefficient, formula_of
-from torch_tensor0.processes._parameters import refuse_missing
+from torch_tensor0.modelling._compiled import Programs, Variant, traced
+from torch_tensor0.modelling._parameters import refuse_missing
 from torch_tensor0.processes._pipeline import Pipeline
-from torch_tensor0.processes._program_cache import Programs, Variant, traced
 
 
 class Coefficients:

@@ -8,8 +8,8 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import correlation, finite, inside_unit, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import atanh, starting_at
-from torch_tensor0.processes._blocks import ou
-from torch_tensor0.processes._parameters import Value, choose, default
+from torch_tensor0.modelling._parameters import Value, choose, default
+from torch_tensor0.modelling.dynamics._blocks import ou
 from torch_tensor0.processes._population import jacobi
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._wide_walk import WideWalk

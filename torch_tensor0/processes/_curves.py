@@ -13,8 +13,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, throughout
 from torch_tensor0.engine.tracing._family import Family
-from torch_tensor0.ops._dynamo import constant_under_compile
-from torch_tensor0.processes._curve_reading import (
+from torch_tensor0.modelling._curve_reading import (
     POINTS,
     UNREAD,
     TracedFunction,
@@ -23,9 +22,10 @@ from torch_tensor0.processes._curve_reading import (
     read_curve,
     traced_if_possible,
 )
-from torch_tensor0.processes._parameters import Shapes, Value
+from torch_tensor0.modelling._parameters import Shapes, Value
+from torch_tensor0.modelling._varying import PerStep
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._varying import PerStep
 
 Curve: TypeAlias = Value | Expr | Callable[[Any], Any]
 

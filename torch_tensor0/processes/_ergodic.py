@@ -7,11 +7,11 @@ from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.processes._blocks import euler, positive_root
-from torch_tensor0.processes._bounded_roots import visible_power, with_bounded_roots
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._blocks import euler, positive_root
+from torch_tensor0.modelling.dynamics._bounded_roots import visible_power, with_bounded_roots
+from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._root_slopes import with_slopes_of
 
 
 def _pearson_start(mu: Any, a: Any, b: Any, c: Any, x0: Any) -> Any:

@@ -14,15 +14,20 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, may_check, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
+from torch_tensor0.modelling._compiled import program_of
+from torch_tensor0.modelling._parameters import Shapes, Value, default
+from torch_tensor0.modelling.sources._horizon import (
+    MAX_EVENTS,
+    MAX_FLOAT32_EVENTS,
+    extend_until_past,
+    largest,
+)
+from torch_tensor0.modelling.sources._kernel_laws import LawSpec, law_of
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._chunks import within_budget
-from torch_tensor0.processes._horizon import MAX_EVENTS, MAX_FLOAT32_EVENTS, extend_until_past, largest
-from torch_tensor0.processes._kernel_laws import LawSpec, law_of
 from torch_tensor0.processes._law_arguments import POISSON, LawArgument, WithLaws, by_torch
-from torch_tensor0.processes._parameters import Shapes, Value, default
 from torch_tensor0.processes._pipeline import nan_unless
 from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._program_cache import program_of
+from torch_tensor0.sampling._chunks import within_budget
 
 # With a count, entries are events. With a horizon they are padded, after a scan has found how many there are.
 _BY_COUNT, _PADDED, _SCAN = "count", "horizon", "scan"

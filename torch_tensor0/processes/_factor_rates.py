@@ -19,23 +19,23 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot, polynomial
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._blocks import correlated_pair, ou
-from torch_tensor0.processes._bounded_roots import with_bounded_roots
-from torch_tensor0.processes._curve_reading import MIDDLES, POINTS
-from torch_tensor0.processes._curves import Curve, WithCurves, at_points
-from torch_tensor0.processes._matrices import (
+from torch_tensor0.modelling._curve_reading import MIDDLES, POINTS
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._variation import GRID
+from torch_tensor0.modelling.dynamics._blocks import correlated_pair, ou
+from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlated_normals,
     linear_tables,
     matrix_of,
     rows_of,
 )
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._curves import Curve, WithCurves, at_points
 from torch_tensor0.processes._points import Located, selection_of
 from torch_tensor0.processes._process import Common, Points, Process
 from torch_tensor0.processes._square_root import Cir
-from torch_tensor0.processes._variation import GRID
 
 
 def _pair_tables(drift: Tensor, sigma1: Tensor, sigma2: Tensor, rho: Tensor, h: Tensor) -> Tables:

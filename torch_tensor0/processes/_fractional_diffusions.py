@@ -16,12 +16,12 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import time_to_the
-from torch_tensor0.processes._blocks import phi, positive_root
+from torch_tensor0.modelling._parameters import Value, choose, default, flag
+from torch_tensor0.modelling.dynamics._blocks import phi, positive_root
+from torch_tensor0.modelling.dynamics._root_slopes import Edge, bounded_root, first_order_only
+from torch_tensor0.modelling.dynamics._square_root_steps import TRUNCATED
 from torch_tensor0.processes._fractional_noise import FractionalDriven
-from torch_tensor0.processes._parameters import Value, choose, default, flag
 from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._root_slopes import Edge, bounded_root, first_order_only
-from torch_tensor0.processes._square_root_steps import TRUNCATED
 
 
 class Fou(FractionalDriven):

@@ -13,12 +13,12 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._coefficient import program_sqrt
 from torch_tensor0.engine.tracing._domain import correlation, fraction, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._blocks import complement
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._blocks import complement
+from torch_tensor0.modelling.dynamics._root_slopes import table_without_slope
 from torch_tensor0.processes._brownian import Increments, PairPaths
-from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._pipeline import Pipeline, nan_unless
 from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._root_slopes import table_without_slope
 
 
 def fgn_table(increments: int, *, hurst: Tensor, t: Tensor) -> Tables:

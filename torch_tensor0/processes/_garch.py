@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.processes._linear_series import lag_shapes, padded, weighted
-from torch_tensor0.processes._parameters import Value
 from torch_tensor0.processes._process import Common, Process
 
 

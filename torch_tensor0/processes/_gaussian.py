@@ -7,8 +7,8 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._blocks import ou
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._blocks import ou
 from torch_tensor0.processes._process import Common, Process
 
 

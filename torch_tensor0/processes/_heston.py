@@ -8,10 +8,7 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._blocks import price_drift
-from torch_tensor0.processes._heston_factor import HESTON_SCHEMES, HestonFactor, HestonPaths, heston_paths
-from torch_tensor0.processes._matrices import MAX_DIMENSION
-from torch_tensor0.processes._parameters import (
+from torch_tensor0.modelling._parameters import (
     DRIFTS,
     Value,
     choose,
@@ -20,6 +17,14 @@ from torch_tensor0.processes._parameters import (
     drift_rule,
     same_length,
 )
+from torch_tensor0.modelling.dynamics._blocks import price_drift
+from torch_tensor0.modelling.dynamics._heston_factor import (
+    HESTON_SCHEMES,
+    HestonFactor,
+    HestonPaths,
+    heston_paths,
+)
+from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION
 from torch_tensor0.processes._process import Common, Process
 
 

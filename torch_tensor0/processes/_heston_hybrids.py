@@ -17,11 +17,10 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot, starting_at
-from torch_tensor0.processes._correlation import teng
-from torch_tensor0.processes._curve_reading import MIDDLES
-from torch_tensor0.processes._curves import Curve, WithCurves
-from torch_tensor0.processes._heston_factor import Drivers, HestonFactor, heston_paths
-from torch_tensor0.processes._matrices import (
+from torch_tensor0.modelling._curve_reading import MIDDLES
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, heston_paths
+from torch_tensor0.modelling.dynamics._matrices import (
     correlated_normals,
     correlation_matrix,
     is_correlation,
@@ -29,7 +28,8 @@ from torch_tensor0.processes._matrices import (
     root_table,
     rows_of,
 )
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.processes._correlation import teng
+from torch_tensor0.processes._curves import Curve, WithCurves
 from torch_tensor0.processes._process import Common, Process
 
 

@@ -14,17 +14,17 @@ from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, positive, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._curve_integrals import integral_of_function
-from torch_tensor0.processes._curve_reading import (
+from torch_tensor0.modelling._curve_reading import (
     MIDDLES,
     UNREAD,
     call_on_times,
     read_curve,
     traced_if_possible,
 )
+from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.processes._curve_integrals import integral_of_function
 from torch_tensor0.processes._curves import Curve, WithCurves, interpolate
-from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._process import Common
 

@@ -14,14 +14,20 @@ from torch_tensor0.engine.tracing._domain import (
     turn_limit,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._blocks import price_drift
-from torch_tensor0.processes._distributions import DoubleExponential
+from torch_tensor0.modelling._parameters import DRIFTS, Value, choose, default, drift_rule
+from torch_tensor0.modelling.dynamics._blocks import price_drift
+from torch_tensor0.modelling.sources._distributions import DoubleExponential
+from torch_tensor0.modelling.sources._kernel_laws import (
+    KERNEL_LAWS,
+    LawSpec,
+    NormalLaw,
+    law_conditions,
+    law_of,
+)
 from torch_tensor0.processes._fractional_diffusions import Fou
 from torch_tensor0.processes._fractional_noise import FractionalDriven
 from torch_tensor0.processes._jumps import WithJumps, count_events, jump_sum
-from torch_tensor0.processes._kernel_laws import KERNEL_LAWS, LawSpec, NormalLaw, law_conditions, law_of
 from torch_tensor0.processes._law_arguments import Law, LawArgument, by_torch, law_argument
-from torch_tensor0.processes._parameters import DRIFTS, Value, choose, default, drift_rule
 from torch_tensor0.processes._point_processes import hawkes_step
 from torch_tensor0.processes._process import Common, Process
 

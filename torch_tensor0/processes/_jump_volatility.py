@@ -17,17 +17,16 @@ from torch_tensor0.engine.tracing._domain import (
     turn_limit,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._blocks import phi, price_drift
-from torch_tensor0.processes._heston import Heston
-from torch_tensor0.processes._heston_factor import (
+from torch_tensor0.modelling._parameters import DRIFTS, Value, default, drift_rule
+from torch_tensor0.modelling.dynamics._blocks import phi, price_drift
+from torch_tensor0.modelling.dynamics._heston_factor import (
     HESTON_SCHEMES,
     FactorStep,
     HestonFactor,
     HestonPaths,
     heston_paths,
 )
-from torch_tensor0.processes._jumps import WithJumps, compensated_jumps, jump_sum
-from torch_tensor0.processes._kernel_laws import (
+from torch_tensor0.modelling.sources._kernel_laws import (
     DoubleExponentialLaw,
     GammaLaw,
     LawSpec,
@@ -35,10 +34,11 @@ from torch_tensor0.processes._kernel_laws import (
     law_conditions,
     law_of,
 )
+from torch_tensor0.modelling.sources._torch_laws import has_mean, moved_law
+from torch_tensor0.processes._heston import Heston
+from torch_tensor0.processes._jumps import WithJumps, compensated_jumps, jump_sum
 from torch_tensor0.processes._law_arguments import Law, by_torch, law_argument
-from torch_tensor0.processes._parameters import DRIFTS, Value, default, drift_rule
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._torch_laws import has_mean, moved_law
 
 _BATES_DOMAIN = (
     *finite(*DRIFTS),

@@ -14,9 +14,9 @@ from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, turn_limit
 from torch_tensor0.engine.tracing._family import Family, discrete, drawing_from_site, is_scored
+from torch_tensor0.modelling.sources._horizon import extend_until_past, largest
+from torch_tensor0.modelling.sources._kernel_laws import KERNEL_LAWS, KernelLaw, LawSpec, law_of
 from torch_tensor0.ops._dynamo import never_compiled
-from torch_tensor0.processes._horizon import extend_until_past, largest
-from torch_tensor0.processes._kernel_laws import KERNEL_LAWS, KernelLaw, LawSpec, law_of
 from torch_tensor0.processes._law_arguments import POISSON, STREAM_SITE, LawArgument, WithLaws, by_torch
 from torch_tensor0.processes._process import Common
 

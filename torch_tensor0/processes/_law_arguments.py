@@ -10,15 +10,15 @@ from torch import Tensor, distributions
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.operators._keys import key_from
 from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._parameters import Multiple, Value
+from torch_tensor0.modelling.sources._derived_laws import degrees_of_freedom
+from torch_tensor0.modelling.sources._distributions import OwnDistribution
+from torch_tensor0.modelling.sources._horizon import MAX_EVENTS
+from torch_tensor0.modelling.sources._kernel_laws import KERNEL_LAWS, LawSpec, law_conditions
+from torch_tensor0.modelling.sources._torch_laws import refuse_derivatives, torch_draws, torch_waits
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._assignment import fixed_error
-from torch_tensor0.processes._derived_laws import degrees_of_freedom
-from torch_tensor0.processes._distributions import OwnDistribution
-from torch_tensor0.processes._horizon import MAX_EVENTS
-from torch_tensor0.processes._kernel_laws import KERNEL_LAWS, LawSpec, law_conditions
-from torch_tensor0.processes._parameters import Multiple, Value
 from torch_tensor0.processes._pipeline import Pipeline
-from torch_tensor0.processes._torch_laws import refuse_derivatives, torch_draws, torch_waits
 
 # The kind of a law that torch draws. The rest of its spec is the attribute that holds it.
 BY_TORCH = "torch"

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Unpack
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.sources._kernel_laws import InverseGaussianLaw
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._wide_walk import WideWalk
 

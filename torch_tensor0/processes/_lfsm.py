@@ -14,7 +14,7 @@ from torch_tensor0.engine.operators._convolution import convolve_rows
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, skip_sites
 from torch_tensor0.engine.tracing._laws import needs_finer_uniforms, stable
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
 from torch_tensor0.processes._pipeline import Pipeline
 from torch_tensor0.processes._power_law import power_differences
 from torch_tensor0.processes._process import Common

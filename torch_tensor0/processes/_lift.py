@@ -16,9 +16,9 @@ from torch_tensor0.engine.tracing._coefficient import program_sqrt
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.engine.tracing._laws import inverse_gaussian
-from torch_tensor0.processes._kernels import KERNELS, Kernel, mean_decay
+from torch_tensor0.modelling.dynamics._root_slopes import PASSIVE_SHARE, Edge, bounded_root, feedback_noise
+from torch_tensor0.modelling.sources._kernels import KERNELS, Kernel, mean_decay
 from torch_tensor0.processes._process import Process
-from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, Edge, bounded_root, feedback_noise
 
 # The mean of an integrated variance stays above this, which keeps its derivatives within float32.
 _LEAST_MEAN = 1e-20

@@ -7,8 +7,8 @@ from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import finite, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import select
+from torch_tensor0.modelling._parameters import Value, vector_length
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._parameters import Value, vector_length
 from torch_tensor0.processes._process import Common, Process
 
 # Each lag is a state of a program, which has a size limit.

@@ -14,12 +14,12 @@ from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expr
 from torch_tensor0.engine.tracing._domain import finite, probability, rising, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import look_up, search
-from torch_tensor0.processes._blocks import correlated_pair
+from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling.dynamics._blocks import correlated_pair
+from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, HestonPaths
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._curves import at_every_step, interpolate
 from torch_tensor0.processes._heston import Heston
-from torch_tensor0.processes._heston_factor import Drivers, HestonFactor, HestonPaths
-from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common
 
 # The gradient of a table takes a sum over paths for each spot and step.

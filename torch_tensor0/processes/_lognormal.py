@@ -8,16 +8,16 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.processes._blocks import euler, gbm, price_drift
-from torch_tensor0.processes._curve_reading import MIDDLES
-from torch_tensor0.processes._curves import Curve, WithCurves
-from torch_tensor0.processes._matrices import (
+from torch_tensor0.modelling._curve_reading import MIDDLES
+from torch_tensor0.modelling._parameters import DRIFTS, Value, default, drift_rule, vector_length
+from torch_tensor0.modelling.dynamics._blocks import euler, gbm, price_drift
+from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlated_normals,
     correlation_matrix,
     root_table,
 )
-from torch_tensor0.processes._parameters import DRIFTS, Value, default, drift_rule, vector_length
+from torch_tensor0.processes._curves import Curve, WithCurves
 from torch_tensor0.processes._process import Common, Process
 
 

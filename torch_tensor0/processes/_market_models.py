@@ -13,10 +13,10 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, correlation, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._blocks import gbm
-from torch_tensor0.processes._heston_factor import Drivers, HestonFactor
-from torch_tensor0.processes._matrices import (
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._blocks import gbm
+from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor
+from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlated_normals,
     correlation_matrix,
@@ -24,10 +24,10 @@ from torch_tensor0.processes._matrices import (
     root_table,
     rows_of,
 )
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
+from torch_tensor0.modelling.sources._tenor import split_points, split_tables, tenor_and_horizon
+from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._square_root_steps import SquareRoot
-from torch_tensor0.processes._tenor import split_points, split_tables, tenor_and_horizon
 
 _MARKET_SCHEMES = ("predictor_corrector", "log_euler", "euler")
 

@@ -14,15 +14,18 @@ from torch_tensor0.engine.noise._tables import Tables, tables_of
 from torch_tensor0.engine.operators._keys import branched, key_from, new_key_stream, next_key, random_key
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Outputs
-from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
-from torch_tensor0.ops._device import DeviceLike, resolve_device
-from torch_tensor0.ops._dynamo import constant_under_compile
-from torch_tensor0.ops._library import native
-from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
-from torch_tensor0.processes._assignment import arguments_of, fixed_error, marking_construction
-from torch_tensor0.processes._curve_reading import traced_if_possible
-from torch_tensor0.processes._holder import Holder
-from torch_tensor0.processes._parameters import (
+from torch_tensor0.modelling._assignment import arguments_of, fixed_error, marking_construction
+from torch_tensor0.modelling._compiled import (
+    PLAIN,
+    VALID,
+    Summary,
+    Variant,
+    outline_of,
+    program_of,
+)
+from torch_tensor0.modelling._curve_reading import traced_if_possible
+from torch_tensor0.modelling._holder import Holder
+from torch_tensor0.modelling._parameters import (
     Shapes,
     Value,
     as_parameter,
@@ -34,16 +37,8 @@ from torch_tensor0.processes._parameters import (
     tensors_in,
     with_shape,
 )
-from torch_tensor0.processes._program_cache import (
-    PLAIN,
-    VALID,
-    Summary,
-    Variant,
-    outline_of,
-    program_of,
-)
-from torch_tensor0.processes._statistics import Statistic
-from torch_tensor0.processes._variation import (
+from torch_tensor0.modelling._statistics import Statistic
+from torch_tensor0.modelling._variation import (
     GRID,
     check_outline,
     is_varying,
@@ -54,6 +49,11 @@ from torch_tensor0.processes._variation import (
     varied_tables,
     vary,
 )
+from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
+from torch_tensor0.ops._device import DeviceLike, resolve_device
+from torch_tensor0.ops._dynamo import constant_under_compile
+from torch_tensor0.ops._library import native
+from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
 
 _DEFAULT_BUDGET = 1 << 30
 _MAX_BUDGET = 1 << 60

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._process import Process
+from torch_tensor0.sampling._chunks import within_budget
 
 
 class Pipeline(Process):

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import Condition, increasing, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, discrete
+from torch_tensor0.modelling._parameters import Value, vector_length
+from torch_tensor0.modelling.dynamics._matrices import identity_like, rows_of
+from torch_tensor0.modelling.sources._kernel_laws import LawSpec
 from torch_tensor0.processes._events import Event, EventProcess
-from torch_tensor0.processes._kernel_laws import LawSpec
 from torch_tensor0.processes._law_arguments import Law, law_argument
-from torch_tensor0.processes._matrices import identity_like, rows_of
 from torch_tensor0.processes._model import Key
-from torch_tensor0.processes._parameters import Value, vector_length
 from torch_tensor0.processes._process import Common, Points
 
 # Each pair of components has a state and a clock.

@@ -7,11 +7,11 @@ from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._domain import finite, increasing, nonnegative, positive, probability
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.processes._blocks import euler, logistic_step, ou, phi
-from torch_tensor0.processes._parameters import Value, default, flag
+from torch_tensor0.modelling._parameters import Value, default, flag
+from torch_tensor0.modelling.dynamics._blocks import euler, logistic_step, ou, phi
+from torch_tensor0.modelling.dynamics._root_slopes import Edge
+from torch_tensor0.modelling.dynamics._square_root_steps import truncated_euler
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._root_slopes import Edge
-from torch_tensor0.processes._square_root_steps import truncated_euler
 from torch_tensor0.processes._wide_walk import WideWalk
 
 

@@ -9,26 +9,26 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.ops._arguments import as_int_within, constant
-from torch_tensor0.ops._device import DeviceLike
-from torch_tensor0.ops._library import native
-from torch_tensor0.processes import _calls
-from torch_tensor0.processes._estimates import Estimate
-from torch_tensor0.processes._model import Key, Model
-from torch_tensor0.processes._parameters import (
-    Value,
-)
-from torch_tensor0.processes._points import Located, Selection, point_numbers, selection_of
-from torch_tensor0.processes._program_cache import (
+from torch_tensor0.modelling._compiled import (
     PLAIN,
     Summary,
     Variant,
 )
+from torch_tensor0.modelling._parameters import (
+    Value,
+)
+from torch_tensor0.modelling._statistics import Statistic
+from torch_tensor0.modelling._variation import require_variations
+from torch_tensor0.ops._arguments import as_int_within, constant
+from torch_tensor0.ops._device import DeviceLike
+from torch_tensor0.ops._library import native
+from torch_tensor0.processes import _calls
+from torch_tensor0.processes._model import Key, Model
+from torch_tensor0.processes._points import Located, Selection, point_numbers, selection_of
 from torch_tensor0.processes._result_class import result_class
 from torch_tensor0.processes._short_call import ShortCall
-from torch_tensor0.processes._statistics import Statistic
 from torch_tensor0.processes._variant_walk import sample_with_sampler, walk_variant
-from torch_tensor0.processes._variation import require_variations
+from torch_tensor0.sampling._estimates import Estimate
 
 Points = int | Sequence[int] | Tensor
 

@@ -11,10 +11,10 @@ from torch_tensor0.engine.ir._loop import DRAWING
 from torch_tensor0.engine.tracing._coefficient import refusing_tensors
 from torch_tensor0.engine.tracing._domain import positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._variation import check_name, named_parameters
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._result_class import result_class
-from torch_tensor0.processes._variation import check_name, named_parameters
 
 
 class Recursion(Process):

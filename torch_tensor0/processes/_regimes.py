@@ -12,11 +12,11 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
 from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, discrete, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import look_up, search, select
+from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling.dynamics._blocks import gbm
+from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION, TOLERANCE, identity_like, rows_of
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._blocks import gbm
 from torch_tensor0.processes._curves import at_every_step
-from torch_tensor0.processes._matrices import MAX_DIMENSION, TOLERANCE, identity_like, rows_of
-from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common
 from torch_tensor0.processes._wide_walk import WideWalk
 

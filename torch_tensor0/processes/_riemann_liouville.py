@@ -8,9 +8,9 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import below_half, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import time_to_the
-from torch_tensor0.processes._kernels import node_count
+from torch_tensor0.modelling._parameters import Value, choose, default
+from torch_tensor0.modelling.sources._kernels import node_count
 from torch_tensor0.processes._lift import Lift, lift_ports, lift_tables
-from torch_tensor0.processes._parameters import Value, choose, default
 from torch_tensor0.processes._power_law import (
     INVERSE_GAMMA,
     MEMORY,

@@ -18,13 +18,13 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import time_to_the
-from torch_tensor0.processes._blocks import complement
-from torch_tensor0.processes._heston_factor import HestonPaths
+from torch_tensor0.modelling._parameters import Value, as_parameter, choose, default
+from torch_tensor0.modelling.dynamics._blocks import complement
+from torch_tensor0.modelling.dynamics._heston_factor import HestonPaths
+from torch_tensor0.modelling.sources._kernel_laws import NormalLaw
+from torch_tensor0.modelling.sources._kernels import node_count
 from torch_tensor0.processes._jumps import compensated_jumps
-from torch_tensor0.processes._kernel_laws import NormalLaw
-from torch_tensor0.processes._kernels import node_count
 from torch_tensor0.processes._lift import Lift, Lifted, square_root_lift
-from torch_tensor0.processes._parameters import Value, as_parameter, choose, default
 from torch_tensor0.processes._power_law import MEMORY, Convolved, hurst_taps, power_law_step
 from torch_tensor0.processes._process import Common
 from torch_tensor0.processes._scheme_variance import VARIANCE_SHARE, hybrid_variance_share

@@ -19,13 +19,13 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
 from torch_tensor0.engine.tracing._functions import power
-from torch_tensor0.processes._absorption import euler_step, return_deviation, skewed_step, steadied
-from torch_tensor0.processes._blocks import complement, correlated_pair, phi
+from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, skewed_step, steadied
+from torch_tensor0.modelling.dynamics._blocks import complement, correlated_pair, phi
+from torch_tensor0.modelling.dynamics._heston_factor import FactorStep, HestonPaths, heston_paths
+from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
 from torch_tensor0.processes._curves import interpolate
-from torch_tensor0.processes._heston_factor import FactorStep, HestonPaths, heston_paths
-from torch_tensor0.processes._parameters import Value, default, vector_length
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._root_slopes import with_slopes_of
 
 _MAX_KNOTS = 4096
 # A knot this close to a grid point, in steps, counts as on it.

@@ -14,19 +14,8 @@ from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, ma
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at, fields_of, slope_at
 from torch_tensor0.engine.tracing._functions import dot
-from torch_tensor0.ops._modes import transforms_active
-from torch_tensor0.processes._assignment import fixed_error
-from torch_tensor0.processes._bounded_roots import with_bounded_roots
-from torch_tensor0.processes._coefficients import WithCoefficients
-from torch_tensor0.processes._fractional_noise import fgn_table
-from torch_tensor0.processes._matrices import MAX_DIMENSION, correlation_matrix, root_table, rows_of
-from torch_tensor0.processes._multiplied_noise import (
-    convergence_conditions,
-    is_brownian_where_multiplied,
-    multiplied_noises,
-    trial_value,
-)
-from torch_tensor0.processes._parameters import (
+from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
     check_domain,
@@ -34,9 +23,20 @@ from torch_tensor0.processes._parameters import (
     refuse_missing,
     vector_length,
 )
+from torch_tensor0.modelling._variation import named_parameters
+from torch_tensor0.modelling._varying import PerPath
+from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION, correlation_matrix, root_table, rows_of
+from torch_tensor0.modelling.sources._multiplied_noise import (
+    convergence_conditions,
+    is_brownian_where_multiplied,
+    multiplied_noises,
+    trial_value,
+)
+from torch_tensor0.ops._modes import transforms_active
+from torch_tensor0.processes._coefficients import WithCoefficients
+from torch_tensor0.processes._fractional_noise import fgn_table
 from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._variation import named_parameters
-from torch_tensor0.processes._varying import PerPath
 
 Vector = Sequence[Expr]
 

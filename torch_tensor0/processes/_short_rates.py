@@ -11,17 +11,17 @@ from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expr
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive, same_sign
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.processes._blocks import ou, phi
-from torch_tensor0.processes._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling._curve_reading import MIDDLES, POINTS, UNREAD
+from torch_tensor0.modelling._parameters import Value, as_parameter, default
+from torch_tensor0.modelling.dynamics._blocks import ou, phi
+from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling.dynamics._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
+from torch_tensor0.modelling.sources._kernels import mean_decay
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
 from torch_tensor0.processes._curve_integrals import integral_of_array, integral_of_function
-from torch_tensor0.processes._curve_reading import MIDDLES, POINTS, UNREAD
 from torch_tensor0.processes._curves import Curve, WithCurves, at_points
 from torch_tensor0.processes._gaussian import Ou, StatePair
-from torch_tensor0.processes._kernels import mean_decay
-from torch_tensor0.processes._parameters import Value, as_parameter, default
 from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
 
 
 class Vasicek(Ou):

@@ -7,10 +7,10 @@ from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, same_sign
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.processes._bounded_roots import visible_power, with_bounded_roots
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._bounded_roots import visible_power, with_bounded_roots
+from torch_tensor0.modelling.dynamics._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
 
 
 class Cir(Process):

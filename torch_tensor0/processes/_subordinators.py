@@ -12,11 +12,11 @@ from torch_tensor0.engine.tracing._domain import Condition, fraction, positive, 
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import log_gamma
 from torch_tensor0.engine.tracing._laws import log_positive_stable
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.sources._kernel_laws import InverseGaussianLaw
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._kernel_laws import InverseGaussianLaw
 from torch_tensor0.processes._levy import GammaOrStable, Levy
-from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common, Process
 from torch_tensor0.processes._tempering import small_jump_moment, thinned
 

@@ -16,9 +16,9 @@ from torch_tensor0.engine.noise._spectra import (
 )
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import fraction, positive
+from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._parameters import Value
 from torch_tensor0.processes._pipeline import Pipeline, nan_unless
 from torch_tensor0.processes._process import Common
 

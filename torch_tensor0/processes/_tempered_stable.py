@@ -12,10 +12,10 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._coefficient import program_sqrt
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
-from torch_tensor0.processes._kernels import mean_decay
-from torch_tensor0.processes._parameters import Value, default
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
+from torch_tensor0.modelling.sources._kernels import mean_decay
 from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
 from torch_tensor0.processes._tempering import (
     REACH,
     bounded_series_moments,

@@ -11,8 +11,8 @@ from torch_tensor0.engine.ir._rewrites import UNUSED
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._sobol import sobol_normals
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.processes._chunks import within_budget
-from torch_tensor0.processes._program_cache import Variant
+from torch_tensor0.modelling._compiled import Variant
+from torch_tensor0.sampling._chunks import within_budget
 
 if TYPE_CHECKING:
     from torch_tensor0.processes._process import Process

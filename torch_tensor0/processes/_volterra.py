@@ -11,10 +11,7 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import polynomial
-from torch_tensor0.processes._blocks import ou
-from torch_tensor0.processes._kernels import MAX_NODES, Kernel
-from torch_tensor0.processes._lift import Lift, Lifted, kernel_parts, square_root_lift
-from torch_tensor0.processes._parameters import (
+from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
     batch_shape,
@@ -24,6 +21,9 @@ from torch_tensor0.processes._parameters import (
     dtype_of,
     vector_length,
 )
+from torch_tensor0.modelling.dynamics._blocks import ou
+from torch_tensor0.modelling.sources._kernels import MAX_NODES, Kernel
+from torch_tensor0.processes._lift import Lift, Lifted, kernel_parts, square_root_lift
 from torch_tensor0.processes._power_law import (
     INVERSE_GAMMA,
     MEMORY,

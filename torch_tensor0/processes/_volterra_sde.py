@@ -6,11 +6,11 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expression_of
 from torch_tensor0.engine.tracing._domain import finite, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.processes._bounded_roots import bounded_diffusion
+from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling.dynamics._bounded_roots import bounded_diffusion
+from torch_tensor0.modelling.sources._kernels import Kernel
 from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
-from torch_tensor0.processes._kernels import Kernel
 from torch_tensor0.processes._lift import Lift, Lifted, kernel_parts
-from torch_tensor0.processes._parameters import Value, default
 from torch_tensor0.processes._process import Common
 
 

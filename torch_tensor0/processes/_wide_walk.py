@@ -6,8 +6,8 @@ from torch import Tensor
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._laws import needs_finer_uniforms
-from torch_tensor0.processes._chunks import within_budget
 from torch_tensor0.processes._process import Process
+from torch_tensor0.sampling._chunks import within_budget
 
 
 class WideWalk(Process):

@@ -14,17 +14,17 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, positive, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot, starting_at
-from torch_tensor0.processes._matrices import (
+from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling.dynamics._matrices import (
     flow_integral,
     identity_like,
     is_semidefinite,
     rows_of,
     step_covariance,
 )
-from torch_tensor0.processes._parameters import Value, default, vector_length
+from torch_tensor0.modelling.dynamics._root_slopes import Edge, damped
+from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
 from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._root_slopes import Edge, damped
-from torch_tensor0.processes._square_root_steps import SquareRoot
 from torch_tensor0.processes._wide_walk import WideWalk
 
 Matrix: TypeAlias = Sequence[Sequence[Expr]]

@@ -22,8 +22,8 @@ from torch_tensor0.engine.tracing._domain import (
 from torch_tensor0.engine.tracing._family import Family, discrete
 from torch_tensor0.engine.tracing._functions import log_gamma, power
 from torch_tensor0.engine.tracing._laws import inverse_gaussian, log_positive_stable, skewed_cauchy, stable
+from torch_tensor0.modelling.dynamics._root_slopes import without_slope
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._root_slopes import without_slope
 
 # A kind's name, then the names of the process's parameters that hold its fields.
 LawSpec: TypeAlias = tuple[str, ...]

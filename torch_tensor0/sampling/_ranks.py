@@ -9,8 +9,8 @@ from torch import Tensor
 
 from torch_tensor0.ops._modes import has_tangent, transforms_active
 from torch_tensor0.ops._pytrees import tree_flatten, tree_unflatten
-from torch_tensor0.processes._estimates import Moments
-from torch_tensor0.processes._stopping import Deviations
+from torch_tensor0.sampling._estimates import Moments
+from torch_tensor0.sampling._stopping import Deviations
 
 Summary = TypeVar("Summary", Moments, Deviations)
 

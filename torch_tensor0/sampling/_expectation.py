@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.processes._chunks import Chunks
-from torch_tensor0.processes._estimates import (
+from torch_tensor0.sampling._chunks import Chunks
+from torch_tensor0.sampling._estimates import (
     MULTIPLES,
     TORCH,
     Estimate,
@@ -19,9 +19,9 @@ from torch_tensor0.processes._estimates import (
     merged,
     moments_of,
 )
-from torch_tensor0.processes._payoffs import check_one_value
-from torch_tensor0.processes._ranks import Ranks
-from torch_tensor0.processes._stopping import Deviations, deviations_of, verdict_of
+from torch_tensor0.sampling._payoffs import check_one_value
+from torch_tensor0.sampling._ranks import Ranks
+from torch_tensor0.sampling._stopping import Deviations, deviations_of, verdict_of
 
 # A mean is taken over runs of this many paths whatever the budget, so the budget cannot change its bits.
 _PATHS_PER_RUN = 1 << 22

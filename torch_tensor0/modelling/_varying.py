@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch_tensor0.processes._parameters import Value
+from torch_tensor0.modelling._parameters import Value
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from torch_tensor0.engine.tracing._family import (
     trace_program,
     use_uneven_grid,
 )
+from torch_tensor0.modelling._statistics import Spec, with_statistics
 from torch_tensor0.ops._dynamo import constant_under_compile
-from torch_tensor0.processes._statistics import Spec, with_statistics
 
 # Each parameter's name, with the number of its components if it is an array.
 Widths: TypeAlias = tuple[tuple[str, int | None], ...]

@@ -11,9 +11,8 @@ from torch.distributions import Distribution, constraints
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.tracing._family import Family
-from torch_tensor0.processes._assignment import fixed_error
-from torch_tensor0.processes._kernel_laws import LawSpec, law_conditions, law_of
-from torch_tensor0.processes._parameters import (
+from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
     batch_shape,
@@ -23,6 +22,7 @@ from torch_tensor0.processes._parameters import (
     dtype_of,
     tensors_in,
 )
+from torch_tensor0.modelling.sources._kernel_laws import LawSpec, law_conditions, law_of
 
 
 @dataclass(frozen=True)

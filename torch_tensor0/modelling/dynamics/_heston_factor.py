@@ -7,10 +7,10 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import polynomial
-from torch_tensor0.processes._blocks import complement, phi, reciprocal
-from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, bounded_root
-from torch_tensor0.processes._square_root_steps import EulerStep, QuadraticExponential, SquareRoot
-from torch_tensor0.processes._three_halves import three_halves_log_return
+from torch_tensor0.modelling.dynamics._blocks import complement, phi, reciprocal
+from torch_tensor0.modelling.dynamics._root_slopes import PASSIVE_SHARE, bounded_root
+from torch_tensor0.modelling.dynamics._square_root_steps import EulerStep, QuadraticExponential, SquareRoot
+from torch_tensor0.modelling.dynamics._three_halves import three_halves_log_return
 
 HESTON_SCHEMES = ("qe", "euler", "exact")
 # The mean of a step's growth has a factor like 1 / (1 - pole), and is infinite from a pole of 1 on.

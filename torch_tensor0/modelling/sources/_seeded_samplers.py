@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.utils.weak import WeakIdKeyDictionary
 
+from torch_tensor0.modelling._parameters import refuse_missing
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._locks import lasting_lock
 from torch_tensor0.ops._modes import is_real_tensor, unwrapped
 from torch_tensor0.ops._randomness import drawing_from
-from torch_tensor0.processes._parameters import refuse_missing
 
 # The paths and the events that are drawn under one seed.
 BLOCK = (512, 64)

@@ -14,10 +14,7 @@ from torch import Tensor
 from torch_tensor0.engine.noise._sobol import check_dimension
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
-from torch_tensor0.ops._dynamo import constant_under_compile
-from torch_tensor0.processes._curve_reading import MIDDLES, curve_length, read_curve
-from torch_tensor0.processes._parameters import Shapes, as_parameter, choose
-from torch_tensor0.processes._program_cache import (
+from torch_tensor0.modelling._compiled import (
     PLAIN,
     REACHED,
     RESERVED_INPUTS,
@@ -25,8 +22,11 @@ from torch_tensor0.processes._program_cache import (
     VALID_THROUGHOUT,
     Variant,
 )
-from torch_tensor0.processes._statistics import Statistic
-from torch_tensor0.processes._varying import PerPath, PerStep
+from torch_tensor0.modelling._curve_reading import MIDDLES, curve_length, read_curve
+from torch_tensor0.modelling._parameters import Shapes, as_parameter, choose
+from torch_tensor0.modelling._statistics import Statistic
+from torch_tensor0.modelling._varying import PerPath, PerStep
+from torch_tensor0.ops._dynamo import constant_under_compile
 
 if TYPE_CHECKING:
     from torch_tensor0.processes._model import Model

@@ -10,8 +10,8 @@ from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._coefficient import UNSUITED, Formula, evaluate, formula_of
+from torch_tensor0.modelling._parameters import as_parameter, refuse_missing
 from torch_tensor0.ops._modes import has_derivative
-from torch_tensor0.processes._parameters import as_parameter, refuse_missing
 
 # Where the kernel reads a curve: in the middle of each step, at each grid point, or not at all.
 MIDDLES, POINTS, UNREAD = "middles", "points", "unread"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
-from torch_tensor0.processes._blocks import phi, reciprocal
-from torch_tensor0.processes._root_slopes import (
+from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
+from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
     Edge,
     bounded_root,

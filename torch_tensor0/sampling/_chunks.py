@@ -14,8 +14,8 @@ from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_differentiated, is_real_tensor, transforms_active
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 from torch_tensor0.ops._watching import is_making_fx_graph
-from torch_tensor0.processes._payoffs import result_by_path
-from torch_tensor0.processes._replay import Recorder
+from torch_tensor0.sampling._payoffs import result_by_path
+from torch_tensor0.sampling._replay import Recorder
 
 
 def _room_for(count: int, part: Tensor, axis: int) -> Tensor:

@@ -9,7 +9,12 @@ from torch_tensor0.engine.autodiff._adjoint import pull_back
 from torch_tensor0.engine.autodiff._calculus import smooth_operands
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
 from torch_tensor0.engine.tracing._functions import dot, power
-from torch_tensor0.processes._root_slopes import PASSIVE_SHARE, damped, euler_crossing_time, with_slopes_of
+from torch_tensor0.modelling.dynamics._root_slopes import (
+    PASSIVE_SHARE,
+    damped,
+    euler_crossing_time,
+    with_slopes_of,
+)
 
 # Standard deviations of one step.
 _REACH = 3

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_tensor0.modelling._parameters import Multiple, tensors_in
 from torch_tensor0.ops._history import base_of
 from torch_tensor0.ops._modes import is_readable, is_real_tensor
-from torch_tensor0.processes._parameters import Multiple, tensors_in
 
 
 class Part(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._family import Family
-from torch_tensor0.processes._bounded_roots import with_bounded_roots
-from torch_tensor0.processes._root_slopes import without_slope
+from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling.dynamics._root_slopes import without_slope
 
 
 def phi(k: Expr, h: Operand) -> Expr:

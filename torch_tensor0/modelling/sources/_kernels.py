@@ -9,9 +9,8 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.tracing._domain import Condition, below_half, finite, nonnegative, positive
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._assignment import fixed_error
-from torch_tensor0.processes._parameters import (
+from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._parameters import (
     Shapes,
     Value,
     as_parameter,
@@ -20,6 +19,7 @@ from torch_tensor0.processes._parameters import (
     vector_length,
     with_shape,
 )
+from torch_tensor0.ops._arguments import as_int_within
 
 # Each node is a state of a program, which has a size limit. A grid of a billion points takes 31.
 MAX_NODES = 4096

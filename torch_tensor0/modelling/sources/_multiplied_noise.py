@@ -16,11 +16,11 @@ from torch_tensor0.engine.ir._expr import Expr, node, operands_first
 from torch_tensor0.engine.tracing._coefficient import UNSUITED
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at
+from torch_tensor0.modelling._parameters import as_parameter, tensors_in
+from torch_tensor0.modelling.dynamics._matrices import lower_root
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._modes import is_real_tensor
-from torch_tensor0.processes._matrices import lower_root
-from torch_tensor0.processes._parameters import as_parameter, tensors_in
 
 # No round numbers, at which a factor such as 1 - k would hide the state.
 _TRIAL_FRACTIONS, _TRIAL_PARAMETER = (0.013, 0.43, 0.97), 0.73

@@ -11,7 +11,7 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.engine.tracing._functions import dot
-from torch_tensor0.processes._root_slopes import table_without_slope
+from torch_tensor0.modelling.dynamics._root_slopes import table_without_slope
 
 # A correlated step takes half its square in instructions, and a program has a size limit.
 MAX_DIMENSION = 255

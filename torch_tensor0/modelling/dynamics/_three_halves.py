@@ -11,9 +11,9 @@ import math
 
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._functions import polynomial
-from torch_tensor0.processes._blocks import phi, reciprocal
-from torch_tensor0.processes._root_slopes import without_slope
-from torch_tensor0.processes._square_root_steps import SquareRoot, Transition
+from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
+from torch_tensor0.modelling.dynamics._root_slopes import without_slope
+from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot, Transition
 
 # Gauss's rule with two points for the weight 1 - u on [0, 1].
 _NODES = ((4 - math.sqrt(6)) / 10, (4 + math.sqrt(6)) / 10)

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.modelling._parameters import as_parameter, default
+from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_real_tensor
-from torch_tensor0.processes._matrices import MAX_DIMENSION
-from torch_tensor0.processes._parameters import as_parameter, default
 
 # A date this close to a grid point, in steps, counts as on it.
 _DATE_TOLERANCE = 1e-4

@@ -1,0 +1,1 @@
+"""Steps and formulas that several models share."""

@@ -11,19 +11,20 @@ from support.layouts import block_matrix
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from torch_tensor0 import stride
+from torch_tensor0.stride._layout import operator_text
 
 RECORDS, SIZE = block_matrix(Random(0), 20, 20, largest=3)
 
 
 def long_layout():
     layout = stride.Layout(RECORDS, SIZE, SIZE)
-    assert layout._text_for(()) != layout.descriptor
+    assert operator_text(layout, ()) != layout.descriptor
     return layout
 
 
 def test_an_alias_does_what_its_text_does_until_its_layout_is_gone(device):
     layout, x = long_layout(), torch.randn(SIZE, device=device)
-    alias, expected = layout._text_for(()), torch.ops.tensor0.copy(x, layout.descriptor)
+    alias, expected = operator_text(layout, ()), torch.ops.tensor0.copy(x, layout.descriptor)
     assert torch.equal(torch.ops.tensor0.copy(x, alias), expected)
     twins = copy.deepcopy(layout), pickle.loads(pickle.dumps(layout))
     del layout

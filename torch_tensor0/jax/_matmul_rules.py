@@ -78,16 +78,13 @@ def _transpose(
     if is_zero(cotangent):
         return [None, None]
     for_left = ad.is_undefined_primal(left)
-    (text, comes_first), other = gradient_products(products, for_left), right if for_left else left
-    found = bind(
-        block_matmul_p,
-        *((cotangent, other) if comes_first else (other, cotangent)),
-        products=text,
-        precision=precision,
-    )
-    return (
-        [as_cotangent_of(found, left.aval), None] if for_left else [None, as_cotangent_of(found, right.aval)]
-    )
+    text, comes_first = gradient_products(products, for_left)
+    other = right if for_left else left
+    factors = (cotangent, other) if comes_first else (other, cotangent)
+    found = bind(block_matmul_p, *factors, products=text, precision=precision)
+    if for_left:
+        return [as_cotangent_of(found, left.aval), None]
+    return [None, as_cotangent_of(found, right.aval)]
 
 
 mlir.register_lowering(block_matmul_p, partial(_lower, False))

@@ -26,7 +26,7 @@ def _jitted(primitive: Primitive, params: tuple[tuple[str, Any], ...]) -> Any:
 
 
 def new_primitive(name: str, abstract: Callable[..., Any]) -> Primitive:
-    """Outside ``jit`` it is compiled on its own, as JAX's primitives are."""
+    """A primitive of ours. Outside ``jit`` it is compiled on its own, as JAX's primitives are."""
     primitive = Primitive(f"tensor0_{name}")
 
     def eagerly(*arrays: jax.Array, **params: Any) -> Any:
@@ -39,7 +39,7 @@ def new_primitive(name: str, abstract: Callable[..., Any]) -> Primitive:
 
 
 def bind(primitive: Primitive, *arrays: jax.Array, **params: Any) -> Any:
-    """Inside ``shard_map``, all operands are first made to vary over the same axes."""
+    """Applies ``primitive``. Inside ``shard_map``, its operands are first made to vary over equal axes."""
     varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
     axes = frozenset().union(*varying)
     alike = [
@@ -50,7 +50,7 @@ def bind(primitive: Primitive, *arrays: jax.Array, **params: Any) -> Any:
 
 
 def retyped(aval: Any, shape: Sequence[int], spec: Sequence[Any] = (), **changes: Any) -> Any:
-    """``spec`` has the explicit mesh axes of the leading axes."""
+    """``aval`` with another shape. ``spec`` has the explicit mesh axes of the leading axes."""
     sharding = aval.sharding.update(spec=PartitionSpec(*spec, *[None] * (len(shape) - len(spec))))
     return aval.update(shape=tuple(shape), sharding=sharding, **changes)
 
@@ -95,13 +95,11 @@ def multilinear_jvp(
 
 
 def matched(operation: str, *storages: jax.Array) -> Sequence[jax.Array]:
-    """With one dtype and one batch shape."""
+    """The storages, promoted to one dtype and broadcast to one batch shape."""
     if any(storage.ndim == 0 for storage in storages):
         raise ValueError(f"{operation}: a storage is 0-d, but it must be (*batch, size).")
-    dtype, batch = (
-        jnp.result_type(*storages),
-        common_batch(operation, *(storage.shape[:-1] for storage in storages)),
-    )
+    dtype = jnp.result_type(*storages)
+    batch = common_batch(operation, *(storage.shape[:-1] for storage in storages))
     typed = [storage if storage.dtype == dtype else storage.astype(dtype) for storage in storages]
     return [x if x.shape[:-1] == batch else jnp.broadcast_to(x, (*batch, x.shape[-1])) for x in typed]
 
@@ -124,7 +122,10 @@ def _sharding_rule(batch: tuple[int, ...], operands: Sequence[Any], result: Any)
 
 
 def lowered_to_torch(code: Callable[..., Any], ctx: Any, *operands: Any, reused: int | None = None) -> Any:
-    """``code(*tensors)`` gives the one result. The first operand has the batch, and a coefficient may not."""
+    """Lowers to a callback in which ``code(*tensors)`` gives the one result.
+
+    The first operand has the batch, and a coefficient may not.
+    """
     result, batch = ctx.avals_out[0], ctx.avals_in[0].shape[:-1]
     if not result.size:
         return mlir.lower_fun(lambda *_: jnp.zeros(result.shape, result.dtype), multiple_results=False)(
@@ -153,7 +154,7 @@ def lowered_to_torch(code: Callable[..., Any], ctx: Any, *operands: Any, reused:
 
 
 def register_batching(primitive: Primitive, storages: int | None) -> None:
-    """The mapped axis becomes one more batch axis. Any operands after ``storages`` are coefficients."""
+    """Under vmap, the mapped axis is one more batch axis. Operands after ``storages`` are coefficients."""
 
     def rule(arrays: Sequence[jax.Array], dims: Sequence[int | None], **params: Any) -> tuple[jax.Array, int]:
         (members,) = {array.shape[dim] for array, dim in zip(arrays, dims, strict=True) if dim is not None}

@@ -27,6 +27,7 @@ from torch_tensor0.jax._primitives import (
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._rules import call, call_in_place
 from torch_tensor0.stride import Layout, _derivatives
+from torch_tensor0.stride._layout import layout_from_descriptor
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
 from torch_tensor0.stride._shapes import checked_sizes
 
@@ -34,7 +35,7 @@ Array = jax.Array
 
 
 def _derived(rewrite: Callable[[str], str]) -> Callable[[Layout], Layout]:
-    return lru_cache(maxsize=1024)(lambda layout: Layout._from_descriptor(rewrite(layout.descriptor)))
+    return lru_cache(maxsize=1024)(lambda layout: layout_from_descriptor(rewrite(layout.descriptor)))
 
 
 _transposed, _unreduced, _selection = map(
@@ -59,7 +60,7 @@ reduce_p = new_primitive("reduce", partial(_moved_type, "reduce", 1))
 dot_p = new_primitive("dot", _dot_type)
 
 
-def _lower_plain(operator: Any, ctx: Any, *operands: Any, layout: Layout) -> Any:
+def _lower_one_storage(operator: Any, ctx: Any, *operands: Any, layout: Layout) -> Any:
     return lowered_to_torch(
         lambda src, *rest: call(operator, (), src, layout.descriptor, *rest), ctx, *operands
     )
@@ -87,39 +88,26 @@ def _accumulate(src: Array, layout: Layout, *coefficients: Array) -> Array:
 
 
 def _coefficient_cotangent(aval: Any, factor: Array, cotangent: Array, layout: Layout) -> Array:
-    """Of a coefficient that multiplies ``factor``."""
+    """The cotangent of a coefficient, of type ``aval``, that multiplies ``factor``."""
     precision, per_record = jnp.promote_types(aval.dtype, cotangent.dtype), aval.shape[-1] != 1
-    sums = bind(
-        dot_p,
-        factor.astype(precision),
-        cotangent.astype(precision),
-        layout=layout,
-        conjugate_left=False,
-        per_record=per_record,
-    )
+    pair = factor.astype(precision), cotangent.astype(precision)
+    sums = bind(dot_p, *pair, layout=layout, conjugate_left=False, per_record=per_record)
     sums = sums if per_record else sums[..., None]
     return as_cotangent_of(sums.sum(tuple(range(sums.ndim - aval.ndim))), aval)
 
 
 def _transpose_copy(cotangent: Array, src: Any, *, layout: Layout) -> list[Array]:
     back = _transposed(layout)
-    return [
-        bind(
-            accumulate_p if native.layout_objection(back.descriptor, "copy") else copy_p,
-            cotangent,
-            layout=back,
-        )
-    ]
+    primitive = accumulate_p if native.layout_objection(back.descriptor, "copy") else copy_p
+    return [bind(primitive, cotangent, layout=back)]
 
 
 def _transpose_sum(cotangent: Any, src: Any, *coefficients: Any, layout: Layout) -> list[Array | None]:
     if is_zero(cotangent):
         return [None] * (1 + len(coefficients))
     if ad.is_undefined_primal(src):
-        return [
-            as_cotangent_of(_accumulate(cotangent, _transposed(layout), *coefficients), src.aval),
-            *[None] * len(coefficients),
-        ]
+        found = _accumulate(cotangent, _transposed(layout), *coefficients)
+        return [as_cotangent_of(found, src.aval), *[None] * len(coefficients)]
     return [None, _coefficient_cotangent(coefficients[0].aval, src, cotangent, _unreduced(layout))]
 
 
@@ -130,29 +118,20 @@ def _transpose_dot(
         return [None, None]
     weights = cotangent if per_record else cotangent[..., None]
     if ad.is_undefined_primal(right):
-        return [
-            None,
-            as_cotangent_of(
-                _accumulate(left.conj() if conjugate_left else left, layout, weights), right.aval
-            ),
-        ]
+        found = _accumulate(left.conj() if conjugate_left else left, layout, weights)
+        return [None, as_cotangent_of(found, right.aval)]
     found = _accumulate(right, _transposed(layout), weights)
     return [as_cotangent_of(found.conj() if conjugate_left else found, left.aval), None]
 
 
 def _update_jvp(primals: Any, tangents: Any, *, layout: Layout, in_place: bool) -> tuple[Array, Array]:
-    (src, base, alpha, beta), (d_src, d_base, d_alpha, d_beta), terms = primals, tangents, []
+    src, base, alpha, beta = primals
+    d_src, d_base, d_alpha, d_beta = tangents
+    terms = []
     if not is_zero(d_base):
         moved = (d_base, d_base, jnp.zeros_like(alpha)) if is_zero(d_src) else (d_src, d_base, alpha)
-        terms.append(
-            bind(
-                update_p,
-                *moved,
-                beta,
-                layout=_selection(layout) if is_zero(d_src) else layout,
-                in_place=in_place,
-            )
-        )
+        records = _selection(layout) if is_zero(d_src) else layout
+        terms.append(bind(update_p, *moved, beta, layout=records, in_place=in_place))
     elif not is_zero(d_src):
         terms.append(_accumulate(d_src, layout, alpha))
     if not is_zero(d_alpha):
@@ -163,21 +142,15 @@ def _update_jvp(primals: Any, tangents: Any, *, layout: Layout, in_place: bool) 
 
 
 def _transpose_update(cotangent: Any, *operands: Any, layout: Layout, in_place: bool) -> list[Array | None]:
-    (src, base, alpha, beta), found = operands, list[Array | None]([None] * 4)
+    src, base, alpha, beta = operands
+    found: list[Array | None] = [None] * 4
     if is_zero(cotangent):
         return found
     if ad.is_undefined_primal(src):
         found[0] = as_cotangent_of(_accumulate(cotangent, _transposed(layout), alpha), src.aval)
     if ad.is_undefined_primal(base):
-        kept = bind(
-            update_p,
-            cotangent,
-            cotangent,
-            jnp.zeros_like(beta),
-            beta,
-            layout=_selection(layout),
-            in_place=False,
-        )
+        zero = jnp.zeros_like(beta)
+        kept = bind(update_p, cotangent, cotangent, zero, beta, layout=_selection(layout), in_place=False)
         found[1] = as_cotangent_of(kept, base.aval)
     if ad.is_undefined_primal(alpha):
         found[2] = _coefficient_cotangent(alpha.aval, src, cotangent, layout)
@@ -186,12 +159,12 @@ def _transpose_update(cotangent: Any, *operands: Any, layout: Layout, in_place: 
     return found
 
 
-mlir.register_lowering(copy_p, partial(_lower_plain, COPY))
+mlir.register_lowering(copy_p, partial(_lower_one_storage, COPY))
 ad.deflinear2(copy_p, _transpose_copy)
 register_batching(copy_p, 1)
 
 for _primitive, _operator in ((accumulate_p, ACCUMULATE), (reduce_p, REDUCE)):
-    mlir.register_lowering(_primitive, partial(_lower_plain, _operator))
+    mlir.register_lowering(_primitive, partial(_lower_one_storage, _operator))
     ad.primitive_jvps[_primitive] = partial(multilinear_jvp, _primitive)
     ad.primitive_transposes[_primitive] = _transpose_sum
     register_batching(_primitive, 1)

@@ -1,9 +1,8 @@
-"""The five stride primitives and ``StridedView`` on ``jax.Array``. Each is described in docs/stride.md."""
+"""The five stride primitives and ``StridedView`` on ``jax.Array``. docs/stride.md is the manual."""
 
 import math
 import sys
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -35,13 +34,16 @@ _ARITHMETIC = (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64, jnp.complex6
 
 
 def copy(src: Any, layout: Layout, *, dtype: Any = None) -> jax.Array:
-    """A fresh array that holds each record's elements, and zero elsewhere. No destination may repeat."""
+    """Copies each record's elements from ``src`` into a new array, which is zero elsewhere.
+
+    ``src`` has shape ``(*batch, layout.src_size)``, and the result ``(*batch, layout.dst_size)``, in
+    ``dtype`` if that is given. No two elements may have one destination.
+    """
     require_layout("copy", layout)
     src = as_jax_array("copy: src", src)
     wanted = src.dtype if dtype is None else as_jax_dtype(dtype)
-    if (
-        wanted.itemsize > src.dtype.itemsize
-    ):  # Repeated reads then have their cotangents summed in the wider type.
+    if wanted.itemsize > src.dtype.itemsize:
+        # Repeated reads then have their cotangents summed in the wider type.
         src = src.astype(wanted)
     if not isinstance(src.dtype, np.dtype) or jax.dtypes.itemsize_bits(src.dtype) < 8:
         raise TypeError(f"copy: src is {src.dtype}, whose elements have no address. Convert it.")
@@ -50,36 +52,56 @@ def copy(src: Any, layout: Layout, *, dtype: Any = None) -> jax.Array:
 
 
 def update(src: Any, base: Any, layout: Layout, alpha: Any = 1, beta: Any = 0) -> jax.Array:
-    """``alpha * src + beta * base`` where the records write, and exactly ``base`` elsewhere."""
+    """A new array: ``alpha * src + beta * base`` where the records write, and exactly ``base`` elsewhere.
+
+    ``src`` and ``base`` have shape ``(*batch, size)``, with the sizes of ``layout``. ``alpha`` and ``beta``
+    are numbers, or arrays that are 0-d, of length 1 or of the batch shape.
+    """
     return _update("update", src, base, layout, alpha, beta)
 
 
 def update_(src: Any, base: Any, layout: Layout, alpha: Any = 1, beta: Any = 0) -> jax.Array:
-    """:func:`update` that XLA computes in the buffer of ``base``, if that is donated or no longer needed."""
+    """``alpha * src + beta * base`` where the records write, and exactly ``base`` elsewhere.
+
+    This is :func:`update`, but XLA computes it in the buffer of ``base`` if that is donated or dead.
+    """
     return _update("update_", src, base, layout, alpha, beta)
 
 
 def accumulate(src: Any, layout: Layout, coefficients: Any = None) -> jax.Array:
-    """Starting from +0, add ``coefficients[r] * src`` for each record ``r`` in order."""
+    """Starting from +0, adds ``coefficients[r] * src`` over each record ``r`` of ``layout`` in order.
+
+    ``coefficients`` is a sequence with one for each record, an array whose last axis runs over the records,
+    or one coefficient for all. ``None`` means 1. The result has shape ``(*batch, layout.dst_size)``.
+    """
     return _sum("accumulate", _rules.accumulate_p, src, layout, coefficients)
 
 
 def reduce(src: Any, layout: Layout, coefficients: Any = None) -> jax.Array:
-    """Like :func:`accumulate`, but each record's ``reduce_axes`` name the axes that are summed."""
+    """Sums each record of ``src`` over its ``reduce_axes``, and adds the sums into a new array of zeros.
+
+    ``coefficients`` multiplies each record's sum, as in :func:`accumulate`.
+    """
     return _sum("reduce", _rules.reduce_p, src, layout, coefficients)
 
 
 def dot(left: Any, right: Any, layout: Layout, conjugate_left: bool = False) -> jax.Array:
-    """The sum of ``left * right`` over all records, of shape ``batch``. ``dst`` fields address ``right``."""
+    """The sum of ``left * right`` over all records, for each member of the batch.
+
+    A record's ``src`` fields address ``left``, and its ``dst`` fields ``right``. With ``conjugate_left``, the
+    entries of ``left`` are conjugated.
+    """
     pair = _storages("dot", layout, left=left, right=right)
     return bind(_rules.dot_p, *pair, layout=layout, conjugate_left=bool(conjugate_left), per_record=False)
 
 
 def dotu(left: Any, right: Any, layout: Layout) -> jax.Array:
+    """The sum of ``left * right`` over the records of ``layout``. See :func:`dot`."""
     return dot(left, right, layout)
 
 
 def dotc(left: Any, right: Any, layout: Layout) -> jax.Array:
+    """The sum of ``conj(left) * right`` over the records of ``layout``. See :func:`dot`."""
     return dot(left, right, layout, conjugate_left=True)
 
 
@@ -96,7 +118,7 @@ def _storages(operation: str, layout: Layout, **given: Any) -> Sequence[jax.Arra
 
 
 def _factor(name: str, value: Any, storage: jax.Array) -> jax.Array:
-    """Weak and integer values take the precision in which ``storage`` computes. A real one stays real."""
+    """A coefficient as an array. A weak or integer one takes the precision in which ``storage`` computes."""
     array = as_jax_array(name, value)
     if jnp.iscomplexobj(array) and not jnp.iscomplexobj(storage):
         raise ValueError(
@@ -135,8 +157,7 @@ def _per_record(operation: str, value: Any, storage: jax.Array, records: int) ->
     if array.shape[-1] not in (1, records) or array.shape[:-1] not in ((), (1,), batch):
         raise ValueError(
             f"{name} has shape {jnp.shape(value)}. Give it a last axis of {records} for the records, after "
-            "no "
-            f"other axes or after the batch shape {batch}."
+            f"no other axes or after the batch shape {batch}."
         )
     return array if array.shape[:-1] == batch else array.reshape(array.shape[-1])
 
@@ -154,7 +175,11 @@ def _sum(operation: str, primitive: Any, src: Any, layout: Layout, coefficients:
 
 
 class StridedView(_view.StridedView):
-    """Element ``i`` of ``sizes`` is ``data[..., offset + i . strides]``. It is a pytree."""
+    """An array of shape ``sizes`` whose element ``i`` is ``data[..., offset + i . strides]``.
+
+    ``data`` is a ``jax.Array`` of shape ``(*batch, size)``, and the one leaf of this pytree. Strides and the
+    offset count elements, and a stride may be zero or negative.
+    """
 
     _array, _primitives = jax.Array, sys.modules[__name__]
 
@@ -163,25 +188,21 @@ class StridedView(_view.StridedView):
 
     @classmethod
     def from_dense(cls, tensor: Any, sizes: Sequence[int] | None = None) -> "StridedView":
-        """A view of ``tensor``.
+        """A view of all of ``tensor`` or, with ``sizes``, of its last axes, which must have that shape.
 
-        With ``sizes``, of its trailing axes of that shape; the others are the batch.
+        The axes before them are the batch.
         """
         array = as_jax_array("from_dense: tensor", tensor)
         shape = _view.trailing_sizes(array.shape, sizes)
-        return cls(
-            array.reshape(*array.shape[: array.ndim - len(shape)], math.prod(shape)),
-            shape,
-            _view.row_major(shape),
-        )
+        data = array.reshape(*array.shape[: array.ndim - len(shape)], math.prod(shape))
+        return cls(data, shape, _view.row_major(shape))
 
     def _converted(self, dtype: Any) -> Any:
         return jnp.astype(self.data, as_jax_dtype(dtype))  # type: ignore[arg-type]
 
 
-_unflatten: Any = partial(_view.unflatten, kind=StridedView)
 jax.tree_util.register_pytree_node(
     StridedView,
     lambda view: ([view.data], (view.sizes, view.strides, view.offset)),
-    lambda geometry, children: _unflatten(children, geometry),
+    lambda geometry, children: _view.unflatten(children, geometry, StridedView),
 )

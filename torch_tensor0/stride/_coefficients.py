@@ -27,7 +27,7 @@ def number_dtype(storage: torch.dtype, is_complex: bool = False) -> torch.dtype:
 
 
 def _beside(tensor: Tensor, storage: Any) -> Tensor:
-    """Beside a ``DTensor``, a plain coefficient is the same on every rank."""
+    """``tensor`` as a replicated ``DTensor`` if ``storage`` is one, and otherwise as it is."""
     if type(storage) is Tensor or not hasattr(storage, "device_mesh") or hasattr(tensor, "device_mesh"):
         return tensor
     return type(storage).from_local(tensor, storage.device_mesh)
@@ -55,14 +55,14 @@ def _converted(name: str, value: Any, storage: Tensor) -> Tensor:
 
 
 def tensor_or_number(name: str, value: Any, storage: Tensor) -> tuple[Tensor | None, float]:
-    """For Update, whose operator takes a real number as it is."""
+    """A coefficient as the two arguments of the update operator, which takes a real number as it is."""
     if type(value) in _PYTHON_REALS or isinstance(value, numbers.Real):
         return None, float(value)
     return as_tensor(name, value, storage), 0.0
 
 
 def has_record_axis(shape: Sequence[int], batch: Sequence[int], records: int) -> bool:
-    """Where a last axis could be that of the records or of the batch, it is that of the records."""
+    """Whether a coefficient's last axis runs over the records. If it could be the batch's, it does."""
     return len(shape) > 0 and (shape[-1] == records or shape != batch)
 
 
@@ -91,20 +91,21 @@ def _numbers(values: Sequence[Any], dtype: torch.dtype, device: torch.device) ->
 
 
 @lru_cache(maxsize=256)
-def _cached_numbers(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device, stream: int) -> Tensor:
+def _cached_numbers(
+    values: tuple[Any, ...], dtype: torch.dtype, device: torch.device, cuda_stream: int
+) -> Tensor:
     with torch.inference_mode(False):
         return _numbers(values, dtype, device)
 
 
 def _table(values: tuple[Any, ...], storage: Tensor) -> Tensor:
-    """A list of numbers reaches the device once for each stream, not on every call."""
+    """A list of numbers as a tensor, which reaches the device once for each CUDA stream."""
     if storage.is_cpu:
         return _cached_numbers(values, storage.dtype, storage.device, 0)
     if torch.cuda.is_current_stream_capturing():
         return _numbers(values, storage.dtype, storage.device)
-    return _cached_numbers(
-        values, storage.dtype, storage.device, torch.cuda.current_stream(storage.device).cuda_stream
-    )
+    cuda_stream = torch.cuda.current_stream(storage.device).cuda_stream
+    return _cached_numbers(values, storage.dtype, storage.device, cuda_stream)
 
 
 def _stacked(operation: str, values: Sequence[Any], storage: Tensor) -> Tensor:

@@ -178,11 +178,9 @@ class _Update(Derivatives):
         grads: list[Tensor | None] = [None] * 8
         if grad is None:
             return tuple(grads)
-        (src, alpha, base, beta), (alpha_value, beta_value), needed = (
-            ctx.saved_tensors,
-            ctx.numbers,
-            ctx.needs_input_grad,
-        )
+        src, alpha, base, beta = ctx.saved_tensors
+        alpha_value, beta_value = ctx.numbers
+        needed = ctx.needs_input_grad
         if needed[1]:
             grads[1] = ACCUMULATE(
                 grad, transposed(ctx.layout), _for_all_records(_conj(alpha), alpha_value, grad)

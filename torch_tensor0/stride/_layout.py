@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
-from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._arguments import as_int_within, frozen
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_unrecorded
 
@@ -15,9 +15,11 @@ _LONG_DESCRIPTOR = 4096
 
 
 class Record(NamedTuple):
-    """One block: index ``i`` of ``shape`` reads ``src_offset + i . src_strides`` and writes likewise.
+    """One strided block: which elements of a source go to which places of a destination.
 
-    Strides and offsets count elements. ``reduce_axes`` names the axes that :func:`reduce` sums.
+    Index ``i`` of ``shape`` reads ``src_offset + i . src_strides`` and writes
+    ``dst_offset + i . dst_strides``. Strides and offsets count elements, and a stride may be zero or
+    negative. ``reduce_axes`` names the axes that :func:`reduce` sums.
     """
 
     shape: Sequence[int]
@@ -29,16 +31,16 @@ class Record(NamedTuple):
 
 
 def _integer(name: str, value: Any) -> int:
-    return operator.index(as_int_within(name, value, -(2**63), 2**63 - 1))
+    return operator.index(as_int_within(f"Layout: {name}", value, -(2**63), 2**63 - 1))
 
 
 def _integers(name: str, values: Any) -> tuple[int, ...]:
     if not isinstance(values, Iterable):
-        raise TypeError(f"{name} must be a sequence of integers, got {values!r}.")
+        raise TypeError(f"Layout: {name} must be a sequence of integers, got {values!r}.")
     return tuple(_integer(f"each entry of {name}", value) for value in values)
 
 
-def _plain(index: int, record: Any) -> tuple[Any, ...]:
+def _checked_fields(index: int, record: Any) -> tuple[Any, ...]:
     if not isinstance(record, Record):
         raise TypeError(f"Layout takes a sequence of Records, but entry {index} is {record!r}.")
     return tuple(
@@ -53,12 +55,25 @@ def _prepare(records: tuple[Any, ...], src_size: int, dst_size: int) -> str:
 
 
 class Layout:
-    """Records between a source of ``src_size`` elements and a destination of ``dst_size``.
+    """Any number of :class:`Record` blocks, which a stride primitive moves in one call.
 
-    It is validated and prepared once, when it is made, and is an immutable value after that.
+    A layout is validated and prepared when it is made, so make it once and keep it. It is immutable and
+    hashable, and ``len(layout)`` counts its records.
+
+    Args:
+        records: The blocks, in the order in which sums add them.
+        src_size: The length of the source's last axis.
+        dst_size: The length of the destination's last axis.
 
     Attributes:
         descriptor: The versioned text that the operators of ``torch.ops.tensor0`` take.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0 import stride
+        >>> transpose = stride.Record((2, 3), (3, 1), 0, dst_strides=(1, 2), dst_offset=0)
+        >>> stride.copy(torch.arange(6), stride.Layout([transpose], src_size=6, dst_size=6))
+        tensor([0, 3, 1, 4, 2, 5])
     """
 
     descriptor: str
@@ -79,55 +94,22 @@ class Layout:
                 pass
         if descriptor is None:
             descriptor = _prepare(
-                tuple(_plain(index, record) for index, record in enumerate(given)), src_size, dst_size
+                tuple(_checked_fields(index, record) for index, record in enumerate(given)),
+                src_size,
+                dst_size,
             )
         self._fill(descriptor, src_size, dst_size, len(given))
 
-    @classmethod
-    def _from_table(cls, table: Any, src_size: int, dst_size: int) -> "Layout":
-        """From an array with a row for each record: its two offsets, its shape, and its two strides."""
-        layout = cls.__new__(cls)
-        layout._fill(native.prepare_table(table, src_size, dst_size), src_size, dst_size, len(table))
-        return layout
-
-    @classmethod
-    def _from_descriptor(cls, descriptor: str) -> "Layout":
-        layout = cls.__new__(cls)
-        layout.__setstate__(descriptor)
-        return layout
-
     def _fill(self, descriptor: str, src_size: int, dst_size: int, count: int) -> None:
-        for name, value in (
-            ("descriptor", descriptor),
-            ("src_size", src_size),
-            ("dst_size", dst_size),
-            ("_count", count),
-        ):
-            object.__setattr__(self, name, value)
-
-    def _text_for(self, tensors: Iterable[torch.Tensor | None]) -> str:
-        """For an operator. An alias is quicker than a long descriptor, but dies with its layout."""
-        if len(self.descriptor) < _LONG_DESCRIPTOR or not is_unrecorded(tensors):
-            return self.descriptor
-        known = vars(self)
-        return (known.get("_alias") or known.setdefault("_alias", native.LayoutAlias(self.descriptor))).text
+        object.__setattr__(self, "descriptor", descriptor)
+        object.__setattr__(self, "src_size", src_size)
+        object.__setattr__(self, "dst_size", dst_size)
+        object.__setattr__(self, "_count", count)
 
     @property
     def records(self) -> tuple[Record, ...]:
         """The records as prepared: in their order, with axes sorted and merged, and none of length 1."""
-        return tuple(
-            Record(
-                tuple(shape),
-                tuple(src_strides),
-                src_offset,
-                tuple(dst_strides),
-                dst_offset,
-                tuple(reduce_axes),
-            )
-            for shape, src_strides, src_offset, dst_strides, dst_offset, reduce_axes in native.layout_records(
-                self.descriptor
-            )
-        )
+        return tuple(Record._make(frozen(fields)) for fields in native.layout_records(self.descriptor))
 
     def __len__(self) -> int:
         return self._count
@@ -153,3 +135,27 @@ class Layout:
 
 
 torch.serialization.add_safe_globals([Layout])
+
+
+def layout_from_table(table: Any, src_size: int, dst_size: int) -> Layout:
+    """The layout of an array with a row for each record: its two offsets, its shape, and its two strides."""
+    layout = Layout.__new__(Layout)
+    layout._fill(native.prepare_table(table, src_size, dst_size), src_size, dst_size, len(table))
+    return layout
+
+
+def layout_from_descriptor(descriptor: str) -> Layout:
+    layout = Layout.__new__(Layout)
+    layout.__setstate__(descriptor)
+    return layout
+
+
+def operator_text(layout: Layout, tensors: Iterable[torch.Tensor | None]) -> str:
+    """The text that stands for ``layout`` in a call of an operator on ``tensors``.
+
+    An alias is quicker than a long descriptor, but dies with its layout, so no recorded call gets one.
+    """
+    if len(layout.descriptor) < _LONG_DESCRIPTOR or not is_unrecorded(tensors):
+        return layout.descriptor
+    known = vars(layout)
+    return (known.get("_alias") or known.setdefault("_alias", native.LayoutAlias(layout.descriptor))).text

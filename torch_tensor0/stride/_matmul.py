@@ -15,7 +15,10 @@ from torch_tensor0.stride._shapes import storage_in_front
 
 
 def products_text(sizes: Sequence[int], transposes: Sequence[bool], products: Sequence[Sequence[int]]) -> str:
-    """Each product is its rows, columns and depth, and its offsets in left, right and the result."""
+    """The text that ``block_matmul`` takes. ``sizes`` has the lengths of left, right and the result.
+
+    Each product is its rows, columns and depth, and its offsets in those three.
+    """
     header = ("tensor0-products 1", *sizes, *map(int, transposes), len(products))
     return ";".join([" ".join(map(str, line)) for line in (header, *products)])
 
@@ -46,11 +49,8 @@ def gradient_products(text: str, for_left: bool) -> tuple[str, bool]:
 
 def _gradient(grad: Tensor, other: Tensor, text: str, for_left: bool) -> Tensor:
     products, comes_first = gradient_products(text, for_left)
-    return (
-        BLOCK_MATMUL(grad, other.conj(), products)
-        if comes_first
-        else BLOCK_MATMUL(other.conj(), grad, products)
-    )
+    factors = (grad, other.conj()) if comes_first else (other.conj(), grad)
+    return BLOCK_MATMUL(*factors, products)
 
 
 @register_derivatives
@@ -84,7 +84,7 @@ class _BlockMatmul(Derivatives):
 
 
 def checked_size(products: str, left: Any, right: Any) -> int:
-    """That of the result."""
+    """The packed length of the product, once the shapes of the factors are checked."""
     left_size, right_size, out_size = native.products_sizes(products)
     if left.shape[-1:] != (left_size,) or right.shape != (*left.shape[:-1], right_size):
         raise ValueError(

@@ -9,45 +9,65 @@ from torch import Tensor
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._rules import call, call_in_place
 from torch_tensor0.stride._coefficients import Coefficient, Coefficients, per_record, tensor_or_number
-from torch_tensor0.stride._layout import Layout
+from torch_tensor0.stride._layout import Layout, operator_text
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
 
 
 def copy(src: Tensor, layout: Layout, *, dtype: Any = None) -> Tensor:
-    """A fresh output that holds each record's elements, and zero elsewhere. No destination may repeat.
+    """Copies each record's elements from ``src`` into a new tensor, which is zero elsewhere.
 
-    It takes every dtype, and keeps the bits of each value unless ``dtype`` converts them.
+    Args:
+        src: A tensor of any dtype, of shape ``(*batch, layout.src_size)``.
+        layout: The records. No two elements may have one destination.
+        dtype: The dtype of the result. By default it is that of ``src``, and each value keeps its bits.
+
+    Returns:
+        A tensor of shape ``(*batch, layout.dst_size)``.
     """
     if not (isinstance(src, Tensor) and isinstance(layout, Layout)):
         _refuse("copy", layout, src=src)
-    text = layout._text_for(tensors := (src,))
-    return (
-        call(COPY, tensors, src, text) if dtype is None else call(COPY, tensors, src, text, as_dtype(dtype))
-    )
+    tensors = (src,)
+    text = operator_text(layout, tensors)
+    if dtype is None:
+        return call(COPY, tensors, src, text)
+    return call(COPY, tensors, src, text, as_dtype(dtype))
 
 
 def update(
     src: Tensor, base: Tensor, layout: Layout, alpha: Coefficient = 1, beta: Coefficient = 0
 ) -> Tensor:
-    """``alpha * src + beta * base`` where the records write, and exactly ``base`` elsewhere.
+    """A new tensor: ``alpha * src + beta * base`` where the records write, and exactly ``base`` elsewhere.
 
-    No destination may repeat. A coefficient is a number, or a tensor that is 0-d, of length 1 or of the batch
-    shape. One that is zero skips its term. Dtypes promote and batches broadcast.
+    Args:
+        src: A tensor of shape ``(*batch, layout.src_size)``.
+        base: A tensor of shape ``(*batch, layout.dst_size)``. Dtypes promote and batches broadcast.
+        layout: The records. No two elements may have one destination.
+        alpha, beta: Each is a number, or a tensor that is 0-d, of length 1 or of the batch shape. One that is
+            zero skips its term.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0 import stride
+        >>> every_other = stride.Layout([stride.Record((2,), (1,), 0, (2,), 0)], src_size=2, dst_size=4)
+        >>> stride.update(torch.tensor([1.0, 2.0]), torch.ones(4), every_other, alpha=10, beta=1)
+        tensor([11.,  1., 21.,  1.])
     """
     if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
         _refuse("update", layout, src=src, base=base)
     src, base = matched("update", src, base)
-    (a, a_value), (b, b_value) = tensor_or_number("alpha", alpha, src), tensor_or_number("beta", beta, src)
+    a, a_value = tensor_or_number("update: alpha", alpha, src)
+    b, b_value = tensor_or_number("update: beta", beta, src)
     tensors = src, base, a, b
-    return call(UPDATE, tensors, src, base, layout._text_for(tensors), a, b, a_value, b_value)
+    return call(UPDATE, tensors, src, base, operator_text(layout, tensors), a, b, a_value, b_value)
 
 
 def update_(
     src: Tensor, base: Tensor, layout: Layout, alpha: Coefficient = 1, beta: Coefficient = 0
 ) -> Tensor:
-    """:func:`update` that writes into ``base``, and returns it.
+    """Writes ``alpha * src + beta * base`` into ``base`` where the records write, and returns ``base``.
 
-    ``src`` may be ``base`` only if each element maps to itself. Other overlap is refused.
+    The arguments are those of :func:`update`. ``src`` may be ``base`` only if each element maps to itself.
+    Other overlap is refused.
     """
     if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
         _refuse("update_", layout, src=src, base=base)
@@ -55,47 +75,67 @@ def update_(
     if target is not base and (target.dtype != base.dtype or target.shape != base.shape):
         raise ValueError(
             f"update_: the result is {target.dtype} of shape {tuple(target.shape)}, which does not fit in "
-            "base, "
-            f"{base.dtype} of shape {tuple(base.shape)}. Use update instead."
+            f"base, {base.dtype} of shape {tuple(base.shape)}. Use update instead."
         )
-    (a, a_value), (b, b_value) = tensor_or_number("alpha", alpha, src), tensor_or_number("beta", beta, src)
+    a, a_value = tensor_or_number("update_: alpha", alpha, src)
+    b, b_value = tensor_or_number("update_: beta", beta, src)
     tensors = src, base, a, b
     call_in_place(
-        UPDATE_IN_PLACE, base, tensors, src, base, layout._text_for(tensors), a, b, a_value, b_value
+        UPDATE_IN_PLACE, base, tensors, src, base, operator_text(layout, tensors), a, b, a_value, b_value
     )
     return base
 
 
 def accumulate(src: Tensor, layout: Layout, coefficients: Coefficients = None) -> Tensor:
-    """Starting from +0, add ``coefficients[r] * src`` for each record ``r`` in order.
+    """Starting from +0, adds ``coefficients[r] * src`` over each record ``r`` in order.
 
-    Records may overlap, and an axis with a destination stride of 0 is summed. ``coefficients`` is a sequence
-    with one for each record (``None`` means 1), a tensor whose last axis runs over the records, or one
-    coefficient for all.
+    Args:
+        src: A tensor of shape ``(*batch, layout.src_size)``.
+        layout: The records. They may overlap, and an axis with a destination stride of 0 is summed.
+        coefficients: A sequence with one for each record, a tensor whose last axis runs over the records, or
+            one coefficient for all. ``None`` means 1.
+
+    Returns:
+        A tensor of shape ``(*batch, layout.dst_size)``.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0 import stride
+        >>> halves = [stride.Record((2,), (1,), start, (1,), 0) for start in (0, 2)]
+        >>> stride.accumulate(torch.arange(4.0), stride.Layout(halves, 4, 2), coefficients=[1, 10])
+        tensor([20., 31.])
     """
     return _sum("accumulate", ACCUMULATE, src, layout, coefficients)
 
 
 def reduce(src: Tensor, layout: Layout, coefficients: Coefficients = None) -> Tensor:
-    """Like :func:`accumulate`, but each record's ``reduce_axes`` name the axes that are summed."""
+    """Sums each record of ``src`` over its ``reduce_axes``, and adds the sums into a new tensor of zeros.
+
+    The destination strides of those axes are ignored. ``coefficients`` multiplies each record's sum, as in
+    :func:`accumulate`. The result has shape ``(*batch, layout.dst_size)``.
+    """
     return _sum("reduce", REDUCE, src, layout, coefficients)
 
 
 def dot(left: Tensor, right: Tensor, layout: Layout, conjugate_left: bool = False) -> Tensor:
-    """The sum of ``left * right`` over all records, of shape ``batch``. ``dst`` fields address ``right``."""
+    """The sum of ``left * right`` over all records, for each member of the batch.
+
+    A record's ``src`` fields address ``left``, and its ``dst`` fields ``right``. With ``conjugate_left``, the
+    entries of ``left`` are conjugated. Dtypes promote and batches broadcast.
+    """
     if not (isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(layout, Layout)):
         _refuse("dot", layout, left=left, right=right)
     left, right = pair = matched("dot", left, right)
-    return call(DOT, pair, left, right, layout._text_for(pair), bool(conjugate_left))
+    return call(DOT, pair, left, right, operator_text(layout, pair), bool(conjugate_left))
 
 
 def dotu(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
-    """:func:`dot` without conjugation."""
+    """The sum of ``left * right`` over the records of ``layout``. See :func:`dot`."""
     return dot(left, right, layout)
 
 
 def dotc(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
-    """:func:`dot` that conjugates ``left``."""
+    """The sum of ``conj(left) * right`` over the records of ``layout``. See :func:`dot`."""
     return dot(left, right, layout, conjugate_left=True)
 
 
@@ -143,6 +183,6 @@ def _sum(operation: str, operator: Any, src: Tensor, layout: Layout, coefficient
     if not (isinstance(src, Tensor) and isinstance(layout, Layout)):
         _refuse(operation, layout, src=src)
     if coefficients is None:
-        return call(operator, (src,), src, layout._text_for((src,)))
+        return call(operator, (src,), src, operator_text(layout, (src,)))
     factors = per_record(operation, coefficients, src, len(layout))
-    return call(operator, (src, factors), src, layout._text_for((src, factors)), factors)
+    return call(operator, (src, factors), src, operator_text(layout, (src, factors)), factors)

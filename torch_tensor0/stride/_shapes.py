@@ -50,12 +50,14 @@ def _fake_dot(
 
 def storage_in_front(storage: Tensor, dim: int | None, members: int) -> Tensor:
     if storage.dim() == (dim is not None):
-        raise ValueError("A storage needs a last axis of its own, but it is 0-d under vmap.")
+        raise ValueError(
+            "A stride primitive got a storage that is 0-d under vmap. It needs a last axis of its own."
+        )
     return storage.expand(members, *storage.shape) if dim is None else storage.movedim(dim, 0)
 
 
 def _coefficient_in_front(tensor: Tensor, dim: int | None, batch: torch.Size, per_record: bool) -> Tensor:
-    """``batch`` starts with the mapped axis."""
+    """A coefficient under vmap, with its mapped axis first. ``batch`` starts with that axis too."""
     stacked = tensor.unsqueeze(0) if dim is None else tensor.movedim(dim, 0)
     records = stacked.shape[1:][-1:] or (1,) if per_record else ()
     leading = stacked.shape[1:][: -1 if per_record else None]
@@ -74,7 +76,7 @@ def _coefficient_in_front(tensor: Tensor, dim: int | None, batch: torch.Size, pe
 def _vmap(
     operator: Operator, storages: int, info: Any, in_dims: tuple[Any, ...], *given: Any
 ) -> tuple[Tensor | None, int | None]:
-    """The first ``storages`` arguments are storages, and any later tensor is a coefficient."""
+    """The vmap rule. The first ``storages`` arguments are storages, and later tensors are coefficients."""
     args = list(with_defaults(operator)(given))
     if operator is UPDATE_IN_PLACE and in_dims[1] is None:
         raise ValueError(

@@ -1,6 +1,4 @@
-"""The ``DTensor`` rules of the stride operators: any batch axis may be sharded, and the storage axis is
-whole.
-"""
+"""The ``DTensor`` rules of the stride operators: a batch axis may be sharded, but not the last one."""
 
 from functools import partial
 from typing import Any
@@ -13,7 +11,7 @@ from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY, DOT,
 
 
 def _choices(operator: Any, storages: int, *given: Any) -> list[tuple[list[Any], list[Any]]]:
-    """A coefficient follows the batch if it has its shape."""
+    """The placements that ``operator`` accepts. A coefficient follows the batch if it has its shape."""
     batch, own_axes = tuple(given[0].shape[:-1]), int(operator in (ACCUMULATE, REDUCE))
 
     def placed(axis: int | None) -> tuple[list[Any], list[Any]]:

@@ -1,4 +1,4 @@
-"""The easy way in, for one record."""
+"""A strided view of a tensor: the primitives for a single record, with no layout to write."""
 
 import json
 import math
@@ -20,13 +20,13 @@ Shape = tuple[int, ...]
 
 
 def _integers(name: str, values: Any) -> Shape:
-    """From a sequence, or from arguments that are a sequence or its entries."""
+    """The integers of a sequence, or of ``*args`` that hold one sequence or its entries."""
     listed = values.tolist() if hasattr(values, "tolist") else values
     if not isinstance(listed, (tuple, list, range)):
         listed = [listed]
     elif len(listed) == 1 and (isinstance(listed[0], (tuple, list, range)) or hasattr(listed[0], "tolist")):
         return _integers(name, listed[0])
-    return tuple(operator.index(as_int(f"each entry of {name}", value)) for value in listed)
+    return tuple(operator.index(as_int(f"StridedView: each entry of {name}", value)) for value in listed)
 
 
 def row_major(sizes: Sequence[int]) -> Shape:
@@ -41,9 +41,23 @@ def trailing_sizes(dense: Shape, sizes: Sequence[int] | None) -> Shape:
 
 
 class StridedView:
-    """Element ``i`` of ``sizes`` is ``data[..., offset + i . strides]``. Strides may be zero or negative.
+    """An array of shape ``sizes`` whose element ``i`` is ``data[..., offset + i . strides]``.
 
-    ``permute``, slicing and ``reshape`` change only the view. The other methods compute.
+    ``permute``, indexing and ``reshape`` change only the view. The other methods compute. A view is a pytree
+    whose one leaf is ``data``.
+
+    Args:
+        data: The storage, of shape ``(*batch, size)``. It is kept without a copy.
+        sizes: The length of each axis.
+        strides: The step of each axis, in elements. It may be zero or negative.
+        offset: The place of the first element.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0.stride import StridedView
+        >>> view = StridedView.from_dense(torch.arange(6).reshape(2, 3))
+        >>> view.permute(1, 0)[::-1].materialize().tolist()
+        [[2, 5], [1, 4], [0, 3]]
     """
 
     # A subclass for another array library replaces these.
@@ -53,7 +67,7 @@ class StridedView:
     def __init__(self, data: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int = 0) -> None:
         if not isinstance(data, self._array) or data.ndim == 0:
             raise TypeError(f"StridedView: data must be a tensor of shape (*batch, size), got {data!r}.")
-        self._data, self._offset = data, operator.index(as_int("offset", offset))
+        self._data, self._offset = data, operator.index(as_int("StridedView: offset", offset))
         self._sizes, self._strides = _integers("sizes", sizes), _integers("strides", strides)
         if len(self._sizes) != len(self._strides) or any(size < 0 for size in self._sizes):
             raise ValueError(
@@ -70,9 +84,10 @@ class StridedView:
 
     @classmethod
     def from_dense(cls, tensor: Tensor, sizes: Sequence[int] | None = None) -> "StridedView":
-        """A view of ``tensor``. With ``sizes``, of its trailing axes of that shape; the others are the batch.
+        """A view of all of ``tensor`` or, with ``sizes``, of its last axes, which must have that shape.
 
-        It shares the tensor's memory, unless its elements overlap or it has gaps while being traced.
+        The axes before them are the batch. The view shares the tensor's memory, unless the tensor's elements
+        overlap, or it has gaps while being traced.
         """
         if not isinstance(tensor, Tensor):
             raise TypeError(f"from_dense takes a tensor, got {type(tensor).__name__}. Use torch.as_tensor.")
@@ -87,52 +102,52 @@ class StridedView:
             if _is_free_of_overlap(data):
                 return cls(data, shape, steps)
         packed = row_major([shape[axis] for axis in order])
-        return cls(
-            ordered.reshape(*tensor.shape[:first], math.prod(shape)),
-            shape,
-            [packed[order.index(axis)] for axis in range(len(shape))],
-        )
+        data = ordered.reshape(*tensor.shape[:first], math.prod(shape))
+        return cls(data, shape, [packed[order.index(axis)] for axis in range(len(shape))])
 
     @property
     def data(self) -> Tensor:
+        """The storage, of shape ``(*batch, size)``."""
         return self._data
 
     @property
     def sizes(self) -> Shape:
+        """The length of each axis of the view."""
         return self._sizes
 
     @property
     def strides(self) -> Shape:
+        """The step of each axis along the last axis of ``data``, in elements."""
         return self._strides
 
     @property
     def offset(self) -> int:
+        """The place in ``data`` of the view's first element."""
         return self._offset
 
     @property
     def batch_shape(self) -> torch.Size:
+        """The shape of ``data`` without its last axis."""
         return self._data.shape[:-1]
 
     def permute(self, *axes: int | Sequence[int]) -> "StridedView":
+        """A view of the same data whose axis ``k`` is this view's axis ``axes[k]``."""
         order = self._axes("permute", axes)
         if len(order) != len(self.sizes):
             raise ValueError(
                 f"permute: {_integers('axes', axes)} is not an order of all {len(self.sizes)} axes."
             )
-        return type(self)(
-            self.data,
-            [self.sizes[axis] for axis in order],
-            [self.strides[axis] for axis in order],
-            self.offset,
-        )
+        sizes = [self.sizes[axis] for axis in order]
+        strides = [self.strides[axis] for axis in order]
+        return type(self)(self.data, sizes, strides, self.offset)
 
     def __getitem__(self, key: Any) -> "StridedView":
-        """Integers, slices of any step, ``None`` and ``...``, as in NumPy."""
+        """A view of the same data. ``key`` has integers, slices, ``None`` and ``...``, as in NumPy."""
         entries = key if isinstance(key, tuple) else (key,)
         spare = len(self.sizes) - sum(entry is not None and entry is not ... for entry in entries)
         ellipses = [position for position, entry in enumerate(entries) if entry is ...]
         if spare < 0 or len(ellipses) > 1:
-            raise IndexError(f"{key!r} does not index a view of sizes {self.sizes}.")
+            raise IndexError(f"{key!r} does not index a StridedView of sizes {self.sizes}.")
         cut = ellipses[0] if ellipses else len(entries)
         sizes, strides, offset, axis = [], [], self.offset, 0
         for entry in (*entries[:cut], *[slice(None)] * spare, *entries[cut + 1 :]):
@@ -147,15 +162,20 @@ class StridedView:
                 strides.append(stride * picked.step if len(picked) > 1 else stride)
                 offset += stride * picked.start if len(picked) else 0
             else:
-                index = as_int("an index that is not a slice", entry)
+                index = as_int("StridedView: an index that is not a slice", entry)
                 if not -size <= index < size:
-                    raise IndexError(f"Index {index} is out of range for axis {axis}, of length {size}.")
+                    raise IndexError(
+                        f"StridedView: index {index} is out of range for axis {axis}, of length {size}."
+                    )
                 offset += stride * (index % size)
             axis += 1
         return type(self)(self.data, sizes, strides, offset)
 
     def reshape(self, *sizes: int | Sequence[int]) -> "StridedView":
-        """The same elements in row-major order. One size may be -1. Raises if strides cannot express it."""
+        """A view of this view's elements, in row-major order, with these ``sizes``. One of them may be -1.
+
+        It raises ``ValueError`` if no strides can express that.
+        """
         wanted, count = _integers("sizes", sizes), math.prod(self.sizes)
         known = math.prod([size for size in wanted if size != -1])
         shape = tuple(count // known if size == -1 and known else size for size in wanted)
@@ -180,28 +200,28 @@ class StridedView:
         return type(self)(self.data, shape, strides[::-1], self.offset)
 
     def materialize(self, *, dtype: Any = None) -> Tensor:
-        """A fresh contiguous tensor of shape ``(*batch, *sizes)``."""
+        """The elements as a new contiguous array of shape ``(*batch, *sizes)``, in ``dtype`` if given."""
         layout = self._onto(row_major(self.sizes), 0, math.prod(self.sizes))
         return self._primitives.copy(self.data, layout, dtype=dtype).reshape((*self.batch_shape, *self.sizes))
 
     def scale(self, alpha: Coefficient) -> "StridedView":
-        """The same view of new data, in which its elements are multiplied by ``alpha``."""
+        """A view like this one of a copy of ``data``, whose viewed elements are multiplied by ``alpha``."""
         return self._over(self._primitives.update(self.data, self.data, self._onto_view(self), alpha))
 
     def add(self, other: "StridedView", *, alpha: Coefficient = 1, beta: Coefficient = 1) -> "StridedView":
-        """The same view of new data, in which its elements are ``alpha * self + beta * other``."""
-        return self._over(
-            self._primitives.update(
-                self._matching(other).data, self.data, other._onto_view(self), beta, alpha
-            )
-        )
+        """``alpha * self + beta * other``, for a view ``other`` of equal sizes.
+
+        The result is a view like this one of a copy of ``data``, in which only the viewed elements differ.
+        """
+        layout = self._matching("add", other)._onto_view(self)
+        return self._over(self._primitives.update(other.data, self.data, layout, beta, alpha))
 
     def dotu(self, other: "StridedView") -> Tensor:
-        """The sum of ``self * other``, of shape ``batch``."""
+        """The sum of ``self * other``, for a view of equal sizes. The result has the batch shape."""
         return self._dot(other, conjugate=False)
 
     def dotc(self, other: "StridedView") -> Tensor:
-        """The sum of ``conj(self) * other``, of shape ``batch``."""
+        """The sum of ``conj(self) * other``, for a view of equal sizes. The result has the batch shape."""
         return self._dot(other, conjugate=True)
 
     def reduce_sum(self, axes: int | Sequence[int] | None = None, *, dtype: Any = None) -> Tensor:
@@ -210,9 +230,8 @@ class StridedView:
         kept = [size for axis, size in enumerate(self.sizes) if axis not in summed]
         strides = row_major([1 if axis in summed else size for axis, size in enumerate(self.sizes)])
         data = self.data if dtype is None else self._converted(dtype)
-        return self._primitives.reduce(data, self._onto(strides, 0, math.prod(kept), summed)).reshape(
-            (*self.batch_shape, *kept)
-        )
+        layout = self._onto(strides, 0, math.prod(kept), summed)
+        return self._primitives.reduce(data, layout).reshape((*self.batch_shape, *kept))
 
     def __repr__(self) -> str:
         return f"StridedView({self.data.dtype} data of shape {tuple(self.data.shape)}, {self._geometry()})"
@@ -233,21 +252,20 @@ class StridedView:
             )
         return tuple(axis % rank for axis in given)
 
-    def _matching(self, other: "StridedView") -> "StridedView":
+    def _matching(self, operation: str, other: "StridedView") -> "StridedView":
         if not isinstance(other, StridedView):
             raise TypeError(
-                f"other must be a StridedView, got {type(other).__name__}. Use StridedView.from_dense."
+                f"{operation}: other must be a StridedView, got {type(other).__name__}. Use from_dense."
             )
         if other.sizes != self.sizes:
-            raise ValueError(f"The views have sizes {self.sizes} and {other.sizes}, which must be equal.")
+            raise ValueError(
+                f"{operation}: the views have sizes {self.sizes} and {other.sizes}, which must be equal."
+            )
         return other
 
     def _onto(self, strides: Shape, offset: int, size: int, summed: Shape = ()) -> Layout:
-        return Layout(
-            [Record(self.sizes, self.strides, self.offset, strides, offset, summed)],
-            self.data.shape[-1],
-            size,
-        )
+        record = Record(self.sizes, self.strides, self.offset, strides, offset, summed)
+        return Layout([record], self.data.shape[-1], size)
 
     def _onto_view(self, other: "StridedView") -> Layout:
         return self._onto(other.strides, other.offset, other.data.shape[-1])
@@ -256,15 +274,15 @@ class StridedView:
         return type(self)(data, self.sizes, self.strides, self.offset)
 
     def _dot(self, other: "StridedView", conjugate: bool) -> Tensor:
+        other = self._matching("dotc" if conjugate else "dotu", other)
         # A layout's second side may repeat elements only along strides of 0.
-        if not _nests(
-            [axis for axis in zip(self._matching(other).sizes, other.strides, strict=True) if axis[1]]
-        ):
+        if not _nests([axis for axis in zip(other.sizes, other.strides, strict=True) if axis[1]]):
             other = self.from_dense(other.materialize(), other.sizes)
         return self._primitives.dot(self.data, other.data, self._onto_view(other), conjugate)
 
 
 def _nests(axes: list[tuple[int, int]]) -> bool:
+    """Whether each stride of these (size, stride) pairs passes all that the smaller ones reach."""
     reach = 0
     for stride, size in sorted((abs(stride), size) for size, stride in axes if size > 1):
         if stride <= reach:

@@ -24,6 +24,7 @@ from torch_tensor0.ops._modes import (
 from torch_tensor0.ops._pytrees import tree_map
 from torch_tensor0.ops._rules import call
 from torch_tensor0.stride._coefficients import number_dtype
+from torch_tensor0.stride._layout import operator_text
 from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
 from torch_tensor0.stride._primitives import matched
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
@@ -205,7 +206,7 @@ class _Torch(Backend):
     def move(self, plan: Plan | None, array: Tensor) -> Tensor:
         if plan is None:
             return array
-        text = plan.layout._text_for((array,))
+        text = operator_text(plan.layout, (array,))
         if plan.is_copy:
             return call(COPY, (array,), array, text)
         coefficients = None if plan.coefficients is None else _coefficients(plan, array)

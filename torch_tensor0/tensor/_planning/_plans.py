@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.stride import Layout
+from torch_tensor0.stride._layout import layout_from_table
 from torch_tensor0.stride._matmul import products_text
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._recoupling import (
@@ -33,7 +33,7 @@ class Plan:
 
     def __init__(self, table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> None:
         """A row of ``table`` is a record: its two offsets, its shape, and its two strides."""
-        self.layout = Layout._from_table(table if len(table) else np.empty((0, 2)), *sizes)
+        self.layout = layout_from_table(table if len(table) else np.empty((0, 2)), *sizes)
         self.coefficients = None if (np.asarray(shares) == 1).all() else np.asarray(shares, np.float64)
         self.is_copy = self.coefficients is None and not adds
         self.on_devices: dict[Any, Any] = {}  # A backend keeps its copies of the coefficients here.

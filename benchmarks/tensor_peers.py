@@ -68,7 +68,7 @@ def with_symmray(case: Case, tensors: list[t0.TensorMap]) -> dict[str, Work]:
 def block_loop(case: Case, tensors: list[t0.TensorMap]) -> tuple[Work, int]:
     """Our own plan with one torch call for each record and product, and the number of those calls."""
     _, labels, flags = zip(*NETWORKS[case.network], strict=True)
-    program = _numbered_network(
+    network = _numbered_network(
         tuple(t.space for t in tensors), labels, flags, ORDERS.get(case.network), None
     )
 
@@ -110,12 +110,12 @@ def block_loop(case: Case, tensors: list[t0.TensorMap]) -> tuple[Work, int]:
 
         return multiply, len(products)
 
-    steps = [mover(step) if isinstance(step, Move) else multiplier(step) for step in program.steps]
+    steps = [mover(step) if isinstance(step, Move) else multiplier(step) for step in network.steps]
 
     def loop() -> torch.Tensor:
         slots = [tensor.storage.data for tensor in tensors]
         for step, _ in steps:
             step(slots)
-        return slots[program.slot][0]
+        return slots[network.slot][0]
 
     return loop, sum(calls for _, calls in steps)

@@ -86,7 +86,12 @@ def test_random_networks_are_their_dense_contractions(device, scalars, family, r
 def test_a_fermionic_network_has_one_value_in_every_order(device, family):
     generator, labels = random.Random(16), [[1, 2, -1], [3, 1, 4], [2, -2, 5], [5, 4, 3]]
     tensors, flags = random_network(
-        generator, family, [range(2)] * len(family._unit), labels, torch.complex128, device
+        generator,
+        family,
+        [range(2)] * len(t0.unit_space(family).sectors[0][0]),
+        labels,
+        torch.complex128,
+        device,
     )
     expected = dense_network(tensors, labels, flags, ([-2], [-1]), 0)
     assert (expected - dense_network(tensors, labels, flags, ([-2], [-1]), None)).abs().max() > 0.1

@@ -15,7 +15,7 @@ from torch_tensor0.jax._network_rules import contract_at_once
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
-from torch_tensor0.tensor._planning._networks import Program
+from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (jnp.float32, jnp.float64, jnp.complex64, jnp.complex128)
@@ -175,10 +175,10 @@ class _Jax(Backend):
         left, right = matched("@", left, right)
         return block_matmul(left, right, products)
 
-    def contract(self, program: Program, slots: list[Any]) -> Array:
-        if len(program.steps) < 2 or len({(array.dtype, array.shape[:-1]) for array in slots}) > 1:
-            return super().contract(program, slots)
-        return contract_at_once(self, program, slots)
+    def contract(self, network: NetworkPlan, slots: list[Any]) -> Array:
+        if len(network.steps) < 2 or len({(array.dtype, array.shape[:-1]) for array in slots}) > 1:
+            return super().contract(network, slots)
+        return contract_at_once(self, network, slots)
 
     def inner(self, left: Array, right: Array) -> Array:
         return (left.conj() * right).sum(-1)

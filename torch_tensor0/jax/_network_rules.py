@@ -20,25 +20,25 @@ from torch_tensor0.jax._primitives import (
 )
 from torch_tensor0.tensor._backends._backend import Backend
 from torch_tensor0.tensor._backends._torch_backend import TORCH
-from torch_tensor0.tensor._planning._networks import Program
+from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._structure import storage_dim
 
 
-def _type(*avals: Any, program: Program, **_: Any) -> Any:
-    return batched_result("a network", avals, (storage_dim(program.space),))
+def _type(*avals: Any, network: NetworkPlan, **_: Any) -> Any:
+    return batched_result("a network", avals, (storage_dim(network.space),))
 
 
 _network_p = new_primitive("network", _type)
 
 
-def contract_at_once(backend: Backend, program: Program, arrays: list[jax.Array]) -> jax.Array:
+def contract_at_once(backend: Backend, network: NetworkPlan, arrays: list[jax.Array]) -> jax.Array:
     """The arrays have one dtype and one batch shape."""
-    return bind(_network_p, *arrays, backend=backend, program=program, precision=current_precision())
+    return bind(_network_p, *arrays, backend=backend, network=network, precision=current_precision())
 
 
-def _step_by_step(*arrays: Any, backend: Backend, program: Program, precision: str | None) -> jax.Array:
+def _step_by_step(*arrays: Any, backend: Backend, network: NetworkPlan, precision: str | None) -> jax.Array:
     with jax.default_matmul_precision(precision):
-        return Backend.contract(backend, program, list(arrays))
+        return Backend.contract(backend, network, list(arrays))
 
 
 def _in_some(arrays: Any, places: list[int], params: dict[str, Any], *values: jax.Array) -> jax.Array:
@@ -68,7 +68,7 @@ def _transpose(cotangent: Any, *arrays: Any, **params: Any) -> list[Any]:
 def _lower(is_gpu: bool, ctx: Any, *operands: Any, **params: Any) -> Any:
     if needs_xla(is_gpu, ctx.avals_out[0].dtype, params["precision"]):
         return mlir.lower_fun(partial(_step_by_step, **params), multiple_results=False)(ctx, *operands)
-    return lowered_to_torch(lambda *tensors: TORCH.contract(params["program"], list(tensors)), ctx, *operands)
+    return lowered_to_torch(lambda *tensors: TORCH.contract(params["network"], list(tensors)), ctx, *operands)
 
 
 mlir.register_lowering(_network_p, partial(_lower, False))

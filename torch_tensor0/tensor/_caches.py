@@ -16,6 +16,8 @@ class CacheInfo(NamedTuple):
 
 
 def cached(entries: int) -> Callable[[_Function], _Function]:
+    """An ``lru_cache`` of this many entries, which ``cache_info`` and ``clear_caches`` know of."""
+
     def decorate(function: _Function) -> _Function:
         memo = _CACHES[function.__name__.lstrip("_")] = lru_cache(maxsize=entries)(function)
         return cast(_Function, memo)
@@ -24,10 +26,11 @@ def cached(entries: int) -> Callable[[_Function], _Function]:
 
 
 def cache_info() -> dict[str, CacheInfo]:
-    """The use of each cache, by name."""
+    """The ``(hits, misses, maxsize, currsize)`` of each cache of plans and recoupling data, by name."""
     return {name: CacheInfo(*cache.cache_info()) for name, cache in _CACHES.items()}
 
 
 def clear_caches() -> None:
+    """Empties the caches of plans and recoupling data, which fill again as they are needed."""
     for cache in _CACHES.values():
         cache.cache_clear()

@@ -1,7 +1,4 @@
-"""Families and spaces are immutable values, each known by a JSON text.
-
-That text is also how they are saved.
-"""
+"""Sector types and spaces are immutable values, each known by a JSON text, which is also how it is saved."""
 
 import json
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -30,10 +27,12 @@ class Value(Portable):
 
     @classmethod
     def _of(cls, text: str) -> Self:
-        """Its other fields are found when one is first asked for."""
-        value = object.__new__(cls)
-        object.__setattr__(value, "_text", text)
-        return value
+        return lazily_parsed(cls, text)
+
+    @property
+    def static_key(self) -> str:
+        """The JSON text that identifies this value. Equal values have equal texts."""
+        return self._text
 
     def _parts(self) -> tuple[Any, ...]:
         return (self._text,)
@@ -63,6 +62,13 @@ class Value(Portable):
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(self._kind, state)
         vars(self).update(vars(parsed(type(self), state["text"])))
+
+
+def lazily_parsed(cls: Any, text: str) -> Any:
+    """The value of class ``cls`` with this text, which is parsed when another field is first asked for."""
+    value = object.__new__(cls)
+    object.__setattr__(value, "_text", text)
+    return value
 
 
 @operation

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torch_tensor0.tensor._planning._networks import Move, Program
+from torch_tensor0.tensor._planning._networks import Move, NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
 Array = Any
@@ -171,15 +171,15 @@ class Backend(ABC):
     def map_containers(self, function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
         """``tree`` with ``function`` applied to each instance of ``kind`` in it."""
 
-    def contract(self, program: Program, slots: list[Array]) -> Array:
+    def contract(self, network: NetworkPlan, slots: list[Array]) -> Array:
         """It empties ``slots`` as it goes, so that each array is freed after its last use."""
-        for step in program.steps:
+        for step in network.steps:
             if isinstance(step, Move):
                 slots[step.slot] = self.move(step.plan, slots[step.slot])
             else:
                 slots[step.left] = self.multiply(step.products, slots[step.left], slots[step.right])
                 slots[step.right] = None
-        return slots[program.slot]
+        return slots[network.slot]
 
     def __repr__(self) -> str:
         return self.name

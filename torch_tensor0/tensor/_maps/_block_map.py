@@ -17,9 +17,9 @@ from torch_tensor0.tensor._maps._packed import Packed
 from torch_tensor0.tensor._planning import _plans
 from torch_tensor0.tensor._planning._structure import storage_dim, structure_of
 from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
-from torch_tensor0.tensor._spaces._hom import HomSpace, require_same_space, require_square
+from torch_tensor0.tensor._spaces._hom import HomSpace, as_legs, require_same_space, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import ProductSpace
-from torch_tensor0.tensor._symmetry._sectors import Label
+from torch_tensor0.tensor._symmetry._sectors import Label, as_label, spin_places
 
 if TYPE_CHECKING:
     from torch_tensor0.tensor._maps._tensor_map import TensorMap
@@ -151,14 +151,16 @@ class BlockMap(Packed):
 
     @operation
     def hasblock(self, coupled: Any) -> bool:
-        return self.space.sector_spec._label(coupled) in structure_of(self.space).blocks
+        return as_label("hasblock", self.space.sector_spec, coupled) in structure_of(self.space).blocks
 
     @operation
     def block(self, coupled: Any) -> Array:
         """The matrix of one coupled sector. That of a ``TensorMap`` is a view."""
         if not self.hasblock(coupled):
             raise KeyError(f"There is no block {coupled!r}. The blocks are {self.blocksectors}.")
-        offset, rows, columns = structure_of(self.space).blocks[self.space.sector_spec._label(coupled)]
+        offset, rows, columns = structure_of(self.space).blocks[
+            as_label("block", self.space.sector_spec, coupled)
+        ]
         data = self.to_tensor_map()._data
         return data[..., offset : offset + rows * columns].reshape(*data.shape[:-1], rows, columns)
 
@@ -209,7 +211,7 @@ class BlockMap(Packed):
         return self._moved(*_plans.permuting(self.space, frozen(p)))
 
     def braid(self, p: Permutation, levels: Iterable[int]) -> TensorMap:
-        """The same as :meth:`permute`, since over and under are alike for every family here."""
+        """The same as :meth:`permute`, since over and under are alike for every sector_type here."""
         if len(listed := tuple(levels)) != self.numind:
             raise ValueError(
                 f"braid: levels must have one entry for each of the {self.numind} legs, got {listed}."
@@ -234,7 +236,9 @@ class BlockMap(Packed):
     @operation
     def flip(self, indices: Legs, inv: bool = False) -> TensorMap:
         """With these legs' spaces flipped. ``inv=True`` undoes it."""
-        return self._moved(*_plans.flipping(self.space, self.space._legs("indices", indices), bool(inv)))
+        return self._moved(
+            *_plans.flipping(self.space, as_legs("flip", "indices", self.space, indices), bool(inv))
+        )
 
     @operation
     def insertleftunit(self, position: int | None = None, *, dual: bool = False) -> TensorMap:
@@ -333,7 +337,7 @@ class BlockMap(Packed):
         return self._mapped(lambda data: self._backend.cast(data, xp.promote_types(data.dtype, xp.complex64)))
 
     def _weighted(self, power: float) -> Array:
-        if not self._space.sector_spec._spins:
+        if not spin_places(self._space.sector_spec):
             return self._data
         return self._backend.move(_plans.weighting(self._space, power), self._data)
 
@@ -342,7 +346,7 @@ class BlockMap(Packed):
         """That of the dense forms, with this one conjugated."""
         require_same_space("inner", self.space, as_map("inner", other, self).space)
         backend, left = self._backend, self._whole()
-        if self._space.sector_spec._spins:
+        if spin_places(self._space.sector_spec):
             left = backend.move(_plans.weighting(self.space, 1), left)
         product = backend.inner(left, other._whole())
         return product if backend.is_complex(self._data) or backend.is_complex(other._data) else product.real

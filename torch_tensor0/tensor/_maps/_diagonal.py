@@ -14,8 +14,8 @@ from torch_tensor0.tensor._maps._tensor_map import TensorMap
 from torch_tensor0.tensor._planning import _plans
 from torch_tensor0.tensor._planning._structure import segments_of
 from torch_tensor0.tensor._spaces._hom import HomSpace
-from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, Table, reduced_dim
-from torch_tensor0.tensor._symmetry._sectors import Label, SectorType
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, Table, labels_of, reduced_dim
+from torch_tensor0.tensor._symmetry._sectors import Label, SectorType, as_label
 
 
 @container
@@ -35,7 +35,7 @@ class SectorVector(Packed):
 
     @property
     def blocksectors(self) -> tuple[Label, ...]:
-        return self._space._labels
+        return labels_of(self._space)
 
     @property
     def structure(self) -> SectorDict:
@@ -56,13 +56,13 @@ class SectorVector(Packed):
 
     @operation
     def hasblock(self, coupled: Any) -> bool:
-        return self.sector_type._label(coupled) in segments_of(self._space)
+        return as_label("hasblock", self.sector_type, coupled) in segments_of(self._space)
 
     @operation
     def block(self, coupled: Any) -> Array:
         if not self.hasblock(coupled):
             raise KeyError(f"There is no sector {coupled!r}. The sectors are {self.blocksectors}.")
-        return self._data[..., segments_of(self._space)[self.sector_type._label(coupled)]]
+        return self._data[..., segments_of(self._space)[as_label("block", self.sector_type, coupled)]]
 
     def get(self, coupled: Any, default: Any = None) -> Any:
         return self.block(coupled) if self.hasblock(coupled) else default

@@ -208,7 +208,7 @@ class Packed(Portable):
         return f"{self._kind}({self._space!r}, <{count} values of {data.dtype}{place}>)"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, "space": self._space._text, "data": self._data}
+        return {"version": FORMAT_VERSION, "space": self._space.static_key, "data": self._data}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(self._kind, state)
@@ -225,12 +225,12 @@ def container(cls: _Container) -> _Container:
     torch.serialization.add_safe_globals([cls])
     register_pytree_node(
         cls,
-        lambda packed: (list(packed._leaves().values()), packed._space._text),
+        lambda packed: (list(packed._leaves().values()), packed._space.static_key),
         lambda leaves, text: cls._from_leaves(cls._space_class._of(text), *leaves),
         serialized_type_name=f"torch_tensor0.tensor.{cls.__name__}",
         flatten_with_keys_fn=lambda packed: (
             [(GetAttrKey(name), leaf) for name, leaf in packed._leaves().items()],
-            packed._space._text,
+            packed._space.static_key,
         ),
     )
     return cls

@@ -30,7 +30,7 @@ class TensorMapParameter(torch.nn.Module, TensorMap):
         return TensorMap._of(self._space, self.data)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, "space": self._space._text}
+        return {"version": FORMAT_VERSION, "space": self._space.static_key}
 
     def set_extra_state(self, state: Any) -> None:
         check_version("TensorMapParameter", state)
@@ -45,7 +45,7 @@ class TensorMapParameter(torch.nn.Module, TensorMap):
         return repr(self._space)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, "space": self._space._text, "data": self.data}
+        return {"version": FORMAT_VERSION, "space": self._space.static_key, "data": self.data}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version("TensorMapParameter", state)

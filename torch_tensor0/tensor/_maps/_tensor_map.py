@@ -18,7 +18,7 @@ from torch_tensor0.tensor._planning._structure import storage_dim, structure_of,
 from torch_tensor0.tensor._planning._trees import FusionTree, Skeleton, TreePair, skeleton_of, tree_pairs
 from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import is_isomorphic, is_monomorphic
-from torch_tensor0.tensor._symmetry._sectors import Label
+from torch_tensor0.tensor._symmetry._sectors import Label, as_label, dual_label, spin_places
 
 BySector = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 
@@ -44,7 +44,7 @@ def _isometric_space(operation: str, codomain: Side, domain: Side) -> HomSpace:
 @cached(64)
 def _pairs_by_labels(skeleton: Skeleton) -> dict[tuple[Label, ...], TreePair]:
     return {
-        (*row.uncoupled, *map(skeleton.family._dual, column.uncoupled)): (row, column)
+        (*row.uncoupled, *[dual_label(skeleton.sector_type, c) for c in column.uncoupled]): (row, column)
         for row, column in tree_pairs(skeleton)
     }
 
@@ -93,7 +93,7 @@ class TensorMap(BlockMap):
 
         Where its values cannot be read, as in a compiled graph, an array that is not symmetric gives NaN.
         """
-        backend, dims = cls._backend, as_hom(space).dims
+        backend, dims = cls._backend, as_hom("from_dense", space).dims
         if tol is not None and (isinstance(tol, str) or not tol >= 0):
             raise ValueError(f"from_dense: tol must be None or a number that is at least 0, got {tol!r}.")
         dense = backend.as_array(data, device=device)
@@ -123,7 +123,9 @@ class TensorMap(BlockMap):
     ) -> list[Array]:
         """An array for each block, in one dtype: its matrix, or its diagonal."""
         blocks, backend = structure_of(space).blocks, cls._backend
-        pairs = [(space.sector_spec._label(label), value) for label, value in SectorDict(given).items()]
+        pairs = [
+            (as_label(name, space.sector_spec, label), value) for label, value in SectorDict(given).items()
+        ]
         if sorted(label for label, _ in pairs) != sorted(blocks):
             raise ValueError(
                 f"{name}: the sectors are {[label for label, _ in pairs]}. Give each of {list(blocks)} once."
@@ -155,7 +157,10 @@ class TensorMap(BlockMap):
     ) -> TensorMap:
         """From the matrix of each coupled sector."""
         return cls._assembled(
-            space, cls._by_sector("from_blocks", as_hom(space), blocks, 2, dtype, device), dtype, device
+            space,
+            cls._by_sector("from_blocks", as_hom("from_blocks", space), blocks, 2, dtype, device),
+            dtype,
+            device,
         )
 
     @classmethod
@@ -249,12 +254,14 @@ class TensorMap(BlockMap):
         skeleton, pair = skeleton_of(self.space), key if col_tree is None else (key, col_tree)
         listed = tuple(pair) if isinstance(pair, (tuple, list)) else (pair,)
         if not (listed and isinstance(listed[0], FusionTree)):
-            if skeleton.family._spins:
+            if spin_places(skeleton.sector_type):
                 raise TypeError(
                     f"With SU2, labels such as {key!r} do not fix a subblock. Pass a pair from fusiontrees."
                 )
             labels = (pair,) if self.numind == 1 and len(listed) != 1 else listed
-            listed = _pairs_by_labels(skeleton).get(tuple(map(skeleton.family._label, labels)), ())
+            listed = _pairs_by_labels(skeleton).get(
+                tuple(as_label("subblock", skeleton.sector_type, c) for c in labels), ()
+            )
         if listed not in tree_pairs(skeleton):
             raise KeyError(f"{self.space!r} has no subblock {pair!r}. See fusiontrees.")
         number, coupled = tree_pairs(skeleton)[listed], listed[0].coupled

@@ -1,4 +1,4 @@
-"""Four ways to write a tensor network. Each becomes labels, and then one program."""
+"""Four ways to write a tensor network. Each becomes labels, and then a NetworkPlan."""
 
 import re
 from collections import Counter
@@ -10,8 +10,8 @@ from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
-from torch_tensor0.tensor._planning._networks import Labels, Program, network
-from torch_tensor0.tensor._spaces._hom import HomSpace
+from torch_tensor0.tensor._planning._networks import Labels, NetworkPlan, plan_network
+from torch_tensor0.tensor._spaces._hom import HomSpace, as_legs
 
 Pair = tuple[Sequence[Any], Sequence[Any]]
 
@@ -23,13 +23,13 @@ def _operands(name: str, tensors: Sequence[Any]) -> tuple[list[TensorMap], tuple
     return full, tuple([tensor._space for tensor in full])
 
 
-def _run(program: Program, tensors: list[TensorMap], adjoints: Sequence[bool]) -> TensorMap:
+def _run(network: NetworkPlan, tensors: list[TensorMap], adjoints: Sequence[bool]) -> TensorMap:
     backend = tensors[0]._backend
     slots = [
         backend.conj(t._whole()) if is_adjoint else t._whole()
         for t, is_adjoint in zip(tensors, adjoints, strict=True)
     ]
-    return tensors[0]._result(program.space, backend.contract(program, slots), *tensors[1:])
+    return tensors[0]._result(network.space, backend.contract(network, slots), *tensors[1:])
 
 
 def _pair(name: str, value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -50,7 +50,7 @@ def _flags(name: str, conjugate: Any, count: int) -> tuple[bool, ...]:
 def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[list[tuple[int, int]]]:
     """Leg i of operand k has the label (k, i), unless it is the second of a joined pair."""
     first, second = (
-        space._legs("axes", side)
+        as_legs(name, "axes", space, side)
         for space, side in zip((spaces[0], spaces[-1]), _pair(f"{name}: axes", axes), strict=True)
     )
     if len(first) != len(second) or (len(spaces) == 1 and set(first) & set(second)):
@@ -66,9 +66,11 @@ def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[lis
 @cached(512)
 def _pairwise_network(
     spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...]
-) -> Program:
+) -> NetworkPlan:
     labels = tuple(map(tuple, _joined_labels("tensorcontract", spaces, axes)))
-    return network("tensorcontract", spaces, labels, adjoints, None, _pair("tensorcontract: output", output))
+    return plan_network(
+        "tensorcontract", spaces, labels, adjoints, None, _pair("tensorcontract: output", output)
+    )
 
 
 @operation
@@ -92,7 +94,7 @@ def tensortrace(tensor: BlockMap, *, axes: Pair, output: Pair, conjugate: bool =
     (tensors, spaces), adjoints = _operands("tensortrace", (tensor,)), (bool(conjugate),)
     labels = tuple(leg for _, leg in _joined_labels("tensortrace", spaces, frozen(axes))[0])
     return _run(
-        network(
+        plan_network(
             "tensortrace", spaces, (labels,), adjoints, None, _pair("tensortrace: output", frozen(output))
         ),
         tensors,
@@ -106,13 +108,15 @@ def tensor_product(left: BlockMap, right: BlockMap) -> TensorMap:
     (tensors, spaces), adjoints = _operands("tensor_product", (left, right)), (False, False)
     first, second = left.allind, tuple(left.numind + leg for leg in right.allind)
     output = first[: left.numout] + second[: right.numout], first[left.numout :] + second[right.numout :]
-    return _run(network("tensor_product", spaces, (first, second), adjoints, None, output), tensors, adjoints)
+    return _run(
+        plan_network("tensor_product", spaces, (first, second), adjoints, None, output), tensors, adjoints
+    )
 
 
 @cached(512)
 def _numbered_network(
     spaces: tuple[HomSpace, ...], given: Any, adjoints: tuple[bool, ...], order: Any, output: Any
-) -> Program:
+) -> NetworkPlan:
     if (
         not isinstance(given, tuple)
         or len(given) != len(spaces)
@@ -137,7 +141,7 @@ def _numbered_network(
                 sides[(leg >= space.numout) != is_adjoint].extend([label] * (label < 0))
         output = tuple(tuple(sorted(side, reverse=True)) for side in sides)
     ascending = tuple(sorted(label for label in counts if label > 0))
-    return network(
+    return plan_network(
         "ncon", spaces, labels, adjoints, ascending if order is None else order, _pair("ncon: output", output)
     )
 
@@ -187,13 +191,13 @@ def _names(text: Any) -> Labels:
 @cached(512)
 def _named_network(
     spaces: tuple[HomSpace, ...], labels: Any, adjoints: tuple[bool, ...], order: Any, output: Any
-) -> Program:
+) -> NetworkPlan:
     sides = output.split(";") if isinstance(output, str) else output
     if not isinstance(sides, (list, tuple)) or len(sides) != 2:
         raise ValueError(
             f"contract: output must be like 'a,b;c' or ('a,b', 'c'), and ';' for a scalar, got {output!r}."
         )
-    return network(
+    return plan_network(
         "contract", spaces, tuple(map(_names, labels)), adjoints, order, (_names(sides[0]), _names(sides[1]))
     )
 

@@ -28,6 +28,7 @@ from torch_tensor0.tensor._operations._truncation import Spectrum, Truncation, n
 from torch_tensor0.tensor._planning._structure import segments_of, structure_of
 from torch_tensor0.tensor._spaces._hom import hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, fuse, sorted_space
+from torch_tensor0.tensor._symmetry._sectors import label_dim
 
 Svd = tuple[TensorMap, DiagonalTensorMap, TensorMap]
 
@@ -266,7 +267,7 @@ def rank(tensor: BlockMap, *, atol: float = 0.0, rtol: float | None = None) -> A
     """That of the dense matrix, counting singular values above ``max(atol, rtol * largest)``."""
     values = svd_vals(as_map("rank", tensor).detach())
     cut = tensor._cut("rank", atol, rtol, tensor._backend.largest(values._data))
-    counts = (values.sector_type._dim(label) * (block > cut).sum(-1) for label, block in values.pairs())
+    counts = (label_dim(values.sector_type, label) * (block > cut).sum(-1) for label, block in values.pairs())
     return sum(counts, (values._data[..., :0] > cut).sum(-1))
 
 

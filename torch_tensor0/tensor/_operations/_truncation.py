@@ -11,7 +11,8 @@ from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._maps._block_map import check_tolerances
 from torch_tensor0.tensor._planning._structure import segments_of
-from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, labels_of
+from torch_tensor0.tensor._symmetry._sectors import label_dim
 
 Key = Callable[[Any], Any]
 
@@ -29,7 +30,7 @@ class Spectrum:
             raise ValueError(
                 "The spectrum to truncate holds NaN or infinity. Check the steps that made the map."
             )
-        dims = [space.sector_spec._dim(label) for label in space._labels]
+        dims = [label_dim(space.sector_spec, label) for label in labels_of(space)]
         self.costs = np.repeat(np.array(dims, np.int64), [count for _, count in space.sectors])
         # Squares are taken relative to the largest value, so that none overflows.
         self.unit = self.sizes.max(initial=0.0) or 1.0

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._plans import Plan, composing, moving_legs, tracing_legs
 from torch_tensor0.tensor._planning._structure import structure_of
-from torch_tensor0.tensor._spaces._hom import HomSpace
+from torch_tensor0.tensor._spaces._hom import HomSpace, hom_factors, hom_from_factors, permuted_space
 from torch_tensor0.tensor._spaces._vector_spaces import reduced_dim
-from torch_tensor0.tensor._symmetry._sectors import Trivial
+from torch_tensor0.tensor._symmetry._sectors import Trivial, parity_places
 
 Labels = tuple[Hashable, ...]
 # A tuple of labels, the name of a strategy of opt_einsum, or None to fold from left to right.
@@ -24,7 +24,7 @@ class Move(NamedTuple):
 
 
 class Product(NamedTuple):
-    """Its result takes the slot of ``left``."""
+    """A step that multiplies the blocks of two slots. Its result takes the slot of ``left``."""
 
     left: int
     right: int
@@ -32,8 +32,11 @@ class Product(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    """At first slot i holds the packed array of operand i, conjugated if that was asked for."""
+class NetworkPlan:
+    """The steps that contract a network, the slot in which they leave the result, and its space.
+
+    At first slot i holds the packed array of operand i, conjugated if that was asked for.
+    """
 
     steps: list[Move | Product] = field(repr=False)
     slot: int
@@ -54,13 +57,13 @@ class _Node(NamedTuple):
         return tuple([self.labels.index(label) for label in labels])
 
     def stored_as(self, rows: Labels, columns: Labels) -> bool | None:
-        """None if a move is needed to get this arrangement, and else whether its blocks are turned."""
+        """Whether its blocks are turned if it is read with these legs, or None if that needs a move."""
         if self.space.sector_spec != Trivial:
             return self.is_turned if (self.labels, self.space.numout) == (rows + columns, len(rows)) else None
         return False if self.labels == rows + columns else True if self.labels == columns + rows else None
 
     def cost(self, rows: Labels, columns: Labels) -> float:
-        """A move is quicker if the fastest leg stays the fastest."""
+        """The cost of the move to these legs, which is less if the fastest leg stays the fastest."""
         if self.stored_as(rows, columns) is not None:
             return 0
         return self.size * (1 if (rows + columns)[-1] == self.labels[-1] else 1.5)
@@ -70,7 +73,8 @@ def _operand(slot: int, space: HomSpace, labels: Labels, is_adjoint: bool) -> _N
     if not is_adjoint:
         return _Node(slot, space, labels)
     if space.sector_spec == Trivial:
-        return _Node(slot, space._with([factor.dual() for factor in space._factors], space.numout), labels)
+        duals = [factor.dual() for factor in hom_factors(space)]
+        return _Node(slot, hom_from_factors(space.sector_spec, duals, space.numout), labels)
     return _Node(
         slot, HomSpace(space.domain, space.codomain), labels[space.numout :] + labels[: space.numout], True
     )
@@ -104,12 +108,11 @@ class _Planner:
         is_turned = node.stored_as(rows, columns)
         if twisted or is_turned is None:
             return self.moved(node, rows, columns, twisted)
-        return _Node(
-            node.slot, node.space._permuted(node.legs(rows), node.legs(columns)), rows + columns, is_turned
-        )
+        space = permuted_space(node.space, node.legs(rows), node.legs(columns))
+        return _Node(node.slot, space, rows + columns, is_turned)
 
     def joined(self, first: _Node, second: _Node, output: tuple[Labels, Labels] | None) -> _Node:
-        """Either may be the left factor, and either may give the order of the joined legs."""
+        """Contracts two nodes. Either may be the left factor, or give the order of the joined legs."""
         shared = set(first.labels) & set(second.labels)
         orders = [tuple([label for label in node.labels if label in shared]) for node in (first, second)]
         ours, theirs = (
@@ -124,7 +127,7 @@ class _Planner:
 
         left, right, rows, inner, columns = min(options, key=cost)
         twisted: Labels = ()
-        if left.space.sector_spec._parities:
+        if parity_places(left.space.sector_spec):
             twisted = tuple(label for label in inner if right.space[right.labels.index(label)].is_dual)
         # A twist costs nothing on a factor that moves anyway.
         twists_left = left.cost(rows, inner) > 0 or (
@@ -138,47 +141,45 @@ class _Planner:
 
 
 def _ends(
-    operation: str, spaces: Sequence[HomSpace], labels: Sequence[Labels], adjoints: Sequence[bool]
+    caller: str, spaces: Sequence[HomSpace], labels: Sequence[Labels], adjoints: Sequence[bool]
 ) -> dict[Hashable, list[tuple[int, int]]]:
     """The operand and the leg at each end of each label. Joined legs are checked against each other."""
     if not 1 <= len(spaces) <= _MAX_OPERANDS:
-        raise ValueError(
-            f"{operation}: there must be between 1 and {_MAX_OPERANDS} tensors, got {len(spaces)}."
-        )
+        raise ValueError(f"{caller}: there must be between 1 and {_MAX_OPERANDS} tensors, got {len(spaces)}.")
     ends = defaultdict(list)
     for operand, (space, names) in enumerate(zip(spaces, labels, strict=True)):
         if space.sector_spec != spaces[0].sector_spec:
             raise ValueError(
-                f"{operation}: tensor {operand} has the symmetry {space.sector_spec!r}, but tensor 0 has "
+                f"{caller}: tensor {operand} has the symmetry {space.sector_spec!r}, but tensor 0 has "
                 f"{spaces[0].sector_spec!r}. Use one for all."
             )
         if len(names) != space.numind:
             raise ValueError(
-                f"{operation}: tensor {operand} has {space.numind} legs, but the labels {names}. "
+                f"{caller}: tensor {operand} has {space.numind} legs, but the labels {names}. "
                 "Give one for each."
             )
         for leg, name in enumerate(names):
             ends[name].append((operand, leg))
     for name, places in ends.items():
         if len(places) > 2:
-            raise ValueError(
-                f"{operation}: label {name!r} occurs {len(places)} times. A label joins two legs."
-            )
+            raise ValueError(f"{caller}: label {name!r} occurs {len(places)} times. A label joins two legs.")
         legs = [spaces[i][leg].dual() if adjoints[i] else spaces[i][leg] for i, leg in places]
         if len(legs) == 2 and legs[0].dual() != legs[1]:
             first, second = (
                 f"leg {leg} of tensor {i}{', conjugated,' * adjoints[i]} is {space!r}"
                 for (i, leg), space in zip(places, legs, strict=True)
             )
-            raise ValueError(f"{operation}: {first} and {second}. Joined legs must be each other's duals.")
+            raise ValueError(f"{caller}: {first} and {second}. Joined legs must be each other's duals.")
     return ends
 
 
-def _searched(strategy: str, nodes: list[_Node], output: Labels) -> Iterator[tuple[int, int]]:
+def _searched(caller: str, strategy: str, nodes: list[_Node], output: Labels) -> Iterator[tuple[int, int]]:
     try:
         import opt_einsum  # type: ignore[import-untyped]
     except ImportError:
-        raise ImportError(f"order={strategy!r} needs opt_einsum. Run `pip install opt_einsum`.") from None
+        raise ImportError(
+            f"{caller}: order={strategy!r} needs opt_einsum. Run `pip install opt_einsum`."
+        ) from None
     symbols: dict[Hashable, str] = defaultdict(lambda: opt_einsum.get_symbol(len(symbols)))
     *inputs, result = (
         "".join(symbols[name] for name in names) for names in (*(n.labels for n in nodes), output)
@@ -190,7 +191,8 @@ def _searched(strategy: str, nodes: list[_Node], output: Labels) -> Iterator[tup
         )
     except KeyError:
         raise ValueError(
-            f"order must list labels or name a strategy of opt_einsum, such as 'auto', got {strategy!r}."
+            f"{caller}: order must list labels or name a strategy of opt_einsum, such as 'auto', got "
+            f"{strategy!r}."
         ) from None
     waiting = list(range(len(nodes)))
     for group in path:
@@ -200,25 +202,25 @@ def _searched(strategy: str, nodes: list[_Node], output: Labels) -> Iterator[tup
 
 
 @cached(512)
-def network(
-    operation: str,
+def plan_network(
+    caller: str,
     spaces: tuple[HomSpace, ...],
     labels: tuple[Labels, ...],
     adjoints: tuple[bool, ...],
     order: Order,
     output: tuple[Labels, Labels],
-) -> Program:
-    ends, planner = _ends(operation, spaces, labels, adjoints), _Planner()
+) -> NetworkPlan:
+    """The plan that joins the legs that share a label, and leaves the codomain and domain ``output``."""
+    ends = _ends(caller, spaces, labels, adjoints)
+    planner = _Planner()
     once, twice = ([name for name, places in ends.items() if len(places) == count] for count in (1, 2))
     for argument, given, expected in (("output", output[0] + output[1], once), ("order", order, twice)):
         if isinstance(given, tuple) and (len(given) != len(expected) or set(given) != set(expected)):
-            raise ValueError(
-                f"{operation}: {argument} must name each of {tuple(expected)} once, got {given}."
-            )
+            raise ValueError(f"{caller}: {argument} must name each of {tuple(expected)} once, got {given}.")
     operands = zip(spaces, labels, adjoints, strict=True)
     nodes = [planner.traced(_operand(slot, *operand)) for slot, operand in enumerate(operands)]
     if isinstance(order, str):
-        joins = list(_searched(order, nodes, output[0] + output[1]))
+        joins = list(_searched(caller, order, nodes, output[0] + output[1]))
     else:
         joins = [(ends[name][0][0], ends[name][1][0]) for name in order or ()]
     groups = [[operand] for operand in range(len(nodes))]
@@ -229,4 +231,4 @@ def network(
             for member in members:
                 groups[member], nodes[member] = members, node
     result = planner.moved(nodes[0], *output)
-    return Program(planner.steps, result.slot, result.space)
+    return NetworkPlan(planner.steps, result.slot, result.space)

@@ -19,17 +19,29 @@ from torch_tensor0.tensor._planning._recoupling import (
 )
 from torch_tensor0.tensor._planning._structure import segments_of, structure_of, subblocks_of
 from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
-from torch_tensor0.tensor._spaces._hom import HomSpace, hom, require_same_legs
-from torch_tensor0.tensor._spaces._vector_spaces import MAX_SIZE, ElementarySpace, reduced_dim
+from torch_tensor0.tensor._spaces._hom import (
+    HomSpace,
+    as_legs,
+    as_permutation,
+    hom,
+    hom_factors,
+    hom_from_factors,
+    permuted_space,
+    require_same_legs,
+)
+from torch_tensor0.tensor._spaces._vector_spaces import MAX_SIZE, ElementarySpace, labels_of, reduced_dim
 from torch_tensor0.tensor._symmetry import _su2
-from torch_tensor0.tensor._symmetry._sectors import Label, SectorType
+from torch_tensor0.tensor._symmetry._sectors import Label, SectorType, label_dim, spin_places
 
 _CACHED_PLANS = 512
 _MAX_DENSE_RECORDS = 1 << 22
 
 
 class Plan:
-    """Where a function gives None in place of a plan, the array stays as it is."""
+    """A linear map between packed arrays: a stride layout, and a real coefficient for each of its records.
+
+    Where a function gives None in place of a plan, the array stays as it is.
+    """
 
     def __init__(self, table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> None:
         """A row of ``table`` is a record: its two offsets, its shape, and its two strides."""
@@ -62,8 +74,11 @@ def moving_legs(
     is_signed: bool = True,
     is_turned: bool = False,
 ) -> tuple[HomSpace, Plan | None]:
-    """With ``is_turned``, the source holds each block column by column."""
-    target = space._permuted(out, into)
+    """The space with the legs ``out`` as its codomain and ``into`` as its domain, and the plan to it.
+
+    With ``is_turned``, the source holds each block column by column.
+    """
+    target = permuted_space(space, out, into)
     terms = permutation_terms(skeleton_of(space), skeleton_of(target), out + into, is_signed, twisted)
     return target, _moving(space, target, terms, list(out + into), is_turned)
 
@@ -74,13 +89,13 @@ def _sides(space: HomSpace) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 @cached(_CACHED_PLANS)
 def permuting(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
-    return moving_legs(space, *space._permutation(p))
+    return moving_legs(space, *as_permutation("permute", space, p))
 
 
 @cached(_CACHED_PLANS)
 def transposing(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
     codomain, domain = _sides(space)
-    out, into = space._permutation((domain[::-1], codomain[::-1]) if p is None else p)
+    out, into = as_permutation("transpose", space, (domain[::-1], codomain[::-1]) if p is None else p)
     old, new = planar_order(codomain, domain), planar_order(out, into)
     if old and all(new != old[turn:] + old[:turn] for turn in range(len(old))):
         raise ValueError(f"transpose: p = {(out, into)} crosses legs. Use permute.")
@@ -96,7 +111,7 @@ def repartitioning(space: HomSpace, nout: int, nin: int | None) -> tuple[HomSpac
 
 
 def twisting(space: HomSpace, indices: Any) -> tuple[HomSpace, Plan | None]:
-    return moving_legs(space, *_sides(space), space._legs("indices", indices))
+    return moving_legs(space, *_sides(space), as_legs("twist", "indices", space, indices))
 
 
 @cached(_CACHED_PLANS)
@@ -107,15 +122,14 @@ def flipping(space: HomSpace, legs: tuple[int, ...], is_inverse: bool) -> tuple[
 
 
 def tracing_legs(space: HomSpace, count: int) -> tuple[HomSpace, Plan]:
-    """Joins the last ``count`` legs of the codomain to those of the domain, with no sign."""
+    """The plan that joins the last ``count`` legs of the codomain to those of the domain, with no sign."""
     out, into = _sides(space)
     kept = [*out[:-count], *into[:-count]]
-    target = space._with([space._factors[leg] for leg in kept], len(out) - count)
+    factors = hom_factors(space)
+    target = hom_from_factors(space.sector_spec, [factors[leg] for leg in kept], len(out) - count)
     sources, targets, shares = trace_terms(skeleton_of(space), skeleton_of(target))
-    (starts, shapes, reads), new = (
-        (field[sources] for field in subblocks_of(space, False)),
-        subblocks_of(target, False),
-    )
+    starts, shapes, reads = (field[sources] for field in subblocks_of(space, False))
+    new = subblocks_of(target, False)
     diagonal = reads[:, out[-count:]] + reads[:, into[-count:]]
     columns = [starts[:, None], new.offsets[targets, None], shapes[:, [*kept, *out[-count:]]]]
     columns += [reads[:, kept], diagonal, new.strides[targets], 0 * diagonal]
@@ -125,6 +139,7 @@ def tracing_legs(space: HomSpace, count: int) -> tuple[HomSpace, Plan]:
 
 @cached(_CACHED_PLANS)
 def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
+    """The space of the adjoint, and the plan that transposes each block."""
     blocks, size = structure_of(space)
     table = [(at, at, rows, columns, columns, 1, 1, rows) for at, rows, columns in blocks.values()]
     return HomSpace(space.domain, space.codomain), Plan(table, 1, (size, size))
@@ -132,17 +147,15 @@ def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
 
 @cached(_CACHED_PLANS)
 def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
-    """Each block of a map, or each sector of a vector, times this power of its quantum dimension."""
+    """The plan that multiplies each block, or sector of a vector, by a power of its quantum dimension."""
     if isinstance(space, HomSpace):
         runs = {
             c: (block.offset, block.rows * block.columns) for c, block in structure_of(space).blocks.items()
         }
     else:
         runs = {c: (part.start, part.stop - part.start) for c, part in segments_of(space).items()}
-    shares, size = (
-        [space.sector_spec._dim(c) ** power for c in runs],
-        sum(count for _, count in runs.values()),
-    )
+    shares = [label_dim(space.sector_spec, c) ** power for c in runs]
+    size = sum(count for _, count in runs.values())
     if set(shares) <= {1}:
         return None
     return Plan([(at, at, count, 1, 1) for at, count in runs.values()], shares, (size, size))
@@ -152,12 +165,12 @@ def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
 def tracing(space: HomSpace) -> Plan:
     blocks, size = structure_of(space)
     table = [(at, 0, rows, rows + 1, 0) for at, rows, _ in blocks.values()]
-    return Plan(table, [space.sector_spec._dim(coupled) for coupled in blocks], (size, 1), adds=True)
+    return Plan(table, [label_dim(space.sector_spec, coupled) for coupled in blocks], (size, 1), adds=True)
 
 
 @cached(_CACHED_PLANS)
 def marking_diagonals(space: HomSpace) -> Plan:
-    """From one value to the diagonal of every block."""
+    """The plan that copies one value to the diagonal of every block."""
     blocks, size = structure_of(space)
     return Plan(
         [(0, at, min(rows, columns), 0, columns + 1) for at, rows, columns in blocks.values()], 1, (1, size)
@@ -166,8 +179,10 @@ def marking_diagonals(space: HomSpace) -> Plan:
 
 @cached(_CACHED_PLANS)
 def spreading(index_space: ElementarySpace, space: HomSpace, along: str) -> Plan:
-    """From a vector to the ``"diagonal"`` of each block, or to all of its ``"rows"`` or ``"columns"``."""
-    (blocks, size), segments, table = structure_of(space), segments_of(index_space), list[tuple[int, ...]]()
+    """The plan that copies a vector to the ``"diagonal"``, ``"rows"`` or ``"columns"`` of each block."""
+    blocks, size = structure_of(space)
+    segments = segments_of(index_space)
+    table: list[tuple[int, ...]] = []
     for coupled, (at, rows, columns) in blocks.items():
         shape, reads = (rows, columns), (along == "rows", along == "columns")
         axes = (rows, 1, columns + 1) if along == "diagonal" else (*shape, *reads, columns, 1)
@@ -190,6 +205,7 @@ def composed_space(left: HomSpace, right: HomSpace) -> HomSpace:
 def composing(
     left: HomSpace, right: HomSpace, are_turned: tuple[bool, bool] = (False, False)
 ) -> tuple[HomSpace, str]:
+    """The space of ``left @ right``, and the text of its block products."""
     target = composed_space(left, right)
     first, second, result = structure_of(left), structure_of(right), structure_of(target)
     products = [
@@ -200,10 +216,10 @@ def composing(
     return target, products_text((first.size, second.size, result.size), are_turned, products)
 
 
-def _invariant(family: SectorType, pair: TreePair, legs: int) -> np.ndarray:
+def _invariant(sector_type: SectorType, pair: TreePair, legs: int) -> np.ndarray:
     """What multiplies a subblock in the dense form. It has an axis for each leg."""
     tensor = np.ones((1,) * legs)
-    for place in family._spins:
+    for place in spin_places(sector_type):
         sides = []
         for tree in pair:
             lines = (*tree.uncoupled[:1], *tree.innerlines, tree.coupled)[: len(tree.uncoupled)]
@@ -214,15 +230,17 @@ def _invariant(family: SectorType, pair: TreePair, legs: int) -> np.ndarray:
 
 
 def _dense_starts(factor: ElementarySpace) -> dict[Label, int]:
-    lengths = [count * factor.sector_spec._dim(label) for label, count in factor.sectors]
-    return dict(zip(factor._labels, np.cumsum([0, *lengths]).tolist(), strict=False))
+    lengths = [count * label_dim(factor.sector_spec, label) for label, count in factor.sectors]
+    return dict(zip(labels_of(factor), np.cumsum([0, *lengths]).tolist(), strict=False))
 
 
 @cached(32)
 def expanding(space: HomSpace, is_inverse: bool) -> Plan:
-    """From the packed array to the dense one, or the projection back."""
-    family, dims, starts = space.sector_spec, space.dims, [_dense_starts(factor) for factor in space._factors]
-    too_large = f"The dense form of {space!r} is too large. Work with its blocks."
+    """The plan from the packed array to the dense one or, with ``is_inverse``, the projection back."""
+    sector_type, dims = space.sector_spec, space.dims
+    starts = [_dense_starts(factor) for factor in hom_factors(space)]
+    caller = "from_dense" if is_inverse else "to_dense"
+    too_large = f"{caller}: the dense form of {space!r} is too large. Work with its blocks."
     if math.prod(dims) > MAX_SIZE:
         raise ValueError(too_large)
     steps = np.array([math.prod(dims[leg + 1 :]) for leg in range(len(dims))], np.int64)
@@ -230,10 +248,12 @@ def expanding(space: HomSpace, is_inverse: bool) -> Plan:
     packed = (field.tolist() for field in subblocks_of(space, False))
     for pair, at, shape, strides in zip(tree_pairs(skeleton_of(space)), *packed, strict=True):
         labels = pair[0].uncoupled + pair[1].uncoupled
-        if len(table) + math.prod(map(family._dim, labels)) > 16 * _MAX_DENSE_RECORDS:
+        entries = math.prod([label_dim(sector_type, label) for label in labels])
+        if len(table) + entries > 16 * _MAX_DENSE_RECORDS:
             raise ValueError(too_large)
-        invariant = _invariant(family, pair, len(dims))
-        is_present, spread = abs(invariant) > 1e-14, (steps * invariant.shape).astype(np.int64).tolist()
+        invariant = _invariant(sector_type, pair, len(dims))
+        is_present = abs(invariant) > 1e-14
+        spread = (steps * invariant.shape).astype(np.int64).tolist()
         corner = np.array([start[label] for start, label in zip(starts, labels, strict=True)], np.int64)
         for place in ((np.argwhere(is_present) + corner) @ steps).tolist():
             table.append(
@@ -241,6 +261,8 @@ def expanding(space: HomSpace, is_inverse: bool) -> Plan:
                 if is_inverse
                 else (at, place, *shape, *strides, *spread)
             )
-        shares += (invariant[is_present] / (family._dim(pair[0].coupled) if is_inverse else 1)).tolist()
+        shares += (
+            invariant[is_present] / (label_dim(sector_type, pair[0].coupled) if is_inverse else 1)
+        ).tolist()
     sizes = structure_of(space).size, math.prod(dims)
-    return Plan(table, shares, sizes[::-1] if is_inverse else sizes, adds=bool(family._spins))
+    return Plan(table, shares, sizes[::-1] if is_inverse else sizes, adds=bool(spin_places(sector_type)))

@@ -9,6 +9,7 @@ import numpy as np
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._trees import Pairs, Skeleton, pairs_of, per_leg
 from torch_tensor0.tensor._symmetry import _su2
+from torch_tensor0.tensor._symmetry._sectors import parity_places, spin_places
 
 _MAX_TERMS = 1 << 22
 # Smaller shares are what rounding leaves of a sum that cancels.
@@ -43,7 +44,7 @@ def _places_in(known: list[np.ndarray], wanted: list[np.ndarray]) -> np.ndarray:
 
 
 def _component(skeleton: Skeleton, places: list[int], choices: np.ndarray) -> np.ndarray:
-    """The sum of these components of the label, for each pair and leg."""
+    """The sum of the components ``places`` of the label, for each pair and leg."""
     return per_leg([[sum([label[p] for p in places]) for label in leg] for leg in skeleton.labels], choices)
 
 
@@ -58,7 +59,7 @@ def _straightened(skeleton: Skeleton, pairs: Pairs) -> tuple[np.ndarray, np.ndar
     """Each pair as a multiple of one tree with its legs in planar order: its chains, and the multiple."""
     numout, columns = skeleton.numout, pairs.columns
     factors, is_dual = np.ones(len(columns.choices)), np.array(skeleton.is_dual[numout:], bool)
-    for place, chains in zip(skeleton.family._spins, columns.chains, strict=True):
+    for place, chains in zip(spin_places(skeleton.sector_type), columns.chains, strict=True):
         spins = per_leg(
             [[label[place] for label in leg] for leg in skeleton.labels[numout:]], columns.choices
         )
@@ -76,7 +77,7 @@ class _Sum(NamedTuple):
 
 
 def _exchanged(terms: _Sum, component: int, place: int, spins: np.ndarray) -> _Sum:
-    """With the legs at ``place`` and after it exchanged. ``spins`` has those two for each source pair."""
+    """``terms`` with leg ``place`` and the next exchanged. ``spins`` has those two for each source pair."""
     sources, chains, shares = terms
     corners = np.concatenate([chains[component, :, place : place + 3], spins[sources]], 1)
     _, firsts, kinds = np.unique(_codes(corners), return_index=True, return_inverse=True)
@@ -84,7 +85,7 @@ def _exchanged(terms: _Sum, component: int, place: int, spins: np.ndarray) -> _S
     width = max(map(len, sums))
     if len(sources) * width > 8 * _MAX_TERMS:
         raise ValueError(
-            f"This permutation has over {_MAX_TERMS} terms. Fuse some legs, or drop some sectors."
+            f"A permutation of a TensorMap has over {_MAX_TERMS} terms. Fuse some legs, or drop some sectors."
         )
     table = np.array([(*options, *[(0, 0.0)] * (width - len(options))) for options in sums])[kinds]
     kept, option = table[:, :, 1].nonzero()
@@ -102,8 +103,8 @@ def _exchanged(terms: _Sum, component: int, place: int, spins: np.ndarray) -> _S
 def _reordered(
     terms: _Sum, skeleton: Skeleton, choices: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]
 ) -> _Sum:
-    """From the planar order ``old`` to ``new``, by exchanges of neighbours."""
-    for component, place in enumerate(skeleton.family._spins):
+    """``terms`` taken from the planar order ``old`` to ``new``, by exchanges of neighbours."""
+    for component, place in enumerate(spin_places(skeleton.sector_type)):
         spins, legs = _component(skeleton, [place], choices), list(old)
         for end, leg in enumerate(new):
             for i in reversed(range(end, legs.index(leg))):
@@ -116,23 +117,26 @@ def _reordered(
 def permutation_terms(
     source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_signed: bool, twisted: tuple[int, ...]
 ) -> Terms:
-    """Leg i of the target is leg ``legs[i]`` of the source, whose legs ``twisted`` are twisted.
+    """The terms of a permutation: leg i of the target is leg ``legs[i]`` of the source.
 
-    With ``is_signed``, odd legs anticommute.
+    The source's legs ``twisted`` are twisted. With ``is_signed``, odd legs anticommute.
     """
-    family, before, after = source.family, pairs_of(source), pairs_of(target)
+    spins, parities = spin_places(source.sector_type), parity_places(source.sector_type)
+    before, after = pairs_of(source), pairs_of(target)
     old = planar_order(tuple(range(source.numout)), tuple(range(source.numout, len(legs))))
-    new, choices = planar_order(legs[: target.numout], legs[target.numout :]), before.choices
-    numbers, shares = np.arange(len(choices)), _signs(source, family._parities, choices, list(twisted))
-    if is_signed and family._parities:
+    new = planar_order(legs[: target.numout], legs[target.numout :])
+    choices = before.choices
+    numbers = np.arange(len(choices))
+    shares = _signs(source, parities, choices, list(twisted))
+    if is_signed and parities:
         crosses = np.zeros((len(legs), len(legs)), np.int64)
         for first, second in itertools.combinations(old, 2):
             crosses[first, second] = new.index(first) > new.index(second)
-        for place in family._parities:
+        for place in parities:
             is_odd = _component(source, [place], choices)
             shares *= 1 - 2 * ((is_odd @ crosses * is_odd).sum(1) % 2)
     moved = choices[:, list(legs)]
-    if not (family._spins and len(choices)):
+    if not (spins and len(choices)):
         return Terms(numbers, _places_in([after.choices], [moved]), shares)
     (chains, factors), (known, divisors) = _straightened(source, before), _straightened(target, after)
     sources, chains, shares = _reordered(_Sum(numbers, chains, shares * factors), source, choices, old, new)
@@ -142,11 +146,12 @@ def permutation_terms(
 
 @cached(256)
 def flip_terms(source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_inverse: bool) -> Terms:
-    family, before, after = source.family, pairs_of(source), pairs_of(target)
+    spins, parities = spin_places(source.sector_type), parity_places(source.sector_type)
+    before, after = pairs_of(source), pairs_of(target)
     dual = [leg for leg in legs if source.is_dual[leg] != is_inverse]
     twisted = [leg for leg in legs if (leg in dual) == (leg < source.numout)]
     choices = before.choices
-    shares = _signs(source, family._parities, choices, twisted) * _signs(source, family._spins, choices, dual)
+    shares = _signs(source, parities, choices, twisted) * _signs(source, spins, choices, dual)
     places = [
         [new.index(label) for label in old] for old, new in zip(source.labels, target.labels, strict=True)
     ]
@@ -159,14 +164,14 @@ def flip_terms(source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_inv
 
 @cached(256)
 def trace_terms(source: Skeleton, target: Skeleton) -> Terms:
-    """Of the trace over the legs that the target lacks, which are the last on each side."""
+    """The terms of the trace over the legs that the target lacks, which are the last on each side."""
     before, after = pairs_of(source), pairs_of(target)
     rows, columns = target.numout, len(target.labels) - target.numout
-    (above, below), (out, into) = before.chains, np.split(before.choices, [source.numout], 1)
-    is_closed = (out[:, rows:] == into[:, columns:]).all(1) & (above[..., rows:] == below[..., columns:]).all(
-        (0, 2)
-    )
-    (sources,) = is_closed.nonzero()
+    above, below = before.chains
+    out, into = np.split(before.choices, [source.numout], 1)
+    do_labels_match = (out[:, rows:] == into[:, columns:]).all(1)
+    do_chains_match = (above[..., rows:] == below[..., columns:]).all((0, 2))
+    (sources,) = (do_labels_match & do_chains_match).nonzero()
     above, below = above[:, sources], below[:, sources]
     targets = _places_in(
         [after.choices, *itertools.chain(*after.chains)],

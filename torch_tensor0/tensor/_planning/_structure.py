@@ -18,7 +18,7 @@ from torch_tensor0.tensor._symmetry._sectors import Label
 
 
 class Block(NamedTuple):
-    """A row-major matrix."""
+    """Where the row-major matrix of one coupled sector lies in a packed array."""
 
     offset: int
     rows: int
@@ -42,14 +42,16 @@ def structure_of(space: HomSpace) -> Structure:
             blocks[coupled] = Block(size, height, widths[coupled])
             size += height * widths[coupled]
     if size > MAX_SIZE:
-        raise ValueError(f"{space!r} packs into {size} values, and the limit is 2^48. Use smaller spaces.")
+        raise ValueError(
+            f"A TensorMap of {space!r} packs into {size} values, and the limit is 2^48. Use smaller spaces."
+        )
     return Structure(blocks, size)
 
 
 @operation
 def storage_dim(value: HomSpace) -> int:
-    """The length of the packed array."""
-    return structure_of(as_hom(value)).size
+    """The length of the packed array of a map in the space ``value``: the total size of its blocks."""
+    return structure_of(as_hom("storage_dim", value)).size
 
 
 @cached(1024)
@@ -70,7 +72,7 @@ class Subblocks(NamedTuple):
 
 
 def _stacked(side: ProductSpace, trees: Trees) -> Subblocks:
-    """The trees along one side of their blocks."""
+    """Where each tree of one side lies along the rows, or the columns, of its block."""
     shapes = per_leg([[count for _, count in factor.sectors] for factor in side.spaces], trees.choices)
     spans = np.ones((len(shapes), len(side) + 1), np.int64)
     np.cumprod(shapes[:, ::-1], 1, out=spans[:, 1:])
@@ -80,7 +82,7 @@ def _stacked(side: ProductSpace, trees: Trees) -> Subblocks:
 
 @cached(32)
 def subblocks_of(space: HomSpace, is_turned: bool = False) -> Subblocks:
-    """With ``is_turned``, in an array that holds each block column by column."""
+    """The subblocks of a packed array, which with ``is_turned`` holds each block column by column."""
     starts, heights, widths = np.array(list(structure_of(space).blocks.values()), np.int64).reshape(-1, 3).T
     pairs = pairs_of(skeleton_of(space))
     rows, columns = _stacked(space.codomain, pairs.rows), _stacked(space.domain, pairs.columns)

@@ -9,16 +9,32 @@ import numpy as np
 
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import portable
-from torch_tensor0.tensor._spaces._hom import HomSpace
-from torch_tensor0.tensor._spaces._vector_spaces import check_fusions
-from torch_tensor0.tensor._symmetry._sectors import Label, SectorType
+from torch_tensor0.tensor._spaces._hom import HomSpace, hom_factors
+from torch_tensor0.tensor._spaces._vector_spaces import check_fusions, labels_of
+from torch_tensor0.tensor._symmetry._sectors import (
+    Label,
+    SectorType,
+    fused_labels,
+    sorted_labels,
+    spin_places,
+    unit_label,
+)
 
 Labels = tuple[Label, ...]
 
 
 @portable
 class FusionTree(NamedTuple):
-    """Legs labelled ``uncoupled`` fuse from left to right, by way of ``innerlines``, to ``coupled``."""
+    """One way for the legs on one side of a map to fuse, from left to right, to a single sector.
+
+    A pair of trees from ``TensorMap.fusiontrees`` is the key of a subblock.
+
+    Attributes:
+        uncoupled: The label of each leg.
+        coupled: The sector that they fuse to.
+        is_dual: Whether each leg is a dual space.
+        innerlines: What the first two legs fuse to, the first three, and so on, short of ``coupled``.
+    """
 
     uncoupled: Labels
     coupled: Label
@@ -27,7 +43,7 @@ class FusionTree(NamedTuple):
 
     @property
     def vertices(self) -> tuple[int, ...]:
-        """All 0, as no fusion here has a multiplicity."""
+        """The multiplicity index of each fusion. All are 0, as no sector type has multiplicities."""
         return (0,) * max(len(self.uncoupled) - 1, 0)
 
 
@@ -37,18 +53,16 @@ TreePair = tuple[FusionTree, FusionTree]
 class Skeleton(NamedTuple):
     """A space of maps without its degeneracies."""
 
-    family: SectorType
+    sector_type: SectorType
     numout: int
     labels: tuple[Labels, ...]  # Of each factor, in the order of its sectors.
     is_dual: tuple[bool, ...]
 
 
 def skeleton_of(space: HomSpace) -> Skeleton:
-    factors = space._factors
-    labels, flags = (
-        tuple([factor._labels for factor in factors]),
-        tuple([factor.is_dual for factor in factors]),
-    )
+    factors = hom_factors(space)
+    labels = tuple([labels_of(factor) for factor in factors])
+    flags = tuple([factor.is_dual for factor in factors])
     return Skeleton(space.sector_spec, space.numout, labels, flags)
 
 
@@ -64,24 +78,25 @@ class _Level(NamedTuple):
 
 
 @cached(2048)
-def _level(family: SectorType, legs: tuple[Labels, ...]) -> _Level:
+def _level(sector_type: SectorType, legs: tuple[Labels, ...]) -> _Level:
     if not legs:
-        return _Level({family._unit: range(1)}, np.empty(0), np.empty(0))
-    shorter, found = _level(family, legs[:-1]).sectors, dict[Label, list[tuple[int, range]]]()
+        return _Level({unit_label(sector_type): range(1)}, np.empty(0), np.empty(0))
+    shorter = _level(sector_type, legs[:-1]).sectors
+    found: dict[Label, list[tuple[int, range]]] = {}
     check_fusions(len(shorter) * len(legs[-1]))
     for choice, label in enumerate(legs[-1]):
         for line, trees in shorter.items():
-            for coupled in family._fuse(line, label):
+            for coupled in fused_labels(sector_type, line, label):
                 found.setdefault(coupled, []).append((choice, trees))
     sectors, runs, count = {}, [], 0
-    for coupled in sorted(found, key=family._order):
-        first, spins = count, [coupled[place] for place in family._spins]
+    for coupled in sorted_labels(sector_type, found):
+        first, spins = count, [coupled[place] for place in spin_places(sector_type)]
         for choice, trees in found[coupled]:
             runs.append((count, choice, count - trees.start, *spins))
             count += trees.stop - trees.start
         sectors[coupled] = range(first, count)
     check_fusions(count >> 40)
-    table = np.array(runs, np.int64).reshape(-1, 3 + len(family._spins))
+    table = np.array(runs, np.int64).reshape(-1, 3 + len(spin_places(sector_type)))
     return _Level(sectors, table[:, 0].copy(), table[:, 1:])
 
 
@@ -95,17 +110,17 @@ class Trees(NamedTuple):
 
 
 def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """These ranges, one after another."""
+    """The integers of the ranges with these starts and lengths, one range after another."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
-def _trees(family: SectorType, legs: tuple[Labels, ...], wanted: list[range]) -> Trees:
+def _trees(sector_type: SectorType, legs: tuple[Labels, ...], wanted: list[range]) -> Trees:
     counts = np.array([len(trees) for trees in wanted], np.int64)
     numbers = _ranges(np.array([trees.start for trees in wanted], np.int64), counts)
     choices = np.empty((len(numbers), len(legs)), np.int64)
-    chains = np.zeros((len(family._spins), len(numbers), len(legs) + 1), np.int64)
+    chains = np.zeros((len(spin_places(sector_type)), len(numbers), len(legs) + 1), np.int64)
     for leg in reversed(range(len(legs))):
-        level = _level(family, legs[: leg + 1])
+        level = _level(sector_type, legs[: leg + 1])
         runs = level.runs[level.run_starts.searchsorted(numbers, "right") - 1]
         choices[:, leg], chains[:, :, leg + 1], numbers = runs[:, 0], runs[:, 2:].T, numbers - runs[:, 1]
     return Trees(choices, chains, np.repeat(np.arange(len(wanted)), counts), np.cumsum(counts) - counts)
@@ -131,34 +146,37 @@ class Pairs(NamedTuple):
 
 @cached(512)
 def pairs_of(skeleton: Skeleton) -> Pairs:
-    family, sides = skeleton.family, (skeleton.labels[: skeleton.numout], skeleton.labels[skeleton.numout :])
-    above, below = (_level(family, side).sectors for side in sides)
+    sector_type = skeleton.sector_type
+    sides = skeleton.labels[: skeleton.numout], skeleton.labels[skeleton.numout :]
+    above, below = (_level(sector_type, side).sectors for side in sides)
     shared = [coupled for coupled in above if coupled in below]
     check_fusions(sum(len(above[coupled]) * len(below[coupled]) for coupled in shared))
-    rows = _trees(family, sides[0], [above[coupled] for coupled in shared])
-    columns = _trees(family, sides[1], [below[coupled] for coupled in shared])
+    rows = _trees(sector_type, sides[0], [above[coupled] for coupled in shared])
+    columns = _trees(sector_type, sides[1], [below[coupled] for coupled in shared])
     widths = np.bincount(columns.blocks, minlength=len(shared))[rows.blocks]
     row = np.repeat(np.arange(len(widths)), widths)
     return Pairs(shared, rows, columns, row, _ranges(columns.firsts[rows.blocks], widths))
 
 
 def _spelt_out(skeleton: Skeleton, trees: Trees, legs: slice) -> list[FusionTree]:
-    family, found = skeleton.family, []
+    sector_type = skeleton.sector_type
+    places = spin_places(sector_type)
+    found = []
     for choices, chains in zip(trees.choices.tolist(), trees.chains.transpose(1, 2, 0).tolist(), strict=True):
         uncoupled = tuple(
             labels[choice] for labels, choice in zip(skeleton.labels[legs], choices, strict=True)
         )
-        lines = [family._unit]
+        lines = [unit_label(sector_type)]
         for label, spins in zip(uncoupled, chains[1:], strict=True):
-            options = family._fuse(lines[-1], label)
-            lines.append(next(line for line in options if [line[place] for place in family._spins] == spins))
+            options = fused_labels(sector_type, lines[-1], label)
+            lines.append(next(line for line in options if [line[place] for place in places] == spins))
         found.append(FusionTree(uncoupled, lines[-1], skeleton.is_dual[legs], tuple(lines[2:-1])))
     return found
 
 
 @cached(64)
 def tree_pairs(skeleton: Skeleton) -> dict[TreePair, int]:
-    """Each pair with its number."""
+    """Each pair of a row tree and a column tree, with its number in the order of ``pairs_of``."""
     pairs = pairs_of(skeleton)
     rows = _spelt_out(skeleton, pairs.rows, slice(skeleton.numout))
     columns = _spelt_out(skeleton, pairs.columns, slice(skeleton.numout, None))

@@ -1,5 +1,6 @@
 """Spaces of maps. Legs count from 0, the codomain first."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,9 +8,15 @@ import torch
 
 from torch_tensor0.ops._arguments import as_int_within, frozen
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, ProductSpace, dim, unit_space
-from torch_tensor0.tensor._symmetry._sectors import SectorType
-from torch_tensor0.tensor._value import Value
+from torch_tensor0.tensor._spaces._vector_spaces import (
+    ElementarySpace,
+    ProductSpace,
+    dim,
+    dual_of,
+    unit_space,
+)
+from torch_tensor0.tensor._symmetry._sectors import SectorType, unit_label
+from torch_tensor0.tensor._value import Value, parsed
 
 Side = ElementarySpace | Iterable[ElementarySpace]
 _MAX_LEGS = 64
@@ -17,9 +24,14 @@ _MAX_LEGS = 64
 
 @portable
 class HomSpace(Value):
-    """The maps from ``domain`` to ``codomain``.
+    """The space of the symmetric maps from ``domain`` to ``codomain``. Make one with :func:`hom`.
 
-    Indexing gives a visible leg: a domain's factor as its dual.
+    Legs count from 0, the codomain first. Indexing and iteration give the ``visible_legs``.
+
+    Attributes:
+        codomain, domain: Each side, as a :class:`ProductSpace`.
+        sector_spec: The :class:`SectorType` of all its legs.
+        numout, numin, numind: The number of legs in the codomain, in the domain, and in all.
     """
 
     codomain: ProductSpace
@@ -28,41 +40,37 @@ class HomSpace(Value):
     numout: int
     numin: int
     numind: int
-    _factors: tuple[ElementarySpace, ...]
 
     def __init__(self, codomain: ProductSpace, domain: ProductSpace) -> None:
-        factors = codomain.spaces + domain.spaces
-        if len(factors) > _MAX_LEGS:
-            raise ValueError(f"A map has at most {_MAX_LEGS} legs, got {len(factors)}. Fuse some.")
+        numind = len(codomain.spaces) + len(domain.spaces)
+        if numind > _MAX_LEGS:
+            raise ValueError(f"A HomSpace has at most {_MAX_LEGS} legs, got {numind}. Fuse some.")
         vars(self).update(
-            _text=f"[{codomain._text}, {domain._text}]",
+            _text=f"[{codomain.static_key}, {domain.static_key}]",
             codomain=codomain,
             domain=domain,
             sector_spec=codomain.sector_spec,
             numout=len(codomain.spaces),
             numin=len(domain.spaces),
-            numind=len(factors),
-            _factors=factors,
+            numind=numind,
         )
 
     @classmethod
     def _from_json(cls, content: Any) -> "HomSpace":
-        codomain, domain = map(ProductSpace._from_json, content)
+        codomain, domain = (parsed(ProductSpace, json.dumps(side)) for side in content)
         return hom(codomain, domain)
-
-    @property
-    def static_key(self) -> str:
-        return self._text
 
     @property
     @operation
     def dims(self) -> tuple[int, ...]:
-        return tuple(map(dim, self._factors))
+        """The dense dimension of each leg."""
+        return tuple(map(dim, hom_factors(self)))
 
     @property
     @operation
     def visible_legs(self) -> tuple[ElementarySpace, ...]:
-        return (*self.codomain.spaces, *[factor._dual for factor in self.domain.spaces])
+        """Each leg as a contraction sees it: the codomain's as they are, and the duals of the domain's."""
+        return (*self.codomain.spaces, *map(dual_of, self.domain.spaces))
 
     def __len__(self) -> int:
         return self.numind
@@ -78,117 +86,152 @@ class HomSpace(Value):
 
     @operation
     def permute(self, p_codomain: Iterable[int], p_domain: Iterable[int]) -> "HomSpace":
-        return self._permuted(*self._permutation((p_codomain, p_domain)))
+        """The space whose codomain has the legs ``p_codomain`` of this one, and its domain ``p_domain``."""
+        return permuted_space(self, *as_permutation("permute", self, (p_codomain, p_domain)))
 
     @operation
     def flip(self, indices: int | Iterable[int]) -> "HomSpace":
-        chosen = self._legs("indices", indices)
-        return self._with(
-            [leg.flip() if i in chosen else leg for i, leg in enumerate(self._factors)], self.numout
-        )
+        """The space in which the legs ``indices`` keep their sectors, and have the opposite ``is_dual``."""
+        chosen = as_legs("flip", "indices", self, indices)
+        factors = [leg.flip() if i in chosen else leg for i, leg in enumerate(hom_factors(self))]
+        return hom_from_factors(self.sector_spec, factors, self.numout)
 
     @operation
     def insert_left_unit(self, position: int | None = None, dual: bool = False) -> "HomSpace":
-        """Between codomain and domain, the new leg joins the domain."""
-        return self._with_unit(position, dual, self.numout - 1)
+        """The space with a unit leg, ``dual`` or not, at ``position``, which by default is the end.
+
+        Between the codomain and the domain, the new leg joins the domain.
+        """
+        return self._with_unit("insertleftunit", position, dual, self.numout - 1)
 
     @operation
     def insert_right_unit(self, position: int | None = None, dual: bool = False) -> "HomSpace":
-        """Between codomain and domain, the new leg joins the codomain."""
-        return self._with_unit(position, dual, self.numout)
+        """The space with a unit leg, ``dual`` or not, at ``position``, which by default is the end.
+
+        Between the codomain and the domain, the new leg joins the codomain.
+        """
+        return self._with_unit("insertrightunit", position, dual, self.numout)
 
     @operation
     def remove_unit(self, index: int) -> "HomSpace":
-        (leg,), factors = self._legs("index", index), list(self._factors)
-        if factors.pop(leg).sectors != ((self.sector_spec._unit, 1),):
-            raise ValueError(f"Leg {leg} is {self[leg]!r}, and only a unit space can be removed.")
-        return self._with(factors, self.numout - (leg < self.numout))
+        """The space without its leg ``index``, which must be a unit space."""
+        (leg,) = as_legs("removeunit", "index", self, index)
+        factors = list(hom_factors(self))
+        if factors.pop(leg).sectors != ((unit_label(self.sector_spec), 1),):
+            raise ValueError(f"removeunit: leg {leg} is {self[leg]!r}, and only a unit space can be removed.")
+        return hom_from_factors(self.sector_spec, factors, self.numout - (leg < self.numout))
 
-    def _permuted(self, out: tuple[int, ...], into: tuple[int, ...]) -> "HomSpace":
-        legs = self.visible_legs
-        return self._with([legs[i] for i in out] + [legs[i]._dual for i in into], len(out))
-
-    def _with(self, factors: Sequence[ElementarySpace], numout: int) -> "HomSpace":
-        family = self.sector_spec
-        return HomSpace(
-            ProductSpace(family, tuple(factors[:numout])), ProductSpace(family, tuple(factors[numout:]))
-        )
-
-    def _with_unit(self, position: int | None, dual: bool, last_in_codomain: int) -> "HomSpace":
-        place = self.numind if position is None else as_int_within("position", position, 0, self.numind)
-        factors = list(self._factors)
+    def _with_unit(self, caller: str, position: int | None, dual: bool, last_in_codomain: int) -> "HomSpace":
+        place = self.numind
+        if position is not None:
+            place = as_int_within(f"{caller}: position", position, 0, self.numind)
+        factors = list(hom_factors(self))
         factors.insert(place, unit_space(self.sector_spec, dual=dual))
-        return self._with(factors, self.numout + (place <= last_in_codomain))
-
-    def _legs(self, name: str, indices: Any) -> tuple[int, ...]:
-        listed = given if isinstance(given := frozen(indices), tuple | set) else [given]
-        legs = tuple(as_int_within(f"each leg in {name}", index, 0, self.numind - 1) for index in listed)
-        if len(set(legs)) < len(legs):
-            raise ValueError(f"{name} names a leg twice: {legs}. Name each once.")
-        return legs
-
-    def _permutation(self, p: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        if not isinstance(p, Sequence) or len(p) != 2:
-            raise TypeError(
-                f"p must be a pair: the legs of the new codomain and of the new domain. Got {p!r}."
-            )
-        out, into = (self._legs("p", side) for side in p)
-        if sorted(out + into) != list(range(self.numind)):
-            raise ValueError(f"p must name each of the {self.numind} legs once, got {(out, into)}.")
-        return out, into
+        return hom_from_factors(self.sector_spec, factors, self.numout + (place <= last_in_codomain))
 
 
 @operation
 def hom(codomain: Side, domain: Side, *, sector_type: SectorType | None = None) -> HomSpace:
-    """The space of maps. ``sector_type`` is needed only if both sides are empty."""
+    """The :class:`HomSpace` of the symmetric maps from ``domain`` to ``codomain``.
+
+    Args:
+        codomain, domain: Each is one leg, or any number of legs in a sequence.
+        sector_type: The symmetry. It is needed only if both sides are empty.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> half = t0.space(t0.SU2Irrep, {1: 1})
+        >>> gates = t0.hom([half, half], [half, half])
+        >>> gates.dims, t0.storage_dim(gates)  # One number for the singlet, and one for the triplet.
+        ((2, 2, 2, 2), 2)
+    """
     sides = [(side,) if isinstance(side, ElementarySpace) else tuple(side) for side in (codomain, domain)]
     products = [side.sector_spec for side in (codomain, domain) if isinstance(side, ProductSpace)]
-    family = sector_type or next(iter(products), None)
+    sector_type = sector_type or next(iter(products), None)
     for leg, factor in enumerate(sides[0] + sides[1]):
         if not isinstance(factor, ElementarySpace):
             raise TypeError(f"hom: leg {leg} is {factor!r}, not a space. Make one with space() or Vect.")
-        family = family or factor.sector_spec
-        if factor.sector_spec != family:
+        sector_type = sector_type or factor.sector_spec
+        if factor.sector_spec != sector_type:
             raise ValueError(
-                f"hom: leg {leg} is {factor!r}, but the symmetry is {family!r}. Use one for all legs."
+                f"hom: leg {leg} is {factor!r}, but the symmetry is {sector_type!r}. Use one for all legs."
             )
-    if family is None:
+    if sector_type is None:
         raise ValueError("hom: both sides are empty, so the symmetry is not known. Pass sector_type.")
-    return HomSpace(ProductSpace(family, sides[0]), ProductSpace(family, sides[1]))
+    return HomSpace(ProductSpace(sector_type, sides[0]), ProductSpace(sector_type, sides[1]))
 
 
 torch.serialization.add_safe_globals([SectorType, ElementarySpace, ProductSpace, HomSpace])
 
 
-def as_hom(value: Any) -> HomSpace:
+def hom_factors(space: HomSpace) -> tuple[ElementarySpace, ...]:
+    """The legs of the codomain and then of the domain. Unlike ``visible_legs``, it takes no duals."""
+    return space.codomain.spaces + space.domain.spaces
+
+
+def hom_from_factors(sector_type: SectorType, factors: Sequence[ElementarySpace], numout: int) -> HomSpace:
+    """The space whose codomain has the first ``numout`` of ``factors``. Nothing is checked."""
+    codomain = ProductSpace(sector_type, tuple(factors[:numout]))
+    return HomSpace(codomain, ProductSpace(sector_type, tuple(factors[numout:])))
+
+
+def permuted_space(space: HomSpace, out: tuple[int, ...], into: tuple[int, ...]) -> HomSpace:
+    """The space with the legs ``out`` as its codomain and ``into`` as its domain. Nothing is checked."""
+    legs = space.visible_legs
+    factors = [legs[i] for i in out] + [dual_of(legs[i]) for i in into]
+    return hom_from_factors(space.sector_spec, factors, len(out))
+
+
+def as_legs(caller: str, argument: str, space: HomSpace, indices: Any) -> tuple[int, ...]:
+    """One leg of ``space``, or several distinct ones, as a user gave them."""
+    listed = given if isinstance(given := frozen(indices), tuple | set) else [given]
+    name = f"{caller}: each leg in {argument}"
+    legs = tuple(as_int_within(name, index, 0, space.numind - 1) for index in listed)
+    if len(set(legs)) < len(legs):
+        raise ValueError(f"{caller}: {argument} names a leg twice: {legs}. Name each once.")
+    return legs
+
+
+def as_permutation(caller: str, space: HomSpace, p: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    if not isinstance(p, Sequence) or len(p) != 2:
+        raise TypeError(
+            f"{caller}: p must be a pair: the legs of the new codomain and of the new domain. Got {p!r}."
+        )
+    out, into = (as_legs(caller, "p", space, side) for side in p)
+    if sorted(out + into) != list(range(space.numind)):
+        raise ValueError(f"{caller}: p must name each of the {space.numind} legs once, got {(out, into)}.")
+    return out, into
+
+
+def as_hom(caller: str, value: Any) -> HomSpace:
     if not isinstance(value, HomSpace):
-        raise TypeError(f"Expected a space of maps, got {value!r}. Make one with hom(codomain, domain).")
+        raise TypeError(
+            f"{caller} takes a space of maps, got {value!r}. Make one with hom(codomain, domain)."
+        )
     return value
 
 
-def require_same_legs(
-    operation: str, left: ProductSpace, right: ProductSpace, names: tuple[str, str]
-) -> None:
+def require_same_legs(caller: str, left: ProductSpace, right: ProductSpace, names: tuple[str, str]) -> None:
     if left == right:
         return
     if len(left) == len(right):
         for leg, (first, second) in enumerate(zip(left, right, strict=True)):
             if first != second:
                 raise ValueError(
-                    f"{operation}: leg {leg} of {names[0]} is {first!r}, but that of {names[1]} is "
+                    f"{caller}: leg {leg} of {names[0]} is {first!r}, but that of {names[1]} is "
                     f"{second!r}. They must be equal."
                 )
     raise ValueError(
-        f"{operation}: {names[0]} is {left!r} of {left.sector_spec!r}, but {names[1]} is {right!r} of "
+        f"{caller}: {names[0]} is {left!r} of {left.sector_spec!r}, but {names[1]} is {right!r} of "
         f"{right.sector_spec!r}. They must be equal; permute moves legs between the sides."
     )
 
 
-def require_same_space(operation: str, left: HomSpace, right: HomSpace) -> None:
+def require_same_space(caller: str, left: HomSpace, right: HomSpace) -> None:
     if left != right:
-        require_same_legs(operation, left.codomain, right.codomain, ("the first codomain", "the second"))
-        require_same_legs(operation, left.domain, right.domain, ("the first domain", "the second"))
+        require_same_legs(caller, left.codomain, right.codomain, ("the first codomain", "the second"))
+        require_same_legs(caller, left.domain, right.domain, ("the first domain", "the second"))
 
 
-def require_square(operation: str, space: HomSpace) -> None:
-    require_same_legs(operation, space.codomain, space.domain, ("the codomain", "the domain"))
+def require_square(caller: str, space: HomSpace) -> None:
+    require_same_legs(caller, space.codomain, space.domain, ("the codomain", "the domain"))

@@ -2,14 +2,24 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._symmetry._sectors import Label, SectorType, Trivial
+from torch_tensor0.tensor._symmetry._sectors import (
+    Label,
+    SectorType,
+    Trivial,
+    as_label,
+    dual_label,
+    fused_labels,
+    label_dim,
+    sorted_labels,
+    unit_label,
+)
 from torch_tensor0.tensor._value import Value
 
 Table = tuple[tuple[Label, int], ...]
@@ -19,22 +29,24 @@ _MAX_FUSIONS = 1 << 20
 
 @portable
 class ElementarySpace(Value):
-    """A degeneracy for each sector, and a flag. Make one with :func:`space` or ``Vect``.
+    """One leg of a map: a degeneracy for each sector. Make one with :func:`space` or ``Vect``.
 
     Attributes:
+        sector_spec: The :class:`SectorType` of its labels.
         sectors: Each label with its degeneracy. A dual space lists the duals of its labels, in their order.
+        is_dual: Whether it is the dual of a space.
     """
 
     sector_spec: SectorType
     sectors: Table
     is_dual: bool
     _table: Table
-    _labels: tuple[Label, ...]  # Those of ``sectors``.
+    _labels: tuple[Label, ...]  # The labels in ``sectors``.
 
     def __init__(self, family: SectorType, table: Table, is_dual: bool) -> None:
-        sectors = tuple([(family._dual(label), count) for label, count in table]) if is_dual else table
+        sectors = tuple([(dual_label(family, label), count) for label, count in table]) if is_dual else table
         vars(self).update(
-            _text=f"[{family._text}, {json.dumps(table)}, {'true' if is_dual else 'false'}]",
+            _text=f"[{family.static_key}, {json.dumps(table)}, {'true' if is_dual else 'false'}]",
             sector_spec=family,
             sectors=sectors,
             is_dual=is_dual,
@@ -44,15 +56,12 @@ class ElementarySpace(Value):
 
     @classmethod
     def _from_json(cls, content: Any) -> "ElementarySpace":
-        family, table, is_dual = content
-        return space(SectorType(family), {tuple(label): count for label, count in table}, dual=is_dual)
-
-    @property
-    def static_key(self) -> str:
-        return self._text
+        names, table, is_dual = content
+        return space(SectorType(names), {tuple(label): count for label, count in table}, dual=is_dual)
 
     @operation
     def dual(self) -> "ElementarySpace":
+        """The dual space, which is the one that this leg can be joined to."""
         return self._dual
 
     @cached_property
@@ -63,8 +72,8 @@ class ElementarySpace(Value):
 
     @operation
     def flip(self) -> "ElementarySpace":
-        """The same ``sectors`` under the opposite flag."""
-        table = {self.sector_spec._dual(label): count for label, count in self._table}
+        """The space with the same labels and degeneracies, and the opposite ``is_dual``."""
+        table = {dual_label(self.sector_spec, label): count for label, count in self._table}
         return sorted_space(self.sector_spec, table, not self.is_dual)
 
     def __repr__(self) -> str:
@@ -77,26 +86,27 @@ class ElementarySpace(Value):
 
 @portable
 class ProductSpace(Value):
-    """The legs on one side of a map."""
+    """The legs on one side of a map, as a sequence. :func:`hom` makes its ``codomain`` and ``domain``.
+
+    Attributes:
+        sector_spec: The :class:`SectorType` of all its legs.
+        spaces: The legs, each an :class:`ElementarySpace`.
+    """
 
     sector_spec: SectorType
     spaces: tuple[ElementarySpace, ...]
 
     def __init__(self, family: SectorType, spaces: tuple[ElementarySpace, ...]) -> None:
-        text = f"[{family._text}, [{', '.join([factor._text for factor in spaces])}]]"
+        text = f"[{family.static_key}, [{', '.join([factor.static_key for factor in spaces])}]]"
         vars(self).update(_text=text, sector_spec=family, spaces=spaces)
 
     @classmethod
     def _from_json(cls, content: Any) -> "ProductSpace":
         names, factors = content
-        family, spaces = SectorType(names), tuple(map(ElementarySpace._from_json, factors))
-        if any(factor.sector_spec != family for factor in spaces):
+        sector_type, spaces = SectorType(names), tuple(map(ElementarySpace._from_json, factors))
+        if any(factor.sector_spec != sector_type for factor in spaces):
             raise ValueError("its legs have different symmetries.")
-        return cls(family, spaces)
-
-    @property
-    def static_key(self) -> str:
-        return self._text
+        return cls(sector_type, spaces)
 
     def __len__(self) -> int:
         return len(self.spaces)
@@ -114,38 +124,61 @@ class ProductSpace(Value):
 Space = ElementarySpace | ProductSpace
 
 
-def sorted_space(family: SectorType, table: Mapping[Label, int], is_dual: bool = False) -> ElementarySpace:
-    labels = sorted((label for label, count in table.items() if count), key=family._order)
-    return ElementarySpace(family, tuple((label, table[label]) for label in labels), is_dual)
+def dual_of(leg: ElementarySpace) -> ElementarySpace:
+    """``leg.dual()`` for planning code, which need not pay for a public operation."""
+    return leg._dual
+
+
+def labels_of(leg: ElementarySpace) -> tuple[Label, ...]:
+    """The labels of ``leg.sectors``, without their degeneracies."""
+    return leg._labels
+
+
+def sorted_space(
+    sector_type: SectorType, table: Mapping[Label, int], is_dual: bool = False
+) -> ElementarySpace:
+    labels = sorted_labels(sector_type, [label for label, count in table.items() if count])
+    return ElementarySpace(sector_type, tuple((label, table[label]) for label in labels), is_dual)
 
 
 @operation
 def space(sector_type: SectorType, sector_dims: Mapping[Any, int], *, dual: bool = False) -> ElementarySpace:
-    """The space with these degeneracies, or with ``dual=True`` its dual."""
+    """The :class:`ElementarySpace` with the given number of multiplets in each sector.
+
+    Args:
+        sector_type: The symmetry, such as ``U1Irrep`` or ``U1Irrep @ SU2Irrep``.
+        sector_dims: The degeneracy of each sector, by label. A label of SU(2) is twice the spin.
+        dual: Whether to return the dual of that space.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> v = t0.space(t0.SU2Irrep, {0: 2, 1: 3})  # Two singlets and three doublets.
+        >>> t0.dim(v), t0.reduced_dim(v)
+        (8, 5)
+    """
     if not isinstance(sector_type, SectorType) or not isinstance(sector_dims, Mapping):
         raise TypeError(
-            "space takes a family such as U1Irrep and a mapping from labels to degeneracies, got "
-            f"{sector_type!r} "
-            f"and {sector_dims!r}."
+            "space takes a sector type such as U1Irrep and a mapping from labels to degeneracies, got "
+            f"{sector_type!r} and {sector_dims!r}."
         )
-    table = {
-        sector_type._label(label): as_int_within(f"the degeneracy of sector {label}", count, 0, MAX_SIZE)
-        for label, count in sector_dims.items()
-    }
+    table = {}
+    for sector, count in sector_dims.items():
+        label = as_label("space", sector_type, sector)
+        table[label] = as_int_within(f"space: the degeneracy of sector {sector}", count, 0, MAX_SIZE)
     if len(table) < len(sector_dims):
         raise ValueError(
-            f"sector_dims names a sector of {sector_type!r} twice: {dict(sector_dims)}. Merge them."
+            f"space: sector_dims names a sector of {sector_type!r} twice: {dict(sector_dims)}. Merge them."
         )
     return sorted_space(sector_type, table, bool(dual))
 
 
 def ComplexSpace(dim: int = 0, *, dual: bool = False) -> ElementarySpace:
-    """A space without symmetry."""
+    """The space of dimension ``dim`` without symmetry, or with ``dual=True`` its dual."""
     return space(Trivial, {(): dim}, dual=dual)
 
 
 class _Vect:
-    """``Vect(dim)`` is :func:`ComplexSpace`, and ``Vect[sector_type](sector_dims)`` is :func:`space`."""
+    """Makes a leg: ``Vect(dim)`` has no symmetry, and ``Vect[sector_type](sector_dims)`` is :func:`space`."""
 
     __module__ = "torch_tensor0.tensor"
     __call__ = staticmethod(ComplexSpace)
@@ -162,106 +195,127 @@ Vect = _Vect()
 
 @operation
 def unit_space(sector_type: SectorType, *, dual: bool = False) -> ElementarySpace:
-    return space(sector_type, {sector_type._unit: 1}, dual=dual)
+    """The space of dimension 1 in the trivial sector of ``sector_type``, or with ``dual`` its dual."""
+    return space(sector_type, {unit_label(sector_type): 1}, dual=dual)
 
 
 def zero_space(sector_type: SectorType, *, dual: bool = False) -> ElementarySpace:
+    """The space of ``sector_type`` that has no sectors, or with ``dual`` its dual."""
     return space(sector_type, {}, dual=dual)
 
 
-def factors_of(value: Space) -> tuple[ElementarySpace, ...]:
+def _factors_of(caller: str, value: Space) -> tuple[ElementarySpace, ...]:
     if not isinstance(value, Space):
-        raise TypeError(f"Expected a space or a product of spaces, got {value!r}.")
+        raise TypeError(f"{caller} takes a space or a product of spaces, got {value!r}.")
     return (value,) if isinstance(value, ElementarySpace) else value.spaces
 
 
 @operation
 def dim(value: Space) -> int:
-    """The dense dimension."""
+    """The dense dimension of a space or a product of spaces, which counts every state of a multiplet."""
     return math.prod(
-        sum(count * factor.sector_spec._dim(label) for label, count in factor.sectors)
-        for factor in factors_of(value)
+        sum(count * label_dim(factor.sector_spec, label) for label, count in factor.sectors)
+        for factor in _factors_of("dim", value)
     )
 
 
 @operation
 def reduced_dim(value: Space) -> int:
-    """The sum of the degeneracies."""
-    return math.prod(sum(count for _, count in factor.sectors) for factor in factors_of(value))
+    """The sum of a space's degeneracies or, for a product of spaces, the product of those sums."""
+    return math.prod(
+        sum(count for _, count in factor.sectors) for factor in _factors_of("reduced_dim", value)
+    )
 
 
 def sector_spec(value: Any) -> SectorType:
+    """The :class:`SectorType` of a space, a product of spaces or a space of maps."""
     return value.sector_spec
 
 
 def check_fusions(count: int) -> None:
     if count > _MAX_FUSIONS:
         raise ValueError(
-            f"This space has over {_MAX_FUSIONS} fusion trees. Fuse some legs, or drop some sectors."
+            f"A ProductSpace has over {_MAX_FUSIONS} fusion trees. Fuse some legs, or drop some sectors."
         )
 
 
 @cached(4096)
-def fused_degeneracies(family: SectorType, tables: tuple[Table, ...]) -> dict[Label, int]:
-    """In the order of sectors."""
+def fused_degeneracies(sector_type: SectorType, tables: tuple[Table, ...]) -> dict[Label, int]:
+    """The degeneracy of each sector that legs with these tables fuse to, in the order of sectors."""
     if not tables:
-        return {family._unit: 1}
-    earlier, found = fused_degeneracies(family, tables[:-1]), dict[Label, int]()
+        return {unit_label(sector_type): 1}
+    earlier, found = fused_degeneracies(sector_type, tables[:-1]), dict[Label, int]()
     check_fusions(len(earlier) * len(tables[-1]))
     for left, rows in earlier.items():
         for right, count in tables[-1]:
-            for coupled in family._fuse(left, right):
+            for coupled in fused_labels(sector_type, left, right):
                 found[coupled] = found.get(coupled, 0) + rows * count
-    return {label: found[label] for label in sorted(found, key=family._order)}
+    return {label: found[label] for label in sorted_labels(sector_type, found)}
 
 
 @operation
 def fuse(value: Space) -> ElementarySpace:
-    """The one space, not dual, that is isomorphic to ``value``."""
-    tables = tuple(factor.sectors for factor in factors_of(value))
+    """The single leg, not dual, that is isomorphic to a space or a product of spaces."""
+    tables = tuple(factor.sectors for factor in _factors_of("fuse", value))
     return ElementarySpace(
         value.sector_spec, tuple(fused_degeneracies(value.sector_spec, tables).items()), False
     )
 
 
-def _paired(left: Space, right: Space, tables: Callable[[Any], Table]) -> dict[Label, tuple[int, int]]:
-    first, second = dict(tables(left)), dict(tables(right))
+def _paired(
+    caller: str, left: Space, right: Space, table_of: Callable[[Any], Table]
+) -> dict[Label, tuple[int, int]]:
+    """The degeneracies of each sector in the tables of both spaces."""
+    first, second = dict(table_of(left)), dict(table_of(right))
     if left.sector_spec != right.sector_spec:
-        raise ValueError(f"{left!r} and {right!r} have different symmetries. Build both on one family.")
+        raise ValueError(f"{caller}: {left!r} and {right!r} have different symmetries. Use one for both.")
     return {label: (first.get(label, 0), second.get(label, 0)) for label in first | second}
 
 
-def _combined(left: ElementarySpace, right: ElementarySpace, rule: Callable[[Any], int]) -> ElementarySpace:
+def _combined(
+    caller: str, left: ElementarySpace, right: ElementarySpace, rule: Callable[[Any], int]
+) -> ElementarySpace:
     if left.is_dual != right.is_dual:
-        raise ValueError(f"Only one of {left!r} and {right!r} is dual. Use flip() on it.")
-    pairs = _paired(left, right, lambda value: value._table)
+        raise ValueError(f"{caller}: only one of {left!r} and {right!r} is dual. Use flip() on it.")
+    pairs = _paired(caller, left, right, lambda value: value._table)
     return sorted_space(left.sector_spec, {label: rule(pair) for label, pair in pairs.items()}, left.is_dual)
 
 
 @operation
 def direct_sum(left: ElementarySpace, right: ElementarySpace) -> ElementarySpace:
-    return _combined(left, right, sum)
+    """The space whose degeneracies are the sums of those of two spaces, both dual or neither."""
+    return _combined("direct_sum", left, right, sum)
 
 
 @operation
 def infimum(left: ElementarySpace, right: ElementarySpace) -> ElementarySpace:
-    return _combined(left, right, min)
+    """The space with the smaller degeneracy, sector by sector, of two spaces, both dual or neither."""
+    return _combined("infimum", left, right, min)
 
 
 @operation
 def supremum(left: ElementarySpace, right: ElementarySpace) -> ElementarySpace:
-    return _combined(left, right, max)
+    """The space with the larger degeneracy, sector by sector, of two spaces, both dual or neither."""
+    return _combined("supremum", left, right, max)
+
+
+def _fused_pairs(caller: str, left: Space, right: Space) -> Iterable[tuple[int, int]]:
+    return _paired(caller, left, right, lambda value: fuse(value).sectors).values()
 
 
 @operation
 def is_monomorphic(left: Space, right: Space) -> bool:
-    """Whether ``left`` fits in ``right``, sector by sector."""
-    return all(a <= b for a, b in _paired(left, right, lambda value: fuse(value).sectors).values())
+    """Whether ``left`` fits in ``right``: once both are fused, none of its degeneracies is larger."""
+    return all(a <= b for a, b in _fused_pairs("is_monomorphic", left, right))
 
 
+@operation
 def is_epimorphic(left: Space, right: Space) -> bool:
-    return is_monomorphic(right, left)
+    """Whether ``left`` covers ``right``: once both are fused, none of its degeneracies is smaller."""
+    return all(a >= b for a, b in _fused_pairs("is_epimorphic", left, right))
 
 
+@operation
 def is_isomorphic(left: Space, right: Space) -> bool:
-    return is_monomorphic(left, right) and is_monomorphic(right, left)
+    """Whether two spaces, or products of spaces, fuse to the same sectors with the same degeneracies."""
+    return all(a == b for a, b in _fused_pairs("is_isomorphic", left, right))

@@ -1,10 +1,11 @@
-"""Families of sectors: any product of Zn, U(1), SU(2) and fermion parity."""
+"""Sector types: any product of Zn, U(1), SU(2) and fermion parity."""
 
 import itertools
 import json
 import math
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int, as_int_within, frozen
@@ -20,23 +21,36 @@ _MAX_DOUBLED_SPIN = 1000
 
 
 def _modulus(name: str) -> int:
-    """0 for a component that has none."""
+    """The order of a cyclic component, and 0 for U(1) and SU(2)."""
     if name in (U1, SU2, PARITY):
         return 2 if name == PARITY else 0
     if cyclic := re.fullmatch(r"Z([1-9]\d*)Irrep", name):
         return int(cyclic[1])
     raise ValueError(
-        f"There is no family called {name!r}. Use U1Irrep, SU2Irrep, FermionParity or ZNIrrep(n)."
+        f"SectorType has no component {name!r}. Use U1Irrep, SU2Irrep, FermionParity or ZNIrrep(n)."
     )
 
 
 @portable
 class SectorType(Value):
-    """A family of sectors, whose labels have one integer for each component. ``a @ b`` is their product."""
+    """A symmetry: any product of Zn, U(1), SU(2) and fermion parity.
+
+    A sector's label has one integer for each component: a charge, twice a spin, or a parity of 0 or 1. With
+    one component, a bare integer will do.
+
+    Use ``Trivial``, ``ZNIrrep(n)``, ``U1Irrep``, ``SU2Irrep`` and ``FermionParity``, and ``a @ b`` for a
+    product. The name of each other constant, such as ``U1SU2Irrep``, lists its components in order, except
+    that ``FermionNumber`` is ``U1Irrep @ FermionParity``. ``components`` lists names such as ``"U1Irrep"``.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> charge_and_spin = t0.U1Irrep @ t0.SU2Irrep
+        >>> charge_and_spin.quantum_dim((-1, 2))  # A charge of -1 and a spin of 1.
+        3
+    """
 
     _components: tuple[tuple[str, int], ...]  # The name and the modulus of each.
-    _unit: Label
-    _spins: list[int]  # The places of the components that are SU2.
+    _spins: list[int]
     _parities: list[int]
 
     def __init__(self, components: Iterable[str]) -> None:
@@ -44,7 +58,6 @@ class SectorType(Value):
         vars(self).update(
             _text=json.dumps(names),
             _components=tuple((name, _modulus(name)) for name in names),
-            _unit=(0,) * len(names),
             _spins=[place for place, name in enumerate(names) if name == SU2],
             _parities=[place for place, name in enumerate(names) if name == PARITY],
         )
@@ -64,31 +77,43 @@ class SectorType(Value):
 
     @operation
     def quantum_dim(self, sector: Any) -> int:
-        return self._dim(self._label(sector))
+        """The number of states in one multiplet of ``sector``: the product of 2j + 1 over its spins."""
+        return label_dim(self, as_label("quantum_dim", self, sector))
 
-    def _label(self, sector: Any) -> Label:
-        entries = given if isinstance(given := frozen(sector), tuple) else (given,)
-        if len(entries) != len(self._components):
-            raise ValueError(f"A sector of {self!r} has {len(self._components)} integers, got {sector!r}.")
-        return tuple(
-            as_int_within("twice the spin of a sector", entry, 0, _MAX_DOUBLED_SPIN)
-            if name == SU2
-            else _reduced(as_int("each entry of a sector", entry), modulus)
-            for entry, (name, modulus) in zip(entries, self._components, strict=True)
+
+def as_label(caller: str, sector_type: SectorType, sector: Any) -> Label:
+    """A sector as a user gave it to the public function ``caller``, checked and with its charges reduced."""
+    components = sector_type._components
+    entries = given if isinstance(given := frozen(sector), tuple) else (given,)
+    if len(entries) != len(components):
+        raise ValueError(
+            f"{caller}: a sector of {sector_type!r} has {len(components)} integers, got {sector!r}."
         )
+    return tuple(
+        as_int_within(f"{caller}: twice the spin of a sector", entry, 0, _MAX_DOUBLED_SPIN)
+        if name == SU2
+        else _reduced(as_int(f"{caller}: each entry of a sector", entry), modulus)
+        for entry, (name, modulus) in zip(entries, components, strict=True)
+    )
 
-    def _dim(self, label: Label) -> int:
-        return math.prod([label[place] + 1 for place in self._spins])
 
-    def _dual(self, label: Label) -> Label:
-        return _dual_label(self, label)
+def unit_label(sector_type: SectorType) -> Label:
+    return (0,) * len(sector_type._components)
 
-    def _order(self, label: Label) -> tuple[int, Label]:
-        return _label_order(self, label)
 
-    def _fuse(self, left: Label, right: Label) -> tuple[Label, ...]:
-        """In the order of sectors."""
-        return _fused_labels(self, left, right)
+def spin_places(sector_type: SectorType) -> list[int]:
+    """The places in a label of the SU(2) components, which alone give a fusion tree free inner lines."""
+    return sector_type._spins
+
+
+def parity_places(sector_type: SectorType) -> list[int]:
+    """The places in a label of the fermion parities."""
+    return sector_type._parities
+
+
+def label_dim(sector_type: SectorType, label: Label) -> int:
+    """The quantum dimension of a label that has been checked."""
+    return math.prod([label[place] + 1 for place in sector_type._spins])
 
 
 def _reduced(value: int, modulus: int) -> int:
@@ -96,30 +121,36 @@ def _reduced(value: int, modulus: int) -> int:
 
 
 @cached(1 << 16)
-def _dual_label(family: SectorType, label: Label) -> Label:
-    pairs = zip(label, family._components, strict=True)
+def dual_label(sector_type: SectorType, label: Label) -> Label:
+    pairs = zip(label, sector_type._components, strict=True)
     return tuple(a if name == SU2 else _reduced(-a, modulus) for a, (name, modulus) in pairs)
 
 
 @cached(1 << 16)
-def _label_order(family: SectorType, label: Label) -> tuple[int, Label]:
-    pairs = zip(label, family._components, strict=True)
+def _label_order(sector_type: SectorType, label: Label) -> tuple[int, Label]:
+    pairs = zip(label, sector_type._components, strict=True)
     ranks = tuple((2 * a - 1 if a > 0 else -2 * a) if name == U1 else a for a, (name, _) in pairs)
     return sum(ranks), ranks
 
 
+def sorted_labels(sector_type: SectorType, labels: Iterable[Label]) -> list[Label]:
+    """``labels`` in the order of sectors, which is the order of blocks in a packed array."""
+    return sorted(labels, key=partial(_label_order, sector_type))
+
+
 @cached(1 << 16)
-def _fused_labels(family: SectorType, left: Label, right: Label) -> tuple[Label, ...]:
+def fused_labels(sector_type: SectorType, left: Label, right: Label) -> tuple[Label, ...]:
+    """The sectors that ``left`` and ``right`` fuse to, in the order of sectors."""
     options = [
         _su2.channels(a, b) if name == SU2 else [_reduced(a + b, modulus)]
-        for a, b, (name, modulus) in zip(left, right, family._components, strict=True)
+        for a, b, (name, modulus) in zip(left, right, sector_type._components, strict=True)
     ]
-    return tuple(sorted(itertools.product(*options), key=family._order))
+    return tuple(sorted_labels(sector_type, itertools.product(*options)))
 
 
 @operation
 def ZNIrrep(n: int) -> SectorType:
-    """The charges modulo ``n``."""
+    """The sector type of the cyclic group of order ``n``, whose labels are charges modulo ``n``."""
     modulus = as_int_within("ZNIrrep: n", n, 1, 2**62)
     return SectorType([f"Z{modulus}Irrep"])
 

@@ -12,6 +12,7 @@ from torch_tensor0.tensor._caches import cached
 
 
 def channels(a: int, b: int) -> range:
+    """The spins that a and b fuse to."""
     return range(abs(a - b), a + b + 1, 2)
 
 
@@ -24,7 +25,7 @@ def _triangle(a: int, b: int, c: int) -> Fraction:
 
 
 def _times_root(total: Fraction, square: Fraction) -> float:
-    """The sums alternate and cancel, so they are exact until this one rounding."""
+    """``total * sqrt(square)``. The sums alternate and cancel, so they are exact until this rounding."""
     return math.copysign(math.sqrt(total * total * square), 1 if total > 0 else -1)
 
 
@@ -50,7 +51,7 @@ def f_symbol(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
 
 @cached(1024)
 def clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
-    """Index i of each axis has the projection j - i."""
+    """The coefficients that couple a and b to c. Index i of an axis of spin j has the projection j - i."""
     table = np.zeros((a + 1, b + 1, c + 1))
     for i, j in np.ndindex(a + 1, b + 1):
         ma, mb = a - 2 * i, b - 2 * j
@@ -73,7 +74,7 @@ def clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
 
 @cached(1024)
 def tree_tensor(spins: tuple[int, ...], chain: tuple[int, ...], is_dual: tuple[bool, ...]) -> np.ndarray:
-    """An axis for each leg, and a last one for what they fuse to.
+    """The dense form of a fusion tree, with an axis for each leg and a last one for what they fuse to.
 
     ``chain`` lists what the first 0, 1, 2, ... legs fuse to.
     """

@@ -8,7 +8,7 @@ from typing import Any, Self
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._backends._square_root import root_and_slope
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_map import BlockMap
+from torch_tensor0.tensor._maps._block_vector import BlockMap
 from torch_tensor0.tensor._maps._packed import Packed, SectorDict, container
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
 from torch_tensor0.tensor._planning import _plans

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
+from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
 from torch_tensor0.tensor._spaces._hom import HomSpace, require_same_space
 from torch_tensor0.tensor._value import FORMAT_VERSION, check_version, parsed

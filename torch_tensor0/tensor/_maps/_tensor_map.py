@@ -11,7 +11,7 @@ from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._backends._square_root import square_root
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
+from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map
 from torch_tensor0.tensor._maps._packed import SectorDict, container
 from torch_tensor0.tensor._planning import _plans
 from torch_tensor0.tensor._planning._structure import storage_dim, structure_of, subblocks_of

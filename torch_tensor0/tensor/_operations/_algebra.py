@@ -5,7 +5,7 @@ A test gives a 0-d array, so it reads nothing on the host.
 
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_map import BlockMap, as_map, check_tolerances
+from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map, check_tolerances
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
 from torch_tensor0.tensor._operations._factorisations import eigh_vals
 from torch_tensor0.tensor._spaces._hom import require_same_legs, require_square

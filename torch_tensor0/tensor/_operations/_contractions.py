@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
+from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
 from torch_tensor0.tensor._planning._networks import Labels, NetworkPlan, plan_network
 from torch_tensor0.tensor._spaces._hom import HomSpace, as_legs

@@ -21,7 +21,7 @@ from torch_tensor0.tensor._backends._matrices import (
     svd_has_ties,
 )
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_map import BlockMap, as_map
+from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
 from torch_tensor0.tensor._operations._truncation import Spectrum, Truncation, notrunc, truncrank

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from torch_tensor0.tensor._backends._backend import Array
-from torch_tensor0.tensor._maps._block_map import BlockMap, Legs, Permutation, as_map
+from torch_tensor0.tensor._maps._block_vector import BlockMap, Legs, Permutation, as_map
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
 
 Map = TypeVar("Map", bound=BlockMap)

@@ -6,7 +6,7 @@ from typing import Any
 from torch_tensor0.ops._arguments import as_int
 from torch_tensor0.tensor._backends._backend import Backend
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_map import BlockMap
+from torch_tensor0.tensor._maps._block_vector import BlockMap
 
 Function = Callable[..., Any]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.tensor._backends._backend import Array, Backend
-from torch_tensor0.tensor._maps._block_map import check_tolerances
+from torch_tensor0.tensor._maps._block_vector import check_tolerances
 from torch_tensor0.tensor._planning._structure import segments_of
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, labels_of
 from torch_tensor0.tensor._symmetry._sectors import label_dim

@@ -26,7 +26,7 @@ _MOST_SQUARINGS = 48  # A norm that needs more gives NaN.
 
 @partial(jax.jit, static_argnums=1)
 def _sturdy_svd(matrix: Array, values_only: bool) -> Any:
-    """JAX gives NaN where it fails to converge. The QR iteration is slower than its default, and surer."""
+    """An SVD that, where JAX's default gives NaN, tries again by the slower and surer QR iteration."""
 
     def attempt(algorithm: Any) -> Any:
         return jax.lax.linalg.svd(
@@ -87,7 +87,10 @@ def _refused(refusal: Refusal, primals: Any, changes: Any) -> tuple[Array, Array
 
 @cache
 def _with_derivative(rule: Factorisation) -> Callable[[Array], tuple[Array, ...]]:
-    """The guard stays outside the two compiled parts, so that it can read values wherever the caller can."""
+    """The factors of a matrix, with the derivative of ``rule``.
+
+    The guard stays outside the two compiled parts, so that it can read values wherever the caller can.
+    """
     compiled_factors = jax.jit(partial(rule.factors, JAX))
     compiled_tangents = jax.jit(partial(JAX.in_full_precision, partial(rule.tangents, JAX)))
 
@@ -106,9 +109,6 @@ def _with_derivative(rule: Factorisation) -> Callable[[Array], tuple[Array, ...]
 class _Jax(Backend):
     name, xp = "JAX", jnp
 
-    def __init__(self) -> None:
-        self.classes = {}
-
     def is_array(self, value: Any) -> bool:
         return isinstance(value, Array)
 
@@ -117,13 +117,10 @@ class _Jax(Backend):
 
     def as_array(self, values: Any, dtype: Any = None, device: Any = None) -> Array:
         array = as_jax_array("storage", values)
-        wanted = (
-            as_jax_dtype(dtype)
-            if dtype is not None
-            else array.dtype
-            if jnp.issubdtype(array.dtype, jnp.inexact)
-            else jnp.result_type(float)
-        )
+        if dtype is not None:
+            wanted = as_jax_dtype(dtype)
+        else:
+            wanted = array.dtype if jnp.issubdtype(array.dtype, jnp.inexact) else jnp.result_type(float)
         self.check_conversion(array, wanted, wanted in _DTYPES, jnp.issubdtype(wanted, jnp.complexfloating))
         if array.dtype != wanted or jax.typeof(array).weak_type:
             array = array.astype(wanted)

@@ -9,17 +9,18 @@ from torch_tensor0 import stride as torch_stride
 from torch_tensor0.jax import stride
 from torch_tensor0.jax._arguments import is_traced
 from torch_tensor0.jax._backend import JAX
+from torch_tensor0.tensor._backends._backend import Backend
 from torch_tensor0.tensor._backends._torch_backend import TORCH
-from torch_tensor0.tensor._maps._packed import Packed
+from torch_tensor0.tensor._maps._packed import Packed, data_of, with_arrays
 
 # On a GPU, XLA imports a buffer at any address, and then refuses to compute with one that is not aligned.
 _ALIGNMENT = 16
 
 
-def _converted(tree: Any, array_to: Any, classes: dict[str, Any], view: Any) -> Any:
+def _converted(tree: Any, array_to: Any, backend: Backend, view: Any) -> Any:
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, Packed):
-            return classes[leaf._kind]._of(leaf._space, array_to(leaf._data))
+            return with_arrays(leaf, backend, array_to(data_of(leaf)))
         if isinstance(leaf, torch_stride.StridedView):
             return view(array_to(leaf.data), leaf.sizes, leaf.strides, leaf.offset)
         return array_to(leaf)
@@ -34,8 +35,8 @@ def array_to_jax(tensor: Any) -> Any:
         return tensor
     if tensor.requires_grad:
         raise ValueError("to_jax: the tensor requires a gradient, which JAX cannot give it. Detach it first.")
-    plain = tensor.resolve_conj().resolve_neg().contiguous()
-    return jax.dlpack.from_dlpack(plain.clone() if plain.data_ptr() % _ALIGNMENT else plain)
+    dense = tensor.resolve_conj().resolve_neg().contiguous()
+    return jax.dlpack.from_dlpack(dense.clone() if dense.data_ptr() % _ALIGNMENT else dense)
 
 
 def array_from_jax(array: Any) -> Any:
@@ -53,13 +54,26 @@ def array_from_jax(array: Any) -> Any:
 
 
 def to_jax(value: Any) -> Any:
-    """A tensor, a map, a view, or nested lists, tuples and dicts of them, in JAX and on the same device.
+    """Converts torch tensors, maps, sector vectors and views to their JAX forms, on the same device.
 
-    The result shares its memory where it can (see docs/jax.md), so do not change the original afterwards.
+    ``value`` is one of those, or nested lists, tuples and dicts of them, whose other leaves stay as they are.
+    A tensor that requires a gradient is refused. The result shares its memory where it can (see docs/jax.md),
+    so do not change the original afterwards.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0.jax import from_jax, to_jax
+        >>> from_jax(2 * to_jax(torch.arange(3.0)))
+        tensor([0., 2., 4.])
     """
-    return _converted(value, array_to_jax, JAX.classes, stride.StridedView)
+    return _converted(value, array_to_jax, JAX, stride.StridedView)
 
 
 def from_jax(value: Any) -> Any:
-    """The inverse of :func:`to_jax`. It never copies, so do not change the result, or donate the original."""
-    return _converted(value, array_from_jax, TORCH.classes, torch_stride.StridedView)
+    """Converts JAX arrays, maps, sector vectors and views to their torch forms, on the same device.
+
+    ``value`` is one of those, or nested lists, tuples and dicts of them, whose other leaves stay as they are.
+    Each array must lie on one device, and not be traced. Nothing is copied, so do not change the result, or
+    donate the original.
+    """
+    return _converted(value, array_from_jax, TORCH, torch_stride.StridedView)

@@ -32,7 +32,7 @@ _network_p = new_primitive("network", _type)
 
 
 def contract_at_once(backend: Backend, network: NetworkPlan, arrays: list[jax.Array]) -> jax.Array:
-    """The arrays have one dtype and one batch shape."""
+    """Runs ``network`` as one primitive, on arrays of one dtype and one batch shape."""
     return bind(_network_p, *arrays, backend=backend, network=network, precision=current_precision())
 
 

@@ -1,6 +1,4 @@
-"""Symmetric tensors on ``jax.Array``: the names of ``torch_tensor0.tensor``, on the same plans and
-algorithms.
-"""
+"""Symmetric tensors on ``jax.Array``: the names of ``torch_tensor0.tensor``, on the same plans."""
 
 from typing import Any
 
@@ -9,7 +7,7 @@ import jax
 from torch_tensor0 import tensor as _torch_names
 from torch_tensor0.jax._backend import JAX
 from torch_tensor0.tensor import *  # noqa: F403  (every function takes its backend from its arguments)
-from torch_tensor0.tensor._maps._packed import MixedStorage
+from torch_tensor0.tensor._maps._packed import MixedStorage, from_leaves, leaves_of, space_of
 from torch_tensor0.tensor._operations._gradients import gradient_functions
 
 __all__ = [name for name in _torch_names.__all__ if name != "TensorMapParameter"]
@@ -29,15 +27,15 @@ class SectorVector(_torch_names.SectorVector):  # type: ignore[no-redef]
 
 
 def _register(cls: Any) -> None:
-    JAX.classes[cls._kind] = cls
+    JAX.classes[cls.__name__] = cls
     jax.tree_util.register_pytree_with_keys(
         cls,
         lambda packed: (
-            [(jax.tree_util.GetAttrKey(name), leaf) for name, leaf in packed._leaves().items()],
-            packed._space,
+            [(jax.tree_util.GetAttrKey(name), leaf) for name, leaf in leaves_of(packed).items()],
+            space_of(packed),
         ),
-        lambda space, leaves: cls._from_leaves(space, *leaves),
-        lambda packed: (list(packed._leaves().values()), packed._space),
+        lambda space, leaves: from_leaves(cls, space, leaves),
+        lambda packed: (list(leaves_of(packed).values()), space_of(packed)),
     )
 
 

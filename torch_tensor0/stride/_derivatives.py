@@ -30,7 +30,7 @@ selection = lru_cache(maxsize=1024)(native.selection_layout)
 
 
 def save_factors(ctx: Any, layout: str, *pairs: tuple[Tensor | None, Tensor | None]) -> None:
-    """For each pair of factors, backward keeps one only if the other has a gradient to get."""
+    """Saves pairs of factors. For backward, a factor is kept only if the other has a gradient to get."""
 
     def kept(tensor: Tensor | None, other: Tensor | None) -> Tensor | None:
         return tensor if other is not None and other.requires_grad else None

@@ -5,8 +5,9 @@ from types import FunctionType
 from torch_tensor0.tensor._backends import _torch_backend
 from torch_tensor0.tensor._caches import cache_info, clear_caches
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
-from torch_tensor0.tensor._maps._packed import SectorDict, VectorStorage
+from torch_tensor0.tensor._maps._packed import VectorStorage
 from torch_tensor0.tensor._maps._parameter import TensorMapParameter
+from torch_tensor0.tensor._maps._sector_dict import SectorDict
 from torch_tensor0.tensor._maps._tensor_map import TensorMap
 from torch_tensor0.tensor._operations import _gradients
 from torch_tensor0.tensor._operations._algebra import (

@@ -40,12 +40,17 @@ class Factorisation:
 
 
 class Backend(ABC):
-    """Arrays are ``(*batch, size)`` or ``(*batch, rows, columns)``, and have NumPy's operators and slices."""
+    """An array library.
+
+    Arrays are ``(*batch, size)`` or ``(*batch, rows, columns)``, and have NumPy's operators and slices.
+    """
 
     name: str
     xp: Any  # A module with the functions that torch and jax.numpy spell alike.
     symbolic_numbers: tuple[type, ...] = ()  # What stands for a Python number while tracing.
-    classes: dict[str, Any]  # The containers of its arrays, by kind.
+
+    def __init__(self) -> None:
+        self.classes: dict[str, Any] = {}  # The containers of its arrays, by kind.
 
     @abstractmethod
     def is_array(self, value: Any) -> bool: ...
@@ -55,15 +60,15 @@ class Backend(ABC):
 
     @abstractmethod
     def as_array(self, values: Any, dtype: Any = None, device: Any = None) -> Array:
-        """In one of the four dtypes. Integers take the default one."""
+        """``values`` as an array in one of the four dtypes of a map. Integers take the default one."""
 
     @abstractmethod
     def converted(self, array: Array, *args: Any, **kwargs: Any) -> Array:
-        """For the method ``to``."""
+        """``array`` as the method ``to`` of a map converts it, given these arguments."""
 
     @abstractmethod
     def is_readable(self, array: Array) -> bool:
-        """Whether ``to_host`` can be called: it is being neither traced, captured nor mapped."""
+        """Whether ``to_host`` can be called: ``array`` is being neither traced, captured nor mapped."""
 
     @abstractmethod
     def to_host(self, array: Array) -> np.ndarray: ...
@@ -92,11 +97,11 @@ class Backend(ABC):
 
     @abstractmethod
     def multiply(self, products: str, left: Array, right: Array) -> Array:
-        """Dtypes promote and batches broadcast."""
+        """The block products that the text ``products`` lists. Dtypes promote and batches broadcast."""
 
     @abstractmethod
     def inner(self, left: Array, right: Array) -> Array:
-        """Along the last axis, conjugating ``left``."""
+        """The sum of ``conj(left) * right`` along the last axis."""
 
     @abstractmethod
     def unscaled_norm(self, array: Array, p: float) -> Array:
@@ -118,15 +123,15 @@ class Backend(ABC):
 
     @abstractmethod
     def svd(self, matrix: Array, values_only: bool = False) -> Any:
-        """It is never differentiated, and neither is ``eigh``."""
+        """U, the values and Vh of the compact SVD, or the values alone. It is never differentiated."""
 
     @abstractmethod
     def eigh(self, matrix: Array, values_only: bool = False) -> Any:
-        """Of the lower triangle."""
+        """The eigenvalues and vectors, from the lower triangle. It is never differentiated."""
 
     @abstractmethod
     def solve(self, matrix: Array, right_side: Array) -> Array:
-        """A singular matrix gives infinities or NaN."""
+        """The x for which ``matrix @ x`` is ``right_side``. A singular matrix gives infinities or NaN."""
 
     @abstractmethod
     def divide_by_upper(self, matrix: Array, upper: Array) -> Array:
@@ -161,18 +166,18 @@ class Backend(ABC):
     def value_and_grad(
         self, function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool
     ) -> Callable[..., Any]:
-        """As JAX has it. The gradient of each array is in the library's own convention."""
+        """What ``jax.value_and_grad`` returns, but with gradients in this library's own convention."""
 
     @abstractmethod
     def steepest_ascent(self, gradient: Array) -> Array:
-        """From that convention to d/d(real part) + i d/d(imaginary part)."""
+        """A gradient in this library's convention, as d/d(real part) + i d/d(imaginary part)."""
 
     @abstractmethod
     def map_containers(self, function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
         """``tree`` with ``function`` applied to each instance of ``kind`` in it."""
 
     def contract(self, network: NetworkPlan, slots: list[Array]) -> Array:
-        """It empties ``slots`` as it goes, so that each array is freed after its last use."""
+        """Runs ``network``. It empties ``slots`` as it goes, so each array is freed after its last use."""
         for step in network.steps:
             if isinstance(step, Move):
                 slots[step.slot] = self.move(step.plan, slots[step.slot])
@@ -191,7 +196,7 @@ class Backend(ABC):
             )
         if self.is_complex(array) and not is_complex:
             raise ValueError(
-                f"Converting {array.dtype} to {dtype} would drop the imaginary part. Use real()."
+                f"A TensorMap of {array.dtype} would lose its imaginary part as {dtype}. Use real()."
             )
 
     def repeat(self, step: Callable[[Any], Any], state: Any, times: int) -> Any:
@@ -265,5 +270,5 @@ class Backend(ABC):
         return array / divisor
 
     def reciprocal(self, array: Array, is_kept: Array) -> Array:
-        """0 where it is not kept, with a finite derivative there."""
+        """``1 / array`` where ``is_kept``, and elsewhere 0 with a finite derivative."""
         return self.xp.where(is_kept, 1 / self.xp.where(is_kept, array, 1), 0)

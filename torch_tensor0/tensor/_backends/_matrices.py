@@ -54,7 +54,7 @@ def has_ties(backend: Backend, values: Array) -> Array:
 
 
 def svd_has_ties(backend: Backend, u: Array, values: Array, vh: Array) -> Array:
-    """A singular value of 0 is tied with its own negative, unless the block is real and square."""
+    """Whether singular values tie. A 0 ties with its own negative, unless the block is real and square."""
     if u.shape[-2] == vh.shape[-1] and not backend.is_complex(u):
         return has_ties(backend, values)
     return has_ties(backend, values) | (values <= _noise(backend, values)).any(-1)
@@ -99,14 +99,14 @@ def eigenvalues(backend: Backend, matrix: Array) -> Array:
     return values if unit is None else values * unit
 
 
-def _plain_svd(backend: Backend, matrix: Array) -> tuple[Array, ...]:
+def _unmixed_svd(backend: Backend, matrix: Array) -> tuple[Array, ...]:
     scaled, unit = _in_range(backend, matrix)
     u, values, vh = backend.svd(scaled)
     return u, values if unit is None else values * unit, vh
 
 
 def _svd(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    u, values, vh = _plain_svd(backend, matrix)
+    u, values, vh = _unmixed_svd(backend, matrix)
     return u, values, vh, _no_mixing(backend, u)
 
 
@@ -157,14 +157,14 @@ def kept_mixing(mixing: Array | None, kept: Any) -> Array | None:
     return None if mixing is None else mixing[..., kept, :][..., kept]
 
 
-def plain_eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
+def unmixed_eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
     scaled, unit = _in_range(backend, matrix, is_lower=True)
     values, vectors = backend.eigh(scaled)
     return values if unit is None else values * unit, vectors
 
 
 def _eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    values, vectors = plain_eigh(backend, matrix)
+    values, vectors = unmixed_eigh(backend, matrix)
     return values, vectors, _no_mixing(backend, vectors)
 
 
@@ -182,7 +182,7 @@ def _eigh_guarded(backend: Backend, values: Array, vectors: Array, mixing: Array
 
 
 def _qr(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    """Householder reflections leave a real diagonal, so only signs need mending."""
+    """Q and R, whose diagonal is not negative. Householder's is already real, so only signs are mended."""
     xp = backend.xp
     scaled, unit = _in_range(backend, matrix)
     q, r = xp.linalg.qr(scaled)
@@ -224,21 +224,21 @@ QR = Factorisation(_qr, _qr_tangents)
 
 
 def svd_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    """U, the values, Vh and the mixing of each. The mixing is None where it is not wanted."""
+    """U, the values, Vh and the mixing of each matrix. The mixing is None where it is not wanted."""
     if matrices and backend.wants_mixing(matrices[0]):
         return backend.factorise(SVD, matrices)
-    return [(*_plain_svd(backend, matrix), None) for matrix in matrices]
+    return [(*_unmixed_svd(backend, matrix), None) for matrix in matrices]
 
 
 def eigh_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    """The values, the vectors and the mixing of each."""
+    """The eigenvalues, the eigenvectors and the mixing of each matrix."""
     if matrices and backend.wants_mixing(matrices[0]):
         return backend.factorise(EIGH, matrices)
-    return [(*plain_eigh(backend, matrix), None) for matrix in matrices]
+    return [(*unmixed_eigh(backend, matrix), None) for matrix in matrices]
 
 
 def qr_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    """Q and R of each. A tall block that lacks a pivot has no derivative through Q."""
+    """Q and R of each matrix. A tall one that lacks a pivot has no derivative through Q."""
     if not (matrices and backend.may_differentiate(matrices[0])):
         return [_qr(backend, matrix) for matrix in matrices]
     factors = []

@@ -3,16 +3,16 @@
 from functools import partial
 
 from torch_tensor0.tensor._backends._backend import Array, Backend
-from torch_tensor0.tensor._backends._matrices import plain_eigh
+from torch_tensor0.tensor._backends._matrices import unmixed_eigh
 
 # About ten scaled steps will do, and more as an eigenvalue nears the negative axis. Their scales are not
-# differentiated, so plain steps follow, which settle the derivatives too.
-_SCALED_STEPS, _PLAIN_STEPS = 21, 3
+# differentiated, so unscaled steps follow, which settle the derivatives too.
+_SCALED_STEPS, _UNSCALED_STEPS = 21, 3
 _EXACT_ORDERS = 4
 
 
 def root_and_slope(backend: Backend, values: Array) -> tuple[Array, Array]:
-    """Entry by entry. At 0 the slope is taken as 0."""
+    """The square root of each entry, and its derivative, which at 0 is taken as 0."""
     xp = backend.xp
     roots = xp.where(values != 0, xp.sqrt(xp.where(values != 0, values, 1)), 0)
     return roots, backend.reciprocal(2 * roots, values != 0)
@@ -34,7 +34,7 @@ def _iterated(backend: Backend, matrix: Array, eye: Array) -> Array:
         return (balance * root + over_inverse / balance) / 2, (balance * inverse + over_root / balance) / 2
 
     near = backend.repeat(partial(step, True), (matrix / scale, eye + xp.zeros_like(matrix)), _SCALED_STEPS)
-    root, _ = backend.repeat(partial(step, False), near, _PLAIN_STEPS)
+    root, _ = backend.repeat(partial(step, False), near, _UNSCALED_STEPS)
     residue = _size(backend, root @ root - matrix / scale)
     return xp.where(residue < backend.eps(matrix) ** (1 / 3), root, float("nan")) * xp.sqrt(scale)
 
@@ -60,19 +60,19 @@ def square_root(backend: Backend, matrix: Array) -> Array:
 
 
 def _square_root(backend: Backend, matrix: Array) -> Array:
-    """The iteration needs eigenvalues away from 0 and the negative axis. A Hermitian matrix may have any."""
-    xp, adjoint, eps, rows = backend.xp, backend.adjoint, backend.eps(matrix), matrix.shape[-1]
-    even, odd, eye = (
-        (matrix + adjoint(matrix)) / 2,
-        (matrix - adjoint(matrix)) / 2,
-        backend.eye(rows, rows, matrix),
-    )
-    values, vectors = plain_eigh(backend, backend.detach(even))
+    """The root by iteration or, for a Hermitian matrix on which that could fail, from its eigenvalues.
+
+    The iteration needs eigenvalues away from 0 and from the negative axis.
+    """
+    xp, adjoint = backend.xp, backend.adjoint
+    eps, rows = backend.eps(matrix), matrix.shape[-1]
+    even, odd = (matrix + adjoint(matrix)) / 2, (matrix - adjoint(matrix)) / 2
+    eye = backend.eye(rows, rows, matrix)
+    values, vectors = unmixed_eigh(backend, backend.detach(even))
     largest = backend.largest(values)[..., None]
     noise = 4 * rows * eps * largest
-    is_spectral = (_size(backend, odd) <= noise[..., None]) & (values[..., :1] <= eps**0.25 * largest)[
-        ..., None
-    ]
+    is_hermitian = _size(backend, odd) <= noise[..., None]
+    is_spectral = is_hermitian & (values[..., :1] <= eps**0.25 * largest)[..., None]
 
     values = xp.where(abs(values) > noise, values, 0)
     roots, _ = root_and_slope(backend, backend.cast(xp.where(is_spectral[..., 0], values, 1), matrix.dtype))

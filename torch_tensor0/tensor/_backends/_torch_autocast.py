@@ -26,7 +26,7 @@ def would_narrow(array: Tensor) -> bool:
 
 
 def fresh(arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Torch would copy a tangent whose strides are not its primal's, unseen by an outer jvp."""
+    """Contiguous copies. Torch would copy a tangent with other strides itself, unseen by an outer jvp."""
     return tuple(array.clone(memory_format=torch.contiguous_format) for array in arrays)
 
 

@@ -36,7 +36,7 @@ from torch_tensor0.tensor._compiling import is_in_graph
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 _NARROW_DTYPES = (torch.float32, torch.complex64)
 _LONGEST_RUNNING_SUM = 2**14
 _DTYPE_NAME = re.compile(r"(torch\.)?(b?float|complex|u?int|f)\d")
@@ -45,10 +45,10 @@ _CAPTURED: dict[int, Tensor] = {}
 
 
 def _coefficients(plan: Plan, like: Tensor) -> Tensor:
-    """In the precision of ``like``. They reach a device once for each stream."""
+    """The plan's coefficients in the precision of ``like``. They reach a device once per CUDA stream."""
     assert plan.coefficients is not None
     dtype, device, copies = number_dtype(like.dtype), like.device, plan.on_devices
-    if type(like) not in _PLAIN_TYPES or torch.compiler.is_compiling():
+    if type(like) not in _ORDINARY_TYPES or torch.compiler.is_compiling():
         with outside_traces():
             real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
         return torch.ops.aten.lift_fresh_copy(real)
@@ -95,7 +95,10 @@ def _pulled_back(rule: Factorisation, like: list[Any], *arrays: Tensor) -> tuple
 
 
 def _is_summed_badly(array: Tensor) -> bool:
-    """On a CPU, torch's norm and dot add in turn. In 32 bits, ten million terms leave two or three digits."""
+    """Whether torch's norm and dot would lose digits on ``array``.
+
+    On a CPU they add in turn, and in 32 bits ten million terms leave two or three digits.
+    """
     return array.shape[-1] > _LONGEST_RUNNING_SUM and array.is_cpu and array.dtype in _NARROW_DTYPES
 
 
@@ -131,9 +134,6 @@ class _Factorised(torch.autograd.Function):
 class _Torch(Backend):
     name, xp, symbolic_numbers = "torch", torch, (torch.SymInt, torch.SymFloat)
 
-    def __init__(self) -> None:
-        self.classes = {}
-
     def is_array(self, value: Any) -> bool:
         return isinstance(value, Tensor)
 
@@ -141,10 +141,8 @@ class _Torch(Backend):
         return array.is_complex()
 
     def as_array(self, values: Any, dtype: Any = None, device: Any = None) -> Tensor:
-        wanted, place = (
-            None if dtype is None else as_dtype(dtype),
-            None if device is None else resolve_device(device),
-        )
+        wanted = None if dtype is None else as_dtype(dtype)
+        place = None if device is None else resolve_device(device)
         if isinstance(values, np.ndarray):
             values = torch.from_numpy(values.copy())
         array = values if isinstance(values, Tensor) else torch.as_tensor(values, dtype=wanted)
@@ -190,7 +188,7 @@ class _Torch(Backend):
         if isinstance(key, torch.Generator):
             generator, device = key, key.device if device is None else device
         else:
-            seed = as_int_within("key, if not a torch.Generator,", key, -(2**63), 2**64 - 1)
+            seed = as_int_within("random_normal: key, if not a torch.Generator,", key, -(2**63), 2**64 - 1)
             generator = torch.Generator().manual_seed(seed)
         like = self.as_array(0.0, dtype, device)
         return torch.randn(size, generator=generator, dtype=like.dtype, device=generator.device).to(
@@ -228,7 +226,7 @@ class _Torch(Backend):
         return torch.linalg.vector_norm(array, p if array.shape[-1] else 1, -1)
 
     def norm_if_in_range(self, array: Tensor, p: float) -> Tensor | None:
-        if not (type(array) in _PLAIN_TYPES and array.is_cpu and array.ndim == 1 and is_unrecorded(())):
+        if not (type(array) in _ORDINARY_TYPES and array.is_cpu and array.ndim == 1 and is_unrecorded(())):
             return None
         norm = self.unscaled_norm(array, p)
         least, most = self.safe_range(norm, p)

@@ -16,7 +16,7 @@ from torch_tensor0.tensor._backends._torch_autocast import saved_primals, would_
 
 
 def exponential(matrix: Tensor) -> Tensor:
-    """Its derivatives are torch's. For ours, use :class:`Exponential`."""
+    """The matrix exponential, with torch's derivatives. For ours, use :class:`Exponential`."""
     # A further eigenvalue of 1 lifts the norm to where the degree is high, and yet needs no squaring.
     padded = torch.nn.functional.pad(matrix, (0, 1, 0, 1)).contiguous()
     padded[..., -1, -1].fill_(1)

@@ -11,7 +11,7 @@ _RETRIES = 3
 
 
 def sturdy_svd(matrix: Tensor, values_only: bool, retries: int = _RETRIES) -> list[Tensor]:
-    """The values alone, or U, the values and Vh."""
+    """The singular values of ``matrix`` alone, or U, the values and Vh."""
     try:
         return (
             [torch.linalg.svdvals(matrix)]

@@ -8,9 +8,16 @@ from typing import Any, Self
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._backends._square_root import root_and_slope
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_vector import BlockMap
-from torch_tensor0.tensor._maps._packed import Packed, SectorDict, container
-from torch_tensor0.tensor._maps._tensor_map import TensorMap
+from torch_tensor0.tensor._maps._block_vector import pseudoinverted
+from torch_tensor0.tensor._maps._packed import Packed, container_class, data_of, mixing_of, new_container
+from torch_tensor0.tensor._maps._sector_dict import SectorDict
+from torch_tensor0.tensor._maps._tensor_map import (
+    BlockMap,
+    TensorMap,
+    block_product,
+    map_from_whole,
+    whole_of,
+)
 from torch_tensor0.tensor._planning import _plans
 from torch_tensor0.tensor._planning._structure import segments_of
 from torch_tensor0.tensor._spaces._hom import HomSpace
@@ -18,53 +25,67 @@ from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, Table, 
 from torch_tensor0.tensor._symmetry._sectors import Label, SectorType, as_label
 
 
-@container
+@container_class
 class SectorVector(Packed):
-    """A vector for each sector of ``space``, in the order of its sectors, such as singular values."""
+    """A vector for each sector of one leg, such as the singular values of a map. It reads like a dict.
+
+    Args:
+        space: An :class:`ElementarySpace`. Each sector's vector is as long as its degeneracy.
+        storage: The vectors back to back in the order of the sectors, ``reduced_dim(space)`` values in all.
+    """
 
     _space_class = ElementarySpace
     _length = staticmethod(reduced_dim)
 
     @property
     def sector_type(self) -> SectorType:
+        """The :class:`SectorType` of the labels."""
         return self._space.sector_spec
 
     @property
     def sectors(self) -> Table:
+        """Each label with the length of its vector."""
         return self._space.sectors
 
     @property
     def blocksectors(self) -> tuple[Label, ...]:
+        """The label of each sector, in the order of storage."""
         return labels_of(self._space)
 
     @property
     def structure(self) -> SectorDict:
-        """The slice of the packed array that each sector has."""
+        """The slice of the packed array that each sector has, by label."""
         return SectorDict(segments_of(self._space))
 
     def keys(self) -> tuple[Label, ...]:
+        """The label of each sector, in the order of storage."""
         return self.blocksectors
 
     @operation
     def values(self) -> tuple[Array, ...]:
+        """The vector of each sector, in the order of storage."""
         return tuple(self._data[..., segment] for segment in segments_of(self._space).values())
 
     def pairs(self) -> tuple[tuple[Label, Array], ...]:
+        """A pair of a label and a vector for each sector, in the order of storage."""
         return tuple(zip(self.keys(), self.values(), strict=True))
 
     blocks = pairs
 
     @operation
     def hasblock(self, coupled: Any) -> bool:
+        """Whether there is a vector for the sector with the label ``coupled``."""
         return as_label("hasblock", self.sector_type, coupled) in segments_of(self._space)
 
     @operation
     def block(self, coupled: Any) -> Array:
+        """The vector of the sector with the label ``coupled``, or ``KeyError``."""
         if not self.hasblock(coupled):
-            raise KeyError(f"There is no sector {coupled!r}. The sectors are {self.blocksectors}.")
+            raise KeyError(f"block: there is no sector {coupled!r}. The sectors are {self.blocksectors}.")
         return self._data[..., segments_of(self._space)[as_label("block", self.sector_type, coupled)]]
 
     def get(self, coupled: Any, default: Any = None) -> Any:
+        """The vector of the sector with the label ``coupled``, or ``default`` if there is none."""
         return self.block(coupled) if self.hasblock(coupled) else default
 
     __getitem__, __contains__ = block, hasblock
@@ -74,20 +95,25 @@ class SectorVector(Packed):
 
     @operation
     def to_diagonal(self) -> DiagonalTensorMap:
-        return self._make("DiagonalTensorMap", self._space, self._data, self._zero_mixing())
+        """The :class:`DiagonalTensorMap` with these values on its diagonal."""
+        return new_container(self._backend, "DiagonalTensorMap", self._space, self._data, mixing_of(self))
 
     @operation
     def similar(self, dtype: Any = None, *, space: ElementarySpace | None = None) -> SectorVector:
-        """Zeros, by default in this space and dtype, on this device."""
+        """A vector of zeros on this one's device, and by default in its ``space`` and ``dtype``."""
         target = self._space if space is None else space
         return type(self)(target, self._zeros(reduced_dim(target), dtype))
 
 
-@container
+@container_class
 class DiagonalTensorMap(BlockMap):
-    """A map from ``index_space`` to itself with diagonal blocks.
+    """A map from one leg to itself with diagonal blocks, such as the ``S`` of an SVD.
 
-    ``storage`` runs over its sectors in order.
+    It stores only the diagonals, and goes wherever a :class:`TensorMap` does.
+
+    Args:
+        index_space: The :class:`ElementarySpace` that is both its codomain and its domain.
+        storage: The diagonals back to back in the order of the sectors, ``reduced_dim(index_space)`` values.
     """
 
     _space_class = ElementarySpace
@@ -98,11 +124,13 @@ class DiagonalTensorMap(BlockMap):
 
     @property
     def index_space(self) -> ElementarySpace:
+        """The one leg that is both the codomain and the domain."""
         return self._space
 
     @property
     @operation
     def space(self) -> HomSpace:
+        """The :class:`HomSpace` from ``index_space`` to itself."""
         return _plans.square_space(self._space)
 
     def _spread(self, values: Array, space: HomSpace, along: str) -> Array:
@@ -113,87 +141,93 @@ class DiagonalTensorMap(BlockMap):
         return self._of(self._space, data, sum(present[1:], present[0]) if present else None)
 
     def _mixing_times(self, values: Array) -> Array | None:
-        """It couples only equal values, so scaling its rows and scaling its columns are the same."""
-        mixing = self._zero_mixing()
+        """The mixing with its rows scaled. It couples only equal values, so columns would do as well."""
+        mixing = mixing_of(self)
         return None if mixing is None else mixing * self._spread(values, self.space, "rows")
 
     def _turned_mixing(self) -> Array | None:
-        mixing = self._zero_mixing()
-        return (
-            None
-            if mixing is None
-            else self._backend.move(_plans.turning_blocks(self.space)[1], mixing.conj())
-        )
+        mixing = mixing_of(self)
+        if mixing is None:
+            return None
+        return self._backend.move(_plans.turning_blocks(self.space)[1], mixing.conj())
 
     def _part(self, is_real: bool) -> Self:
-        """As functions of a matrix, these are its Hermitian part and its anti-Hermitian one over i."""
+        """The real or imaginary part: for the mixing, its Hermitian part or its anti-Hermitian one over i."""
         data = self._data.real if is_real else self._data.imag
-        mixing, turned = self._zero_mixing(), self._turned_mixing()
+        mixing, turned = mixing_of(self), self._turned_mixing()
         if mixing is None:
             return self._with(data)
         return self._with(data, (mixing + turned) / 2 if is_real else (mixing - turned) / 2j)
 
     def _whole(self) -> Array:
         data = self._spread(self._data, self.space, "diagonal")
-        return data if self._mixing is None else data + self._zero_mixing()
+        return data if self._mixing is None else data + mixing_of(self)
 
     @operation
     def to_tensor_map(self) -> TensorMap:
-        return self._result(self.space, self._whole())
+        """The diagonal map as a :class:`TensorMap`, with full blocks."""
+        return map_from_whole(self.space, self._whole(), self)
 
     def _times(self, full: TensorMap, along: str) -> TensorMap:
-        """Composed with ``full``, whose ``"rows"`` or ``"columns"`` it scales."""
+        """The product with ``full``, whose ``"rows"`` or ``"columns"`` this map scales."""
         first, second = (self, full) if along == "rows" else (full, self)
         if self._mixing is not None:
-            space, products = _plans.composing(first.space, second.space)
-            return self._result(
-                space, self._backend.multiply(products, first._whole(), second._whole()), full
-            )
+            return block_product(first, second)
         space = _plans.composed_space(first.space, second.space)
-        return self._result(space, full._whole() * self._spread(self._data, space, along), full)
+        return map_from_whole(space, whole_of(full) * self._spread(self._data, space, along), self, full)
 
-    def _compose(self, other: BlockMap) -> BlockMap:
+    def _preceded_by(self, full: TensorMap) -> TensorMap:
+        return self._times(full, "columns")
+
+    def _compose(self, other: Any) -> BlockMap:
         if not isinstance(other, DiagonalTensorMap):
             return self._times(other.to_tensor_map(), "rows")
         _plans.composed_space(self.space, other.space)
-        return self._mixed(
-            self._data * other._data, self._mixing_times(other._data), other._mixing_times(self._data)
-        )
+        ours, theirs = self._data, data_of(other)
+        return self._mixed(ours * theirs, self._mixing_times(theirs), other._mixing_times(ours))
 
     @operation
     def diag(self) -> SectorVector:
-        return self._make("SectorVector", self._space, self._data, self._zero_mixing())
+        """The diagonal of each block, as a :class:`SectorVector`."""
+        return new_container(self._backend, "SectorVector", self._space, self._data, mixing_of(self))
 
     @operation
     def is_diagonal(self) -> Array:
+        """True, as a 0-d array."""
         return (self._data[..., :0] == 0).all(-1)
 
     @operation
     def adjoint(self) -> Self:
+        """The diagonal map of the complex conjugates."""
         return self._mixed(self._backend.conj(self._data), self._turned_mixing())
 
     def _inverse_from(self, inverted: Array) -> Self:
-        """The slope is applied as two factors, since their product may be out of range."""
+        """The map of these reciprocals. Their slope is applied as two factors, lest it leave range."""
         halfway = self._mixed(inverted, self._mixing_times(-inverted))
         return self._mixed(inverted, halfway._mixing_times(inverted))
 
     @operation
     def inverse(self) -> Self:
-        inverted = self._backend.quotient(1, self._data)
-        return self._inverse_from(inverted)
+        """The diagonal map of the reciprocals. A zero gives an infinity or NaN."""
+        return self._inverse_from(self._backend.quotient(1, self._data))
 
     @operation
     def pseudoinverse(self, *, atol: float = 0.0, rtol: float | None = None) -> Self:
-        inverted = self._inverted(self._data, atol, rtol, self._backend.largest(self._data))
+        """The diagonal map of the reciprocals, with 0 for a modulus up to ``max(atol, rtol * largest)``.
+
+        By default ``rtol`` is 10 eps times the largest degeneracy.
+        """
+        inverted = pseudoinverted(self, self._data, atol, rtol, self._backend.largest(self._data))
         return self._inverse_from(inverted)
 
     @operation
     def exp(self) -> Self:
+        """The diagonal map of the exponentials."""
         powers = self._backend.xp.exp(self._data)
         return self._mixed(powers, self._mixing_times(powers))
 
     @operation
     def sqrt(self) -> Self:
-        """Entry by entry. The derivative at 0 is taken as 0."""
+        """The diagonal map of the square roots. The derivative at 0 is taken as 0."""
         roots, slopes = root_and_slope(self._backend, self._data)
         return self._mixed(roots, self._mixing_times(slopes))

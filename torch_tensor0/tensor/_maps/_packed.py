@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import torch
 
-from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.ops._pytrees import GetAttrKey, register_pytree_node
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._torch_backend import TORCH
 from torch_tensor0.tensor._compiling import Portable, is_dynamo_reading, operation, portable
-from torch_tensor0.tensor._symmetry._sectors import Label
-from torch_tensor0.tensor._value import FORMAT_VERSION, Value, check_version, parsed
+from torch_tensor0.tensor._value import FORMAT_VERSION, Value, check_version, lazily_parsed, parsed
 
 
 @portable
 class VectorStorage(NamedTuple):
-    """The packed array."""
+    """What the ``storage`` of a map or a sector vector is. Its one field, ``data``, is the packed array."""
 
     data: Array
 
@@ -33,52 +31,13 @@ class MixedStorage(VectorStorage):
         return VectorStorage, (self.data,)
 
 
-def _as_label(sector: Any) -> Label:
-    given = frozen(sector)
-    return tuple(
-        [
-            as_int("each entry of a sector", entry)
-            for entry in (given if isinstance(given, tuple) else (given,))
-        ]
-    )
-
-
-@portable
-class SectorDict(Mapping[Label, Any], Portable):
-    """A read-only mapping by label, in the order of its items. A bare integer stands for a label of one."""
-
-    def __init__(self, items: Mapping[Any, Any] | Iterable[tuple[Any, Any]] = ()) -> None:
-        pairs = list(items.items() if isinstance(items, Mapping) else items)
-        self._items = {_as_label(sector): value for sector, value in pairs}
-        if len(self._items) < len(pairs):
-            raise ValueError(
-                f"SectorDict: a label occurs twice in {[sector for sector, _ in pairs]}. Give each once."
-            )
-
-    @classmethod
-    def _of(cls, items: dict[Label, Any]) -> SectorDict:
-        return cls(items)
-
-    def _parts(self) -> tuple[Any, ...]:
-        return (self._items,)
-
-    def __getitem__(self, sector: Any) -> Any:
-        return self._items[_as_label(sector)]
-
-    def __iter__(self) -> Iterator[Label]:
-        return iter(self._items)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __repr__(self) -> str:
-        return f"SectorDict({self._items!r})"
-
-
 class Packed(Portable):
+    """A space, and one flat array of all the values in it. Other modules use the functions below."""
+
     _backend: ClassVar[Backend] = TORCH
+    _kind: ClassVar[str]  # Its key in Backend.classes. A subclass keeps that of its container class.
     _space_class: ClassVar[type[Value]]
-    _length: Any  # Of the packed array of a space.
+    _length: Any  # The function that gives the length of the packed array of a space.
     __array_ufunc__ = None  # So that NumPy leaves `np.float64(2) * tensor` to us.
 
     _space: Any
@@ -96,11 +55,9 @@ class Packed(Portable):
     @operation
     def _checked(cls, space: Any, storage: Any, may_have_batch: bool = False) -> Array:
         if not isinstance(space, cls._space_class):
-            raise TypeError(f"{cls._kind}: the space must be a {cls._space_class._kind}, got {space!r}.")
-        size, data = (
-            cls._length(space),
-            cls._backend.as_array(storage.data if isinstance(storage, VectorStorage) else storage),
-        )
+            raise TypeError(f"{cls._kind}: the space must be a {cls._space_class.__name__}, got {space!r}.")
+        size = cls._length(space)
+        data = cls._backend.as_array(storage.data if isinstance(storage, VectorStorage) else storage)
         if tuple(data.shape[-1:] if may_have_batch else data.shape) != (size,):
             raise ValueError(
                 f"{cls._kind}: storage has shape {tuple(data.shape)}, but {space!r} packs into ({size},). "
@@ -117,40 +74,18 @@ class Packed(Portable):
     def _parts(self) -> tuple[Any, ...]:
         return self._space, self._data, self._mixing
 
-    def _leaves(self) -> dict[str, Array]:
-        """By attribute. Those that a transform put in come out again, since it may compare the two trees."""
-        has_mixing = self._mixing is not None and (
-            self._is_unflattened or is_dynamo_reading() or self._backend.wants_mixing(self._mixing)
-        )
-        return {"_data": self._data, "_mixing": self._mixing} if has_mixing else {"_data": self._data}
-
-    @classmethod
-    def _from_leaves(cls, space: Any, *leaves: Array) -> Self:
-        packed = cls._of(space, *leaves)
-        packed._is_unflattened = True
-        return packed
-
-    def _zero_mixing(self) -> Array | None:
-        """The mixing, less any entry that an infinite slope or a function of the leaves has moved from 0."""
-        if self._mixing is None:
-            return None
-        return self._backend.xp.where(self._mixing == 0, self._mixing, 0)
-
-    def _make(self, kind: str, *parts: Any) -> Any:
-        return self._backend.classes[kind]._of(*parts)
-
     def _with(self, data: Array, mixing: Array | None = None) -> Self:
-        return self._make(self._kind, self._space, data, mixing)
+        return self._backend.classes[self._kind]._of(self._space, data, mixing)
 
     def _mapped(self, linear: Callable[[Array], Array]) -> Self:
-        """``linear`` commutes with complex factors."""
+        """This container with ``linear`` applied to its arrays. ``linear`` commutes with complex factors."""
         if self._mixing is None:
             return self._with(linear(self._data))
-        return self._with(linear(self._data), linear(self._zero_mixing()))
+        return self._with(linear(self._data), linear(mixing_of(self)))
 
     def _converted(self, convert: Callable[[Array], Array]) -> Self:
-        """A real array may have a complex mixing, which stays complex."""
-        data, mixing = convert(self._data), self._zero_mixing()
+        """This container in another dtype or place. A complex mixing stays complex, even beside real data."""
+        data, mixing = convert(self._data), mixing_of(self)
         if mixing is None:
             return self._with(data)
         if self._backend.is_complex(mixing):
@@ -163,6 +98,7 @@ class Packed(Portable):
 
     @property
     def storage(self) -> VectorStorage:
+        """A :class:`VectorStorage`, whose ``data`` is the packed array itself and not a copy."""
         if self._mixing is None:
             return VectorStorage(self._data)
         storage = MixedStorage(self._data)
@@ -171,40 +107,43 @@ class Packed(Portable):
 
     @property
     def dtype(self) -> Any:
+        """The dtype of the packed array."""
         return self._data.dtype
 
     @property
     def device(self) -> Any:
+        """The device of the packed array."""
         return self._data.device
 
     @operation
     def copy(self) -> Self:
+        """An equal map or vector with a packed array of its own. Gradients flow through it."""
         return self._mapped(self._backend.copy)
 
     @operation
     def astype(self, dtype: Any) -> Self:
+        """The map or vector in ``dtype``, which is float32, float64, complex64 or complex128."""
         return self._converted(lambda data: self._backend.as_array(data, dtype))
 
     @operation
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """On another device or in another dtype.
+        """The map or vector on another device or in another dtype.
 
-        It takes what ``torch.Tensor.to`` takes, and dtypes by name.
+        It takes what ``torch.Tensor.to`` takes, and dtypes by name. It refuses to drop an imaginary part.
         """
         return self._converted(lambda data: self._backend.converted(data, *args, **kwargs))
 
     @operation
     def detach(self) -> Self:
+        """A map or vector that shares this one's memory, and through which no gradient flows."""
         return self._mapped(self._backend.detach)
 
     def __repr__(self) -> str:
         data = self._data
         if not self._backend.is_array(data):
             return f"{self._kind}({self._space!r}, {data!r})"
-        count, place = (
-            " x ".join(map(str, data.shape)),
-            f" on {data.device}" if hasattr(data, "device") else "",
-        )
+        count = " x ".join(map(str, data.shape))
+        place = f" on {data.device}" if hasattr(data, "device") else ""
         return f"{self._kind}({self._space!r}, <{count} values of {data.dtype}{place}>)"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -216,20 +155,69 @@ class Packed(Portable):
         self._data = self._checked(self._space, state["data"], may_have_batch=True)
 
 
-_Container = TypeVar("_Container", bound=type[Packed])
+def backend_of(container: Packed) -> Backend:
+    return container._backend
 
 
-def container(cls: _Container) -> _Container:
-    """Makes it a pytree, whose context is the text of its space, and lets ``torch.load`` open it."""
+def space_of(container: Packed) -> Any:
+    """The space that orders the packed array: a ``HomSpace``, or the one leg of a diagonal or a vector."""
+    return container._space
+
+
+def data_of(container: Packed) -> Array:
+    """The packed array, without the mixing."""
+    return container._data
+
+
+def mixing_of(container: Packed) -> Array | None:
+    """The mixing, less any entry that an infinite slope or a function of the leaves has moved from 0."""
+    if container._mixing is None:
+        return None
+    return container._backend.xp.where(container._mixing == 0, container._mixing, 0)
+
+
+def new_container(backend: Backend, kind: str, space: Any, data: Array, mixing: Array | None = None) -> Any:
+    """An instance of the backend's class called ``kind``. Nothing is checked."""
+    return backend.classes[kind]._of(space, data, mixing)
+
+
+def with_arrays(container: Packed, backend: Backend, data: Array, mixing: Array | None = None) -> Any:
+    """A container of the same kind and space, which holds these arrays of ``backend``."""
+    return backend.classes[container._kind]._of(container._space, data, mixing)
+
+
+def leaves_of(container: Packed) -> dict[str, Array]:
+    """The leaves of a container as a pytree, by attribute. Exported programs hold those names.
+
+    A mixing that a transform put in comes out again, since the transform may compare the two trees.
+    """
+    data, mixing = container._data, container._mixing
+    has_mixing = mixing is not None and (
+        container._is_unflattened or is_dynamo_reading() or container._backend.wants_mixing(mixing)
+    )
+    return {"_data": data, "_mixing": mixing} if has_mixing else {"_data": data}
+
+
+def from_leaves(cls: type[Packed], space: Any, leaves: Iterable[Array]) -> Packed:
+    container = cls._of(space, *leaves)
+    container._is_unflattened = True
+    return container
+
+
+_Class = TypeVar("_Class", bound=type[Packed])
+
+
+def container_class(cls: _Class) -> _Class:
+    """Makes ``cls`` a pytree, whose context is the text of its space, and lets ``torch.load`` open it."""
     TORCH.classes[cls.__name__] = portable(cls)
     torch.serialization.add_safe_globals([cls])
     register_pytree_node(
         cls,
-        lambda packed: (list(packed._leaves().values()), packed._space.static_key),
-        lambda leaves, text: cls._from_leaves(cls._space_class._of(text), *leaves),
+        lambda packed: (list(leaves_of(packed).values()), packed._space.static_key),
+        lambda leaves, text: from_leaves(cls, lazily_parsed(cls._space_class, text), leaves),
         serialized_type_name=f"torch_tensor0.tensor.{cls.__name__}",
         flatten_with_keys_fn=lambda packed: (
-            [(GetAttrKey(name), leaf) for name, leaf in packed._leaves().items()],
+            [(GetAttrKey(name), leaf) for name, leaf in leaves_of(packed).items()],
             packed._space.static_key,
         ),
     )

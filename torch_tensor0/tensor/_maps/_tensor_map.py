@@ -3,57 +3,167 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from torch_tensor0.ops._arguments import frozen
 from torch_tensor0.tensor._backends import _matrices
-from torch_tensor0.tensor._backends._backend import Array
+from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._square_root import square_root
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map
-from torch_tensor0.tensor._maps._packed import SectorDict, container
+from torch_tensor0.tensor._maps._assembly import BySector, packed_from_dense, packed_from_sectors
+from torch_tensor0.tensor._maps._block_vector import BlockVector, as_map, pseudoinverted
+from torch_tensor0.tensor._maps._packed import backend_of, container_class, data_of, mixing_of, new_container
+from torch_tensor0.tensor._maps._sector_dict import SectorDict
 from torch_tensor0.tensor._planning import _plans
-from torch_tensor0.tensor._planning._structure import storage_dim, structure_of, subblocks_of
-from torch_tensor0.tensor._planning._trees import FusionTree, Skeleton, TreePair, skeleton_of, tree_pairs
-from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, hom, require_square
+from torch_tensor0.tensor._planning._structure import find_subblock, storage_dim, structure_of
+from torch_tensor0.tensor._planning._trees import FusionTree, TreePair
+from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, as_legs, hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import is_isomorphic, is_monomorphic
-from torch_tensor0.tensor._symmetry._sectors import Label, as_label, dual_label, spin_places
 
-BySector = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
+Legs = int | Iterable[int]
+Permutation = tuple[Iterable[int], Iterable[int]]
 
 
-def require_isomorphic(operation: str, space: HomSpace) -> None:
+def _require_isomorphic(caller: str, space: HomSpace) -> None:
     if not is_isomorphic(space.codomain, space.domain):
         raise ValueError(
-            f"{operation}: the codomain {space.codomain!r} is not isomorphic to the domain {space.domain!r}. "
+            f"{caller}: the codomain {space.codomain!r} is not isomorphic to the domain {space.domain!r}. "
             "For such a map there are isometry and pseudoinverse."
         )
 
 
-def _isometric_space(operation: str, codomain: Side, domain: Side) -> HomSpace:
+def _isometric_space(caller: str, codomain: Side, domain: Side) -> HomSpace:
     space = hom(codomain, domain)
     if not is_monomorphic(space.domain, space.codomain):
         raise ValueError(
-            f"{operation}: the domain {space.domain!r} does not fit in the codomain {space.codomain!r}. "
+            f"{caller}: the domain {space.domain!r} does not fit in the codomain {space.codomain!r}. "
             "Exchange them, and take the adjoint."
         )
     return space
 
 
-@cached(64)
-def _pairs_by_labels(skeleton: Skeleton) -> dict[tuple[Label, ...], TreePair]:
-    return {
-        (*row.uncoupled, *[dual_label(skeleton.sector_type, c) for c in column.uncoupled]): (row, column)
-        for row, column in tree_pairs(skeleton)
-    }
+class BlockMap(BlockVector):
+    """A full or a diagonal map, which is what every function of maps takes."""
+
+    # Each kind of map has these in its own way.
+    adjoint: Callable[..., Any]
+    diag: Callable[..., Any]
+    exp: Callable[..., Any]
+    inverse: Callable[..., Any]
+    is_diagonal: Callable[..., Any]
+    pseudoinverse: Callable[..., Any]
+    sqrt: Callable[..., Any]
+
+    def to_tensor_map(self) -> TensorMap:
+        raise NotImplementedError
+
+    def _preceded_by(self, full: TensorMap) -> TensorMap:
+        """The product ``full @ self``."""
+        raise NotImplementedError
+
+    def _moved(self, space: HomSpace, plan: _plans.Plan | None) -> TensorMap:
+        return map_from_whole(space, self._backend.move(plan, self._whole()), self)
+
+    @operation
+    def permute(self, p: Permutation) -> TensorMap:
+        """The map with the legs ``p[0]`` as its codomain and the legs ``p[1]`` as its domain.
+
+        Legs count from 0, the codomain first. A leg that changes sides becomes its dual, and each pair of odd
+        fermionic legs that cross gives a factor of -1.
+
+        Example:
+            >>> from torch_tensor0 import tensor as t0
+            >>> a = t0.ones(t0.hom([t0.Vect(2), t0.Vect(3)], [t0.Vect(4)]))
+            >>> a.permute(((2,), (0, 1))).dims
+            (4, 2, 3)
+        """
+        return self._moved(*_plans.permuting(self.space, frozen(p)))
+
+    def braid(self, p: Permutation, levels: Iterable[int]) -> TensorMap:
+        """The map with the legs ``p[0]`` as its codomain and the legs ``p[1]`` as its domain.
+
+        ``levels`` has a height for each leg, to say which passes over which. Over and under are alike for
+        every :class:`SectorType`, so the result is that of :meth:`permute`.
+        """
+        if len(listed := tuple(levels)) != self.numind:
+            raise ValueError(
+                f"braid: levels must have one entry for each of the {self.numind} legs, got {listed}."
+            )
+        return self.permute(p)
+
+    @operation
+    def transpose(self, p: Permutation | None = None) -> TensorMap:
+        """The map with the legs ``p[0]`` as its codomain and ``p[1]`` as its domain, where no legs cross.
+
+        There is no fermionic sign. By default the two sides trade places, each in reverse order.
+        """
+        return self._moved(*_plans.transposing(self.space, frozen(p)))
+
+    @operation
+    def repartition(self, nout: int, nin: int | None = None) -> TensorMap:
+        """The map with its legs bent, without crossing, so that ``nout`` of them are in its codomain.
+
+        ``nin``, if given, must be the number of the other legs.
+        """
+        return self._moved(*_plans.repartitioning(self.space, nout, nin))
+
+    @operation
+    def twist(self, indices: Legs, inv: bool = False) -> TensorMap:
+        """The map with a factor of -1 wherever one of the legs ``indices`` has odd fermion parity.
+
+        A twist is its own inverse, so ``inv`` changes nothing.
+        """
+        return self._moved(*_plans.twisting(self.space, indices))
+
+    @operation
+    def flip(self, indices: Legs, inv: bool = False) -> TensorMap:
+        """The map with the opposite ``is_dual`` on the legs ``indices``. ``inv=True`` undoes such a flip."""
+        return self._moved(
+            *_plans.flipping(self.space, as_legs("flip", "indices", self.space, indices), bool(inv))
+        )
+
+    @operation
+    def insertleftunit(self, position: int | None = None, *, dual: bool = False) -> TensorMap:
+        """The map with a unit leg, ``dual`` or not, at ``position``, which by default is the end.
+
+        Between the codomain and the domain, the new leg joins the domain. The packed array is shared.
+        """
+        return self._moved(self.space.insert_left_unit(position, dual), None)
+
+    @operation
+    def insertrightunit(self, position: int | None = None, *, dual: bool = False) -> TensorMap:
+        """The map with a unit leg, ``dual`` or not, at ``position``, which by default is the end.
+
+        Between the codomain and the domain, the new leg joins the codomain. The packed array is shared.
+        """
+        return self._moved(self.space.insert_right_unit(position, dual), None)
+
+    @operation
+    def removeunit(self, index: int) -> TensorMap:
+        """The map without its leg ``index``, which must be a unit space. The packed array is shared."""
+        return self._moved(self.space.remove_unit(index), None)
 
 
-@container
+@container_class
 class TensorMap(BlockMap):
-    """A map from ``space.domain`` to ``space.codomain`` that commutes with a symmetry.
+    """A linear map from ``space.domain`` to ``space.codomain`` that commutes with a symmetry.
 
-    ``storage`` is its packed array, which it keeps without a copy. See docs/tensors.md.
+    It holds one matrix, its block, for each sector that both sides fuse to. Maps add, subtract, scale by
+    numbers and compose with ``@``. A map is a pytree, so autograd, ``torch.func`` and ``torch.compile`` take
+    it. docs/tensors.md is the manual.
+
+    Args:
+        space: Its :class:`HomSpace`, from :func:`hom`.
+        storage: The row-major blocks back to back, ``storage_dim(space)`` values in all. An array is kept
+            without a copy. :meth:`from_dense` and :meth:`from_blocks` take other forms.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> half = t0.space(t0.SU2Irrep, {1: 1})
+        >>> exchange = t0.TensorMap(t0.hom([half, half], [half, half]), [-0.75, 0.25])  # Singlet, triplet.
+        >>> exchange.to_dense().reshape(4, 4).diagonal()
+        tensor([ 0.2500, -0.2500, -0.2500,  0.2500])
     """
 
     _space_class = HomSpace
@@ -61,222 +171,152 @@ class TensorMap(BlockMap):
 
     @classmethod
     def _new(cls, space: HomSpace, data: Array) -> TensorMap:
-        return cls._backend.classes["TensorMap"]._of(space, data)
+        return new_container(cls._backend, "TensorMap", space, data)
 
     @classmethod
     def _filled(cls, space: HomSpace, value: float, dtype: Any, device: Any) -> TensorMap:
-        backend = cls._backend
-        return cls._new(
-            space, backend.filled(storage_dim(space), value, backend.as_array(0.0, dtype, device))
-        )
+        like = cls._backend.as_array(0.0, dtype, device)
+        return cls._new(space, cls._backend.filled(storage_dim(space), value, like))
+
+    @classmethod
+    def _eye(cls, space: HomSpace, dtype: Any, device: Any) -> TensorMap:
+        return eye_map(cls._backend, space, cls._backend.as_array(0.0, dtype, device))
 
     @classmethod
     @operation
     def zeros(cls, space: HomSpace, dtype: Any = None, *, device: Any = None) -> TensorMap:
-        return cls._filled(space, 0.0, dtype, device)
+        """The zero map in the :class:`HomSpace` ``space``, in the default dtype unless one is given."""
+        return cls._filled(as_hom("zeros", space), 0.0, dtype, device)
 
     @classmethod
     @operation
     def ones(cls, space: HomSpace, dtype: Any = None, *, device: Any = None) -> TensorMap:
-        """With 1 in every entry of the packed array."""
-        return cls._filled(space, 1.0, dtype, device)
+        """The map in the :class:`HomSpace` ``space`` that has 1 in every entry of every block."""
+        return cls._filled(as_hom("ones", space), 1.0, dtype, device)
 
     @classmethod
     @operation
     def from_dense(
         cls, space: HomSpace, data: Any, *, tol: float | None = None, device: Any = None
     ) -> TensorMap:
-        """``data`` has an axis for each leg, or is the matrix of the map.
+        """The map whose dense form is ``data``, which must have the symmetry.
 
-        No entry may differ from that of the nearest symmetric array by more than ``tol`` times the sum of its
-        own modulus and the largest. By default ``tol`` is the root of the dtype's eps.
+        An array that lacks it raises ``ValueError``, or gives NaN where its values cannot be read, as in a
+        compiled graph.
 
-        Where its values cannot be read, as in a compiled graph, an array that is not symmetric gives NaN.
+        Args:
+            space: The :class:`HomSpace` of the map.
+            data: An array with an axis for each leg, or the matrix of the map.
+            tol: No entry may differ from that of the nearest symmetric array by more than ``tol`` times the
+                sum of its own modulus and the largest. By default it is the root of the dtype's eps.
+            device: The device of the map, by default that of ``data``.
+
+        Example:
+            >>> from torch_tensor0 import tensor as t0
+            >>> site = t0.space(t0.U1Irrep, {1: 1, -1: 1})
+            >>> sz = t0.from_dense(t0.hom([site], [site]), [[0.5, 0.0], [0.0, -0.5]])
+            >>> sz.block(-1)
+            tensor([[-0.5000]])
         """
-        backend, dims = cls._backend, as_hom("from_dense", space).dims
-        if tol is not None and (isinstance(tol, str) or not tol >= 0):
-            raise ValueError(f"from_dense: tol must be None or a number that is at least 0, got {tol!r}.")
-        dense = backend.as_array(data, device=device)
-        if tuple(dense.shape) not in (
-            dims,
-            (math.prod(dims[: space.numout]), math.prod(dims[space.numout :])),
-        ):
-            raise ValueError(
-                f"from_dense: data has shape {tuple(dense.shape)}, but the legs have the lengths {dims}."
-            )
-        flat, allowed = dense.reshape(-1), backend.eps(dense) ** 0.5 if tol is None else tol
-        packed = backend.move(_plans.expanding(space, True), flat)
-        again = backend.move(_plans.expanding(space, False), backend.detach(packed))
-        is_symmetric = (abs(again - flat) <= allowed * backend.largest(flat) + allowed * abs(flat)).all()
-        if not backend.is_readable(is_symmetric):
-            return cls._new(space, backend.xp.where(is_symmetric, packed, math.nan))
-        if not is_symmetric:
-            raise ValueError(
-                f"from_dense: data is not symmetric under {space!r}. "
-                "Check its order of sectors, or raise tol, which is relative to its largest entry."
-            )
-        return cls._new(space, packed)
-
-    @classmethod
-    def _by_sector(
-        cls, name: str, space: HomSpace, given: BySector, axes: int, dtype: Any, device: Any
-    ) -> list[Array]:
-        """An array for each block, in one dtype: its matrix, or its diagonal."""
-        blocks, backend = structure_of(space).blocks, cls._backend
-        pairs = [
-            (as_label(name, space.sector_spec, label), value) for label, value in SectorDict(given).items()
-        ]
-        if sorted(label for label, _ in pairs) != sorted(blocks):
-            raise ValueError(
-                f"{name}: the sectors are {[label for label, _ in pairs]}. Give each of {list(blocks)} once."
-            )
-        values, arrays, widest = dict(pairs), [], None
-        for coupled, (_, rows, columns) in blocks.items():
-            array, shape = (
-                backend.as_array(values[coupled], dtype, device),
-                (rows, columns) if axes == 2 else (min(rows, columns),),
-            )
-            if tuple(array.shape) != shape:
-                raise ValueError(
-                    f"{name}: sector {coupled} has shape {tuple(array.shape)}, but it must be {shape}."
-                )
-            arrays.append(array)
-            widest = array.dtype if widest is None else backend.xp.promote_types(widest, array.dtype)
-        return [backend.cast(array, widest) for array in arrays]
-
-    @classmethod
-    def _assembled(cls, space: HomSpace, matrices: list[Array], dtype: Any, device: Any) -> TensorMap:
-        if not matrices:
-            return cls.zeros(space, dtype, device=device)
-        return cls._new(space, cls._backend.xp.concatenate([matrix.reshape(-1) for matrix in matrices], -1))
+        space, dense = as_hom("from_dense", space), cls._backend.as_array(data, device=device)
+        return cls._new(space, packed_from_dense(cls._backend, space, dense, tol))
 
     @classmethod
     @operation
     def from_blocks(
         cls, space: HomSpace, blocks: BySector, dtype: Any = None, *, device: Any = None
     ) -> TensorMap:
-        """From the matrix of each coupled sector."""
-        return cls._assembled(
-            space,
-            cls._by_sector("from_blocks", as_hom("from_blocks", space), blocks, 2, dtype, device),
-            dtype,
-            device,
-        )
+        """The map in ``space`` with these ``blocks``: a mapping, or pairs, of each label and its matrix."""
+        space = as_hom("from_blocks", space)
+        data = packed_from_sectors(cls._backend, space, blocks, dtype, device, are_diagonals=False)
+        return cls._new(space, data)
 
     @classmethod
     @operation
     def diagm(cls, codomain: Side, domain: Side, values: BySector, *, device: Any = None) -> TensorMap:
-        """From the diagonal of each block."""
+        """The map from ``domain`` to ``codomain`` whose blocks have the diagonals ``values``, by label."""
         space = hom(codomain, domain)
-        diagonals = zip(
-            cls._by_sector("diagm", space, values, 1, None, device),
-            structure_of(space).blocks.values(),
-            strict=True,
-        )
-        matrices = [cls._backend.diagonal_matrix(diagonal, *block[1:]) for diagonal, block in diagonals]
-        return cls._assembled(space, matrices, None, device)
-
-    @classmethod
-    def _eye(cls, space: HomSpace, like: Array) -> TensorMap:
-        return cls._new(
-            space, cls._backend.move(_plans.marking_diagonals(space), cls._backend.filled(1, 1.0, like))
-        )
+        data = packed_from_sectors(cls._backend, space, values, None, device, are_diagonals=True)
+        return cls._new(space, data)
 
     @classmethod
     @operation
     def identity(cls, space: Side, *, dtype: Any = None, device: Any = None) -> TensorMap:
+        """The identity map on ``space``, which is one leg or a sequence of legs."""
         if isinstance(space, HomSpace):
             raise TypeError(f"identity takes the space of one side, got {space!r}. Pass its codomain.")
         side = space if hasattr(space, "sector_spec") else tuple(space)
-        return cls._eye(hom(side, side), cls._backend.as_array(0.0, dtype, device))
+        return cls._eye(hom(side, side), dtype, device)
 
     @classmethod
     @operation
     def isomorphism(cls, codomain: Side, domain: Side, *, dtype: Any = None, device: Any = None) -> TensorMap:
-        """Each block is an identity matrix, so it is unitary too."""
-        require_isomorphic("isomorphism", space := hom(codomain, domain))
-        return cls._eye(space, cls._backend.as_array(0.0, dtype, device))
+        """The unitary map from ``domain`` to an isomorphic ``codomain`` whose blocks are identities."""
+        _require_isomorphic("isomorphism", space := hom(codomain, domain))
+        return cls._eye(space, dtype, device)
 
     unitary = isomorphism
 
     @classmethod
     @operation
     def isometry(cls, codomain: Side, domain: Side, *, dtype: Any = None, device: Any = None) -> TensorMap:
-        """Each block has ones on its diagonal."""
-        return cls._eye(
-            _isometric_space("isometry", codomain, domain), cls._backend.as_array(0.0, dtype, device)
-        )
+        """The isometry from ``domain`` into ``codomain`` that has ones on the diagonal of each block."""
+        return cls._eye(_isometric_space("isometry", codomain, domain), dtype, device)
 
     @classmethod
     def random_normal(cls, key: Any, space: HomSpace, *, dtype: Any = None, device: Any = None) -> TensorMap:
-        """Packed entries of variance 1.
+        """A map in the :class:`HomSpace` ``space`` whose packed entries are independent standard normals.
 
-        ``key`` is a seed, which gives the same on any device, or a generator.
+        ``key`` is an integer seed, which gives the same map on any device, or a ``torch.Generator``. In JAX
+        it is a seed or a JAX key.
         """
-        return cls._new(space, cls._backend.normal(key, storage_dim(space), dtype, device))
+        size = storage_dim(as_hom("random_normal", space))
+        return cls._new(space, cls._backend.normal(key, size, dtype, device))
 
     @classmethod
     def random_isometry(
         cls, key: Any, codomain: Side, domain: Side, *, dtype: Any = None, device: Any = None
     ) -> TensorMap:
-        """Each block follows the Haar measure."""
-        normal = cls.random_normal(
-            key, _isometric_space("random_isometry", codomain, domain), dtype=dtype, device=device
-        )
-        return normal._orthonormalised()
+        """An isometry from ``domain`` into ``codomain`` whose blocks follow the Haar measure.
+
+        ``key`` is a seed or a generator, as for :meth:`random_normal`.
+        """
+        space = _isometric_space("random_isometry", codomain, domain)
+        return cls.random_normal(key, space, dtype=dtype, device=device)._orthonormalised()
 
     @operation
     def _orthonormalised(self) -> TensorMap:
-        return self._from_matrices(
-            self.space, (q for q, _ in _matrices.qr_blocks(self._backend, self._matrices()))
-        )
+        factors = _matrices.qr_blocks(self._backend, matrices_of(self))
+        return map_from_matrices(self.space, [q for q, _ in factors], self)
 
     def to_tensor_map(self) -> TensorMap:
+        """This map itself. A diagonal map has the same method, which fills in its blocks."""
         return self
 
     def _whole(self) -> Array:
-        return self._data if self._mixing is None else self._data + self._zero_mixing()
+        return self._data if self._mixing is None else self._data + mixing_of(self)
 
     def _with(self, data: Array, mixing: Array | None = None) -> Any:
         if mixing is not None and self._backend.is_complex(data):
             return self._new(self._space, data + mixing)
-        return self._make("TensorMap", self._space, data, mixing)
+        return new_container(self._backend, "TensorMap", self._space, data, mixing)
 
     @operation
     def similar(self, space: HomSpace | None = None, dtype: Any = None) -> TensorMap:
-        """Zeros, by default in this space and dtype, on this device."""
-        target = self.space if space is None else space
+        """A map of zeros on this map's device, and by default in its ``space`` and ``dtype``."""
+        target = self.space if space is None else as_hom("similar", space)
         return self._new(target, self._zeros(storage_dim(target), dtype))
 
     @operation
     def subblock(self, key: Any, col_tree: FusionTree | None = None) -> Array:
-        """With an axis for each leg. ``key`` is a pair of trees or, without SU2, each leg's visible label."""
-        skeleton, pair = skeleton_of(self.space), key if col_tree is None else (key, col_tree)
-        listed = tuple(pair) if isinstance(pair, (tuple, list)) else (pair,)
-        if not (listed and isinstance(listed[0], FusionTree)):
-            if spin_places(skeleton.sector_type):
-                raise TypeError(
-                    f"With SU2, labels such as {key!r} do not fix a subblock. Pass a pair from fusiontrees."
-                )
-            labels = (pair,) if self.numind == 1 and len(listed) != 1 else listed
-            listed = _pairs_by_labels(skeleton).get(
-                tuple(as_label("subblock", skeleton.sector_type, c) for c in labels), ()
-            )
-        if listed not in tree_pairs(skeleton):
-            raise KeyError(f"{self.space!r} has no subblock {pair!r}. See fusiontrees.")
-        number, coupled = tree_pairs(skeleton)[listed], listed[0].coupled
-        (offsets, shapes, _), block = (
-            subblocks_of(self.space, False),
-            structure_of(self.space).blocks[coupled],
-        )
-        (row, column), shape = (
-            divmod(int(offsets[number]) - block.offset, block.columns),
-            shapes[number].tolist(),
-        )
-        rows, columns = math.prod(shape[: self.numout]), math.prod(shape[self.numout :])
-        return self.block(coupled)[..., row : row + rows, column : column + columns].reshape(
-            (*self._data.shape[:-1], *shape)
-        )
+        """The part of a block that belongs to one pair of fusion trees, with an axis for each leg.
+
+        ``key`` is a pair from ``fusiontrees``, or its row tree beside ``col_tree``. Without SU(2), it may
+        also be the label of each visible leg. ``t[key]`` is the same.
+        """
+        place = find_subblock(self.space, key if col_tree is None else (key, col_tree))
+        rectangle = self.block(place.coupled)[..., place.rows, place.columns]
+        return rectangle.reshape((*self._data.shape[:-1], *place.shape))
 
     def __getitem__(self, key: Any) -> Array:
         return self.subblock(key)
@@ -285,78 +325,144 @@ class TensorMap(BlockMap):
 
     @operation
     def subblocks(self) -> tuple[tuple[TreePair, Array], ...]:
+        """Each pair of fusion trees with its :meth:`subblock`."""
         return tuple((pair, self.subblock(pair)) for pair in self.fusiontrees)
 
     @operation
     def diag(self) -> SectorDict:
-        """The diagonal of each block."""
+        """The diagonal of each block, in a ``SectorDict``. A diagonal map gives a ``SectorVector``."""
         return SectorDict(
             (coupled, self._backend.xp.linalg.diagonal(block)) for coupled, block in self.blocks()
         )
 
     @operation
     def is_diagonal(self) -> Array:
-        return ((self._data == 0) | (self._eye(self.space, self._data)._data != 0)).all(-1)
+        """Whether every block is exactly zero off its diagonal, as a 0-d array."""
+        diagonals = data_of(eye_map(self._backend, self.space, self._data))
+        return ((self._data == 0) | (diagonals != 0)).all(-1)
 
     @operation
     def adjoint(self) -> TensorMap:
+        """The conjugate transpose, which maps the codomain to the domain."""
         space, plan = _plans.turning_blocks(self._space)
-        return self._result(space, self._backend.move(plan, self._whole().conj()))
+        return map_from_whole(space, self._backend.move(plan, self._whole().conj()), self)
 
-    def _compose(self, other: BlockMap) -> BlockMap:
-        if not isinstance(other, TensorMap):
-            return other._times(self, "columns")  # type: ignore[attr-defined]
-        space, products = _plans.composing(self._space, other._space)
-        return self._result(space, self._backend.multiply(products, self._whole(), other._whole()), other)
+    def _compose(self, other: Any) -> TensorMap:
+        return other._preceded_by(self)
 
-    def _solve(self, name: str, right_side: BlockMap) -> TensorMap:
-        require_isomorphic(name, self.space)
-        backend, known = self._backend, as_map(name, right_side, self).to_tensor_map()
-        matrices = dict(zip(self.blocksectors, self._matrices(), strict=True))
-        solved = [
-            backend.in_full_precision(
-                lambda *system: (backend.solve(*system),), *backend.promoted(matrices[c], side)
-            )[0]
-            for c, side in zip(known.blocksectors, known._matrices(), strict=True)
-        ]
-        like = known if known._data.ndim >= self._data.ndim else self
-        return like._from_matrices(HomSpace(self.domain, known.domain), solved, self, known)
+    def _preceded_by(self, full: TensorMap) -> TensorMap:
+        return block_product(full, self)
 
     @operation
     def inverse(self) -> TensorMap:
-        """A singular block gives infinities or NaN."""
-        return self._solve("inverse", self._eye(HomSpace(self.codomain, self.codomain), self._data))
+        """The inverse of a map between isomorphic sides. A singular block gives infinities or NaN."""
+        identity = eye_map(self._backend, HomSpace(self.codomain, self.codomain), self._data)
+        return solution("inverse", self, identity)
 
     @operation
     def pseudoinverse(self, *, atol: float = 0.0, rtol: float | None = None) -> TensorMap:
-        """It inverts the singular values above ``max(atol, rtol * largest)``, and drops the rest."""
+        """The Moore-Penrose inverse, which inverts the singular values above ``max(atol, rtol * largest)``.
+
+        By default ``rtol`` is 10 eps times the longest side of any block.
+        """
         (data,) = self._backend.in_full_precision(
             lambda data: (self._new(self.space, data)._pseudoinverse(atol, rtol),), self._whole()
         )
-        return self._result(HomSpace(self.domain, self.codomain), data)
+        return map_from_whole(HomSpace(self.domain, self.codomain), data, self)
 
     def _pseudoinverse(self, atol: float, rtol: float | None) -> Array:
-        backend, factors, matrices = self._backend, _matrices.svd_blocks(self._backend, self._matrices()), []
-        largest = backend.largest(self._packed((values for _, values, _, _ in factors), 1))
+        backend = self._backend
+        factors = _matrices.svd_blocks(backend, matrices_of(self))
+        largest = backend.largest(packed_like(self, (values for _, values, _, _ in factors), axes=1))
+        matrices = []
         for u, values, vh, mixing in factors:
-            inverted = self._inverted(values, atol, rtol, largest)
-            v = backend.adjoint(vh)
-            scaled = v * inverted[..., None, :]
+            inverted = pseudoinverted(self, values, atol, rtol, largest)
+            scaled = backend.adjoint(vh) * inverted[..., None, :]
             if mixing is not None:
                 scaled = scaled - scaled @ mixing * inverted[..., None, :]
             matrices.append(scaled @ backend.adjoint(u))
-        return self._packed(matrices)
+        return packed_like(self, matrices)
 
     @operation
     def exp(self) -> TensorMap:
-        """The exponential of a map from a space to itself."""
+        """The matrix exponential of a map from a space to itself."""
         require_square("exp", self.space)
-        return self._from_matrices(self.space, map(self._backend.matrix_exp, self._matrices()))
+        return map_from_matrices(self.space, map(self._backend.matrix_exp, matrices_of(self)), self)
 
     @operation
     def sqrt(self) -> TensorMap:
-        """The principal root of a map from a space to itself. A block that has none in this dtype is NaN."""
+        """The principal root of a map from a space to itself. A block that has none in its dtype is NaN."""
         require_square("sqrt", self.space)
-        return self._from_matrices(
-            self.space, (square_root(self._backend, matrix) for matrix in self._matrices())
-        )
+        roots = [square_root(self._backend, matrix) for matrix in matrices_of(self)]
+        return map_from_matrices(self.space, roots, self)
+
+
+def whole_of(tensor: BlockMap) -> Array:
+    """The packed array of the full map, with its mixing, which may make it complex for a real map."""
+    return tensor._whole()
+
+
+def map_from_whole(space: HomSpace, whole: Array, *operands: BlockMap) -> TensorMap:
+    """The map of an array that was computed from the whole arrays of ``operands``.
+
+    If those maps are all real then so is the result, and any imaginary part is a mixing.
+    """
+    backend = backend_of(operands[0])
+    if not backend.is_complex(whole) or any(backend.is_complex(data_of(tensor)) for tensor in operands):
+        return new_container(backend, "TensorMap", space, whole)
+    # Where it is not real, as the root of a negative number, real arithmetic would have given NaN.
+    imaginary = whole.imag
+    rounding = backend.eps(whole) ** 0.5 * backend.largest(whole)[..., None]
+    real = backend.xp.where(abs(imaginary) > rounding, math.nan, whole.real)
+    return new_container(backend, "TensorMap", space, real, 1j * (imaginary - backend.detach(imaginary)))
+
+
+def matrices_of(tensor: BlockMap) -> list[Array]:
+    """The blocks of the whole array. They come from one split, whose gradient is one concatenation."""
+    blocks, data = structure_of(tensor.space).blocks.values(), tensor._whole()
+    runs = backend_of(tensor).split(data, [rows * columns for _, rows, columns in blocks]) if blocks else []
+    return [run.reshape(*data.shape[:-1], *block[1:]) for run, block in zip(runs, blocks, strict=True)]
+
+
+def packed_like(tensor: BlockMap, pieces: Iterable[Array], axes: int = 2) -> Array:
+    """Matrices, or with ``axes=1`` real vectors, back to back. They have the batch of ``tensor``."""
+    data = data_of(tensor)
+    batch = data.shape[:-1]
+    runs = [
+        piece.reshape(*batch, piece.shape[-1] * (piece.shape[-2] if axes == 2 else 1)) for piece in pieces
+    ]
+    if not runs:
+        return data[..., :0] if axes == 2 else data[..., :0].real
+    return runs[0] if len(runs) == 1 else backend_of(tensor).xp.concatenate(runs, -1)
+
+
+def map_from_matrices(space: HomSpace, matrices: Iterable[Array], *operands: BlockMap) -> TensorMap:
+    """The map of blocks that were computed from those of ``operands``, with the batch of the first."""
+    return map_from_whole(space, packed_like(operands[0], matrices), *operands)
+
+
+def eye_map(backend: Backend, space: HomSpace, like: Array) -> TensorMap:
+    """The map with ones on the diagonal of each block, in the dtype and on the device of ``like``."""
+    data = backend.move(_plans.marking_diagonals(space), backend.filled(1, 1.0, like))
+    return new_container(backend, "TensorMap", space, data)
+
+
+def block_product(left: BlockMap, right: BlockMap) -> TensorMap:
+    """``left @ right``, by products of full blocks."""
+    space, products = _plans.composing(left.space, right.space)
+    whole = backend_of(left).multiply(products, left._whole(), right._whole())
+    return map_from_whole(space, whole, left, right)
+
+
+def solution(caller: str, operator: TensorMap, right_side: BlockMap) -> TensorMap:
+    """The map ``x`` for which ``operator @ x`` is ``right_side``."""
+    _require_isomorphic(caller, operator.space)
+    backend = backend_of(operator)
+    known = as_map(caller, right_side, operator).to_tensor_map()
+    matrices = dict(zip(operator.blocksectors, matrices_of(operator), strict=True))
+    solved = []
+    for coupled, side in zip(known.blocksectors, matrices_of(known), strict=True):
+        system = backend.promoted(matrices[coupled], side)
+        solved += backend.in_full_precision(lambda *arrays: (backend.solve(*arrays),), *system)
+    batched = known if data_of(known).ndim >= data_of(operator).ndim else operator
+    return map_from_matrices(HomSpace(operator.domain, known.domain), solved, batched, operator, known)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map
-from torch_tensor0.tensor._maps._tensor_map import TensorMap
+from torch_tensor0.tensor._maps._block_vector import as_map
+from torch_tensor0.tensor._maps._packed import backend_of
+from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
 from torch_tensor0.tensor._planning._networks import Labels, NetworkPlan, plan_network
 from torch_tensor0.tensor._spaces._hom import HomSpace, as_legs
 
@@ -20,16 +21,16 @@ def _operands(name: str, tensors: Sequence[Any]) -> tuple[list[TensorMap], tuple
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name}: tensors must be a list of maps, got {type(tensors).__name__}.")
     full = [as_map(name, tensor, tensors[0]).to_tensor_map() for tensor in tensors]
-    return full, tuple([tensor._space for tensor in full])
+    return full, tuple([tensor.space for tensor in full])
 
 
 def _run(network: NetworkPlan, tensors: list[TensorMap], adjoints: Sequence[bool]) -> TensorMap:
-    backend = tensors[0]._backend
+    backend = backend_of(tensors[0])
     slots = [
-        backend.conj(t._whole()) if is_adjoint else t._whole()
+        backend.conj(whole_of(t)) if is_adjoint else whole_of(t)
         for t, is_adjoint in zip(tensors, adjoints, strict=True)
     ]
-    return tensors[0]._result(network.space, backend.contract(network, slots), *tensors[1:])
+    return map_from_whole(network.space, backend.contract(network, slots), *tensors)
 
 
 def _pair(name: str, value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -48,7 +49,7 @@ def _flags(name: str, conjugate: Any, count: int) -> tuple[bool, ...]:
 
 
 def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[list[tuple[int, int]]]:
-    """Leg i of operand k has the label (k, i), unless it is the second of a joined pair."""
+    """The labels of each operand: (k, i) for leg i of operand k, or that of the leg that it joins."""
     first, second = (
         as_legs(name, "axes", space, side)
         for space, side in zip((spaces[0], spaces[-1]), _pair(f"{name}: axes", axes), strict=True)
@@ -68,49 +69,51 @@ def _pairwise_network(
     spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...]
 ) -> NetworkPlan:
     labels = tuple(map(tuple, _joined_labels("tensorcontract", spaces, axes)))
-    return plan_network(
-        "tensorcontract", spaces, labels, adjoints, None, _pair("tensorcontract: output", output)
-    )
+    sides = _pair("tensorcontract: output", output)
+    return plan_network("tensorcontract", spaces, labels, adjoints, None, sides)
 
 
 @operation
 def tensorcontract(
     left: BlockMap, right: BlockMap, *, axes: Pair, output: Pair, conjugate: Sequence[bool] = (False, False)
 ) -> TensorMap:
-    """Joins the legs ``axes[0]`` of ``left`` to ``axes[1]`` of ``right``.
+    """The map that results from joining legs of two maps.
 
-    ``output`` lists the codomain and the domain, each leg as (0 or 1 for its tensor, its number there).
+    Args:
+        left, right: The maps.
+        axes: Two lists of legs. Leg ``axes[0][i]`` of ``left`` joins leg ``axes[1][i]`` of ``right``.
+        output: The codomain and the domain of the result. Each open leg is written ``(0, leg)`` if it is one
+            of ``left``, and ``(1, leg)`` if of ``right``.
+        conjugate: For each map, whether it enters as its adjoint. Its legs keep their numbers.
     """
-    (tensors, spaces), adjoints = (
-        _operands("tensorcontract", (left, right)),
-        _flags("tensorcontract", conjugate, 2),
-    )
+    tensors, spaces = _operands("tensorcontract", (left, right))
+    adjoints = _flags("tensorcontract", conjugate, 2)
     return _run(_pairwise_network(spaces, frozen(axes), frozen(output), adjoints), tensors, adjoints)
 
 
 @operation
 def tensortrace(tensor: BlockMap, *, axes: Pair, output: Pair, conjugate: bool = False) -> TensorMap:
-    """Joins the legs ``axes[0]`` to the legs ``axes[1]``. ``output`` lists the codomain and the domain."""
-    (tensors, spaces), adjoints = _operands("tensortrace", (tensor,)), (bool(conjugate),)
+    """The partial trace of a map, in which leg ``axes[0][i]`` joins leg ``axes[1][i]``.
+
+    ``output`` lists the other legs as the codomain and the domain of the result. With ``conjugate``, the map
+    enters as its adjoint, and its legs keep their numbers.
+    """
+    tensors, spaces = _operands("tensortrace", (tensor,))
+    adjoints = (bool(conjugate),)
     labels = tuple(leg for _, leg in _joined_labels("tensortrace", spaces, frozen(axes))[0])
-    return _run(
-        plan_network(
-            "tensortrace", spaces, (labels,), adjoints, None, _pair("tensortrace: output", frozen(output))
-        ),
-        tensors,
-        adjoints,
-    )
+    sides = _pair("tensortrace: output", frozen(output))
+    return _run(plan_network("tensortrace", spaces, (labels,), adjoints, None, sides), tensors, adjoints)
 
 
 @operation
 def tensor_product(left: BlockMap, right: BlockMap) -> TensorMap:
-    """The codomains side by side, and the domains likewise."""
-    (tensors, spaces), adjoints = _operands("tensor_product", (left, right)), (False, False)
+    """The tensor product of two maps. On each side it has the legs of ``left``, and then of ``right``."""
+    tensors, spaces = _operands("tensor_product", (left, right))
+    adjoints = (False, False)
     first, second = left.allind, tuple(left.numind + leg for leg in right.allind)
     output = first[: left.numout] + second[: right.numout], first[left.numout :] + second[right.numout :]
-    return _run(
-        plan_network("tensor_product", spaces, (first, second), adjoints, None, output), tensors, adjoints
-    )
+    network = plan_network("tensor_product", spaces, (first, second), adjoints, None, output)
+    return _run(network, tensors, adjoints)
 
 
 @cached(512)
@@ -131,8 +134,7 @@ def _numbered_network(
         if label == 0 or count != 1 + (label > 0):
             raise ValueError(
                 f"ncon: label {label} occurs {count} time(s). "
-                "A positive label must occur twice, a negative one "
-                "once, and 0 never."
+                "A positive label must occur twice, a negative one once, and 0 never."
             )
     if output is None:
         sides: tuple[list[int], list[int]] = [], []
@@ -155,15 +157,30 @@ def ncon(
     order: Sequence[int] | str | None = None,
     output: Pair | None = None,
 ) -> TensorMap:
-    """Joins the legs that share a positive label. Negative labels stay open, on their side, from -1 down.
+    """Contracts a network of maps whose legs are labelled by integers, and returns the resulting map.
 
-    ``order`` lists the positive labels, by default ascending, or names a strategy of opt_einsum: "auto",
-    "greedy", "optimal", "dp" and so on. A tensor whose flag in ``conjugate`` is set enters as its adjoint.
+    Args:
+        tensors: The maps.
+        labels: For each map, an integer for each leg. A positive label joins two legs, which must be each
+            other's duals. A negative one stays open.
+        conjugate: For each map, whether it enters as its adjoint. Its legs keep their labels.
+        order: The positive labels in the order of joining, by default ascending. Or a strategy of opt_einsum,
+            such as "auto", "greedy" or "optimal". The value does not depend on it.
+        output: The negative labels of the result's codomain and domain. By default each open leg stays on its
+            side, from -1 down.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> v = t0.space(t0.U1Irrep, {0: 2, 1: 3})
+        >>> a = t0.random_normal(0, t0.hom([v, v], [v]), dtype="float64")
+        >>> gram = t0.ncon([a, a], [[1, 2, -1], [1, 2, -2]], conjugate=[True, False])
+        >>> bool(t0.allclose(gram, a.adjoint() @ a, rtol=1e-12, atol=0))
+        True
     """
-    (operands, spaces), adjoints = _operands("ncon", tensors), _flags("ncon", conjugate, len(tensors))
-    return _run(
-        _numbered_network(spaces, frozen(labels), adjoints, frozen(order), frozen(output)), operands, adjoints
-    )
+    operands, spaces = _operands("ncon", tensors)
+    adjoints = _flags("ncon", conjugate, len(tensors))
+    network = _numbered_network(spaces, frozen(labels), adjoints, frozen(order), frozen(output))
+    return _run(network, operands, adjoints)
 
 
 @portable
@@ -174,7 +191,10 @@ class Indexed(NamedTuple):
 
 
 def idx(tensor: BlockMap, labels: str | Sequence[str], *, conjugate: bool = False) -> Indexed:
-    """An operand of :func:`contract`."""
+    """An operand of :func:`contract`: a map, and a name for each leg, as ``"a,b,c"`` or a sequence.
+
+    With ``conjugate``, the map enters as its adjoint, and its legs keep their names.
+    """
     return Indexed(tensor, labels, conjugate)
 
 
@@ -204,9 +224,20 @@ def _named_network(
 
 @operation
 def contract(*operands: Any, output: str | Pair, order: Sequence[str] | str | None = None) -> TensorMap:
-    """Joins the legs that share a name. An operand is ``idx(...)`` or ``(tensor, "a,b,c"[, conjugate])``.
+    """Contracts a network of maps whose legs have names, and returns the resulting map.
 
-    ``order`` is as for :func:`ncon`. Without it, the operands are joined from left to right.
+    Args:
+        operands: Each is ``(tensor, "a,b,c")``, ``(tensor, "a,b,c", conjugate)`` or an :func:`idx`. A name
+            that occurs twice joins two legs, which must be each other's duals.
+        output: The open names, as the codomain and the domain: ``"a,b;c"`` or ``("a,b", "c")``.
+        order: The joined names in the order of joining, or a strategy of opt_einsum such as "auto". By
+            default the operands are joined from left to right.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> eye = t0.identity(t0.Vect(3))
+        >>> t0.contract((eye, "i,j"), (eye, "j,i"), output=";").scalar()
+        tensor(3.)
     """
     for operand in operands:
         if not isinstance(operand, (tuple, list)) or len(operand) not in (2, 3):

@@ -21,10 +21,18 @@ from torch_tensor0.tensor._backends._matrices import (
     svd_has_ties,
 )
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_vector import BlockMap, as_map
+from torch_tensor0.tensor._maps._block_vector import as_map, cutoff, weighted
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
-from torch_tensor0.tensor._maps._tensor_map import TensorMap
-from torch_tensor0.tensor._operations._truncation import Spectrum, Truncation, notrunc, truncrank
+from torch_tensor0.tensor._maps._packed import backend_of, data_of, new_container
+from torch_tensor0.tensor._maps._tensor_map import (
+    BlockMap,
+    TensorMap,
+    eye_map,
+    map_from_matrices,
+    matrices_of,
+    packed_like,
+)
+from torch_tensor0.tensor._operations._truncation import Truncation, kept_places, notrunc, truncrank
 from torch_tensor0.tensor._planning._structure import segments_of, structure_of
 from torch_tensor0.tensor._spaces._hom import hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, fuse, sorted_space
@@ -34,6 +42,7 @@ Svd = tuple[TensorMap, DiagonalTensorMap, TensorMap]
 
 
 def _bond(tensor: BlockMap) -> ElementarySpace:
+    """The new leg of a compact factorisation: in each sector, the shorter side of the block."""
     table = tuple(
         [(c, min(rows, columns)) for c, (_, rows, columns) in structure_of(tensor.space).blocks.items()]
     )
@@ -43,14 +52,15 @@ def _bond(tensor: BlockMap) -> ElementarySpace:
 def _diagonal(
     tensor: BlockMap, bond: ElementarySpace, values: Sequence[Array], mixings: Sequence[Array | None]
 ) -> DiagonalTensorMap:
-    mixing = tensor._packed(mixings) if mixings and mixings[0] is not None else None
-    return tensor._make("DiagonalTensorMap", bond, tensor._packed(values, 1), mixing)
+    mixing = packed_like(tensor, mixings) if mixings and mixings[0] is not None else None
+    data = packed_like(tensor, values, axes=1)
+    return new_container(backend_of(tensor), "DiagonalTensorMap", bond, data, mixing)
 
 
 def _needs_mixing(
     backend: Backend, factors: Sequence[tuple[Array, ...]], is_tied: Callable[..., Array]
 ) -> bool:
-    """Without ties a mixing has no derivative, and would only make each product dearer."""
+    """Whether to keep the mixing. Without ties it has no derivative, and only makes products dearer."""
     if not factors or factors[0][-1] is None:
         return False
     if not backend.may_omit_mixing(factors[0][0]):
@@ -59,15 +69,15 @@ def _needs_mixing(
 
 
 def _svd_blocks(tensor: BlockMap) -> list[tuple[Array, ...]]:
-    backend = tensor._backend
-    factors = svd_blocks(backend, tensor._matrices())
+    backend = backend_of(tensor)
+    factors = svd_blocks(backend, matrices_of(tensor))
     if _needs_mixing(backend, factors, partial(svd_has_ties, backend)):
         return factors
     return [(u, values, vh, None) for u, values, vh, _ in factors]
 
 
-def _eigh_blocks(name: str, tensor: BlockMap) -> list[tuple[Array, ...]]:
-    matrices, backend = _hermitian_blocks(name, tensor), tensor._backend
+def _eigh_blocks(caller: str, tensor: BlockMap) -> list[tuple[Array, ...]]:
+    matrices, backend = _hermitian_blocks(caller, tensor), backend_of(tensor)
     factors = eigh_blocks(backend, matrices)
     if _needs_mixing(backend, factors, lambda values, _: has_ties(backend, values)):
         return factors
@@ -81,9 +91,9 @@ def _columns(factors: Sequence[tuple[Array, ...]], count: int) -> list[Sequence[
 def _svd_maps(tensor: BlockMap, bond: ElementarySpace, factors: Sequence[tuple[Array, ...]]) -> Svd:
     us, values, vhs, mixings = _columns(factors, 4)
     return (
-        tensor._from_matrices(hom(tensor.codomain, bond), us),
+        map_from_matrices(hom(tensor.codomain, bond), us, tensor),
         _diagonal(tensor, bond, values, mixings),
-        tensor._from_matrices(hom(bond, tensor.domain), vhs),
+        map_from_matrices(hom(bond, tensor.domain), vhs, tensor),
     )
 
 
@@ -91,98 +101,120 @@ def _eigh_maps(
     tensor: BlockMap, bond: ElementarySpace, factors: Sequence[tuple[Array, ...]]
 ) -> tuple[DiagonalTensorMap, TensorMap]:
     values, vectors, mixings = _columns(factors, 3)
-    return _diagonal(tensor, bond, values, mixings), tensor._from_matrices(
-        hom(tensor.codomain, bond), vectors
-    )
+    d = _diagonal(tensor, bond, values, mixings)
+    return d, map_from_matrices(hom(tensor.codomain, bond), vectors, tensor)
 
 
-def _hermitian_blocks(name: str, tensor: BlockMap) -> list[Array]:
-    require_square(name, as_map(name, tensor).space)
-    return tensor._matrices()
+def _hermitian_blocks(caller: str, tensor: BlockMap) -> list[Array]:
+    require_square(caller, as_map(caller, tensor).space)
+    return matrices_of(tensor)
 
 
 @operation
 def qr_compact(tensor: BlockMap) -> tuple[TensorMap, TensorMap]:
-    """Q and R. The diagonal of R is real and not negative."""
+    """The QR factorisation ``(Q, R)`` of a map, block by block, for which ``Q @ R`` is the map.
+
+    ``Q`` is an isometry from one new leg to the codomain. ``R`` has upper triangular blocks, whose diagonals
+    are real and not negative.
+    """
     bond = _bond(as_map("qr_compact", tensor))
-    qs, rs = _columns(qr_blocks(tensor._backend, tensor._matrices()), 2)
-    return tensor._from_matrices(hom(tensor.codomain, bond), qs), tensor._from_matrices(
-        hom(bond, tensor.domain), rs
-    )
+    qs, rs = _columns(qr_blocks(backend_of(tensor), matrices_of(tensor)), 2)
+    q = map_from_matrices(hom(tensor.codomain, bond), qs, tensor)
+    return q, map_from_matrices(hom(bond, tensor.domain), rs, tensor)
 
 
 @operation
 def lq_compact(tensor: BlockMap) -> tuple[TensorMap, TensorMap]:
-    """L and Q."""
+    """The LQ factorisation ``(L, Q)`` of a map, block by block, for which ``L @ Q`` is the map.
+
+    ``Q`` maps the domain to one new leg, and has orthonormal rows. ``L`` has lower triangular blocks, whose
+    diagonals are real and not negative.
+    """
     q, r = qr_compact(as_map("lq_compact", tensor).to_tensor_map().adjoint())
     return r.adjoint(), q.adjoint()
 
 
 @operation
 def svd_compact(tensor: BlockMap) -> Svd:
-    """U, S and Vh. The values descend within each sector."""
+    """The singular value decomposition ``(U, S, Vh)`` of a map, for which ``U @ S @ Vh`` is the map.
+
+    ``U`` and ``Vh.adjoint()`` are isometries from one new leg. ``S`` is a real :class:`DiagonalTensorMap` on
+    that leg, whose values descend within each sector.
+    """
     bond = _bond(as_map("svd_compact", tensor))
-    return _svd_maps(tensor, bond, [guarded_svd(tensor._backend, block) for block in _svd_blocks(tensor)])
+    return _svd_maps(tensor, bond, [guarded_svd(backend_of(tensor), block) for block in _svd_blocks(tensor)])
 
 
 @operation
 def svd_full(tensor: BlockMap) -> tuple[TensorMap, TensorMap, TensorMap]:
-    """U, S and Vh, of which U and Vh are unitary."""
-    backend, (u, s, vh) = as_map("svd_full", tensor)._backend, svd_compact(tensor)
+    """The singular value decomposition ``(U, S, Vh)`` of a map, with unitary ``U`` and ``Vh``.
+
+    ``S`` is a :class:`TensorMap` from the fused domain to the fused codomain, whose blocks may be oblong.
+    """
+    u, s, vh = svd_compact(as_map("svd_full", tensor))
+    backend, like = backend_of(u), data_of(u)
     unitaries, widenings = [], []
     for isometry in (u, vh.adjoint()):
         space = hom(isometry.codomain, fuse(isometry.codomain))
-        known = dict(zip(isometry.blocksectors, isometry._matrices(), strict=True))
+        known = dict(zip(isometry.blocksectors, matrices_of(isometry), strict=True))
         matrices = [
             completed(backend, known[c])
             if c in known
-            else backend.xp.broadcast_to(backend.eye(rows, rows, u._data), (*u._data.shape[:-1], rows, rows))
+            else backend.xp.broadcast_to(backend.eye(rows, rows, like), (*like.shape[:-1], rows, rows))
             for c, (_, rows, _) in structure_of(space).blocks.items()
         ]
-        unitaries.append(isometry._from_matrices(space, matrices))
-        widenings.append(u._eye(hom(space.domain, s.index_space), s._data))
+        unitaries.append(map_from_matrices(space, matrices, isometry))
+        widenings.append(eye_map(backend, hom(space.domain, s.index_space), data_of(s)))
     return unitaries[0], widenings[0] @ s @ widenings[1].adjoint(), unitaries[1].adjoint()
 
 
 @operation
 def svd_vals(tensor: BlockMap) -> SectorVector:
-    backend = as_map("svd_vals", tensor)._backend
-    if backend.may_differentiate(tensor._data):
-        values = [values for _, values, _, _ in svd_blocks(backend, tensor._matrices())]
+    """The singular values of each block of a map, descending, as a :class:`SectorVector`."""
+    backend = backend_of(as_map("svd_vals", tensor))
+    if backend.may_differentiate(data_of(tensor)):
+        values = [values for _, values, _, _ in svd_blocks(backend, matrices_of(tensor))]
     else:
-        values = [singular_values(backend, matrix) for matrix in tensor._matrices()]
-    return tensor._make("SectorVector", _bond(tensor), tensor._packed(values, 1))
+        values = [singular_values(backend, matrix) for matrix in matrices_of(tensor)]
+    return new_container(backend, "SectorVector", _bond(tensor), packed_like(tensor, values, axes=1))
 
 
 @operation
 def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
-    """D and V, from the lower triangle of each block. The values ascend within each sector."""
+    """The eigendecomposition ``(D, V)`` of a Hermitian map, which is ``V @ D @ V.adjoint()``.
+
+    Only the lower triangle of each block is read. ``D`` is a real :class:`DiagonalTensorMap`, whose values
+    ascend within each sector, and ``V`` is unitary.
+    """
     factors = _eigh_blocks("eigh_full", tensor)
     return _eigh_maps(tensor, _bond(tensor), factors)
 
 
 @operation
 def eigh_vals(tensor: BlockMap) -> SectorVector:
-    matrices, backend = _hermitian_blocks("eigh_vals", tensor), tensor._backend
-    if backend.may_differentiate(tensor._data):
+    """The eigenvalues of each block of a Hermitian map, ascending, as a :class:`SectorVector`."""
+    matrices, backend = _hermitian_blocks("eigh_vals", tensor), backend_of(tensor)
+    if backend.may_differentiate(data_of(tensor)):
         values = [values for values, _, _ in eigh_blocks(backend, matrices)]
     else:
         values = [eigenvalues(backend, matrix) for matrix in matrices]
-    return tensor._make("SectorVector", _bond(tensor), tensor._packed(values, 1))
+    return new_container(backend, "SectorVector", _bond(tensor), packed_like(tensor, values, axes=1))
 
 
-def _keeps_all(trunc: Any) -> bool:
+def _keeps_all(caller: str, trunc: Any) -> bool:
     if not (trunc is None or isinstance(trunc, Truncation)):
-        raise TypeError(f"trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
+        raise TypeError(f"{caller}: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
     return trunc is None or isinstance(trunc, notrunc)
 
 
 def _chosen(
     full: DiagonalTensorMap, trunc: Truncation, may_reorder: bool
 ) -> tuple[ElementarySpace, list[Any], np.ndarray]:
-    """The new bond, an index into each sector or None if it is emptied, and the places that are dropped."""
-    kept = trunc._kept(Spectrum(full._backend, full.index_space, full._data))
-    kept, table, indices = kept if may_reorder else np.sort(kept), {}, list[Any]()
+    """The new bond, an index into each sector or None if it is emptied, and all places that are kept."""
+    kept = kept_places(trunc, full)
+    if not may_reorder:
+        kept = np.sort(kept)
+    table, indices = {}, list[Any]()
     for label, segment in segments_of(full.index_space).items():
         places = (kept[(kept >= segment.start) & (kept < segment.stop)] - segment.start).tolist()
         table[label] = len(places)
@@ -195,24 +227,24 @@ def _chosen(
 def _truncated_svd(
     tensor: BlockMap, trunc: Truncation
 ) -> tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]:
-    backend, factors = as_map("svd_trunc", tensor)._backend, _svd_blocks(tensor)
+    backend = backend_of(as_map("svd_trunc", tensor))
+    factors = _svd_blocks(tensor)
     full = _diagonal(tensor, _bond(tensor), [values for _, values, _, _ in factors], ())
-    bond, indices, kept = _chosen(full, trunc, isinstance(trunc, truncrank))
+    bond, indices, kept = _chosen(full, trunc, may_reorder=isinstance(trunc, truncrank))
     parts = [
         guarded_svd(backend, block, index)
         for block, index in zip(factors, indices, strict=True)
         if index is not None
     ]
-    dropped = full._weighted(0.5)[np.delete(np.arange(len(full._data)), kept)]
+    dropped = weighted(full, 0.5)[np.delete(np.arange(len(data_of(full))), kept)]
     return *_svd_maps(tensor, bond, parts), backend.vector_norm(dropped, 2)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _truncated_eigh(tensor: BlockMap, trunc: Truncation) -> tuple[DiagonalTensorMap, TensorMap]:
     factors = _eigh_blocks("eigh_trunc", tensor)
-    bond, indices, _ = _chosen(
-        _diagonal(tensor, _bond(tensor), [row[0] for row in factors], ()), trunc, False
-    )
+    full = _diagonal(tensor, _bond(tensor), [values for values, _, _ in factors], ())
+    bond, indices, _ = _chosen(full, trunc, may_reorder=False)
     parts = [
         (values[index], vectors[:, index], kept_mixing(mixing, index))
         for (values, vectors, mixing), index in zip(factors, indices, strict=True)
@@ -224,28 +256,55 @@ def _truncated_eigh(tensor: BlockMap, trunc: Truncation) -> tuple[DiagonalTensor
 def svd_trunc(
     tensor: BlockMap, *, trunc: Truncation | None = None
 ) -> tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]:
-    """U, S, Vh, and the norm of what was dropped."""
-    if not _keeps_all(trunc):
+    """A singular value decomposition that keeps only the values that a rule chooses.
+
+    The new leg depends on the values, so a rule breaks a compiled graph, and cannot run under ``vmap``.
+
+    Args:
+        tensor: The map to factorise.
+        trunc: :class:`truncrank`, :class:`trunctol`, :class:`truncerror` or :class:`truncspace`, or such
+            rules joined by ``&`` and ``|``. ``None`` keeps every value.
+
+    Returns:
+        ``(U, S, Vh, error)``: the factors of :func:`svd_compact` on a smaller leg, and the norm of what was
+        dropped, as a 0-d array. Nothing is renormalised.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> v = t0.space(t0.Z2Irrep, {0: 2, 1: 1})
+        >>> a = t0.diagm(v, v, {0: [4.0, 1.0], 1: [3.0]})
+        >>> u, s, vh, error = t0.svd_trunc(a, trunc=t0.truncrank(2))
+        >>> s.storage.data, error
+        (tensor([4., 3.]), tensor(1.))
+    """
+    if not _keeps_all("svd_trunc", trunc):
         return _truncated_svd(tensor, trunc)
     u, s, vh = svd_compact(tensor)
     return u, s, vh, s.zero_like().norm()
 
 
 def eigh_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[DiagonalTensorMap, TensorMap]:
-    """D and V. Eigenvalues are ranked by their moduli."""
-    return eigh_full(tensor) if _keeps_all(trunc) else _truncated_eigh(tensor, trunc)
+    """The ``(D, V)`` of :func:`eigh_full`, with only the eigenvalues that the rule ``trunc`` keeps.
+
+    The rules are those of :func:`svd_trunc`, and they rank the eigenvalues by their moduli.
+    """
+    return eigh_full(tensor) if _keeps_all("eigh_trunc", trunc) else _truncated_eigh(tensor, trunc)
 
 
-def _uses_svd(name: str, alg: str | None, plain: str, trunc: Truncation | None) -> bool:
-    if alg not in (None, "svd", plain) or (alg == plain and trunc is not None):
-        raise ValueError(f"{name}: alg must be None, 'svd', or without trunc {plain!r}, got {alg!r}.")
+def _uses_svd(caller: str, alg: str | None, other_alg: str, trunc: Truncation | None) -> bool:
+    if alg not in (None, "svd", other_alg) or (alg == other_alg and trunc is not None):
+        raise ValueError(f"{caller}: alg must be None, 'svd', or without trunc {other_alg!r}, got {alg!r}.")
     return alg == "svd" or trunc is not None
 
 
 def left_orth(
     tensor: BlockMap, *, alg: str | None = None, trunc: Truncation | None = None
 ) -> tuple[TensorMap, TensorMap]:
-    """An isometry and the rest: Q and R, or with ``alg="svd"`` or a ``trunc``, U and S @ Vh."""
+    """Splits a map into ``(isometry, rest)``, for which ``isometry @ rest`` is the map.
+
+    They are ``(Q, R)`` by default or with ``alg="qr"``. With ``alg="svd"``, or with a rule ``trunc`` as for
+    :func:`svd_trunc`, they are ``(U, S @ Vh)``.
+    """
     if not _uses_svd("left_orth", alg, "qr", trunc):
         return qr_compact(tensor)
     u, s, vh, _ = svd_trunc(tensor, trunc=trunc)
@@ -255,7 +314,11 @@ def left_orth(
 def right_orth(
     tensor: BlockMap, *, alg: str | None = None, trunc: Truncation | None = None
 ) -> tuple[TensorMap, TensorMap]:
-    """The rest and a co-isometry: L and Q, or with ``alg="svd"`` or a ``trunc``, U @ S and Vh."""
+    """Splits a map into ``(rest, coisometry)``, for which ``rest @ coisometry`` is the map.
+
+    They are ``(L, Q)`` by default or with ``alg="lq"``. With ``alg="svd"``, or with a rule ``trunc`` as for
+    :func:`svd_trunc`, they are ``(U @ S, Vh)``.
+    """
     if not _uses_svd("right_orth", alg, "lq", trunc):
         return lq_compact(tensor)
     u, s, vh, _ = svd_trunc(tensor, trunc=trunc)
@@ -264,24 +327,31 @@ def right_orth(
 
 @operation
 def rank(tensor: BlockMap, *, atol: float = 0.0, rtol: float | None = None) -> Array:
-    """That of the dense matrix, counting singular values above ``max(atol, rtol * largest)``."""
+    """The rank of a map's dense matrix, as a 0-d array.
+
+    It counts the singular values above ``max(atol, rtol * largest)``, each as often as its quantum dimension.
+    By default ``rtol`` is eps times the longest side of any block.
+    """
     values = svd_vals(as_map("rank", tensor).detach())
-    cut = tensor._cut("rank", atol, rtol, tensor._backend.largest(values._data))
+    cut = cutoff("rank", tensor, atol, rtol, backend_of(tensor).largest(data_of(values)))
     counts = (label_dim(values.sector_type, label) * (block > cut).sum(-1) for label, block in values.pairs())
-    return sum(counts, (values._data[..., :0] > cut).sum(-1))
+    return sum(counts, (data_of(values)[..., :0] > cut).sum(-1))
 
 
 @operation
 def cond(tensor: BlockMap, p: float | None = 2) -> Array:
-    """The largest singular value over the smallest of any block. It is infinite if that is 0."""
+    """The condition number of a map: its largest singular value over the smallest of any block.
+
+    The result is a 0-d array, which is infinite if a singular value is 0. ``p`` must be 2 or ``None``.
+    """
     if p not in (2, None):
         raise ValueError(f"cond: p must be 2, got {p!r}.")
-    values, xp = svd_vals(tensor)._data, tensor._backend.xp
+    backend = backend_of(as_map("cond", tensor))
+    values = data_of(svd_vals(tensor))
     if not values.shape[-1]:
         raise ValueError(f"cond: {tensor.space!r} has no blocks, and so no singular values.")
     # The derivative of a quotient squares its divisor.
-    values = values / tensor._backend.unit(tensor._backend.largest(values), 8)[..., None]
-    smallest = xp.amin(values, -1)
-    return xp.where(
-        smallest == 0, float("inf"), xp.amax(values, -1) * tensor._backend.reciprocal(smallest, smallest != 0)
-    )
+    values = values / backend.unit(backend.largest(values), 8)[..., None]
+    smallest, largest = backend.xp.amin(values, -1), backend.xp.amax(values, -1)
+    ratio = largest * backend.reciprocal(smallest, smallest != 0)
+    return backend.xp.where(smallest == 0, float("inf"), ratio)

@@ -6,16 +6,18 @@ from typing import Any
 from torch_tensor0.ops._arguments import as_int
 from torch_tensor0.tensor._backends._backend import Backend
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_vector import BlockMap
+from torch_tensor0.tensor._maps._block_vector import weighted
+from torch_tensor0.tensor._maps._packed import backend_of, mixing_of, with_arrays
+from torch_tensor0.tensor._maps._tensor_map import BlockMap
 
 Function = Callable[..., Any]
 
 
 @operation
 def _riesz(packed: BlockMap) -> BlockMap:
-    backend, mixing = packed._backend, packed._mixing
+    backend, mixing = backend_of(packed), mixing_of(packed)
     still = None if mixing is None else backend.xp.zeros_like(mixing)  # It keeps the leaves of the argument.
-    return packed._with(backend.steepest_ascent(packed._weighted(-1)), still)
+    return with_arrays(packed, backend, backend.steepest_ascent(weighted(packed, -1)), still)
 
 
 def _refuse(packed: BlockMap) -> None:

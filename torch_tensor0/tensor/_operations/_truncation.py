@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._maps._block_vector import check_tolerances
+from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
+from torch_tensor0.tensor._maps._packed import backend_of, data_of
 from torch_tensor0.tensor._planning._structure import segments_of
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, labels_of
 from torch_tensor0.tensor._symmetry._sectors import label_dim
@@ -17,18 +18,23 @@ from torch_tensor0.tensor._symmetry._sectors import label_dim
 Key = Callable[[Any], Any]
 
 
-class Spectrum:
-    def __init__(self, backend: Backend, space: ElementarySpace, values: Array) -> None:
+class _Spectrum:
+    """The moduli of a diagonal map on the host, with the quantum dimension of each as its cost."""
+
+    def __init__(self, diagonal: DiagonalTensorMap) -> None:
+        backend, values = backend_of(diagonal), data_of(diagonal)
         if values.ndim > 1 or not backend.is_readable(values):
             raise ValueError(
-                "A truncation chooses its bond from the values, so it cannot run under vmap, jit or export. "
-                "Truncate each map outside, or pass trunc=None."
+                "svd_trunc and eigh_trunc choose a bond from the values, so they cannot run under vmap, jit "
+                "or export. Truncate each map outside, or pass trunc=None."
             )
-        self.space, self._backend, self._moduli = space, backend, abs(backend.detach(values))
+        self.space = space = diagonal.index_space
+        self._backend = backend
+        self._moduli = abs(backend.detach(values))
         self.sizes = backend.to_host(self._moduli)
         if not np.isfinite(self.sizes).all():
             raise ValueError(
-                "The spectrum to truncate holds NaN or infinity. Check the steps that made the map."
+                "svd_trunc or eigh_trunc found NaN or infinity in a spectrum. Check the steps that made it."
             )
         dims = [label_dim(space.sector_spec, label) for label in labels_of(space)]
         self.costs = np.repeat(np.array(dims, np.int64), [count for _, count in space.sectors])
@@ -43,7 +49,7 @@ class Spectrum:
         keys = self._backend.to_host(keys) if self._backend.is_array(keys) else np.asarray(keys, np.float64)
         if keys.shape != self.sizes.shape:
             raise ValueError(
-                f"by must give one key for each value, shape {self.sizes.shape}, got {keys.shape}."
+                f"trunc: by must give one key for each value, shape {self.sizes.shape}, got {keys.shape}."
             )
         return keys
 
@@ -55,10 +61,10 @@ class Spectrum:
 
 
 class Truncation:
-    """``a & b`` keeps what both keep, and ``a | b`` what either keeps."""
+    """A truncation rule. ``a & b`` keeps what both keep, and ``a | b`` what either keeps."""
 
-    def _kept(self, spectrum: Spectrum) -> np.ndarray:
-        """Their places in the packed vector."""
+    def _kept(self, spectrum: _Spectrum) -> np.ndarray:
+        """The places in the packed vector of the values that stay."""
         raise NotImplementedError
 
     def __and__(self, other: "Truncation") -> "Truncation":
@@ -68,13 +74,18 @@ class Truncation:
         return Combined("|", self, other) if isinstance(other, Truncation) else NotImplemented
 
 
+def kept_places(rule: Truncation, diagonal: DiagonalTensorMap) -> np.ndarray:
+    """The places in the packed array of ``diagonal`` of the values that ``rule`` keeps."""
+    return rule._kept(_Spectrum(diagonal))
+
+
 @dataclass(frozen=True)
 class Combined(Truncation):
     symbol: str
     first: Truncation
     second: Truncation
 
-    def _kept(self, spectrum: Spectrum) -> np.ndarray:
+    def _kept(self, spectrum: _Spectrum) -> np.ndarray:
         combine = np.intersect1d if self.symbol == "&" else np.union1d
         return combine(self.first._kept(spectrum), self.second._kept(spectrum))
 
@@ -88,15 +99,22 @@ class Combined(Truncation):
 
 @dataclass(frozen=True)
 class notrunc(Truncation):
-    """Keeps every value."""
+    """The rule for :func:`svd_trunc` and :func:`eigh_trunc` that keeps every value."""
 
-    def _kept(self, spectrum: Spectrum) -> np.ndarray:
+    def _kept(self, spectrum: _Spectrum) -> np.ndarray:
         return np.arange(len(spectrum.sizes))
 
 
 @dataclass(frozen=True)
 class truncrank(Truncation):
-    """From the largest down, keeps each value whose quantum dimension still fits in ``howmany``."""
+    """The rule for :func:`svd_trunc` that keeps the largest values of all sectors, up to a dimension.
+
+    Args:
+        howmany: The most that the dense dimension of the new leg may be. From the largest down, a value is
+            kept if its quantum dimension still fits.
+        by: A function from the array of all moduli to the keys by which they are ranked.
+        rev: Whether the largest keys come first.
+    """
 
     howmany: int
     _: KW_ONLY
@@ -106,8 +124,9 @@ class truncrank(Truncation):
     def __post_init__(self) -> None:
         as_int_within("truncrank: howmany", self.howmany, 0, 2**62)
 
-    def _kept(self, spectrum: Spectrum) -> np.ndarray:
-        ranking, room, kept = spectrum.ranking(self.by, self.rev), int(self.howmany), []
+    def _kept(self, spectrum: _Spectrum) -> np.ndarray:
+        ranking = spectrum.ranking(self.by, self.rev)
+        room, kept = int(self.howmany), []
         for place, cost in zip(ranking.tolist(), spectrum.costs[ranking].tolist(), strict=True):
             if cost <= room:
                 kept.append(place)
@@ -117,7 +136,11 @@ class truncrank(Truncation):
 
 @dataclass(frozen=True, kw_only=True)
 class trunctol(Truncation):
-    """Keeps the values that are at least ``max(atol, rtol * norm)``, or with ``keep_below`` at most that."""
+    """The rule for :func:`svd_trunc` that keeps the values of at least ``max(atol, rtol * norm)``.
+
+    ``norm`` is that of the whole map. ``by`` maps the array of all moduli to what is compared with that
+    bound. With ``keep_below``, the values of at most the bound are kept instead.
+    """
 
     atol: float = 0.0
     rtol: float = 0.0
@@ -127,14 +150,17 @@ class trunctol(Truncation):
     def __post_init__(self) -> None:
         check_tolerances("trunctol", self.atol, self.rtol)
 
-    def _kept(self, spectrum: Spectrum) -> np.ndarray:
+    def _kept(self, spectrum: _Spectrum) -> np.ndarray:
         keys, threshold = spectrum.keys(self.by), spectrum.threshold(self.atol, self.rtol)
         return np.flatnonzero(keys <= threshold if self.keep_below else keys >= threshold)
 
 
 @dataclass(frozen=True, kw_only=True)
 class truncerror(Truncation):
-    """Drops the smallest values while the norm of all dropped is at most ``max(atol, rtol * norm)``."""
+    """The rule for :func:`svd_trunc` that drops the smallest values, as far as an error allows.
+
+    The norm of all that is dropped is at most ``max(atol, rtol * norm)``, where ``norm`` is the whole map's.
+    """
 
     atol: float = 0.0
     rtol: float = 0.0
@@ -142,7 +168,7 @@ class truncerror(Truncation):
     def __post_init__(self) -> None:
         check_tolerances("truncerror", self.atol, self.rtol)
 
-    def _kept(self, spectrum: Spectrum) -> np.ndarray:
+    def _kept(self, spectrum: _Spectrum) -> np.ndarray:
         ranking = spectrum.ranking(abs, False)
         errors = np.hypot.accumulate(spectrum.sizes[ranking] * spectrum.costs[ranking] ** 0.5)
         return ranking[errors > spectrum.threshold(self.atol, self.rtol)]
@@ -150,7 +176,11 @@ class truncerror(Truncation):
 
 @dataclass(frozen=True)
 class truncspace(Truncation):
-    """In each sector, keeps as many of the largest values as ``space`` has."""
+    """The rule for :func:`svd_trunc` that keeps, in each sector, as many values as ``space`` has.
+
+    ``space`` is one leg that is not dual. The largest values are kept, unless ``by`` and ``rev`` rank them
+    otherwise, as in :class:`truncrank`.
+    """
 
     space: ElementarySpace
     _: KW_ONLY
@@ -161,19 +191,16 @@ class truncspace(Truncation):
         if not isinstance(self.space, ElementarySpace) or self.space.is_dual:
             raise ValueError(f"truncspace takes one space that is not dual, got {self.space!r}. Use fuse.")
 
-    def _kept(self, spectrum: Spectrum) -> np.ndarray:
+    def _kept(self, spectrum: _Spectrum) -> np.ndarray:
         if self.space.sector_spec != spectrum.space.sector_spec:
             raise ValueError(
                 f"truncspace: the space is {self.space!r}, but the map's symmetry is "
                 f"{spectrum.space.sector_spec!r}."
             )
-        ranking, counts, kept = (
-            spectrum.ranking(self.by, self.rev),
-            dict(self.space.sectors),
-            [np.empty(0, np.int64)],
-        )
+        ranking = spectrum.ranking(self.by, self.rev)
+        counts = dict(self.space.sectors)
+        kept = [np.empty(0, np.int64)]
         for label, segment in segments_of(spectrum.space).items():
-            kept.append(
-                ranking[(ranking >= segment.start) & (ranking < segment.stop)][: counts.get(label, 0)]
-            )
+            in_sector = ranking[(ranking >= segment.start) & (ranking < segment.stop)]
+            kept.append(in_sector[: counts.get(label, 0)])
         return np.concatenate(kept)

@@ -1,12 +1,22 @@
 """Where the blocks and subblocks of a map lie in its packed array."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._planning._trees import Trees, pairs_of, per_leg, skeleton_of
+from torch_tensor0.tensor._planning._trees import (
+    FusionTree,
+    Skeleton,
+    TreePair,
+    Trees,
+    pairs_of,
+    per_leg,
+    skeleton_of,
+    tree_pairs,
+)
 from torch_tensor0.tensor._spaces._hom import HomSpace, as_hom
 from torch_tensor0.tensor._spaces._vector_spaces import (
     MAX_SIZE,
@@ -14,7 +24,7 @@ from torch_tensor0.tensor._spaces._vector_spaces import (
     ProductSpace,
     fused_degeneracies,
 )
-from torch_tensor0.tensor._symmetry._sectors import Label
+from torch_tensor0.tensor._symmetry._sectors import Label, as_label, dual_label, spin_places
 
 
 class Block(NamedTuple):
@@ -97,3 +107,43 @@ def subblocks_of(space: HomSpace, is_turned: bool = False) -> Subblocks:
         np.concatenate([rows.shapes[pairs.row], columns.shapes[pairs.column]], 1),
         np.concatenate([rows.strides[pairs.row], columns.strides[pairs.column]], 1),
     )
+
+
+@cached(64)
+def _pairs_by_labels(skeleton: Skeleton) -> dict[tuple[Label, ...], TreePair]:
+    """Each pair of trees by the visible labels of its legs, which fix it if there is no SU(2)."""
+    return {
+        (*row.uncoupled, *[dual_label(skeleton.sector_type, c) for c in column.uncoupled]): (row, column)
+        for row, column in tree_pairs(skeleton)
+    }
+
+
+class SubblockPlace(NamedTuple):
+    """The rectangle of one pair of trees inside its block, and its shape with an axis for each leg."""
+
+    coupled: Label
+    rows: slice
+    columns: slice
+    shape: list[int]
+
+
+def find_subblock(space: HomSpace, key: Any) -> SubblockPlace:
+    """Where the subblock lies whose ``key`` is a pair of trees, or the visible label of each leg."""
+    skeleton = skeleton_of(space)
+    pair: Any = tuple(key) if isinstance(key, (tuple, list)) else (key,)
+    if not (pair and isinstance(pair[0], FusionTree)):
+        if spin_places(space.sector_spec):
+            raise TypeError(
+                f"subblock: with SU2, labels such as {key!r} do not fix one. Pass a pair from fusiontrees."
+            )
+        sectors = (key,) if space.numind == 1 and len(pair) != 1 else pair
+        labels = tuple(as_label("subblock", space.sector_spec, sector) for sector in sectors)
+        pair = _pairs_by_labels(skeleton).get(labels, ())
+    if pair not in tree_pairs(skeleton):
+        raise KeyError(f"subblock: {space!r} has no subblock {key!r}. See fusiontrees.")
+    number, coupled = tree_pairs(skeleton)[pair], pair[0].coupled
+    subblocks, block = subblocks_of(space, False), structure_of(space).blocks[coupled]
+    row, column = divmod(int(subblocks.offsets[number]) - block.offset, block.columns)
+    shape = subblocks.shapes[number].tolist()
+    height, width = math.prod(shape[: space.numout]), math.prod(shape[space.numout :])
+    return SubblockPlace(coupled, slice(row, row + height), slice(column, column + width), shape)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._errors import DeviceError, reraise_typed
 from torch_tensor0.ops._library import native
 
@@ -18,9 +19,9 @@ class DeviceInfo(NamedTuple):
     precisions: tuple[str, ...]
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _cuda_devices() -> tuple[int, int]:
-    """How many there are, and the current one."""
+    """The number of CUDA devices, and the index of the current one."""
     return (torch.cuda.device_count(), torch.cuda.current_device()) if torch.cuda.is_available() else (0, 0)
 
 

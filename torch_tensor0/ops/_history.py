@@ -5,8 +5,10 @@ from typing import Any
 import torch
 
 from torch_tensor0.ops._modes import is_real_tensor
+from torch_tensor0.ops._private import needs
 
 
+@needs("torch.Tensor._base", feature="views as parameters")
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor that ``tensor`` is a view of, or else itself."""
     return tensor if tensor._base is None else tensor._base
@@ -23,6 +25,14 @@ def operand_behind(result: torch.Tensor, step: str, place: int = 0) -> torch.Ten
         return _indexed_leaf(*result.grad_fn.next_functions[place])
 
 
+@needs(
+    "torch._C._functions.SelectBackward0._saved_index",
+    "torch._C._functions.SliceBackward0._saved_dim",
+    "torch._C._functions.SliceBackward0._saved_start",
+    "torch._C._functions.SliceBackward0._saved_end",
+    "torch._C._functions.SliceBackward0._saved_step",
+    feature="gradients of laws that compute their own parameters",
+)
 def _indexed_leaf(node: Any, output: int) -> torch.Tensor | None:
     def signed(index: int) -> int:
         return index - 2**64 if index >= 2**63 else index
@@ -41,5 +51,6 @@ def _indexed_leaf(node: Any, output: int) -> torch.Tensor | None:
     return source.select(axis, signed(node._saved_index) if kind == "Select" else output)
 
 
+@needs("torch.Tensor._version", feature="noticing writes to a tensor")
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version

@@ -5,25 +5,49 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch._C import _functorch
-from torch._functorch.pyfunctorch import (
-    temporarily_clear_interpreter_stack,
-)
 from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.utils._python_dispatch import _disable_current_modes
+
+from torch_tensor0.ops._private import needs, private
 
 REAL_TYPES = (torch.Tensor, torch.nn.Parameter)
+# The features that a lost name is reported for.
+EVERY_CALL = "every call of its operators"
+DERIVATIVES = "derivatives"
+TRACING = "torch.compile, torch.export and make_fx"
+_QUICK_CALLS = "the speed of small calls"
+_KEPT_TENSORS = "tensors that it keeps between calls, such as Sobol directions and the plans of maps"
 
-transforms_active: Callable[[], bool] = torch._C._are_functorch_transforms_active
-outside_transforms = temporarily_clear_interpreter_stack
+transforms_active: Callable[[], bool] = private("torch._C._are_functorch_transforms_active", EVERY_CALL)
+is_forward_mode_on: Callable[[], bool] = private("torch._C._is_fwd_grad_enabled", EVERY_CALL)
+outside_transforms = private(
+    "torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack", _KEPT_TENSORS
+)
+get_proxy_mode = private("torch.fx.experimental.proxy_tensor.get_proxy_mode", TRACING)
+_outside_proxy_modes = private("torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing", TRACING)
+_outside_modes = private("torch.utils._python_dispatch._disable_current_modes", _KEPT_TENSORS)
+_set_forward_mode = private("torch.autograd.forward_ad._set_fwd_grad_enabled", DERIVATIVES)
+_unpack_dual = private("torch._unpack_dual", EVERY_CALL)
+_is_wrapped = private("torch._C._functorch.is_functorch_wrapped_tensor", EVERY_CALL)
+_any_requires_grad = private("torch._C._any_requires_grad", _QUICK_CALLS)
 # Looked up once: in a tiny call, each attribute of a module shows.
-_is_compiling, _is_recording = torch.compiler.is_compiling, torch.is_grad_enabled
-_any_requires_grad = torch._C._any_requires_grad
+_is_compiling = torch.compiler.is_compiling
+_is_recording = torch.is_grad_enabled
+
+# The short routes to an operator are taken only after a "no" from a function with this decorator. Without
+# one of their names the answer is always "yes", and the general route gives the same results.
+_opens_short_routes = needs(
+    "torch.autograd.forward_ad._current_level",
+    "torch._C._any_requires_grad",
+    "torch._C._increment_version",
+    "torch.ops.aten.alias.default._op",
+    feature=_QUICK_CALLS,
+    otherwise=lambda tensors: True,
+)
 
 
+@_opens_short_routes
 def may_differentiate(tensors: Iterable[torch.Tensor | None]) -> bool:
-    """Quick, and errs towards yes: every tensor that is being traced counts."""
+    """Whether a call on ``tensors`` may need derivatives. It is quick, and any traced tensor means yes."""
     for tensor in tensors:
         if tensor is not None and (
             type(tensor) not in REAL_TYPES or (tensor.requires_grad and _is_recording())
@@ -32,8 +56,9 @@ def may_differentiate(tensors: Iterable[torch.Tensor | None]) -> bool:
     return forward_ad._current_level >= 0 or transforms_active()
 
 
+@_opens_short_routes
 def may_differentiate_real(tensors: Sequence[torch.Tensor]) -> bool:
-    """The same, and quicker still, for tensors that are known to be plain."""
+    """A quicker ``may_differentiate``, for tensors that are known to be real data."""
     return (
         (_any_requires_grad(*tensors) and _is_recording())
         or forward_ad._current_level >= 0
@@ -41,6 +66,13 @@ def may_differentiate_real(tensors: Sequence[torch.Tensor]) -> bool:
     )
 
 
+@needs(
+    "torch._C._len_torch_dispatch_stack",
+    "torch._C._len_torch_function_stack",
+    "torch._C._is_tracing",
+    feature=_QUICK_CALLS,
+    otherwise=lambda tensors: False,
+)
 def is_unrecorded(tensors: Iterable[torch.Tensor | None]) -> bool:
     """Whether the arguments of a call on ``tensors`` are sure to be forgotten once it returns."""
     return not (
@@ -53,36 +85,32 @@ def is_unrecorded(tensors: Iterable[torch.Tensor | None]) -> bool:
 
 
 def is_differentiated(values: Iterable[Any]) -> bool:
+    """Whether a transform is active, or a tensor among ``values`` has a gradient or a tangent."""
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     if transforms_active() or (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
         return True
-    if not torch._C._is_fwd_grad_enabled():
+    if not is_forward_mode_on():
         return False
     # A traced graph enters forward mode without telling forward_ad, so only the tensors know.
-    with (
-        nullcontext()
-        if all(type(tensor) in REAL_TYPES for tensor in tensors)
-        else disable_proxy_modes_tracing()
-    ):
-        return any(torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
+    are_real = all(type(tensor) in REAL_TYPES for tensor in tensors)
+    with nullcontext() if are_real else _outside_proxy_modes():
+        return any(_unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
 
 
 def has_derivative(tensor: torch.Tensor) -> bool:
     """Whether this very tensor is being differentiated, rather than just met inside a transform."""
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
-    return has_tangent(tensor)
+    return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return torch._C._is_fwd_grad_enabled() and torch._unpack_dual(tensor, 0)[1] is not None
+    return is_forward_mode_on() and _unpack_dual(tensor, 0)[1] is not None
 
 
 def is_real_tensor(tensor: torch.Tensor) -> bool:
     """Whether ``tensor`` is real data, and not a stand-in of a trace or a transform."""
-    if torch.compiler.is_compiling() or type(tensor) not in REAL_TYPES or tensor.is_meta:
+    if _is_compiling() or type(tensor) not in REAL_TYPES or tensor.is_meta:
         return False
-    return not _functorch.is_functorch_wrapped_tensor(tensor)
+    return not _is_wrapped(tensor)
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
@@ -90,20 +118,25 @@ def is_readable(tensor: torch.Tensor) -> bool:
     return is_real_tensor(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
+@needs(
+    "torch._C._functorch.is_gradtrackingtensor",
+    "torch._C._functorch.get_unwrapped",
+    feature="checks of values that torch.func may have wrapped",
+)
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
-    """Without the wrappers of ``torch.func.grad`` and ``jvp``. That of ``vmap`` stays."""
-    while _functorch.is_gradtrackingtensor(tensor):
-        tensor = _functorch.get_unwrapped(tensor)
+    """``tensor`` without the wrappers of ``torch.func.grad`` and ``jvp``. A wrapper of ``vmap`` stays."""
+    while torch._C._functorch.is_gradtrackingtensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
 
 
 @contextmanager
 def outside_traces() -> Iterator[None]:
-    """Tensors made here are real and plain, whatever is tracing or transforming the caller."""
-    with _disable_current_modes(), outside_transforms():
+    """Tensors made here are real data, whatever is tracing or transforming the caller."""
+    with _outside_modes(), outside_transforms():
         yield
 
 
 def forward_mode_on() -> Any:
-    """The ``jvp`` of a function runs with it off, which hides its steps from an outer ``jvp``."""
-    return forward_ad._set_fwd_grad_enabled(True)
+    """A context with forward mode on. A function's ``jvp`` runs without, hidden from an outer ``jvp``."""
+    return _set_forward_mode(True)

@@ -1,29 +1,40 @@
-"""The private names of torch that it takes to draw each random number just once, and again only on purpose.
-
-tests/paths/test_streams.py notices when one changes.
-"""
+"""Drawing each random number just once, and again only on purpose."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.compiler import is_dynamo_compiling
 from torch.utils.checkpoint import CheckpointPolicy
-from torch.utils.data._utils import worker
+from torch.utils.data import get_worker_info
+
+from torch_tensor0.ops._modes import is_forward_mode_on
+from torch_tensor0.ops._private import needs, private
+from torch_tensor0.ops._watching import intercepting
+
+_SEEDED = "a process with a seed, which must notice checkpoints (key= does not)"
+_graph_task = private("torch._C._current_graph_task_id", _SEEDED)
+_saved_tensor_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks", _SEEDED)
+
+
+@needs("torch.utils.data._utils.worker._worker_info", feature="torch.compile of a process with a seed")
+def _traced_worker_info() -> Any:
+    """``get_worker_info``, in a form that Dynamo can trace and guard on."""
+    return torch.utils.data._utils.worker._worker_info
 
 
 def worker_seed() -> int | None:
     """What a ``DataLoader`` gave this worker, which differs between workers and epochs. None outside one."""
-    info = worker._worker_info  # Dynamo cannot trace get_worker_info, but guards on this.
+    info = _traced_worker_info() if is_dynamo_compiling() else get_worker_info()
     return None if info is None else info.seed
 
 
 def in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
+    return bool(_graph_task() != -1)
 
 
 def in_recomputation() -> bool:
@@ -31,15 +42,15 @@ def in_recomputation() -> bool:
     if in_backward():
         return torch.is_grad_enabled() or in_checkpoint()
     # Reading a saved tensor from a node of the graph recomputes too.
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    hooks = _saved_tensor_hooks(False)
     return hooks is not None and getattr(hooks[0], "__qualname__", "").startswith("_recomputation_hook")
 
 
 def in_checkpoint() -> bool:
     """Whether this runs inside ``torch.utils.checkpoint`` or one of its imitations, either time."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    hooks = _saved_tensor_hooks(False)
     # The reentrant form runs inside the forward of an autograd.Function, which turns forward mode off.
-    in_function = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    in_function = not is_forward_mode_on() and not torch.is_inference_mode_enabled()
     if hooks is None and not in_function and not in_backward():
         return False
     # Offloading has hooks too, and a compiled graph is a function too. Only the callers tell them apart.
@@ -61,20 +72,28 @@ def keep_keys_for_backward() -> None:
 
     To meet a small budget the compiler would make a key again, and so get that of the next draw.
     """
-    from torch._functorch import partitioners  # It is slow to import.
+    # Not a decorator, since looking this name up imports the compiler.
+    checked = needs(
+        "torch._functorch.partitioners.choose_saved_values_set", feature="torch.compile of a draw"
+    )
+    checked(_patch_partitioner)()
 
-    usual = partitioners.choose_saved_values_set
+
+def _patch_partitioner() -> None:
+    """Wrap the choice of what to save. A graph without our operators keeps the usual choice."""
+    usual = torch._functorch.partitioners.choose_saved_values_set
 
     def choose(graph: torch.fx.Graph, info: Any, memory_budget: float = 1) -> list[torch.fx.Node]:
         saved = usual(graph, info, memory_budget)
         keys = [] if memory_budget == 1 else _keys_in(graph)
-        return list(dict.fromkeys([*saved, *(key for key in keys if key not in info.required_bw_nodes)]))
+        forward_keys = [key for key in dict.fromkeys(keys) if key not in info.required_bw_nodes]
+        return [*saved, *(key for key in forward_keys if key not in saved)]
 
-    partitioners.choose_saved_values_set = choose  # type: ignore[assignment]
+    torch._functorch.partitioners.choose_saved_values_set = choose  # type: ignore[assignment]
 
 
 def _keys_in(graph: torch.fx.Graph) -> Iterator[torch.fx.Node]:
-    """Those that our operators take, but for those that a checkpoint replays from the generator's state."""
+    """The keys that our operators take, except any that a checkpoint replays from the generator's state."""
     replayed = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
     for node in graph.nodes:
         if getattr(node.target, "namespace", None) == "tensor0":
@@ -98,6 +117,11 @@ def keep_from_broadcast(buffers_of: Callable[[nn.Module], Iterable[str]]) -> Non
 
 
 @cache
+@needs(
+    "torch.ops.aten.alias.default._schema",
+    "torch.ops.aten.alias.default._overloadname",
+    feature="laws that torch draws",
+)
 def _taking_a_generator(operator: Any) -> tuple[Any, int] | None:
     """The form of a random operator that takes a generator, and the position of that argument."""
     if torch.Tag.nondeterministic_seeded not in operator.tags:
@@ -111,29 +135,19 @@ def _taking_a_generator(operator: Any) -> tuple[Any, int] | None:
     return None
 
 
-class _OwnGenerators(TorchDispatchMode):
-    def __init__(self, generators: Mapping[str, torch.Generator]) -> None:
-        super().__init__()
-        self.generators = generators
+def drawing_from(generators: Mapping[str, torch.Generator]) -> AbstractContextManager[None]:
+    """In this thread, torch draws from the generator for each type of device, and not from its own."""
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        keywords, found = kwargs or {}, _taking_a_generator(operator)
+    def run(operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        found = _taking_a_generator(operator)
         if found is None or any(isinstance(value, torch.Generator) for value in (*args, *keywords.values())):
             return operator(*args, **keywords)
         devices = [value.device for value in args if isinstance(value, Tensor)]
         device = keywords.get("device") or next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
-        (operator, place), generator = found, self.generators.get(device.type)
+        operator, place = found
+        generator = generators.get(device.type)
         if place < len(args):
             return operator(*args[:place], generator, *args[place + 1 :], **keywords)
         return operator(*args, **{**keywords, "generator": generator})
 
-
-@contextmanager
-def drawing_from(generators: Mapping[str, torch.Generator]) -> Iterator[None]:
-    """In this thread, torch draws from the generator for each type of device, and not from its own."""
-    # Entering the mode itself would also set flags that all threads share.
-    torch._C._push_on_torch_dispatch_stack(_OwnGenerators(generators))
-    try:
-        yield
-    finally:
-        torch._C._pop_torch_dispatch_stack(None)
+    return intercepting(run)

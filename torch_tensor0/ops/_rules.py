@@ -6,36 +6,46 @@ kernel on the Autograd key that records one level of differentiation and redispa
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any, ClassVar, TypeAlias
 
 import torch
-from torch._C import _functorch
-from torch._functorch.pyfunctorch import (
-    retrieve_current_functorch_interpreter,
-)
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd.function import _SingleLevelFunction
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.checkpoint import CheckpointPolicy
 
+from torch_tensor0.ops._dtensor import is_dtensor, prepare_for_dtensors
 from torch_tensor0.ops._errors import reraise_typed
 from torch_tensor0.ops._library import LIBRARY
-from torch_tensor0.ops._modes import REAL_TYPES, forward_mode_on, is_differentiated, may_differentiate
+from torch_tensor0.ops._modes import (
+    DERIVATIVES,
+    EVERY_CALL,
+    REAL_TYPES,
+    forward_mode_on,
+    get_proxy_mode,
+    is_differentiated,
+    may_differentiate,
+)
+from torch_tensor0.ops._private import needs, private
 from torch_tensor0.ops._randomness import keep_keys_for_backward
 
-Operator = torch._ops.OpOverload
-_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
+Operator: TypeAlias = "torch._ops.OpOverload[..., Any]"
 
-# Looked up once: in a tiny call, each attribute of a module shows.
-_is_compiling = torch.compiler.is_compiling
-_SkipAutograd = torch._C._AutoDispatchBelowAutograd
-_SkipVersionCount = torch._C._AutoDispatchBelowADInplaceOrView
-_increment_version = torch._C._increment_version
+_WRITES = "operators that write in place"
+_SkipAutograd = private("torch._C._AutoDispatchBelowAutograd", EVERY_CALL)
+_SkipVersionCount = private("torch._C._AutoDispatchBelowADInplaceOrView", _WRITES)
+_increment_version = private("torch._C._increment_version", _WRITES)
+_OneLevelFunction = private("torch.autograd.function._SingleLevelFunction", DERIVATIVES)
+_one_level_allowed = private("torch._functorch.utils.enable_single_level_autograd_function", DERIVATIVES)
+_current_transform = private("torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter", "vmap")
+_is_compiling = torch.compiler.is_compiling  # In a tiny call, each attribute of a module shows.
 
 
 def call(operator: Operator, tensors: Iterable[torch.Tensor | None], *args: Any) -> Any:
     """``operator(*args)``, sparing it the trip through Python's Autograd kernel if ``tensors`` allow."""
-    if _is_compiling() or may_differentiate(tensors):
+    if _is_compiling():
+        return operator(*args)
+    if may_differentiate(tensors):
+        if torch.is_inference_mode_enabled():  # It skips the Autograd kernel, which does this otherwise.
+            prepare_for_dtensors(args)
         return operator(*args)
     try:
         with _SkipAutograd():
@@ -45,7 +55,7 @@ def call(operator: Operator, tensors: Iterable[torch.Tensor | None], *args: Any)
 
 
 def call_bare(operator: Operator, *args: Any) -> Any:
-    """``call`` for one who knows that nothing is compiled or differentiated."""
+    """``operator(*args)`` below autograd. Nothing may be compiling, and ``may_differentiate`` said no."""
     try:
         with _SkipAutograd():
             return operator._op(*args)
@@ -56,7 +66,7 @@ def call_bare(operator: Operator, *args: Any) -> Any:
 def call_in_place(
     operator: Operator, written: torch.Tensor, tensors: Iterable[torch.Tensor | None], *args: Any
 ) -> None:
-    """The same for an operator that writes, which is also spared the kernel that counts the write."""
+    """``call`` for an operator that writes, which is also spared the kernel that counts the write."""
     if _is_compiling() or may_differentiate(tensors) or written.is_inference():
         operator(*args)
         return
@@ -74,17 +84,7 @@ def sum_of_tangents(*terms: torch.Tensor | None) -> torch.Tensor:
         return sum(present[1:], present[0])
 
 
-def key_sharding_by_every_argument(operator: Operator, first: int) -> None:
-    """DTensor would remember a result's shape by the tensors and integers of a call, not by its strings."""
-    from torch.distributed.tensor import DTensor
-    from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
-
-    DTensor._op_dispatcher.sharding_propagator.op_to_schema_info[operator] = RuntimeSchemaInfo(
-        first, needs_pytree=True
-    )
-
-
-class Derivatives(_SingleLevelFunction):
+class Derivatives(_OneLevelFunction):  # type: ignore[misc, valid-type]
     """The derivative rules of one operator: subclasses add ``setup_context``, ``backward`` and ``jvp``.
 
     The rules see the operator's arguments as ``flatten`` arranges them, after a first that is the dispatch
@@ -103,18 +103,24 @@ class Derivatives(_SingleLevelFunction):
         return flat
 
 
+@needs("torch._C._after_autograd_keyset", feature=DERIVATIVES)
 def _below_autograd(operator: Operator, keyset: Any, args: Sequence[Any]) -> Any:
     try:
         with _SkipAutograd():
-            return operator.redispatch(keyset & _BELOW_AUTOGRAD, *args)
+            return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
     except RuntimeError as error:
         reraise_typed(error)
 
 
+@needs("torch.ops.aten.alias.default._schema", feature="derivatives and traces")
+def _defaults_of(operator: Operator) -> dict[str, Any]:
+    return {argument.name: argument.default_value for argument in operator._schema.arguments}
+
+
 def with_defaults(operator: Operator) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
     """Restores the trailing arguments that the dispatcher leaves out when they equal their defaults."""
-    defaults = tuple(argument.default_value for argument in operator._schema.arguments)
-    return lambda args: args + defaults[len(args) :]
+    defaults = cache(lambda: tuple(_defaults_of(operator).values()))
+    return lambda args: args + defaults()[len(args) :]
 
 
 def register_in_place(operator: Operator, written: int, differentiable: Callable[..., None]) -> None:
@@ -123,11 +129,12 @@ def register_in_place(operator: Operator, written: int, differentiable: Callable
 
     def kernel(keyset: Any, *args: Any) -> None:
         # DTensor has no rules for an operator that returns nothing.
-        if is_differentiated(args) or hasattr(args[written], "device_mesh"):
+        if is_differentiated(args) or is_dtensor(args[written]):
             differentiable(*complete(args))
         else:
             _below_autograd(operator, keyset, args)
 
+    @needs("torch._C._after_ADInplaceOrView_keyset", feature=_WRITES)
     def count_write(keyset: Any, *args: Any) -> None:
         torch.autograd.graph.increment_version(args[written])
         with _SkipVersionCount():
@@ -149,9 +156,9 @@ def register_in_place(operator: Operator, written: int, differentiable: Callable
 
 
 def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
+    """A class decorator that makes ``rules`` the Autograd kernel of their operator."""
     operator = rules.operator
     complete = with_defaults(operator)
-    operator_takes_key = any(argument.name == "key" for argument in operator._schema.arguments)
 
     def forward(keyset: Any, *flat: Any) -> Any:
         # Applying a function turns both modes off, but outer torch.func levels still have to record.
@@ -159,19 +166,26 @@ def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
             result = _below_autograd(operator, keyset, rules.unflatten(*flat))
         return tuple(result) if isinstance(result, list) else result
 
+    @needs("torch.autograd.function._SingleLevelFunction", feature=DERIVATIVES)
+    def record(keyset: Any, *flat: Any) -> Any:
+        with _one_level_allowed():
+            return rules.apply(keyset, *flat)
+
     def kernel(keyset: Any, *args: Any) -> Any:
         args = complete(args)
         flat = rules.flatten(*args)
         tensors = [value for value in flat if isinstance(value, torch.Tensor)]
         if not (may_differentiate(tensors) or is_differentiated(tensors)):
             return _below_autograd(operator, keyset, args)
-        if operator_takes_key and type(tensors[0]) not in REAL_TYPES:  # It is being traced.
-            keep_keys_for_backward()
-        with enable_single_level_autograd_function():
-            result = rules.apply(keyset, *flat)  # type: ignore[attr-defined]
+        if any(type(tensor) not in REAL_TYPES for tensor in tensors):
+            prepare_for_dtensors(tensors)
+            is_being_compiled = get_proxy_mode() is not None and not torch.compiler.is_exporting()
+            if is_being_compiled and "key" in _defaults_of(operator):
+                keep_keys_for_backward()
+        result = record(keyset, *flat)
         return list(result) if isinstance(result, tuple) else result
 
-    rules.forward = staticmethod(forward)  # type: ignore[method-assign]
+    rules.forward = staticmethod(forward)
     LIBRARY.impl(operator, kernel, "Autograd", with_keyset=True)
     return rules
 
@@ -199,15 +213,23 @@ def register_random_vmap(operator: Operator, different: Callable[..., torch.Tens
     An ordinary vmap rule is never asked when no argument is batched.
     """
 
+    @needs(
+        "torch._C.DispatchKeySet",
+        "torch._C._parse_dispatch_key",
+        "torch._C._ExcludeDispatchKeyGuard",
+        "torch._C._functorch.maybe_get_level",
+        "torch._C._functorch._add_batch_dim",
+        feature="vmap of a seeded process",
+    )
     def kernel(*args: torch.Tensor) -> Any:
-        level: Any = retrieve_current_functorch_interpreter()
+        level = _current_transform()
         mode = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("FuncTorchVmapMode"))  # type: ignore[arg-type]
-        batched = any(_functorch.maybe_get_level(tensor) == level.level() for tensor in args)
+        batched = any(torch._C._functorch.maybe_get_level(tensor) == level.level() for tensor in args)
         with torch._C._ExcludeDispatchKeyGuard(mode):
             if batched or level.randomness() != "different":
                 return operator(*args)
         with level.lower():
             result = different(level.batch_size(), *args)
-        return _functorch._add_batch_dim(result, 0, level.level())
+        return torch._C._functorch._add_batch_dim(result, 0, level.level())
 
     LIBRARY.impl(operator, kernel, "FuncTorchVmapMode")

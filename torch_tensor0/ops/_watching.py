@@ -1,7 +1,4 @@
-"""The private names of torch that it takes to watch operators run, and to run them again.
-
-tests/monte_carlo/test_replay.py notices when one changes.
-"""
+"""Watching operators as they run, and running them again."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,12 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from torch_tensor0.ops._dynamo import never_compiled, once_dynamo_is_imported
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._modes import is_real_tensor, outside_traces
-from torch_tensor0.ops._rules import Operator
+from torch_tensor0.ops._modes import get_proxy_mode, is_forward_mode_on, is_real_tensor, outside_traces
+from torch_tensor0.ops._private import needs, private
+
+_WATCHING = "gradients in chunks, and laws that torch draws"
+_REPLAY = "gradients in chunks"
+_DispatchMode = private("torch.utils._python_dispatch.TorchDispatchMode", _WATCHING)
 
 # It takes an operator, its arguments and its keywords, and gives the operator's result.
 Watcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -33,8 +33,9 @@ class Effects(NamedTuple):
 
 
 @cache
+@needs("torch._ops.OpOverload", "torch.ops.aten.alias.default._schema", feature=_REPLAY)
 def effects_of(operator: Any) -> Effects:
-    if not isinstance(operator, Operator):
+    if not isinstance(operator, torch._ops.OpOverload):
         return Effects()
     arguments = enumerate(operator._schema.arguments)
     return Effects(
@@ -46,12 +47,14 @@ def effects_of(operator: Any) -> Effects:
     )
 
 
+@needs("torch.Tensor._is_zerotensor", feature=_REPLAY)
 def is_dense(tensor: Tensor) -> bool:
     """Whether a storage, a dtype, a shape and strides are all there is to ``tensor``."""
     is_special = tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor()
     return is_real_tensor(tensor) and tensor.layout == torch.strided and not is_special
 
 
+@needs("torch._neg_view", feature=_REPLAY)
 def with_lazy_signs(tensor: Tensor, is_conj: bool, is_neg: bool) -> Tensor:
     tensor = tensor.conj() if is_conj else tensor
     return torch._neg_view(tensor) if is_neg else tensor
@@ -59,14 +62,14 @@ def with_lazy_signs(tensor: Tensor, is_conj: bool, is_neg: bool) -> Tensor:
 
 def in_custom_function() -> bool:
     """Whether this is the ``forward`` of an ``autograd.Function``, which turns forward mode off."""
-    return not torch._C._is_fwd_grad_enabled()
+    return not is_forward_mode_on()
 
 
 def is_making_fx_graph() -> bool:
     return get_proxy_mode() is not None
 
 
-class _Mode(TorchDispatchMode):
+class _Mode(_DispatchMode):  # type: ignore[misc, valid-type]
     supports_higher_order_operators = True
 
     def __init__(self, watcher: Watcher) -> None:
@@ -75,14 +78,15 @@ class _Mode(TorchDispatchMode):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Dynamo would otherwise give up for good on any function that it meets under this mode."""
-        return True
+        """On a "no", Dynamo gives up for good on any function that it meets under this mode."""
+        return _uncompiled.is_in_force
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """It is off already, and turning it off again would cost as much as a small operator."""
+        """Torch would import Dynamo to turn it off, at the cost of a small operator for each call."""
         return False
 
+    @never_compiled
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.watcher(operator, args, kwargs or {})
 
@@ -91,37 +95,67 @@ class _Uncompiled:
     """Compiled functions run eagerly while any thread is inside. Torch has one stance for all threads."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._stance = lasting_lock(), 0, ExitStack()
+        self._lock = lasting_lock()
+        self._users = 0
+        self._stance = ExitStack()
+        self._has_dynamo = False
+        self.is_in_force = False
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
-                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._enforce()
             self._users += 1
+
+    def notice_dynamo(self) -> None:
+        """Setting a stance would import Dynamo, so it waits for this. A watched function may import it."""
+        with self._lock:
+            self._has_dynamo = True
+            if self._users:
+                self._enforce()
+
+    def _enforce(self) -> None:
+        if self._has_dynamo and not self.is_in_force:
+            self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self.is_in_force = True
 
     def __exit__(self, *error: Any) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
                 self._stance.close()
+                self.is_in_force = False
 
 
 _uncompiled = _Uncompiled()
 
 
+@cache
+def _follow_dynamo() -> None:
+    once_dynamo_is_imported(_uncompiled.notice_dynamo)
+
+
+@contextmanager
+@needs("torch._C._push_on_torch_dispatch_stack", "torch._C._pop_torch_dispatch_stack", feature=_WATCHING)
+def intercepting(watcher: Watcher) -> Iterator[None]:
+    """Every operator of this thread goes through ``watcher``, after autograd and autocast have seen it."""
+    # Entering the mode itself would also set flags that all threads share.
+    torch._C._push_on_torch_dispatch_stack(_Mode(watcher))
+    try:
+        yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
-    """Every operator of this thread goes through ``watcher``, after autograd and autocast have seen it."""
-    with _uncompiled:  # A compiled kernel is no operator.
-        # Entering the mode itself would also set flags that all threads share.
-        torch._C._push_on_torch_dispatch_stack(_Mode(watcher))
-        try:
-            yield
-        finally:
-            torch._C._pop_torch_dispatch_stack(None)
+    """``intercepting``, while compiled functions run eagerly, and stay compiled for later calls."""
+    _follow_dynamo()
+    with _uncompiled, intercepting(watcher):  # A compiled kernel is no operator.
+        yield
 
 
 @contextmanager
+@needs("torch._C._DisableAutocast", "torch._C.DisableTorchFunction", feature=_REPLAY)
 def bare_operators() -> Iterator[None]:
     """Operators run as a watcher saw them: no autograd, autocast, transform or mode steps in."""
     with outside_traces(), torch.no_grad(), torch._C._DisableAutocast(), torch._C.DisableTorchFunction():

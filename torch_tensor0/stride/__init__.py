@@ -2,15 +2,10 @@
 
 from types import FunctionType
 
-import torch
-
-from torch_tensor0.stride import _derivatives, _matmul, _shapes  # noqa: F401  (they register the operators' rules)
+from torch_tensor0.stride import _derivatives, _matmul, _shapes, _sharding  # noqa: F401  (they register rules)
 from torch_tensor0.stride._layout import Layout, Record
 from torch_tensor0.stride._primitives import accumulate, copy, dot, dotc, dotu, reduce, update, update_
 from torch_tensor0.stride._view import StridedView
-
-if torch.distributed.is_available():
-    from torch_tensor0.stride import _sharding  # noqa: F401
 
 __all__ = [
     "Layout",

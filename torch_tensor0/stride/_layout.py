@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from torch_tensor0.ops._arguments import as_int_within, frozen
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_unrecorded
 
@@ -49,7 +50,7 @@ def _checked_fields(index: int, record: Any) -> tuple[Any, ...]:
     )
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
 def _prepare(records: tuple[Any, ...], src_size: int, dst_size: int) -> str:
     return native.prepare_layout(records, src_size, dst_size)
 

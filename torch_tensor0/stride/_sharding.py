@@ -3,15 +3,14 @@
 from functools import partial
 from typing import Any
 
-from torch.distributed.tensor import Replicate, Shard
-from torch.distributed.tensor.experimental import register_sharding
-
-from torch_tensor0.ops._rules import key_sharding_by_every_argument
+from torch_tensor0.ops._dtensor import register_sharding
 from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY, DOT, REDUCE, UPDATE
 
 
 def _choices(operator: Any, storages: int, *given: Any) -> list[tuple[list[Any], list[Any]]]:
     """The placements that ``operator`` accepts. A coefficient follows the batch if it has its shape."""
+    from torch.distributed.tensor import Replicate, Shard  # It is slow to import.
+
     batch, own_axes = tuple(given[0].shape[:-1]), int(operator in (ACCUMULATE, REDUCE))
 
     def placed(axis: int | None) -> tuple[list[Any], list[Any]]:
@@ -35,5 +34,4 @@ for _operator, _storages in (
     (DOT, 2),
     (BLOCK_MATMUL, 2),
 ):
-    register_sharding(_operator)(partial(_choices, _operator, _storages))
-    key_sharding_by_every_argument(_operator, _storages)
+    register_sharding(_operator, partial(_choices, _operator, _storages), _storages)

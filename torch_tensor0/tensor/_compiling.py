@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 
-from torch_tensor0.ops._dynamo import set_eval_frame
+from torch_tensor0.ops._dynamo import constant_under_compile, set_eval_frame, teach_dynamo_operators
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPERATIONS: dict[str, Callable[..., Any]] = {}
@@ -48,6 +48,11 @@ def portable(cls: _Class) -> _Class:
     return cls
 
 
+def expect_maps() -> None:
+    """Have Dynamo read the arithmetic of maps. Each space calls this, so only users of maps meet the rule."""
+    teach_dynamo_operators(Portable)
+
+
 def _recipe(value: Any, tensors: list[torch.Tensor]) -> tuple[str, Any]:
     if isinstance(value, torch.Tensor):
         tensors.append(value)
@@ -80,7 +85,6 @@ def _rebuilt(recipe: tuple[str, Any], tensors: tuple[torch.Tensor, ...]) -> Any:
     return _KINDS[kind]._of(*parts) if issubclass(_KINDS[kind], Portable) else _KINDS[kind](*parts)
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run(name: str, recipe: tuple[str, Any], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
     args, kwargs = _rebuilt(recipe, tensors)
     results: list[torch.Tensor] = []
@@ -92,7 +96,14 @@ def _run(name: str, recipe: tuple[str, Any], *tensors: torch.Tensor) -> tuple[to
     return tuple(results)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_under_compile
+def _allow_run_in_graph() -> bool:
+    """Dynamo calls this as it reads an operation. Any earlier, ``allow_in_graph`` would import it."""
+    torch.compiler.allow_in_graph(_run)
+    return True
+
+
+@constant_under_compile
 def _last_recipe() -> Any:
     """Dynamo has just called ``_run``, to learn the shapes of its results."""
     return _state.last_recipe
@@ -119,6 +130,7 @@ def operation(function: _Function) -> _Function:
                 set_eval_frame(watcher)
         tensors: list[torch.Tensor] = []
         recipe = _recipe((args, kwargs), tensors)
+        _allow_run_in_graph()
         results = _run(name, recipe, *tensors)
         return _rebuilt(_last_recipe(), results)
 

@@ -1,6 +1,7 @@
 """Keys: an int64 tensor ``(seed, position)`` names one draw. A seeded stream counts positions up."""
 
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch_tensor0.ops._arguments import as_int_within, constant
 from torch_tensor0.ops._library import LIBRARY, define_in_python
 from torch_tensor0.ops._locks import lasting_lock
-from torch_tensor0.ops._modes import outside_traces, transforms_active
+from torch_tensor0.ops._modes import is_unrecorded, outside_traces, transforms_active
 from torch_tensor0.ops._randomness import in_checkpoint, in_recomputation
 from torch_tensor0.ops._rules import register_never_recomputed, register_random_vmap
 
@@ -40,7 +41,7 @@ def random_key(device: torch.device) -> Tensor:
 
 class _PassingKey(threading.local):
     def __init__(self) -> None:
-        with torch.inference_mode(False), outside_traces():
+        with torch.inference_mode(False), nullcontext() if is_unrecorded(()) else outside_traces():
             self.key = torch.empty(2, dtype=torch.int64, device="cpu")
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
 from torch_tensor0.ops._device import resolve_device
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import (
     forward_mode_on,
     is_differentiated,
@@ -183,7 +184,7 @@ class _Torch(Backend):
     def filled(self, size: int, value: float, like: Tensor) -> Tensor:
         return torch.full((size,), value, dtype=like.dtype, device=like.device)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @never_compiled
     def normal(self, key: Any, size: int, dtype: Any, device: Any) -> Tensor:
         if isinstance(key, torch.Generator):
             generator, device = key, key.device if device is None else device

@@ -7,7 +7,6 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from torch_tensor0.ops._dynamo import teach_dynamo_operators
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._maps._packed import Packed, backend_of, data_of, mixing_of, space_of
@@ -298,9 +297,6 @@ class BlockVector(Packed):
         return self._backend.move(_plans.tracing(self.space), data_of(self.to_tensor_map()))[..., 0]
 
     trace = tr
-
-
-teach_dynamo_operators(BlockVector)
 
 
 def weighted(tensor: BlockVector, power: float) -> Array:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
-import torch
 
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._matrices import (
     completed,
@@ -201,10 +201,10 @@ def eigh_vals(tensor: BlockMap) -> SectorVector:
     return new_container(backend, "SectorVector", _bond(tensor), packed_like(tensor, values, axes=1))
 
 
-def _keeps_all(caller: str, trunc: Any) -> bool:
+def _truncates(trunc: Any, caller: str) -> TypeGuard[Truncation]:
     if not (trunc is None or isinstance(trunc, Truncation)):
         raise TypeError(f"{caller}: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
-    return trunc is None or isinstance(trunc, notrunc)
+    return not (trunc is None or isinstance(trunc, notrunc))
 
 
 def _chosen(
@@ -223,7 +223,7 @@ def _chosen(
     return sorted_space(full.index_space.sector_spec, table), indices, kept
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def _truncated_svd(
     tensor: BlockMap, trunc: Truncation
 ) -> tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]:
@@ -240,7 +240,7 @@ def _truncated_svd(
     return *_svd_maps(tensor, bond, parts), backend.vector_norm(dropped, 2)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def _truncated_eigh(tensor: BlockMap, trunc: Truncation) -> tuple[DiagonalTensorMap, TensorMap]:
     factors = _eigh_blocks("eigh_trunc", tensor)
     full = _diagonal(tensor, _bond(tensor), [values for values, _, _ in factors], ())
@@ -277,7 +277,7 @@ def svd_trunc(
         >>> s.storage.data, error
         (tensor([4., 3.]), tensor(1.))
     """
-    if not _keeps_all("svd_trunc", trunc):
+    if _truncates(trunc, "svd_trunc"):
         return _truncated_svd(tensor, trunc)
     u, s, vh = svd_compact(tensor)
     return u, s, vh, s.zero_like().norm()
@@ -288,7 +288,7 @@ def eigh_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[Di
 
     The rules are those of :func:`svd_trunc`, and they rank the eigenvalues by their moduli.
     """
-    return eigh_full(tensor) if _keeps_all("eigh_trunc", trunc) else _truncated_eigh(tensor, trunc)
+    return _truncated_eigh(tensor, trunc) if _truncates(trunc, "eigh_trunc") else eigh_full(tensor)
 
 
 def _uses_svd(caller: str, alg: str | None, other_alg: str, trunc: Truncation | None) -> bool:

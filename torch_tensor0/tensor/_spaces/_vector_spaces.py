@@ -8,7 +8,7 @@ from typing import Any
 
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.tensor._caches import cached
-from torch_tensor0.tensor._compiling import operation, portable
+from torch_tensor0.tensor._compiling import expect_maps, operation, portable
 from torch_tensor0.tensor._symmetry._sectors import (
     Label,
     SectorType,
@@ -44,6 +44,7 @@ class ElementarySpace(Value):
     _labels: tuple[Label, ...]  # The labels in ``sectors``.
 
     def __init__(self, family: SectorType, table: Table, is_dual: bool) -> None:
+        expect_maps()
         sectors = tuple([(dual_label(family, label), count) for label, count in table]) if is_dual else table
         vars(self).update(
             _text=f"[{family.static_key}, {json.dumps(table)}, {'true' if is_dual else 'false'}]",
@@ -97,6 +98,7 @@ class ProductSpace(Value):
     spaces: tuple[ElementarySpace, ...]
 
     def __init__(self, family: SectorType, spaces: tuple[ElementarySpace, ...]) -> None:
+        expect_maps()
         text = f"[{family.static_key}, [{', '.join([factor.static_key for factor in spaces])}]]"
         vars(self).update(_text=text, sector_spec=family, spaces=spaces)
 

@@ -4,10 +4,11 @@ from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from torch_tensor0.engine.autodiff._calculus import SELECTING, Activity, partials
+from torch_tensor0.engine.autodiff._calculus import Activity, partials
 from torch_tensor0.engine.autodiff._tangent import push_through_loop
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import (
     INCREMENTS,
     Effect,
@@ -18,9 +19,6 @@ from torch_tensor0.engine.ir._program import (
     sets,
     state,
 )
-
-# The way back recomputes everything from these. Cheap draws are made again; these draws and loops are not.
-_TAPED = frozenset({"get", "gamma", "poisson", "result"})
 
 
 class Origin(NamedTuple):
@@ -99,7 +97,7 @@ def pull_back(
         for operand, apply in partials(value, zero_wins=value in selected or not per_path):
             if operand in active:
                 contribute(operand, apply(cotangents[value]))
-                if value in selected or value.op in SELECTING:
+                if value in selected or OPCODES[value.op].selects:
                     selected.add(operand)
     return leaves
 
@@ -204,7 +202,8 @@ class _AdjointBuilder:
 
         def restore(value: Expr) -> Expr | None:
             # A state that never changes still has its value on the way back.
-            if value.op not in _TAPED or (value.op == "get" and value.fields[0] not in self.program.updated):
+            is_fixed_state = value.op == "get" and value.fields[0] not in self.program.updated
+            if is_fixed_state or not OPCODES[value.op].is_taped:
                 return None
             return node("restore", fields=(slots.setdefault(value, len(slots)),))
 

@@ -5,19 +5,11 @@ from collections.abc import Callable, Sequence
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, is_constant, lift, node, operands_first
 from torch_tensor0.engine.ir._loop import Body
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program
 
 # A partial derivative is a linear map of one real, so forward and reverse mode share it.
 Partial = Callable[[Expr], Expr]
-
-# The operands that an opcode's value follows smoothly. Opcodes that are not listed follow all of theirs.
-_SMOOTH_OPERANDS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(("floor", "lt", "le", "eq", "detach", "lookup", "loop"), ()),
-    "where": (1, 2),
-    "guard": (0,),
-    "discrete": (0,),
-    "steer": (0, 1),
-}
 
 _OTHER_SCHEME = "Detach it, or choose a scheme without that draw, such as scheme='euler'."
 _MISSES = "so a pathwise derivative would miss part of the answer. Detach it."
@@ -28,7 +20,6 @@ _REFUSALS = {
     "gamma_slope": f"it sets the shape of a gamma draw, which has first derivatives only. {_OTHER_SCHEME}",
 }
 _TABLE_IN_LOOP = "it is a table that a loop reads, which has no derivative. Detach it."
-_READS = frozenset({"param", "load", "lookup"})
 
 _SLOPES: dict[str, Callable[..., Sequence[Operand]]] = {
     "add": lambda y, a, b: (1, 1),
@@ -64,8 +55,6 @@ _MAPS: dict[str, Callable[..., Sequence[Partial]]] = {
     "min": lambda a, b: _either(b < a)[::-1],
 }
 
-SELECTING = frozenset({"where", "max", "min"})
-
 
 def _steering_slope(slope: Expr) -> Expr:
     """A derivative of the slope is refused, unless the slope is itself steered."""
@@ -77,7 +66,8 @@ def _either(condition: Expr) -> tuple[Partial, Partial]:
 
 
 def smooth_operands(value: Expr) -> list[Expr]:
-    return [value.operands[i] for i in _SMOOTH_OPERANDS.get(value.op, range(len(value.operands)))]
+    positions = OPCODES[value.op].smooth
+    return list(value.operands) if positions is None else [value.operands[i] for i in positions]
 
 
 def partials(value: Expr, zero_wins: bool) -> list[tuple[Expr, Partial]]:
@@ -108,7 +98,7 @@ class Activity:
         values = self._link(program.roots())
         # Each value maps to the set of inputs that it follows, one bit an input.
         self._sources: dict[Expr, int] = defaultdict(int)
-        pending = [value for value in values if value.op in _READS and value.fields[0] in wrt]
+        pending = [value for value in values if OPCODES[value.op].reads_input and value.fields[0] in wrt]
         self._sources.update((value, 1 << value.fields[0]) for value in pending)
         while pending:
             value = pending.pop()

@@ -7,6 +7,7 @@ from torch_tensor0.engine.autodiff._calculus import Activity, partials, smooth_o
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, parse_recursion, state
 
 Tangents = dict[Expr, Expr]
@@ -70,7 +71,7 @@ def tangent(text: str, wrt: tuple[int, ...]) -> str:
     for value in operands_first(program.roots()):
         if value.op == "get" and value in active:
             seeds[value] = state(twins[value.fields[0]])
-        elif value.op in ("param", "load", "lookup") and value in active:
+        elif OPCODES[value.op].reads_input and value in active:
             index, *row = value.fields
             seeds[value] = node(value.op, *value.operands, fields=(directions[index], *row))
     tangents, zero = push_forward(program.roots(), seeds), lift(0.0)

@@ -15,6 +15,7 @@ from functools import lru_cache
 import torch
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import INCREMENTS, Effect, assemble, parse, sets, state
 from torch_tensor0.ops._dynamo import constant_under_compile
 
@@ -22,20 +23,9 @@ from torch_tensor0.ops._dynamo import constant_under_compile
 MOST_PLAIN_STEPS = 2048
 
 _COMPENSATED = "compensated;"
-# The operands through which a state can pass on its way to its next value.
-_PASSING = {
-    **dict.fromkeys(("add", "max", "min"), (0, 1)),
-    **dict.fromkeys(("sub", "abs", "guard", "detach", "opaque", "discrete", "steer"), (0,)),
-    "fma": (2,),
-    "where": (1, 2),
-}
-# A state that is never added to may still be multiplied by a factor near 1, which is an increment too.
-_PASSING_FACTORS = {**_PASSING, "mul": (0, 1), "scale": (0, 1), "fma": (0, 1, 2)}
-_ROUNDING = frozenset({"add", "sub", "fma", "mul", "scale"})
 
 # The values between a state and its next value, each with its operands among them, by position.
 _Chain = dict[Expr, dict[int, Expr]]
-_Passing = Mapping[str, tuple[int, ...]]
 
 
 def needs_compensation(n: int, dtype: torch.dtype) -> bool:
@@ -80,36 +70,39 @@ def _chains(effects: list[Effect]) -> dict[int, _Chain]:
     """The chain of each state that these effects change by an increment."""
     chains: dict[int, _Chain] = {}
     taken: set[Expr] = set()
-    for passing in (_PASSING, _PASSING_FACTORS):
+    # A state that is never added to may still be multiplied by a factor near 1, which is an increment too.
+    for with_factors in (False, True):
         for op, value, (number, *_) in effects:
             if op != "set" or number in chains:
                 continue
-            chain = _chain(number, value, passing, taken)
-            if value in chain and any(link.op in _ROUNDING for link in chain):
+            chain = _chain(number, value, with_factors, taken)
+            if value in chain and any(OPCODES[link.op].rounds for link in chain):
                 chains[number] = chain
                 taken.update(chain)
     return chains
 
 
-def _chain(number: int, updated: Expr, passing: _Passing, taken: set[Expr]) -> _Chain:
+def _chain(number: int, updated: Expr, with_factors: bool, taken: set[Expr]) -> _Chain:
     chain: _Chain = {}
-    for value in _sources_first(updated, passing):
-        found = {position: source for position, source in _sources(value, passing) if source in chain}
+    for value in _sources_first(updated, with_factors):
+        found = {position: source for position, source in _sources(value, with_factors) if source in chain}
         is_state = value.op == "get" and value.fields[0] == number
         if (found or is_state) and value not in taken:
             chain[value] = found
     return chain
 
 
-def _sources(value: Expr, passing: _Passing) -> list[tuple[int, Expr]]:
+def _sources(value: Expr, with_factors: bool) -> list[tuple[int, Expr]]:
     """The operands through which a state can pass, by position. A result of a loop has its first value."""
     if value.op == "result":
         return [(value.fields[0], value.operands[0].operands[value.fields[0]])]
-    return [(position, value.operands[position]) for position in passing.get(value.op, ())]
+    opcode = OPCODES[value.op]
+    positions = opcode.factors + opcode.terms if with_factors else opcode.terms
+    return [(position, value.operands[position]) for position in positions]
 
 
-def _sources_first(root: Expr, passing: _Passing) -> Iterator[Expr]:
-    """``operands_first``, but only through ``passing``, or each state would walk the whole step."""
+def _sources_first(root: Expr, with_factors: bool) -> Iterator[Expr]:
+    """``operands_first``, but only through sources, or each state would walk the whole step."""
     seen: set[Expr] = set()
     stack = [(root, False)]
     while stack:
@@ -119,7 +112,7 @@ def _sources_first(root: Expr, passing: _Passing) -> Iterator[Expr]:
         elif value.varies and value not in seen:
             seen.add(value)
             stack.append((value, True))
-            stack.extend((source, False) for _, source in _sources(value, passing))
+            stack.extend((source, False) for _, source in _sources(value, with_factors))
 
 
 def _rewritten(
@@ -157,7 +150,7 @@ def _with_residue(value: Expr, passed: Mapping[int, Expr]) -> tuple[Expr, Expr]:
     if op == "result":
         (position,) = passed
         return value, (value == operands[0].operands[position]).where(passed[position], 0.0)
-    if op not in _ROUNDING:
+    if not OPCODES[op].rounds:
         return value, passed[0]
     if op == "sub":
         return _sum(operands[0], passed[0] - operands[1])
@@ -200,7 +193,7 @@ def _less_one(factor: Expr) -> Expr:
         return factor.operands[0].expm1()
     terms: list[tuple[Expr, int]] = []
     while factor.varies and factor.op in ("add", "sub", "fma"):
-        position = min(_PASSING[factor.op], key=lambda i: factor.operands[i].varies)
+        position = min(OPCODES[factor.op].terms, key=lambda i: factor.operands[i].varies)
         terms.append((factor, position))
         factor = factor.operands[position]
     less = factor - 1  # An invariant is computed in float64.

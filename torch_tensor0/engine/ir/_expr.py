@@ -9,12 +9,10 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from torch_tensor0.engine.ir._opcodes import OPCODES
+
 Operand: TypeAlias = "Expr | float"
 
-# Leaves that are the same on every path and step. What is built from them alone is computed once.
-_INVARIANT_LEAVES = frozenset({"constant", "steps", "param"})
-# These vary whatever their operands are.
-_ALWAYS_VARYING = frozenset({"gamma", "poisson", "loop", "lookup", "call", "forms"})
 _MAX_DEPTH = 1 << 16
 
 
@@ -240,10 +238,10 @@ def node(op: str, *operands: Operand, fields: tuple[Any, ...] = ()) -> Expr:
             f"An expression is more than {_MAX_DEPTH} operations deep. Repeat work with Family.loop, or "
             "as steps."
         )
-    if operands and op not in _ALWAYS_VARYING:
-        made._varies = any(operand._varies for operand in made._operands)
-    else:
-        made._varies = op not in _INVARIANT_LEAVES
+    varies = OPCODES[op].varies
+    if varies is None:
+        varies = not operands or any(operand._varies for operand in made._operands)
+    made._varies = varies
     return made
 
 

@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite
+from torch_tensor0.engine.ir._opcodes import OPCODES
 
-# What these give depends on the turn, whatever their operands are.
-DRAWING = frozenset({"uniform", "normal", "exponential", "gamma", "poisson", "loop"})
+DRAWING = frozenset(op for op, opcode in OPCODES.items() if opcode.draws)
 
 
 @dataclass(frozen=True, eq=False)

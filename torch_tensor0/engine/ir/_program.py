@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torch_tensor0.engine.ir._expr import Expr, node, operands_first
 from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.ops._library import native
 
 SECTIONS = ("setup", "start", "observe", "step", "observe_back", "step_back", "start_back", "finish")
@@ -237,7 +238,7 @@ def parse(text: str) -> Parsed:
     for section, op, numbers, fields in instructions:
         operands = [values[number] for number in numbers]
         values.append(local() if op == "carry" else node(op, *operands, fields=fields))
-        if op in ("set", "save", "sum", "store"):
+        if OPCODES[op].is_effect:
             sections[section].append(Effect(op, operands[0], fields))
         elif op == "carry":
             initial.append(operands[0])

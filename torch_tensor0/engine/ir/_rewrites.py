@@ -7,14 +7,11 @@ from typing import NamedTuple
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
 from torch_tensor0.engine.ir._loop import DRAWING
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Port, Program, state
 
 # It holds the number of an input that is no longer read, and takes any scalar.
 UNUSED = Port("param", "unused")
-_PLAIN_DRAWS = frozenset({"normal", "uniform", "exponential"})
-# These direct derivatives, so they must stay in the program whose derivatives they direct.
-_MARKERS = frozenset({"detach", "discrete", "opaque", "steer"})
-_REFUSING = frozenset({"poisson", "discrete"})
 
 
 def _rewritten(values: Mapping[int, Expr], replacements: Mapping[Expr, Expr]) -> dict[int, Expr]:
@@ -61,7 +58,7 @@ def replaceable_draws(program: Program) -> list[Expr]:
     """
     values = operands_first(program.updated.values())
     counts = {value.fields[0] for value in values if value.op == "poisson"}
-    found = [value for value in values if value.op in _PLAIN_DRAWS and value.fields[0] not in counts]
+    found = [value for value in values if OPCODES[value.op].is_replaceable and value.fields[0] not in counts]
     return sorted(found, key=lambda value: value.fields[0])
 
 
@@ -153,7 +150,7 @@ def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Prog
         )
     values, follows = operands_first(program.updated.values()), dict[Expr, frozenset[int]]()
     for value in values:
-        if value.varies or value.op in _MARKERS or not all(x in follows for x in value.operands):
+        if value.varies or OPCODES[value.op].is_marker or not all(x in follows for x in value.operands):
             continue
         operands = value.operands[:1] if value.op == "guard" else value.operands
         follows[value] = frozenset(value.fields[:1] if value.op == "param" else ()).union(
@@ -164,10 +161,8 @@ def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Prog
         *(x for value in values if value not in follows for x in value.operands),
     ]
     # A derivative is refused by input, so a table must not mix what may be differentiated with what may not.
-    is_delicate, groups = (
-        any(value.op in _REFUSING or value.op == "loop" for value in values),
-        defaultdict(list),
-    )
+    is_delicate = any(OPCODES[value.op].may_refuse for value in values)
+    groups = defaultdict(list)
     for value in dict.fromkeys(x for x in used if numbers & follows.get(x, frozenset())):
         groups[follows[value] if is_delicate else frozenset()].append(value)
 

@@ -1,4 +1,13 @@
-"""Differentiable stochastic processes and strided block primitives for PyTorch, on CPU and CUDA."""
+"""Differentiable stochastic processes and symmetric tensors for PyTorch, on CPU and CUDA.
+
+``processes`` has the models, ``tensor`` the symmetric tensors, and ``stride`` the block primitives under
+those. ``torch_tensor0.jax`` offers all three to JAX.
+
+Example:
+    >>> from torch_tensor0.processes import Gbm
+    >>> Gbm(mu=0.05, sigma=0.2, n=253, seed=1).sample_par(100).shape
+    torch.Size([100, 253])
+"""
 
 from torch_tensor0 import _migration, processes, stride, tensor  # noqa: F401  (_migration opens old files)
 from torch_tensor0._plot import plot

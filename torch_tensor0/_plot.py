@@ -19,10 +19,27 @@ def plot(
     ax: Any = None,
     label: str | None = None,
 ) -> Any:
-    """Draws the first ``lines`` of ``paths``, of shape ``(m, n)``, over a fan chart, and gives the axes.
+    """Draw the first few of ``paths`` over a fan chart of them all. It needs matplotlib.
 
-    The fan is the median and, for each of ``bands``, the central range with that share of the paths. Pass
-    ``bands=()`` for paths alone, or ``lines=0`` for the fan alone. It needs matplotlib.
+    Args:
+        paths: A tensor or array of shape ``(m, n)``, or one path of shape ``(n,)``.
+        times: The ``n`` positions on the horizontal axis. The default counts from 0.
+        lines: How many paths to draw. Pass 0 for the fan alone.
+        bands: For each share, the fan shades the central range that holds that share of the paths, around
+            their median. Pass ``()`` for paths alone.
+        ax: The matplotlib axes to draw on. The default is the current ones.
+        label: The entry in a legend.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> from torch_tensor0 import plot
+        >>> from torch_tensor0.processes import Gbm
+        >>> axes = plot(Gbm(0.05, 0.2, 50, seed=1).sample_par(100), lines=3, ax=Figure().add_subplot())
+        >>> len(axes.lines)  # The median, and three paths.
+        4
     """
     if hasattr(paths, "_fields"):
         raise TypeError(f"plot draws one result, but got {', '.join(paths._fields)}. Choose one of them.")

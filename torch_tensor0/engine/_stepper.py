@@ -18,7 +18,7 @@ Functions = Callable[..., Any]
 
 
 class _Stepper:
-    """A value is a scalar, or has the paths along its last axis.
+    """Evaluates a program's values in PyTorch. Each is a scalar, or has the paths along its last axis.
 
     Where a kernel would compensate its sums, this computes in float64, which serves the backward pass too.
     The user's functions still see the dtype of the draw.
@@ -27,13 +27,11 @@ class _Stepper:
     def __init__(
         self, program: Program, inputs: Sequence[Tensor], draw: Draw, n: int, functions: Functions
     ) -> None:
-        self.ports, self.inputs, self.draw, self.n, self.functions = (
-            program.inputs,
-            inputs,
-            draw,
-            n,
-            functions,
-        )
+        self.ports = program.inputs
+        self.inputs = inputs
+        self.draw = draw
+        self.n = n
+        self.functions = functions
         self.dtype = torch.float64 if needs_compensation(n, draw.dtype) else draw.dtype
         members = batch_size(inputs, [port.rank for port in program.inputs])
         self.shape = (draw.m,) if members is None else (members, draw.m)
@@ -90,7 +88,7 @@ class _Stepper:
 def step_in_torch(
     program: Program, inputs: Sequence[Tensor], draw: Draw, n: int, functions: Functions
 ) -> list[Tensor]:
-    """What the operator would give, on the same noise. The only draws are normals in the step."""
+    """What the ``paths`` operator gives on the same noise, if the only draws are normals in the step."""
     program = program.in_form(as_increments=False)
     stepper = _Stepper(program, inputs, draw, n, functions)
     start, step = (stepper.section(list(values.values())) for values in (program.initial, program.updated))

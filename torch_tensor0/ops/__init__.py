@@ -1,4 +1,4 @@
-"""The door to native code: loading, devices, errors, and the registration of derivative rules."""
+"""The door to native code and to torch: loading, devices, errors, and every private name of torch."""
 
 from torch_tensor0.ops._device import DeviceInfo, probe_device
 from torch_tensor0.ops._errors import DeviceError

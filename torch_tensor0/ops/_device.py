@@ -12,7 +12,13 @@ DeviceLike = str | int | torch.device
 
 
 class DeviceInfo(NamedTuple):
-    """What :func:`probe_device` found. ``backend`` is ``"cpu"`` or ``"cuda"``."""
+    """The description of a device that :func:`probe_device` returns.
+
+    Attributes:
+        name: The name of the processor or GPU.
+        backend: ``"cpu"`` or ``"cuda"``.
+        precisions: The floating-point types that its kernels have, as ``"f32"`` and ``"f64"``.
+    """
 
     name: str
     backend: str
@@ -63,11 +69,19 @@ def native_hardware(device: DeviceLike) -> native.Hardware:
 
 
 def probe_device(device: DeviceLike = "cpu") -> DeviceInfo:
-    """Describe ``device``.
+    """Check that ``device`` can run our kernels, and describe it.
+
+    Args:
+        device: ``"cpu"``, a name such as ``"cuda:0"``, a ``torch.device``, or the index of a GPU.
 
     Raises:
         DeviceError: With ``kind == "unavailable"``, if the device is not there.
         ValueError: If the backend does not exist or is not in this build.
+
+    Example:
+        >>> from torch_tensor0 import probe_device
+        >>> probe_device("cpu").precisions
+        ('f32', 'f64')
     """
     properties = native_hardware(device).properties()
     return DeviceInfo(properties["name"], properties["backend"], ("f32", "f64"))

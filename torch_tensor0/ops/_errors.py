@@ -9,7 +9,12 @@ _TAG = re.compile(r"\[tensor0:(\w+)\] (.*)", re.DOTALL)
 
 
 class DeviceError(RuntimeError):
-    """A device is missing or has failed. ``kind`` is ``"unavailable"``, ``"compile"`` or ``"launch"``."""
+    """A device is missing or has failed.
+
+    Attributes:
+        kind: ``"unavailable"`` if the device is not there, ``"compile"`` if a kernel did not compile for it,
+            or ``"launch"`` if one did not run.
+    """
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)

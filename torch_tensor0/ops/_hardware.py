@@ -9,19 +9,32 @@ from torch_tensor0.ops._device import DeviceLike, native_hardware
 from torch_tensor0.ops._library import native
 
 Refusal = native.Refusal
-Refusal.__doc__ = "A device cannot answer a question about its geometry. A RuntimeError."
+Refusal.__doc__ = "The RuntimeError that ``Hardware`` raises when a device has no one width of plane."
 
 
 @dataclass(frozen=True, kw_only=True)
 class HardwareProperties:
-    """What a device reports. Sizes of memory are in bytes, and ``None`` means unknown or unlimited."""
+    """What a device reports about itself, from which :class:`Hardware` derives its answers.
+
+    A plane is a warp, a cube a block and a unit a thread. ``None`` means unknown or unlimited.
+
+    Attributes:
+        name: The device's name in messages.
+        backend: ``"cpu"``, ``"cuda"``, or the name of another kind of GPU.
+        plane_size_min, plane_size_max: The range of a plane's width in units. Both are 0 if it is unknown.
+        plane_ops: Whether the units of a plane can exchange values.
+        max_units_per_cube, max_cube_dim_x, max_cube_dim_y: The limits of a cube, in all and along each axis.
+        workers, units_per_worker: The cores or multiprocessors, and the units that each can hold.
+        max_shared_memory, reserved_shared_memory: A cube's shared bytes, and the driver's part of them.
+        load_bytes, max_vector_values: The width of one load in bytes, and of the widest vector in values.
+        transaction_bytes: The size of a memory transaction, or of a cache line.
+        shared_f32_atomic_add, bulk_tensor_copy, unit_async_copy, barrier_ops: Whether it has each of these.
+    """
 
     name: str = "unnamed"
     backend: str = "cuda"
-    """``"cpu"``, ``"cuda"``, or the name of another kind of GPU."""
     plane_size_min: int = 0
     plane_size_max: int = 0
-    """Both are 0 when the width of a plane is unknown."""
     plane_ops: bool = False
     max_units_per_cube: int = 256
     max_cube_dim_x: int | None = None
@@ -45,9 +58,18 @@ def _count(name: str, value: int) -> int:
 
 @dataclass(frozen=True, init=False)
 class Hardware:
-    """An immutable description of a device, which need not be present.
+    """An immutable description of a device, which answers how to shape a launch on it.
 
     A plane is a warp, a cube a block and a unit a thread. On a CPU a plane is one unit and a worker a core.
+    Use :meth:`from_device` for a device that is present.
+
+    Args:
+        properties: A :class:`HardwareProperties`, or a dict of its fields. The device need not be present.
+
+    Example:
+        >>> from torch_tensor0 import Hardware
+        >>> Hardware({"workers": 108, "units_per_worker": 2048}).cubes_to_fill(256)
+        864
     """
 
     properties: HardwareProperties
@@ -71,7 +93,7 @@ class Hardware:
 
     @classmethod
     def from_device(cls, device: DeviceLike) -> Self:
-        """Of a device that is present. A CPU has as many workers as torch has threads."""
+        """The description of a device that is present. A CPU has as many workers as torch has threads."""
         return cls(native_hardware(device).properties())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,15 +104,15 @@ class Hardware:
         return self._native.plane_dim()
 
     def plane_size(self) -> int:
-        """The same, but 1 for a device with a fixed width of one and no plane operations."""
+        """The width of a plane, as :meth:`plane_dim`, but 1 wherever the width is fixed at one."""
         return self._native.plane_size()
 
     def dispatch_plane_size(self) -> int:
-        """The largest reported width; 1 if it is unknown."""
+        """The largest width of a plane that the device reports, or 1 if it is unknown."""
         return self._native.dispatch_plane_size()
 
     def full_cube_planes(self) -> int:
-        """How many planes of that width fill a cube. On a CPU, its cores."""
+        """How many planes of the largest width fill a cube. On a CPU, the number of cores."""
         return self._native.full_cube_planes()
 
     def cube_dim_1d(self, units: int) -> int:
@@ -102,37 +124,40 @@ class Hardware:
         return self._native.strip_budget(_count("plane_size", plane_size))
 
     def plane_count_per_cube(self, working_units: int, plane_dim: int) -> int:
-        """Planes for that much work: at most the cores on a CPU, a power of two up to 8 on a GPU, never 0."""
+        """The planes of width ``plane_dim`` that a cube should have for ``working_units``.
+
+        The result is never 0. It is at most the cores on a CPU, and a power of two up to 8 on a GPU.
+        """
         return self._native.plane_count_per_cube(
             _count("working_units", working_units), _count("plane_dim", plane_dim)
         )
 
     def workers(self) -> int | None:
-        """Cores or multiprocessors."""
+        """The number of cores or multiprocessors, or None if it is unknown."""
         return self._native.workers()
 
     def units_to_fill(self) -> int | None:
-        """The units that keep every worker busy. On a CPU, one for each core."""
+        """The number of units that keep every worker busy, or None if unknown. On a CPU, its cores."""
         return self._native.units_to_fill()
 
     def cubes_to_fill(self, units_per_cube: int) -> int | None:
-        """The cubes that hold those units."""
+        """The number of cubes of ``units_per_cube`` that keep every worker busy, or None if unknown."""
         return self._native.cubes_to_fill(_count("units_per_cube", units_per_cube))
 
     def shared_memory_budget(self) -> int:
-        """The reported maximum less the driver's reserve."""
+        """The bytes of shared memory that a cube can use, after the driver's reserve."""
         return self._native.shared_memory_budget()
 
     def load_values(self, dtype: Any) -> int:
-        """The values of ``dtype`` in one load."""
+        """How many values of ``dtype`` one load holds."""
         return self._native.load_values(as_dtype(dtype).itemsize)
 
     def vector_ceiling(self, dtype: Any) -> int:
-        """The same, capped by the widest vector."""
+        """How many values of ``dtype`` fit both one load and the widest vector."""
         return self._native.vector_ceiling(as_dtype(dtype).itemsize)
 
     def transaction_bytes(self) -> int:
-        """A memory transaction, or a cache line."""
+        """The bytes in a memory transaction, or in a cache line."""
         return self._native.transaction_bytes()
 
     def staggered_pitch(self, run: int, dtype: Any) -> int:
@@ -140,10 +165,11 @@ class Hardware:
         return self._native.staggered_pitch(_count("run", run), as_dtype(dtype).itemsize)
 
     def shared_f32_atomic_add(self) -> bool:
+        """Whether the device can add float32 values atomically in shared memory."""
         return self._native.shared_f32_atomic_add()
 
     def bulk_tensor_copy(self) -> bool:
-        """Whether it has bulk tensor copies, and the barriers that they need."""
+        """Whether the device has bulk tensor copies, and the barriers that they need."""
         return self._native.bulk_tensor_copy()
 
     def unit_async_copy(self) -> bool:
@@ -151,6 +177,7 @@ class Hardware:
         return self._native.unit_async_copy()
 
     def barrier_ops(self) -> bool:
+        """Whether the device has the barriers that asynchronous copies wait on."""
         return self._native.barrier_ops()
 
     @property

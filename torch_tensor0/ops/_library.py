@@ -27,7 +27,7 @@ LIBRARY = torch.library.Library("tensor0", "FRAGMENT")
 
 
 def define_in_python(schema: str, implementation: Callable[..., Any]) -> Any:
-    """An operator made of other operators."""
+    """Define the operator ``schema``, whose ``implementation`` is made of other operators."""
     name = LIBRARY.define(schema)
 
     def kernel(*args: Any) -> Any:

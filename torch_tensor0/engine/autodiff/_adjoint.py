@@ -44,9 +44,9 @@ def origin_of(text: str) -> Origin | None:
 
 @lru_cache(maxsize=1024)
 def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
-    """Its inputs are those of ``text``, then a cotangent for each output numbered in ``used``.
+    """The program that gives the gradients of the inputs of ``text`` that are numbered in ``wrt``.
 
-    Its outputs are the gradients of the inputs numbered in ``wrt``.
+    It takes the inputs of ``text``, then a cotangent for each output numbered in ``used``.
     """
     plain = uncompensated(text)
     pruned = parse_recursion(plain or text).keeping(used).text

@@ -30,7 +30,7 @@ def push_forward(roots: Iterable[Expr], seeds: Mapping[Expr, Expr]) -> Tangents:
 
 
 def push_through_loop(loop: Expr, directions: Sequence[Mapping[int, Expr]]) -> list[dict[int, Expr]]:
-    """For each set of tangents of the loop's operands, those of its results. Both go by position.
+    """The tangents of a loop's results, for each set of tangents of its operands. Both go by position.
 
     One wider loop makes the same draws and carries all the tangents along.
     """
@@ -59,7 +59,10 @@ def push_through_loop(loop: Expr, directions: Sequence[Mapping[int, Expr]]) -> l
 
 @lru_cache(maxsize=1024)
 def tangent(text: str, wrt: tuple[int, ...]) -> str:
-    """Its inputs are those of ``text``, then a direction for each input numbered in ``wrt``."""
+    """The program that gives the directional derivatives of the outputs of ``text``.
+
+    It takes the inputs of ``text``, then a direction for each input numbered in ``wrt``.
+    """
     if plain := uncompensated(text):
         return compensated(tangent(plain, wrt))
     program = parse_recursion(text)

@@ -57,7 +57,7 @@ def uncompensated(text: str) -> str | None:
 
 
 def compensated(text: str, origin: str | None = None) -> str:
-    """The rewriting of a program. An adjoint needs an ``origin`` of its own."""
+    """The program ``text`` with compensated sums. An adjoint needs an ``origin`` of its own."""
     inputs, outputs, sections, _ = parse(text)
     chains = {name: _chains(effects) for name, effects in sections.items()}
     summed = sorted({number for found in chains.values() for number in found})
@@ -118,7 +118,7 @@ def _sources_first(root: Expr, with_factors: bool) -> Iterator[Expr]:
 def _rewritten(
     effects: list[Effect], chains: Mapping[int, _Chain], residue_states: Mapping[int, int]
 ) -> list[Effect]:
-    """Every reader of a sum sees the compensated one, so a statistic of a state agrees with that state."""
+    """``effects`` with compensated sums. Every reader sees those, so a statistic agrees with its state."""
     links = {value: sources for chain in chains.values() for value, sources in chain.items()}
     new: dict[Expr, Expr] = {}
     residues: dict[Expr, Expr] = {}
@@ -172,9 +172,9 @@ def _with_residue(value: Expr, passed: Mapping[int, Expr]) -> tuple[Expr, Expr]:
 
 
 def _sum(current: Expr, increment: Expr) -> tuple[Expr, Expr]:
-    """Their rounded sum, and what it lacks.
+    """The rounded sum of ``current`` and ``increment``, and what it lacks.
 
-    That is exact if the increment is the smaller. If not, nothing stalls, and a residue of 0 keeps an
+    The residue is exact if the increment is the smaller. If not, nothing stalls, and a residue of 0 keeps an
     infinite sum from turning into NaN.
     """
     total = node("add", current, increment)

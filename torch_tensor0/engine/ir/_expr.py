@@ -21,10 +21,12 @@ class Expr:
 
     ``Expr.t()`` and ``Expr.x()`` stand for the time and the state, and calling an expression fills them
     in. ``torch.exp(x)``, ``numpy.exp(x)`` and their kin work too. Comparisons give 1 or 0, and combine
-    with ``&``, ``|`` and ``~``.
+    with ``&``, ``|`` and ``~``. It has no value in Python, so use :meth:`where` in place of ``if``.
 
-    >>> 0.3 * (1 + Expr.x() * Expr.x()).sqrt()
-    Expr(mul(0.3, sqrt(fma(x, x, 1.0))))
+    Example:
+        >>> from torch_tensor0 import Expr
+        >>> 0.3 * (1 + Expr.x() * Expr.x()).sqrt()
+        Expr(mul(0.3, sqrt(fma(x, x, 1.0))))
     """
 
     __slots__ = ("_depth", "_fields", "_op", "_operands", "_varies")
@@ -60,17 +62,17 @@ class Expr:
 
     @staticmethod
     def t() -> Expr:
-        """The time."""
+        """The time, as an argument of a formula."""
         return node("t")
 
     @staticmethod
     def x() -> Expr:
-        """The state."""
+        """The state of the process, as an argument of a formula."""
         return node("x")
 
     @staticmethod
     def lit(c: float) -> Expr:
-        """The number ``c``."""
+        """The constant expression with the value ``c``."""
         return lift(c)
 
     def __call__(self, t: Operand, x: Operand) -> Expr:
@@ -161,36 +163,47 @@ class Expr:
         return node("sqrt", self)
 
     def exp(self) -> Expr:
+        """The exponential, ``e ** self``."""
         return node("exp", self)
 
     def expm1(self) -> Expr:
+        """``exp(self) - 1``, accurate near 0."""
         return node("expm1", self)
 
     def ln(self) -> Expr:
+        """The natural logarithm. ``log`` is another name for it."""
         return node("log", self)
 
     def log1p(self) -> Expr:
+        """``ln(1 + self)``, accurate near 0."""
         return node("log1p", self)
 
     def abs(self) -> Expr:
+        """The absolute value. Its derivative at 0 is taken to be 1."""
         return node("abs", self)
 
     def floor(self) -> Expr:
+        """The largest whole number that is at most ``self``. Its derivative is taken to be 0."""
         return node("floor", self)
 
     def sin(self) -> Expr:
+        """The sine of an angle in radians."""
         return node("sin", self)
 
     def cos(self) -> Expr:
+        """The cosine of an angle in radians."""
         return node("cos", self)
 
     def atan(self) -> Expr:
+        """The inverse tangent, in radians."""
         return node("atan", self)
 
     def tanh(self) -> Expr:
+        """The hyperbolic tangent."""
         return node("tanh", self)
 
     def powf(self, exponent: Operand) -> Expr:
+        """``self ** exponent``. ``pow`` is another name for it."""
         exponent = lift(exponent)
         if is_constant(exponent, 1.0):
             return self
@@ -199,19 +212,20 @@ class Expr:
         return self.sqrt() if is_constant(exponent, 0.5) else node("pow", self, exponent)
 
     def max(self, other: Operand) -> Expr:
-        """The larger value. NaN spreads, and at a tie the derivative is that of ``self``."""
+        """The larger of ``self`` and ``other``. NaN spreads, and a tie has the derivative of ``self``."""
         return node("max", self, other)
 
     def min(self, other: Operand) -> Expr:
-        """The smaller value. NaN spreads, and at a tie the derivative is that of ``self``."""
+        """The smaller of ``self`` and ``other``. NaN spreads, and a tie has the derivative of ``self``."""
         return node("min", self, other)
 
     def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Expr:
+        """``self`` raised to ``min`` and then lowered to ``max``. A bound of None does not apply."""
         raised = self if min is None else self.max(min)
         return raised if max is None else raised.min(max)
 
     def where(self, if_true: Operand, if_false: Operand) -> Expr:
-        """``if_true`` where this condition is not 0, else ``if_false``. The other may be NaN."""
+        """``if_true`` where ``self`` is not 0, else ``if_false``. The branch not taken may be NaN."""
         return node("where", self, if_true, if_false)
 
     log, pow = ln, powf
@@ -246,6 +260,7 @@ def node(op: str, *operands: Operand, fields: tuple[Any, ...] = ()) -> Expr:
 
 
 def lift(value: Any) -> Expr:
+    """``value`` as an expression, if it is one already or a real number."""
     if isinstance(value, Expr):
         return value
     if isinstance(value, np.ndarray) and value.ndim == 0:

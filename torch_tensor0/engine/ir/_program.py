@@ -172,7 +172,7 @@ class _Listing:
         return [places[root] for root in roots]
 
     def _append_loop(self, body: Body, operands: tuple[_Place, ...]) -> _Place:
-        """The place of its first carry. Nothing in the body merges with anything outside."""
+        """Append a loop, and give the place of its first carry. Its body merges with nothing outside."""
         carries = [self._append("carry", first) for first in operands[: len(body.carried)]]
         self._append("loop")
         places = dict(zip(body.locals, [*carries, *operands[len(carries) :]], strict=True))
@@ -219,7 +219,7 @@ class Parsed(NamedTuple):
 
 
 def _close_loop(values: list[Expr], number: int, initial: list[Expr], updated: list[Expr]) -> None:
-    """From here on, the carries among ``values`` are the results of the loop at ``number``."""
+    """Make the loop at ``number``, and replace its carries among ``values`` by its results."""
     carries = slice(number - len(initial), number)
     draws = {value for value in values[number + 1 :] if value.op in DRAWING}
     values[carries] = results = make_loop(initial, values[carries], updated, draws)

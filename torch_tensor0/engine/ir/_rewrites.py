@@ -44,7 +44,7 @@ def at_start(program: Program, values: Sequence[Expr]) -> list[Expr]:
 
 
 def after_step(program: Program, values: Sequence[Expr]) -> list[Expr]:
-    """What they are at the point that a step reaches."""
+    """What observed ``values`` are at the point that a step reaches."""
     return rewrite(
         list(values),
         lambda v: program.updated.get(v.fields[0]) if v.op == "get" else v + 1 if v.op == "index" else None,
@@ -52,10 +52,7 @@ def after_step(program: Program, values: Sequence[Expr]) -> list[Expr]:
 
 
 def replaceable_draws(program: Program) -> list[Expr]:
-    """The normals, uniforms and exponentials of a step, by site.
-
-    Those of loops and counts are not among them.
-    """
+    """The normals, uniforms and exponentials of a step, by site, apart from those of loops and counts."""
     values = operands_first(program.updated.values())
     counts = {value.fields[0] for value in values if value.op == "poisson"}
     found = [value for value in values if OPCODES[value.op].is_replaceable and value.fields[0] not in counts]
@@ -63,7 +60,7 @@ def replaceable_draws(program: Program) -> list[Expr]:
 
 
 def with_supplied_noise(program: Program) -> Program:
-    """Its replaceable draws become the rows of the stream ``noise``."""
+    """``program`` with the rows of a stream port ``noise`` in place of its replaceable draws."""
     draws, number = replaceable_draws(program), len(program.inputs)
     loads = {draw: node("load", fields=(number, row)) for row, draw in enumerate(draws)}
     inputs = (*program.inputs, Port("stream", "noise", len(draws)))
@@ -71,9 +68,9 @@ def with_supplied_noise(program: Program) -> Program:
 
 
 def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Program, Program]:
-    """These parameters become streams that are the same at every step.
+    """``program`` with the parameters ``names`` as stream ports that are the same at every step.
 
-    Only a step can read a stream. So the first program is right from point 1 on, and what the second has at
+    Only a step can read such a port. So the first result is right from point 1 on, and what the second has at
     point 1 belongs at point 0.
     """
     numbers = _numbers(program, names)
@@ -102,7 +99,7 @@ def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Prog
 
 
 def with_mirror_images(program: Program, odd_streams: Collection[str]) -> Program:
-    """Each path has a twin on the opposite normals and uniforms, whose rows follow its own in each output."""
+    """``program`` with a twin of each path on the opposite draws, whose rows follow its own in an output."""
     count, odd = len(program.initial), _numbers(program, odd_streams)
 
     def mirrored(value: Expr) -> Expr | None:
@@ -137,7 +134,7 @@ class StepTable(NamedTuple):
 
 
 def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Program, list[StepTable]]:
-    """These parameters become curves.
+    """``program`` with the parameters ``names`` as curves, and the tables that it then reads.
 
     What a step needs of them is still the same for all paths. So it is tabulated in float64, as it would be
     computed once in float64 if they were constant, and a flat curve changes no result.

@@ -21,7 +21,7 @@ def transform_length(at_least: int) -> int:
 
 
 def amplitudes_of(covariance: Tensor) -> Tensor:
-    """From the covariances at lags 0 to N/2 of a circulant of size N, whose eigenvalues are not negative."""
+    """The spectrum's amplitudes, from lags 0 to N/2 of a circulant of size N with no negative eigenvalue."""
     if covariance.numel() == 0:
         return covariance
     eigenvalues = torch.fft.hfft(covariance, norm="forward")[..., : covariance.shape[-1]]

@@ -46,9 +46,9 @@ class Draw(NamedTuple):
         )
 
     def running_sums(self, x: Tensor) -> Tensor:
-        """From 0, along each path's row.
+        """The running sums of ``x`` along each path's row, from 0.
 
-        Unlike those of ``cumsum``, its bits do not depend on the number of rows.
+        Unlike those of ``cumsum``, their bits do not depend on the number of rows.
         """
         return self._replace(dtype=x.dtype).run(_RUNNING_SUM, [x], x.shape[-1] + 1)[0]
 

@@ -41,7 +41,10 @@ def _vmap(operator: Operator, rank: int, info: Any, in_dims: Any, *args: Any) ->
 def sum_over_paths(
     key: Tensor, grad: Tensor, entries: int, buffers: int, budget: int, terms: Callable[[Tensor, int], Tensor]
 ) -> Tensor:
-    """Of ``terms(rows of grad, their first)``, which takes ``buffers`` values for each path and entry."""
+    """The sum of ``terms(rows of grad, their first)`` over chunks of paths that fit ``budget``.
+
+    ``terms`` takes ``buffers`` values of scratch for each path and entry.
+    """
     as_int_within("budget", budget, 1, 2**63 - 1)
     total = grad.new_zeros((*_batch(key, grad, 2), entries), dtype=torch.float64)
     if grad.numel() and total.numel():

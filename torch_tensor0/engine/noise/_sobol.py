@@ -25,7 +25,7 @@ _HOST_BLOCK = 1 << 19
 
 @lru_cache(maxsize=8)
 def _directions(dimension: int, device: torch.device) -> Tensor:
-    """(bit, replicate, dimension)."""
+    """The scrambled direction numbers, of shape (bit, replicate, dimension)."""
     with outside_traces(), torch.inference_mode(False), torch.device("cpu"):
         numbers = [SobolEngine(dimension, scramble=True, seed=seed).sobolstate for seed in range(REPLICATES)]
         return torch.stack(numbers).permute(2, 0, 1).to(device, torch.int32).contiguous()
@@ -33,9 +33,7 @@ def _directions(dimension: int, device: torch.device) -> Tensor:
 
 @lru_cache(maxsize=32)
 def _bridge(steps: int, device: torch.device) -> list[tuple[Tensor, ...]]:
-    """For each level, the points that it fills in, their two neighbours, the later one's weight, and the
-    spread.
-    """
+    """The levels of a bridge: the points filled in, their two neighbours, the later's weight, the spread."""
     levels, spans = list[tuple[Tensor, ...]](), [(0, steps)]
     with outside_traces(), torch.inference_mode(False):
         while spans := [(left, right) for left, right in spans if right - left > 1]:
@@ -49,7 +47,7 @@ def _bridge(steps: int, device: torch.device) -> list[tuple[Tensor, ...]]:
 
 
 def _points(directions: Tensor, first: int, count: int) -> Tensor:
-    """(point, replicate, dimension). A point is the exclusive or of the directions of its number's bits."""
+    """Sobol points as (point, replicate, dimension): the exclusive or of the directions of their bits."""
     low_bits = max(count.bit_length() - 2, 0)
     low = torch.zeros_like(directions[:1])
     for direction in directions[:low_bits]:
@@ -73,7 +71,7 @@ def check_dimension(owner: str, rows: int, steps: int) -> None:
 
 @never_compiled
 def sobol_normals(draw: Draw, rows: int, steps: int) -> Tensor:
-    """(m, rows, steps), in float64. The sum of each row takes one of the first dimensions."""
+    """Quasi-random normals of shape (m, rows, steps) in float64. Each row's sum takes an early dimension."""
     device, end = draw.key.device, draw.first_path + draw.m
     if end > REPLICATES << _BITS:
         raise ValueError(
@@ -97,7 +95,7 @@ def sobol_normals(draw: Draw, rows: int, steps: int) -> Tensor:
 
 
 def _increments(points: Tensor) -> Tensor:
-    """Of a bridge along the first axis, whose levels take ``points`` in order."""
+    """The increments of a Brownian bridge along the first axis, whose levels take ``points`` in order."""
     normals, steps = torch.special.ndtri((points.double() + 0.5).mul_(2.0**-_BITS)), len(points)
     walk, used = normals.new_zeros((steps + 1, *points.shape[1:])), 1
     walk[-1] = normals[0] * steps**0.5

@@ -19,7 +19,7 @@ def counting(start: int, stop: int, like: Tensor) -> Tensor:
 
 
 def fgn_covariance(hurst: Tensor, lags: int) -> Tensor:
-    """At unit spacing and the lags 0 to ``lags``, which is at least 8."""
+    """The covariance of fractional Gaussian noise at unit spacing and lags 0 to ``lags``, at least 8."""
     exponent = 2 * hurst.unsqueeze(-1)
     k = counting(2, _FIRST_SERIES_LAG, hurst)
     second_difference = (exponent * (1 / k).log1p()).expm1() + (exponent * (-1 / k).log1p()).expm1()
@@ -37,7 +37,7 @@ def fgn_covariance(hurst: Tensor, lags: int) -> Tensor:
 
 
 def fgn_amplitudes(hurst: Tensor, step: Tensor, increments: int) -> Tensor:
-    """For that many increments of fractional Brownian motion, ``step`` apart (Davies and Harte 1987)."""
+    """The amplitudes of fractional Brownian increments that are ``step`` apart (Davies and Harte 1987)."""
     covariance = fgn_covariance(hurst, transform_length(2 * (increments - 1)) // 2)
     return amplitudes_of(covariance) * (hurst * step.log()).exp().unsqueeze(-1)
 
@@ -48,7 +48,7 @@ def surface_period(points: int) -> int:
 
 
 def surface_length(m: int, n: int) -> int:
-    """Rows follow one another on a helix, so one transform serves both axes. That takes one row more."""
+    """The length of a surface's one transform. Rows follow each other on a helix, which takes one more."""
     return transform_length((surface_period(m) + 1) * surface_period(n))
 
 
@@ -59,7 +59,10 @@ def surface_constants(hurst: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def surface_covariance(hurst: Tensor, m: int, n: int) -> Tensor:
-    """Of the stationary part, on a square of diagonal 1. Point ``(i, j)`` is lag ``i * period + j``."""
+    """The covariance of a surface's stationary part, on a square of diagonal 1.
+
+    Point ``(i, j)`` is lag ``i * period + j``.
+    """
     hurst = hurst.unsqueeze(-1)
     tail, square = surface_constants(hurst)
     length, period = surface_length(m, n), surface_period(n)

@@ -8,7 +8,7 @@ from torch import Tensor
 def batch_size(
     tensors: Sequence[Tensor], ranks: Sequence[int], axes: Sequence[int] | None = None
 ) -> int | None:
-    """The length of that axis, if any tensor has it. With ``axes``, it comes after that many others."""
+    """The length of the batch axis, if any tensor has one. With ``axes``, it follows that many others."""
     for tensor, rank, axis in zip(tensors, ranks, axes or [0] * len(ranks), strict=True):
         if tensor.dim() > rank + axis:
             return tensor.shape[axis]

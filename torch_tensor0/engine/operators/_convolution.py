@@ -12,7 +12,7 @@ convolve = torch.ops.tensor0.convolve.default
 
 
 def convolve_rows(x: Tensor, weights: Tensor, adjoint: bool, budget: int) -> Tensor:
-    """The operator, on tensors of shape ``(rows, n)`` with at most one batch axis before that."""
+    """The causal convolution of tensors of shape ``(rows, n)``, with at most one batch axis before that."""
     pair = [tensor if tensor.dim() == 3 else tensor[None] for tensor in (x, weights)]
     result = call(convolve, pair, *pair, adjoint, budget)
     return result if 3 in (x.dim(), weights.dim()) else result.squeeze(0)

@@ -22,7 +22,7 @@ paths = torch.ops.tensor0.paths.default
 
 
 def _ranks(text: str, inputs: Sequence[Tensor]) -> list[int]:
-    """Of the key and the inputs, without a batch axis."""
+    """The numbers of axes of the key and of each input, without a batch axis."""
     ports = parse(text).inputs
     if len(ports) != len(inputs):
         raise ValueError(f"paths: the program takes {len(ports)} inputs, got {len(inputs)}.")

@@ -61,7 +61,7 @@ def same_sign(speed: str, level: str) -> tuple[Condition]:
 
 
 def throughout(conditions: tuple[Condition, ...], axes: int = 1) -> tuple[Condition, ...]:
-    """The same for arrays with ``axes`` of their own, whose entries the kernel does not check one by one."""
+    """``conditions`` for arrays with ``axes`` of their own, which the kernel cannot check entry by entry."""
     return tuple(
         Condition(names, requirement, lambda x, holds=holds: holds(x).flatten(-axes).all(-1), is_whole=True)
         for names, requirement, holds, _ in conditions
@@ -71,7 +71,7 @@ def throughout(conditions: tuple[Condition, ...], axes: int = 1) -> tuple[Condit
 def turn_limit(
     names: tuple[str, ...], events: Callable[..., Any], n: int, is_whole: bool = False
 ) -> Condition:
-    """For ``events(*values)`` over a grid of ``n`` points, if the kernel takes a turn of a loop for each."""
+    """The condition that a loop has turns enough for ``events(*values)`` over a grid of ``n`` points."""
     most = native.MAX_TURNS // 4
     requirement = f"must give at most {most} events in a step (raise n)"
     return Condition(names, requirement, lambda *values: events(*values) <= most * max(n - 1, 1), is_whole)
@@ -86,7 +86,7 @@ _checks = _Checks()
 
 @contextmanager
 def unchecked_tensors() -> Iterator[None]:
-    """For code that runs where an error could not reach its caller. A tensor out of its domain gives NaN."""
+    """Let a tensor out of its domain give NaN, in code where an error could not reach its caller."""
     before, _checks.read_tensors = _checks.read_tensors, False
     try:
         yield

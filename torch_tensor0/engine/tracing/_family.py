@@ -19,10 +19,22 @@ Outputs = Mapping[str, Expr | float | Sequence[Expr | float]]
 class Family:
     """The states and draws of a model, collected while its declaration runs.
 
-    Every draw is independent of the others, and is made afresh at each step that uses it.
+    A declaration, such as the function given to ``Recursion``, receives one as its first argument. It runs
+    once, on :class:`Expr` values, and describes one step. Every draw is independent of the others, and is
+    made afresh at each step that uses it.
+
+    Example:
+        >>> from torch_tensor0.processes import Recursion
+        >>> def autoregression(family, t, phi):
+        ...     x = family.state(0.0)
+        ...     family.advance(x, phi * x + family.normal())
+        ...     return x
+        >>> Recursion(autoregression, 50, params={"phi": 0.9}, seed=1).sample_par(8).shape
+        torch.Size([8, 50])
     """
 
     def __init__(self, *, is_scored: bool = False) -> None:
+        """With ``is_scored``, discrete draws record the likelihood ratios that ``expectation`` uses."""
         self._initial: dict[int, Expr] = {}
         self._updated: dict[int, Expr] = {}
         self._sites = 0
@@ -42,7 +54,7 @@ class Family:
 
     @property
     def steps(self) -> Expr:
-        """The number of grid points, less one."""
+        """The number of steps of the grid, ``n - 1``."""
         self._counts_steps = True
         return node("steps")
 
@@ -51,15 +63,15 @@ class Family:
         return self._stretched(0, horizon) if self._grid else horizon / node("steps").max(1)
 
     def time(self, horizon: Expr) -> Expr:
-        """That of the grid point; within a step, of the point that the step leaves."""
+        """The time of the grid point, on a grid over ``horizon``. Within a step, the time at its start."""
         return self._stretched(1, horizon) if self._grid else node("index") * self.step_size(horizon)
 
     def step_before_the_first_point(self) -> None:
-        """For a series, whose first value is already a draw. In that step ``index`` is -1."""
+        """Take one step before point 0, for a series that starts with a draw. In it ``index`` is -1."""
         self._steps_first = True
 
     def state(self, initial: Operand) -> Expr:
-        """A new state. It keeps its value from step to step unless it is advanced."""
+        """A new state that starts at ``initial``. It keeps its value from step to step unless advanced."""
         self._initial[len(self._initial)] = lift(initial)
         return state(len(self._initial) - 1)
 
@@ -79,22 +91,27 @@ class Family:
         self._updated[current.fields[0]] = lift(updated)
 
     def advance_all(self, states: Sequence[Expr], updated: Sequence[Operand]) -> None:
+        """Give each of ``states`` its entry of ``updated`` as its value after a step."""
         for current, value in zip(states, updated, strict=True):
             self.advance(current, value)
 
     def holding(self, latest: Operand) -> Expr:
-        """A state that starts at 0, and then holds what the last step computed."""
+        """A new state that starts at 0, and then holds the value that ``latest`` had in the last step."""
         current = self.state(0.0)
         self.advance(current, latest)
         return current
 
     def running_sum(self, change: Operand) -> Expr:
+        """A new state that starts at 0, and grows by ``change`` at each step."""
         current = self.state(0.0)
         self.advance(current, current + change)
         return current
 
     def lag_buffer(self, pending: Sequence[Operand]) -> "LagBuffer":
-        """A delay line, in which ``pending[k]`` falls due at the k-th step."""
+        """A delay line, in which ``pending[k]`` falls due at step k.
+
+        Read ``due`` from the result, and add to later steps with its ``post(amounts)``.
+        """
         return LagBuffer(self, [self.state(amount) for amount in pending])
 
     def loop(self, initial: Sequence[Operand], turn: Callable[..., Sequence[Operand]]) -> list[Expr]:
@@ -112,27 +129,30 @@ class Family:
         return [node("guard", result, going <= 0) for result in results]
 
     def sums(self, count: Expr, terms: Callable[[], Sequence[Expr]], width: int = 1) -> list[Expr]:
-        """``width`` sums over ``count`` independent draws of ``terms()``."""
+        """The sums of ``count`` independent draws of ``terms()``, which gives ``width`` values each time."""
         return self.loop(
             [(count <= native.MAX_TURNS).where(count, math.nan), *[0.0] * width],
             lambda left, *sums: [left - 1, *(sum + term for sum, term in zip(sums, terms(), strict=True))],
         )
 
     def uniform(self) -> Expr:
+        """A draw from the uniform law between 0 and 1."""
         return self._draw("uniform")
 
     def normal(self) -> Expr:
+        """A draw from the normal law with mean 0 and variance 1."""
         return self._draw("normal")
 
     def exponential(self) -> Expr:
+        """A draw from the exponential law with mean 1."""
         return self._draw("exponential")
 
     def gamma(self, shape: Operand) -> Expr:
-        """Gamma with unit scale; 0 at shape 0."""
+        """A draw from the gamma law with this ``shape`` and scale 1. It is 0 at shape 0."""
         return self._draw("gamma", shape)
 
     def poisson(self, mean: Operand) -> Expr:
-        """A count.
+        """A draw from the Poisson law with this ``mean``.
 
         Only ``expectation`` has a derivative in what ``mean`` depends on, and not inside a loop.
         """
@@ -144,6 +164,7 @@ class Family:
         return count
 
     def _stretched(self, part: int, horizon: Expr) -> Expr:
+        """A ``part`` of the uneven grid, scaled to ``horizon``."""
         assert self._grid
         return self._grid[part] if horizon is self._grid[2] else self._grid[part] * (horizon / self._grid[2])
 
@@ -153,6 +174,7 @@ class Family:
         return self._draws[-1]
 
     def _start(self) -> dict[int, Expr]:
+        """The value of each state at point 0."""
         if not self._steps_first:
             return self._initial
 
@@ -221,6 +243,8 @@ def drawing_from_site(family: Family, site: int) -> Iterator[None]:
 
 
 class LagBuffer(NamedTuple):
+    """A delay line in a declaration. :meth:`Family.lag_buffer` makes one."""
+
     family: Family
     waiting: list[Expr]
 
@@ -236,9 +260,25 @@ class LagBuffer(NamedTuple):
 
 
 def discrete(value: Operand, *deciding: Expr) -> Expr:
-    """``value``, which jumps as ``deciding`` move, or else as it moves itself.
+    """Mark ``value`` as one that jumps, so that a derivative is refused and not silently partial.
 
-    Their derivatives are refused.
+    Args:
+        value: A result of a count or a choice.
+        *deciding: The expressions whose movement makes it jump. The default is ``value`` itself.
+
+    Returns:
+        ``value``. A derivative in any parameter that ``deciding`` follow raises NotImplementedError.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0 import discrete
+        >>> from torch_tensor0.processes import Recursion
+        >>> def heads(family, t, p):
+        ...     return family.running_sum(discrete(family.uniform() < p, p))
+        >>> p = torch.tensor(0.5, requires_grad=True)
+        >>> Recursion(heads, 10, params={"p": p}, seed=1).sample().sum().backward()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        NotImplementedError: Cannot differentiate with respect to p: it decides a count or a choice, ...
     """
     return node("discrete", value, sum(deciding, lift(0.0)) if deciding else value)
 

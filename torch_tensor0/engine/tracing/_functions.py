@@ -23,14 +23,14 @@ def atanh(x: Expr) -> Expr:
 
 
 def log_gamma(x: Expr) -> Expr:
-    """For x > 0, to 1e-14. It is meant for invariants, which are computed in float64."""
+    """ln Gamma(x) for x > 0, to 1e-14. It is meant for invariants, which are computed in float64."""
     shifted, product = x + _STIRLING_SHIFT, math.prod((x + k for k in range(1, _STIRLING_SHIFT)), start=x)
     series = polynomial(_STIRLING_SERIES, 1 / (shifted * shifted)) / shifted
     return (shifted - 0.5) * shifted.ln() - shifted + math.log(2 * math.pi) / 2 + series - product.ln()
 
 
 def polynomial(coefficients: Sequence[Operand], x: Expr) -> Expr:
-    """The coefficients rise in degree."""
+    """The polynomial in ``x`` with these ``coefficients``, which rise in degree."""
     value = lift(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         value = value * x + coefficient

@@ -129,7 +129,7 @@ def stable(family: Family, alpha: Expr, beta: Operand) -> Expr:
 
 
 def skewed_cauchy(family: Family, beta: Expr) -> Expr:
-    """S(1, beta), likewise."""
+    """A draw of the stable law S(1, beta) (Chambers, Mallows and Stuck 1976). It takes two sites."""
     u = family.uniform()
     side, edge = (u > 0.5).where(1.0, -1.0), math.pi * u.min(1 - u)
     lever = (1 + side * beta) - side * beta * edge * (2 / math.pi)

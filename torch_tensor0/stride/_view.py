@@ -295,9 +295,7 @@ def _is_free_of_overlap(tensor: Tensor) -> bool:
     return _nests(list(zip(tensor.shape, tensor.stride(), strict=True)))
 
 
-def unflatten(
-    children: Any, geometry: tuple[Shape, Shape, int], kind: type[StridedView] = StridedView
-) -> StridedView:
+def unflatten(children: Any, geometry: tuple[Shape, Shape, int], kind: Any = StridedView) -> Any:
     # Transforms rebuild a tree around things other than its data, such as axis numbers, so check nothing.
     view = object.__new__(kind)
     (view._data,), (view._sizes, view._strides, view._offset) = children, geometry

@@ -460,7 +460,7 @@ def solution(caller: str, operator: TensorMap, right_side: BlockMap) -> TensorMa
     backend = backend_of(operator)
     known = as_map(caller, right_side, operator).to_tensor_map()
     matrices = dict(zip(operator.blocksectors, matrices_of(operator), strict=True))
-    solved = []
+    solved: list[Array] = []
     for coupled, side in zip(known.blocksectors, matrices_of(known), strict=True):
         system = backend.promoted(matrices[coupled], side)
         solved += backend.in_full_precision(lambda *arrays: (backend.solve(*arrays),), *system)

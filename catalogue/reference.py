@@ -10,6 +10,7 @@ from catalogue.table import DEFAULTS, GROUPS
 
 PAGE = Path(__file__).parent.parent / "docs" / "models.md"
 _WIDTH = 120
+_SHARED = ("seed", "device", "dtype", "batch_budget", "times", "statistics", "sampler")
 _INTRODUCTION = """# Model reference
 
 `python -m catalogue.reference` writes this page from the classes in `torch_tensor0.processes`. Each also
@@ -38,7 +39,7 @@ def _signature(model: type) -> str:
     own = [
         p.replace(annotation=p.empty)
         for p in inspect.signature(model).parameters.values()
-        if p.name != "common"
+        if p.name not in _SHARED
     ]
     return textwrap.fill(f"{model.__name__}{inspect.Signature(own)}", _WIDTH, subsequent_indent="    ")
 

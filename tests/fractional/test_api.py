@@ -25,7 +25,7 @@ def test_an_exponent_that_leaves_its_domain_spoils_its_own_member_alone(device, 
 BAD_CONSTRUCTIONS = [
     (lambda: p.Fgn(1.0, 5), ValueError, r"Fgn: hurst must be above 0 and below 1, got 1\.0"),
     (lambda: p.Fbm(0.3, 2**29), ValueError, "n must be between 1 and 268435456"),
-    (lambda: p.Fgn(0.3, 5, sede=1), TypeError, "unexpected keyword argument 'sede'"),
+    (lambda: p.Fgn(0.3, 5, sede=1), TypeError, "has no argument 'sede'. Did you mean 'seed'"),
     (lambda: p.RlFBm(0.5, 5), ValueError, "hurst must be above 0 and below 1/2"),
     (lambda: p.RlFBm(0.1, 5, degree=2), ValueError, "degree must be between 3 and 4096, got 2"),
     (lambda: p.RlFBm(0.1, 5, degree=4, scheme="convolution"), ValueError, "Drop one"),

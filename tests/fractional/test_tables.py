@@ -7,10 +7,13 @@ import pytest
 import torch
 from scipy import integrate
 from support.checks import assert_same_bits
+from support.models import inputs_of
 from support.rough_forms import fgn_covariance, rl_variance
 
 from torch_tensor0.engine.noise import _tables
 from torch_tensor0.engine.noise._spectra import surface_period
+from torch_tensor0.modelling.sources import _fractional
+from torch_tensor0.modelling.sources._kernels import kernel_parts
 from torch_tensor0.processes import (
     ExponentialKernel,
     Fbs,
@@ -19,9 +22,7 @@ from torch_tensor0.processes import (
     RlFBm,
     RlKernel,
     SumOfExponentials,
-    _fractional_noise,
 )
-from torch_tensor0.processes._lift import kernel_parts
 
 
 def covariance_of(amplitudes):
@@ -33,7 +34,7 @@ def covariance_of(amplitudes):
     ("hurst", "n"), [(0.05, 8), (0.5, 8), (0.95, 8), (0.99, 1024), (0.3, 1025), (0.8, 1009), (0.02, 67)]
 )
 def test_fgn_has_the_exact_covariance(device, dtype, hurst, n):
-    found = covariance_of(Fgn(hurst, n, 2.5, device=device, dtype=dtype)._tables()["amplitudes"])[:n]
+    found = covariance_of(inputs_of(Fgn(hurst, n, 2.5, device=device, dtype=dtype))["amplitudes"])[:n]
     error = found / (2.5 / n) ** (2 * hurst) - fgn_covariance(hurst, range(n))
     assert np.abs(error).max() < 16 * torch.finfo(dtype).eps
 
@@ -41,7 +42,7 @@ def test_fgn_has_the_exact_covariance(device, dtype, hurst, n):
 @pytest.mark.parametrize("hurst", [0.1, 0.7, 0.95])
 def test_float32_keeps_the_covariance_at_long_lags(device, hurst):
     n, lags = 50_021, [10_001, 23_456, 50_020]
-    found = covariance_of(Fgn(hurst, n, n, device=device, dtype="f32")._tables()["amplitudes"])[lags]
+    found = covariance_of(inputs_of(Fgn(hurst, n, n, device=device, dtype="f32"))["amplitudes"])[lags]
     # Rounding each amplitude moves a covariance by about 1e-7 of the variance over the root of their number.
     np.testing.assert_allclose(found, fgn_covariance(hurst, lags), rtol=1e-6, atol=1e-9)
 
@@ -50,7 +51,8 @@ def test_float32_keeps_the_covariance_at_long_lags(device, hurst):
 def test_the_surface_has_the_exact_variogram(device, hurst):
     m, n, r = 13, 22, 3.0
     tables = {
-        name: table.cpu() for name, table in Fbs(hurst, m, n, r, device=device, dtype="f64")._tables().items()
+        name: table.cpu()
+        for name, table in inputs_of(Fbs(hurst, m, n, r, device=device, dtype="f64")).items()
     }
     covariance = covariance_of(tables["amplitudes"])
     i, j = np.meshgrid(np.arange(m), np.arange(1 - n, n), indexing="ij")
@@ -85,7 +87,7 @@ def test_the_exponentials_follow_the_kernel(hurst, n):
 def test_the_first_cell_matches_quadrature(kernel):
     values = {
         name: torch.tensor(value, dtype=torch.float64)
-        for name, value in kernel_parts("", kernel, 9)[0].items()
+        for name, value in kernel_parts("", kernel, 9).parts.items()
     }
     for power, found in enumerate(kernel._first_cell(torch.tensor(0.1, dtype=torch.float64), **values), 1):
         # Time as u^10 takes the singularity away.
@@ -99,7 +101,7 @@ def test_the_first_cell_matches_quadrature(kernel):
 def test_the_lift_keeps_the_variance_at_every_point(device, hurst):
     n = 257
     tables = {
-        name: table.cpu() for name, table in RlFBm(hurst, n, device=device, dtype="f64")._tables().items()
+        name: table.cpu() for name, table in inputs_of(RlFBm(hurst, n, device=device, dtype="f64")).items()
     }
     _, mean, residual = tables["first_cell"]
     older = (tables["gains"] * (1 + tables["decays"]) ** torch.arange(n - 2).unsqueeze(-1)).sum(-1)
@@ -111,11 +113,9 @@ def test_the_lift_keeps_the_variance_at_every_point(device, hurst):
 
 @pytest.fixture
 def plans(monkeypatch):
-    made, make = [], _fractional_noise.fgn_amplitudes
+    made, make = [], _fractional.fgn_amplitudes
     monkeypatch.setattr(_tables, "_cache", _tables._Cache())
-    monkeypatch.setattr(
-        _fractional_noise, "fgn_amplitudes", lambda *args: made.append(args[-1]) or make(*args)
-    )
+    monkeypatch.setattr(_fractional, "fgn_amplitudes", lambda *args: made.append(args[-1]) or make(*args))
     return made
 
 

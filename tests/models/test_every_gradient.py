@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support.checks import as_real, assert_mean, parts
+from support.models import text_of
 
 from catalogue.table import EXAMPLES
 from models.test_every_model import has_horizon, unpadded
@@ -45,9 +46,7 @@ def differentiable(example):
 def keeps_quantiles(example):
     """Such slopes are right in the mean, and are not those of one draw."""
     process = example.build()
-    return hasattr(process, "_declare") and any(
-        f";{op} " in process._program()[0] for op in ("gamma", "steer")
-    )
+    return hasattr(process, "_declare") and any(f";{op} " in text_of(process) for op in ("gamma", "steer"))
 
 
 def differences(function, x, step):

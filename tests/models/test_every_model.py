@@ -9,11 +9,12 @@ import pytest
 import torch
 from scipy import stats
 from support.checks import as_real, assert_paths_agree, assert_same_bits, parts
-from support.models import every_example, every_model
+from support.models import every_example, every_model, text_of
 
 from catalogue.reference import schemes_of
 from catalogue.table import DEFAULTS, EXAMPLES
 from torch_tensor0 import processes as p
+from torch_tensor0.processes._process import definition_of
 
 
 def test_every_model_and_scheme_has_an_example():
@@ -24,9 +25,10 @@ def test_every_model_and_scheme_has_an_example():
     for first in DEFAULTS:
         schemes = schemes_of(first)
         tried = {e.options.get("scheme") for e in EXAMPLES if e.model is first.model}
-        assert "scheme" not in first.build()._options or len(schemes) < 2 or set(schemes) <= tried
+        if not set(schemes) <= tried:
+            assert len({text_of(first.build(scheme=scheme)) for scheme in schemes}) == 1
         if "scheme" in first.options:
-            assert first.build(scheme=None)._options == first.build()._options
+            assert repr(first.build(scheme=None)) == repr(first.build())
 
 
 def has_horizon(example):
@@ -131,7 +133,7 @@ def scaled(name, value, factor):
 
 def as_batch(example, name, factors):
     """`factors` times a value, with the axes of its own last."""
-    own = example.build()._shapes.get(name, ())
+    own = definition_of(example.build()).shapes.get(name, ())
     members = [
         np.broadcast_to(scaled(name, example.values[name], factor), own) for factor in np.ravel(factors)
     ]

@@ -15,6 +15,7 @@ from torch.distributions import Normal
 
 from torch_tensor0 import Expr
 from torch_tensor0 import processes as p
+from torch_tensor0.processes._process import definition_of
 
 ROWS = {}
 
@@ -31,7 +32,9 @@ def grows(start, rate=0.0, price=lambda x: x):
 
     def ratios(process, paths):
         times, steps = process.times.double(), torch.arange(process.n, device=process.device)
-        is_euler = process._options.get("scheme") == "euler" and not isinstance(process, p.Bergomi)
+        is_euler = definition_of(process).options.get("scheme") == "euler" and not isinstance(
+            process, p.Bergomi
+        )
         growth = (1 + rate * times[1]) ** steps if is_euler else (rate * times).exp()
         return price(parts(paths)[0].double()) / (start * growth)
 

@@ -16,6 +16,7 @@ from support.checks import assert_mean, parts
 from catalogue.table import DEFAULTS, example_of
 from torch_tensor0 import plot
 from torch_tensor0 import processes as p
+from torch_tensor0.processes._process import definition_of
 
 SAMPLERS = ["independent", "antithetic", "sobol"]
 
@@ -90,7 +91,7 @@ def test_a_sampler_keeps_the_law_and_each_path_its_place(device, sampler, model)
 
 @pytest.mark.parametrize("example", DEFAULTS, ids=str)
 def test_even_antithetic_paths_are_the_plain_ones(example):
-    if not example.model._variations:
+    if not definition_of(example.build()).grid.variations:
         with pytest.raises(ValueError, match="cannot take sampler"):
             example.build(5, sampler="antithetic")
         return

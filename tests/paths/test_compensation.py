@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from support.checks import assert_same_bits
+from support.models import text_of
 
 from torch_tensor0 import processes as p
 from torch_tensor0.engine.ir._compensation import MOST_PLAIN_STEPS, text_to_run
@@ -92,7 +93,7 @@ def test_a_given_change_serves_varying_parameters(device, rate):
 def test_a_short_grid_runs_the_program_as_it_was_declared(device):
     steps = GROWING["given change"], lambda x, c: GROWING["given change"](x, c)[0]
     hinted, plain = (recursion(step, MOST_PLAIN_STEPS + 1, device=device) for step in steps)
-    assert text_to_run(hinted._program()[0], False) == plain._program()[0]
+    assert text_to_run(text_of(hinted), False) == text_of(plain)
     assert_same_bits(hinted.sample(), plain.sample())
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.models import text_of
 from support.programs import LOOPS, PROBE
 
 from catalogue.table import example_of
@@ -42,7 +43,7 @@ def assert_compiles(text, double_precision=False, architecture=90):
     "model", ["Heston", "Cir", "Lfsm", "RoughBergomi", "RegimeSwitchingDiffusion", "Bns"]
 )
 def test_models_and_their_adjoints_compile(model):
-    text, _, _ = example_of(getattr(processes, model)).build()._program()
+    text = text_of(example_of(getattr(processes, model)).build())
     assert_compiles(text)
     assert_compiles(adjoint(text, (0,), (0,)))
 

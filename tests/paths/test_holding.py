@@ -215,15 +215,8 @@ def test_assigned_state_does_not_share_a_stream():
 @pytest.mark.parametrize("example", DEFAULTS, ids=str)
 def test_no_argument_of_a_model_can_be_assigned_in_vain(example):
     process = example.build(5)
-    names = {
-        *inspect.signature(example.model).parameters,
-        "times",
-        "sampler",
-        "statistics",
-        "dtype",
-        "device",
-    }
-    for name in names - {*process.state_dict(), "common", "max_events"}:
+    names = {*inspect.signature(example.model).parameters, "n"}
+    for name in names - {*process.state_dict(), "seed", "batch_budget", "max_events"}:
         with pytest.raises(AttributeError, match=f"{name} cannot become 7"):
             setattr(process, name, 7)
 

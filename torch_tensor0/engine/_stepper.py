@@ -11,7 +11,7 @@ from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.ir._program import Program
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.operators._batches import batch_size
-from torch_tensor0.engine.tracing._coefficient import apply_in_torch
+from torch_tensor0.engine.tracing._in_torch import apply_in_torch
 
 # It takes the name of a call and its operands, and gives a tensor or a sequence of them.
 Functions = Callable[..., Any]

@@ -4,6 +4,7 @@ The JAX arrays among the arguments are its leaves. The rest is a hashable recipe
 """
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -222,14 +223,15 @@ class DeferredKernel(Deferred):
 
 
 def deferred_class(torch_class: Any, base: type[Deferred], module: str) -> type[Deferred]:
+    """The JAX counterpart of ``torch_class``."""
+    refused = r"\1Refused in JAX, where the key of each call decides the draw and its device."
     members = {
         "_torch_class": staticmethod(torch_class),
-        "__doc__": torch_class.__doc__,
+        "__doc__": re.sub(r"(\n    (?:seed|device): ).*(\n {8}.*)*", refused, torch_class.__doc__),
         "__module__": module,
+        "__signature__": inspect.signature(torch_class),
     }
-    cls: Any = type(
-        torch_class.__name__, (base,), members | {"__signature__": inspect.signature(torch_class)}
-    )
+    cls: Any = type(torch_class.__name__, (base,), members)
 
     def unflatten(recipe: Recipe, leaves: Any) -> Any:
         deferred = object.__new__(cls)

@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.operators._keys import key_from
 from torch_tensor0.engine.tracing._domain import unchecked_tensors
 from torch_tensor0.jax._arguments import as_jax_dtype, is_traced
 from torch_tensor0.jax._conversion import array_from_jax, array_to_jax
 from torch_tensor0.jax._deferred import Deferred, Example, Recipe, built, narrowed, recipe_of, shape_of
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
+from torch_tensor0.modelling._definition import has_open_width
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Estimate
-from torch_tensor0.processes._calls import can_be_scored, chunks_of, drawn, has_open_width
-from torch_tensor0.processes._points import point_numbers, point_times, selection_of
-from torch_tensor0.processes._process import path_range
+from torch_tensor0.processes._process import definition_of, sampler_of, values_of
+from torch_tensor0.sampling._calls import chunks_of, drawn, path_range
 from torch_tensor0.sampling._estimates import Arrays, check_multiple, estimate_of, moments_of
 from torch_tensor0.sampling._payoffs import check_one_value, result_by_path
+from torch_tensor0.sampling._points import point_numbers, point_times, selection_of
 
 _JAX = Arrays(jnp, jax.lax.stop_gradient)
 
@@ -59,7 +61,7 @@ class _Request(NamedTuple):
     is_chunk: bool = False  # An array then says how many times m paths come before these.
 
 
-class _Sampler(NamedTuple):
+class _Traced(NamedTuple):
     function: TorchFunction
     structure: Any
     axis: int  # That of the paths.
@@ -67,11 +69,10 @@ class _Sampler(NamedTuple):
 
 def _paths(process: Any, request: _Request, words: Tensor, chunk: Tensor | None = None) -> Any:
     first = request.first_path + (0 if chunk is None else int(chunk) * request.m)
-    draw = process._draw(words.contiguous().view(torch.int64), request.m, first)._replace(
-        is_scored=request.is_scored
-    )
-    inputs, batch = process._inputs()
-    return drawn(process, inputs, batch, draw, selection_of(process, request.at, request.at_times))
+    sampler = sampler_of(process)
+    draw = sampler.draw(words.contiguous().view(torch.int64).to(process.device), request.m, first)
+    columns = selection_of(sampler.definition, sampler.values, request.at, request.at_times)
+    return drawn(sampler, draw._replace(is_scored=request.is_scored), columns)
 
 
 @lru_cache(maxsize=64)
@@ -81,7 +82,7 @@ def _fixed_process(recipe: Recipe, device: torch.device, stream: int) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _sampler(recipe: Recipe, example: Example, request: _Request, is_wide: bool) -> _Sampler | None:
+def _traced(recipe: Recipe, example: Example, request: _Request, is_wide: bool) -> _Traced | None:
     """None if only a draw can tell the shapes."""
     count, leaves, structures = len(example.types), example.take(), list[Any]()
 
@@ -102,12 +103,12 @@ def _sampler(recipe: Recipe, example: Example, request: _Request, is_wide: bool)
 
     with unchecked_tensors():
         process = built(recipe, CPU, leaves)
-    if has_open_width(process):
+    if has_open_width(definition_of(process), values_of(process)):
         return None
     extras = [torch.zeros(4, dtype=torch.int32), *[torch.zeros((), dtype=torch.int32)] * request.is_chunk]
     trial, axis = tried(coded(request._replace(m=1)), leaves + extras), len(process.batch_shape)
     outputs = [shape_of(x, (*x.shape[:axis], request.m, *x.shape[axis + 1 :])) for x in trial.outputs]
-    return _Sampler(
+    return _Traced(
         TorchFunction(recipe.function.__name__, coded(request), outputs, trial), structures[0], axis
     )
 
@@ -193,9 +194,11 @@ class Process(Deferred):
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
         process, span = self._on_cpu(), path_range(m, first_path, 1)
-        check_multiple("expectation", sampler := process._variant.sampler, *span)
+        definition = definition_of(process)
+        sampler = definition.variant.sampler
+        check_multiple("expectation", sampler, *span)
         request = self._request(*span, at, at_times)
-        is_scored = any(map(is_traced, self._leaves)) and can_be_scored(process)
+        is_scored = any(map(is_traced, self._leaves)) and definition.can_be_scored()
         has_points = () not in (request.at, request.at_times)
         values, *weights = self._mapped(f, request._replace(is_scored=is_scored and has_points), key)
         is_inexact = jnp.issubdtype(check_one_value(values, jax.Array).dtype, jnp.inexact)
@@ -214,20 +217,23 @@ class Process(Deferred):
         if at_times is None:
             return _Request(m, first_path, None if at is None else tuple(point_numbers(at)), None)
         process, times = self._on_cpu(), tuple(point_times(at_times))
-        if at is None and not hasattr(process, "max_events") and process.times.isnan().any():
+        definition = definition_of(process)
+        if at is None and not definition.grid.counts_events and process.times.isnan().any():
             return _Request(m, first_path, None, times)
-        return _Request(m, first_path, tuple(selection_of(process, at, times)), None)  # type: ignore[arg-type]
+        columns = selection_of(definition, values_of(process), at, times)
+        return _Request(m, first_path, tuple(columns), None)  # type: ignore[arg-type]
 
     def _mapped(self, f: Callable[[Any], Any], whole: _Request, key: Any) -> list[Any]:
         with unchecked_tensors():
-            process, words = self._on_cpu(), _key_words(key)
-            _, _, size, axis = chunks_of(process, f, process._draw(0, whole.m, 0), process._columns(whole.at))
+            sampler, words = sampler_of(self._on_cpu()), _key_words(key)
+            columns = selection_of(sampler.definition, sampler.values, whole.at, None)
+            _, _, size, axis = chunks_of(sampler, f, sampler.draw(key_from("key", 0, CPU), whole.m), columns)
 
         def apply(request: _Request, *chunk: jax.Array) -> list[Any]:
             paths, *others = self._draw(request, words, *chunk)[0]
             return [result_by_path(f, paths, axis, request.m, jax.Array, jax.tree.leaves), *others]
 
-        if whole.m <= size or has_open_width(process):
+        if whole.m <= size or has_open_width(sampler.definition, sampler.values):
             return apply(whole)
         count, rest = divmod(whole.m, size)
         each = jax.checkpoint(lambda chunk: apply(whole._replace(m=size, is_chunk=True), chunk))
@@ -238,10 +244,10 @@ class Process(Deferred):
         return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis), *pieces)
 
     def _draw(self, request: _Request, *extras: jax.Array) -> tuple[Any, int]:
-        sampler = _sampler(self._recipe, Example.of(self._leaves), request, jax.enable_x64.value)
-        if sampler is None:
+        traced = _traced(self._recipe, Example.of(self._leaves), request, jax.enable_x64.value)
+        if traced is None:
             return self._draw_now(request, extras[0]), len(self.batch_shape)
-        return jax.tree.unflatten(sampler.structure, sampler.function(*self._leaves, *extras)), sampler.axis
+        return jax.tree.unflatten(traced.structure, traced.function(*self._leaves, *extras)), traced.axis
 
     def _draw_now(self, request: _Request, words: jax.Array) -> Any:
         if any(map(is_traced, (words, *self._leaves))):

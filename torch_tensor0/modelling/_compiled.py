@@ -1,4 +1,4 @@
-"""The programs of a model, traced once for each set of options and each variant."""
+"""The program of a model, traced once for each set of options and each variant."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -16,171 +16,178 @@ from torch_tensor0.engine.tracing._family import (
     trace_program,
     use_uneven_grid,
 )
-from torch_tensor0.modelling._statistics import Spec, with_statistics
+from torch_tensor0.engine.tracing._formula import Formula
+from torch_tensor0.modelling._hooks import conditions_of, declared, has_program, sources_of
+from torch_tensor0.modelling._source import Options
+from torch_tensor0.modelling._statistics import with_statistics
+from torch_tensor0.modelling._variant import JUMPS, REACHED, STEP, VALID, VALID_THROUGHOUT, Variant
 from torch_tensor0.ops._dynamo import constant_under_compile
 
 # Each parameter's name, with the number of its components if it is an array.
 Widths: TypeAlias = tuple[tuple[str, int | None], ...]
-# A program's text, the names of its inputs, and the number of values that it stores at a point.
-Summary: TypeAlias = tuple[str, tuple[str, ...], int]
-# Inputs that tell the kernel whether the conditions hold on whole arrays, and on values that vary.
-VALID, VALID_THROUGHOUT = "valid", "valid_throughout"
-# On an uneven grid: each step's length, and the time that it reaches.
-STEP, REACHED = "times", "times_reached"
-RESERVED_INPUTS = (
-    VALID,
-    VALID_THROUGHOUT,
-    STEP,
-    REACHED,
-    "unused",
-    "noise",
-    "root",
-    "increments",
-    "amplitudes",
-)
-# Unlike the other streams, it is independent of the kernel's draws, and its sign means something.
-_JUMPS = "jumps"
 
 
-class Variant(NamedTuple):
-    """How a process differs from its plain model."""
+class ProgramKey(NamedTuple):
+    """All that decides a program. The values of the parameters and the length of the grid do not."""
 
-    per_step: tuple[str, ...] = ()
-    per_path: tuple[str, ...] = ()
-    is_uneven: bool = False
-    statistics: tuple[Spec, ...] = ()
-    extras: tuple[str, ...] = ()  # The parameters of the statistics.
-    sampler: str = "independent"
-    takes_noise: bool = False
-    is_scored: bool = (
-        False  # Its last output is the logarithm of a likelihood ratio, if it has discrete draws.
-    )
+    model: type
+    widths: Widths
+    options: tuple[tuple[str, Any], ...]
+    variant: Variant
 
 
-PLAIN = Variant()
+class Launch(NamedTuple):
+    """A program as the operator takes it."""
+
+    text: str
+    inputs: tuple[str, ...]
+
+
+class StepTable(NamedTuple):
+    """An input with a value for each step, which a small program of its own computes."""
+
+    name: str
+    launch: Launch
+    differentiable: tuple[str, ...]  # The inputs of that program that the table depends on.
+
+
+class Compiled(NamedTuple):
+    """What a sampler needs to know of a model's program, in constants for ``torch.compile``."""
+
+    outputs: tuple[tuple[str, int], ...]  # Each one's name, and its rows or 0.
+    rows: int  # The values that a path stores at a point.
+    main: Launch | None = None  # None if the model has no program, or one that PyTorch has to step.
+    first_point: Launch | None = None  # Under PerPath, the program for point 0.
+    step_tables: tuple[StepTable, ...] = ()
+    draws: tuple[str, ...] = ()  # The kinds of the draws of a step that supplied noise can replace.
+    is_scored: bool = False  # The last output is a log likelihood ratio.
 
 
 class Programs(NamedTuple):
+    """The programs behind a ``Compiled``, as expressions."""
+
     main: Program
     first_point: Program | None
-    tables: list[_rewrites.StepTable]
-    draws: tuple[str, ...]  # The kinds of the plain draws of a step.
+    step_tables: list[_rewrites.StepTable]
+    draws: tuple[str, ...]
     is_scored: bool
 
 
-def _declared(model: Any, widths: Widths, options: tuple[Any, ...], variant: Variant) -> tuple[Program, bool]:
-    ports = {name: Port("param", name, width or 0) for name, width in widths if width != 0}
-    empty: dict[str, Any] = {name: [] for name, width in widths if width == 0}
-    varying = {*variant.per_step, *variant.per_path}
-    domain = [c for c in model._conditions(*options) if set(c.names) <= {*ports, *empty} - varying]
-    checked = [c for c in domain if not c.is_whole and set(c.names) <= set(ports)]
-    ports |= {port.name: port for port in model._ports(*options)}
-    flags = [VALID] * any(c.is_whole for c in domain) + [VALID_THROUGHOUT] * (
-        bool(varying) or variant.is_uneven
+def untraced_formulas(options: Options) -> tuple[Formula, ...]:
+    """The options that stand for functions which only PyTorch can call."""
+    return tuple([each for each in options.values() if isinstance(each, Formula) and each.reason])
+
+
+def compiled_for(key: ProgramKey) -> Compiled:
+    # Dynamo reads a plain tuple by its value, but a named one by its identity, if at all.
+    return _constant_for(tuple(key))
+
+
+@constant_under_compile
+def _constant_for(fields: tuple[Any, ...]) -> Compiled:
+    return _compiled(ProgramKey(*fields))
+
+
+@lru_cache(maxsize=1024)
+def _compiled(key: ProgramKey) -> Compiled:
+    options = dict(key.options)
+    if not has_program(key.model):
+        ports = [port for source in sources_of(key.model, options) for port in source.ports]
+        return Compiled(tuple((port.name, port.width) for port in ports), sum(port.rows for port in ports))
+    programs = programs_for(key)
+    is_stepped = bool(untraced_formulas(options))
+    return Compiled(
+        outputs=tuple((port.name, port.width) for port in programs.main.outputs),
+        rows=len(programs.main.stores()),
+        main=None if is_stepped else _launch(programs.main),
+        first_point=None if is_stepped or programs.first_point is None else _launch(programs.first_point),
+        step_tables=tuple(
+            StepTable(table.name, _launch(table.program), tuple(sorted(table.sources)))
+            for table in programs.step_tables
+        ),
+        draws=programs.draws,
+        is_scored=programs.is_scored,
     )
+
+
+def _launch(program: Program) -> Launch:
+    parse(program.text)
+    return Launch(program.text, tuple(port.name for port in program.inputs))
+
+
+@lru_cache(maxsize=1024)
+def programs_for(key: ProgramKey) -> Programs:
+    try:
+        return _rewritten(*_declared(key), key.variant)
+    except ValueError as error:
+        raise ValueError(f"{key.model.__name__}: {error}") from None
+
+
+def _declared(key: ProgramKey) -> tuple[Program, bool]:
+    """The declared program with its statistics, and whether it ends in a log likelihood ratio."""
+    options, variant = dict(key.options), key.variant
+    sources = sources_of(key.model, options)
+    ports = {name: Port("param", name, width or 0) for name, width in key.widths if width != 0}
+    empty: dict[str, Any] = {name: [] for name, width in key.widths if width == 0}
+    steady = {*ports, *empty} - set(variant.varying)
+    domain = [each for each in conditions_of(key.model, options, sources) if set(each.names) <= steady]
+    checked = [each for each in domain if not each.is_whole and set(each.names) <= set(ports)]
+    ports |= {port.name: port for source in sources for port in source.ports}
+    flags = [VALID] if any(each.is_whole for each in domain) else []
+    if variant.varying or variant.is_uneven:
+        flags.append(VALID_THROUGHOUT)
     ports |= {name: Port("param", name, 1) for name in flags}
     if variant.is_uneven:
         ports |= {STEP: Port("param", STEP), REACHED: Port("curve", REACHED)}
-    traced: list[Any] = []
+    found: list[Any] = []
 
     def declare(family: Family, **inputs: Any) -> Outputs:
         if variant.is_uneven:
             use_uneven_grid(family, inputs.pop(STEP), inputs.pop(REACHED), inputs["t"])
         extras = {name: inputs.pop(name) for name in (*flags, *variant.extras)}
-        results = model._declare(family, *options, **empty, **inputs)
+        results = declared(key.model, family, options, empty | inputs)
         if counts_steps(family) and (variant.per_step or variant.is_uneven):
             raise ValueError(
                 "its steps depend on the whole grid, so it needs even steps and constant parameters."
             )
         time = family.time(inputs["t"]) if "t" in inputs else node("index")
         parameters = {name: value for name, value in (inputs | extras).items() if ports[name].kind == "param"}
-        traced.extend([time, parameters, log_weight_of(family)])
+        found.extend([time, parameters, log_weight_of(family)])
         return results
 
     program = trace_program(
         declare, list(ports.values()), [*checked, *positive(*flags)], is_scored=variant.is_scored
     )
-    time, parameters, log_weight = traced
+    time, parameters, log_weight = found
     if variant.statistics:
         program = with_statistics(program, variant.statistics, time, parameters)
     if isinstance(log_weight, Expr):
-        program = replace(
-            program,
-            outputs=(*program.outputs, Port("path", "log_weight")),
-            observed=(*program.observed, (log_weight,)),
-        )
+        outputs = (*program.outputs, Port("path", "log_weight"))
+        program = replace(program, outputs=outputs, observed=(*program.observed, (log_weight,)))
     return program, log_weight is not None
 
 
-@lru_cache(maxsize=1024)
-def traced(model: Any, widths: Widths, options: tuple[Any, ...], variant: Variant = PLAIN) -> Programs:
-    variant = Variant(*variant)
-    try:
-        program, is_scored = _declared(model, widths, options, variant)
-        streams = [port.name for port in program.inputs if port.kind == "stream" and port.name != _JUMPS]
-        draws, first_point, tables = (
-            tuple(draw.op for draw in _rewrites.replaceable_draws(program)),
-            None,
-            list[Any](),
-        )
-        if variant.is_uneven and any(port.kind == "stream" for port in program.inputs):
-            raise ValueError("its noise is made for even steps. Leave out times.")
-        if variant.takes_noise or variant.sampler == "sobol":
-            if streams or not draws:
-                raise ValueError(
-                    "its noise is not made of independent draws in each step, so none can stand in for them."
-                )
-            program = _rewrites.with_supplied_noise(program)
-        if variant.per_path:
-            program, first_point = _rewrites.with_values_per_path(program, variant.per_path)
-        if variant.sampler == "antithetic":
-            program = _rewrites.with_mirror_images(program, streams)
-        if per_step := (*variant.per_step, *[STEP] * variant.is_uneven):
-            program, tables = _rewrites.with_values_per_step(program, per_step)
-            if first_point:
-                unread = tuple(
-                    _rewrites.UNUSED if port.name in per_step else port for port in first_point.inputs
-                )
-                first_point = replace(first_point, inputs=unread)
-    except ValueError as error:
-        raise ValueError(f"{model.__name__}: {error}") from None
-    return Programs(program, first_point, tables, draws, is_scored)
-
-
-def summary_of(program: Program) -> Summary:
-    parse(program.text)
-    return program.text, tuple(port.name for port in program.inputs), len(program.stores())
-
-
-@lru_cache(maxsize=1024)
-def _summary(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any, is_first: bool) -> Summary:
-    programs = traced(model, widths, options, variant)
-    return summary_of(programs.first_point if is_first and programs.first_point else programs.main)
-
-
-@constant_under_compile
-def program_of(
-    model: Any, widths: Widths, options: tuple[Any, ...], variant: Any = PLAIN, is_first: bool = False
-) -> Summary:
-    return _summary(model, widths, options, variant, is_first)
-
-
-@lru_cache(maxsize=1024)
-def _outline(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any) -> Any:
-    programs = traced(model, widths, options, variant)
-    tables = tuple(
-        (table.name, *summary_of(table.program)[:2], tuple(sorted(table.sources)))
-        for table in programs.tables
-    )
-    return (
-        tuple((port.name, port.width) for port in programs.main.outputs),
-        tables,
-        programs.draws,
-        programs.is_scored,
-    )
-
-
-@constant_under_compile
-def outline_of(model: Any, widths: Widths, options: tuple[Any, ...], variant: Any) -> Any:
-    """In plain values: the outputs with widths, the tables, the plain draws, and whether it is scored."""
-    return _outline(model, widths, options, variant)
+def _rewritten(program: Program, is_scored: bool, variant: Variant) -> Programs:
+    streams = [port.name for port in program.inputs if port.kind == "stream"]
+    shocks = [name for name in streams if name != JUMPS]
+    draws = tuple(draw.op for draw in _rewrites.replaceable_draws(program))
+    first_point: Program | None = None
+    step_tables: list[_rewrites.StepTable] = []
+    if variant.is_uneven and streams:
+        raise ValueError("its noise is made for even steps. Leave out times.")
+    if variant.takes_noise or variant.sampler == "sobol":
+        if shocks or not draws:
+            raise ValueError(
+                "its noise is not made of independent draws in each step, so none can stand in for them."
+            )
+        program = _rewrites.with_supplied_noise(program)
+    if variant.per_path:
+        program, first_point = _rewrites.with_values_per_path(program, variant.per_path)
+    if variant.sampler == "antithetic":
+        program = _rewrites.with_mirror_images(program, shocks)
+    if per_step := (*variant.per_step, STEP) if variant.is_uneven else variant.per_step:
+        program, step_tables = _rewrites.with_values_per_step(program, per_step)
+        if first_point:
+            unread = tuple(_rewrites.UNUSED if port.name in per_step else port for port in first_point.inputs)
+            first_point = replace(first_point, inputs=unread)
+    return Programs(program, first_point, step_tables, draws, is_scored)

@@ -1,7 +1,7 @@
 """Reads a curve, given as a function of time or as an array, on the grid."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._coefficient import UNSUITED, Formula, evaluate, formula_of
+from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, scalar_formula
 from torch_tensor0.modelling._parameters import as_parameter, refuse_missing
 from torch_tensor0.ops._modes import has_derivative
 
@@ -17,33 +17,21 @@ from torch_tensor0.ops._modes import has_derivative
 MIDDLES, POINTS, UNREAD = "middles", "points", "unread"
 
 
-class TracedFunction(NamedTuple):
-    """A function of one or two times. Unlike a lambda it compares by value, and pickles."""
-
-    formula: Formula
-
-    def __call__(self, t: Any, other: Any = None) -> Tensor:
-        t = torch.as_tensor(t, dtype=None if isinstance(t, Tensor) else torch.float64)
-        return evaluate(self.formula, t, t if other is None else torch.as_tensor(other).to(t))
-
-
 def traced_if_possible(owner: str, name: str, function: Any, arguments: int = 1) -> Any:
-    if torch.compiler.is_compiling() and not isinstance(function, Expr):
+    """The formula of a function of one time or two, or the function itself if it cannot be traced."""
+    if isinstance(function, Formula) or (torch.compiler.is_compiling() and not isinstance(function, Expr)):
         return function
-    if isinstance(function, Expr):
-        if arguments == 1 and any(value.op == "x" for value in operands_first([function])):
-            raise ValueError(
-                f"{owner}: {name} depends on time alone, but is {function!r}. Use only Expr.t()."
-            )
-        formula = formula_of(owner, name, function)
-    else:
-        formula = formula_of(owner, name, lambda *times: function(*times[:arguments]))
-    return function if isinstance(formula, str) else TracedFunction(formula)
+    if not isinstance(function, Expr):
+        formula = scalar_formula(name, lambda *times: function(*times[:arguments]))
+        return function if formula.reason else formula
+    if arguments == 1 and any(value.op == "x" for value in operands_first([function])):
+        raise ValueError(f"{owner}: {name} depends on time alone, but is {function!r}. Use only Expr.t().")
+    return scalar_formula(name, function)
 
 
 def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Tensor:
     """``function`` of float64 tensors of one shape. One that only takes numbers is called for each entry."""
-    if isinstance(function, TracedFunction):
+    if isinstance(function, Formula):
         return function(*times).expand(times[0].shape)
     # math.sin would take a tensor of one entry, and drop its derivative.
     if times[0].numel() == 1:
@@ -73,7 +61,10 @@ def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Te
 
 
 def read_curve(name: str, reading: str, n: int, function: Any, /, **given: Tensor) -> Tables:
-    """``given`` has the horizon ``t`` or an uneven ``grid``, and the curve unless it is a function."""
+    """The table of a curve on the grid.
+
+    ``given`` has the horizon ``t`` or an uneven ``grid``, and the curve itself unless it is a ``function``.
+    """
     count = n if reading == POINTS else n - 1
     if function is not None and "grid" in given:
         grid = given["grid"]

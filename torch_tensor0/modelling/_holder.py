@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torch_tensor0.modelling._parameters import Multiple, tensors_in
+from torch_tensor0.modelling._parameters import Copied, Multiple, tensors_in
 from torch_tensor0.ops._history import base_of
 from torch_tensor0.ops._modes import is_readable, is_real_tensor
 
@@ -22,7 +22,7 @@ class Part(NamedTuple):
 
 
 class Holder(nn.Module):
-    """A parameter is held in one of three ways.
+    """A module that holds each of the parameters ``_names`` in one of three ways.
 
     Numbers are copied into a float64 buffer, and named in ``_numeric``. A tensor is kept itself, and is
     converted at each call. A list with tensors in it is put together whenever it is read: ``_parts`` names
@@ -56,16 +56,6 @@ class Holder(nn.Module):
             others.view(-1)[start : start + tensor.numel()].fill_(torch.nan)
         self._buffers[name] = others
         self._parts = {**self._parts, name: tuple(parts)}
-
-    def _follow_like(self, name: str, other: "Holder", theirs: str) -> None:
-        """Have ``name`` follow the tensors, if any, inside the parameter ``theirs`` of ``other``."""
-        parts = list[Part]()
-        for part in other._parts.get(theirs, ()):
-            parts.append(part._replace(attribute=f"_{name}_part{len(parts)}"))
-            self._register(parts[-1].attribute, getattr(other, part.attribute), is_saved=False)
-        if parts:
-            self._buffers[name] = other._buffers[theirs].clone()  # type: ignore[union-attr]
-            self._parts = {**self._parts, name: tuple(parts)}
 
     def _forget_parts(self, name: str) -> None:
         if name in self._parts:
@@ -180,10 +170,21 @@ class Holder(nn.Module):
             yield tensor, value.flatten()[part.start :][: tensor.numel()].view(tensor.shape) / part.factor
 
 
+def copied(holder: Holder, name: str) -> Tensor | Copied:
+    """The parameter ``name`` as an argument for another process, which then follows the same tensors."""
+    if name not in holder._numeric and name not in holder._parts:
+        return getattr(holder, name)
+    parts = holder._parts.get(name, ())
+    places = [(getattr(holder, part.attribute), part.start, part.factor) for part in parts]
+    return Copied(getattr(holder, name).clone(), tuple(places))
+
+
 def _places(given: Any, start: int = 0) -> Iterator[tuple[Tensor, int, float]]:
     """Each tensor in nested lists, with the number of entries before it and its factor."""
     if isinstance(given, Tensor):
         yield given, start, 1.0
+    elif isinstance(given, Copied):
+        yield from given.places
     elif isinstance(given, Multiple):
         yield given.tensor, start, given.factor
     elif isinstance(given, list | tuple) and given:

@@ -16,8 +16,7 @@ from torch_tensor0.engine.tracing._domain import Condition, may_check
 Value: TypeAlias = float | Tensor | np.ndarray | Sequence[float]
 # The last axes of each parameter that is an array. They run over its components, not over the batch.
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
-REFLECTED = "reflected"
-DRIFTS = ("mu", "b", "r", "r_f")
+PRECISIONS = (torch.float32, torch.float64)
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,20 @@ class Multiple:
     factor: float
 
 
+@dataclass(frozen=True)
+class Copied:
+    """The ``value`` of another process's parameter, with the ``places`` in it of tensors that it follows.
+
+    Each place is a tensor, the number of entries before it, and its factor.
+    """
+
+    value: Tensor
+    places: tuple[tuple[Tensor, int, float], ...]
+
+
 def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Copied):
+        return [tensor for tensor, _, _ in value.places]
     if isinstance(value, Multiple):
         return [value.tensor]
     if isinstance(value, list | tuple):
@@ -66,6 +78,8 @@ def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
         return float(value)
     if isinstance(value, Multiple):
         return value.tensor.double() * value.factor
+    if isinstance(value, Copied):
+        return value.value
     refuse_missing(owner, name, value)
     if isinstance(value, list | tuple) and tensors_in(value):
         # Going through NumPy would drop their gradients.
@@ -95,11 +109,6 @@ def vector_length(owner: str, vectors: Mapping[str, Any], most: int, fewest: int
                 )
             return int(converted.shape[-1])
     return 1
-
-
-def same_length(owner: str, vectors: Mapping[str, Any], most: int) -> dict[str, tuple[int, ...]]:
-    length = vector_length(owner, vectors, most)
-    return {name: (length,) for name in vectors}
 
 
 def with_shape(owner: str, name: str, value: float | Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -203,28 +212,6 @@ def choose(owner: str, name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{owner}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
     return value
-
-
-def choose_scheme(owner: str, scheme: str | None, use_sym: bool | None, choices: Sequence[str]) -> str:
-    use_sym = flag(owner, "use_sym", use_sym)
-    chosen = choose(owner, "scheme", scheme, choices)
-    if use_sym and scheme not in (None, "euler"):
-        raise ValueError(
-            f"{owner}: use_sym=True reflects the Euler scheme, so it conflicts with scheme={scheme!r}. "
-            "Drop one."
-        )
-    return REFLECTED if use_sym else chosen
-
-
-def drift_rule(owner: str, mu: Any, b: Any, r: Any, r_f: Any) -> dict[str, Any]:
-    """The parameters of a drift, which is given in just one way: as ``mu``, ``b``, or ``r`` and ``r_f``."""
-    given = {name: value for name, value in zip(DRIFTS, (mu, b, r, r_f), strict=True) if value is not None}
-    if tuple(given) not in (("mu",), ("b",), ("r", "r_f")):
-        found = " and ".join(f"{name}={value!r}" for name, value in given.items()) or "nothing"
-        raise ValueError(
-            f"{owner}: the drift is given by {found}. Give mu, b, or both r and r_f, and none of the others."
-        )
-    return given
 
 
 def default(value: Any, fallback: Any) -> Any:

@@ -1,47 +1,39 @@
-"""Statistics of a path that the kernel keeps as it goes.
-
-Each is one more result, known at every grid point.
-"""
+"""Statistics of a path that the kernel keeps as it goes. Each is one more result, at every grid point."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.ir._rewrites import after_step, at_start
-from torch_tensor0.engine.tracing._coefficient import refusing_tensors
 from torch_tensor0.engine.tracing._family import discrete
+from torch_tensor0.engine.tracing._formula import refusing_tensors
 from torch_tensor0.modelling._parameters import Value, choose
 
 # The name of a result, a function of a point that gives an Expr, or None for the first result.
-Source = str | Callable[[Any], Operand] | None
-# The name of a statistic, its kind, its source, and whatever else fixes its program.
-Spec = tuple[Any, ...]
+Subject = str | Callable[[Any], Operand] | None
 
 
 @dataclass(frozen=True)
 class Statistic:
-    """``of`` names a result of the model, by default its first, or is a function of a point.
+    """The base of the running statistics that a process takes as ``statistics={"name": ...}``.
 
-    A point has the model's results and parameters as attributes, and the time as ``t``.
+    Args:
+        of: The name of a result of the model, by default its first, or a function of a point. A point has the
+            model's results and parameters as attributes, and the time as ``t``.
+
+    Example:
+        >>> from torch_tensor0.processes import Gbm, RunningMax
+        >>> paths = Gbm(0.05, 0.2, 13, statistics={"high": RunningMax()}).sample_par(100)
+        >>> bool((paths.high == paths.x.cummax(-1).values).all())
+        True
     """
 
-    of: Source = None
-
-    def _spec(self, name: str) -> Spec:
-        return name, type(self).__name__, _fixed(self.of), None
-
-    def _parameters(self, name: str) -> dict[str, Value]:
-        return {}
-
-
-def _fixed(source: Any) -> Any:
-    """A function may capture other numbers next time, so it must not find the program that it had before."""
-    return partial(source) if callable(source) else source
+    of: Subject = None
 
 
 class RunningSum(Statistic):
@@ -75,12 +67,6 @@ class FirstPassage(Statistic):
     level: Value
     direction: str = "up"
 
-    def _spec(self, name: str) -> Spec:
-        return *super()._spec(name)[:3], choose("FirstPassage", "direction", self.direction, ("up", "down"))
-
-    def _parameters(self, name: str) -> dict[str, Value]:
-        return {f"{name}_level": self.level}
-
 
 @dataclass(frozen=True, init=False)
 class Accumulator(Statistic):
@@ -90,7 +76,7 @@ class Accumulator(Statistic):
     attributes of every point.
     """
 
-    update: Callable[[Expr, Any, Any], Operand] | None = None
+    update: Any = None
     initial: Any = 0.0
     params: Mapping[str, Value] | None = None
 
@@ -104,15 +90,64 @@ class Accumulator(Statistic):
         for name, value in (("update", update), ("initial", initial), ("params", params)):
             object.__setattr__(self, name, value)
 
-    def _spec(self, name: str) -> Spec:
-        return name, "Accumulator", _fixed(self.update), _fixed(self.initial)
 
-    def _parameters(self, name: str) -> dict[str, Value]:
-        return dict(self.params or {})
+class StatisticSpec(NamedTuple):
+    """What decides the program of a statistic."""
+
+    name: str
+    kind: type
+    of: Subject = None
+    direction: str | None = None
+    update: Any = None
+    initial: Any = None
+
+
+_KINDS = (RunningMean, RunningMax, RunningMin, TimeIntegral, FirstPassage, Accumulator)
+
+
+def spec_of(name: str, statistic: Statistic) -> StatisticSpec:
+    kinds = [kind for kind in _KINDS if isinstance(statistic, kind)]
+    spec = StatisticSpec(name, kinds[0] if kinds else RunningSum, _unique(statistic.of))
+    if isinstance(statistic, FirstPassage):
+        return spec._replace(
+            direction=choose("FirstPassage", "direction", statistic.direction, ("up", "down"))
+        )
+    if isinstance(statistic, Accumulator):
+        return spec._replace(update=_unique(statistic.update), initial=_unique(statistic.initial))
+    return spec
+
+
+def _unique(function: Any) -> Any:
+    """A function may capture other numbers next time, so it must not find the program that it had before."""
+    return partial(function) if callable(function) else function
+
+
+def parameters_of(name: str, statistic: Statistic) -> dict[str, Value]:
+    """The parameters that the statistic called ``name`` adds to a process."""
+    if isinstance(statistic, FirstPassage):
+        return {f"{name}_level": statistic.level}
+    return dict(statistic.params or {}) if isinstance(statistic, Accumulator) else {}
+
+
+def statistics_from(specs: Sequence[StatisticSpec], parameters: Mapping[str, Any]) -> dict[str, Statistic]:
+    """The statistics that have these specs and, between them, these parameters."""
+    left = dict(parameters)
+    levels = {spec.name: left.pop(f"{spec.name}_level") for spec in specs if spec.kind is FirstPassage}
+    statistics: dict[str, Statistic] = {}
+    for spec in specs:
+        if spec.direction is not None:
+            statistics[spec.name] = FirstPassage(spec.of, level=levels[spec.name], direction=spec.direction)
+        elif spec.kind is Accumulator:
+            # Every point has all the parameters, so it does not matter which accumulator brings them.
+            statistics[spec.name] = Accumulator(spec.update, spec.initial, params=left)
+            left = {}
+        else:
+            statistics[spec.name] = spec.kind(spec.of)
+    return statistics
 
 
 def _point(program: Program, rows: Sequence[Expr], parameters: Mapping[str, Any]) -> SimpleNamespace:
-    """``rows`` are those of every result, and then the time."""
+    """A grid point as a user's function sees it. ``rows`` are those of every result, and then the time."""
     remaining, results = iter(rows), {}
     for port in program.outputs:
         results[port.name] = (
@@ -121,7 +156,7 @@ def _point(program: Program, rows: Sequence[Expr], parameters: Mapping[str, Any]
     return SimpleNamespace(**{**parameters, **results, "t": next(remaining)})
 
 
-def _value(name: str, source: Source, program: Program, point: SimpleNamespace) -> Expr:
+def _value(name: str, source: Subject, program: Program, point: SimpleNamespace) -> Expr:
     names = [port.name for port in program.outputs]
     if not (callable(source) or source is None or source in names):
         raise ValueError(f"The statistic {name} is of {source!r}, but the results are {', '.join(names)}.")
@@ -134,30 +169,31 @@ def _value(name: str, source: Source, program: Program, point: SimpleNamespace) 
 
 
 def _recursion(
-    spec: Spec, program: Program, total: Expr, *points: SimpleNamespace
+    spec: StatisticSpec, program: Program, total: Expr, *points: SimpleNamespace
 ) -> tuple[Operand, Operand]:
-    """Its first value and its next."""
-    (name, kind, source, setting), (first, before, after) = spec, points
-    if kind == "Accumulator":
-        return setting(first) if callable(setting) else setting, source(total, before, after)
-    start, old, new = (_value(name, source, program, point) for point in points)
-    if kind == "TimeIntegral":
+    """The first value of a statistic and its next, from the first point and the two ends of a step."""
+    first, before, after = points
+    if spec.kind is Accumulator:
+        initial = spec.initial(first) if callable(spec.initial) else spec.initial
+        return initial, spec.update(total, before, after)
+    start, old, new = (_value(spec.name, spec.of, program, point) for point in points)
+    if spec.kind is TimeIntegral:
         return 0.0, total + (after.t - before.t) / 2 * (old + new)
-    if kind == "FirstPassage":
-        level, sign = getattr(first, f"{name}_level"), 1 if setting == "up" else -1
+    if spec.kind is FirstPassage:
+        level, sign = getattr(first, f"{spec.name}_level"), 1 if spec.direction == "up" else -1
 
         def passed(value: Expr, time: Expr, earlier: Expr) -> Expr:
             found = earlier.min((sign * (value - level) >= 0).where(time, math.inf))
             return discrete(node("guard", found, (value == value) & (level == level)), value, level, time)
 
         return passed(start, first.t, lift(math.inf)), passed(new, after.t, total)
-    return start, total.max(new) if kind == "RunningMax" else total.min(
-        new
-    ) if kind == "RunningMin" else total + new
+    if spec.kind is RunningMax:
+        return start, total.max(new)
+    return start, total.min(new) if spec.kind is RunningMin else total + new
 
 
 def with_statistics(
-    program: Program, specs: Sequence[Spec], time: Expr, parameters: Mapping[str, Any]
+    program: Program, specs: Sequence[StatisticSpec], time: Expr, parameters: Mapping[str, Any]
 ) -> Program:
     rows = [*(value for values in program.observed for value in values), time]
     firsts, nexts, count = at_start(program, rows), after_step(program, rows), len(program.initial)
@@ -170,9 +206,9 @@ def with_statistics(
         total = state(number := len(initial))
         with refusing_tensors():
             initial[number], updated[number] = map(lift, _recursion(spec, program, total, *points))
-        value = total / (node("index") + 1) if spec[1] == "RunningMean" else total
+        value = total / (node("index") + 1) if spec.kind is RunningMean else total
         observed.append((node("guard", value, rows[0] == rows[0]),))
-    outputs = (*program.outputs, *(Port("path", spec[0]) for spec in specs))
+    outputs = (*program.outputs, *(Port("path", spec.name) for spec in specs))
     return replace(
         program, outputs=outputs, initial=initial, updated=updated, observed=(*program.observed, *observed)
     )

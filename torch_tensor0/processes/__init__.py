@@ -1,5 +1,7 @@
 """Stochastic processes. Each model is a :class:`Process`; docs/processes.md is the manual."""
 
+from torch_tensor0.modelling._results import make_public as _make_public
+from torch_tensor0.modelling._results import rebuilt_result as rebuilt_result  # Files name it here.
 from torch_tensor0.modelling._statistics import (
     Accumulator,
     FirstPassage,
@@ -9,7 +11,7 @@ from torch_tensor0.modelling._statistics import (
     RunningSum,
     TimeIntegral,
 )
-from torch_tensor0.modelling._varying import PerPath, PerStep
+from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.modelling.dynamics._heston_factor import HestonPaths
 from torch_tensor0.modelling.sources._distributions import (
     DoubleExponential,
@@ -35,7 +37,6 @@ from torch_tensor0.processes._ergodic import (
     NonLinearSDE,
     Pearson,
 )
-from torch_tensor0.processes._events import Events
 from torch_tensor0.processes._factor_rates import (
     Adg,
     Cir2F,
@@ -88,6 +89,7 @@ from torch_tensor0.processes._point_processes import (
     CompoundPaths,
     CompoundPoisson,
     CustomJt,
+    Events,
     Hawkes,
     LabelledEvents,
     LabelledPaths,
@@ -106,7 +108,6 @@ from torch_tensor0.processes._population import (
 from torch_tensor0.processes._process import Process
 from torch_tensor0.processes._recursion import Recursion
 from torch_tensor0.processes._regimes import RegimePaths, RegimeSwitchingDiffusion
-from torch_tensor0.processes._result_class import make_loadable as _make_loadable
 from torch_tensor0.processes._riemann_liouville import RlBlackScholes, RlFBm, RlFOU
 from torch_tensor0.processes._rough_volatility import FBatesSvj, RlHeston, RoughBergomi, RoughHeston
 from torch_tensor0.processes._sabr import Bergomi, MultifactorSabr, Sabr, SabrPaths
@@ -319,4 +320,4 @@ __all__ = [
     "WuZhangD",
 ]
 
-_make_loadable([globals()[name] for name in __all__])
+_make_public([globals()[name] for name in __all__])

@@ -1,16 +1,17 @@
 """The constant elasticity of variance model."""
 
-from typing import Unpack
+from dataclasses import KW_ONLY
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import log_gamma
-from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.modelling.dynamics._blocks import phi
 from torch_tensor0.modelling.dynamics._root_slopes import detached
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._process import Process
 
 # Closer than this to gamma = 1, the gamma variate of the exact step counts as its mean.
 _LEAST_POWER = 1e-7
@@ -93,22 +94,14 @@ class Cev(Process):
     is a strict local martingale, whose mean falls.
     """
 
-    _domain = finite("mu") + nonnegative("sigma", "gamma") + positive("x0", "t")
-
-    def __init__(
-        self,
-        mu: Value,
-        sigma: Value,
-        gamma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"mu": mu, "sigma": sigma, "gamma": gamma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    gamma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
     @staticmethod
     def _declare(

@@ -1,18 +1,19 @@
 """Stochastic correlations."""
 
 import math
-from typing import Unpack
+from dataclasses import KW_ONLY
 
-from torch_tensor0.engine.ir._compensation import needs_compensation
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import correlation, finite, inside_unit, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import atanh, starting_at
-from torch_tensor0.modelling._parameters import Value, choose, default
+from torch_tensor0.modelling._arguments import choice, grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import ou
-from torch_tensor0.processes._population import jacobi
-from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._wide_walk import WideWalk
+from torch_tensor0.modelling.dynamics._bounded_steps import jacobi, teng
+from torch_tensor0.modelling.sources._grids import UncompensatedGrid
+from torch_tensor0.processes._process import Process
 
 
 class TransformedOU(Process):
@@ -24,25 +25,15 @@ class TransformedOU(Process):
     level of X, not of the correlation.
     """
 
-    _domain = finite("kappa", "mu") + nonnegative("sigma") + inside_unit("rho0") + positive("t")
-
-    def __init__(
-        self,
-        kappa: Value,
-        mu: Value,
-        sigma: Value,
-        rho0: Value,
-        transform: str,
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "mu": mu, "sigma": sigma, "rho0": rho0, "t": default(t, 1.0)}
-        options = self._scheme(scheme, "exact", "euler")
-        options["transform"] = choose("TransformedOU", "transform", transform, ("tanh", "arctan"))
-        super().__init__(n, parameters, options, **common)
+    kappa: Value = parameter("TODO", finite)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho0: Value = parameter("TODO", inside_unit)
+    transform: str = choice("TODO", "tanh", "arctan")
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
     @staticmethod
     def _declare(
@@ -60,7 +51,7 @@ class TransformedOU(Process):
         return {"rho": starting_at(rho0, x.tanh() if transform == "tanh" else (quarter * x).atan() / quarter)}
 
 
-class VanEmmerich(WideWalk):
+class VanEmmerich(Process):
     r"""The correlation process of van Emmerich (2006), on ``[-1, 1]``, with speed ``kappa`` and mean ``mu``.
 
     .. math:: d\rho = \kappa (\mu - \rho)\,dt + \sigma \sqrt{1 - \rho^2}\,dW
@@ -68,26 +59,18 @@ class VanEmmerich(WideWalk):
     :math:`(1 + \rho) / 2` is a :class:`Jacobi` process, whose schemes it has.
     """
 
-    _domain = positive("kappa", "sigma", "t") + inside_unit("mu") + correlation("rho0")
+    kappa: Value = parameter("TODO", positive)
+    mu: Value = parameter("TODO", inside_unit)
+    sigma: Value = parameter("TODO", positive)
+    rho0: Value = parameter("TODO", correlation)
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler", "beta")
 
-    def __init__(
-        self,
-        kappa: Value,
-        mu: Value,
-        sigma: Value,
-        rho0: Value,
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "mu": mu, "sigma": sigma, "rho0": rho0, "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler", "beta"), **common)
-
-    def _walks_in_float64(self) -> bool:
-        # A beta step is a ratio of two large gamma draws, whose rounding does not average out.
-        return self._options["scheme"] == "beta" and needs_compensation(self.n, self.dtype)
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [UncompensatedGrid()] if options["scheme"] == "beta" else []
 
     @staticmethod
     def _declare(
@@ -95,12 +78,6 @@ class VanEmmerich(WideWalk):
     ) -> Outputs:
         x = jacobi(family, scheme, (1 + rho0) / 2, kappa * (1 + mu) / 2, kappa, sigma, family.step_size(t))
         return {"rho": starting_at(rho0, 2 * x - 1)}
-
-
-def teng(family: Family, rho0: Expr, kappa: Expr, mu: Expr, sigma: Expr, h: Expr, z: Expr) -> Expr:
-    x = family.state(atanh(rho0))
-    family.advance(x, x + (kappa * h * (mu - x.tanh()) + sigma * h.sqrt() * z))
-    return x.tanh()
 
 
 class TengSCP(Process):
@@ -111,22 +88,14 @@ class TengSCP(Process):
     Its long-run mean is ``mu``.
     """
 
-    _domain = positive("kappa", "t") + nonnegative("sigma") + inside_unit("mu", "rho0")
-
-    def __init__(
-        self,
-        kappa: Value,
-        mu: Value,
-        sigma: Value,
-        rho0: Value,
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "mu": mu, "sigma": sigma, "rho0": rho0, "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+    kappa: Value = parameter("TODO", positive)
+    mu: Value = parameter("TODO", inside_unit)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho0: Value = parameter("TODO", inside_unit)
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
 
     @staticmethod
     def _declare(

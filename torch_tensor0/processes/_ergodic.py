@@ -1,17 +1,19 @@
 """Scalar diffusions that are known by their stationary laws."""
 
 import math
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
+from typing import Any
 
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._blocks import euler, positive_root
 from torch_tensor0.modelling.dynamics._bounded_roots import visible_power, with_bounded_roots
 from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._process import Process
 
 
 def _pearson_start(mu: Any, a: Any, b: Any, c: Any, x0: Any) -> Any:
@@ -29,9 +31,18 @@ class Pearson(Process):
     state, clamped to that interval in the coefficients and the result.
     """
 
+    kappa: Value = parameter("TODO", positive)
+    mu: Value = parameter("TODO", finite)
+    a: Value = parameter("TODO", finite)
+    b: Value = parameter("TODO", finite)
+    c: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
+
     _domain = (
-        *finite("mu", "a", "b", "c", "x0"),
-        *positive("kappa", "t"),
         Condition(
             ("mu", "a", "b", "c"),
             "must have a mu^2 + b mu + c > 0",
@@ -43,31 +54,6 @@ class Pearson(Process):
             _pearson_start,
         ),
     )
-
-    def __init__(
-        self,
-        kappa: Value,
-        mu: Value,
-        a: Value,
-        b: Value,
-        c: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "kappa": kappa,
-            "mu": mu,
-            "a": a,
-            "b": b,
-            "c": c,
-            "x0": default(x0, 0.0),
-            "t": default(t, 1.0),
-        }
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
 
     @staticmethod
     def _declare(
@@ -106,21 +92,13 @@ class ModifiedCIR(Process):
     ``"euler"`` steps X itself.
     """
 
-    _domain = positive("kappa", "t") + nonnegative("sigma") + finite("x0")
-
-    def __init__(
-        self,
-        kappa: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "lamperti",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "lamperti", "euler"), **common)
+    kappa: Value = parameter("TODO", positive)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("lamperti", "euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -138,21 +116,13 @@ class Hyperbolic(Process):
     .. math:: dX = -\kappa X / \sqrt{1 + X^2}\,dt + \sigma\,dW, \qquad \kappa, \sigma > 0
     """
 
-    _domain = positive("kappa", "sigma", "t") + finite("x0")
-
-    def __init__(
-        self,
-        kappa: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+    kappa: Value = parameter("TODO", positive)
+    sigma: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -172,29 +142,20 @@ class Hyperbolic2(Process):
     That law has the location ``mu``, the scale ``delta``, the skew ``beta`` and the steepness ``gamma``.
     """
 
+    beta: Value = parameter("TODO", finite)
+    gamma: Value = parameter("TODO", finite)
+    delta: Value = parameter("TODO", positive)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
+
     _domain = (
-        *finite("beta", "gamma", "mu", "x0"),
-        *positive("delta", "sigma", "t"),
         Condition(("gamma", "beta"), "must have gamma > |beta|", lambda gamma, beta: gamma > abs(beta)),
     )
-
-    def __init__(
-        self,
-        beta: Value,
-        gamma: Value,
-        delta: Value,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"beta": beta, "gamma": gamma, "delta": delta, "mu": mu, "sigma": sigma}
-        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
 
     @staticmethod
     def _declare(
@@ -207,60 +168,48 @@ class Hyperbolic2(Process):
         return {"x": euler(family, given["x0"], family.step_size(given["t"]), drift, lambda x: sigma)}
 
 
+def _non_linear(
+    family: Family, scheme: str, has_root: bool, *, am1: Expr, a2: Expr, **given: Expr
+) -> Outputs:
+    h, x = family.step_size(given["t"]), family.state(given["x0"])
+    diffusion = given["b0"] + given["b1"] * x + given["b2"] * visible_power(abs(x), given["b3"])
+    if has_root:
+        diffusion = diffusion.max(0).sqrt()
+    change = (given["a0"] + given["a1"] * x) * h + diffusion * (h.sqrt() * family.normal())
+    rest = ((am1 == 0) & (x == 0)).where(0.0, am1 * h / x) + a2 * h * x * x
+    # The pull of am1 / x counts towards the Feller condition.
+    (whole,) = with_bounded_roots([x], [change + rest], h)
+    linear_change = with_slopes_of(change, whole - rest)
+    linear = x + linear_change
+    moved = linear + rest
+    if scheme == "implicit":
+        is_implicit = (am1 > 0) & (a2 <= 0)
+        moved = is_implicit.where(positive_root(1 - a2 * h * x, linear, am1 * h), moved)
+        level = is_implicit.where(moved, x)
+        family.advance(x, moved, change=linear_change + h * (am1 / level + a2 * x * level))
+    else:
+        family.advance(x, moved)
+    return {"x": x}
+
+
 class _NonLinearDrift(Process):
+    am1: Value = parameter("TODO", finite)
+    a0: Value = parameter("TODO", finite)
+    a1: Value = parameter("TODO", finite)
+    a2: Value = parameter("TODO", finite)
+    b0: Value = parameter("TODO", finite)
+    b1: Value = parameter("TODO", finite)
+    b2: Value = parameter("TODO", finite)
+    b3: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("implicit", "euler")
+
     _domain = (
-        *finite("am1", "a0", "a1", "a2", "b0", "b1", "b2", "x0"),
-        *nonnegative("b3"),
-        *positive("t"),
         Condition(("x0", "am1"), "must have x0 > 0, unless am1 is 0", lambda x0, am1: (am1 == 0) | (x0 > 0)),
     )
-
-    def __init__(
-        self,
-        am1: Value,
-        a0: Value,
-        a1: Value,
-        a2: Value,
-        b0: Value,
-        b1: Value,
-        b2: Value,
-        b3: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "implicit",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"am1": am1, "a0": a0, "a1": a1, "a2": a2, "b0": b0, "b1": b1, "b2": b2, "b3": b3}
-        parameters |= {"x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "implicit", "euler"), **common)
-
-    @staticmethod
-    def _diffusion(terms: Expr) -> Expr:
-        return terms
-
-    @classmethod
-    def _declare(cls, family: Family, scheme: str, *, am1: Expr, a2: Expr, **given: Expr) -> Outputs:
-        h, x = family.step_size(given["t"]), family.state(given["x0"])
-        diffusion = cls._diffusion(
-            given["b0"] + given["b1"] * x + given["b2"] * visible_power(abs(x), given["b3"])
-        )
-        change = (given["a0"] + given["a1"] * x) * h + diffusion * (h.sqrt() * family.normal())
-        rest = ((am1 == 0) & (x == 0)).where(0.0, am1 * h / x) + a2 * h * x * x
-        # The pull of am1 / x counts towards the Feller condition.
-        (whole,) = with_bounded_roots([x], [change + rest], h)
-        linear_change = with_slopes_of(change, whole - rest)
-        linear = x + linear_change
-        moved = linear + rest
-        if scheme == "implicit":
-            is_implicit = (am1 > 0) & (a2 <= 0)
-            moved = is_implicit.where(positive_root(1 - a2 * h * x, linear, am1 * h), moved)
-            level = is_implicit.where(moved, x)
-            family.advance(x, moved, change=linear_change + h * (am1 / level + a2 * x * level))
-        else:
-            family.advance(x, moved)
-        return {"x": x}
 
 
 class AitSahalia(_NonLinearDrift):
@@ -273,8 +222,8 @@ class AitSahalia(_NonLinearDrift):
     """
 
     @staticmethod
-    def _diffusion(terms: Expr) -> Expr:
-        return terms.max(0).sqrt()
+    def _declare(family: Family, scheme: str, **inputs: Expr) -> Outputs:
+        return _non_linear(family, scheme, True, **inputs)
 
 
 class NonLinearSDE(_NonLinearDrift):
@@ -282,3 +231,7 @@ class NonLinearSDE(_NonLinearDrift):
 
     .. math:: dX = (a_{-1} / X + a_0 + a_1 X + a_2 X^2)\,dt + (b_0 + b_1 X + b_2 |X|^{b_3})\,dW
     """
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, **inputs: Expr) -> Outputs:
+        return _non_linear(family, scheme, False, **inputs)

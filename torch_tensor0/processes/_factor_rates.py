@@ -1,7 +1,8 @@
 """Short rates with several factors."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Unpack
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -14,14 +15,25 @@ from torch_tensor0.engine.tracing._domain import (
     correlation,
     finite,
     nonnegative,
-    positive,
     renamed,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot, polynomial
-from torch_tensor0.modelling._curve_reading import MIDDLES, POINTS
+from torch_tensor0.modelling._arguments import (
+    argument,
+    grid_points,
+    horizon,
+    parameter,
+    schemes,
+    whole_number,
+)
+from torch_tensor0.modelling._curve_reading import POINTS
+from torch_tensor0.modelling._draft import Composite, Draft
+from torch_tensor0.modelling._holder import copied
+from torch_tensor0.modelling._hooks import conditions_of, declared
 from torch_tensor0.modelling._parameters import Value, default
-from torch_tensor0.modelling._variation import GRID
+from torch_tensor0.modelling._source import Options, Source, Table, selected
+from torch_tensor0.modelling._variant import GRID
 from torch_tensor0.modelling.dynamics._blocks import correlated_pair, ou
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
 from torch_tensor0.modelling.dynamics._matrices import (
@@ -31,11 +43,10 @@ from torch_tensor0.modelling.dynamics._matrices import (
     matrix_of,
     rows_of,
 )
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._curves import Curve, WithCurves, at_points
-from torch_tensor0.processes._points import Located, selection_of
-from torch_tensor0.processes._process import Common, Points, Process
+from torch_tensor0.modelling.sources._curves import Curve, aligned, at_points, curve_argument, curve_at
+from torch_tensor0.processes._process import Points, Process, definition_of, values_of
 from torch_tensor0.processes._square_root import Cir
+from torch_tensor0.sampling._points import Located, selection_of
 
 
 def _pair_tables(drift: Tensor, sigma1: Tensor, sigma2: Tensor, rho: Tensor, h: Tensor) -> Tables:
@@ -43,8 +54,7 @@ def _pair_tables(drift: Tensor, sigma1: Tensor, sigma2: Tensor, rho: Tensor, h: 
     return linear_tables(drift, matrix_of([sigma1 * sigma1, cross], [cross, sigma2 * sigma2], like=h), h)
 
 
-def _pair_ports(scheme: str) -> tuple[Port, ...]:
-    return (Port("param", "flow", 4), Port("param", "root", 4)) if scheme == "exact" else ()
+_PAIR_PORTS = Port("param", "flow", 4), Port("param", "root", 4)
 
 
 def _pair_changes(
@@ -76,7 +86,7 @@ def _hull_white_tables(n: int, *, theta: Tensor, b: Tensor, t: Tensor, **noise: 
     return _pair_tables(matrix_of([-theta, 1], [0, -b], like=t), **noise, h=t / max(n - 1, 1))
 
 
-class HullWhite2F(WithCurves):
+class HullWhite2F(Process):
     r"""The two-factor short rate of Hull and White (1994). Gives ``(r, u)``.
 
     .. math:: dr = (k(t) + u - \theta r)\,dt + \sigma_1\,dW_1, \qquad du = -b u\,dt + \sigma_2\,dW_2, \qquad
@@ -86,40 +96,24 @@ class HullWhite2F(WithCurves):
     within each step.
     """
 
-    _domain = (
-        finite("theta", "b", "x0") + nonnegative("sigma1", "sigma2") + correlation("rho") + positive("t")
-    )
-    _curves: ClassVar = {"k": MIDDLES}
+    k: Curve = curve_argument("TODO")
+    theta: Value = parameter("TODO", finite)
+    sigma1: Value = parameter("TODO", nonnegative)
+    sigma2: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    b: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
+
     _result = HullWhite2FPaths
 
-    def __init__(
-        self,
-        k: Curve,
-        theta: Value,
-        sigma1: Value,
-        sigma2: Value,
-        rho: Value,
-        b: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"k": k, "theta": theta, "sigma1": sigma1, "sigma2": sigma2, "rho": rho, "b": b}
-        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return super()._ports(*options) + _pair_ports(options[0])
-
-    def _tables(self) -> Tables:
-        if self._options["scheme"] != "exact":
-            return super()._tables()
-        names = ("theta", "b", "t", "sigma1", "sigma2", "rho")
-        return {**super()._tables(), **self._tabulate(_hull_white_tables, (self.n,), *names)}
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        names = "theta", "b", "t", "sigma1", "sigma2", "rho"
+        return [Table(_hull_white_tables, names, *_PAIR_PORTS)] if options["scheme"] == "exact" else []
 
     @staticmethod
     def _declare(
@@ -131,7 +125,37 @@ class HullWhite2F(WithCurves):
         return {"r": r, "u": u}
 
 
-class Cir2F(WithCurves):
+def _take_factor(draft: Draft, name: str, factor: Any) -> None:
+    """Take over the parameters of a ``Cir``. The first gives the grid, and the default device and dtype."""
+    parts = factor if isinstance(factor, Composite) else _factor_parts(draft, name, factor)
+    draft.adopt(name, parts, f"{name}_")
+    draft.options[f"{name}_scheme"] = parts.settings["scheme"]
+    if name == "x":
+        draft.n = parts.settings["n"]
+        draft.parameters["t"] = draft.parameters.pop("x_t")
+        draft.settings[name].parts["t"] = "t"
+
+
+def _factor_domain(label: str, horizon: str) -> tuple[Condition, ...]:
+    names = {name: f"{label}_{name}" for name in Cir.__arguments__.positional}
+    return renamed(conditions_of(Cir, {}, []), names | {"t": horizon})
+
+
+def _factor_parts(draft: Draft, name: str, factor: Any) -> Composite:
+    if not isinstance(factor, Cir):
+        raise TypeError(f"{draft.owner}: {name} must be a Cir process, got {type(factor).__name__}.")
+    definition = definition_of(factor)
+    if not definition.variant.is_default:
+        raise ValueError(
+            f"{draft.owner}: {name} must have constant parameters. Give times and the like to Cir2F."
+        )
+    for keyword, value in {"seed": factor.stream, "device": factor.device, "dtype": factor.dtype}.items():
+        draft.given[keyword] = default(draft.given[keyword], value)
+    parameters = {own: copied(factor, own) for own in definition.names}
+    return Composite("Cir", parameters, {"n": factor.n, "scheme": definition.options["scheme"]})
+
+
+class Cir2F(Process):
     r"""The sum of two independent :class:`Cir` processes and the curve ``phi`` (Brigo and Mercurio 2006).
 
     .. math:: r = x + y + \phi(t)
@@ -141,46 +165,29 @@ class Cir2F(WithCurves):
     theirs.
     """
 
-    _domain = renamed(Cir._domain, {name: f"x_{name}" for name in ("theta", "mu", "sigma", "x0")}) + renamed(
-        Cir._domain, {name: f"y_{name}" for name in ("theta", "mu", "sigma", "x0", "t")}
-    )
-    _curves: ClassVar = {"phi": POINTS}
+    x: Cir = argument("TODO", take_process=_take_factor)
+    y: Cir = argument("TODO", take_process=_take_factor)
+    phi: Curve = curve_argument("TODO", POINTS)
 
-    def __init__(self, x: Cir, y: Cir, phi: Curve, **common: Unpack[Common]) -> None:
-        parameters: dict[str, Any] = {}
-        origins = {}
-        for label, factor in (("x", x), ("y", y)):
-            if not isinstance(factor, Cir):
-                raise TypeError(f"Cir2F: {label} must be a Cir process, got {type(factor).__name__}.")
-            if not factor._is_plain:
-                raise ValueError(
-                    f"Cir2F: {label} must have constant parameters. Give times and the like to Cir2F."
-                )
-            for name, value in factor._values().items():
-                own = "t" if (label, name) == ("x", "t") else f"{label}_{name}"
-                parameters[own] = value.clone() if name in factor._numeric else value
-                origins[own] = (factor, name)
-        if x.n != y.n:
-            raise ValueError(f"Cir2F: x has n={x.n} and y has n={y.n}. Give them the same grid.")
-        inherited: Common = {"seed": default(x.stream, y.stream), "device": x.device, "dtype": x.dtype}
-        options = {"x_scheme": x._options["scheme"], "y_scheme": y._options["scheme"]}
-        super().__init__(x.n, parameters | {"phi": phi}, options, **(inherited | common))
-        self._numeric += tuple(f"x_{name}" if name != "t" else "t" for name in x._numeric)
-        self._numeric += tuple(f"y_{name}" for name in y._numeric)
-        for own, (factor, name) in origins.items():
-            self._follow_like(own, factor, name)
+    _domain = _factor_domain("x", "t") + _factor_domain("y", "y_t")
 
-    def _early_checks(self) -> tuple[Condition, ...]:
-        return (
-            Condition(("t", "y_t"), "must be the same horizon", lambda t, other: abs(t - other) <= 1e-5 * t),
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        steps = draft.settings["x"].settings["n"], draft.settings["y"].settings["n"]
+        if steps[0] != steps[1]:
+            raise ValueError(
+                f"{draft.owner}: x has n={steps[0]} and y has n={steps[1]}. Give them the same grid."
+            )
+        draft.limits.append(
+            Condition(("t", "y_t"), "must be the same horizon", lambda t, other: abs(t - other) <= 1e-5 * t)
         )
 
     @staticmethod
-    def _declare(family: Family, *schemes: str, **given: Any) -> Outputs:
+    def _declare(family: Family, x_scheme: str, y_scheme: str, **given: Any) -> Outputs:
         r = at_points(family, "phi", given)
-        for label, scheme, t in zip("xy", schemes, (given["t"], given["y_t"]), strict=True):
+        for label, scheme, t in zip("xy", (x_scheme, y_scheme), (given["t"], given["y_t"]), strict=True):
             own = {name: given[f"{label}_{name}"] for name in ("theta", "mu", "sigma", "x0")}
-            r = r + lift(Cir._declare(family, scheme, **own, t=t)["x"])
+            r = r + lift(declared(Cir, family, {"scheme": scheme}, own | {"t": t})["x"])
         return {"r": r}
 
 
@@ -197,36 +204,28 @@ def _duffie_kan_tables(
     return _pair_tables(matrix_of([a1, b1], [a2, b2], like=t), **noise, h=t / max(n - 1, 1))
 
 
-class _Affine(Process):
-    _domain = (
-        *finite("alpha", "beta", "gamma_", "a1", "b1", "c1", "a2", "b2", "c2", "r0", "x0"),
-        *nonnegative("sigma1", "sigma2", "lambda_", "jump_scale"),
-        *correlation("rho"),
-        *positive("t"),
-        Condition(
-            ("alpha", "r0", "beta", "x0", "gamma_"),
-            "must have alpha r0 + beta x0 + gamma_ >= 0",
-            lambda alpha, r0, beta, x0, gamma: alpha * r0 + beta * x0 + gamma >= 0,
-        ),
-    )
-    _result = DuffieKanPaths
-
-    @staticmethod
-    def _declare(family: Family, scheme: str, **given: Any) -> Outputs:
-        r, x = family.state(given["r0"]), family.state(given["x0"])
-        drifts = [given[f"a{i}"] * r + given[f"b{i}"] * x + given[f"c{i}"] for i in (1, 2)]
-        scale = (given["alpha"] * r + given["beta"] * x + given["gamma_"]).max(0).sqrt()
-        changes = _pair_changes(family, scheme, drifts, scale, given)
-        if scheme == "euler":
-            changes = with_bounded_roots([r, x], changes, family.step_size(given["t"]))
-        if "lambda_" in given:
-            count = family.poisson(given["lambda_"] * family.step_size(given["t"]))
-            changes[1] = changes[1] + given["jump_scale"] * count.sqrt() * family.normal()
-        family.advance_all([r, x], [r + changes[0], x + changes[1]])
-        return {"r": r, "x": x}
+_HAS_VARIANCE = Condition(
+    ("alpha", "r0", "beta", "x0", "gamma_"),
+    "must have alpha r0 + beta x0 + gamma_ >= 0",
+    lambda alpha, r0, beta, x0, gamma: alpha * r0 + beta * x0 + gamma >= 0,
+)
 
 
-class DuffieKan(_Affine):
+def _duffie_kan(family: Family, scheme: str, **given: Any) -> Outputs:
+    r, x = family.state(given["r0"]), family.state(given["x0"])
+    drifts = [given[f"a{i}"] * r + given[f"b{i}"] * x + given[f"c{i}"] for i in (1, 2)]
+    scale = (given["alpha"] * r + given["beta"] * x + given["gamma_"]).max(0).sqrt()
+    changes = _pair_changes(family, scheme, drifts, scale, given)
+    if scheme == "euler":
+        changes = with_bounded_roots([r, x], changes, family.step_size(given["t"]))
+    if "lambda_" in given:
+        count = family.poisson(given["lambda_"] * family.step_size(given["t"]))
+        changes[1] = changes[1] + given["jump_scale"] * count.sqrt() * family.normal()
+    family.advance_all([r, x], [r + changes[0], x + changes[1]])
+    return {"r": r, "x": x}
+
+
+class DuffieKan(Process):
     r"""The two-factor affine model of Duffie and Kan (1996). Gives ``(r, x)``.
 
     .. math:: dr = (a_1 r + b_1 x + c_1)\,dt + \sigma_1 \sqrt{w}\,dW_1, \qquad
@@ -236,61 +235,42 @@ class DuffieKan(_Affine):
     Gaussian case, where ``alpha`` and ``beta`` are 0.
     """
 
-    def __init__(
-        self,
-        alpha: Value,
-        beta: Value,
-        gamma_: Value,
-        rho: Value,
-        a1: Value,
-        b1: Value,
-        c1: Value,
-        sigma1: Value,
-        a2: Value,
-        b2: Value,
-        c2: Value,
-        sigma2: Value,
-        n: int,
-        r0: Value | None = 0.0,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "alpha": alpha,
-            "beta": beta,
-            "gamma_": gamma_,
-            "rho": rho,
-            "a1": a1,
-            "b1": b1,
-            "c1": c1,
-        }
-        parameters |= {"sigma1": sigma1, "a2": a2, "b2": b2, "c2": c2, "sigma2": sigma2}
-        parameters |= {"r0": default(r0, 0.0), "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler", "exact"), **common)
+    alpha: Value = parameter("TODO", finite)
+    beta: Value = parameter("TODO", finite)
+    gamma_: Value = parameter("TODO", finite)
+    rho: Value = parameter("TODO", correlation)
+    a1: Value = parameter("TODO", finite)
+    b1: Value = parameter("TODO", finite)
+    c1: Value = parameter("TODO", finite)
+    sigma1: Value = parameter("TODO", nonnegative)
+    a2: Value = parameter("TODO", finite)
+    b2: Value = parameter("TODO", finite)
+    c2: Value = parameter("TODO", finite)
+    sigma2: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    r0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler", "exact")
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+    _result = DuffieKanPaths
+    _declare = staticmethod(_duffie_kan)
+
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
         gaussian = Condition(
             ("alpha", "beta"), "must be 0 under scheme='exact'", lambda a, b: (a == 0) & (b == 0)
         )
-        return (*cls._domain, gaussian) if options[0] == "exact" else cls._domain
+        return (_HAS_VARIANCE, gaussian) if options["scheme"] == "exact" else (_HAS_VARIANCE,)
 
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return _pair_ports(options[0])
-
-    def _tables(self) -> Tables:
-        if self._options["scheme"] != "exact":
-            return {}
-        return self._tabulate(
-            _duffie_kan_tables, (self.n,), "a1", "b1", "a2", "b2", "t", "sigma1", "sigma2", "rho"
-        )
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        names = "a1", "b1", "a2", "b2", "t", "sigma1", "sigma2", "rho"
+        return [Table(_duffie_kan_tables, names, *_PAIR_PORTS)] if options["scheme"] == "exact" else []
 
 
-class DuffieKanJumpExp(_Affine):
+class DuffieKanJumpExp(Process):
     r""":class:`DuffieKan` with jumps in x at the rate ``lambda_``, by Euler steps. Gives ``(r, x)``.
 
     .. math:: dx = (a_2 r + b_2 x + c_2)\,dt + \sigma_2 \sqrt{w}\,dW_2 + Y\,dN
@@ -299,50 +279,33 @@ class DuffieKanJumpExp(_Affine):
     ``jump_scale``.
     """
 
-    def __init__(
-        self,
-        alpha: Value,
-        beta: Value,
-        gamma_: Value,
-        rho: Value,
-        a1: Value,
-        b1: Value,
-        c1: Value,
-        sigma1: Value,
-        a2: Value,
-        b2: Value,
-        c2: Value,
-        sigma2: Value,
-        lambda_: Value,
-        jump_scale: Value,
-        n: int,
-        r0: Value | None = 0.0,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "alpha": alpha,
-            "beta": beta,
-            "gamma_": gamma_,
-            "rho": rho,
-            "a1": a1,
-            "b1": b1,
-            "c1": c1,
-        }
-        parameters |= {"sigma1": sigma1, "a2": a2, "b2": b2, "c2": c2, "sigma2": sigma2, "lambda_": lambda_}
-        parameters |= {
-            "jump_scale": jump_scale,
-            "r0": default(r0, 0.0),
-            "x0": default(x0, 0.0),
-            "t": default(t, 1.0),
-        }
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+    alpha: Value = parameter("TODO", finite)
+    beta: Value = parameter("TODO", finite)
+    gamma_: Value = parameter("TODO", finite)
+    rho: Value = parameter("TODO", correlation)
+    a1: Value = parameter("TODO", finite)
+    b1: Value = parameter("TODO", finite)
+    c1: Value = parameter("TODO", finite)
+    sigma1: Value = parameter("TODO", nonnegative)
+    a2: Value = parameter("TODO", finite)
+    b2: Value = parameter("TODO", finite)
+    c2: Value = parameter("TODO", finite)
+    sigma2: Value = parameter("TODO", nonnegative)
+    lambda_: Value = parameter("TODO", nonnegative)
+    jump_scale: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    r0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
+
+    _domain = (_HAS_VARIANCE,)
+    _result = DuffieKanPaths
+    _declare = staticmethod(_duffie_kan)
 
 
-class Adg(WithCurves):
+class Adg(Process):
     r"""``xn`` independent quadratic Gaussian rates (Ahn, Dittmar and Gallant 2002).
 
     .. math:: r_i = \phi(t) + b(t)\,x_i + c(t)\,x_i^2, \qquad dx_i = (k(t) - \theta(t)\,x_i)\,dt +
@@ -353,49 +316,34 @@ class Adg(WithCurves):
     ``theta`` are constant within each step.
     """
 
-    _domain = nonnegative("sigma") + finite("x0") + positive("t")
-    _curves: ClassVar = {"k": MIDDLES, "theta": MIDDLES, "phi": POINTS, "b": POINTS, "c": POINTS}
+    k: Curve = curve_argument("TODO")
+    theta: Curve = curve_argument("TODO")
+    sigma: Value = parameter("TODO", nonnegative)
+    phi: Curve = curve_argument("TODO", POINTS)
+    b: Curve = curve_argument("TODO", POINTS)
+    c: Curve = curve_argument("TODO", POINTS)
+    n: int = grid_points()
+    xn: int = whole_number("TODO", 1, MAX_DIMENSION)
+    x0: Value = parameter("TODO", finite)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        k: Curve,
-        theta: Curve,
-        sigma: Value,
-        phi: Curve,
-        b: Curve,
-        c: Curve,
-        n: int,
-        xn: int,
-        x0: Value,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "k": k,
-            "theta": theta,
-            "sigma": sigma,
-            "phi": phi,
-            "b": b,
-            "c": c,
-            "x0": x0,
-            "t": default(t, 1.0),
-        }
-        rows = (as_int_within("Adg: xn", xn, 1, MAX_DIMENSION),)
-        super().__init__(
-            n, parameters, self._scheme(scheme, "exact", "euler"), {"sigma": rows, "x0": rows}, **common
-        )
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.set_shape((draft.options["xn"],), "sigma", "x0")
 
     def short_rate(self, rows: Tensor, at: Points | None = None, *, at_times: Value | None = None) -> Tensor:
         """The one rate of the model with all the factors, from ``rows`` sampled at the same points."""
-        points, rank = selection_of(self, at, at_times), rows.dim() - 1
-        if self._variant.is_uneven:
-            grid = self._aligned(self._value(GRID), rank - 1, own=1)
+        values, rank = values_of(self), rows.dim() - 1
+        points = selection_of(definition_of(self), values, at, at_times)
+        if values.variant.is_uneven:
+            grid = aligned(values, values.tensors[GRID], rank - 1, own=1)
         else:
-            grid = self._aligned(self.t, rank) * counting(0, self.n, self._like.double()) / max(self.n - 1, 1)
-        times = points.picked(grid) if isinstance(points, Located) else self._select([grid], points)[0]
-        shift = self._curve_at("phi", times, rank)
+            steps = counting(0, self.n, values.like.double())
+            grid = aligned(values, values.tensors["t"], rank) * steps / max(self.n - 1, 1)
+        times = points.picked(grid) if isinstance(points, Located) else selected([grid], points)[0]
+        shift = curve_at(values, "phi", times, rank)
         return rows.sum(-2) - (rows.shape[-2] - 1) * shift.to(rows.dtype)
 
     @staticmethod

@@ -1,6 +1,6 @@
 """Diffusions driven by fractional Brownian motion B. Integrals against it are pathwise."""
 
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
 
 import torch
 
@@ -16,15 +16,26 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import time_to_the
-from torch_tensor0.modelling._parameters import Value, choose, default, flag
+from torch_tensor0.modelling._arguments import (
+    argument,
+    grid_points,
+    horizon,
+    parameter,
+    reflection,
+    schemes,
+    switch,
+)
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options
 from torch_tensor0.modelling.dynamics._blocks import phi, positive_root
 from torch_tensor0.modelling.dynamics._root_slopes import Edge, bounded_root, first_order_only
 from torch_tensor0.modelling.dynamics._square_root_steps import TRUNCATED
-from torch_tensor0.processes._fractional_noise import FractionalDriven
-from torch_tensor0.processes._process import Common
+from torch_tensor0.modelling.sources._fractional import FractionalNoise
+from torch_tensor0.processes._process import Process
 
 
-class Fou(FractionalDriven):
+class Fou(Process):
     r"""The fractional Ornstein-Uhlenbeck process (Cheridito, Kawaguchi and Maejima 2003) on ``n`` points.
 
     .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB, \qquad \sigma \ge 0,\ 0 < H < 1
@@ -33,24 +44,17 @@ class Fou(FractionalDriven):
     increment at the middle of its step. ``"euler"`` is the alternative.
     """
 
-    _domain = fraction("hurst") + finite("theta", "mu", "x0") + nonnegative("sigma") + positive("t")
+    hurst: Value = parameter("TODO", fraction)
+    theta: Value = parameter("TODO", finite)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exponential", "euler")
 
-    def __init__(
-        self,
-        hurst: Value,
-        theta: Value,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exponential",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "theta": theta, "mu": mu, "sigma": sigma}
-        options = {"scheme": choose(type(self).__name__, "scheme", scheme, ("exponential", "euler"))}
-        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, options, **common)
+    _sources = (FractionalNoise("noise"),)
 
     @staticmethod
     def _declare(
@@ -77,7 +81,7 @@ class FVasicek(Fou):
     r"""The fractional Vasicek rate, :math:`dr = \theta (\mu - r)\,dt + \sigma\,dB`. See :class:`Fou`."""
 
 
-class Cfou(FractionalDriven):
+class Cfou(Process):
     r"""The complex fractional Ornstein-Uhlenbeck process on ``n`` points. Its paths are complex tensors.
 
     .. math:: dX = -(\lambda - i\omega) X\,dt + \sqrt{a/2}\,(dB_1 + i\,dB_2), \qquad \lambda, a > 0
@@ -85,26 +89,19 @@ class Cfou(FractionalDriven):
     It starts at ``x1_0 + i x2_0``. The step decays and turns exactly. ``dtype`` is that of each part.
     """
 
-    _domain = fraction("hurst") + positive("lambda_", "a", "t") + finite("omega", "x1_0", "x2_0")
-    _noises = ("real", "imaginary")
+    hurst: Value = parameter("TODO", fraction)
+    lambda_: Value = parameter("TODO", positive)
+    omega: Value = parameter("TODO", finite)
+    a: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x1_0: Value | None = parameter("TODO", finite, default=0.0)
+    x2_0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        hurst: Value,
-        lambda_: Value,
-        omega: Value,
-        a: Value,
-        n: int,
-        x1_0: Value | None = 0.0,
-        x2_0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "lambda_": lambda_, "omega": omega, "a": a}
-        parameters |= {"x1_0": default(x1_0, 0.0), "x2_0": default(x2_0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, {}, **common)
+    _sources = (FractionalNoise("real", "imaginary"),)
 
-    def _pack(self, outputs: list[torch.Tensor]) -> torch.Tensor:
+    @staticmethod
+    def _result(outputs: list[torch.Tensor], options: Options) -> torch.Tensor:
         return torch.complex(*outputs)
 
     @staticmethod
@@ -131,7 +128,7 @@ class Cfou(FractionalDriven):
         return {"x1": x1, "x2": x2}
 
 
-class Fgbm(FractionalDriven):
+class Fgbm(Process):
     r"""Geometric fractional Brownian motion on ``n`` points, exactly.
 
     .. math:: X_t = x_0 \exp(\mu t + \sigma B_t), \qquad \sigma \ge 0,\ x_0 > 0
@@ -140,21 +137,15 @@ class Fgbm(FractionalDriven):
     and so the mean :math:`x_0 e^{\mu t}`.
     """
 
-    _domain = fraction("hurst") + finite("mu") + nonnegative("sigma") + positive("x0", "t")
+    hurst: Value = parameter("TODO", fraction)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    wick: bool | None = switch("TODO", default=False)
 
-    def __init__(
-        self,
-        hurst: Value,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        wick: bool | None = False,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "mu": mu, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, {"wick": flag("Fgbm", "wick", wick)}, **common)
+    _sources = (FractionalNoise("noise"),)
 
     @staticmethod
     def _declare(
@@ -166,7 +157,7 @@ class Fgbm(FractionalDriven):
         return {"x": x0 * exponent.exp()}
 
 
-class Fcir(FractionalDriven):
+class Fcir(Process):
     r"""The fractional square-root process on ``n`` points over ``[0, t]``.
 
     .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dB, \qquad \theta,\ \mu,\ \sigma,\ X_0 \ge 0
@@ -176,32 +167,30 @@ class Fcir(FractionalDriven):
     where the default solves Stratonovich's. ``use_sym=True`` makes that scheme reflect, and changes no other.
     """
 
-    _domain = fraction("hurst") + nonnegative("theta", "mu", "sigma", "x0") + positive("t")
+    hurst: Value = parameter("TODO", fraction)
+    theta: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", nonnegative, default=0.0)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = argument("TODO", default="implicit")
 
-    def __init__(
-        self,
-        hurst: Value,
-        theta: Value,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = "implicit",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "theta": theta, "mu": mu, "sigma": sigma}
-        reflects = flag("Fcir", "use_sym", use_sym) and scheme == "euler"
-        options = self._scheme(scheme, "implicit", "euler", use_sym=reflects)
-        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, options, **common)
+    _sources = (FractionalNoise("noise"),)
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        # The implicit scheme stays above 0, so it has nothing to reflect.
+        draft.given["use_sym"] = draft.options["use_sym"] and draft.given["scheme"] == "euler"
+        draft.choose_scheme("implicit", "euler")
+
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
         requirement = "must be at least 1/2 for Euler steps, which collapse below it (use scheme='implicit')"
         converges = Condition(("hurst",), requirement, lambda hurst: hurst >= 0.5)
-        return cls._domain if options[0] == "implicit" else (*cls._domain, converges)
+        return () if options["scheme"] == "implicit" else (converges,)
 
     @staticmethod
     def _declare(
@@ -231,7 +220,7 @@ class Fcir(FractionalDriven):
         return {"x": x}
 
 
-class FJacobi(FractionalDriven):
+class FJacobi(Process):
     r"""The fractional Jacobi process on ``n`` points over ``[0, t]``. It never leaves ``[0, 1]``.
 
     .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dB, \qquad 0 < \alpha < \beta
@@ -239,27 +228,16 @@ class FJacobi(FractionalDriven):
     A step is half of the drift's flow, the noise's exact flow, and the other half.
     """
 
-    _domain = (
-        fraction("hurst")
-        + positive("alpha", "beta", "t")
-        + nonnegative("sigma")
-        + increasing("alpha", "beta")
-        + probability("x0")
-    )
+    hurst: Value = parameter("TODO", fraction)
+    alpha: Value = parameter("TODO", positive)
+    beta: Value = parameter("TODO", positive)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", probability, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        hurst: Value,
-        alpha: Value,
-        beta: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "alpha": alpha, "beta": beta, "sigma": sigma}
-        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, {}, **common)
+    _domain = increasing("alpha", "beta")
+    _sources = (FractionalNoise("noise"),)
 
     @staticmethod
     def _declare(

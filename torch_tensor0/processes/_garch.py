@@ -3,16 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Unpack
 
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.modelling._arguments import grid_points, parameter
+from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.processes._linear_series import lag_shapes, padded, weighted
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.modelling.dynamics._lags import padded, set_lags, weighted
+from torch_tensor0.processes._process import Process
 
 
 def _total(terms: Sequence[Expr]) -> Expr:
@@ -45,14 +46,7 @@ def _series(
     return {"x": family.holding(x)}
 
 
-def _shapes(owner: str, alpha: Value, beta: Value, *like_alpha: str) -> dict[str, tuple[int, ...]]:
-    shapes = lag_shapes(owner, alpha=alpha, beta=beta)
-    return shapes | {name: shapes["alpha"] for name in like_alpha}
-
-
 _GARCH_DOMAIN = (
-    *positive("omega"),
-    *nonnegative("alpha", "beta"),
     Condition(
         ("alpha", "beta"), "must add up to less than 1", lambda a, b: a.sum(-1) + b.sum(-1) < 1, is_whole=True
     ),
@@ -68,10 +62,13 @@ class Arch(Process):
     ``omega``.
     """
 
-    _domain = positive("omega") + nonnegative("alpha")
+    omega: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
 
-    def __init__(self, omega: Value, alpha: Value, n: int, **common: Unpack[Common]) -> None:
-        super().__init__(n, {"omega": omega, "alpha": alpha}, {}, lag_shapes("Arch", alpha=alpha), **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "alpha")
 
     @staticmethod
     def _declare(family: Family, *, omega: Expr, alpha: list[Expr]) -> Outputs:
@@ -89,12 +86,16 @@ class Garch(Process):
     It starts at its stationary variance, so the coefficients must add up to less than 1.
     """
 
+    omega: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+
     _domain = _GARCH_DOMAIN
 
-    def __init__(self, omega: Value, alpha: Value, beta: Value, n: int, **common: Unpack[Common]) -> None:
-        super().__init__(
-            n, {"omega": omega, "alpha": alpha, "beta": beta}, {}, _shapes("Garch", alpha, beta), **common
-        )
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "alpha", "beta")
 
     @staticmethod
     def _declare(family: Family, *, omega: Expr, alpha: list[Expr], beta: list[Expr]) -> Outputs:
@@ -104,15 +105,7 @@ class Garch(Process):
         )
 
 
-class _WithSignEffect(Process):
-    def __init__(
-        self, omega: Value, alpha: Value, gamma_: Value, beta: Value, n: int, **common: Unpack[Common]
-    ) -> None:
-        parameters = {"omega": omega, "alpha": alpha, "gamma_": gamma_, "beta": beta}
-        super().__init__(n, parameters, {}, _shapes(type(self).__name__, alpha, beta, "gamma_"), **common)
-
-
-class GjrGarch(_WithSignEffect):
+class GjrGarch(Process):
     r""":class:`Garch` in which falls weigh more (Glosten, Jagannathan and Runkle 1993).
 
     .. math:: h_i = \omega + \sum_k (\alpha_k + \gamma_k 1[X_{i-k} < 0]) X_{i-k}^2 + \sum_k \beta_k h_{i-k}
@@ -120,10 +113,13 @@ class GjrGarch(_WithSignEffect):
     ``gamma_`` has the length of ``alpha``.
     """
 
+    omega: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO", nonnegative)
+    gamma_: Value = parameter("TODO", finite)
+    beta: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+
     _domain = (
-        *positive("omega"),
-        *nonnegative("alpha", "beta"),
-        *finite("gamma_"),
         Condition(
             ("alpha", "gamma_"), "must have a sum of at least 0", lambda alpha, gamma: alpha + gamma >= 0
         ),
@@ -134,6 +130,11 @@ class GjrGarch(_WithSignEffect):
             is_whole=True,
         ),
     )
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "alpha", "beta")
+        draft.shapes["gamma_"] = draft.shapes["alpha"]
 
     @staticmethod
     def _declare(
@@ -155,13 +156,18 @@ class Agarch(Process):
     ``delta`` has the length of ``alpha``. What stochastic-rs calls by this name is :class:`GjrGarch`.
     """
 
-    _domain = _GARCH_DOMAIN + finite("delta")
+    omega: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO", nonnegative)
+    delta: Value = parameter("TODO", finite)
+    beta: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
 
-    def __init__(
-        self, omega: Value, alpha: Value, delta: Value, beta: Value, n: int, **common: Unpack[Common]
-    ) -> None:
-        parameters = {"omega": omega, "alpha": alpha, "delta": delta, "beta": beta}
-        super().__init__(n, parameters, {}, _shapes("Agarch", alpha, beta, "delta"), **common)
+    _domain = _GARCH_DOMAIN
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "alpha", "beta")
+        draft.shapes["delta"] = draft.shapes["alpha"]
 
     @staticmethod
     def _declare(
@@ -185,7 +191,7 @@ def _is_stationary(coefficients: Tensor) -> Tensor:
     return holds
 
 
-class Egarch(_WithSignEffect):
+class Egarch(Process):
     r"""The exponential GARCH series of Nelson (1991).
 
     .. math:: \ln h_i = \omega + \sum_k \left(\alpha_k (|Z_{i-k}| - \sqrt{2/\pi}) + \gamma_k Z_{i-k}\right)
@@ -195,8 +201,13 @@ class Egarch(_WithSignEffect):
     starts at the stationary mean of :math:`\ln h`.
     """
 
+    omega: Value = parameter("TODO", finite)
+    alpha: Value = parameter("TODO", finite)
+    gamma_: Value = parameter("TODO", finite)
+    beta: Value = parameter("TODO")
+    n: int = grid_points()
+
     _domain = (
-        *finite("omega", "alpha", "gamma_"),
         Condition(
             ("beta",),
             "must be the coefficients of a stationary autoregression",
@@ -204,6 +215,11 @@ class Egarch(_WithSignEffect):
             is_whole=True,
         ),
     )
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "alpha", "beta")
+        draft.shapes["gamma_"] = draft.shapes["alpha"]
 
     @staticmethod
     def _declare(

@@ -1,15 +1,17 @@
 """Gaussian mean reversion."""
 
-from typing import NamedTuple, Unpack
+from dataclasses import KW_ONLY
+from typing import NamedTuple
 
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._blocks import ou
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._process import Process
 
 
 class Ou(Process):
@@ -21,22 +23,14 @@ class Ou(Process):
     the Gaussian transition; ``"euler"`` is the alternative.
     """
 
-    _domain = finite("theta", "mu", "x0") + nonnegative("sigma") + positive("t")
-
-    def __init__(
-        self,
-        theta: Value,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"theta": theta, "mu": mu, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    theta: Value = parameter("TODO", finite)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
     @staticmethod
     def _declare(
@@ -64,26 +58,18 @@ class FouqueOU2D(Process):
     ``2 epsilon``.
     """
 
-    _domain = finite("kappa", "theta", "alpha", "x0", "y0") + positive("epsilon", "t")
-    _result = StatePair
+    kappa: Value = parameter("TODO", finite)
+    theta: Value = parameter("TODO", finite)
+    epsilon: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    y0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        kappa: Value,
-        theta: Value,
-        epsilon: Value,
-        alpha: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        y0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "theta": theta, "epsilon": epsilon, "alpha": alpha}
-        parameters |= {"x0": default(x0, 0.0), "y0": default(y0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    _result = StatePair
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, kappa: Expr, epsilon: Expr, **given: Expr) -> Outputs:

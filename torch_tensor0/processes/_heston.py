@@ -1,23 +1,28 @@
 """The Heston model, with one variance factor or several."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Unpack
+from dataclasses import KW_ONLY
+from typing import NamedTuple
 
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.modelling._parameters import (
-    DRIFTS,
-    Value,
-    choose,
-    choose_scheme,
-    default,
-    drift_rule,
-    same_length,
+from torch_tensor0.modelling._arguments import (
+    argument,
+    choice,
+    grid_points,
+    horizon,
+    parameter,
+    reflection,
+    schemes,
+    switch,
 )
-from torch_tensor0.modelling.dynamics._blocks import price_drift
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options
+from torch_tensor0.modelling.dynamics._blocks import price_drift, require_one_drift
 from torch_tensor0.modelling.dynamics._heston_factor import (
     HESTON_SCHEMES,
     HestonFactor,
@@ -25,7 +30,7 @@ from torch_tensor0.modelling.dynamics._heston_factor import (
     heston_paths,
 )
 from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._process import Process
 
 
 class Heston(Process):
@@ -50,50 +55,39 @@ class Heston(Process):
             step size. Euler steps and the 3/2 model keep that mean without it.
     """
 
-    _domain = (
-        nonnegative("kappa", "theta", "sigma", "v0") + correlation("rho") + finite("mu") + positive("s0", "t")
-    )
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    mu: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta")
+    t: Value | None = horizon()
+    pow: str | None = choice("TODO", "sqrt", "3/2", "three_halves", default="sqrt")
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = argument("TODO", default=None)
+    martingale_correction: bool = switch("TODO", default=True)
+
     _result = HestonPaths
 
-    def __init__(
-        self,
-        kappa: Value,
-        theta: Value,
-        sigma: Value,
-        rho: Value,
-        mu: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        v0: Value | None = None,
-        t: Value | None = 1.0,
-        pow: str | None = "sqrt",
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        martingale_correction: bool = True,
-        **common: Unpack[Common],
-    ) -> None:
-        power = "sqrt" if choose("Heston", "pow", pow, ("sqrt", "3/2", "three_halves")) == "sqrt" else "3/2"
-        schemes = HESTON_SCHEMES if power == "sqrt" else ("exact", "euler")
-        options = {
-            "pow": power,
-            "scheme": choose_scheme("Heston", scheme, use_sym, schemes),
-            "martingale_correction": bool(martingale_correction),
-        }
-        parameters = {"kappa": kappa, "theta": theta, "sigma": sigma, "rho": rho, "mu": mu}
-        parameters |= {"s0": default(s0, 1.0), "v0": default(v0, theta), "t": default(t, 1.0)}
-        super().__init__(n, parameters, options, **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        is_square_root = draft.options["pow"] == "sqrt"
+        draft.options["power"] = "sqrt" if is_square_root else "3/2"
+        draft.choose_scheme(*(HESTON_SCHEMES if is_square_root else ("exact", "euler")))
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        return cls._domain + (positive("v0") if options[0] == "3/2" else ())
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return positive("v0") if options["power"] == "3/2" else ()
 
     @staticmethod
     def _declare(
         family: Family,
         power: str,
         scheme: str,
-        corrected: bool,
+        martingale_correction: bool,
         *,
         kappa: Expr,
         theta: Expr,
@@ -107,7 +101,7 @@ class Heston(Process):
         h = family.step_size(t)
         factor = HestonFactor(kappa, kappa * theta, sigma, rho, v0, h)
         step = (
-            factor.square_root(family, scheme, corrected)
+            factor.square_root(family, scheme, martingale_correction)
             if power == "sqrt"
             else factor.three_halves(family, scheme)
         )
@@ -120,38 +114,24 @@ class HestonLog(Process):
     .. math:: dS = g S\,dt + \sqrt{v}\,S\,dW_1, \qquad dv = \kappa (\theta - v)\,dt + \xi \sqrt{v}\,dW_2
     """
 
-    _domain = (
-        nonnegative("kappa", "theta", "xi", "v0") + correlation("rho") + finite(*DRIFTS) + positive("s0", "t")
-    )
-    _result = HestonPaths
+    mu: Value | None = parameter("TODO", finite, default=None)
+    b: Value | None = parameter("TODO", finite, default=None)
+    r: Value | None = parameter("TODO", finite, default=None)
+    r_f: Value | None = parameter("TODO", finite, default=None)
+    _: KW_ONLY
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    xi: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta")
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
 
-    def __init__(
-        self,
-        mu: Value | None = None,
-        b: Value | None = None,
-        r: Value | None = None,
-        r_f: Value | None = None,
-        *,
-        kappa: Value,
-        theta: Value,
-        xi: Value,
-        rho: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        v0: Value | None = None,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = drift_rule("HestonLog", mu, b, r, r_f) | {
-            "kappa": kappa,
-            "theta": theta,
-            "xi": xi,
-            "rho": rho,
-        }
-        parameters |= {"s0": default(s0, 1.0), "v0": default(v0, theta), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym), **common)
+    _result = HestonPaths
+    _prepare = staticmethod(require_one_drift)
 
     @staticmethod
     def _declare(
@@ -194,40 +174,25 @@ class DoubleHeston(Process):
     It gives ``(s, v1, v2)``. ``v1_0`` and ``v2_0`` are variances, and default to the thetas.
     """
 
-    _domain = (
-        *nonnegative("kappa1", "theta1", "sigma1", "v1_0", "kappa2", "theta2", "sigma2", "v2_0"),
-        *correlation("rho1", "rho2"),
-        *finite("mu"),
-        *positive("s0", "t"),
-    )
-    _result = DoubleHestonPaths
+    kappa1: Value = parameter("TODO", nonnegative)
+    theta1: Value = parameter("TODO", nonnegative)
+    sigma1: Value = parameter("TODO", nonnegative)
+    rho1: Value = parameter("TODO", correlation)
+    kappa2: Value = parameter("TODO", nonnegative)
+    theta2: Value = parameter("TODO", nonnegative)
+    sigma2: Value = parameter("TODO", nonnegative)
+    rho2: Value = parameter("TODO", correlation)
+    mu: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    v1_0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta1")
+    v2_0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta2")
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
 
-    def __init__(
-        self,
-        kappa1: Value,
-        theta1: Value,
-        sigma1: Value,
-        rho1: Value,
-        kappa2: Value,
-        theta2: Value,
-        sigma2: Value,
-        rho2: Value,
-        mu: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        v1_0: Value | None = None,
-        v2_0: Value | None = None,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa1": kappa1, "theta1": theta1, "sigma1": sigma1, "rho1": rho1}
-        parameters |= {"kappa2": kappa2, "theta2": theta2, "sigma2": sigma2, "rho2": rho2}
-        parameters |= {"v1_0": default(v1_0, theta1), "v2_0": default(v2_0, theta2)}
-        parameters |= {"mu": mu, "s0": default(s0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym), **common)
+    _result = DoubleHestonPaths
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: Expr) -> Outputs:
@@ -249,28 +214,24 @@ class MultifactorHeston(Process):
     holds variances.
     """
 
-    _domain = Heston._domain
+    v0: Value = parameter("TODO", nonnegative)
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    mu: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler", "exact")
+
     _result = HestonPaths
 
-    def __init__(
-        self,
-        v0: Value,
-        kappa: Value,
-        theta: Value,
-        sigma: Value,
-        rho: Value,
-        mu: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "qe",
-        **common: Unpack[Common],
-    ) -> None:
-        vectors = {"v0": v0, "kappa": kappa, "theta": theta, "sigma": sigma, "rho": rho}
-        parameters = vectors | {"mu": mu, "s0": default(s0, 1.0), "t": default(t, 1.0)}
-        shapes = same_length("MultifactorHeston", vectors, MAX_DIMENSION)
-        super().__init__(n, parameters, self._scheme(scheme, *HESTON_SCHEMES), shapes, **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        vectors = "v0", "kappa", "theta", "sigma", "rho"
+        draft.set_shape((draft.length_of(*vectors, most=MAX_DIMENSION),), *vectors)
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: list[Expr]) -> Outputs:

@@ -1,6 +1,7 @@
 """The Heston model with a second asset, a stochastic rate or a stochastic correlation."""
 
-from typing import Any, ClassVar, NamedTuple, Unpack
+from dataclasses import KW_ONLY
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -17,20 +18,23 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot, starting_at
-from torch_tensor0.modelling._curve_reading import MIDDLES
-from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Table
+from torch_tensor0.modelling.dynamics._bounded_steps import teng
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, heston_paths
 from torch_tensor0.modelling.dynamics._matrices import (
     correlated_normals,
     correlation_matrix,
     is_correlation,
     matrix_of,
+    root_source,
     root_table,
     rows_of,
 )
-from torch_tensor0.processes._correlation import teng
-from torch_tensor0.processes._curves import Curve, WithCurves
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.modelling.sources._curves import Curve, curve_argument
+from torch_tensor0.processes._process import Process
 
 
 class Heston2DPaths(NamedTuple):
@@ -66,10 +70,20 @@ class Heston2D(Process):
     ``"euler"`` is full truncation.
     """
 
+    x0: Value = parameter("TODO", finite)
+    v0: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("TODO", finite)
+    theta: Value = parameter("TODO", nonnegative)
+    kappa: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO")
+    n: int = grid_points()
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler", may_reflect=True)
+
     _domain = (
-        *finite("x0", "mu"),
-        *nonnegative("v0", "theta", "kappa", "sigma"),
-        *positive("t"),
         Condition(
             ("rho",),
             "must make a positive semidefinite matrix",
@@ -78,34 +92,12 @@ class Heston2D(Process):
         ),
     )
     _result = Heston2DPaths
+    _sources = (Table(_four_driver_root, ("rho",), Port("param", "root", 16), takes_n=False),)
 
-    def __init__(
-        self,
-        x0: Value,
-        v0: Value,
-        mu: Value,
-        theta: Value,
-        kappa: Value,
-        sigma: Value,
-        rho: Value,
-        n: int,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        pairs = {"x0": x0, "v0": v0, "mu": mu, "theta": theta, "kappa": kappa, "sigma": sigma}
-        shapes = {name: (2,) for name in pairs} | {"rho": (6,)}
-        options = self._scheme(scheme, "qe", "euler", use_sym=use_sym)
-        super().__init__(n, pairs | {"rho": rho, "t": default(t, 1.0)}, options, shapes, **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "root", 16),)
-
-    def _tables(self) -> Tables:
-        return self._tabulate(_four_driver_root, (), "rho")
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.set_shape((2,), "x0", "v0", "mu", "theta", "kappa", "sigma")
+        draft.set_shape((6,), "rho")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, t: Expr, **given: list[Expr]) -> Outputs:
@@ -132,7 +124,7 @@ class HybridPaths(NamedTuple):
     integral: Tensor
 
 
-class HestonHullWhite2F(WithCurves):
+class HestonHullWhite2F(Process):
     r""":class:`Heston` under the rate of :class:`HullWhite2F` (Grzelak, Oosterlee and van Weeren 2011).
 
     .. math:: dS / S = r\,dt + \sqrt{v}\,dW_x, \qquad
@@ -146,46 +138,30 @@ class HestonHullWhite2F(WithCurves):
     truncation. The rates take Euler steps under both.
     """
 
-    _domain = (
-        *nonnegative("kappa", "theta", "sigma", "sigma1", "sigma2", "v0"),
-        *finite("a", "b", "r0"),
-        *correlation_matrix("rho"),
-        *positive("s0", "t"),
-    )
-    _curves: ClassVar = {"theta_r": MIDDLES}
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    theta_r: Curve = curve_argument("TODO")
+    a: Value = parameter("TODO", finite)
+    sigma1: Value = parameter("TODO", nonnegative)
+    sigma2: Value = parameter("TODO", nonnegative)
+    b: Value = parameter("TODO", finite)
+    rho: Value = parameter("TODO")
+    n: int = grid_points()
+    s0: Value = parameter("TODO", positive)
+    v0: Value = parameter("TODO", nonnegative)
+    r0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler")
+
+    _domain = correlation_matrix("rho")
     _result = HybridPaths
+    _sources = (root_source("rho", 4),)
 
-    def __init__(
-        self,
-        kappa: Value,
-        theta: Value,
-        sigma: Value,
-        theta_r: Curve,
-        a: Value,
-        sigma1: Value,
-        sigma2: Value,
-        b: Value,
-        rho: Value,
-        n: int,
-        s0: Value,
-        v0: Value,
-        r0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "qe",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "theta": theta, "sigma": sigma, "theta_r": theta_r, "a": a}
-        parameters |= {"sigma1": sigma1, "sigma2": sigma2, "b": b, "rho": rho, "s0": s0, "v0": v0}
-        parameters |= {"r0": default(r0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "qe", "euler"), {"rho": (4, 4)}, **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (*super()._ports(*options), Port("param", "root", 16))
-
-    def _tables(self) -> Tables:
-        return {**super()._tables(), **self._tabulate(root_table, (), "rho")}
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.set_shape((4, 4), "rho")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, root: list[Expr], kappa: Expr, **given: Expr) -> Outputs:
@@ -221,39 +197,23 @@ class HestonStochCorr(Process):
     ``"euler"`` is full truncation.
     """
 
-    _domain = (
-        *finite("r"),
-        *nonnegative("v0", "kappa_v", "mu_v", "sigma_v", "sigma_r"),
-        *inside_unit("rho0", "mu_r"),
-        *correlation("rho2"),
-        *positive("s0", "kappa_r", "t"),
-    )
-    _result = CorrelationPaths
+    r: Value = parameter("TODO", finite)
+    s0: Value = parameter("TODO", positive)
+    v0: Value = parameter("TODO", nonnegative)
+    kappa_v: Value = parameter("TODO", nonnegative)
+    mu_v: Value = parameter("TODO", nonnegative)
+    sigma_v: Value = parameter("TODO", nonnegative)
+    rho0: Value = parameter("TODO", inside_unit)
+    kappa_r: Value = parameter("TODO", positive)
+    mu_r: Value = parameter("TODO", inside_unit)
+    sigma_r: Value = parameter("TODO", nonnegative)
+    rho2: Value = parameter("TODO", correlation)
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler")
 
-    def __init__(
-        self,
-        r: Value,
-        s0: Value,
-        v0: Value,
-        kappa_v: Value,
-        mu_v: Value,
-        sigma_v: Value,
-        rho0: Value,
-        kappa_r: Value,
-        mu_r: Value,
-        sigma_r: Value,
-        rho2: Value,
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "qe",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"r": r, "s0": s0, "v0": v0, "kappa_v": kappa_v, "mu_v": mu_v, "sigma_v": sigma_v}
-        parameters |= {"rho0": rho0, "kappa_r": kappa_r, "mu_r": mu_r, "sigma_r": sigma_r, "rho2": rho2}
-        super().__init__(
-            n, parameters | {"t": default(t, 1.0)}, self._scheme(scheme, "qe", "euler"), **common
-        )
+    _result = CorrelationPaths
 
     @staticmethod
     def _declare(

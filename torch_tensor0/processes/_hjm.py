@@ -1,8 +1,9 @@
 """The Heath-Jarrow-Morton model with one driver and a deterministic volatility."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, Unpack
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,8 +13,9 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._domain import Condition, finite, positive, throughout
+from torch_tensor0.engine.tracing._domain import Condition, finite, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._curve_reading import (
     MIDDLES,
     UNREAD,
@@ -21,18 +23,26 @@ from torch_tensor0.modelling._curve_reading import (
     read_curve,
     traced_if_possible,
 )
-from torch_tensor0.modelling._parameters import Value, default, vector_length
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._curve_integrals import integral_of_function
-from torch_tensor0.processes._curves import Curve, WithCurves, interpolate
-from torch_tensor0.processes._pipeline import Pipeline
-from torch_tensor0.processes._process import Common
+from torch_tensor0.modelling._draft import Draft, another_function
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source, Walk
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling.sources._curve_integrals import integral_of_function
+from torch_tensor0.modelling.sources._curves import (
+    Curve,
+    CurveOnGrid,
+    interpolate,
+    tabulate_curves,
+    take_curve,
+)
+from torch_tensor0.processes._process import Process
 
 Surface: TypeAlias = Value | Expr | Callable[[Any, Any], Any]
 
 # The model keeps matrices of n x n numbers.
 _MOST_POINTS = 8192
 _BLOCK_PATHS = 64
+_FREE = ("a", "b", "p", "q", "v", "alpha")
 _OF_MATURITY = ("p", "q", "v", "alpha", "sigma")
 
 
@@ -79,14 +89,46 @@ def _arbitrage_free(n: int, curve: Any, surface: Any, /, *, t: Tensor, **given: 
     }
 
 
-def _to_the_horizon(name: str, n: int, function: Any, /, *, t: Tensor, **given: Tensor) -> Tables:
+def _to_the_horizon(name: str, reading: str, n: int, function: Any, /, **given: Tensor) -> Tables:
+    """The table of a function of time and maturity, in the middle of each step and for the last maturity."""
     if function is None:
-        return read_curve(name, MIDDLES, n, None, t=t, **given)
+        return read_curve(name, reading, n, None, **given)
+    t = given["t"]
     times = t.unsqueeze(-1) * (counting(0, n - 1, t) + 0.5) / max(n - 1, 1)
     return {name: call_on_times(name, function, times, t.unsqueeze(-1).expand_as(times))}
 
 
-class Hjm(WithCurves, Pipeline):
+class _ArbitrageFree(Source):
+    """The short rate of the model without arbitrage, and the drifts and loadings of its bond and forward."""
+
+    ports = (
+        Port("param", "starts", 3),
+        Port("stream", "rate"),
+        *[Port("curve", f"{part}_{term}") for part in ("bond", "forward") for term in ("drift", "loading")],
+    )
+    most_points = _MOST_POINTS
+
+    def __init__(self) -> None:
+        self.widths = {"sigma": 0}
+
+    def tables(self, values: Values) -> Tables:
+        return tabulate_curves(values, _arbitrage_free, (values.n,), ("f0", "sigma"), "t")
+
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        # In float64, so that torch's setting for float32 products has no say.
+        loadings = walk.inputs["loadings"].unflatten(-1, (walk.n - 1, walk.n))[..., 1:].double()
+        # A product of whole, aligned blocks adds in the same order, whichever paths are asked for.
+        skipped = draw.first_path % _BLOCK_PATHS
+        padding = -(draw.m + skipped) % _BLOCK_PATHS
+        blocks = draw._replace(first_path=draw.first_path - skipped, m=skipped + draw.m + padding)
+        noise = (blocks.normals(walk.n - 1).double() @ loadings)[..., skipped : skipped + draw.m, :]
+        return {"rate": noise.to(draw.dtype) + walk.inputs["rates"][..., None, 1:]}
+
+    def scratch(self, walk: Walk) -> int:
+        return 8 * walk.n
+
+
+class Hjm(Process):
     r"""Forward rates after Heath, Jarrow and Morton (1992). Gives ``(r, p, f)``, for the maturity ``t``.
 
     .. math:: df(s, T) = \sigma(s, T) \int_s^T \sigma(s, u)\,du\,ds + \sigma(s, T)\,dW
@@ -101,106 +143,60 @@ class Hjm(WithCurves, Pipeline):
     among them is a curve, and ``f0`` a number.
     """
 
-    _domain = finite("r0", "p0") + positive("t")
+    a: Curve | None = argument("TODO", default=None)
+    b: Curve | None = argument("TODO", default=None)
+    p: Surface | None = argument("TODO", default=None)
+    q: Surface | None = argument("TODO", default=None)
+    v: Surface | None = argument("TODO", default=None)
+    alpha: Surface | None = argument("TODO", default=None)
+    sigma: Surface | None = argument("TODO", default=None)
+    n: int | None = grid_points(default=None)
+    r0: Value | None = parameter("TODO", finite, default=None)
+    p0: Value | None = parameter("TODO", finite, default=None)
+    f0: Curve | None = argument("TODO", default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
 
     _result = HjmPaths
 
-    def __init__(
-        self,
-        a: Curve | None = None,
-        b: Curve | None = None,
-        p: Surface | None = None,
-        q: Surface | None = None,
-        v: Surface | None = None,
-        alpha: Surface | None = None,
-        sigma: Surface | None = None,
-        n: int | None = None,
-        r0: Value | None = None,
-        p0: Value | None = None,
-        f0: Curve | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        self._scheme(scheme, "euler")
-        if sigma is None or n is None:
-            raise TypeError(f"Hjm needs sigma and n, got sigma={sigma!r} and n={n!r}.")
-        free = {"a": a, "b": b, "p": p, "q": q, "v": v, "alpha": alpha}
-        missing = [name for name, value in free.items() if value is None]
-        parameters, shapes = {"sigma": sigma, "f0": default(f0, 0.0), "t": default(t, 1.0)}, {}
-        if not missing:
-            parameters |= {**free, "r0": default(r0, 0.0), "p0": default(p0, 0.0)}
-        elif len(missing) < len(free) or r0 is not None or p0 is not None:
-            raise ValueError(
-                f"Hjm: {', '.join(missing)} are missing. Give all of a, b, p, q, v and alpha, or leave them "
-                "out, "
-                "with r0 and p0, for the model that is free of arbitrage."
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        given = draft.given
+        if given["sigma"] is None or given["n"] is None:
+            raise TypeError(
+                f"{draft.owner} needs sigma and n, got sigma={given['sigma']!r} and n={given['n']!r}."
             )
+        missing = [name for name in _FREE if given[name] is None]
+        draft.options["implied"] = bool(missing)
+        if not missing:
+            for name in (*_FREE, "sigma"):
+                take_curve(draft, name, MIDDLES, 2 if name in _OF_MATURITY else 1)
+            draft.parameters = {"r0": 0.0, "p0": 0.0, "f0": given["f0"]} | draft.parameters
+            return
+        if len(missing) < len(_FREE) or given["r0"] is not None or given["p0"] is not None:
+            raise ValueError(
+                f"{draft.owner}: {', '.join(missing)} are missing. Give all of a, b, p, q, v and alpha, or "
+                "leave them out, with r0 and p0, for the model that is free of arbitrage."
+            )
+        take_curve(draft, "f0", UNREAD)
+        if callable(given["sigma"]):
+            draft.keep("sigma", traced_if_possible(draft.owner, "sigma", given["sigma"], 2), another_function)
         else:
-            n = as_int_within("Hjm: n", n, 1, _MOST_POINTS)
-            if callable(sigma):
-                del parameters["sigma"]
-            else:
-                side = 1 if vector_length("Hjm", {"sigma": sigma}, _MOST_POINTS) == 1 else n
-                shapes["sigma"] = (side, side)
-        super().__init__(n, parameters, {"implied": bool(missing)}, shapes, **common)
-        if missing and callable(sigma):
-            self.sigma = traced_if_possible("Hjm", "sigma", sigma, 2)
+            draft.parameters["sigma"] = given["sigma"]
+            side = 1 if draft.length_of("sigma", most=_MOST_POINTS) == 1 else draft.n
+            draft.set_shape((side, side), "sigma")
 
-    @classmethod
-    def _readings(cls, *options: Any) -> dict[str, str]:
-        return {"f0": UNREAD} if options[0] else {name: MIDDLES for name in ("a", "b", *_OF_MATURITY)}
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return throughout(finite("sigma"), axes=2) if options["implied"] else finite("f0")
 
-    @classmethod
-    def _arguments_of(cls, name: str) -> int:
-        return 2 if name in _OF_MATURITY else 1
-
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        return super()._conditions(*options) + (
-            throughout(finite("sigma"), axes=2) if options[0] else finite("f0")
-        )
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        if not options[0]:
-            return super()._ports(*options)
-        curves = [
-            Port("curve", f"{part}_{term}") for part in ("bond", "forward") for term in ("drift", "loading")
-        ]
-        return Port("param", "starts", 3), Port("stream", "rate"), *curves
-
-    def _width(self, name: str) -> int | None:
-        return 0 if name == "sigma" and self._options["implied"] else super()._width(name)
-
-    def _tables(self) -> Tables:
-        if self._options["implied"]:
-            return self._tabulate_with(_arbitrage_free, (self.n,), ("f0", "sigma"), "t")
-        tables: Tables = {}
-        for name in ("a", "b"):
-            tables.update(self._tabulate_with(read_curve, (name, MIDDLES, self.n), (name,), "t"))
-        for name in _OF_MATURITY:
-            tables.update(self._tabulate_with(_to_the_horizon, (name, self.n), (name,), "t"))
-        return tables
-
-    def _streams(self, inputs: Tables, draw: Draw) -> Tables:
-        if not self._options["implied"]:
-            return {}
-        # In float64, so that torch's setting for float32 products has no say.
-        loadings = inputs["loadings"].unflatten(-1, (self.n - 1, self.n))[..., 1:].double()
-        # A product of whole, aligned blocks adds in the same order, whichever paths are asked for.
-        skipped = draw.first_path % _BLOCK_PATHS
-        whole = draw._replace(
-            first_path=draw.first_path - skipped, m=draw.m + skipped + -(draw.m + skipped) % _BLOCK_PATHS
-        )
-        noise = (whole.normals(self.n - 1).double() @ loadings)[..., skipped : skipped + draw.m, :].to(
-            self.dtype
-        )
-        return {"rate": noise + inputs["rates"][..., None, 1:]}
-
-    def _scratch_values(self, columns: list[int] | None) -> int:
-        return 8 * self.n * self._options["implied"]
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        if options["implied"]:
+            return [CurveOnGrid("f0", UNREAD), _ArbitrageFree()]
+        of_maturity = [CurveOnGrid(name, MIDDLES, _to_the_horizon) for name in _OF_MATURITY]
+        return [CurveOnGrid("a", MIDDLES), CurveOnGrid("b", MIDDLES), *of_maturity]
 
     @staticmethod
     def _declare(family: Family, implied: bool, *, t: Expr, **given: Any) -> Outputs:

@@ -1,22 +1,28 @@
 """Diffusions with compound jumps."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, Unpack
 
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import (
     Condition,
     finite,
+    fraction,
     increasing,
     nonnegative,
     positive,
     turn_limit,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.modelling._parameters import DRIFTS, Value, choose, default, drift_rule
-from torch_tensor0.modelling.dynamics._blocks import price_drift
-from torch_tensor0.modelling.sources._distributions import DoubleExponential
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value, choose
+from torch_tensor0.modelling._source import Options, Source
+from torch_tensor0.modelling.dynamics._blocks import price_drift, require_one_drift
+from torch_tensor0.modelling.dynamics._self_excitation import hawkes_step
+from torch_tensor0.modelling.sources._fractional import FractionalNoise
+from torch_tensor0.modelling.sources._jumps import Jumps, count_events, jump_sum
 from torch_tensor0.modelling.sources._kernel_laws import (
     KERNEL_LAWS,
     LawSpec,
@@ -24,15 +30,11 @@ from torch_tensor0.modelling.sources._kernel_laws import (
     law_conditions,
     law_of,
 )
-from torch_tensor0.processes._fractional_diffusions import Fou
-from torch_tensor0.processes._fractional_noise import FractionalDriven
-from torch_tensor0.processes._jumps import WithJumps, count_events, jump_sum
-from torch_tensor0.processes._law_arguments import Law, LawArgument, by_torch, law_argument
-from torch_tensor0.processes._point_processes import hawkes_step
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.modelling.sources._law_arguments import Law, by_torch, law_argument
+from torch_tensor0.processes._process import Process
 
 
-class Merton(WithJumps):
+class Merton(Process):
     r"""The **log** price of Merton (1976), exactly.
 
     .. math:: X_t = x_0 + (\alpha - \sigma^2 / 2 - \lambda \theta)\,t + \sigma W_t + \sum_{k \le N_t} Y_k
@@ -41,38 +43,32 @@ class Merton(WithJumps):
     that the mean price grows at ``alpha``. A law that torch draws needs it spelt out.
     """
 
-    _domain = finite("alpha", "theta", "x0") + nonnegative("sigma", "lambda_") + positive("t")
+    alpha: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    lambda_: Value = parameter("TODO", nonnegative)
+    theta: Value | None = parameter("TODO", finite, is_optional=True)
+    distribution: Law = law_argument("TODO")
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        alpha: Value,
-        sigma: Value,
-        lambda_: Value,
-        theta: Value | None,
-        distribution: Law,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        owner = type(self).__name__
-        sizes = law_argument(owner, "distribution", distribution)
-        if theta is None and (by_torch(sizes.spec) or KERNEL_LAWS[sizes.spec[0]].with_growth is None):
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        sizes = draft.options["sizes"]
+        draft.options["compensated"] = "theta" not in draft.parameters
+        if draft.options["compensated"] and (by_torch(sizes) or KERNEL_LAWS[sizes[0]].with_growth is None):
             raise ValueError(
-                f"{owner}: theta=None means E exp(Y) - 1, which is not known for {distribution!r}. "
-                "Pass theta."
+                f"{draft.owner}: theta=None means E exp(Y) - 1, which is not known for "
+                f"{draft.given['distribution']!r}. Pass theta."
             )
-        parameters = {"alpha": alpha, "sigma": sigma, "lambda_": lambda_} | (
-            {} if theta is None else {"theta": theta}
-        )
-        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, None, sizes, {"compensated": theta is None}, common)
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        return super()._conditions(*options) + (
-            law_conditions(options[1], "with_growth") if options[2] else ()
-        )
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return law_conditions(options["sizes"], "with_growth") if options["compensated"] else ()
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [Jumps(options)]
 
     @staticmethod
     def _declare(
@@ -91,23 +87,14 @@ class Kou(Merton):
         \text{unless it is given}
     """
 
-    def __init__(
-        self,
-        alpha: Value,
-        sigma: Value,
-        lambda_: Value,
-        theta: Value | None,
-        distribution: DoubleExponential,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        if not isinstance(distribution, DoubleExponential):
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        if draft.options["sizes"][0] != "double_exponential":
             raise TypeError(
-                f"Kou: distribution must be a DoubleExponential, got {distribution!r}. Merton takes any law."
+                f"{draft.owner}: distribution must be a DoubleExponential, got "
+                f"{draft.given['distribution']!r}. Merton takes any law."
             )
-        super().__init__(alpha, sigma, lambda_, theta, distribution, n, x0, t, **common)
+        Merton._prepare(draft)
 
 
 def _levy_diffusion(
@@ -118,7 +105,7 @@ def _levy_diffusion(
     return {"x": given["x0"] + family.running_sum(change)}
 
 
-class LevyDiffusion(WithJumps):
+class LevyDiffusion(Process):
     r"""Brownian motion with drift plus compound Poisson jumps (Cont and Tankov 2004), exactly.
 
     .. math:: X_t = x_0 + \gamma t + \sigma W_t + \sum_{k \le N_t} Y_k
@@ -126,29 +113,17 @@ class LevyDiffusion(WithJumps):
     The sizes come from ``distribution``, and nothing compensates them.
     """
 
-    _domain = finite("gamma_", "x0") + nonnegative("sigma", "lambda_") + positive("t")
+    gamma_: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    distribution: Law = law_argument("TODO")
+    lambda_: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        gamma_: Value,
-        sigma: Value,
-        distribution: Law,
-        lambda_: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "gamma_": gamma_,
-            "sigma": sigma,
-            "lambda_": lambda_,
-            "x0": default(x0, 0.0),
-            "t": default(t, 1.0),
-        }
-        super().__init__(
-            n, parameters, None, law_argument("LevyDiffusion", "distribution", distribution), {}, common
-        )
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [Jumps(options)]
 
     @staticmethod
     def _declare(
@@ -174,31 +149,20 @@ class MjdLog(Process):
         \omega^2)
     """
 
-    _domain = finite(*DRIFTS, "nu") + nonnegative("sigma", "lambda_", "omega") + positive("s0", "t")
+    mu: Value | None = parameter("TODO", finite, default=None)
+    b: Value | None = parameter("TODO", finite, default=None)
+    r: Value | None = parameter("TODO", finite, default=None)
+    r_f: Value | None = parameter("TODO", finite, default=None)
+    _: KW_ONLY
+    sigma: Value = parameter("TODO", nonnegative)
+    lambda_: Value = parameter("TODO", nonnegative)
+    nu: Value = parameter("TODO", finite)
+    omega: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        mu: Value | None = None,
-        b: Value | None = None,
-        r: Value | None = None,
-        r_f: Value | None = None,
-        *,
-        sigma: Value,
-        lambda_: Value,
-        nu: Value,
-        omega: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = drift_rule("MjdLog", mu, b, r, r_f) | {
-            "sigma": sigma,
-            "lambda_": lambda_,
-            "nu": nu,
-            "omega": omega,
-        }
-        super().__init__(n, parameters | {"s0": default(s0, 1.0), "t": default(t, 1.0)}, {}, **common)
+    _prepare = staticmethod(require_one_drift)
 
     @staticmethod
     def _declare(
@@ -220,33 +184,22 @@ class HawkesJD(Process):
     N is :class:`Hawkes` with the baseline ``mu_lambda``, and ``alpha`` and ``beta``. Nothing compensates it.
     """
 
-    _domain = (
-        *finite("mu", "mu_j", "x0"),
-        *nonnegative("sigma", "mu_lambda", "alpha", "sigma_j"),
-        *positive("beta", "t"),
-        *increasing("alpha", "beta"),
-    )
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    mu_lambda: Value = parameter("TODO", nonnegative)
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", positive)
+    mu_j: Value = parameter("TODO", finite)
+    sigma_j: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        mu: Value,
-        sigma: Value,
-        mu_lambda: Value,
-        alpha: Value,
-        beta: Value,
-        mu_j: Value,
-        sigma_j: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"mu": mu, "sigma": sigma, "mu_lambda": mu_lambda, "alpha": alpha, "beta": beta}
-        parameters |= {"mu_j": mu_j, "sigma_j": sigma_j, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, {}, **common)
+    _domain = increasing("alpha", "beta")
 
-    def _early_checks(self) -> tuple[Condition, ...]:
-        return (turn_limit(("mu_lambda", "t"), lambda rate, t: rate * t, self.n),)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.limits.append(turn_limit(("mu_lambda", "t"), lambda rate, t: rate * t, draft.n))
 
     @staticmethod
     def _declare(
@@ -259,76 +212,59 @@ class HawkesJD(Process):
         return {"x": given["x0"] + _with_normal_jumps(family, mu, sigma, count, NormalLaw(mu_j, sigma_j), h)}
 
 
-class _JumpingFou(WithJumps, FractionalDriven):
-    _domain = Fou._domain + nonnegative("lambda_")
-
-    @staticmethod
-    def _declare(
-        family: Family, waits: LawSpec, sizes: LawSpec, *, theta: Expr, mu: Expr, **given: Expr
-    ) -> Outputs:
-        h, x = family.step_size(given["t"]), family.state(given["x0"])
-        jumps = jump_sum(family, waits, sizes, h, given)
-        family.advance(x, x + (theta * h * (mu - x) + given["sigma"] * given["noise"] + jumps))
-        return {"x": x}
+def _jumping_fou(
+    family: Family, waits: LawSpec, sizes: LawSpec, *, theta: Expr, mu: Expr, **given: Expr
+) -> Outputs:
+    h, x = family.step_size(given["t"]), family.state(given["x0"])
+    jumps = jump_sum(family, waits, sizes, h, given)
+    family.advance(x, x + (theta * h * (mu - x) + given["sigma"] * given["noise"] + jumps))
+    return {"x": x}
 
 
-class JumpFou(_JumpingFou):
+class JumpFou(Process):
     r""":class:`Fou` plus compound Poisson jumps J from ``distribution``, uncompensated, by Euler steps.
 
     .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB + dJ
     """
 
-    def __init__(
-        self,
-        hurst: Value,
-        theta: Value,
-        mu: Value,
-        sigma: Value,
-        distribution: Law,
-        lambda_: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "theta": theta, "mu": mu, "sigma": sigma, "lambda_": lambda_}
-        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(
-            n, parameters, None, law_argument("JumpFou", "distribution", distribution), {}, common
-        )
+    hurst: Value = parameter("TODO", fraction)
+    theta: Value = parameter("TODO", finite)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    distribution: Law = law_argument("TODO")
+    lambda_: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+
+    _declare = staticmethod(_jumping_fou)
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [FractionalNoise("noise"), Jumps(options)]
 
 
-class JumpFOUCustom(_JumpingFou):
+class JumpFOUCustom(Process):
     r""":class:`JumpFou` with renewal arrivals. ``jump_times`` is the law of the **waits** between jumps.
 
     .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB + dJ
     """
 
-    def __init__(
-        self,
-        hurst: Value,
-        theta: Value,
-        mu: Value,
-        sigma: Value,
-        jump_times: Law,
-        jump_sizes: Law,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "hurst": hurst,
-            "theta": theta,
-            "mu": mu,
-            "sigma": sigma,
-            "x0": default(x0, 0.0),
-            "t": default(t, 1.0),
-        }
-        waits = law_argument("JumpFOUCustom", "jump_times", jump_times, is_wait=True)
-        super().__init__(
-            n, parameters, waits, law_argument("JumpFOUCustom", "jump_sizes", jump_sizes), {}, common
-        )
+    hurst: Value = parameter("TODO", fraction)
+    theta: Value = parameter("TODO", finite)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    jump_times: Law = law_argument("TODO", "waits")
+    jump_sizes: Law = law_argument("TODO")
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+
+    _declare = staticmethod(_jumping_fou)
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [FractionalNoise("noise"), Jumps(options)]
 
 
 _WAITS = {
@@ -348,20 +284,22 @@ _JUMPS = {
 }
 
 
-def _named_law(
-    prefix: str, kinds: dict[str, str], name: str | None, first: Value, second: Value | None
-) -> LawArgument:
-    kind = kinds[choose("Ctrw", f"{prefix}_law", name, tuple(kinds))]
+def _named_law(draft: Draft, prefix: str, kinds: dict[str, str]) -> LawSpec:
+    """The spec of the law that the arguments with this ``prefix`` name."""
+    kind = kinds[choose(draft.owner, f"{prefix}_law", draft.given[f"{prefix}_law"], tuple(kinds))]
+    first, second = f"{prefix}_p1", f"{prefix}_p2"
     if len(KERNEL_LAWS[kind].__match_args__) == 2:
-        parameters = {f"{prefix}_p1": first, f"{prefix}_p2": default(second, 1.0)}
-    elif second is None:
-        parameters = {f"{prefix}_p1": first}
-    else:
-        raise ValueError(f"Ctrw: the {kind} law has one parameter, but {prefix}_p2={second!r}. Leave it out.")
-    return LawArgument((kind, *parameters), parameters)
+        draft.parameters.setdefault(second, 1.0)
+        return kind, first, second
+    if second in draft.parameters:
+        raise ValueError(
+            f"{draft.owner}: the {kind} law has one parameter, but {second}={draft.given[second]!r}. Leave "
+            "it out."
+        )
+    return kind, first
 
 
-class Ctrw(WithJumps):
+class Ctrw(Process):
     r"""The continuous-time random walk of Montroll and Weiss (1965), exactly, on ``n`` points.
 
     .. math:: X_t = x_0 + \sum_{k \le N_t} Y_k
@@ -372,26 +310,24 @@ class Ctrw(WithJumps):
     second parameter defaults to 1.
     """
 
-    _domain = finite("x0") + positive("t")
+    waiting_law: str = argument("TODO")
+    waiting_p1: Value = parameter("TODO")
+    waiting_p2: Value | None = parameter("TODO", default=None)
+    jump_law: str | None = argument("TODO", default="normal")
+    jump_p1: Value | None = parameter("TODO", default=0.0)
+    jump_p2: Value | None = parameter("TODO", default=None)
+    n: int | None = grid_points(default=1000)
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        waiting_law: str,
-        waiting_p1: Value,
-        waiting_p2: Value | None = None,
-        jump_law: str | None = "normal",
-        jump_p1: Value | None = 0.0,
-        jump_p2: Value | None = None,
-        n: int | None = 1000,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        waits = _named_law("waiting", _WAITS, waiting_law, waiting_p1, waiting_p2)
-        sizes = _named_law("jump", _JUMPS, jump_law, default(jump_p1, 0.0), jump_p2)
-        super().__init__(
-            default(n, 1000), {"x0": default(x0, 0.0), "t": default(t, 1.0)}, waits, sizes, {}, common
-        )
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.options["waits"] = _named_law(draft, "waiting", _WAITS)
+        draft.options["sizes"] = _named_law(draft, "jump", _JUMPS)
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [Jumps(options)]
 
     @staticmethod
     def _declare(

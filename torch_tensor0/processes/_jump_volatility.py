@@ -1,7 +1,8 @@
 """Stochastic volatility with jumps."""
 
 from collections.abc import Mapping
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
+from typing import Any
 
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.ir._program import Port
@@ -13,19 +14,23 @@ from torch_tensor0.engine.tracing._domain import (
     increasing,
     nonnegative,
     positive,
-    renamed,
+    probability,
     turn_limit,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.modelling._parameters import DRIFTS, Value, default, drift_rule
-from torch_tensor0.modelling.dynamics._blocks import phi, price_drift
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling.dynamics._blocks import phi, price_drift, require_one_drift
 from torch_tensor0.modelling.dynamics._heston_factor import (
-    HESTON_SCHEMES,
     FactorStep,
     HestonFactor,
     HestonPaths,
     heston_paths,
 )
+from torch_tensor0.modelling.sources._jumps import Jumps, compensated_jumps, jump_sum
 from torch_tensor0.modelling.sources._kernel_laws import (
     DoubleExponentialLaw,
     GammaLaw,
@@ -34,23 +39,21 @@ from torch_tensor0.modelling.sources._kernel_laws import (
     law_conditions,
     law_of,
 )
+from torch_tensor0.modelling.sources._law_arguments import Law, by_torch, law_argument
 from torch_tensor0.modelling.sources._torch_laws import has_mean, moved_law
-from torch_tensor0.processes._heston import Heston
-from torch_tensor0.processes._jumps import WithJumps, compensated_jumps, jump_sum
-from torch_tensor0.processes._law_arguments import Law, by_torch, law_argument
-from torch_tensor0.processes._process import Common, Process
-
-_BATES_DOMAIN = (
-    *finite(*DRIFTS),
-    *nonnegative("lambda_", "alpha", "beta", "sigma", "v0"),
-    *correlation("rho"),
-    *positive("s0", "t"),
-)
-_HAS_LEVEL = Condition(("beta",), "must be above 0 for v0 to default to alpha / beta", lambda beta: beta > 0)
+from torch_tensor0.processes._process import Process
 
 
-def _start(s0: Value | None, v0: Value | None, t: Value | None) -> dict[str, Any]:
-    return {"s0": default(s0, 1.0), "t": default(t, 1.0)} | ({} if v0 is None else {"v0": v0})
+def _prepare_bates(draft: Draft) -> None:
+    require_one_drift(draft)
+    draft.options["starts_at_level"] = "v0" not in draft.parameters
+
+
+def _level_domain(options: Options) -> tuple[Condition, ...]:
+    has_level = Condition(
+        ("beta",), "must be above 0 for v0 to default to alpha / beta", lambda beta: beta > 0
+    )
+    return (has_level,) if options["starts_at_level"] else ()
 
 
 def _bates_factor(family: Family, scheme: str, given: Mapping[str, Expr]) -> FactorStep:
@@ -70,56 +73,46 @@ class BatesSvj(Process):
     variance ``v0`` defaults to the level ``alpha / beta``. The jumps are exact under every scheme.
     """
 
-    _domain = _BATES_DOMAIN + finite("nu") + nonnegative("omega")
+    lambda_: Value = parameter("TODO", nonnegative)
+    nu: Value = parameter("TODO", finite)
+    omega: Value = parameter("TODO", nonnegative)
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    n: int = grid_points()
+    mu: Value | None = parameter("TODO", finite, default=None)
+    b: Value | None = parameter("TODO", finite, default=None)
+    r: Value | None = parameter("TODO", finite, default=None)
+    r_f: Value | None = parameter("TODO", finite, default=None)
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=None)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
+
     _result = HestonPaths
-
-    def __init__(
-        self,
-        lambda_: Value,
-        nu: Value,
-        omega: Value,
-        alpha: Value,
-        beta: Value,
-        sigma: Value,
-        rho: Value,
-        n: int,
-        mu: Value | None = None,
-        b: Value | None = None,
-        r: Value | None = None,
-        r_f: Value | None = None,
-        s0: Value | None = 1.0,
-        v0: Value | None = None,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "lambda_": lambda_,
-            "nu": nu,
-            "omega": omega,
-            "alpha": alpha,
-            "beta": beta,
-            "sigma": sigma,
-            "rho": rho,
-        }
-        parameters |= drift_rule("BatesSvj", mu, b, r, r_f) | _start(s0, v0, t)
-        options = self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym) | {"starts_at_level": v0 is None}
-        super().__init__(n, parameters, options, **common)
-
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        return cls._domain + (_HAS_LEVEL,) * options[1]
+    _prepare = staticmethod(_prepare_bates)
+    _domain = staticmethod(_level_domain)
 
     @staticmethod
-    def _declare(family: Family, scheme: str, _: bool, *, nu: Expr, omega: Expr, **given: Expr) -> Outputs:
+    def _declare(family: Family, scheme: str, *, nu: Expr, omega: Expr, **given: Expr) -> Outputs:
         h, step = family.step_size(given["t"]), _bates_factor(family, scheme, given)
         jumps = compensated_jumps(family, NormalLaw(nu, omega), given["lambda_"], h)
         return heston_paths(family, given["s0"], price_drift(given) * h + jumps, step)
 
 
-class Bates1996(WithJumps):
+class _MeanJump(Source):
+    """The mean of a law that torch draws, which compensates the drift."""
+
+    ports = (Port("param", "mean_jump", 1),)
+
+    def tables(self, values: Values) -> Tables:
+        return {"mean_jump": moved_law(values.attributes["distribution"], values.device).mean.reshape(1)}
+
+
+class Bates1996(Process):
     r""":class:`BatesSvj` with relative jumps Y above -1 from any ``distribution``. Gives ``(s, v)``.
 
     .. math:: dS / S = (g - \lambda k)\,dt + \sqrt{v}\,dW_1 + Y\,dN, \qquad
@@ -129,70 +122,49 @@ class Bates1996(WithJumps):
     :class:`Heston`.
     """
 
-    _domain = _BATES_DOMAIN + finite("k")
-    _result, _is_relative = HestonPaths, True
+    lambda_: Value = parameter("TODO", nonnegative)
+    k: Value | None = parameter("TODO", finite, is_optional=True)
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    distribution: Law = law_argument("TODO")
+    n: int = grid_points()
+    mu: Value | None = parameter("TODO", finite, default=None)
+    b: Value | None = parameter("TODO", finite, default=None)
+    r: Value | None = parameter("TODO", finite, default=None)
+    r_f: Value | None = parameter("TODO", finite, default=None)
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=None)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
 
-    def __init__(
-        self,
-        lambda_: Value,
-        k: Value | None,
-        alpha: Value,
-        beta: Value,
-        sigma: Value,
-        rho: Value,
-        distribution: Law,
-        n: int,
-        mu: Value | None = None,
-        b: Value | None = None,
-        r: Value | None = None,
-        r_f: Value | None = None,
-        s0: Value | None = 1.0,
-        v0: Value | None = None,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        sizes = law_argument("Bates1996", "distribution", distribution)
-        if k is None and by_torch(sizes.spec) and not has_mean(distribution):
-            raise ValueError(
-                f"Bates1996: k=None means the mean jump, which {distribution!r} does not give. Pass k."
-            )
-        parameters = {"lambda_": lambda_, "alpha": alpha, "beta": beta, "sigma": sigma, "rho": rho}
-        parameters |= (
-            ({} if k is None else {"k": k}) | drift_rule("Bates1996", mu, b, r, r_f) | _start(s0, v0, t)
-        )
-        options = self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym)
-        super().__init__(
-            n,
-            parameters,
-            None,
-            sizes,
-            options | {"starts_at_level": v0 is None, "compensated": k is None},
-            common,
-        )
-
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        has_k = law_conditions(options[1], "with_mean") if options[4] else ()
-        return super()._conditions(*options) + (_HAS_LEVEL,) * options[3] + has_k
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return super()._ports(*options) + (Port("param", "mean_jump", 1),) * (
-            by_torch(options[1]) and options[4]
-        )
-
-    def _tables(self) -> Tables:
-        if not (by_torch(self._options["sizes"]) and self._options["compensated"]):
-            return {}
-        return {"mean_jump": moved_law(self.distribution, self.device).mean.reshape(1)}
+    _result = HestonPaths
 
     @staticmethod
-    def _declare(
-        family: Family, waits: LawSpec, sizes: LawSpec, scheme: str, *_: bool, **given: Any
-    ) -> Outputs:
+    def _prepare(draft: Draft) -> None:
+        _prepare_bates(draft)
+        law = draft.given["distribution"]
+        draft.options["compensated"] = "k" not in draft.parameters
+        if draft.options["compensated"] and by_torch(draft.options["sizes"]) and not has_mean(law):
+            raise ValueError(
+                f"{draft.owner}: k=None means the mean jump, which {law!r} does not give. Pass k."
+            )
+
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        has_mean_jump = law_conditions(options["sizes"], "with_mean") if options["compensated"] else ()
+        return _level_domain(options) + has_mean_jump
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        jumps = Jumps(options, is_relative=True)
+        return [jumps, _MeanJump()] if options["compensated"] and by_torch(options["sizes"]) else [jumps]
+
+    @staticmethod
+    def _declare(family: Family, waits: LawSpec, sizes: LawSpec, scheme: str, **given: Any) -> Outputs:
         h, step = family.step_size(given["t"]), _bates_factor(family, scheme, given)
         k = (
             given["k"]
@@ -217,46 +189,29 @@ class Hkde(Process):
     1. The jumps are exact under every scheme.
     """
 
-    _domain = (
-        *renamed(Heston._domain, {"sigma": "sigma_v"}),
-        *nonnegative("lambda_"),
-        *law_conditions(("double_exponential", "p_up", "eta1", "eta2"), "with_growth"),
-    )
+    mu: Value = parameter("TODO", finite)
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    sigma_v: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    v0: Value = parameter("TODO", nonnegative, same_as="theta")
+    lambda_: Value = parameter("TODO", nonnegative)
+    p_up: Value = parameter("TODO", probability)
+    eta1: Value = parameter("TODO", positive)
+    eta2: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
+
+    _domain = law_conditions(("double_exponential", "p_up", "eta1", "eta2"), "with_growth")
     _result = HestonPaths
 
-    def __init__(
-        self,
-        mu: Value,
-        kappa: Value,
-        theta: Value,
-        sigma_v: Value,
-        rho: Value,
-        v0: Value,
-        lambda_: Value,
-        p_up: Value,
-        eta1: Value,
-        eta2: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "mu": mu,
-            "kappa": kappa,
-            "theta": theta,
-            "sigma_v": sigma_v,
-            "rho": rho,
-            "lambda_": lambda_,
-        }
-        parameters |= {"p_up": p_up, "eta1": eta1, "eta2": eta2} | _start(s0, default(v0, theta), t)
-        super().__init__(n, parameters, self._scheme(scheme, *HESTON_SCHEMES, use_sym=use_sym), **common)
-
-    def _early_checks(self) -> tuple[Condition, ...]:
-        return (turn_limit(("lambda_", "t"), lambda rate, t: rate * t, self.n),)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.limits.append(turn_limit(("lambda_", "t"), lambda rate, t: rate * t, draft.n))
 
     @staticmethod
     def _declare(
@@ -281,37 +236,28 @@ class Bns(Process):
     its end.
     """
 
-    _domain = (
-        *nonnegative("sigma2_0", "lambda_", "nu"),
-        *finite("mu", "rho"),
-        *positive("jump_shape", "jump_rate", "s0", "t"),
-        *increasing("rho", "jump_rate"),
-    )
+    sigma2_0: Value = parameter("TODO", nonnegative)
+    lambda_: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("TODO", finite)
+    nu: Value = parameter("TODO", nonnegative)
+    jump_shape: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    jump_rate: Value | None = parameter("TODO", positive, default=1.0)
+    rho: Value | None = parameter("TODO", finite, default=0.0)
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "midpoint", "euler")
+
+    _domain = increasing("rho", "jump_rate")
     _result = HestonPaths
 
-    def __init__(
-        self,
-        sigma2_0: Value,
-        lambda_: Value,
-        mu: Value,
-        nu: Value,
-        jump_shape: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        jump_rate: Value | None = 1.0,
-        rho: Value | None = 0.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"sigma2_0": sigma2_0, "lambda_": lambda_, "mu": mu, "nu": nu, "jump_shape": jump_shape}
-        parameters |= {"jump_rate": default(jump_rate, 1.0), "rho": default(rho, 0.0)} | _start(s0, None, t)
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "midpoint", "euler"), **common)
-
-    def _early_checks(self) -> tuple[Condition, ...]:
-        limit = turn_limit(("nu", "lambda_", "t"), lambda nu, speed, t: nu * speed * t, self.n)
-        return (limit,) if self._options["scheme"] == "exact" else ()
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        if draft.options["scheme"] == "exact":
+            draft.limits.append(
+                turn_limit(("nu", "lambda_", "t"), lambda nu, speed, t: nu * speed * t, draft.n)
+            )
 
     @staticmethod
     def _declare(

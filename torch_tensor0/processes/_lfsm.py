@@ -1,7 +1,5 @@
 """Linear fractional stable motion."""
 
-from typing import Any, Unpack
-
 import torch
 from torch import Tensor
 
@@ -14,10 +12,13 @@ from torch_tensor0.engine.operators._convolution import convolve_rows
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, skip_sites
 from torch_tensor0.engine.tracing._laws import needs_finer_uniforms, stable
-from torch_tensor0.modelling._parameters import Value, default
-from torch_tensor0.processes._pipeline import Pipeline
-from torch_tensor0.processes._power_law import power_differences
-from torch_tensor0.processes._process import Common
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Grid, Walk
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling.sources._power_law import power_differences
+from torch_tensor0.ops._library import native
+from torch_tensor0.processes._process import Process
 
 # Before one horizon into the past, cells grow by this ratio. One more term stands for all that is older.
 _FAR_CELLS, _GROWTH = 21, 1.25
@@ -44,7 +45,28 @@ def _tables(n: int, *, alpha: Tensor, hurst: Tensor, t: Tensor) -> Tables:
     return {"taps": taps * (t / steps) ** hurst, "older": older.flatten(-2) * t**hurst}
 
 
-class Lfsm(Pipeline):
+class _StableMemory(Grid):
+    """Stable shocks of the last two horizons convolved with the kernel, and the weights of the older ones."""
+
+    variations = ()
+    ports = Port("stream", "near"), Port("curve", "far", _FAR_CELLS + 1)
+    most_points = native.LONGEST_TRANSFORM // 2
+
+    def tables(self, values: Values) -> Tables:
+        return values.tabulate(_tables, (values.n,), "alpha", "hurst", "t")
+
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        inputs, steps = walk.inputs, walk.n - 1
+        fine = draw._replace(dtype=torch.float64) if needs_finer_uniforms(walk.n, draw.dtype) else draw
+        shocks = fine.independent(stable, {"alpha": inputs["alpha"], "beta": inputs["beta"]}, 2 * steps, 0)
+        near = convolve_rows(shocks.to(draw.dtype), inputs["taps"].unsqueeze(-2), False, draw.budget)
+        return {"near": near[..., steps:], "far": inputs["older"].unflatten(-1, (_FAR_CELLS + 1, steps))}
+
+    def scratch(self, walk: Walk) -> int:
+        return 10 * walk.n
+
+
+class Lfsm(Process):
     r"""Linear fractional stable motion (Samorodnitsky and Taqqu 1994) on ``n`` points over ``[0, t]``.
 
     .. math:: X_t = x_0 + c \int \left((t - u)_+^d - (-u)_+^d\right) dL_u, \quad d = H - 1/\alpha
@@ -55,7 +77,14 @@ class Lfsm(Pipeline):
     the horizon, and by a few percent over one step.
     """
 
-    _variations = ()
+    alpha: Value = parameter("TODO")
+    beta: Value = parameter("TODO", correlation)
+    hurst: Value = parameter("TODO")
+    scale: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+
     _domain = (
         Condition(("alpha",), "must be above 1 and at most 2", lambda alpha: (alpha > 1) & (alpha <= 2)),
         Condition(
@@ -63,42 +92,8 @@ class Lfsm(Pipeline):
             "must have 1 / alpha < hurst < 1",
             lambda hurst, alpha: (hurst * alpha > 1) & (hurst < 1),
         ),
-        *correlation("beta"),
-        *positive("scale", "t"),
-        *finite("x0"),
     )
-
-    def __init__(
-        self,
-        alpha: Value,
-        beta: Value,
-        hurst: Value,
-        scale: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"alpha": alpha, "beta": beta, "hurst": hurst, "scale": scale}
-        super().__init__(n, parameters | {"x0": default(x0, 0.0), "t": default(t, 1.0)}, {}, **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return Port("stream", "near"), Port("curve", "far", _FAR_CELLS + 1)
-
-    def _tables(self) -> Tables:
-        return self._tabulate(_tables, (self.n,), "alpha", "hurst", "t")
-
-    def _streams(self, inputs: Tables, draw: Draw) -> Tables:
-        source = draw._replace(dtype=torch.float64) if needs_finer_uniforms(self.n, draw.dtype) else draw
-        shocks = source.independent(
-            stable, {"alpha": inputs["alpha"], "beta": inputs["beta"]}, 2 * (self.n - 1), 0
-        ).to(draw.dtype)
-        near = convolve_rows(shocks, inputs["taps"].unsqueeze(-2), False, draw.budget)[..., self.n - 1 :]
-        return {"near": near, "far": inputs["older"].unflatten(-1, (_FAR_CELLS + 1, self.n - 1))}
-
-    def _scratch_values(self, columns: list[int] | None) -> int:
-        return 10 * self.n
+    _sources = (_StableMemory(),)
 
     @staticmethod
     def _declare(

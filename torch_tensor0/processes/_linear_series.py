@@ -1,28 +1,19 @@
 """Linear time series. Each starts at rest, so it needs no stationarity, and reaches it after a burn-in."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
 
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import finite, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import select
-from torch_tensor0.modelling._parameters import Value, vector_length
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.modelling._arguments import argument, grid_points, parameter, whole_number
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling.dynamics._lags import MAX_LAG, padded, set_lags, weighted
+from torch_tensor0.processes._process import Process
 
 # Each lag is a state of a program, which has a size limit.
-MAX_LAG = 4096
 _MAX_DIFFERENCES = 16
-
-
-def padded(coefficients: Sequence[Expr], length: int) -> list[Expr | None]:
-    return [*coefficients, *[None] * (length - len(coefficients))]
-
-
-def weighted(*terms: tuple[Expr | None, Expr]) -> Expr:
-    """The sum of the terms that have a coefficient."""
-    return sum((weight * value for weight, value in terms if weight is not None), lift(0.0))
 
 
 def _filtered(
@@ -61,10 +52,6 @@ def _observed(family: Family, x: Expr) -> Outputs:
     return {"x": family.holding(x)}
 
 
-def lag_shapes(owner: str, **vectors: Any) -> dict[str, tuple[int, ...]]:
-    return {name: (vector_length(owner, {name: value}, MAX_LAG, 0),) for name, value in vectors.items()}
-
-
 class ARp(Process):
     r"""An autoregression (Box and Jenkins 1970) with ``n`` observations. ``phi`` has lag 1 first.
 
@@ -73,15 +60,15 @@ class ARp(Process):
     X is 0 before index 0. ``x0``, if given, has the length of ``phi``, and becomes the first observations.
     """
 
-    _domain = finite("phi", "x0") + positive("sigma")
+    phi: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=None)
 
-    def __init__(
-        self, phi: Value, sigma: Value, n: int, x0: Value | None = None, **common: Unpack[Common]
-    ) -> None:
-        start, shapes = {} if x0 is None else {"x0": x0}, lag_shapes("ARp", phi=phi)
-        super().__init__(
-            n, {"phi": phi, "sigma": sigma, **start}, {}, shapes | {"x0": shapes["phi"]}, **common
-        )
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "phi")
+        draft.shapes["x0"] = draft.shapes["phi"]
 
     @staticmethod
     def _declare(family: Family, *, phi: list[Expr], sigma: Expr, x0: Sequence[Expr] = ()) -> Outputs:
@@ -96,10 +83,13 @@ class MAq(Process):
     ``theta`` has lag 1 first, and shocks start at index 0.
     """
 
-    _domain = finite("theta") + positive("sigma")
+    theta: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", positive)
+    n: int = grid_points()
 
-    def __init__(self, theta: Value, sigma: Value, n: int, **common: Unpack[Common]) -> None:
-        super().__init__(n, {"theta": theta, "sigma": sigma}, {}, lag_shapes("MAq", theta=theta), **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "theta")
 
     @staticmethod
     def _declare(family: Family, *, theta: list[Expr], sigma: Expr) -> Outputs:
@@ -114,14 +104,15 @@ class Arima(Process):
     B is the lag operator, :math:`\phi` is ``ar_coefs`` and :math:`\theta` is ``ma_coefs``.
     """
 
-    _domain = finite("ar_coefs", "ma_coefs") + positive("sigma")
+    ar_coefs: Value = parameter("TODO", finite)
+    ma_coefs: Value = parameter("TODO", finite)
+    d: int = whole_number("TODO", 0, _MAX_DIFFERENCES)
+    sigma: Value = parameter("TODO", positive)
+    n: int = grid_points()
 
-    def __init__(
-        self, ar_coefs: Value, ma_coefs: Value, d: int, sigma: Value, n: int, **common: Unpack[Common]
-    ) -> None:
-        vectors = {"ar_coefs": ar_coefs, "ma_coefs": ma_coefs}
-        options = {"d": as_int_within("Arima: d", d, 0, _MAX_DIFFERENCES)}
-        super().__init__(n, {**vectors, "sigma": sigma}, options, lag_shapes("Arima", **vectors), **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, "ar_coefs", "ma_coefs")
 
     @staticmethod
     def _declare(
@@ -132,6 +123,9 @@ class Arima(Process):
         )
 
 
+_SARIMA_VECTORS = ("non_seasonal_ar_coefs", "non_seasonal_ma_coefs", "seasonal_ar_coefs", "seasonal_ma_coefs")
+
+
 class Sarima(Process):
     r"""A seasonal ARIMA series (Box and Jenkins 1970) of period ``s``, with ``n`` observations, from rest.
 
@@ -140,37 +134,26 @@ class Sarima(Process):
     The polynomials have the signs of :class:`Arima`. Capitals are the seasonal ones, and D is ``d_seasonal``.
     """
 
-    _VECTORS = ("non_seasonal_ar_coefs", "non_seasonal_ma_coefs", "seasonal_ar_coefs", "seasonal_ma_coefs")
-    _domain = finite(*_VECTORS) + positive("sigma")
+    non_seasonal_ar_coefs: Value = parameter("TODO", finite)
+    non_seasonal_ma_coefs: Value = parameter("TODO", finite)
+    seasonal_ar_coefs: Value = parameter("TODO", finite)
+    seasonal_ma_coefs: Value = parameter("TODO", finite)
+    d: int = whole_number("TODO", 0, _MAX_DIFFERENCES)
+    d_seasonal: int = whole_number("TODO", 0, _MAX_DIFFERENCES)
+    s: int = argument("TODO")
+    sigma: Value = parameter("TODO", positive)
+    n: int = grid_points()
 
-    def __init__(
-        self,
-        non_seasonal_ar_coefs: Value,
-        non_seasonal_ma_coefs: Value,
-        seasonal_ar_coefs: Value,
-        seasonal_ma_coefs: Value,
-        d: int,
-        d_seasonal: int,
-        s: int,
-        sigma: Value,
-        n: int,
-        **common: Unpack[Common],
-    ) -> None:
-        given = (non_seasonal_ar_coefs, non_seasonal_ma_coefs, seasonal_ar_coefs, seasonal_ma_coefs)
-        vectors = dict(zip(self._VECTORS, given, strict=True))
-        shapes = lag_shapes("Sarima", **vectors)
-        options = {
-            "d": as_int_within("Sarima: d", d, 0, _MAX_DIFFERENCES),
-            "d_seasonal": as_int_within("Sarima: d_seasonal", d_seasonal, 0, _MAX_DIFFERENCES),
-        }
-        seasons = max(shapes["seasonal_ar_coefs"][0], shapes["seasonal_ma_coefs"][0]) + options["d_seasonal"]
-        options["s"] = as_int_within("Sarima: s", s, 1, max(MAX_LAG // max(seasons, 1), 1))
-        super().__init__(n, {**vectors, "sigma": sigma}, options, shapes, **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        set_lags(draft, *_SARIMA_VECTORS)
+        (seasons,) = max(draft.shapes["seasonal_ar_coefs"], draft.shapes["seasonal_ma_coefs"])
+        draft.whole_number("s", 1, max(MAX_LAG // max(seasons + draft.options["d_seasonal"], 1), 1))
 
-    @classmethod
+    @staticmethod
     def _declare(
-        cls, family: Family, d: int, d_seasonal: int, s: int, *, sigma: Expr, **given: list[Expr]
+        family: Family, d: int, d_seasonal: int, s: int, *, sigma: Expr, **given: list[Expr]
     ) -> Outputs:
-        ar, ma, seasonal_ar, seasonal_ma = (given[name] for name in cls._VECTORS)
+        ar, ma, seasonal_ar, seasonal_ma = (given[name] for name in _SARIMA_VECTORS)
         x = _filtered(family, _filtered(family, sigma * family.normal(), ar, ma), seasonal_ar, seasonal_ma, s)
         return _observed(family, _summed(family, _summed(family, x, d_seasonal, s), d))

@@ -1,7 +1,8 @@
 """The Heston model with a local leverage function."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
+from typing import Any
 
 from torch import Tensor
 
@@ -10,17 +11,28 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._coefficient import Coefficient, Formula, expression_of
-from torch_tensor0.engine.tracing._domain import finite, probability, rising, throughout
+from torch_tensor0.engine.tracing._domain import (
+    correlation,
+    finite,
+    nonnegative,
+    positive,
+    probability,
+    rising,
+    throughout,
+)
 from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.engine.tracing._functions import look_up, search
-from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Composite, Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source, Walk
+from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.dynamics._blocks import correlated_pair
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, HestonPaths
-from torch_tensor0.processes._coefficients import Coefficients, WithCoefficients
-from torch_tensor0.processes._curves import at_every_step, interpolate
-from torch_tensor0.processes._heston import Heston
-from torch_tensor0.processes._process import Common
+from torch_tensor0.modelling.sources._coefficients import Coefficient, take_coefficient
+from torch_tensor0.modelling.sources._curves import at_every_step, interpolate
+from torch_tensor0.processes._process import Process
 
 # The gradient of a table takes a sum over paths for each spot and step.
 _MAX_KNOTS = 4096
@@ -44,7 +56,28 @@ def _along_spots(spots: Sequence[Expr], values: Sequence[Expr], s: Expr) -> Expr
     return first + ((s - low) / (high - low)).clamp(0, 1) * (second - first)
 
 
-class HestonSlv(WithCoefficients):
+class _LeverageTable(Source):
+    """Gives the kernel the spots of a leverage table, and the table's row for each step."""
+
+    conditions = rising("leverage_spots", "leverage_times") + throughout(finite("leverage_values"), axes=2)
+
+    def __init__(self, spots: int) -> None:
+        self.spots = spots
+        self.ports = Port("curve", "leverage_spots", spots), Port("curve", "leverage_values", spots)
+        self.widths = {"leverage_values": 1}
+
+    def tables(self, values: Values) -> Tables:
+        curves = values.tabulate(_leverage_curves, (values.n,), "leverage_times", "leverage_values", "t")
+        return {**curves, "leverage_spots": values.tensors["leverage_spots"].to(values.dtype)}
+
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        return {
+            "leverage_spots": at_every_step(walk.inputs["leverage_spots"], walk.n),
+            "leverage_values": walk.inputs["leverage_values"].unflatten(-1, (self.spots, walk.n - 1)),
+        }
+
+
+class HestonSlv(Process):
     r"""The Heston stochastic local volatility model (van der Stoep, Grzelak and Oosterlee 2014).
 
     .. math:: dS = \mu S\,dt + L(t, S) \sqrt{v}\,S\,dW_1, \qquad
@@ -59,90 +92,64 @@ class HestonSlv(WithCoefficients):
     take L at the start of each step, and keep the mean price at the forward.
     """
 
-    _domain = (
-        *Heston._domain,
-        *probability("eta"),
-        *rising("leverage_spots", "leverage_times"),
-        *throughout(finite("leverage_values"), axes=2),
-    )
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    mu: Value = parameter("TODO", finite)
+    eta: Value = parameter("TODO", probability)
+    leverage: Coefficient | tuple[Value, Value, Value] = argument("TODO")
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta")
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler")
+
     _result = HestonPaths
 
-    def __init__(
-        self,
-        kappa: Value,
-        theta: Value,
-        sigma: Value,
-        rho: Value,
-        mu: Value,
-        eta: Value,
-        leverage: Coefficient | tuple[Value, Value, Value],
-        n: int,
-        s0: Value | None = 1.0,
-        v0: Value | None = None,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "qe",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "theta": theta, "sigma": sigma, "rho": rho, "mu": mu, "eta": eta}
-        parameters |= {"s0": default(s0, 1.0), "v0": default(v0, theta), "t": default(t, 1.0)}
-        options = self._scheme(scheme, "qe", "euler")
-        if not isinstance(leverage, tuple | list):
-            given = Coefficients("HestonSlv", leverage=leverage)
-            super().__init__(n, parameters, options | {"spots": 0} | given.options, **common)
-            self._adopt(given)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        leverage = draft.given["leverage"]
+        if isinstance(leverage, Formula) or not isinstance(leverage, tuple | list):
+            take_coefficient(draft, "leverage", leverage)
+            draft.options["spots"] = 0
             return
-        if len(leverage) != 3:
-            raise ValueError(
-                f"HestonSlv: leverage has {len(leverage)} parts. A table is (spots, times, values)."
-            )
-        table = dict(zip(("leverage_spots", "leverage_times", "leverage_values"), leverage, strict=True))
-        spots, times = (
-            vector_length("HestonSlv", {name: table[name]}, _MAX_KNOTS) for name in list(table)[:2]
-        )
-        shapes = {"leverage_spots": (spots,), "leverage_times": (times,), "leverage_values": (times, spots)}
-        super().__init__(n, parameters | table, options | {"spots": spots, "leverage": ()}, shapes, **common)
+        if not isinstance(leverage, Composite):
+            if len(leverage) != 3:
+                raise ValueError(
+                    f"{draft.owner}: leverage has {len(leverage)} parts. A table is (spots, times, values)."
+                )
+            leverage = Composite("table", dict(zip(("spots", "times", "values"), leverage, strict=True)))
+        draft.adopt("leverage", leverage, "leverage_")
+        spots = draft.length_of("leverage_spots", most=_MAX_KNOTS)
+        times = draft.length_of("leverage_times", most=_MAX_KNOTS)
+        draft.shapes |= {
+            "leverage_spots": (spots,),
+            "leverage_times": (times,),
+            "leverage_values": (times, spots),
+        }
+        draft.options |= {"spots": spots, "leverage": None}
 
-    def _width(self, name: str) -> int | None:
-        return 1 if name == "leverage_values" else super()._width(name)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return tuple(
-            Port("curve", name, options[1]) for name in ("leverage_spots", "leverage_values") if options[1]
-        )
-
-    def _tables(self) -> Tables:
-        if not self._options["spots"]:
-            return {}
-        curves = self._tabulate(_leverage_curves, (self.n,), "leverage_times", "leverage_values", "t")
-        return {**curves, "leverage_spots": self._value("leverage_spots").to(self.dtype)}
-
-    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        if self._options["spots"]:
-            values = inputs["leverage_values"].unflatten(-1, (self._options["spots"], self.n - 1))
-            inputs = {
-                **inputs,
-                "leverage_spots": at_every_step(inputs["leverage_spots"], self.n),
-                "leverage_values": values,
-            }
-        return super()._sample(inputs, draw, columns)
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [_LeverageTable(options["spots"])] if options["spots"] else []
 
     @staticmethod
     def _declare(
-        family: Family, scheme: str, spots: int, formula: Formula | str, *, kappa: Expr, **given: Any
+        family: Family, scheme: str, spots: int, leverage: Formula, *, kappa: Expr, **given: Any
     ) -> Outputs:
         h, log_growth = family.step_size(given["t"]), family.state(0.0)
         s = given["s0"] * log_growth.exp()
         if spots:
-            leverage = _along_spots(given["leverage_spots"], given["leverage_values"], s)
+            factor = _along_spots(given["leverage_spots"], given["leverage_values"], s)
         else:
             # A leverage with no bound at 0 can take the price there, and then it stays.
-            leverage = (s == 0).where(0.0, expression_of(formula)(family.time(given["t"]), s))
+            factor = (s == 0).where(0.0, *leverage.at(family.time(given["t"]), [s]))
         sigma = given["eta"] * given["sigma"]
-        factor = HestonFactor(kappa, kappa * given["theta"], sigma, given["rho"], given["v0"], h, leverage)
+        variance = HestonFactor(kappa, kappa * given["theta"], sigma, given["rho"], given["v0"], h, factor)
         # Normals alone drive it, since they are all that a step in PyTorch can draw.
         drivers = Drivers(*correlated_pair(family, given["rho"]))
-        step = factor.square_root(family, scheme, drivers=drivers)
+        step = variance.square_root(family, scheme, drivers=drivers)
         family.advance(log_growth, log_growth + (given["mu"] * h + step.log_return))
         return {"s": s, "v": step.variance}

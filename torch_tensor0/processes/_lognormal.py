@@ -1,24 +1,24 @@
 """Geometric Brownian motion and its relatives."""
 
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
 
 from torch_tensor0.engine.ir._expr import Expr
-from torch_tensor0.engine.ir._program import Port
-from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.modelling._curve_reading import MIDDLES
-from torch_tensor0.modelling._parameters import DRIFTS, Value, default, drift_rule, vector_length
-from torch_tensor0.modelling.dynamics._blocks import euler, gbm, price_drift
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source
+from torch_tensor0.modelling.dynamics._blocks import euler, gbm, price_drift, require_one_drift
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlated_normals,
     correlation_matrix,
-    root_table,
+    root_source,
 )
-from torch_tensor0.processes._curves import Curve, WithCurves
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.modelling.sources._curves import Curve, curve_argument
+from torch_tensor0.processes._process import Process
 
 
 class Gbm(Process):
@@ -30,21 +30,13 @@ class Gbm(Process):
     negative on a coarse grid.
     """
 
-    _domain = finite("mu") + nonnegative("sigma") + positive("x0", "t")
-
-    def __init__(
-        self,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"mu": mu, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -60,35 +52,25 @@ class GbmLog(Process):
     are those of :class:`Gbm`.
     """
 
-    _domain = finite(*DRIFTS) + nonnegative("sigma") + positive("s0", "t")
+    mu: Value | None = parameter("TODO", finite, default=None)
+    b: Value | None = parameter("TODO", finite, default=None)
+    r: Value | None = parameter("TODO", finite, default=None)
+    r_f: Value | None = parameter("TODO", finite, default=None)
+    _: KW_ONLY
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        mu: Value | None = None,
-        b: Value | None = None,
-        r: Value | None = None,
-        r_f: Value | None = None,
-        *,
-        sigma: Value,
-        n: int,
-        s0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = drift_rule("GbmLog", mu, b, r, r_f) | {
-            "sigma": sigma,
-            "s0": default(s0, 1.0),
-            "t": default(t, 1.0),
-        }
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    _prepare = staticmethod(require_one_drift)
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, sigma: Expr, s0: Expr, t: Expr, **drift: Expr) -> Outputs:
         return {"s": gbm(family, scheme, s0, price_drift(drift), sigma, family.step_size(t))}
 
 
-class GbmIh(WithCurves):
+class GbmIh(Process):
     r"""Geometric Brownian motion whose volatility changes from step to step.
 
     .. math:: dX = \mu X\,dt + \sigma(t) X\,dW
@@ -97,34 +79,29 @@ class GbmIh(WithCurves):
     exact for a volatility that is constant within each step.
     """
 
-    _domain = finite("mu") + nonnegative("sigma") + throughout(nonnegative("sigmas")) + positive("x0", "t")
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    sigmas: Curve | None = curve_argument("TODO", default=None)
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        sigmas: Curve | None = None,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        volatility: dict[str, Any] = {"sigma": sigma} if sigmas is None else {"sigmas": sigmas}
-        parameters = {"mu": mu, **volatility, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        options = self._scheme(scheme, "exact", "euler") | {"varies": sigmas is not None}
-        super().__init__(n, parameters, options, **common)
-
-    @classmethod
-    def _readings(cls, *options: Any) -> dict[str, str]:
-        return {"sigmas": MIDDLES} if options[1] else {}
+    _domain = throughout(nonnegative("sigmas"))
 
     @staticmethod
-    def _declare(
-        family: Family, scheme: str, varies: bool, *, mu: Expr, x0: Expr, t: Expr, **given: Expr
-    ) -> Outputs:
-        return {"x": gbm(family, scheme, x0, mu, given["sigmas" if varies else "sigma"], family.step_size(t))}
+    def _prepare(draft: Draft) -> None:
+        if draft.given["sigmas"] is not None:
+            del draft.parameters["sigma"]
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, mu: Expr, x0: Expr, t: Expr, **given: Expr) -> Outputs:
+        return {
+            "x": gbm(
+                family, scheme, x0, mu, given["sigmas" if "sigmas" in given else "sigma"], family.step_size(t)
+            )
+        }
 
 
 class DisplacedDiffusion(Process):
@@ -135,27 +112,16 @@ class DisplacedDiffusion(Process):
     The schemes are those of :class:`Gbm`, on :math:`X + \beta`.
     """
 
-    _domain = (
-        *finite("mu", "beta", "x0"),
-        *nonnegative("sigma"),
-        *positive("t"),
-        Condition(("x0", "beta"), "must have a sum above 0", lambda x0, beta: x0 + beta > 0),
-    )
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        mu: Value,
-        sigma: Value,
-        beta: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"mu": mu, "sigma": sigma, "beta": beta, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    _domain = (Condition(("x0", "beta"), "must have a sum above 0", lambda x0, beta: x0 + beta > 0),)
 
     @staticmethod
     def _declare(
@@ -174,33 +140,26 @@ class MultiGbm(Process):
     schemes are those of :class:`Gbm`.
     """
 
-    _domain = finite("mu") + nonnegative("sigma") + correlation_matrix("rho") + positive("x0", "t")
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO")
+    n: int = grid_points()
+    x0: Value = parameter("TODO", positive)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        mu: Value,
-        sigma: Value,
-        rho: Value,
-        n: int,
-        x0: Value,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"mu": mu, "sigma": sigma, "rho": rho, "x0": x0, "t": default(t, 1.0)}
-        k = vector_length("MultiGbm", {"rho": rho}, MAX_DIMENSION)
-        shapes = {"mu": (k,), "sigma": (k,), "rho": (k, k), "x0": (k,)}
-        super().__init__(
-            n, parameters, self._scheme(scheme, "exact", "euler") | {"assets": k}, shapes, **common
-        )
+    _domain = correlation_matrix("rho")
 
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "root", options[1] ** 2),)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        vectors = draft.length_of("x0", "mu", "sigma", most=MAX_DIMENSION)
+        draft.options["assets"] = size = draft.matrix_size("rho", most=MAX_DIMENSION, vectors=vectors)
+        draft.set_shape((size,), "mu", "sigma", "x0")
 
-    def _tables(self) -> Tables:
-        return self._tabulate(root_table, (), "rho")
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [root_source("rho", options["assets"])]
 
     @staticmethod
     def _declare(family: Family, scheme: str, assets: int, *, t: Expr, **given: list[Expr]) -> Outputs:
@@ -220,22 +179,14 @@ class LinearSDE(Process):
     positive if a >= 0 and it starts so.
     """
 
-    _domain = finite("a", "b", "c", "x0") + positive("t")
-
-    def __init__(
-        self,
-        a: Value,
-        b: Value,
-        c: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "splitting",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"a": a, "b": b, "c": c, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "splitting", "euler"), **common)
+    a: Value = parameter("TODO", finite)
+    b: Value = parameter("TODO", finite)
+    c: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("splitting", "euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, a: Expr, b: Expr, c: Expr, x0: Expr, t: Expr) -> Outputs:

@@ -1,19 +1,22 @@
 """Market models of simple forward rates."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, lift, rewrite
 from torch_tensor0.engine.ir._program import Port
-from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, correlation, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._source import Options, Source, Table
 from torch_tensor0.modelling.dynamics._blocks import gbm
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor
 from torch_tensor0.modelling.dynamics._matrices import (
@@ -21,13 +24,14 @@ from torch_tensor0.modelling.dynamics._matrices import (
     correlated_normals,
     correlation_matrix,
     is_correlation,
+    root_source,
     root_table,
     rows_of,
 )
 from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
-from torch_tensor0.modelling.sources._tenor import split_points, split_tables, tenor_and_horizon
+from torch_tensor0.modelling.sources._tenor import TenorGrid, tenor_and_horizon
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.processes._process import Process, definition_of
 
 _MARKET_SCHEMES = ("predictor_corrector", "log_euler", "euler")
 
@@ -96,83 +100,32 @@ def _normals(family: Family, count: int, given: Mapping[str, Any]) -> list[Expr]
     )
 
 
+def _prepare_rates(draft: Draft, *vectors: str) -> None:
+    """Read the tenor and the number of rates, of which each of the parameters ``vectors`` has one entry."""
+    owner, tenor, count = draft.owner, draft.given["tenor"], draft.given.get("xn")
+    if tenor is not None:
+        tenor, draft.settings["t"] = tenor_and_horizon(owner, tenor, draft.given["t"])
+        draft.parameters.pop("t", None)
+        count = default(count, len(tenor) - 1)
+    count = as_int_within(f"{owner}: xn", count, 1, MAX_DIMENSION)
+    if tenor is not None and len(tenor) != count + 1:
+        raise ValueError(f"{owner}: tenor has {len(tenor)} dates, but {count} rates need {count + 1}.")
+    draft.settings["tenor"] = tenor
+    draft.options |= {"count": count, "has_corr": "corr" in draft.parameters, "has_tenor": tenor is not None}
+    draft.set_shape((count,), *vectors)
+    draft.set_shape((count, count), "corr")
+
+
+def _rate_sources(options: Options, vector: str) -> list[Source]:
+    grid = TenorGrid(options["has_tenor"], options["count"], vector)
+    return [grid, root_source("corr", options["count"])] if options["has_corr"] else [grid]
+
+
 class _Market(Process):
-    """Its options are the scheme, the number of rates, and whether it has ``corr`` and a tenor.
-
-    The tenor and the horizon then shape the grid, as ``n`` does, and are not parameters.
-    """
-
-    def __init__(
-        self,
-        n: int,
-        vectors: dict[str, Any],
-        count: int | None,
-        options: dict[str, Any],
-        tenor: Value | None,
-        t: Value | None,
-        corr: Value | None,
-        common: Common,
-    ) -> None:
-        owner = type(self).__name__
-        grid = None if tenor is None else tenor_and_horizon(owner, tenor, t)
-        count = as_int_within(
-            f"{owner}: xn", len(grid[0]) - 1 if grid and count is None else count, 1, MAX_DIMENSION
-        )
-        if grid and len(grid[0]) != count + 1:
-            raise ValueError(f"{owner}: tenor has {len(grid[0])} dates, but {count} rates need {count + 1}.")
-        parameters = (
-            vectors | ({} if corr is None else {"corr": corr}) | ({} if grid else {"t": default(t, 1.0)})
-        )
-        options = options | {"rates": count, "has_corr": corr is not None}
-        shapes = {name: (count,) for name in vectors} | {"corr": (count, count)}
-        super().__init__(n, parameters, options | {"has_tenor": grid is not None}, shapes, **common)
-        self._tenor = grid
-
     @property
-    def tenor(self) -> tuple[float, ...] | None:
-        return self._tenor[0] if self._tenor else None
-
-    @property
-    def times(self) -> Tensor:
-        return (
-            self._grid(self._like.new_full((), self._tenor[1], dtype=torch.float64), 0, self.n - 1)
-            if self._tenor
-            else super().times
-        )
-
-    @staticmethod
-    def _correlated(count: int, has_corr: bool, has_tenor: bool) -> int:
-        """The size of the root, or 0 if the drivers are independent."""
-        return count if has_corr else 0
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        size = cls._correlated(*options[1:])
-        grid = (
-            (Port("curve", "h"), Port("curve", "reset"), Port("param", "accruals", options[1]))
-            if options[3]
-            else ()
-        )
-        return (*grid, Port("param", "root", size * size)) if size else grid
-
-    def _root(self) -> Tables:
-        return self._tabulate(root_table, (), "corr")
-
-    def _tables(self) -> Tables:
-        root = self._root() if self._correlated(*list(self._options.values())[1:]) else {}
-        return (
-            {**root, **self._tabulate(split_tables, (*self._tenor, self.n), self._names[0])}
-            if self._tenor
-            else root
-        )
-
-    _variations = ("sampler", "PerPath")  # Its steps are split at the dates of its tenor.
-
-    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        if not self._tenor:
-            return super()._sample(inputs, draw, columns)
-        n, points = split_points(*self._tenor, self.n, None if columns is None else tuple(columns))
-        return self._walk(inputs, draw, n, None if points is None else list(points))
+    def tenor(self) -> Any:
+        """The dates between which the rates accrue, as a tuple; None if there are none."""
+        return definition_of(self).settings["tenor"]
 
 
 class Lmm(_Market):
@@ -188,34 +141,28 @@ class Lmm(_Market):
     bonds. ``"euler"`` steps the levels.
     """
 
-    _domain = positive("l0") + nonnegative("sigma") + correlation_matrix("corr")
+    tenor: Value = argument("TODO")
+    l0: Value = parameter("TODO", positive)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    t: Value | None = argument("TODO", default=None)
+    corr: Value | None = parameter("TODO", default=None)
+    _: KW_ONLY
+    scheme: str | None = schemes("predictor_corrector", "log_euler", "euler")
 
-    def __init__(
-        self,
-        tenor: Value,
-        l0: Value,
-        sigma: Value,
-        n: int,
-        t: Value | None = None,
-        corr: Value | None = None,
-        *,
-        scheme: str | None = "predictor_corrector",
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(
-            n,
-            {"l0": l0, "sigma": sigma},
-            None,
-            self._scheme(scheme, *_MARKET_SCHEMES),
-            tenor,
-            t,
-            corr,
-            common,
-        )
+    _domain = correlation_matrix("corr")
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        _prepare_rates(draft, "l0", "sigma")
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return _rate_sources(options, "l0")
 
     @staticmethod
     def _declare(
-        family: Family, scheme: str, count: int, *_: Any, l0: list[Expr], sigma: list[Expr], **given: Any
+        family: Family, scheme: str, count: int, *, l0: list[Expr], sigma: list[Expr], **given: Any
     ) -> Outputs:
         return {"rates": _forwards(family, scheme, l0, sigma, _normals(family, count, given), given)}
 
@@ -229,26 +176,28 @@ class Bgm(_Market):
     .. math:: dL_i = \lambda_i L_i\,dW_i
     """
 
-    _domain = positive("x0", "t") + nonnegative("lambda_") + correlation_matrix("corr")
+    lambda_: Value = parameter("TODO", nonnegative)
+    x0: Value = parameter("TODO", positive)
+    xn: int = argument("TODO")
+    n: int = grid_points()
+    t: Value | None = horizon()
+    tenor: Value | None = argument("TODO", default=None)
+    corr: Value | None = parameter("TODO", default=None)
+    _: KW_ONLY
+    scheme: str | None = schemes("predictor_corrector", "log_euler", "euler")
 
-    def __init__(
-        self,
-        lambda_: Value,
-        x0: Value,
-        xn: int,
-        n: int,
-        t: Value | None = 1.0,
-        tenor: Value | None = None,
-        corr: Value | None = None,
-        *,
-        scheme: str | None = "predictor_corrector",
-        **common: Unpack[Common],
-    ) -> None:
-        options = self._scheme(scheme, *_MARKET_SCHEMES)
-        super().__init__(n, {"lambda_": lambda_, "x0": x0}, xn, options, tenor, default(t, 1.0), corr, common)
+    _domain = correlation_matrix("corr")
 
     @staticmethod
-    def _declare(family: Family, scheme: str, count: int, _: bool, has_tenor: bool, **given: Any) -> Outputs:
+    def _prepare(draft: Draft) -> None:
+        _prepare_rates(draft, "lambda_", "x0")
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return _rate_sources(options, "x0")
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, count: int, has_tenor: bool, **given: Any) -> Outputs:
         normals = _normals(family, count, given)
         if has_tenor:
             return {"rates": _forwards(family, scheme, given["x0"], given["lambda_"], normals, given)}
@@ -311,6 +260,10 @@ def _forwards_on_qe(
     return rates, v
 
 
+def _joint_names(options: Options) -> tuple[str, ...]:
+    return ("rho", "corr") if options["has_corr"] else ("rho",)
+
+
 class WuZhangD(_Market):
     r"""``xn`` forward rates with stochastic variance (Wu and Zhang 2006). One path has shape ``(2 xn, n)``.
 
@@ -323,61 +276,49 @@ class WuZhangD(_Market):
     of a predictor-corrector step. ``"euler"`` is full truncation with log steps of F.
     """
 
-    _domain = nonnegative("alpha", "beta", "nu", "lambda_", "v0") + positive("x0", "t") + correlation("rho")
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", nonnegative)
+    nu: Value = parameter("TODO", nonnegative)
+    lambda_: Value = parameter("TODO", nonnegative)
+    x0: Value = parameter("TODO", positive)
+    v0: Value = parameter("TODO", nonnegative)
+    xn: int = argument("TODO")
+    n: int = grid_points()
+    t: Value | None = horizon()
+    rho: Value | None = parameter("TODO", correlation, default=0.0)
+    tenor: Value | None = argument("TODO", default=None)
+    corr: Value | None = parameter("TODO", default=None)
+    _: KW_ONLY
+    scheme: str | None = schemes("qe", "euler")
 
-    def __init__(
-        self,
-        alpha: Value,
-        beta: Value,
-        nu: Value,
-        lambda_: Value,
-        x0: Value,
-        v0: Value,
-        xn: int,
-        n: int,
-        t: Value | None = 1.0,
-        rho: Value | None = 0.0,
-        tenor: Value | None = None,
-        corr: Value | None = None,
-        *,
-        scheme: str | None = "qe",
-        **common: Unpack[Common],
-    ) -> None:
-        if tenor is None and corr is not None:
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        if draft.given["tenor"] is None and draft.given["corr"] is not None:
             raise ValueError(
-                "WuZhangD: without a tenor the pairs are independent, but corr was given. Give tenor too."
+                f"{draft.owner}: without a tenor the pairs are independent, but corr was given. Give tenor "
+                "too."
             )
-        vectors = {
-            "alpha": alpha,
-            "beta": beta,
-            "nu": nu,
-            "lambda_": lambda_,
-            "x0": x0,
-            "v0": v0,
-            "rho": default(rho, 0.0),
-        }
-        options = self._scheme(scheme, "qe", "euler")
-        super().__init__(n, vectors, xn, options, tenor, default(t, 1.0), corr, common)
+        _prepare_rates(draft, "alpha", "beta", "nu", "lambda_", "x0", "v0", "rho")
 
     @staticmethod
-    def _correlated(count: int, has_corr: bool, has_tenor: bool) -> int:
-        return count + 1 if has_tenor else 0
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        if not options["has_tenor"]:
+            return ()
+        requirement = "must make a correlation matrix of the variance and the rates"
+        return *_COMMON_VARIANCE, Condition(_joint_names(options), requirement, _is_joint, is_whole=True)
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        if not options[3]:
-            return cls._domain
-        names = ("rho", "corr") if options[2] else ("rho",)
-        joint = Condition(
-            names, "must make a correlation matrix of the variance and the rates", _is_joint, is_whole=True
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        grid = TenorGrid(options["has_tenor"], options["count"], "x0")
+        port = Port("param", "root", (options["count"] + 1) ** 2)
+        return (
+            [grid, Table(_joint_root, _joint_names(options), port, takes_n=False)]
+            if options["has_tenor"]
+            else [grid]
         )
-        return (*cls._domain, *_COMMON_VARIANCE, joint)
-
-    def _root(self) -> Tables:
-        return self._tabulate(_joint_root, (), *[name for name in ("rho", "corr") if name in self._names])
 
     @staticmethod
-    def _declare(family: Family, scheme: str, count: int, _: bool, has_tenor: bool, **given: Any) -> Outputs:
+    def _declare(family: Family, scheme: str, count: int, has_tenor: bool, **given: Any) -> Outputs:
         names = ("alpha", "beta", "nu", "v0")
         if has_tenor:
             alpha, beta, nu, v0 = (sum(given[name], lift(0.0)) / count for name in names)

@@ -1,29 +1,53 @@
 """Renewal processes, and self-exciting ones."""
 
 import math
-from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from functools import reduce
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import Condition, increasing, nonnegative, positive
-from torch_tensor0.engine.tracing._family import Family, discrete
-from torch_tensor0.modelling._parameters import Value, vector_length
+from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
+from torch_tensor0.modelling._arguments import parameter
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._matrices import identity_like, rows_of
+from torch_tensor0.modelling.dynamics._self_excitation import excited_wait, hawkes_step
+from torch_tensor0.modelling.sources._events import (
+    Entries,
+    Event,
+    event_count,
+    event_horizon,
+    event_outputs,
+    event_result,
+    event_sources,
+    most_events,
+    next_renewal,
+    prepare_events,
+)
 from torch_tensor0.modelling.sources._kernel_laws import LawSpec
-from torch_tensor0.processes._events import Event, EventProcess
-from torch_tensor0.processes._law_arguments import Law, law_argument
-from torch_tensor0.processes._model import Key
-from torch_tensor0.processes._process import Common, Points
+from torch_tensor0.modelling.sources._law_arguments import Law, law_argument
+from torch_tensor0.processes._process import Key, Points, Process, definition_of
 
 # Each pair of components has a state and a clock.
 _MAX_COMPONENTS = 64
 
 
-class Poisson(EventProcess):
+class Events(NamedTuple):
+    """Times from 0, padded with infinity, and the number of events after that origin."""
+
+    times: Tensor
+    count: Tensor  # type: ignore[assignment]
+
+
+def _renewals(family: Family, waits: LawSpec, sizes: LawSpec, entries: Entries, **inputs: Any) -> Outputs:
+    return event_outputs(family, next_renewal(family, waits, sizes, inputs), entries, inputs)
+
+
+class Poisson(Process):
     r"""The arrival times of a Poisson process of rate ``lambda_``, from the origin 0.
 
     .. math:: T_k = T_{k-1} + E_k / \lambda
@@ -31,22 +55,19 @@ class Poisson(EventProcess):
     With ``n`` it gives that many entries. With ``t_max`` it gives ``(times, count)``: every event up to then.
     """
 
-    _domain = positive("lambda_")
-    _next_event = staticmethod(EventProcess._next_renewal)
+    lambda_: Value = parameter("TODO", positive)
+    n: int | None = event_count()
+    t_max: Value | None = event_horizon()
+    _: KW_ONLY
+    max_events: int | None = most_events()
 
-    def __init__(
-        self,
-        lambda_: Value,
-        n: int | None = None,
-        t_max: Value | None = None,
-        *,
-        max_events: int | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(n, t_max, max_events, {"lambda_": lambda_}, common)
+    _prepare = staticmethod(prepare_events)
+    _sources = staticmethod(event_sources)
+    _result = staticmethod(event_result(None, Events))
+    _declare = staticmethod(_renewals)
 
 
-class CustomJt(EventProcess):
+class CustomJt(Process):
     r"""The arrival times of a renewal process (Cox 1962) whose waits W have the law ``distribution``.
 
     .. math:: T_k = T_{k-1} + W_k, \qquad W_k > 0
@@ -54,26 +75,16 @@ class CustomJt(EventProcess):
     See :class:`Poisson`.
     """
 
-    _domain = ()
-    _next_event = staticmethod(EventProcess._next_renewal)
+    distribution: Law = law_argument("TODO", "waits")
+    n: int | None = event_count()
+    t_max: Value | None = event_horizon()
+    _: KW_ONLY
+    max_events: int | None = most_events()
 
-    def __init__(
-        self,
-        distribution: Law,
-        n: int | None = None,
-        t_max: Value | None = None,
-        *,
-        max_events: int | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(
-            n,
-            t_max,
-            max_events,
-            {},
-            common,
-            law_argument("CustomJt", "distribution", distribution, is_wait=True),
-        )
+    _prepare = staticmethod(prepare_events)
+    _sources = staticmethod(event_sources)
+    _result = staticmethod(event_result(None, Events))
+    _declare = staticmethod(_renewals)
 
 
 class CompoundPaths(NamedTuple):
@@ -96,7 +107,7 @@ class CompoundEvents(NamedTuple):
     count: Tensor  # type: ignore[assignment]
 
 
-class CompoundPoisson(EventProcess):
+class CompoundPoisson(Process):
     r""":class:`Poisson` arrivals with independent sizes Y from ``distribution``.
 
     .. math:: T_k = T_{k-1} + E_k / \lambda, \qquad X_k = X_{k-1} + Y_k
@@ -104,64 +115,39 @@ class CompoundPoisson(EventProcess):
     It gives ``(times, sums, sizes)``, and with ``t_max`` also ``count``.
     """
 
-    _domain = positive("lambda_")
-    _next_event = staticmethod(EventProcess._next_renewal)
-    _results = CompoundPaths, CompoundEvents
+    distribution: Law = law_argument("TODO")
+    lambda_: Value = parameter("TODO", positive)
+    n: int | None = event_count()
+    t_max: Value | None = event_horizon()
+    _: KW_ONLY
+    max_events: int | None = most_events()
 
-    def __init__(
-        self,
-        distribution: Law,
-        lambda_: Value,
-        n: int | None = None,
-        t_max: Value | None = None,
-        *,
-        max_events: int | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        sizes = law_argument("CompoundPoisson", "distribution", distribution)
-        super().__init__(n, t_max, max_events, {"lambda_": lambda_}, common, sizes=sizes)
+    _prepare = staticmethod(prepare_events)
+    _sources = staticmethod(event_sources)
+    _result = staticmethod(event_result(CompoundPaths, CompoundEvents))
+    _declare = staticmethod(_renewals)
 
 
-class CompoundCustom(EventProcess):
+class CompoundCustom(Process):
     r"""A renewal-reward process: :class:`CompoundPoisson` with waits W from ``jump_times_distribution``.
 
     .. math:: T_k = T_{k-1} + W_k, \qquad X_k = X_{k-1} + Y_k
     """
 
-    _domain = ()
-    _next_event = staticmethod(EventProcess._next_renewal)
-    _results = CompoundPaths, CompoundEvents
+    jumps_distribution: Law = law_argument("TODO")
+    jump_times_distribution: Law = law_argument("TODO", "waits")
+    n: int | None = event_count()
+    t_max: Value | None = event_horizon()
+    _: KW_ONLY
+    max_events: int | None = most_events()
 
-    def __init__(
-        self,
-        jumps_distribution: Law,
-        jump_times_distribution: Law,
-        n: int | None = None,
-        t_max: Value | None = None,
-        *,
-        max_events: int | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        sizes = law_argument("CompoundCustom", "jumps_distribution", jumps_distribution)
-        waits = law_argument(
-            "CompoundCustom", "jump_times_distribution", jump_times_distribution, is_wait=True
-        )
-        super().__init__(n, t_max, max_events, {}, common, waits, sizes)
+    _prepare = staticmethod(prepare_events)
+    _sources = staticmethod(event_sources)
+    _result = staticmethod(event_result(CompoundPaths, CompoundEvents))
+    _declare = staticmethod(_renewals)
 
 
-def _excited_wait(family: Family, excess: Expr, beta: Expr) -> Expr:
-    """Until the first event of an intensity that decays from ``excess``, which may never come."""
-    share = beta * family.exponential() / excess
-    return (share < 1).where((-share).log1p() * (-1 / beta), math.inf)
-
-
-def hawkes_step(family: Family, mu: Expr, alpha: Expr, beta: Expr, excess: Expr) -> list[Expr]:
-    """The next wait, and the intensity above ``mu`` just after it (Dassios and Zhao 2013)."""
-    wait = (family.exponential() * (1 / mu)).min(_excited_wait(family, excess, beta))
-    return [wait, excess * (-beta * wait).exp() + alpha]
-
-
-class Hawkes(EventProcess):
+class Hawkes(Process):
     r"""The event times of a Hawkes (1971) process, exactly and without rejection. See :class:`Poisson`.
 
     .. math:: \lambda(t) = \mu + \sum_{T_k < t} \alpha\,e^{-\beta (t - T_k)}, \qquad 0 \le \alpha < \beta
@@ -169,23 +155,21 @@ class Hawkes(EventProcess):
     ``alpha`` is the jump of the intensity, so the branching ratio is ``alpha / beta``.
     """
 
-    _domain = positive("mu", "beta") + nonnegative("alpha") + increasing("alpha", "beta")
+    mu: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", positive)
+    n: int | None = event_count()
+    t_max: Value | None = event_horizon()
+    _: KW_ONLY
+    max_events: int | None = most_events()
 
-    def __init__(
-        self,
-        mu: Value,
-        alpha: Value,
-        beta: Value,
-        n: int | None = None,
-        t_max: Value | None = None,
-        *,
-        max_events: int | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(n, t_max, max_events, {"mu": mu, "alpha": alpha, "beta": beta}, common)
+    _domain = increasing("alpha", "beta")
+    _prepare = staticmethod(prepare_events)
+    _sources = staticmethod(event_sources)
+    _result = staticmethod(event_result(None, Events))
 
     @staticmethod
-    def _next_event(family: Family, waits: LawSpec, sizes: LawSpec, inputs: Mapping[str, Expr]) -> Event:
+    def _declare(family: Family, entries: Entries, **inputs: Expr) -> Outputs:
         mu, alpha, beta, excess = inputs["mu"], inputs["alpha"], inputs["beta"], family.state(0.0)
         wait, updated = hawkes_step(family, mu, alpha, beta, excess)
         family.advance(excess, updated)
@@ -193,7 +177,8 @@ class Hawkes(EventProcess):
         # w as the root of mu w + excess (1 - exp(-beta w)) / beta = E instead. That is right to first order
         # in the excess, and the NaN stands for the second.
         slope = node("steer", (-beta * wait).expm1() * (1 / (beta * mu)), excess, math.nan)
-        return Event(node("steer", wait, (alpha == 0).where(node("scale", excess, slope), 0.0), 1.0))
+        wait = node("steer", wait, (alpha == 0).where(node("scale", excess, slope), 0.0), 1.0)
+        return event_outputs(family, Event(wait), entries, inputs)
 
 
 class LabelledPaths(NamedTuple):
@@ -217,7 +202,7 @@ def _is_subcritical(alpha: Tensor, beta: Tensor) -> Tensor:
     return ((solution > 0) & solution.isfinite()).all(-1)
 
 
-class MultivariateHawkes(EventProcess):
+class MultivariateHawkes(Process):
     r"""D Hawkes (1971) processes that excite each other, exactly, with a decay for each pair.
 
     .. math:: \lambda_i(t) = \mu_i + \sum_j \sum_{T \text{ of } j} \alpha_{ij}\,e^{-\beta_{ij} (t - T)}
@@ -227,9 +212,15 @@ class MultivariateHawkes(EventProcess):
     unless the parameters are a batch or ``at`` is given.
     """
 
+    mu: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", positive)
+    n: int | None = event_count()
+    t_max: Value | None = event_horizon()
+    _: KW_ONLY
+    max_events: int | None = most_events()
+
     _domain = (
-        *positive("mu", "beta"),
-        *nonnegative("alpha"),
         Condition(
             ("alpha", "beta"),
             "must give alpha / beta a spectral radius below 1",
@@ -237,23 +228,15 @@ class MultivariateHawkes(EventProcess):
             is_whole=True,
         ),
     )
-    _results = LabelledPaths, LabelledEvents
+    _sources = staticmethod(event_sources)
+    _result = staticmethod(event_result(LabelledPaths, LabelledEvents))
 
-    def __init__(
-        self,
-        mu: Value,
-        alpha: Value,
-        beta: Value,
-        n: int | None = None,
-        t_max: Value | None = None,
-        *,
-        max_events: int | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"mu": mu, "alpha": alpha, "beta": beta}
-        size = vector_length("MultivariateHawkes", parameters, _MAX_COMPONENTS)
-        shapes = {"mu": (size,), "alpha": (size, size), "beta": (size, size)}
-        super().__init__(n, t_max, max_events, parameters, common, shapes=shapes)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        prepare_events(draft)
+        size = draft.length_of("mu", "alpha", "beta", most=_MAX_COMPONENTS)
+        draft.set_shape((size,), "mu")
+        draft.set_shape((size, size), "alpha", "beta")
 
     def sample(
         self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None
@@ -263,17 +246,15 @@ class MultivariateHawkes(EventProcess):
             return events
         return [
             torch.cat([events.times[:1], events.times[events.labels == i]])
-            for i in range(self._shapes["mu"][0])
+            for i in range(definition_of(self).shapes["mu"][0])
         ]
 
     @staticmethod
-    def _next_event(
-        family: Family, waits: LawSpec, sizes: LawSpec, inputs: Mapping[str, list[Expr]]
-    ) -> Event:
+    def _declare(family: Family, entries: Entries, **inputs: list[Expr]) -> Outputs:
         size = len(inputs["mu"])
         excess = [family.state(0.0) for _ in inputs["beta"]]
         clocks = rows_of(
-            [_excited_wait(family, *pair) for pair in zip(excess, inputs["beta"], strict=True)], size
+            [excited_wait(family, *pair) for pair in zip(excess, inputs["beta"], strict=True)], size
         )
         wait, label = lift(math.inf), lift(0.0)
         for i, mu in enumerate(inputs["mu"]):
@@ -283,4 +264,4 @@ class MultivariateHawkes(EventProcess):
         jumps = [(label == pair % size) * alpha for pair, alpha in enumerate(inputs["alpha"])]
         rows = zip(excess, inputs["beta"], jumps, strict=True)
         family.advance_all(excess, [old * (-beta * wait).exp() + jump for old, beta, jump in rows])
-        return Event(wait, label=label)
+        return event_outputs(family, Event(wait, label=label), entries, inputs)

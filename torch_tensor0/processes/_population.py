@@ -1,53 +1,23 @@
 """Diffusions on a bounded interval, and models of growth."""
 
-from typing import Unpack
+from dataclasses import KW_ONLY
 
-from torch_tensor0.engine.ir._compensation import needs_compensation
 from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._domain import finite, increasing, nonnegative, positive, probability
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.modelling._parameters import Value, default, flag
-from torch_tensor0.modelling.dynamics._blocks import euler, logistic_step, ou, phi
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes, switch
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source
+from torch_tensor0.modelling.dynamics._blocks import euler, logistic_step, ou
+from torch_tensor0.modelling.dynamics._bounded_steps import jacobi
 from torch_tensor0.modelling.dynamics._root_slopes import Edge
 from torch_tensor0.modelling.dynamics._square_root_steps import truncated_euler
-from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._wide_walk import WideWalk
+from torch_tensor0.modelling.sources._grids import UncompensatedGrid
+from torch_tensor0.processes._process import Process
 
 
-def jacobi(family: Family, scheme: str, x0: Expr, alpha: Expr, beta: Expr, sigma: Expr, h: Expr) -> Expr:
-    """dX = (alpha - beta X) dt + sigma sqrt(X (1 - X)) dW."""
-    if scheme == "euler":
-        return euler(
-            family,
-            x0,
-            h,
-            lambda x: alpha - beta * x,
-            lambda x: sigma * (x * (1 - x)).sqrt(),
-            lambda x: x.clamp(0, 1),
-        )
-    x, level, square = family.state(x0), alpha / beta, sigma * sigma
-    decay, rise = (-beta * h).exp(), -(-beta * h).expm1()
-    mean, rest = decay * x + level * rise, decay * (1 - x) + (1 - level) * rise
-    # The variance integrates mean times rest over the step. As a sum of positive terms, it cannot cancel.
-    none, once, twice = (
-        phi(2 * beta + square, h),
-        decay * phi(beta + square, h),
-        decay * decay * phi(square, h),
-    )
-    variance = square * (
-        twice * x * (1 - x)
-        + (once - twice) * (x * (1 - level) + level * (1 - x))
-        + (none - 2 * once + twice) * level * (1 - level)
-    )
-    size = mean * rest / variance - 1
-    up, down = family.gamma(mean * size), family.gamma(rest * size)
-    # If both variates underflow, one is far larger than the other.
-    family.advance(x, (up + down == 0).where(family.uniform() < mean, up / (up + down)))
-    return x
-
-
-class Jacobi(WideWalk):
+class Jacobi(Process):
     r"""The Jacobi diffusion on ``[0, 1]`` (Karlin and Taylor 1981). An end that it reaches reflects it.
 
     .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dW, \qquad 0 < \alpha < \beta
@@ -56,32 +26,20 @@ class Jacobi(WideWalk):
     draws the beta law with the exact mean and variance, at any step size.
     """
 
-    _domain = positive("alpha", "beta", "sigma", "t") + increasing("alpha", "beta") + probability("x0")
+    alpha: Value = parameter("TODO", positive)
+    beta: Value = parameter("TODO", positive)
+    sigma: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", probability, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler", "beta")
 
-    def __init__(
-        self,
-        alpha: Value,
-        beta: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "alpha": alpha,
-            "beta": beta,
-            "sigma": sigma,
-            "x0": default(x0, 0.0),
-            "t": default(t, 1.0),
-        }
-        super().__init__(n, parameters, self._scheme(scheme, "euler", "beta"), **common)
+    _domain = increasing("alpha", "beta")
 
-    def _walks_in_float64(self) -> bool:
-        # A beta step is a ratio of two large gamma draws, whose rounding does not average out.
-        return self._options["scheme"] == "beta" and needs_compensation(self.n, self.dtype)
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [UncompensatedGrid()] if options["scheme"] == "beta" else []
 
     @staticmethod
     def _declare(
@@ -98,21 +56,13 @@ class Kimura(Process):
     The scheme is Euler, clamped to ``[0, 1]``.
     """
 
-    _domain = finite("a") + nonnegative("sigma") + probability("x0") + positive("t")
-
-    def __init__(
-        self,
-        a: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.5,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"a": a, "sigma": sigma, "x0": default(x0, 0.5), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
+    a: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", probability, default=0.5)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, a: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -136,29 +86,15 @@ class FellerLogistic(Process):
     The scheme is Euler, floored at 0. ``use_sym=True`` reflects instead, and so never dies out.
     """
 
-    _domain = nonnegative("kappa", "sigma", "x0") + finite("theta") + positive("t")
-
-    def __init__(
-        self,
-        kappa: Value,
-        theta: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "kappa": kappa,
-            "theta": theta,
-            "sigma": sigma,
-            "x0": default(x0, 1.0),
-            "t": default(t, 1.0),
-        }
-        super().__init__(n, parameters, self._scheme(scheme, "euler", use_sym=use_sym), **common)
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
 
     @staticmethod
     def _declare(
@@ -193,24 +129,15 @@ class Verhulst(Process):
     positive; ``"euler"`` is floored at 0.
     """
 
-    _domain = nonnegative("r", "sigma") + positive("k", "x0", "t")
-
-    def __init__(
-        self,
-        r: Value,
-        k: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        clamp: bool | None = False,
-        *,
-        scheme: str | None = "splitting",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"r": r, "k": k, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        options = self._scheme(scheme, "splitting", "euler") | {"clamp": flag("Verhulst", "clamp", clamp)}
-        super().__init__(n, parameters, options, **common)
+    r: Value = parameter("TODO", nonnegative)
+    k: Value = parameter("TODO", positive)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    clamp: bool | None = switch("TODO", default=False)
+    _: KW_ONLY
+    scheme: str | None = schemes("splitting", "euler")
 
     @staticmethod
     def _declare(
@@ -225,21 +152,13 @@ class Logistic(Process):
     .. math:: dX = X (1 - a X)\,dt + b X\,dW, \qquad a \ge 0
     """
 
-    _domain = nonnegative("a", "b") + positive("x0", "t")
-
-    def __init__(
-        self,
-        a: Value,
-        b: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "splitting",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"a": a, "b": b, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "splitting", "euler"), **common)
+    a: Value = parameter("TODO", nonnegative)
+    b: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("splitting", "euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, a: Expr, b: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -254,22 +173,14 @@ class Gompertz(Process):
     Both schemes step that logarithm, as :class:`Ou` would.
     """
 
-    _domain = finite("a", "b") + nonnegative("sigma") + positive("x0", "t")
-
-    def __init__(
-        self,
-        a: Value,
-        b: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"a": a, "b": b, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    a: Value = parameter("TODO", finite)
+    b: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, a: Expr, b: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -286,24 +197,15 @@ class Quadratic(Process):
     side of a :class:`Verhulst` step, and never turns negative. Elsewhere it is the same as ``"euler"``.
     """
 
-    _domain = finite("alpha", "beta", "gamma", "x0") + nonnegative("sigma") + positive("t")
-
-    def __init__(
-        self,
-        alpha: Value,
-        beta: Value,
-        gamma: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "splitting",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"alpha": alpha, "beta": beta, "gamma": gamma, "sigma": sigma}
-        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "splitting", "euler"), **common)
+    alpha: Value = parameter("TODO", finite)
+    beta: Value = parameter("TODO", finite)
+    gamma: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("splitting", "euler")
 
     @staticmethod
     def _declare(

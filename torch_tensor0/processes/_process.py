@@ -1,94 +1,241 @@
-"""The ways to sample a process."""
+"""The base class of every model: a module that holds its parameters, and the calls that sample it."""
 
+import inspect
+import os
+from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any, ClassVar, TypedDict
+from dataclasses import KW_ONLY, InitVar, field
+from operator import is_
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, dataclass_transform
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.modelling._compiled import (
-    PLAIN,
-    Summary,
-    Variant,
+from torch_tensor0.engine.operators._keys import (
+    branched,
+    key_from,
+    new_key_stream,
+    next_key,
+    passing_key,
+    random_key,
 )
+from torch_tensor0.engine.tracing._formula import Formula
+from torch_tensor0.modelling._arguments import (
+    Argument,
+    argument,
+    choice,
+    collected_arguments,
+    grid_points,
+    parameter,
+    whole_number,
+)
+from torch_tensor0.modelling._assignment import fixed_error, marking_construction
+from torch_tensor0.modelling._definition import Definition, check_program, definition_from
+from torch_tensor0.modelling._documentation import documented
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._holder import Holder, Part
+from torch_tensor0.modelling._hooks import Hooks, draft_of, result_class_of
 from torch_tensor0.modelling._parameters import (
+    PRECISIONS,
     Value,
+    as_parameter,
+    batch_shape,
+    check_domain,
+    device_of,
+    dtype_of,
+    tensors_in,
+    with_shape,
 )
 from torch_tensor0.modelling._statistics import Statistic
-from torch_tensor0.modelling._variation import require_variations
-from torch_tensor0.ops._arguments import as_int_within, constant
-from torch_tensor0.ops._device import DeviceLike
-from torch_tensor0.ops._library import native
-from torch_tensor0.processes import _calls
-from torch_tensor0.processes._model import Key, Model
-from torch_tensor0.processes._points import Located, Selection, point_numbers, selection_of
-from torch_tensor0.processes._result_class import result_class
-from torch_tensor0.processes._short_call import ShortCall
-from torch_tensor0.processes._variant_walk import sample_with_sampler, walk_variant
+from torch_tensor0.modelling._stored_form import STORED_VERSION, present_arguments, restored, stored, upgraded
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._variant import SAMPLERS
+from torch_tensor0.modelling.sources._coefficients import coefficient_argument
+from torch_tensor0.modelling.sources._curves import curve_argument
+from torch_tensor0.modelling.sources._law_arguments import law_argument
+from torch_tensor0.modelling.sources._lift import kernel_argument
+from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
+from torch_tensor0.ops._device import DeviceLike, resolve_device
+from torch_tensor0.ops._dynamo import constant_under_compile
+from torch_tensor0.ops._modes import is_real_tensor, may_differentiate_real
+from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
+from torch_tensor0.sampling import _calls
+from torch_tensor0.sampling._calls import path_range
 from torch_tensor0.sampling._estimates import Estimate
+from torch_tensor0.sampling._points import selection_of
+from torch_tensor0.sampling._sampler import Sampler
 
+Key = int | Tensor
 Points = int | Sequence[int] | Tensor
 
+_DEFAULT_BUDGET = 1 << 30
+_MAX_BUDGET = 1 << 60
+_SHARED_MEANINGS = {
+    "seed": "An int that starts a stream of the process's own, which each call advances. Without one, each "
+    "call takes a key from torch's generator.",
+    "device": "Where to sample. By default the device of the tensor arguments, else torch's.",
+    "dtype": "float32 or float64. By default that of the tensor arguments, else torch's.",
+    "batch_budget": "Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.",
+    "times": "An uneven grid of ``n`` times from 0, in place of ``t``.",
+    "statistics": 'Further results by name, such as ``{"high": RunningMax()}``.',
+    "sampler": '``"independent"``, the default, ``"antithetic"`` or ``"sobol"``.',
+}
+# They are read from a draft's given arguments, and are not among its settings.
+_SHARED_ARGUMENTS = {name: Argument(text, None, lambda *_: None) for name, text in _SHARED_MEANINGS.items()}
 
-class Common(TypedDict, total=False):
-    """The keywords that every process takes. See :class:`Process`."""
 
-    seed: Key | None
-    device: DeviceLike | None
-    dtype: Any
-    batch_budget: int | None
-    times: Value | None
-    statistics: Mapping[str, Statistic] | None
-    sampler: str | None
+def _keyword(*, alias: str, default: None) -> Any:
+    """For type checkers: a field whose keyword is ``alias``, a name that ``Process`` has a property for."""
 
 
-class Process(Model):
-    """A stochastic process on a grid of ``n`` points. Its parameters are attributes, held as tensors.
+@dataclass_transform(
+    eq_default=False,
+    field_specifiers=(
+        field,
+        _keyword,
+        argument,
+        choice,
+        coefficient_argument,
+        curve_argument,
+        grid_points,
+        kernel_argument,
+        law_argument,
+        parameter,
+        whole_number,
+    ),
+)
+class _ProcessType(ABCMeta):
+    """Tells type checkers that a model's arguments are fields, and keeps Module's members out of help."""
 
-    A parameter is a number, a NumPy value, a list, a tensor or an ``nn.Parameter``. Those with axes broadcast
-    to a batch shape ``B``, and every member of the batch sees the same noise. Every process also takes:
+    def __dir__(cls) -> list[str]:
+        return [name for name in super().__dir__() if name == "__init__" or not hasattr(nn.Module, name)]
 
-    Args:
-        seed: Starts a stream of its own, which each call advances. Without one, each call takes a key from
-            torch's generator.
-        device: Where to sample. By default the device of the tensor arguments, else torch's default.
-        dtype: float32 or float64. By default that of the tensor arguments, else torch's default.
-        batch_budget: Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.
-        times: An uneven grid of ``n`` times from 0, in place of ``t``.
-        statistics: Further results by name, such as ``{"high": RunningMax()}``, which the kernel keeps.
-        sampler: ``"independent"``, ``"antithetic"`` or ``"sobol"``.
+
+class _Shared(metaclass=_ProcessType):
+    """The keywords that every model takes, as type checkers see them."""
+
+    if TYPE_CHECKING:
+        _: KW_ONLY
+        seed: InitVar[Key | None] = None
+        _device: InitVar[DeviceLike | None] = _keyword(alias="device", default=None)
+        _dtype: InitVar[Any] = _keyword(alias="dtype", default=None)
+        batch_budget: Any = None
+        _times: InitVar[Value | None] = _keyword(alias="times", default=None)
+        statistics: InitVar[Mapping[str, Statistic] | None] = None
+        sampler: InitVar[str | None] = None
+
+
+class _Kept(NamedTuple):
+    """A direct sampler on the very tensors that a process holds. It serves for as long as those stay."""
+
+    sampler: Sampler
+    tensors: tuple[Tensor | None, ...]
+    may_share_key: bool  # A key from torch's generator needs no tensor of its own, unless autograd keeps it.
+
+
+class Process(Holder, Hooks, _Shared):
+    """The base class of the stochastic processes: an ``nn.Module`` that samples paths on ``n`` points.
+
+    A model's parameters are attributes, held as tensors. Each may be given as a number, a NumPy value, a
+    list, a tensor or an ``nn.Parameter``. Parameters with axes broadcast to a batch shape ``B``, and every
+    member of the batch sees the same noise. Every model also takes ``seed``, ``device``, ``dtype``,
+    ``batch_budget``, ``times``, ``statistics`` and ``sampler``. For a model of your own, use :class:`Sde` or
+    :class:`Recursion`.
+
+    Example:
+        >>> from torch_tensor0.processes import Gbm
+        >>> process = Gbm(mu=0.05, sigma=[0.1, 0.2, 0.3], n=13, seed=1)
+        >>> process.sample_par(500).shape
+        torch.Size([3, 500, 13])
     """
 
-    _components: ClassVar[int | None] = None  # Values at a point, for a model whose program cannot say.
-    _short: ShortCall | None = None
+    if TYPE_CHECKING:
+        _like: Tensor = field(init=False)
+
+    _version = 1  # Of the state_dict.
+    _is_under_construction = False
+    _worker = None  # The seed of the DataLoader worker that the stream belongs to, if any.
+    _kept = None
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if arguments := collected_arguments(cls, _SHARED_ARGUMENTS):
+            cls.__arguments__ = arguments
+        if "__init__" in vars(cls):  # A user's own constructor, whose arguments we do not know.
+            cls.__init__ = marking_construction(cls.__init__)  # type: ignore[method-assign]
+            return
+        if arguments:
+            cls.__init__ = _constructor(cls)  # type: ignore[method-assign]
+        if cls.__doc__ and hasattr(cls.__init__, "__signature__"):
+            cls.__doc__ = documented(cls.__doc__, cls.__arguments__, result_class_of(cls))
+
+    @marking_construction
+    def __init__(self, /, *args: Any, **keywords: Any) -> None:
+        super().__init__()
+        if not hasattr(self, "__arguments__"):
+            raise TypeError(
+                f"{type(self).__name__} is no model. Build one such as Gbm, or your own with Sde."
+            )
+        draft = draft_of(type(self), args, keywords)
+        self._definition = definition_from(draft)
+        self._names = self._definition.names
+        object.__setattr__(self, "n", draft.n)
+        self.batch_budget = _checked_budget(draft.given["batch_budget"])
+        self._take_parameters(draft)
+        if draft.given["seed"] is not None:
+            self._start_stream("seed", draft.given["seed"])
+        for name, value in draft.attributes.items():
+            setattr(self, name, value)
+        if not self._definition.variant.is_default or draft.is_traced_now:
+            check_program(self._definition)
+
+    @property
+    def device(self) -> torch.device:
+        """The device on which the process samples."""
+        return self._buffers["_like"].device  # type: ignore[union-attr]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the paths."""
+        return self._buffers["_like"].dtype  # type: ignore[union-attr]
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        """The shape ``B`` to which the parameters broadcast. It comes first in every result."""
+        return values_of(self).batch_shape
+
+    @property
+    def times(self) -> Tensor:
+        """The times of the points: shape ``(n,)``, after the axes of ``t`` if it has any.
+
+        They are the ends of the increments for a noise, and count from 0 for a series or for events.
+        """
+        return self._definition.grid.times(values_of(self))
 
     @property
     def noise_shape(self) -> tuple[int, int]:
-        """Of one path's ``noise``: the normal, uniform and exponential draws of a step, and the steps."""
-        require_variations(type(self), variant := self._variant._replace(takes_noise=True))
-        return len(self._outline(variant)[2]), self.n - 1
+        """The shape of one path's ``noise``: a step's normals, uniforms and exponentials, and the steps."""
+        return self._definition.noise_shape()
 
     def device_ready(self) -> bool:
-        """Whether the whole process runs inside one kernel on its device."""
+        """Whether the whole process runs in kernels on its device."""
         return self.device_fallback() is None
 
     def device_fallback(self) -> str | None:
-        """Why part of the process is stepped in PyTorch instead; None if no part is."""
-        return None
+        """Why part of the process runs in PyTorch and not in a kernel; None if no part does."""
+        return self._definition.fallback()
 
     def sample(
         self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None
     ) -> Any:
-        """One path: shape ``(*B, n)``, or a named tuple of such. See :meth:`sample_par`."""
-        if at is None and at_times is None and (outputs := self._short_call(1, key, 0, True)):
-            return self._pack(outputs)
-        columns = selection_of(self, at, at_times)
-        inputs, batch = self._inputs()
-        outputs = self._run(inputs, batch, self._draw(key, 1, 0), columns)
-        return self._results_of([output.squeeze(len(batch)) for output in outputs])
+        """One path: a tensor of shape ``(*B, n)``, or a named tuple of such.
+
+        ``at``, ``at_times`` and ``key`` are as in :meth:`sample_par`.
+        """
+        sampler, outputs = self._sample(1, 0, at, at_times, key)
+        axis = len(sampler.batch)
+        return sampler.result([output.squeeze(axis) for output in outputs])
 
     def sample_par(
         self,
@@ -111,18 +258,24 @@ class Process(Model):
             at_times: The times of those points, in place of ``at``. Each must be on the grid, to rounding.
             key: An int or a key tensor. It fixes the draw and advances nothing.
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
-            noise: Standard normals of shape ``(m, *noise_shape)``, which stand in for the plain draws.
+            noise: Standard normals of shape ``(m, *noise_shape)``, which stand in for the model's draws.
             out: Tensors on the host to fill, a chunk at a time.
             mesh: A ``DeviceMesh``. Each rank draws its share, and the results are ``DTensor``s.
+
+        Example:
+            >>> from torch_tensor0.processes import Gbm
+            >>> Gbm(0.05, 0.2, 13).sample_par(1000, at=[6, -1], key=1).shape
+            torch.Size([1000, 2])
         """
         m, first_path = path_range(m, first_path, 0)
-        is_whole = at is None and at_times is None and noise is None and out is None and mesh is None
-        if is_whole and (outputs := self._short_call(m, key, first_path, False)):
-            return self._pack(outputs)
-        return _calls.sample_par(self, m, first_path, selection_of(self, at, at_times), key, noise, out, mesh)
+        if noise is None and out is None and mesh is None:
+            sampler, outputs = self._sample(m, first_path, at, at_times, key)
+            return sampler.result(outputs)
+        call = self._call(m, first_path, at, at_times, key)
+        return _calls.sample_par(call._replace(noise=noise, mesh=mesh), out)
 
     def forward(self, m: int, **options: Any) -> Any:
-        """The same as :meth:`sample_par`."""
+        """Calling a process samples it: ``process(m)`` is ``process.sample_par(m)``."""
         return self.sample_par(m, **options)
 
     def sample_map(
@@ -140,10 +293,11 @@ class Process(Model):
         """``f(self.sample_par(m))``, computed over chunks of paths that fit the batch budget.
 
         ``f`` returns a tensor, or a tuple or dict of them, with one entry for each path on axis ``len(B)``.
-        It sees one chunk at a time, so an entry must depend on its own path alone.
+        It sees one chunk at a time, so an entry must depend on its own path alone. The keywords are as in
+        :meth:`sample_par`.
         """
-        columns = selection_of(self, at, at_times)
-        return _calls.sample_map(self, f, *path_range(m, first_path, 0), columns, key, noise, mesh)
+        call = self._call(*path_range(m, first_path, 0), at, at_times, key)
+        return _calls.sample_map(call._replace(noise=noise, mesh=mesh), f)
 
     def expectation(
         self,
@@ -159,22 +313,29 @@ class Process(Model):
         target_stderr: float | None = None,
         progress: bool = False,
     ) -> Estimate:
-        """The mean of ``f`` over ``m`` paths, with its standard error. ``f`` is as in :meth:`sample_map`.
+        """The mean of ``f`` over ``m`` paths with its standard error, as ``Estimate(mean, stderr)``.
 
-        The gradient of the mean includes a likelihood ratio for rates of jumps and of regimes.
+        The gradient of the mean includes a likelihood ratio for rates of jumps and of regimes. Keywords that
+        are not listed here are as in :meth:`sample_par`.
 
         Args:
+            f: It takes a chunk of paths, and returns a tensor with one entry for each on axis ``len(B)``.
             mesh: The ranks share the paths. Each gets the whole estimate, and its whole gradient.
             target_stderr: Stop before ``m`` paths once every standard error is at most this, and rests on
                 enough paths to be believed. With ``PerPath`` values or ``noise``, all paths are used.
             progress: Show a bar. It needs tqdm.
+
+        Example:
+            >>> from torch_tensor0.processes import Gbm
+            >>> process = Gbm(0.0, 0.2, 13, x0=100.0)
+            >>> call = process.expectation(lambda x: (x[:, 0] - 100).relu(), 100_000, at=[-1], key=1)
+            >>> bool(abs(call.mean - 7.966) < 3 * call.stderr)
+            True
         """
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
-        columns = selection_of(self, at, at_times)
-        return _calls.expectation(
-            self, f, *path_range(m, first_path, 1), columns, key, noise, mesh, target_stderr, progress
-        )
+        call = self._call(*path_range(m, first_path, 1), at, at_times, key)
+        return _calls.expectation(call._replace(noise=noise, mesh=mesh), f, target_stderr, progress)
 
     def greeks(
         self,
@@ -188,115 +349,305 @@ class Process(Model):
         mesh: Any = None,
         progress: bool = False,
     ) -> tuple[Estimate, tuple[Estimate, ...]]:
-        """The mean of ``f`` and its gradient in each tensor of ``wrt``, all with standard errors.
+        """The mean of ``f`` and its gradient in each tensor of ``wrt``, as ``(estimate, estimates)``.
 
         They come from 32 independent batches, which share at least ``m`` paths. If the mean has several
         entries, the gradients are those of their sum. The first ``m`` values of a ``PerPath`` parameter are
-        dealt among the batches at random, and the mean is then that of :meth:`expectation`.
+        dealt among the batches at random, and the mean is then that of :meth:`expectation`, which also
+        explains the other arguments.
+
+        Example:
+            >>> import torch
+            >>> from torch_tensor0.processes import Gbm
+            >>> spot = torch.tensor(100.0, requires_grad=True)
+            >>> process = Gbm(0.0, 0.2, 13, x0=spot)
+            >>> price, (delta,) = process.greeks(lambda x: (x[:, -1] - 100).relu(), 100_000, [spot], key=1)
+            >>> round(delta.mean.item(), 2)
+            0.54
         """
-        columns = selection_of(self, at, at_times)
-        return _calls.greeks(self, f, path_range(m, 0, 1)[0], wrt, columns, key, mesh, progress)
+        with torch.enable_grad():
+            call = self._call(*path_range(m, 0, 1), at, at_times, key)
+        return _calls.greeks(call._replace(mesh=mesh), f, wrt, progress)
 
-    def _short_call(self, m: int, key: Key | None, first: int, drops_axis: bool) -> list[Tensor] | None:
-        if torch.compiler.is_compiling():
-            return None
-        short = self._short
-        if short is None or not short.is_for(self):
-            short = ShortCall(self, self._only_declares())
-            self.__dict__["_short"] = short if short.may_be_kept else None
-        return short.run(self, m, key, first, drops_axis) if short.is_possible else None
+    def extra_repr(self) -> str:
+        """The arguments of the process, as ``repr`` shows them."""
 
-    def _only_declares(self) -> bool:
-        """Whether its program is all that it runs."""
-        model: Any = type(self)
-        return _keeps_the_hooks(model)
+        def shown(value: Tensor) -> str:
+            is_number = value.dim() == 0 and not value.is_meta
+            return f"{value.item():g}" if is_number else f"<{'x'.join(map(str, value.shape))}>"
 
-    def _draw(self, key: Key | None, m: int, first_path: int) -> Draw:
-        return Draw(self._key(key), m, first_path, self.dtype, self.batch_budget)
+        definition = self._definition
+        parts = [f"{name}={shown(value)}" for name, value in self._tensors().items()]
+        for name, value in {"n": definition.n, **definition.settings}.items():
+            if isinstance(value, (str, int, float)) and (name != "use_sym" or value):
+                parts.append(f"{name}={value!r}")
+        if definition.variant.sampler != SAMPLERS[0]:
+            parts.append(f"sampler={definition.variant.sampler!r}")
+        return ", ".join([*parts, f"device={str(self.device)!r}", f"dtype={self.dtype}"])
 
-    def _columns(self, at: Any) -> list[int] | None:
-        if at is None:
-            return None
-        points = point_numbers(at)
-        for point in points:
-            if not -self.n <= point < self.n:
-                raise ValueError(
-                    f"at holds {point}, but the grid has {self.n} points. Use {-self.n} to {self.n - 1}."
-                )
-        return [point % self.n for point in points]
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(nn.Module)})
 
-    def _run(self, inputs: Tables, batch: torch.Size, draw: Draw, columns: Selection) -> list[Tensor]:
-        if isinstance(columns, Located):
-            return [columns.picked(output) for output in self._run(inputs, batch, draw, None)]
-        if self._variant.sampler == PLAIN.sampler:
-            outputs = self._sample_within_budget(inputs, batch, draw, columns)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._names:
+            self._assign_parameter(name, value)
+        elif self._is_under_construction or name.startswith("_"):
+            super().__setattr__(name, value)
+        elif name in ("seed", "stream"):
+            self._start_stream(name, value)
+        elif name == "batch_budget":
+            object.__setattr__(self, name, _checked_budget(value))
+        elif name in self._definition.replacers:
+            super().__setattr__(name, self._definition.replacers[name](values_of(self), name, value))
+        elif name == "n" or name in self.__arguments__.by_name or name in self._definition.fixed_names:
+            raise fixed_error(type(self).__name__, name, value)
         else:
-            outputs = sample_with_sampler(self, inputs, batch, draw, columns)
-        return [output.unflatten(0, batch) for output in outputs] if len(batch) > 1 else outputs
+            super().__setattr__(name, value)
+        if name != "training":
+            self.__dict__.pop("_kept", None)
 
-    def _sample_within_budget(
-        self, inputs: Tables, batch: torch.Size, draw: Draw, columns: list[int] | None
-    ) -> list[Tensor]:
-        return self._sample(inputs, draw, columns)
+    def __getstate__(self) -> dict[str, Any]:
+        """The stored form of a process: a version, its arguments, and what torch stores of any module."""
+        among_arguments = [
+            name for name in self._definition.attributes if isinstance(getattr(self, name), Formula)
+        ]
+        module = {
+            name: value
+            for name, value in super().__getstate__().items()
+            if name not in (*_DERIVED, *among_arguments)
+        }
+        return {
+            "version": STORED_VERSION,
+            "arguments": stored(present_arguments(self._definition, values_of(self))),
+            "numeric": self._numeric,
+            "parts": {name: [tuple(part) for part in parts] for name, parts in self._parts.items()},
+            "worker": self._worker,
+            "module": module,
+        }
 
-    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        return self._walk(inputs, draw, self.n, columns)
-
-    def _walk(self, inputs: Tables, draw: Draw, n: int, columns: list[int] | None) -> list[Tensor]:
-        if self._is_plain and draw.noise is None and not draw.is_scored:
-            return self._execute(PLAIN, False, inputs, draw, n, columns)
-        variant = self._variant._replace(takes_noise=draw.noise is not None, is_scored=draw.is_scored)
-        return walk_variant(self, variant, inputs, draw, n, columns)
-
-    def _execute(
-        self, variant: Variant, is_first: bool, inputs: Tables, draw: Draw, n: int, columns: list[int] | None
-    ) -> list[Tensor]:
-        return self._run_program(self._program(variant, is_first), inputs, draw, n, columns)
-
-    def _run_program(
-        self, program: Summary, inputs: Tables, draw: Draw, n: int, columns: list[int] | None
-    ) -> list[Tensor]:
-        text, names, _ = program
-        stored = None if columns is None else sorted(set(columns)) or [0]
-        outputs = draw.run(text, [inputs[name] for name in names], n, stored)
-        if columns is None or stored is None or stored == columns:
-            return outputs
-        position = {point: column for column, point in enumerate(stored)}
-        return self._select(outputs, [position[point] for point in columns])
-
-    def _select(self, outputs: list[Tensor], columns: list[int] | None) -> list[Tensor]:
-        if columns is None:
-            return outputs
-        order = constant(columns, torch.int64, self.device)
-        return [output.index_select(-1, order) for output in outputs]
-
-    def _path_values(self, columns: list[int] | None) -> int:
-        return (self._components or self._program()[2]) * (self.n if columns is None else len(columns))
-
-    def _pack(self, outputs: list[Tensor]) -> Any:
-        result = type(self)._result
-        return outputs[0] if result is None else result(*outputs)
-
-    def _results_of(self, outputs: list[Tensor]) -> Any:
-        """The model's own, followed by its statistics."""
-        count = len(outputs) - len(self._variant.statistics)
-        if count == len(outputs):
-            return self._pack(outputs)
-        own, names = self._pack(outputs[:count]), [name for name, _ in self._outline(self._variant)[0]]
-        fields = own._fields if hasattr(own, "_fields") else (names[0] if count == 1 else "x",)
-        return result_class((*fields, *names[count:]))(
-            *(own if isinstance(own, tuple) else (own,)), *outputs[count:]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded(type(self), state)
+        draft = draft_of(type(self), (), restored(state["arguments"]))
+        definition = definition_from(draft)
+        module = state["module"]
+        # The module's own attributes win: for a function that was not traced, the draft has only a stand-in.
+        held = {*module["_modules"], *module["_parameters"], *module["_buffers"]}
+        super().__setstate__(
+            {name: value for name, value in draft.attributes.items() if name not in held} | module
+        )
+        self.__dict__.update(
+            _definition=definition,
+            _names=definition.names,
+            _numeric=state["numeric"],
+            _parts={name: tuple(Part(*part) for part in parts) for name, parts in state["parts"].items()},
+            _worker=state["worker"],
         )
 
+    def _take_parameters(self, draft: Draft) -> None:
+        """Check the parameters, settle the device and the dtype, and hold them."""
+        owner, parameters = draft.owner, draft.parameters
+        values = {name: self._converted(name, value) for name, value in parameters.items()}
+        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+        batch_shape(owner, tensors, draft.shapes)
+        check_domain(owner, self._definition.checks, values)
 
-@cache
-def _keeps_the_hooks(model: Any) -> bool:
-    return all(
-        getattr(model, hook) is getattr(Process, hook)
-        for hook in ("_tables", "_sample", "_sample_within_budget")
+        given, device, dtype = (
+            tensors_in(list(parameters.values())),
+            draft.given["device"],
+            draft.given["dtype"],
+        )
+        place = resolve_device(device_of(given) if device is None else device)
+        precision = _checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
+        # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
+        self.register_buffer("_like", torch.empty(0, dtype=precision, device=place), persistent=False)
+        self.register_buffer("stream", None)
+
+        numbers = {name: value for name, value in values.items() if not isinstance(value, Tensor)}
+        # Each gets a storage of its own: torch.export and safetensors cannot save views of one safely.
+        packed = constant(list(numbers.values()), torch.float64, place)
+        tensors.update({name: value.clone() for name, value in zip(numbers, packed.unbind(), strict=True)})
+        for name, value in parameters.items():
+            self._register(name, value if isinstance(value, Tensor) else tensors[name].to(place).contiguous())
+            if given:
+                self._follow(name, value)
+        self._numeric = tuple([name for name, value in parameters.items() if not tensors_in(value)])
+
+    def _assign_parameter(self, name: str, value: Any) -> None:
+        owner = type(self).__name__
+        values: dict[str, Any] = {**self._tensors(), name: self._converted(name, value)}
+        tensors = {other: each for other, each in values.items() if isinstance(each, Tensor)}
+        batch_shape(owner, tensors, self._definition.shapes)
+        check_domain(owner, self._definition.checks, values)
+        held = value
+        if not isinstance(value, Tensor):
+            held = torch.as_tensor(values[name], dtype=torch.float64, device=self.device).contiguous()
+        super().__setattr__(name, held)
+        self._follow(name, value)
+        others = tuple([other for other in self._numeric if other != name])
+        self._numeric = others if tensors_in(value) else (*others, name)
+
+    def _converted(self, name: str, value: Any) -> float | Tensor:
+        owner, shapes = type(self).__name__, self._definition.shapes
+        converted = as_parameter(owner, name, value)
+        return with_shape(owner, name, converted, shapes[name]) if name in shapes else converted
+
+    def _tensors(self) -> Tables:
+        tensors = {name: getattr(self, name) for name in self._names}
+        for name, shape in self._definition.shapes.items():
+            if name in tensors and tensors[name].dim() == 0:
+                tensors[name] = tensors[name].expand(shape)
+        return tensors
+
+    def _call(self, m: int, first_path: int, at: Any, at_times: Any, key: Key | None) -> _calls.Call:
+        values = values_of(self)
+        columns = selection_of(self._definition, values, at, at_times)
+        return _calls.Call(Sampler(self._definition, values), m, first_path, columns, lambda: self._key(key))
+
+    def _sample(
+        self, m: int, first_path: int, at: Any, at_times: Any, key: Key | None
+    ) -> tuple[Sampler, list[Tensor]]:
+        """The outputs of one draw. A small call is mostly fixed cost, which a kept sampler spares it."""
+        kept = None if torch.compiler.is_compiling() else self._kept
+        if kept is not None and all(map(is_, kept.tensors, self._held())):
+            sampler = kept.sampler
+            is_shared = kept.may_share_key and key is None and not may_differentiate_real(sampler.operands)
+        else:
+            sampler, is_shared = sampler_of(self), False
+            self._keep_if_lasting(sampler)
+        columns = selection_of(sampler.definition, sampler.values, at, at_times)
+        drawn = passing_key() if is_shared else self._key(key)
+        return sampler, sampler.run(sampler.draw(drawn, m, first_path), columns)
+
+    def _held(self) -> tuple[Tensor | None, ...]:
+        return *self._buffers.values(), *self._parameters.values()
+
+    def _keep_if_lasting(self, sampler: Sampler) -> None:
+        if torch.compiler.is_compiling():
+            return
+        held = self._held()
+        # What is converted, or held elsewhere as by torch.nn.utils.parametrize, is made afresh at each call.
+        is_lasting = sampler.is_direct and all(
+            operand is self._buffers.get(name, self._parameters.get(name))
+            for name, operand in sampler.inputs.items()
+        )
+        if is_lasting and all(x is None or (is_real_tensor(x) and x.is_leaf) for x in held):
+            self.__dict__["_kept"] = _Kept(
+                sampler, held, self._like.is_cpu and self._buffers["stream"] is None
+            )
+        else:
+            self.__dict__.pop("_kept", None)
+
+    def _key(self, key: Key | None) -> Tensor:
+        if key is not None:
+            return key_from("key", key, self.device)
+        stream = self._own_stream()
+        return random_key(self.device) if stream is None else next_key(stream)
+
+    def _own_stream(self) -> Tensor | None:
+        """The stream to draw from. Every worker of every epoch inherits the same, so each branches off."""
+        stream = self._buffers["stream"]
+        if stream is not None and (worker := worker_seed()) is not None and worker != self._worker:
+            # Not in place: a spawned worker shares the memory with its parent.
+            stream = self._buffers["stream"] = branched(stream, worker)
+            self._worker = worker
+        return stream
+
+    def _start_stream(self, name: str, seed: Key | None) -> None:
+        self._buffers["stream"] = None if seed is None else new_key_stream(name, seed, self.device)
+        self._worker = worker_seed()
+
+    def _replicate_for_data_parallel(self) -> Self:
+        if self._buffers["stream"] is not None:
+            raise ValueError(
+                f"{type(self).__name__}: DataParallel would copy its stream, so every GPU would draw the "
+                "same paths. Leave out the seed, or use DistributedDataParallel with a seed for each rank."
+            )
+        return super()._replicate_for_data_parallel()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        _checked_precision(type(self).__name__, fn(self._like).dtype)
+        self.__dict__.pop("_kept", None)  # It would keep the old tensors in memory.
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
+        version = local_metadata.get("version", 1)
+        if version > self._version:
+            raise ValueError(
+                f"This state_dict has format version {version}, but this release reads up to "
+                f"{self._version}. Upgrade torch-tensor0."
+            )
+        if f"{prefix}stream" in state_dict and self._own_stream() is None:
+            self._start_stream("seed", 0)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+
+# The attributes of a process that are not stored as they are.
+_DERIVED = ("_definition", "_names", "_numeric", "_parts", "_worker", "_kept", "_is_under_construction")
+# Its stream and its numbers are no statistics to agree on: ranks that were given different ones keep them.
+keep_from_broadcast(lambda module: module._buffers if isinstance(module, Process) else ())
+
+
+def definition_of(process: Process) -> Definition:
+    """All that was fixed when ``process`` was built."""
+    return process._definition
+
+
+def values_of(process: Process) -> Values:
+    """What ``process`` holds now."""
+    definition, like = process._definition, process._like
+    return Values(
+        owner=type(process).__name__,
+        n=definition.n,
+        shapes=definition.shapes,
+        variant=definition.variant,
+        settings=definition.settings,
+        tensors=process._tensors(),
+        numeric=process._numeric,
+        attributes={name: getattr(process, name) for name in definition.attributes},
+        like=like,
+        is_wide=definition.grid.needs_float64(definition.n, like.dtype),
+        budget=process.batch_budget,
     )
 
 
-def path_range(m: Any, first_path: Any, fewest: int) -> tuple[int, int]:
-    count = as_int_within("the number of paths m", m, fewest, native.MAX_PATH_INDEX)
-    return count, as_int_within("first_path", first_path, 0, native.MAX_PATH_INDEX - count)
+def sampler_of(process: Process) -> Sampler:
+    """A sampler on what ``process`` holds now."""
+    return Sampler(process._definition, values_of(process))
+
+
+def _constructor(model: type[Process]) -> Callable[..., None]:
+    """An ``__init__`` that shows the signature of ``model``."""
+
+    def __init__(self: Process, /, *args: Any, **keywords: Any) -> None:
+        Process.__init__(self, *args, **keywords)
+
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    __init__.__signature__ = inspect.Signature([own, *model.__arguments__.signature().parameters.values()])  # type: ignore[attr-defined]
+    __init__.__qualname__ = f"{model.__qualname__}.__init__"
+    __init__.__doc__ = "Build the process. The docstring of the class explains the arguments."
+    return __init__
+
+
+@constant_under_compile
+def _default_budget() -> int:
+    setting = os.environ.get("TENSOR0_BATCH_BYTES")
+    if not setting:
+        return _DEFAULT_BUDGET
+    if not setting.isdecimal() or not 1 <= int(setting) <= _MAX_BUDGET:
+        raise ValueError(
+            f"TENSOR0_BATCH_BYTES must be a positive number of bytes, such as 1073741824; got {setting!r}."
+        )
+    return int(setting)
+
+
+def _checked_budget(budget: Any) -> int:
+    return _default_budget() if budget is None else as_int_within("batch_budget", budget, 1, _MAX_BUDGET)
+
+
+def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:
+    if dtype not in PRECISIONS:
+        raise ValueError(
+            f"{owner}: dtype must be float32 or float64, got {dtype}. "
+            "Pass dtype=, and convert the paths afterwards."
+        )
+    return dtype

@@ -1,20 +1,21 @@
 """A user's own recursion, declared as ours are."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, Unpack
+from typing import Any
 
 import torch
 
 from torch_tensor0.engine.ir._expr import Expr, lift, operands_first
 from torch_tensor0.engine.ir._loop import DRAWING
-from torch_tensor0.engine.tracing._coefficient import refusing_tensors
-from torch_tensor0.engine.tracing._domain import positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.modelling._parameters import Value, default
-from torch_tensor0.modelling._variation import check_name, named_parameters
-from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._result_class import result_class
+from torch_tensor0.engine.tracing._formula import refusing_tensors
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._variant_reading import check_name, params_argument
+from torch_tensor0.processes._process import Process
 
 
 class Recursion(Process):
@@ -25,30 +26,25 @@ class Recursion(Process):
     list is a result with rows. It runs in the kernels, like the models that come with the library.
     """
 
-    _domain = positive("t")
-
-    def __init__(
-        self,
-        declare: Callable[..., Any],
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        params: Mapping[str, Any] | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        if not callable(declare):
-            raise TypeError(
-                f"Recursion: declare must be a function of (family, t, **params), got {declare!r}."
-            )
-        # Next time it may capture other numbers, so it must not find the program that it had before.
-        fresh = declare if torch.compiler.is_compiling() else partial(declare)
-        super().__init__(
-            n, named_parameters(type(self), params) | {"t": default(t, 1.0)}, {"declare": fresh}, **common
-        )
-        self._fields = tuple([name for name, _ in self._outline(self._variant)[0]])
+    declare: Callable[..., Any] = argument("TODO")
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    params: Mapping[str, Any] | None = params_argument("TODO")
 
     @staticmethod
-    def _declare(family: Family, declare: Callable[..., Any], *, t: Expr, **params: Expr) -> Outputs:
+    def _prepare(draft: Draft) -> None:
+        declare = draft.given["declare"]
+        if not callable(declare):
+            raise TypeError(
+                f"{draft.owner}: declare must be a function of (family, t, **params), got {declare!r}."
+            )
+        # Next time it may capture other numbers, so it must not find the program that it had before.
+        draft.options["declare"] = declare if torch.compiler.is_compiling() else partial(declare)
+        draft.is_traced_now = True
+
+    @staticmethod
+    def _declare(family: Family, declare: Callable[..., Any], /, *, t: Expr, **params: Expr) -> Outputs:
         with refusing_tensors():
             results = declare(family, t, **params)
         named = results if isinstance(results, Mapping) else {"x": results}
@@ -60,6 +56,3 @@ class Recursion(Process):
                     f"the result {name} holds a draw, which belongs to a step. Use family.holding."
                 )
         return named
-
-    def _pack(self, outputs: list[torch.Tensor]) -> Any:
-        return outputs[0] if len(outputs) == 1 else result_class(self._fields[: len(outputs)])(*outputs)

@@ -1,6 +1,7 @@
 """A price whose volatility follows a Markov chain."""
 
-from typing import Any, NamedTuple, Unpack
+from dataclasses import KW_ONLY
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,13 +13,15 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
 from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, discrete, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import look_up, search, select
-from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source, Table, Walk
 from torch_tensor0.modelling.dynamics._blocks import gbm
 from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION, TOLERANCE, identity_like, rows_of
-from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.processes._curves import at_every_step
-from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._wide_walk import WideWalk
+from torch_tensor0.modelling.sources._curves import at_every_step
+from torch_tensor0.modelling.sources._grids import FineUniformsGrid
+from torch_tensor0.processes._process import Process
 
 
 class RegimePaths(NamedTuple):
@@ -57,7 +60,14 @@ def _thresholds(is_exact: bool, n: int, *, q_matrix: Tensor, t: Tensor) -> Table
     return {"thresholds": table.flatten(-2).detach(), "q_matrix": scored.flatten(-2)}
 
 
-class RegimeSwitchingDiffusion(WideWalk):
+class _Thresholds(Table):
+    """The kernel looks values up only in curves, so this table is one that repeats at every step."""
+
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        return {"thresholds": at_every_step(walk.inputs["thresholds"], walk.n)}
+
+
+class RegimeSwitchingDiffusion(Process):
     r"""A lognormal price whose volatility switches with a Markov chain (Hamilton 1989).
 
     .. math:: dS = \mu S\,dt + \mathrm{vols}[J]\,S\,dW
@@ -67,10 +77,17 @@ class RegimeSwitchingDiffusion(WideWalk):
     each switch. ``"euler"`` is ``"grid"`` with Euler steps of the level.
     """
 
+    mu: Value = parameter("TODO", finite)
+    q_matrix: Value = parameter("TODO")
+    vols: Value = parameter("TODO", nonnegative)
+    initial_state: int = argument("TODO")
+    n: int = grid_points()
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("grid", "exact", "euler")
+
     _domain = (
-        *finite("mu"),
-        *nonnegative("vols"),
-        *positive("s0", "t"),
         Condition(
             ("q_matrix",),
             "must have rows that add up to 0, and no negative entry off its diagonal",
@@ -80,64 +97,39 @@ class RegimeSwitchingDiffusion(WideWalk):
     )
     _result = RegimePaths
 
-    def __init__(
-        self,
-        mu: Value,
-        q_matrix: Value,
-        vols: Value,
-        initial_state: int,
-        n: int,
-        s0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "grid",
-        **common: Unpack[Common],
-    ) -> None:
-        owner = "RegimeSwitchingDiffusion"
-        count = vector_length(owner, {"q_matrix": q_matrix}, MAX_DIMENSION)
-        parameters = {
-            "mu": mu,
-            "q_matrix": q_matrix,
-            "vols": vols,
-            "s0": default(s0, 1.0),
-            "t": default(t, 1.0),
-        }
-        options = self._scheme(scheme, "grid", "exact", "euler") | {"regimes": count}
-        options["initial_state"] = as_int_within(f"{owner}: initial_state", initial_state, 0, count - 1)
-        super().__init__(n, parameters, options, {"q_matrix": (count, count), "vols": (count,)}, **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.options["count"] = count = draft.length_of("q_matrix", most=MAX_DIMENSION)
+        draft.shapes |= {"q_matrix": (count, count), "vols": (count,)}
+        draft.whole_number("initial_state", 0, count - 1)
+        if draft.options["scheme"] == "exact":
+            draft.limits.append(
+                turn_limit(("q_matrix", "t"), lambda q, t: q.abs().amax((-1, -2)) * t, draft.n, is_whole=True)
+            )
 
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("curve", "thresholds", options[1] ** 2),)
-
-    def _early_checks(self) -> tuple[Condition, ...]:
-        if self._options["scheme"] != "exact":
-            return ()
-        return (
-            turn_limit(("q_matrix", "t"), lambda q, t: q.abs().amax((-1, -2)) * t, self.n, is_whole=True),
-        )
-
-    def _tables(self) -> Tables:
-        return self._tabulate(_thresholds, (self._options["scheme"] == "exact", self.n), "q_matrix", "t")
-
-    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        return super()._sample(
-            {**inputs, "thresholds": at_every_step(inputs["thresholds"], self.n)}, draw, columns
-        )
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        port, is_exact = Port("curve", "thresholds", options["count"] ** 2), options["scheme"] == "exact"
+        return [FineUniformsGrid(), _Thresholds(_thresholds, ("q_matrix", "t"), port, settings=(is_exact,))]
 
     @staticmethod
     def _declare(
         family: Family,
         scheme: str,
         count: int,
-        first: int,
+        initial_state: int,
         *,
         mu: Expr,
         s0: Expr,
         t: Expr,
         **given: list[Expr],
     ) -> Outputs:
-        h, regime, table, vols = family.step_size(t), family.state(first), given["thresholds"], given["vols"]
+        h, regime, table, vols = (
+            family.step_size(t),
+            family.state(initial_state),
+            given["thresholds"],
+            given["vols"],
+        )
         chances, fixed = given["q_matrix"], node("detach", h)
 
         def following(regime: Expr) -> Expr:

@@ -1,14 +1,12 @@
 """Prices under rough volatility. Each gives ``(s, v)``, the price and its variance."""
 
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
+from typing import Any
 
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr
-from torch_tensor0.engine.ir._program import Port
-from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import (
-    Condition,
     below_half,
     correlation,
     finite,
@@ -18,19 +16,22 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import time_to_the
-from torch_tensor0.modelling._parameters import Value, as_parameter, choose, default
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value, as_parameter, default
+from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import complement
 from torch_tensor0.modelling.dynamics._heston_factor import HestonPaths
+from torch_tensor0.modelling.sources._jumps import compensated_jumps
 from torch_tensor0.modelling.sources._kernel_laws import NormalLaw
 from torch_tensor0.modelling.sources._kernels import node_count
-from torch_tensor0.processes._jumps import compensated_jumps
-from torch_tensor0.processes._lift import Lift, Lifted, square_root_lift
-from torch_tensor0.processes._power_law import MEMORY, Convolved, hurst_taps, power_law_step
-from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._scheme_variance import VARIANCE_SHARE, hybrid_variance_share
+from torch_tensor0.modelling.sources._lift import Lift, lift_source, square_root_lift
+from torch_tensor0.modelling.sources._power_law import power_law_memory, power_law_step
+from torch_tensor0.modelling.sources._scheme_variance import variance_share
+from torch_tensor0.processes._process import Process
 
 
-class RoughBergomi(Convolved):
+class RoughBergomi(Process):
     r"""The rough Bergomi model (Bayer, Friz and Gatheral 2016) on ``n`` points over ``[0, t]``.
 
     .. math::
@@ -43,34 +44,20 @@ class RoughBergomi(Convolved):
     :math:`\ln S` takes v at the start of each step.
     """
 
-    _domain = (
-        up_to_half("hurst") + nonnegative("nu", "v0") + finite("r") + correlation("rho") + positive("s0", "t")
-    )
+    hurst: Value = parameter("TODO", up_to_half)
+    nu: Value = parameter("TODO", nonnegative)
+    r: Value = parameter("TODO", finite)
+    rho: Value = parameter("TODO", correlation)
+    n: int = grid_points()
+    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    s0: Value | None = parameter("TODO", positive, default=100.0)
+    t: Value | None = horizon()
+
     _result = HestonPaths
-
-    def __init__(
-        self,
-        hurst: Value,
-        nu: Value,
-        r: Value,
-        rho: Value,
-        n: int,
-        v0: Value | None = 1.0,
-        s0: Value | None = 100.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "nu": nu, "r": r, "rho": rho}
-        parameters |= {"v0": default(v0, 1.0), "s0": default(s0, 100.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, {}, **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return MEMORY, VARIANCE_SHARE
-
-    def _tables(self) -> Tables:
-        share = self._tabulate(hybrid_variance_share, (self.n,), "hurst")
-        return {**self._tabulate(hurst_taps, (self.n,), "hurst"), **share}
+    _sources = (
+        power_law_memory(),
+        variance_share(),
+    )
 
     @staticmethod
     def _declare(
@@ -97,23 +84,13 @@ class RoughBergomi(Convolved):
         return {"s": s0 * log_growth.exp(), "v": volatility * volatility}
 
 
-class _RoughSquareRoot(Lifted):
-    _result = HestonPaths
+def _prepare_lift(draft: Draft) -> None:
+    draft.options["kernel"] = "rl"
+    draft.set_option("degree", node_count(draft.owner, draft.given["degree"], draft.n))
 
-    def __init__(
-        self, n: int, parameters: dict[str, Any], degree: int | None, scheme: str | None, common: Common
-    ) -> None:
-        owner = type(self).__name__
-        options = {
-            "kernel": "rl",
-            "degree": node_count(owner, degree, n),
-            "scheme": choose(owner, "scheme", scheme, ("implicit", "euler")),
-        }
-        super().__init__(n, parameters, options, **common)
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        return cls._domain
+def _lift_sources(options: Options) -> list[Source]:
+    return [lift_source("rl", options["degree"])]
 
 
 def _rough_heston(
@@ -128,10 +105,7 @@ def _rough_heston(
     return {"s": inputs["s0"] * log_growth.exp(), "v": step.variance}
 
 
-_HESTON_DOMAIN = nonnegative("v0", "kappa", "theta") + correlation("rho") + finite("mu") + positive("s0", "t")
-
-
-class RoughHeston(_RoughSquareRoot):
+class RoughHeston(Process):
     r"""The rough Heston model (El Euch and Rosenbaum 2019) on ``n`` points over ``[0, t]``.
 
     .. math::
@@ -149,41 +123,35 @@ class RoughHeston(_RoughSquareRoot):
             its average over the step. ``"euler"`` truncates point values, which biases v upwards at small H.
     """
 
-    _domain = up_to_half("hurst") + nonnegative("nu") + _HESTON_DOMAIN
+    hurst: Value = parameter("TODO", up_to_half)
+    theta: Value = parameter("TODO", nonnegative)
+    kappa: Value = parameter("TODO", nonnegative)
+    nu: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    c1: float | None = argument("TODO", default=None)
+    c2: float | None = argument("TODO", default=None)
+    t: Value | None = horizon()
+    mu: Value | None = parameter("TODO", finite, default=0.0)
+    s0: Value | None = parameter("TODO", positive, default=1.0)
+    rho: Value | None = parameter("TODO", correlation, default=0.0)
+    _: KW_ONLY
+    degree: int | None = argument("TODO", default=None)
+    scheme: str | None = schemes("implicit", "euler")
 
-    def __init__(
-        self,
-        hurst: Value,
-        theta: Value,
-        kappa: Value,
-        nu: Value,
-        n: int,
-        v0: Value | None = 1.0,
-        c1: float | None = None,
-        c2: float | None = None,
-        t: Value | None = 1.0,
-        mu: Value | None = 0.0,
-        s0: Value | None = 1.0,
-        rho: Value | None = 0.0,
-        *,
-        degree: int | None = None,
-        scheme: str | None = "implicit",
-        **common: Unpack[Common],
-    ) -> None:
-        for name, value in (("c1", c1), ("c2", c2)):
-            given = as_parameter("RoughHeston", name, default(value, 1.0))
+    _result = HestonPaths
+    _sources = staticmethod(_lift_sources)
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        _prepare_lift(draft)
+        for name in ("c1", "c2"):
+            given = as_parameter(draft.owner, name, default(draft.settings.pop(name), 1.0))
             if isinstance(given, Tensor) or given != 1:
                 raise ValueError(
-                    f"RoughHeston: {name} has no meaning in this model, but got {value!r}. Leave it out."
+                    f"{draft.owner}: {name} has no meaning in this model, but got {draft.given[name]!r}. "
+                    "Leave it out."
                 )
-        parameters = {"hurst": hurst, "theta": theta, "kappa": kappa, "nu": nu, "v0": default(v0, 1.0)}
-        parameters |= {
-            "t": default(t, 1.0),
-            "mu": default(mu, 0.0),
-            "s0": default(s0, 1.0),
-            "rho": default(rho, 0.0),
-        }
-        super().__init__(n, parameters, degree, scheme, common)
 
     @staticmethod
     def _declare(
@@ -192,40 +160,33 @@ class RoughHeston(_RoughSquareRoot):
         return _rough_heston(family, scheme, nu, v0 * v0, inputs)
 
 
-class RlHeston(_RoughSquareRoot):
+class RlHeston(Process):
     """:class:`RoughHeston` in other terms: ``v0`` is a variance, ``sigma`` is its ``nu``, and H is below 1/2.
 
     ``s0=None`` means 1, and ``v0=None`` means ``theta``.
     """
 
-    _domain = below_half("hurst") + nonnegative("sigma") + _HESTON_DOMAIN
+    hurst: Value = parameter("TODO", below_half)
+    s0: Value | None = parameter("TODO", positive)
+    v0: Value | None = parameter("TODO", nonnegative, same_as="theta")
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    mu: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    t: Value | None = horizon()
+    degree: int | None = argument("TODO", default=None)
+    _: KW_ONLY
+    scheme: str | None = schemes("implicit", "euler")
 
-    def __init__(
-        self,
-        hurst: Value,
-        s0: Value | None,
-        v0: Value | None,
-        kappa: Value,
-        theta: Value,
-        sigma: Value,
-        rho: Value,
-        mu: Value,
-        n: int,
-        t: Value | None = 1.0,
-        degree: int | None = None,
-        *,
-        scheme: str | None = "implicit",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "hurst": hurst,
-            "s0": default(s0, 1.0),
-            "v0": default(v0, theta),
-            "kappa": kappa,
-            "theta": theta,
-        }
-        parameters |= {"sigma": sigma, "rho": rho, "mu": mu, "t": default(t, 1.0)}
-        super().__init__(n, parameters, degree, scheme, common)
+    _result = HestonPaths
+    _sources = staticmethod(_lift_sources)
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        _prepare_lift(draft)
+        draft.parameters["s0"] = default(draft.given["s0"], 1.0)
 
     @staticmethod
     def _declare(
@@ -234,7 +195,7 @@ class RlHeston(_RoughSquareRoot):
         return _rough_heston(family, scheme, sigma, v0, inputs)
 
 
-class FBatesSvj(_RoughSquareRoot):
+class FBatesSvj(Process):
     """:class:`RoughHeston` with jumps in the price, compensated so that the mean price grows at ``mu``.
 
     Here ``v0`` is a variance and ``xi`` the volatility of variance. Jumps arrive at the rate ``lambda_``, and
@@ -242,31 +203,26 @@ class FBatesSvj(_RoughSquareRoot):
     number of jumps, so asking for their derivatives is an error.
     """
 
-    _domain = up_to_half("hurst") + nonnegative("xi", "lambda_", "omega") + finite("nu") + _HESTON_DOMAIN
+    hurst: Value = parameter("TODO", up_to_half)
+    mu: Value = parameter("TODO", finite)
+    s0: Value = parameter("TODO", positive)
+    v0: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    kappa: Value = parameter("TODO", nonnegative)
+    xi: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", correlation)
+    lambda_: Value = parameter("TODO", nonnegative)
+    nu: Value = parameter("TODO", finite)
+    omega: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    degree: int | None = argument("TODO", default=None)
+    scheme: str | None = schemes("implicit", "euler")
 
-    def __init__(
-        self,
-        hurst: Value,
-        mu: Value,
-        s0: Value,
-        v0: Value,
-        theta: Value,
-        kappa: Value,
-        xi: Value,
-        rho: Value,
-        lambda_: Value,
-        nu: Value,
-        omega: Value,
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        degree: int | None = None,
-        scheme: str | None = "implicit",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"hurst": hurst, "mu": mu, "s0": s0, "v0": v0, "theta": theta, "kappa": kappa, "xi": xi}
-        parameters |= {"rho": rho, "lambda_": lambda_, "nu": nu, "omega": omega, "t": default(t, 1.0)}
-        super().__init__(n, parameters, degree, scheme, common)
+    _result = HestonPaths
+    _sources = staticmethod(_lift_sources)
+    _prepare = staticmethod(_prepare_lift)
 
     @staticmethod
     def _declare(

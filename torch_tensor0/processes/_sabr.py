@@ -1,6 +1,7 @@
 """Models whose volatility is lognormal."""
 
-from typing import Any, NamedTuple, Unpack
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -19,13 +20,16 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
 from torch_tensor0.engine.tracing._functions import power
-from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Table
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, skewed_step, steadied
 from torch_tensor0.modelling.dynamics._blocks import complement, correlated_pair, phi
 from torch_tensor0.modelling.dynamics._heston_factor import FactorStep, HestonPaths, heston_paths
 from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
-from torch_tensor0.processes._curves import interpolate
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.modelling.sources._curves import interpolate
+from torch_tensor0.processes._process import Process
 
 _MAX_KNOTS = 4096
 # A knot this close to a grid point, in steps, counts as on it.
@@ -87,34 +91,22 @@ class Sabr(Process):
     At a ``beta`` of 1 with ``rho`` above 0, the model's own F is a strict local martingale, whose mean falls.
     """
 
+    alpha: Value = parameter("TODO", nonnegative)
+    beta: Value = parameter("TODO", probability)
+    rho: Value = parameter("TODO", correlation)
+    n: int = grid_points()
+    f0: Value | None = parameter("TODO", finite, default=1.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("lognormal", "euler")
+
     _domain = (
-        *nonnegative("alpha", "v0"),
-        *probability("beta"),
-        *correlation("rho"),
-        *finite("f0"),
-        *positive("t"),
         Condition(
             ("f0", "beta"), "must have f0 >= 0, unless beta is 0", lambda f0, beta: (beta == 0) | (f0 >= 0)
         ),
     )
     _result = SabrPaths
-
-    def __init__(
-        self,
-        alpha: Value,
-        beta: Value,
-        rho: Value,
-        n: int,
-        f0: Value | None = 1.0,
-        v0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "lognormal",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"alpha": alpha, "beta": beta, "rho": rho}
-        parameters |= {"f0": default(f0, 1.0), "v0": default(v0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "lognormal", "euler"), **common)
 
     @staticmethod
     def _declare(
@@ -139,13 +131,19 @@ class MultifactorSabr(Process):
     start. ``v0`` is a volatility. Zero absorbs F unless every beta is 0.
     """
 
+    knots: Value = parameter("TODO")
+    beta: Value = parameter("TODO", probability)
+    rho: Value = parameter("TODO", correlation)
+    nu: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    f0: Value | None = parameter("TODO", finite, default=1.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("lognormal", "euler")
+
     _domain = (
         *rising("knots"),
-        *nonnegative("nu", "v0"),
-        *probability("beta"),
-        *correlation("rho"),
-        *finite("f0"),
-        *positive("t"),
         Condition(
             ("f0", "beta"),
             "must have f0 >= 0, unless every beta is 0",
@@ -154,44 +152,20 @@ class MultifactorSabr(Process):
         ),
     )
     _result = SabrPaths
-
-    def __init__(
-        self,
-        knots: Value,
-        beta: Value,
-        rho: Value,
-        nu: Value,
-        n: int,
-        f0: Value | None = 1.0,
-        v0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "lognormal",
-        **common: Unpack[Common],
-    ) -> None:
-        count, pieces = (
-            vector_length("MultifactorSabr", {"knots": knots}, _MAX_KNOTS, 0),
-            {"beta": beta, "rho": rho, "nu": nu},
-        )
-        parameters = {
-            "knots": knots,
-            **pieces,
-            "f0": default(f0, 1.0),
-            "v0": default(v0, 1.0),
-            "t": default(t, 1.0),
-        }
-        shapes = {"knots": (count,)} | {name: (count + 1,) for name in pieces}
-        super().__init__(n, parameters, self._scheme(scheme, "lognormal", "euler"), shapes, **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (
-            *(Port("curve", f"{name}_curve") for name in ("nu", "beta", "rho")),
+    _sources = (
+        Table(
+            _buckets,
+            ("knots", "t", "beta", "rho", "nu"),
+            *[Port("curve", f"{name}_curve") for name in ("nu", "beta", "rho")],
             Port("param", "absorbs", 1),
-        )
+        ),
+    )
 
-    def _tables(self) -> Tables:
-        return self._tabulate(_buckets, (self.n,), "knots", "t", "beta", "rho", "nu")
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        count = draft.length_of("knots", most=_MAX_KNOTS, fewest=0)
+        draft.set_shape((count,), "knots")
+        draft.set_shape((count + 1,), "beta", "rho", "nu")
 
     @staticmethod
     def _declare(
@@ -212,26 +186,18 @@ class Bergomi(Process):
     ``"euler"`` steps it. Both hold v over each step of the log price.
     """
 
-    _domain = nonnegative("nu", "v0") + finite("r", "kappa") + correlation("rho") + positive("s0", "t")
-    _result = HestonPaths
+    nu: Value = parameter("TODO", nonnegative)
+    r: Value = parameter("TODO", finite)
+    rho: Value = parameter("TODO", correlation)
+    n: int = grid_points()
+    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    s0: Value | None = parameter("TODO", positive, default=100.0)
+    t: Value | None = horizon()
+    kappa: Value | None = parameter("TODO", finite, default=0.0)
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        nu: Value,
-        r: Value,
-        rho: Value,
-        n: int,
-        v0: Value | None = 1.0,
-        s0: Value | None = 100.0,
-        t: Value | None = 1.0,
-        kappa: Value | None = 0.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"nu": nu, "r": r, "rho": rho, "v0": default(v0, 1.0), "s0": default(s0, 100.0)}
-        parameters |= {"t": default(t, 1.0), "kappa": default(kappa, 0.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    _result = HestonPaths
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, nu: Expr, kappa: Expr, v0: Expr, **given: Expr) -> Outputs:

@@ -1,7 +1,9 @@
 """A user's stochastic differential equation."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,11 +12,13 @@ from torch_tensor0.engine.ir._expr import Expr, lift, rewrite
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, may_check, positive, throughout
+from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, may_check, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at, fields_of, slope_at
+from torch_tensor0.engine.tracing._formula import Formula, vector_formulas
 from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter
 from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._draft import Draft, another_function
 from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
@@ -23,22 +27,31 @@ from torch_tensor0.modelling._parameters import (
     refuse_missing,
     vector_length,
 )
-from torch_tensor0.modelling._variation import named_parameters
-from torch_tensor0.modelling._varying import PerPath
+from torch_tensor0.modelling._source import Options, Source, Walk
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._variant import PerPath
+from torch_tensor0.modelling._variant_reading import params_argument
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
-from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION, correlation_matrix, root_table, rows_of
+from torch_tensor0.modelling.dynamics._matrices import (
+    MAX_DIMENSION,
+    correlation_matrix,
+    root_source,
+    rows_of,
+)
+from torch_tensor0.modelling.sources._coefficients import hold_formula
+from torch_tensor0.modelling.sources._fractional import FractionalNoise, fgn_table
 from torch_tensor0.modelling.sources._multiplied_noise import (
     convergence_conditions,
     is_brownian_where_multiplied,
     multiplied_noises,
-    trial_value,
 )
+from torch_tensor0.ops._arguments import as_dtype
+from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._modes import transforms_active
-from torch_tensor0.processes._coefficients import WithCoefficients
-from torch_tensor0.processes._fractional_noise import fgn_table
-from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._process import Process
 
 Vector = Sequence[Expr]
+_FUNCTIONS = ("drift", "diffusion")
 
 
 def _combined(*terms: tuple[Any, Vector]) -> list[Expr]:
@@ -49,7 +62,94 @@ def _combined(*terms: tuple[Any, Vector]) -> list[Expr]:
     ]
 
 
-class Sde(WithCoefficients):
+def _spectra(increments: int, noises: int, *, hurst: Tensor, t: Tensor) -> Tables:
+    if noises == 1:
+        return fgn_table(increments, hurst=hurst, t=t)
+    return {"amplitudes": fgn_table(increments, hurst=hurst, t=t.unsqueeze(-1))["amplitudes"].flatten(-2)}
+
+
+def _state_size(draft: Draft) -> int:
+    """The number of components of ``x0``, or 0 if it is one value."""
+    x0 = draft.given["x0"]
+    start = as_parameter(draft.owner, "x0", x0.values if isinstance(x0, PerPath) else x0)
+    is_vector = isinstance(start, Tensor) and start.dim() > isinstance(x0, PerPath)
+    return vector_length(draft.owner, {"x0": start}, MAX_DIMENSION) if is_vector else 0
+
+
+def _trial_value(draft: Draft) -> Tensor:
+    """A 1 on which to try the functions. Networks among them decide the default device and dtype."""
+    given = draft.given
+    networks = [given[name] for name in _FUNCTIONS if isinstance(given[name], torch.nn.Module)]
+    weights = [weight for network in networks for weight in network.parameters()]
+    if weights:
+        given["device"] = default(given["device"], weights[0].device)
+        given["dtype"] = default(given["dtype"], weights[0].dtype)
+    like = given["x0"] if isinstance(given["x0"], Tensor) else torch.empty(0)
+    dtype = torch.result_type(like, 1.0) if given["dtype"] is None else as_dtype(given["dtype"])
+    return torch.ones(
+        (), dtype=dtype, device=like.device if given["device"] is None else resolve_device(given["device"])
+    )
+
+
+def _take_functions(draft: Draft, size: int, one: Tensor) -> Formula:
+    """Make the formulas of the drift and the diffusion options, and give the second."""
+    functions = {name: draft.given[name] for name in _FUNCTIONS}
+    formulas = list(functions.values())
+    if not all(isinstance(formula, Formula) and formula.name in functions for formula in formulas):
+        for name, function in functions.items():
+            refuse_missing(draft.owner, name, function)
+        formulas = vector_formulas(draft.owner, functions, size, tuple(draft.settings["params"].parts), one)
+    for formula in formulas:
+        hold_formula(draft, formula, functions[formula.name], partial(_of_the_same_shape, formula))
+    return formulas[1]
+
+
+def _of_the_same_shape(formula: Formula, values: Values, name: str, function: Any) -> Any:
+    """The replacer for a function that is stepped in PyTorch, whose values have to keep their shape."""
+    functions = {name: another_function(values, name, function)}
+    (found,) = vector_formulas(
+        values.owner, functions, formula.size, formula.parameters, values.like.new_ones(())
+    )
+    if (found.columns, found.is_one) != (formula.columns, formula.is_one):
+        raise fixed_error(values.owner, name, function)
+    return function
+
+
+class _FractionalIncrements(Source):
+    """The stream ``increments``, with a row for each noise of a fractional equation."""
+
+    most_points = FractionalNoise.most_points
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.noises: int = options["noises"]
+        self.ports = (Port("stream", "increments", self.noises),)
+
+    def tables(self, values: Values) -> Tables:
+        self._check_convergence(values)
+        return values.tabulate(_spectra, (values.n - 1, self.noises), "hurst", "t")
+
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        spectra = walk.inputs["amplitudes"].unflatten(-1, (self.noises, -1)).unbind(-2)
+        rows = [draw.stationary(amplitudes, walk.n - 1, site) for site, amplitudes in enumerate(spectra)]
+        return {"increments": rows[0].unsqueeze(-2) if len(rows) == 1 else torch.stack(rows, -2)}
+
+    def scratch(self, walk: Walk) -> int:
+        return 3 * self.noises * walk.n
+
+    def _check_convergence(self, values: Values) -> None:
+        """A function that is stepped in PyTorch may come to depend on the state, as by training."""
+        options = self.options
+        if not options["diffusion"].reason or not may_check(values.like) or transforms_active():
+            return
+        horizon = values.tensors["t"].detach().to(values.like).nan_to_num(0.0, 0.0).flatten()[:1].sum()
+        multiplied = multiplied_noises(options["diffusion"], values.attributes["diffusion"], horizon)
+        if multiplied != options["multiplied"]:
+            conditions = convergence_conditions(options["scheme"], options["is_correlated"], multiplied)
+            check_domain(values.owner, conditions, values.tensors)
+
+
+class Sde(Process):
     r"""The equation with the coefficients ``drift`` and ``diffusion``, on ``n`` points over ``[0, t]``.
 
     .. math:: dX = a(t, X)\,dt + b(t, X)\,dW
@@ -67,150 +167,82 @@ class Sde(WithCoefficients):
             ``"euler"``, but ``"srk2"`` where fractional noise is multiplied, as Euler's order is then 2H - 1.
     """
 
-    _domain = positive("t")
+    drift: Callable[..., Any] | Any = argument("TODO")
+    diffusion: Callable[..., Any] | Any = argument("TODO")
+    x0: Value | PerPath = parameter("TODO", finite)
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    params: Mapping[str, Any] | None = params_argument("TODO")
+    hurst: Value | None = parameter("TODO", default=None)
+    scheme: str | None = argument("TODO", default=None)
+    correlation: Value | None = parameter("TODO", default=None)
 
-    def __init__(
-        self,
-        drift: Callable[..., Any] | Any,
-        diffusion: Callable[..., Any] | Any,
-        x0: Value | PerPath,
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        params: Mapping[str, Any] | None = None,
-        hurst: Value | None = None,
-        scheme: str | None = None,
-        correlation: Value | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        given, start = (
-            named_parameters(type(self), params),
-            as_parameter("Sde", "x0", x0.values if isinstance(x0, PerPath) else x0),
-        )
-        is_vector = isinstance(start, Tensor) and start.dim() > isinstance(x0, PerPath)
-        size = vector_length("Sde", {"x0": start}, MAX_DIMENSION) if is_vector else 0
-        functions = {"drift": drift, "diffusion": diffusion}
-        for name, function in functions.items():
-            refuse_missing("Sde", name, function)
-        weights = [p for f in functions.values() if isinstance(f, torch.nn.Module) for p in f.parameters()]
-        like = weights[0] if weights else start if isinstance(x0, Tensor) else torch.empty(0)
-        if weights:
-            common = {"device": like.device, "dtype": like.dtype, **common}  # type: ignore[union-attr]
-        fields, reason = fields_of("Sde", functions, size, tuple(given), common, like)
-        noises = fields[1].columns or size or 1
-        parameters, shapes = (
-            given | {"x0": x0, "t": default(t, 1.0)},
-            dict[str, tuple[int, ...]]({"x0": (size,)} if size else {}),
-        )
-        if correlation is not None:
-            parameters["correlation"], shapes["correlation"] = correlation, (noises, noises)
-        if hurst is not None:
-            parameters["hurst"] = hurst
-            shapes |= {"hurst": (noises,)} if noises > 1 else {}
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        size, hurst = _state_size(draft), draft.given["hurst"]
+        one = _trial_value(draft)
+        diffusion = _take_functions(draft, size, one)
+        noises = diffusion.columns or size or 1
+        draft.shapes |= {"x0": (size,)} if size else {}
+        draft.shapes |= {"hurst": (noises,)} if noises > 1 else {}
+        draft.set_shape((noises, noises), "correlation")
+        # A stored process may come without its function, which each call checks anyway.
+        is_stand_in = diffusion.reason and isinstance(draft.given["diffusion"], Formula)
         multiplied = (
-            () if hurst is None else multiplied_noises(fields[1], diffusion, trial_value(common, like))
+            ()
+            if hurst is None or is_stand_in
+            else multiplied_noises(diffusion, draft.given["diffusion"], one)
         )
-        if scheme is None and any(multiplied) and not is_brownian_where_multiplied(hurst, multiplied):
-            scheme = "srk2"
-        options = self._scheme(scheme, "euler", "milstein", "srk2", "srk4")
-        options |= {
-            "fields": fields,
+        if (
+            draft.given["scheme"] is None
+            and any(multiplied)
+            and not is_brownian_where_multiplied(hurst, multiplied)
+        ):
+            draft.given["scheme"] = "srk2"
+        draft.choose_scheme("euler", "milstein", "srk2", "srk4")
+        draft.options |= {
             "noises": noises,
-            "fractional": hurst is not None,
-            "correlated": correlation is not None,
+            "is_fractional": hurst is not None,
+            "is_correlated": "correlation" in draft.parameters,
             "multiplied": multiplied,
         }
-        super().__init__(n, parameters, options, shapes, **common)
-        self._reason = reason
-        if reason:
-            self._untraced = tuple(functions)
-            self.drift, self.diffusion = drift, diffusion  # A module becomes a child, with its parameters.
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        scheme, (drift, _), noises, _, is_correlated, *multiplied = options
-        exponents = throughout(fraction("hurst")) if noises > 1 else fraction("hurst")
-        exponents += convergence_conditions(scheme, is_correlated, *multiplied)
-        return cls._domain + finite("x0", *drift.parameters) + exponents + correlation_matrix("correlation")
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        _, _, noises, is_fractional, is_correlated, *_ = options
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        exponents = throughout(fraction("hurst")) if options["noises"] > 1 else fraction("hurst")
+        converges = convergence_conditions(options["scheme"], options["is_correlated"], options["multiplied"])
         return (
-            *[Port("param", "root", noises**2)] * is_correlated,
-            *[Port("stream", "increments", noises)] * is_fractional,
+            finite(*options["drift"].parameters) + exponents + converges + correlation_matrix("correlation")
         )
 
-    def _tables(self) -> Tables:
-        tables = self._tabulate(root_table, (), "correlation") if self._options["correlated"] else {}
-        if self._options["fractional"]:
-            self._check_convergence()
-            tables = tables | self._tabulate(_spectra, (self.n - 1, self._options["noises"]), "hurst", "t")
-        return tables
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        correlated = [root_source("correlation", options["noises"])] if options["is_correlated"] else []
+        return [*correlated, _FractionalIncrements(options)] if options["is_fractional"] else correlated
 
-    def _check_convergence(self) -> None:
-        """A function that is stepped in PyTorch may come to depend on the state, as by training."""
-        if self._untraced and may_check(self._like) and not transforms_active():
-            horizon = self.t.detach().to(self._like).nan_to_num(0.0, 0.0).flatten()[:1].sum()
-            multiplied = multiplied_noises(self._options["fields"][1], self.diffusion, horizon)
-            if multiplied != self._options.get("multiplied"):
-                conditions = convergence_conditions(
-                    self._options["scheme"], self._options["correlated"], multiplied
-                )
-                check_domain("Sde", conditions, self._values())
-
-    def _replacement(self, name: str, value: Any) -> Any:
-        """A function that is stepped in PyTorch may be replaced by one whose values have the same shape."""
-        value = super()._replacement(name, value)
-        for field in self._options["fields"]:
-            if field.name == name:
-                (found,), _ = fields_of("Sde", {name: value}, field.size, field.parameters, {}, self._like)
-                if found._replace(formula=None) != field:
-                    raise fixed_error("Sde", name, value)
-        return value
-
-    def _streams(self, inputs: Tables, draw: Draw) -> Tables:
-        if not self._options["fractional"]:
-            return {}
-        spectra = inputs["amplitudes"].unflatten(-1, (self._options["noises"], -1)).unbind(-2)
-        rows = [draw.stationary(amplitudes, self.n - 1, site) for site, amplitudes in enumerate(spectra)]
-        return {"increments": rows[0].unsqueeze(-2) if len(rows) == 1 else torch.stack(rows, -2)}
-
-    def _scratch_values(self, columns: list[int] | None) -> int:
-        return (
-            super()._scratch_values(columns)
-            + 3 * self._options["fractional"] * self._options["noises"] * self.n
-        )
-
-    def _only_declares(self) -> bool:
-        return not (self._untraced or self._options["fractional"] or self._options["correlated"])
-
-    def _pack(self, outputs: list[Tensor]) -> Tensor:
-        return outputs[0].mT if self._options["fields"][0].size else outputs[0]
-
-    def _call(self, name: str, *operands: Tensor) -> Any:
-        field = self._options["fields"][name.startswith("diffusion")]
-        return evaluate_field(Field(*field), getattr(self, field.name), name, operands)
+    @staticmethod
+    def _result(outputs: list[Tensor], options: Options) -> Tensor:
+        return outputs[0].mT if options["drift"].size else outputs[0]
 
     @staticmethod
     def _declare(
         family: Family,
         scheme: str,
-        fields: tuple[Field, Field],
+        drift: Formula,
+        diffusion: Formula,
         noises: int,
         is_fractional: bool,
         is_correlated: bool,
         /,
-        *_: tuple[bool, ...],
+        *,
         x0: Any,
         t: Expr,
         **inputs: Any,
     ) -> Outputs:
-        (drift, diffusion), h, now = fields, family.step_size(t), family.time(t)
-        params, x = (
-            [inputs[name] for name in drift.parameters],
-            [family.state(value) for value in (x0 if drift.size else [x0])],
-        )
+        h, now = family.step_size(t), family.time(t)
+        params = [inputs[name] for name in drift.parameters]
+        x = [family.state(value) for value in (x0 if drift.size else [x0])]
         units = [[lift(float(i == j)) for j in range(noises)] for i in range(noises)]
         root = rows_of(inputs["root"], noises) if is_correlated else units
 
@@ -230,10 +262,10 @@ class Sde(WithCoefficients):
 
         def twice(time: Expr, at: Vector, b: Vector, w: Vector) -> list[Expr]:
             """The derivative of b w along b w."""
-            return applied(slope_at(diffusion, time, at, params, applied(b, w)), w)
+            return applied(diffusion.slope_at(time, at, params, applied(b, w)), w)
 
         def change(time: Expr, at: Vector, is_stratonovich: bool) -> list[Expr]:
-            a, b = (field_at(field, time, at, params) for field in fields)
+            a, b = drift.at(time, at, params), diffusion.at(time, at, params)
             if is_stratonovich and not is_fractional:
                 a = _combined(
                     (1, a), *((-0.5, twice(time, at, b, column)) for column in zip(*root, strict=True))
@@ -256,9 +288,3 @@ class Sde(WithCoefficients):
             moved = rewrite(moved, dict(zip(normals, mixed(normals), strict=True)).get)
         family.advance_all(x, _combined((1, x), (1, moved)))
         return {"x": x if drift.size else x[0]}
-
-
-def _spectra(increments: int, noises: int, *, hurst: Tensor, t: Tensor) -> Tables:
-    if noises == 1:
-        return fgn_table(increments, hurst=hurst, t=t)
-    return {"amplitudes": fgn_table(increments, hurst=hurst, t=t.unsqueeze(-1))["amplitudes"].flatten(-2)}

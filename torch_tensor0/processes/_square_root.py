@@ -1,16 +1,17 @@
 """The square-root process, and those that are functions of one."""
 
 import math
-from typing import Unpack
+from dataclasses import KW_ONLY
 
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, same_sign
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
+from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._bounded_roots import visible_power, with_bounded_roots
-from torch_tensor0.modelling.dynamics._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
-from torch_tensor0.processes._process import Common, Process
+from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
+from torch_tensor0.processes._process import Process
 
 
 class Cir(Process):
@@ -25,23 +26,17 @@ class Cir(Process):
     Euler, the most biased choice.
     """
 
-    _domain = finite("theta", "mu") + nonnegative("sigma", "x0") + positive("t") + same_sign("theta", "mu")
+    theta: Value = parameter("TODO", finite)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", nonnegative, default=0.0)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "qe", "euler", may_reflect=True)
 
-    def __init__(
-        self,
-        theta: Value,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"theta": theta, "mu": mu, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES, use_sym=use_sym), **common)
+    _domain = same_sign("theta", "mu")
 
     @staticmethod
     def _declare(
@@ -54,25 +49,7 @@ def _squared_bessel(family: Family, scheme: str, delta: Expr, start: Expr, t: Ex
     return SquareRoot(delta, lift(0.0), lift(2.0), family.step_size(t)).path(family, start, scheme)[0]
 
 
-class _OfDimension(Process):
-    _domain = nonnegative("delta", "x0") + positive("t")
-
-    def __init__(
-        self,
-        delta: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        use_sym: bool | None = False,
-        *,
-        scheme: str | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"delta": delta, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES, use_sym=use_sym), **common)
-
-
-class SquaredBessel(_OfDimension):
+class SquaredBessel(Process):
     r"""The squared Bessel process of dimension ``delta`` (Revuz and Yor 1999, chapter XI).
 
     .. math:: dX = \delta\,dt + 2 \sqrt{X}\,dW, \qquad \delta \ge 0
@@ -81,18 +58,34 @@ class SquaredBessel(_OfDimension):
     of :class:`Cir`.
     """
 
+    delta: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", nonnegative, default=0.0)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "qe", "euler", may_reflect=True)
+
     @staticmethod
     def _declare(family: Family, scheme: str, *, delta: Expr, x0: Expr, t: Expr) -> Outputs:
         return {"x": _squared_bessel(family, scheme, delta, x0, t)}
 
 
-class Bessel(_OfDimension):
+class Bessel(Process):
     r"""The Bessel process of dimension ``delta``: the root of :class:`SquaredBessel`. Above dimension 1,
 
     .. math:: dX = \frac{\delta - 1}{2X}\,dt + dW
 
     Every scheme steps the square, as :class:`Cir` would, and never this singular drift.
     """
+
+    delta: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", nonnegative, default=0.0)
+    t: Value | None = horizon()
+    use_sym: bool | None = reflection()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "qe", "euler", may_reflect=True)
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, delta: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -107,21 +100,13 @@ class RadialOU(Process):
     Its square is a square-root process, which every scheme steps as :class:`Cir` would.
     """
 
-    _domain = nonnegative("kappa", "sigma", "x0") + positive("t")
-
-    def __init__(
-        self,
-        kappa: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "sigma": sigma, "x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES), **common)
+    kappa: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", nonnegative, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "qe", "euler")
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
@@ -143,22 +128,14 @@ class ThreeHalf(Process):
     ``scheme="exact"`` draws 1/X, which is a square-root process. ``"euler"`` is unstable at large X.
     """
 
-    _domain = nonnegative("kappa", "sigma") + finite("mu") + positive("x0", "t")
-
-    def __init__(
-        self,
-        kappa: Value,
-        mu: Value,
-        sigma: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"kappa": kappa, "mu": mu, "sigma": sigma, "x0": default(x0, 1.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
+    kappa: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("TODO", finite)
+    sigma: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
     @staticmethod
     def _declare(
@@ -177,37 +154,22 @@ class FellerRoot(Process):
     :class:`ThreeHalf`.
     """
 
+    theta1: Value = parameter("TODO", finite)
+    theta2: Value = parameter("TODO", finite)
+    theta3: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", positive, default=1.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
+
     _domain = (
-        *finite("theta1", "theta2"),
-        *nonnegative("theta3"),
-        *positive("x0", "t"),
         Condition(
             ("theta1", "theta2", "theta3"),
             "must have 2 theta1 theta2 >= theta3^2",
             lambda a, b, c: 2 * a * b >= c * c,
         ),
     )
-
-    def __init__(
-        self,
-        theta1: Value,
-        theta2: Value,
-        theta3: Value,
-        n: int,
-        x0: Value | None = 1.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "theta1": theta1,
-            "theta2": theta2,
-            "theta3": theta3,
-            "x0": default(x0, 1.0),
-            "t": default(t, 1.0),
-        }
-        super().__init__(n, parameters, self._scheme(scheme, "exact", "euler"), **common)
 
     @staticmethod
     def _declare(
@@ -227,33 +189,23 @@ class Ckls(Process):
     most 1 + X, so that it cannot overflow.
     """
 
+    theta1: Value = parameter("TODO", finite)
+    theta2: Value = parameter("TODO", finite)
+    theta3: Value = parameter("TODO", nonnegative)
+    theta4: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("euler")
+
     _domain = (
-        *finite("theta1", "theta2", "x0"),
-        *nonnegative("theta3", "theta4"),
-        *positive("t"),
         Condition(
             ("theta1", "x0", "theta4"),
             "must all be at least 0, unless theta4 is 0",
             lambda theta1, x0, theta4: (theta4 == 0) | ((theta1 >= 0) & (x0 >= 0)),
         ),
     )
-
-    def __init__(
-        self,
-        theta1: Value,
-        theta2: Value,
-        theta3: Value,
-        theta4: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "euler",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"theta1": theta1, "theta2": theta2, "theta3": theta3, "theta4": theta4}
-        parameters |= {"x0": default(x0, 0.0), "t": default(t, 1.0)}
-        super().__init__(n, parameters, self._scheme(scheme, "euler"), **common)
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, theta4: Expr, x0: Expr, t: Expr, **given: Expr) -> Outputs:

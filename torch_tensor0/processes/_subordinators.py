@@ -1,116 +1,102 @@
 """Processes that never decrease."""
 
-from typing import Any, Unpack
-
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._domain import Condition, fraction, positive, turn_limit
+from torch_tensor0.engine.tracing._domain import finite, fraction, positive, turn_limit
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import log_gamma
 from torch_tensor0.engine.tracing._laws import log_positive_stable
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, whole_number
+from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, default
+from torch_tensor0.modelling._source import Table
+from torch_tensor0.modelling.dynamics._blocks import levy_paths
+from torch_tensor0.modelling.sources._grids import FineUniformsGrid
 from torch_tensor0.modelling.sources._kernel_laws import InverseGaussianLaw
-from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.modelling.sources._tempering import small_jump_moment, thinned
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._levy import GammaOrStable, Levy
-from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._tempering import small_jump_moment, thinned
+from torch_tensor0.processes._process import Process
 
 # A jump of the inverted clock is cut to e to this power times the horizon, which keeps it within float32.
 _LARGEST_LOG_JUMP = 40.0
 
 
-class PoissonSubordinator(Levy):
+class PoissonSubordinator(Process):
     r"""The counts of a Poisson process on the grid, exactly. :class:`Poisson` gives its arrival times.
 
     .. math:: X_t = x_0 + N_t, \qquad N_t \sim \mathrm{Poisson}(\lambda t)
     """
 
-    _domain = positive("lambda_")
-
-    def __init__(
-        self, lambda_: Value, n: int, x0: Value | None = 0.0, t: Value | None = 1.0, **common: Unpack[Common]
-    ) -> None:
-        super().__init__(n, {"lambda_": lambda_}, x0, t, common)
+    lambda_: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
     @staticmethod
-    def _increment(family: Family, h: Expr, *, lambda_: Expr) -> Expr:
+    @levy_paths
+    def _declare(family: Family, h: Expr, *, lambda_: Expr) -> Expr:
         return family.poisson(lambda_ * h)
 
 
-class GammaSubordinator(GammaOrStable):
+class GammaSubordinator(Process):
     r"""The gamma process, exactly. Here ``nu`` multiplies time, where that of :class:`Vg` divides it.
 
     .. math:: X_t = x_0 + \mathrm{Gamma}(\nu t) / \mathrm{rate}
     """
 
-    _domain = positive("nu", "rate")
+    nu: Value = parameter("TODO", positive)
+    rate: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        nu: Value,
-        rate: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(n, {"nu": nu, "rate": rate}, x0, t, common)
+    _sources = (FineUniformsGrid(),)
 
     @staticmethod
-    def _increment(family: Family, h: Expr, *, nu: Expr, rate: Expr) -> Expr:
+    @levy_paths
+    def _declare(family: Family, h: Expr, *, nu: Expr, rate: Expr) -> Expr:
         return family.gamma(nu * h) * (1 / rate)
 
 
-class IGSubordinator(Levy):
+class IGSubordinator(Process):
     r"""The time that a Brownian motion with drift ``gamma_`` needs to reach ``delta`` t, exactly.
 
     .. math:: X_t - x_0 \sim \mathrm{IG}(\text{mean } \delta t / \gamma,\ \text{shape } \delta^2 t^2)
     """
 
-    _domain = positive("delta", "gamma_")
-
-    def __init__(
-        self,
-        delta: Value,
-        gamma_: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(n, {"delta": delta, "gamma_": gamma_}, x0, t, common)
+    delta: Value = parameter("TODO", positive)
+    gamma_: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
     @staticmethod
-    def _increment(family: Family, h: Expr, *, delta: Expr, gamma_: Expr) -> Expr:
+    @levy_paths
+    def _declare(family: Family, h: Expr, *, delta: Expr, gamma_: Expr) -> Expr:
         return InverseGaussianLaw(delta * h / gamma_, (delta * h) ** 2).draw(family)
 
 
-class AlphaStableSubordinator(GammaOrStable):
+class AlphaStableSubordinator(Process):
     r"""The stable subordinator, exactly (Kanter 1975). Its mean is infinite.
 
     .. math:: E \exp(-s (X_t - x_0)) = \exp(-t c s^\alpha), \qquad 0 < \alpha < 1
     """
 
-    _domain = fraction("alpha") + positive("c")
+    alpha: Value = parameter("TODO", fraction)
+    c: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        alpha: Value,
-        c: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(n, {"alpha": alpha, "c": c}, x0, t, common)
+    _sources = (FineUniformsGrid(),)
 
     @staticmethod
-    def _increment(family: Family, h: Expr, *, alpha: Expr, c: Expr) -> Expr:
+    @levy_paths
+    def _declare(family: Family, h: Expr, *, alpha: Expr, c: Expr) -> Expr:
         return ((c * h).ln() / alpha + log_positive_stable(family, alpha)).exp()
 
 
@@ -120,7 +106,7 @@ def _small_jumps(*, alpha: Tensor, mu: Tensor, epsilon: Tensor) -> Tables:
     return {"small": torch.stack([mean / variance * mean, variance / mean], -1)}
 
 
-class TemperedStableSubordinator(Levy):
+class TemperedStableSubordinator(Process):
     r"""The tempered stable subordinator (Cont and Tankov 2004), without drift.
 
     .. math:: \nu(dx) = c\,e^{-\mu x} x^{-1-\alpha}\,dx, \qquad 0 < \alpha < 1
@@ -129,37 +115,27 @@ class TemperedStableSubordinator(Levy):
     gamma variate with their mean and variance stands for the rest.
     """
 
-    _domain = fraction("alpha") + positive("c", "mu", "epsilon")
+    alpha: Value = parameter("TODO", fraction)
+    c: Value = parameter("TODO", positive)
+    mu: Value = parameter("TODO", positive)
+    epsilon: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
-    def __init__(
-        self,
-        alpha: Value,
-        c: Value,
-        mu: Value,
-        epsilon: Value,
-        n: int,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(n, {"alpha": alpha, "c": c, "mu": mu, "epsilon": epsilon}, x0, t, common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "small", 2),)
-
-    def _early_checks(self) -> tuple[Condition, ...]:
-        return (
-            turn_limit(
-                ("epsilon", "alpha", "c", "t"), lambda cut, alpha, c, t: t * c / cut**alpha / alpha, self.n
-            ),
-        )
-
-    def _tables(self) -> Tables:
-        return self._tabulate(_small_jumps, (), "alpha", "mu", "epsilon")
+    _sources = (Table(_small_jumps, ("alpha", "mu", "epsilon"), Port("param", "small", 2), takes_n=False),)
 
     @staticmethod
-    def _increment(
+    def _prepare(draft: Draft) -> None:
+        draft.limits.append(
+            turn_limit(
+                ("epsilon", "alpha", "c", "t"), lambda cut, alpha, c, t: t * c / cut**alpha / alpha, draft.n
+            )
+        )
+
+    @staticmethod
+    @levy_paths
+    def _declare(
         family: Family, h: Expr, *, alpha: Expr, c: Expr, mu: Expr, epsilon: Expr, small: list[Expr]
     ) -> Expr:
         count = family.poisson(h * c * epsilon**-alpha / alpha)
@@ -180,36 +156,17 @@ class InverseAlphaStableSubordinator(Process):
     such step. ``u_max=None`` means four times the mean of L at the horizon.
     """
 
-    _domain = (
-        *fraction("alpha"),
-        *positive("c", "t", "u_max"),
-    )
+    alpha: Value = parameter("TODO", fraction)
+    c: Value = parameter("TODO", positive)
+    n: int = grid_points()
+    t: Value | None = horizon()
+    u_steps: int | None = whole_number("TODO", 2, native.MAX_TURNS // 4, default=2048)
+    u_max: Value | None = parameter("TODO", positive, default=None)
 
-    def __init__(
-        self,
-        alpha: Value,
-        c: Value,
-        n: int,
-        t: Value | None = 1.0,
-        u_steps: int | None = 2048,
-        u_max: Value | None = None,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"alpha": alpha, "c": c, "t": default(t, 1.0)} | (
-            {} if u_max is None else {"u_max": u_max}
-        )
-        steps = as_int_within(
-            "InverseAlphaStableSubordinator: u_steps", default(u_steps, 2048), 2, native.MAX_TURNS // 4
-        )
-        super().__init__(n, parameters, {"u_steps": steps}, **common)
-
-    def _early_checks(self) -> tuple[Condition, ...]:
-        steps = self._options["u_steps"]
-        return (
-            turn_limit(
-                ("u_max", "alpha", "c", "t"), lambda u_max, alpha, c, t: steps * t**alpha / c / u_max, 2
-            ),
-        )
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        steps, names = draft.options["u_steps"], ("u_max", "alpha", "c", "t")
+        draft.limits.append(turn_limit(names, lambda u_max, alpha, c, t: steps * t**alpha / c / u_max, 2))
 
     @staticmethod
     def _declare(

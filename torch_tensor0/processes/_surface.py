@@ -1,10 +1,10 @@
 """The fractional Brownian surface."""
 
 import math
-from typing import Unpack
 
 from torch import Tensor
 
+from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._circulant import amplitudes_of
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import (
@@ -16,11 +16,13 @@ from torch_tensor0.engine.noise._spectra import (
 )
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import fraction, positive
+from torch_tensor0.modelling._arguments import grid_points, parameter, whole_number
+from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.modelling._source import Grid, Options, Source, Walk, nan_unless, selected
+from torch_tensor0.modelling._values import Values
 from torch_tensor0.ops._library import native
-from torch_tensor0.processes._pipeline import Pipeline, nan_unless
-from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._process import Process, definition_of
 
 
 def _tables(m: int, n: int, *, hurst: Tensor, r: Tensor) -> Tables:
@@ -34,7 +36,43 @@ def _tables(m: int, n: int, *, hurst: Tensor, r: Tensor) -> Tables:
     }
 
 
-class Fbs(Pipeline):
+class _Surface(Grid):
+    """The whole surface of ``m`` rows, which is the result itself."""
+
+    variations = ()
+    most_points = native.LONGEST_TRANSFORM // 2
+
+    def __init__(self, m: int) -> None:
+        self.m = m
+        self.ports = (Port("stream", "x", m),)
+
+    def times(self, values: Values) -> Tensor:
+        return values.even_times(values.tensors["r"], 0, values.n - 1)
+
+    def tables(self, values: Values) -> Tables:
+        return values.tabulate(_tables, (self.m, values.n), "hurst", "r")
+
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        inputs, shape = walk.inputs, (self.m, surface_period(walk.n))
+        field = draw.stationary(inputs["amplitudes"], shape[0] * shape[1]).unflatten(-1, shape)[..., : walk.n]
+        # The stationary field lacks a quadratic term of the variogram, which a random plane supplies.
+        z = draw.normals(2)
+        down, across = inputs["down"].unsqueeze(-2) * z[:, :1], inputs["across"].unsqueeze(-2) * z[:, 1:]
+        surface = field - field[..., :1, :1] + down.unsqueeze(-1) + across.unsqueeze(-2)
+        return {"x": selected([surface], walk.columns)[0]}
+
+    def scratch(self, walk: Walk) -> int:
+        return self.m * (surface_period(walk.n) + 3 * walk.n)
+
+
+class _WithRows(Process):
+    @property
+    def m(self) -> int:
+        """The number of rows of the surface."""
+        return definition_of(self).options["m"]
+
+
+class Fbs(_WithRows):
     r"""The isotropic fractional Brownian surface on an ``m`` by ``n`` grid over a square of side ``r``.
 
     .. math:: \mathrm{Cov}(X_p, X_q) = |p|^{2H} + |q|^{2H} - |p - q|^{2H}, \qquad 0 < H < 1
@@ -44,42 +82,19 @@ class Fbs(Pipeline):
     (2002), which takes a transform of 15 to 30 times ``m * n`` points.
     """
 
-    _variations = ()
-    _domain = fraction("hurst") + positive("r")
-    r: Tensor
+    hurst: Value = parameter("TODO", fraction)
+    m: int = whole_number("TODO", 2, _Surface.most_points)
+    n: int = grid_points("TODO", fewest=2)
+    r: Value = parameter("TODO", positive)
 
-    _components = 1
-
-    def __init__(self, hurst: Value, m: int, n: int, r: Value, **common: Unpack[Common]) -> None:
-        m, n = (
-            as_int_within(f"Fbs: {name}", size, 2, self._most_points) for name, size in (("m", m), ("n", n))
-        )
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        m, n = draft.options["m"], draft.n
         if surface_length(m, n) > native.LONGEST_TRANSFORM:
-            raise ValueError(f"Fbs: a grid of m={m} by n={n} is too large. Use at most 35 million points.")
-        super().__init__(n, {"hurst": hurst, "r": r}, {"m": m}, **common)
+            raise ValueError(
+                f"{draft.owner}: a grid of m={m} by n={n} is too large. Use at most 35 million points."
+            )
 
-    @property
-    def m(self) -> int:
-        return self._options["m"]
-
-    @property
-    def times(self) -> Tensor:
-        """The coordinates along the last axis."""
-        return self._grid(self.r, 0, self.n - 1)
-
-    def _tables(self) -> Tables:
-        return self._tabulate(_tables, (self.m, self.n), "hurst", "r")
-
-    def _path_values(self, columns: list[int] | None) -> int:
-        return self.m * super()._path_values(columns)
-
-    def _scratch_values(self, columns: list[int] | None) -> int:
-        return self.m * (surface_period(self.n) + 3 * self.n)
-
-    def _sample(self, inputs: Tables, draw: Draw, columns: list[int] | None) -> list[Tensor]:
-        shape = (self.m, surface_period(self.n))
-        field = draw.stationary(inputs["amplitudes"], shape[0] * shape[1]).unflatten(-1, shape)[..., : self.n]
-        # The stationary field lacks a quadratic term of the variogram, which a random plane supplies.
-        z = draw.normals(2)
-        down, across = inputs["down"].unsqueeze(-2) * z[:, :1], inputs["across"].unsqueeze(-2) * z[:, 1:]
-        return self._select([field - field[..., :1, :1] + down.unsqueeze(-1) + across.unsqueeze(-2)], columns)
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [_Surface(options["m"])]

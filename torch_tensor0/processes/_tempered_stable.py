@@ -1,7 +1,8 @@
 """Centred tempered stable processes."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Unpack
+from dataclasses import KW_ONLY
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,14 +10,16 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._coefficient import program_sqrt
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
-from torch_tensor0.modelling._parameters import Value, default
-from torch_tensor0.modelling.dynamics._square_root_steps import SQUARE_ROOT_SCHEMES, SquareRoot
+from torch_tensor0.engine.tracing._in_torch import program_sqrt
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Source, Table
+from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
 from torch_tensor0.modelling.sources._kernels import mean_decay
-from torch_tensor0.processes._process import Common, Process
-from torch_tensor0.processes._tempering import (
+from torch_tensor0.modelling.sources._tempering import (
     REACH,
     bounded_series_moments,
     bounded_term,
@@ -29,12 +32,11 @@ from torch_tensor0.processes._tempering import (
     standard_scale,
     thinned,
 )
+from torch_tensor0.processes._process import Process
 
-_DOMAIN = (
-    Condition(("alpha",), "must be above 0 and below 2", lambda alpha: (alpha > 0) & (alpha < 2)),
-    *positive("lambda_plus", "lambda_minus", "j", "t"),
-    *finite("x0"),
-)
+_INDEX = (Condition(("alpha",), "must be above 0 and below 2", lambda alpha: (alpha > 0) & (alpha < 2)),)
+# The parameters of Svcgmy that decide how many jumps it has.
+_CLOCKED = ("lambda_plus", "lambda_minus", "alpha", "kappa", "eta", "j", "v0", "t")
 
 
 def _series_tables(is_rapid: bool, /, *, alpha: Tensor, j: Tensor, t: Tensor, **given: Tensor) -> Tables:
@@ -59,38 +61,38 @@ def _series_tables(is_rapid: bool, /, *, alpha: Tensor, j: Tensor, t: Tensor, **
     return {"series": torch.cat([limits, is_bounded.to(drift.dtype), drift, deviation], -1)}
 
 
+def _shot_noise(
+    family: Family, is_rapid: bool, *, series: list[Expr], alpha: Expr, j: Expr, **given: Expr
+) -> Outputs:
+    h, (*limits, is_bounded, drift, deviation) = family.step_size(given["t"]), series
+    rates, count = (given["lambda_plus"], given["lambda_minus"]), family.poisson(family.step_size(j))
+
+    def sum_of(term: Callable[..., Expr], terms: Expr) -> Expr:
+        return family.sums(terms, lambda: [term(family, alpha, limits, rates, is_rapid)])[0]
+
+    # Only one of the two loops turns.
+    jumps = sum_of(series_term, is_bounded.where(0.0, count))
+    change = drift * h + deviation * h.sqrt() * family.normal() + jumps
+    change = change + sum_of(bounded_term, is_bounded.where(count, 0.0))
+    return {"x": given["x0"] + family.running_sum(change)}
+
+
+def _limit_terms(draft: Draft) -> None:
+    draft.limits.append(turn_limit(("j",), lambda j: j, draft.n))
+
+
+def _series(*scales: str, is_rapid: bool = False) -> tuple[Source]:
+    names = (*scales, "lambda_plus", "lambda_minus", "alpha", "j", "t")
+    return (Table(_series_tables, names, Port("param", "series", 5), settings=(is_rapid,), takes_n=False),)
+
+
 class _ShotNoise(Process):
-    _domain = _DOMAIN + positive("c", "d", "p", "q")
-    _is_rapid: ClassVar[bool] = False
+    _domain = _INDEX
+    _prepare = staticmethod(_limit_terms)
 
-    def __init__(
-        self, n: int, parameters: dict[str, Any], x0: Value | None, t: Value | None, common: Common
-    ) -> None:
-        super().__init__(n, parameters | {"t": default(t, 1.0), "x0": default(x0, 0.0)}, {}, **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "series", 5),)
-
-    def _early_checks(self) -> tuple[Condition, ...]:
-        return (turn_limit(("j",), lambda j: j, self.n),)
-
-    def _tables(self) -> Tables:
-        return self._tabulate(_series_tables, (self._is_rapid,), *self._names[:-1])
-
-    @classmethod
-    def _declare(cls, family: Family, *, series: list[Expr], alpha: Expr, j: Expr, **given: Expr) -> Outputs:
-        h, (*limits, is_bounded, drift, deviation) = family.step_size(given["t"]), series
-        rates, count = (given["lambda_plus"], given["lambda_minus"]), family.poisson(family.step_size(j))
-
-        def sum_of(term: Callable[..., Expr], terms: Expr) -> Expr:
-            return family.sums(terms, lambda: [term(family, alpha, limits, rates, cls._is_rapid)])[0]
-
-        # Only one of the two loops turns.
-        jumps = sum_of(series_term, is_bounded.where(0.0, count))
-        change = drift * h + deviation * h.sqrt() * family.normal() + jumps
-        change = change + sum_of(bounded_term, is_bounded.where(count, 0.0))
-        return {"x": given["x0"] + family.running_sum(change)}
+    @staticmethod
+    def _declare(family: Family, **inputs: Any) -> Outputs:
+        return _shot_noise(family, False, **inputs)
 
 
 class Cgmy(_ShotNoise):
@@ -103,26 +105,16 @@ class Cgmy(_ShotNoise):
     is too small for that series to reach the small jumps, the terms are of one that does.
     """
 
-    def __init__(
-        self,
-        c: Value,
-        lambda_plus: Value,
-        lambda_minus: Value,
-        alpha: Value,
-        n: int,
-        j: Value,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "c": c,
-            "lambda_plus": lambda_plus,
-            "lambda_minus": lambda_minus,
-            "alpha": alpha,
-            "j": j,
-        }
-        super().__init__(n, parameters, x0, t, common)
+    c: Value = parameter("TODO", positive)
+    lambda_plus: Value = parameter("TODO", positive)
+    lambda_minus: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO")
+    n: int = grid_points()
+    j: Value = parameter("TODO", positive)
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+
+    _sources = _series("c")
 
 
 class KoBoL(_ShotNoise):
@@ -131,43 +123,28 @@ class KoBoL(_ShotNoise):
     .. math:: \nu(dx) = d\,(p\,1[x > 0] + q\,1[x < 0])\,e^{-\lambda_\pm |x|}\,|x|^{-1-\alpha}\,dx
     """
 
-    def __init__(
-        self,
-        d: Value,
-        p: Value,
-        q: Value,
-        lambda_plus: Value,
-        lambda_minus: Value,
-        alpha: Value,
-        n: int,
-        j: Value,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {"d": d, "p": p, "q": q, "lambda_plus": lambda_plus, "lambda_minus": lambda_minus}
-        super().__init__(n, parameters | {"alpha": alpha, "j": j}, x0, t, common)
+    d: Value = parameter("TODO", positive)
+    p: Value = parameter("TODO", positive)
+    q: Value = parameter("TODO", positive)
+    lambda_plus: Value = parameter("TODO", positive)
+    lambda_minus: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO")
+    n: int = grid_points()
+    j: Value = parameter("TODO", positive)
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
+
+    _sources = _series("d", "p", "q")
 
 
 class _Standard(_ShotNoise):
-    def __init__(
-        self,
-        lambda_plus: Value,
-        lambda_minus: Value,
-        alpha: Value,
-        n: int,
-        j: Value,
-        x0: Value | None = 0.0,
-        t: Value | None = 1.0,
-        **common: Unpack[Common],
-    ) -> None:
-        super().__init__(
-            n,
-            {"lambda_plus": lambda_plus, "lambda_minus": lambda_minus, "alpha": alpha, "j": j},
-            x0,
-            t,
-            common,
-        )
+    lambda_plus: Value = parameter("TODO", positive)
+    lambda_minus: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO")
+    n: int = grid_points()
+    j: Value = parameter("TODO", positive)
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    t: Value | None = horizon()
 
 
 class Cts(_Standard):
@@ -175,6 +152,8 @@ class Cts(_Standard):
 
     .. math:: c = 1 / \left(\Gamma(2 - \alpha)\,(\lambda_+^{\alpha - 2} + \lambda_-^{\alpha - 2})\right)
     """
+
+    _sources = _series()
 
 
 class Rdts(_Standard):
@@ -185,7 +164,11 @@ class Rdts(_Standard):
     It is centred with variance t, and drawn as :class:`Cgmy` is.
     """
 
-    _is_rapid = True
+    _sources = _series(is_rapid=True)
+
+    @staticmethod
+    def _declare(family: Family, **inputs: Any) -> Outputs:
+        return _shot_noise(family, True, **inputs)
 
 
 class SvcgmyPaths(NamedTuple):
@@ -231,10 +214,23 @@ class Svcgmy(Process):
     smaller ones. v has the schemes of :class:`Cir`.
     """
 
+    lambda_plus: Value = parameter("TODO", positive)
+    lambda_minus: Value = parameter("TODO", positive)
+    alpha: Value = parameter("TODO")
+    kappa: Value = parameter("TODO", nonnegative)
+    eta: Value = parameter("TODO", nonnegative)
+    zeta: Value = parameter("TODO", nonnegative)
+    rho: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    j: Value = parameter("TODO", positive)
+    x0: Value | None = parameter("TODO", finite, default=0.0)
+    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="eta")
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "qe", "euler")
+
     _domain = (
-        *_DOMAIN,
-        *nonnegative("kappa", "eta", "zeta", "v0"),
-        *finite("rho"),
+        *_INDEX,
         Condition(
             ("v0", "kappa", "eta"),
             "must not hold the variance at 0",
@@ -242,57 +238,11 @@ class Svcgmy(Process):
         ),
     )
     _result = SvcgmyPaths
-    _CLOCKED = ("lambda_plus", "lambda_minus", "alpha", "kappa", "eta", "j", "v0", "t")
+    _prepare = staticmethod(_limit_terms)
+    _sources = (Table(_clock_tables, _CLOCKED, Port("param", "thinning", 5), takes_n=False),)
 
-    def __init__(
-        self,
-        lambda_plus: Value,
-        lambda_minus: Value,
-        alpha: Value,
-        kappa: Value,
-        eta: Value,
-        zeta: Value,
-        rho: Value,
-        n: int,
-        j: Value,
-        x0: Value | None = 0.0,
-        v0: Value | None = None,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters = {
-            "lambda_plus": lambda_plus,
-            "lambda_minus": lambda_minus,
-            "alpha": alpha,
-            "kappa": kappa,
-            "eta": eta,
-        }
-        parameters |= {
-            "zeta": zeta,
-            "rho": rho,
-            "j": j,
-            "x0": default(x0, 0.0),
-            "v0": default(v0, eta),
-            "t": default(t, 1.0),
-        }
-        super().__init__(n, parameters, self._scheme(scheme, *SQUARE_ROOT_SCHEMES), **common)
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return (Port("param", "thinning", 5),)
-
-    def _early_checks(self) -> tuple[Condition, ...]:
-        return (turn_limit(("j",), lambda j: j, self.n),)
-
-    def _tables(self) -> Tables:
-        return self._tabulate(_clock_tables, (), *self._CLOCKED)
-
-    @classmethod
-    def _declare(
-        cls, family: Family, scheme: str, *, thinning: list[Expr], rho: Expr, **given: Expr
-    ) -> Outputs:
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, thinning: list[Expr], rho: Expr, **given: Expr) -> Outputs:
         h, (log_limit, draws, intensity, drift, variance) = family.step_size(given["t"]), thinning
         block = SquareRoot(given["kappa"] * given["eta"], given["kappa"], given["zeta"], h)
         v, following = block.path(family, given["v0"], scheme)
@@ -307,7 +257,7 @@ class Svcgmy(Process):
             size = thinned(family, is_up.where(given["lambda_plus"], given["lambda_minus"]), log_size)
             return [is_up.where(size, -size)]
 
-        count = family.poisson(discrete(intensity, *(given[name] for name in cls._CLOCKED)) * clock)
+        count = family.poisson(discrete(intensity, *(given[name] for name in _CLOCKED)) * clock)
         change = (
             drift * clock + (variance * clock).sqrt() * family.normal() + family.sums(count, candidate)[0]
         )

@@ -1,30 +1,30 @@
 """Stochastic Volterra equations with a kernel of the user's choice."""
 
-from typing import Any, Self, Unpack
+from dataclasses import KW_ONLY
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, lift
-from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import polynomial
+from torch_tensor0.modelling._arguments import choice, grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
     batch_shape,
-    choose,
-    default,
     device_of,
     dtype_of,
-    vector_length,
 )
+from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import ou
 from torch_tensor0.modelling.sources._kernels import MAX_NODES, Kernel
-from torch_tensor0.processes._lift import Lift, Lifted, kernel_parts, square_root_lift
-from torch_tensor0.processes._power_law import (
+from torch_tensor0.modelling.sources._lift import Lift, kernel_argument, square_root_lift
+from torch_tensor0.modelling.sources._power_law import (
     INVERSE_GAMMA,
     MEMORY,
     Convolved,
@@ -32,7 +32,7 @@ from torch_tensor0.processes._power_law import (
     inverse_gamma,
     power_law_step,
 )
-from torch_tensor0.processes._process import Common
+from torch_tensor0.processes._process import Process
 
 _PARAM_DOMAINS = {
     "fbm": fraction("param"),
@@ -48,7 +48,7 @@ def _named_kernel_tables(kernel: str, n: int, *, param: Tensor) -> Tables:
     return {**hurst_taps(n, hurst=hurst), **inverse_gamma(hurst=hurst)}
 
 
-class Volterra(Convolved):
+class Volterra(Process):
     r"""The Gaussian process :math:`X_t = \int_0^t K(t - s)\,dW_s` on ``n`` points over ``[0, t]``.
 
     Args:
@@ -57,27 +57,22 @@ class Volterra(Convolved):
             above -1/2. Both follow the hybrid scheme. ``"exponential"`` is ``exp(-param * t)``, and is exact.
     """
 
-    def __init__(
-        self, kernel: str, param: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]
-    ) -> None:
-        options = {"kernel": choose("Volterra", "kernel", kernel, tuple(_PARAM_DOMAINS))}
-        super().__init__(n, {"param": param, "t": default(t, 1.0)}, options, **common)
+    kernel: str = choice("TODO", *_PARAM_DOMAINS)
+    param: Value = parameter("TODO")
+    n: int = grid_points()
+    t: Value | None = horizon()
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        return _PARAM_DOMAINS[options[0]] + positive("t")
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return _PARAM_DOMAINS[options["kernel"]]
 
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return () if options[0] == "exponential" else (MEMORY, INVERSE_GAMMA)
-
-    def _is_convolved(self) -> bool:
-        return self._options["kernel"] != "exponential"
-
-    def _tables(self) -> Tables:
-        if not self._is_convolved():
-            return {}
-        return self._tabulate(_named_kernel_tables, (self._options["kernel"], self.n), "param")
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        if options["kernel"] == "exponential":
+            return []
+        return [
+            Convolved(_named_kernel_tables, ("param",), MEMORY, INVERSE_GAMMA, settings=(options["kernel"],))
+        ]
 
     @staticmethod
     def _declare(family: Family, kernel: str, *, param: Expr, t: Expr, **inputs: Any) -> Outputs:
@@ -87,7 +82,7 @@ class Volterra(Convolved):
         return {"x": ou(family, "exact", lift(0.0), lift(0.0), param, lift(1.0), family.step_size(t))}
 
 
-class VolterraSquareRoot(Lifted):
+class VolterraSquareRoot(Process):
     r"""The Volterra square-root process (Abi Jaber, Larsson and Pulido 2019) on ``n`` points over ``[0, t]``.
 
     .. math:: V_t = v_0 + \int_0^t K(t - s) \left(\kappa (\theta - V)\,ds + \nu \sqrt{V}\,dW\right)
@@ -96,30 +91,19 @@ class VolterraSquareRoot(Lifted):
     schemes are those of :class:`RoughHeston`, so by default V is the average over each step.
     """
 
-    _domain = nonnegative("kappa", "theta", "nu", "v0") + positive("t")
+    kernel: Kernel = kernel_argument("TODO")
+    kappa: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("TODO", nonnegative)
+    nu: Value = parameter("TODO", nonnegative)
+    n: int = grid_points()
+    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta")
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("implicit", "euler")
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        kappa: Value,
-        theta: Value,
-        nu: Value,
-        n: int,
-        v0: Value | None = None,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "implicit",
-        **common: Unpack[Common],
-    ) -> None:
-        parameters, options = kernel_parts("VolterraSquareRoot", kernel, n)
-        own = {"kappa": kappa, "theta": theta, "nu": nu, "v0": default(v0, theta), "t": default(t, 1.0)}
-        options["scheme"] = choose("VolterraSquareRoot", "scheme", scheme, ("implicit", "euler"))
-        super().__init__(n, parameters | own, options, kernel._shapes, **common)
-
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        weights = {"sum": ("weights",), "exponential": ("c",)}.get(options[0], ())
-        return super()._conditions(*options) + nonnegative(*weights)
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return nonnegative(*{"sum": ["weights"], "exponential": ["c"]}.get(options["kernel"], []))
 
     @staticmethod
     def _declare(
@@ -141,7 +125,7 @@ class VolterraSquareRoot(Lifted):
         }
 
 
-class GaussianPolynomialVolatility(Lifted):
+class GaussianPolynomialVolatility(Process):
     r"""A polynomial of a Gaussian Volterra process (Abi Jaber, Illand and Li 2022) on ``n`` points.
 
     .. math:: \sigma_t = \sum_k c_k X_t^k, \qquad X_t = \int_0^t K(t - s)\,dW_s
@@ -150,20 +134,14 @@ class GaussianPolynomialVolatility(Lifted):
     negative, and is not scaled to a forward variance curve.
     """
 
-    _domain = finite("coefficients") + positive("t")
+    kernel: Kernel = kernel_argument("TODO")
+    coefficients: Value = parameter("TODO", finite)
+    n: int = grid_points()
+    t: Value | None = horizon()
 
-    def __init__(
-        self, kernel: Kernel, coefficients: Value, n: int, t: Value | None = 1.0, **common: Unpack[Common]
-    ) -> None:
-        owner = "GaussianPolynomialVolatility"
-        parameters, options = kernel_parts(owner, kernel, n)
-        shapes = {
-            **kernel._shapes,
-            "coefficients": (vector_length(owner, {"coefficients": coefficients}, MAX_NODES),),
-        }
-        super().__init__(
-            n, parameters | {"coefficients": coefficients, "t": default(t, 1.0)}, options, shapes, **common
-        )
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.set_shape((draft.length_of("coefficients", most=MAX_NODES),), "coefficients")
 
     @classmethod
     def quintic(
@@ -175,7 +153,7 @@ class GaussianPolynomialVolatility(Lifted):
         alpha5: Value,
         n: int,
         t: Value | None = 1.0,
-        **common: Unpack[Common],
+        **keywords: Any,
     ) -> Self:
         """The polynomial with these coefficients at the degrees 0, 1, 3 and 5."""
         given = {"alpha0": alpha0, "alpha1": alpha1, "alpha3": alpha3, "alpha5": alpha5}
@@ -187,7 +165,7 @@ class GaussianPolynomialVolatility(Lifted):
         }
         a0, a1, a3, a5 = (alpha.expand(batch_shape("quintic", alphas, {})) for alpha in alphas.values())
         coefficients = torch.stack([a0, a1, torch.zeros_like(a0), a3, torch.zeros_like(a0), a5], -1)
-        return cls(kernel, coefficients if tensors else coefficients.cpu().numpy(), n, t, **common)
+        return cls(kernel, coefficients if tensors else coefficients.cpu().numpy(), n, t, **keywords)
 
     @staticmethod
     def _declare(

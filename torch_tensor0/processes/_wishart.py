@@ -1,20 +1,23 @@
 """The Wishart process, on positive semidefinite matrices."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, Unpack
+from dataclasses import KW_ONLY
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._compensation import needs_compensation
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._domain import Condition, finite, positive, throughout
+from torch_tensor0.engine.tracing._domain import Condition, finite, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot, starting_at
-from torch_tensor0.modelling._parameters import Value, default, vector_length
+from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
+from torch_tensor0.modelling._draft import Draft
+from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._source import Options, Source, Table
 from torch_tensor0.modelling.dynamics._matrices import (
     flow_integral,
     identity_like,
@@ -24,8 +27,8 @@ from torch_tensor0.modelling.dynamics._matrices import (
 )
 from torch_tensor0.modelling.dynamics._root_slopes import Edge, damped
 from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
-from torch_tensor0.processes._process import Common
-from torch_tensor0.processes._wide_walk import WideWalk
+from torch_tensor0.modelling.sources._grids import UncompensatedGrid
+from torch_tensor0.processes._process import Process
 
 Matrix: TypeAlias = Sequence[Sequence[Expr]]
 
@@ -145,7 +148,7 @@ def _euler_step(
     return x, _symmetric(size, lambda i, j: carried[i][j] + (half_change(i, j) + half_change(j, i)))
 
 
-class Wishart(WideWalk):
+class Wishart(Process):
     r"""The Wishart process (Bru 1991) on d x d matrices. One path has shape ``(n, d, d)``.
 
     .. math:: dX = (\alpha a^T a + b X + X b^T)\,dt + \sqrt{X}\,dW\,a + a^T dW^T \sqrt{X}, \qquad \alpha \ge d
@@ -155,54 +158,41 @@ class Wishart(WideWalk):
     2013). ``"euler"`` steps a hidden state, and cuts it back to a semidefinite matrix.
     """
 
-    _domain = (
-        *finite("alpha"),
-        *throughout(finite("b", "a"), axes=2),
-        *positive("t"),
-        Condition(("x0",), "must be symmetric and positive semidefinite", is_semidefinite, is_whole=True),
-    )
+    alpha: Value = parameter("TODO", finite)
+    b: Value = parameter("TODO")
+    a: Value = parameter("TODO")
+    x0: Value = parameter("TODO")
+    n: int = grid_points()
+    t: Value | None = horizon()
+    _: KW_ONLY
+    scheme: str | None = schemes("exact", "euler")
 
-    def __init__(
-        self,
-        alpha: Value,
-        b: Value,
-        a: Value,
-        x0: Value,
-        n: int,
-        t: Value | None = 1.0,
-        *,
-        scheme: str | None = "exact",
-        **common: Unpack[Common],
-    ) -> None:
-        matrices = {"b": b, "a": a, "x0": x0}
-        size = vector_length("Wishart", matrices, _MAX_SIZE)
-        options = self._scheme(scheme, "exact", "euler") | {"size": size}
-        shapes = {name: (size, size) for name in matrices}
-        super().__init__(n, {"alpha": alpha, **matrices, "t": default(t, 1.0)}, options, shapes, **common)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.options["size"] = size = draft.length_of("b", "a", "x0", most=_MAX_SIZE)
+        draft.set_shape((size, size), "b", "a", "x0")
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        least = options[1] - 1
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        least = options["size"] - 1
         return (
-            *cls._domain,
+            *throughout(finite("b", "a"), axes=2),
+            Condition(("x0",), "must be symmetric and positive semidefinite", is_semidefinite, is_whole=True),
             Condition(("alpha",), f"must be at least {least}", lambda alpha: alpha >= least),
         )
 
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        scheme, size = options
-        widths = {"entry": size * size, "basis": size * size, "spans": size} if scheme == "exact" else {}
-        return tuple(Port("param", name, width) for name, width in widths.items())
-
-    def _walks_in_float64(self) -> bool:
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        if options["scheme"] != "exact":
+            return []
+        size = options["size"]
+        ports = Port("param", "entry", size**2), Port("param", "basis", size**2), Port("param", "spans", size)
         # The exact step changes basis and back, which is no sum that could be compensated.
-        return self._options["scheme"] == "exact" and needs_compensation(self.n, self.dtype)
+        return [UncompensatedGrid(), Table(_tables, ("b", "a", "t"), *ports)]
 
-    def _tables(self) -> Tables:
-        return self._tabulate(_tables, (self.n,), "b", "a", "t") if self._options["scheme"] == "exact" else {}
-
-    def _pack(self, outputs: list[Tensor]) -> Tensor:
-        return outputs[0].mT.contiguous().unflatten(-1, self._shapes["x0"])
+    @staticmethod
+    def _result(outputs: list[Tensor], options: Options) -> Tensor:
+        return outputs[0].mT.contiguous().unflatten(-1, (options["size"], options["size"]))
 
     @staticmethod
     def _declare(

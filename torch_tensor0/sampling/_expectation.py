@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._estimates import (
     MULTIPLES,
@@ -58,14 +59,10 @@ def _averageable(values: Any, dtype: torch.dtype) -> Tensor:
 
 
 def expectation_of(
-    chunks: Chunks,
-    sampler: str,
-    dtype: torch.dtype,
-    m: int,
-    first: int,
-    target: Target | None,
-    ranks: Ranks | None,
+    chunks: Chunks, sampler: str, draw: Draw, target: Target | None, ranks: Ranks | None
 ) -> Estimate:
+    """The mean of ``chunks`` over the paths of ``draw``, or over as few of them as meet ``target``."""
+    m = draw.m
     multiple, members = MULTIPLES[sampler], 1 if ranks is None else ranks.size
     if ranks is not None and m < members * multiple:
         raise ValueError(f"expectation: m = {m} leaves one of the {members} ranks without paths. Raise it.")
@@ -77,7 +74,7 @@ def expectation_of(
             shares = ranks.even_shares(count, multiple)
             count, start = shares[ranks.rank], start + sum(shares[: ranks.rank])
         values, *weights = chunks.map(count, start, m)
-        values = _averageable(values, dtype)
+        values = _averageable(values, draw.dtype)
         own = moments_of(TORCH, sampler, chunks.axis, values, weights[0] if weights else None)
         runs.extend([own] if ranks is None else ranks.gathered(own, shares))
         if target is not None:
@@ -88,7 +85,7 @@ def expectation_of(
     done, length = 0, (_FIRST_RUN if may_stop_early else _PATHS_PER_RUN) * members
     while done < m:
         length = m - done if m - done < length + members * multiple else length
-        run(length, first + done)
+        run(length, draw.first_path + done)
         done += length
         if target is not None and may_stop_early:
             stderr = estimate_of(TORCH, sampler, runs).stderr

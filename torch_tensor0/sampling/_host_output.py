@@ -1,13 +1,14 @@
 """Draws more paths than a device holds, into tensors on the host."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.ops._modes import is_differentiated
 from torch_tensor0.ops._pytrees import tree_flatten, tree_leaves, tree_unflatten
+from torch_tensor0.sampling._chunks import Chunks
 
 
 def _checked(out: Any, sample: Any, axis: int, m: int) -> list[Tensor]:
@@ -68,19 +69,16 @@ class _Courier:
                 target.copy_(buffer)
 
 
-def draw_into(
-    out: Any, draw: Callable[[int, int], Any], m: int, first: int, size: int, axis: int, device: torch.device
-) -> Any:
-    """``draw(count, first)``, ``size`` paths at a time. The result is ``out``, as the model's named tuple."""
-    empty = draw(0, first)
-    targets, courier = _checked(out, empty, axis, m), _Courier(device) if device.type == "cuda" else None
+def draw_into(out: Any, chunks: Chunks, whole: Draw) -> Any:
+    """Fill ``out`` with the paths of ``whole``, a chunk at a time, and give it as the model's named tuple."""
+    (empty,) = chunks.draw(0, whole.first_path)
+    targets = _checked(out, empty, chunks.axis, whole.m)
+    courier = _Courier(whole.key.device) if whole.key.is_cuda else None
     try:
-        for done in range(0, m, size):
-            count = min(size, m - done)
-            parts, places = (
-                tree_leaves(draw(count, first + done)),
-                [target.narrow(axis, done, count) for target in targets],
-            )
+        for done in range(0, whole.m, chunks.size):
+            count = min(chunks.size, whole.m - done)
+            parts = tree_leaves(chunks.draw(count, whole.first_path + done))
+            places = [target.narrow(chunks.axis, done, count) for target in targets]
             if courier:
                 courier.send(parts, places)
             else:

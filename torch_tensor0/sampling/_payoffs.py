@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from torch_tensor0.engine.tracing._coefficient import UNSUITED
+from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 
 

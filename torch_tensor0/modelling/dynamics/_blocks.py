@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch_tensor0.engine.ir._expr import Expr, Operand
-from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
 from torch_tensor0.modelling.dynamics._root_slopes import without_slope
 
@@ -88,3 +89,23 @@ def correlated_pair(family: Family, rho: Expr) -> tuple[Expr, Expr]:
 def reciprocal(s: Expr) -> Expr:
     """1 / s, for a branch that is not taken at s = 0. It stays finite there, and so do its derivatives."""
     return 1 / (s == 0).where(1.0, s)
+
+
+def levy_paths(increment: Callable[..., Expr]) -> Callable[..., Outputs]:
+    """Makes a declaration of ``increment(family, h, **parameters)``, which draws a step of length h."""
+
+    def declare(family: Family, *, x0: Expr, t: Expr, **parameters: Any) -> Outputs:
+        return {"x": x0 + family.running_sum(increment(family, family.step_size(t), **parameters))}
+
+    return declare
+
+
+def require_one_drift(draft: Draft) -> None:
+    """Refuse a drift that is not given in just one way: as ``mu``, as ``b``, or as ``r`` and ``r_f``."""
+    given = tuple([name for name in ("mu", "b", "r", "r_f") if name in draft.parameters])
+    if given not in (("mu",), ("b",), ("r", "r_f")):
+        found = " and ".join(f"{name}={draft.parameters[name]!r}" for name in given) or "nothing"
+        raise ValueError(
+            f"{draft.owner}: the drift is given by {found}. Give mu, b, or both r and r_f, and none of the "
+            "others."
+        )

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.modelling._source import Source, Table
 from torch_tensor0.modelling.dynamics._root_slopes import table_without_slope
 
 # A correlated step takes half its square in instructions, and a program has a size limit.
@@ -107,3 +109,8 @@ def linear_tables(matrix: Tensor, covariance: Tensor, h: Tensor) -> Tables:
     """For dX = (c + matrix X) dt + noise: X gains ``flow`` times its drift, and ``root`` times normals."""
     root = lower_root(step_covariance(matrix, covariance, h))
     return {"flow": flow_integral(matrix, h).flatten(-2), "root": root.flatten(-2)}
+
+
+def root_source(name: str, size: int) -> Source:
+    """The source of the input ``root``: the Cholesky factor of the matrix parameter ``name``."""
+    return Table(root_table, (name,), Port("param", "root", size * size), takes_n=False)

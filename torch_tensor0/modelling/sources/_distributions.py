@@ -1,6 +1,8 @@
 """The laws of jumps that torch lacks. They draw with the formulas that the kernel uses."""
 
+import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._draft import Composite
 from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
@@ -66,6 +69,14 @@ class OwnDistribution(Distribution):
             self._batch_shape = self._take(self._given | {name: value})
         else:
             super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 1 held a converted copy of each parameter too, which would hide the parameter itself.
+        vars(self).update({name: value for name, value in state.items() if name not in state["_given"]})
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self._given.items())
+        return f"{type(self).__name__}({shown})"
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
@@ -169,3 +180,18 @@ class TemperedStable(OwnDistribution):
     @property
     def variance(self) -> Tensor:
         return self.mean * (1 - self.alpha) / self.mu
+
+
+def parts_of(law: OwnDistribution) -> Composite:
+    """The kind of ``law`` in a kernel, and its parameters as they were given."""
+    return Composite(law._spec[0], dict(law._given))
+
+
+def with_tensors(law: OwnDistribution, function: Callable[[str, Tensor], Tensor]) -> OwnDistribution:
+    """A copy of ``law`` with ``function`` of each parameter's name and tensor in its place."""
+    twin, tensors = copy.copy(law), {name: function(name, getattr(law, name)) for name in law._given}
+    like, *_ = tensors.values()
+    twin._given = dict(tensors)
+    twin._device = like.device
+    twin._dtype = like.dtype
+    return twin

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, below_half, finite, nonnegative, positive
+from torch_tensor0.engine.tracing._in_torch import program_sqrt
 from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._draft import Composite
 from torch_tensor0.modelling._parameters import (
     Shapes,
     Value,
@@ -44,7 +47,6 @@ class Kernel(ABC):
     """A kernel. A process that is given one takes over its parameters, under the same names."""
 
     _domain: ClassVar[tuple[Condition, ...]]
-    _is_exact: ClassVar[bool] = False  # One exponential, whose step needs no separate newest cell.
 
     def __init__(self, shapes: Shapes | None = None, **parameters: Any) -> None:
         owner, shapes = type(self).__name__, shapes or {}
@@ -54,7 +56,7 @@ class Kernel(ABC):
             owner, {name: value for name, value in values.items() if isinstance(value, Tensor)}, shapes
         )
         check_domain(owner, self._domain, values)
-        self._parameters, self._shapes = parameters, shapes
+        self._parameters = parameters
 
     def __call__(self, t: Value) -> Tensor:
         """K(t) in float64. The parameters broadcast against ``t``."""
@@ -223,7 +225,6 @@ class ExponentialKernel(Kernel):
     r"""The kernel :math:`c\,e^{-\beta t}`, for :math:`\beta > 0`. Its equations are ordinary diffusions."""
 
     _domain = positive("beta") + finite("c")
-    _is_exact = True
 
     def __init__(self, beta: Value, c: Value | None = 1.0) -> None:
         super().__init__(beta=beta, c=1.0 if c is None else c)
@@ -253,3 +254,33 @@ KERNELS: dict[str, type[Kernel]] = {
     "sum": SumOfExponentials,
     "exponential": ExponentialKernel,
 }
+
+
+def kernel_parts(owner: str, kernel: Any, n: int) -> Composite:
+    """The kind of ``kernel``, its parameters, and its ``degree`` on ``n`` points."""
+    for name, kind in KERNELS.items():
+        if type(kernel) is kind:
+            return Composite(name, kernel._parameters, {"degree": kernel._count(n)})
+    raise TypeError(
+        f"{owner}: kernel must be an RlKernel, GammaKernel, ExponentialKernel or SumOfExponentials, got "
+        f"{kernel!r}."
+    )
+
+
+def kernel_domain(kernel: str) -> tuple[Condition, ...]:
+    """One condition for each parameter of this kind of kernel."""
+    return KERNELS[kernel]._domain
+
+
+def lift_tables(kernel: str, count: int, n: int, *, t: Tensor, **parameters: Tensor) -> Tables:
+    """The terms of a step of the lift, as ``Lift`` names them."""
+    step = t / max(n - 1, 1)
+    nodes, weights = KERNELS[kernel]._exponentials(count, t, step, **parameters)
+    integral, of_square = KERNELS[kernel]._first_cell(step, **parameters)
+    z, rest = nodes * step.unsqueeze(-1), of_square - integral * integral / step
+    residual = program_sqrt(rest.clamp(min=0))
+    return {
+        "decays": (-z).expm1(),
+        "gains": weights * (-z).exp() * mean_decay(z),
+        "first_cell": torch.stack(torch.broadcast_tensors(integral, integral / step, residual), -1),
+    }

@@ -5,21 +5,17 @@ n^(1 - 2H), so below H = 1/2 the paths collapse as the grid is refined, and just
 slowly. At 1/2 the sum is Ito's correction, and the schemes of higher order would solve another equation.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._expr import Expr, node, operands_first
-from torch_tensor0.engine.tracing._coefficient import UNSUITED
+from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.tracing._domain import Condition
-from torch_tensor0.engine.tracing._fields import Field, evaluate_field, field_at
+from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, call_in_torch
 from torch_tensor0.modelling._parameters import as_parameter, tensors_in
 from torch_tensor0.modelling.dynamics._matrices import lower_root
-from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._modes import is_real_tensor
 
 # No round numbers, at which a factor such as 1 - k would hide the state.
@@ -29,35 +25,24 @@ _TRIAL_STATES = 256
 _ROUNDING = 1e-5
 
 
-def trial_value(common: Mapping[str, Any], like: Any) -> Tensor:
-    """A 1 with the device and dtype that a process will have."""
-    device, dtype = common.get("device"), common.get("dtype")
-    return torch.ones(
-        (),
-        dtype=torch.result_type(like, 1.0) if dtype is None else as_dtype(dtype),
-        device=like.device if device is None else resolve_device(device),
-    )
-
-
-def multiplied_noises(diffusion: Field, function: Any, horizon: Tensor) -> tuple[bool, ...]:
+def multiplied_noises(diffusion: Formula, function: Any, horizon: Tensor) -> tuple[bool, ...]:
     """For each noise, whether its column of the diffusion depends on the state.
 
     A function without a formula is tried at times up to ``horizon``, with the device and dtype of that.
     """
     count = diffusion.columns or diffusion.size or 1
     try:
-        entries = _tried(diffusion, function, horizon) if diffusion.formula is None else _traced(diffusion)
+        entries = _tried(diffusion, function, horizon) if diffusion.reason else _traced(diffusion)
     except UNSUITED:  # It takes some states and not others.
         return (True,) * count
     return tuple(any(entries[column::count]) for column in range(count))
 
 
-def _traced(field: Field) -> list[bool]:
-    count = field.size or 1
-    t, *rest = (node("argument", fields=(place,)) for place in range(1 + count + len(field.parameters)))
-    entries, depends = field_at(field, t, rest[:count], rest[count:]), dict[Expr, bool]()
+def _traced(formula: Formula) -> list[bool]:
+    t, state, params = formula.placeholders()
+    entries, depends = formula.at(t, state, params), dict[Expr, bool]()
     for value in operands_first(entries):
-        is_state = value.op == "argument" and 1 <= value.fields[0] <= count
+        is_state = value.op == "argument" and 1 <= value.fields[0] <= len(state)
         operands = value.operands
         # People add 0 * x to give a constant the shape of x.
         if value.op in ("mul", "fma") and any(x.op == "constant" and x.fields[0] == 0 for x in operands[:2]):
@@ -66,14 +51,14 @@ def _traced(field: Field) -> list[bool]:
     return [depends[entry] for entry in entries]
 
 
-def _tried(field: Field, function: Any, horizon: Tensor) -> list[bool]:
+def _tried(formula: Formula, function: Any, horizon: Tensor) -> list[bool]:
     """Whether each entry differs between states of both signs and many sizes."""
     sizes = torch.logspace(-3, 3, _TRIAL_STATES // 2, dtype=horizon.dtype, device=horizon.device)
-    states = [torch.cat([sizes, -sizes]).roll(7 * component) for component in range(field.size or 1)]
-    params, spreads = [horizon.new_full((), _TRIAL_PARAMETER)] * len(field.parameters), []
+    states = [torch.cat([sizes, -sizes]).roll(7 * component) for component in range(formula.size or 1)]
+    params, spreads = [horizon.new_full((), _TRIAL_PARAMETER)] * len(formula.parameters), []
     with torch.no_grad():
         for fraction in _TRIAL_FRACTIONS:
-            entries = evaluate_field(field, function, field.name, [horizon * fraction, *states, *params])
+            entries = call_in_torch(formula, function, [horizon * fraction, *states, *params])
             values = torch.stack([entry.expand(_TRIAL_STATES) for entry in entries])
             first = values[:, :1]
             is_same = ((values - first).abs() <= _ROUNDING * first.abs()) | (values.isnan() & first.isnan())
@@ -98,7 +83,7 @@ def is_brownian_where_multiplied(hurst: Any, multiplied: tuple[bool, ...]) -> bo
 
 
 def convergence_conditions(
-    scheme: str, is_correlated: bool, multiplied: tuple[bool, ...] = ()
+    scheme: str, is_correlated: bool, multiplied: tuple[bool, ...]
 ) -> tuple[Condition, ...]:
     if not any(multiplied):
         return ()

@@ -21,7 +21,7 @@ from torch_tensor0.ops._randomness import drawing_from
 # The paths and the events that are drawn under one seed.
 BLOCK = (512, 64)
 
-Sampler = Callable[[tuple[int, int]], Any]
+_DrawsShape = Callable[[tuple[int, int]], Any]
 
 _host_lock = lasting_lock()
 # For each law that has been tried, whether it draws from the global generator of NumPy or of Python.
@@ -42,7 +42,7 @@ def _host_seeded(seed: int) -> Iterator[None]:
 
 
 @never_compiled
-def _block(sample: Sampler, name: str, device: torch.device, seed: int, uses_host: bool) -> Tensor:
+def _block(sample: _DrawsShape, name: str, device: torch.device, seed: int, uses_host: bool) -> Tensor:
     places = {"cpu": torch.device("cpu"), device.type: device}
     generators = {kind: torch.Generator(place).manual_seed(seed) for kind, place in places.items()}
     with _host_seeded(seed) if uses_host else nullcontext(), drawing_from(generators):
@@ -57,7 +57,7 @@ def _block(sample: Sampler, name: str, device: torch.device, seed: int, uses_hos
 
 
 @never_compiled
-def seeded_blocks(law: Any, sample: Sampler, name: str, device: torch.device) -> Callable[[int], Tensor]:
+def seeded_blocks(law: Any, sample: _DrawsShape, name: str, device: torch.device) -> Callable[[int], Tensor]:
     """The block of float64 values that each seed gives. ``sample`` draws from ``law``."""
     block = partial(_block, sample, name, device)
     uses_host = False if _is_all_torch(law) else _remembered(law, lambda: _try(block, name))

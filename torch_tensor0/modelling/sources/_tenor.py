@@ -9,9 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._parameters import as_parameter, default
+from torch_tensor0.modelling._source import Grid, Walk, Walker
+from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_real_tensor
@@ -62,7 +66,7 @@ def _split(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[floa
 
 
 @constant_under_compile
-def split_points(dates: tuple[float, ...], horizon: float, n: int, columns: Any) -> tuple[int, Any]:
+def _split_points(dates: tuple[float, ...], horizon: float, n: int, columns: Any) -> tuple[int, Any]:
     """The number of points of the split grid, and those among them that are ``columns`` of the plain one."""
     splits = _split(dates, horizon, n)[1]
     if not splits:
@@ -77,7 +81,7 @@ def _resets(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[flo
     return _split(dates, horizon, n)
 
 
-def split_tables(dates: tuple[float, ...], horizon: float, n: int, /, **given: Tensor) -> Tables:
+def _split_tables(dates: tuple[float, ...], horizon: float, n: int, /, **given: Tensor) -> Tables:
     """For each step of the split grid, its length and the number of rates that have reset."""
     (like,), (resets, between) = given.values(), _resets(dates, horizon, n)
     points = torch.cat([counting(0, n, like), like.new_tensor(between)]).sort().values
@@ -86,3 +90,38 @@ def split_tables(dates: tuple[float, ...], horizon: float, n: int, /, **given: T
         "reset": (like.new_tensor(resets) <= points[:-1, None]).sum(-1),
         "accruals": like.new_tensor(dates).diff(),
     }
+
+
+class TenorGrid(Grid):
+    """Even points, between which a step ends at each date of the argument ``tenor``, if there is one.
+
+    ``vector`` names a parameter with an entry for each of the ``count`` rates.
+    """
+
+    variations = ("sampler", "PerPath")
+
+    def __init__(self, has_tenor: bool, count: int, vector: str) -> None:
+        self.vector = vector
+        if has_tenor:
+            self.ports = Port("curve", "h"), Port("curve", "reset"), Port("param", "accruals", count)
+
+    def times(self, values: Values) -> Tensor:
+        if not self.ports:
+            return super().times(values)
+        horizon = values.like.new_full((), values.settings["t"], dtype=torch.float64)
+        return values.even_times(horizon, 0, values.n - 1)
+
+    def tables(self, values: Values) -> Tables:
+        return values.tabulate(_split_tables, _dates_of(values), self.vector) if self.ports else {}
+
+    def outputs(self, walk: Walk, draw: Draw, take: Walker) -> list[Tensor]:
+        if not self.ports:
+            return take(walk, draw)
+        n, points = _split_points(
+            *_dates_of(walk.values), None if walk.columns is None else tuple(walk.columns)
+        )
+        return take(walk._replace(n=n, columns=None if points is None else list(points)), draw)
+
+
+def _dates_of(values: Values) -> tuple[tuple[float, ...], float, int]:
+    return values.settings["tenor"], values.settings["t"], values.n

@@ -14,7 +14,7 @@ from torch.distributions import Distribution, Transform
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
 from torch_tensor0.modelling.sources._derived_laws import up_to_date
-from torch_tensor0.modelling.sources._distributions import OwnDistribution
+from torch_tensor0.modelling.sources._distributions import OwnDistribution, with_tensors
 from torch_tensor0.modelling.sources._seeded_samplers import BLOCK, seeded_blocks
 from torch_tensor0.ops._modes import has_derivative, is_real_tensor, outside_transforms
 
@@ -30,12 +30,9 @@ def _mapped(value: Any, function: Callable[[str, Tensor], Tensor], name: str) ->
         return [_mapped(item, function, name) for item in value]
     if not isinstance(value, Distribution | Transform):
         return value
+    if isinstance(value, OwnDistribution):
+        return with_tensors(value, lambda field, tensor: function(f"{name}.{field}", tensor))
     twin = copy.copy(value)
-    if isinstance(twin, OwnDistribution):
-        fields = {field: function(f"{name}.{field}", getattr(twin, field)) for field in twin._given}
-        twin._given, (like, *_) = dict(fields), fields.values()
-        twin._device, twin._dtype = like.device, like.dtype
-        return twin
     if isinstance(value, Transform):  # An inverse needs what it inverts, which must not lead back to it.
         vars(twin)["_inv"] = vars(value)["_inv"] if type(value).__name__ == "_InverseTransform" else None
     for field, item in list(vars(twin).items()):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.modelling.sources._curves import gauss_legendre, interpolate
 from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_readable, unwrapped
-from torch_tensor0.processes._curves import gauss_legendre, interpolate
 
 # A panel is probed at this many points, and one that a polynomial does not fit is cut into _PIECES.
 _PROBES, _PIECES = 9, 16

@@ -1,20 +1,17 @@
 """The grid points that a call stores: by their numbers in ``at``, or by their times in ``at_times``."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.tracing._domain import may_check
+from torch_tensor0.modelling._definition import Definition
+from torch_tensor0.modelling._values import Values
 from torch_tensor0.ops._arguments import as_int, constant
 from torch_tensor0.ops._modes import unwrapped
-
-if TYPE_CHECKING:
-    from torch_tensor0.processes._process import Process
 
 # A time may have been rounded to float32 a few times, whatever the dtype of the process.
 _ROUNDING = 4 * torch.finfo(torch.float32).eps
@@ -38,7 +35,7 @@ Selection: TypeAlias = list[int] | Located | None
 
 
 def _entries(given: Any) -> list[Any]:
-    """Of one value or several, in Python's own types."""
+    """The entries of one value or of several, in Python's own types."""
     listed = given.tolist() if hasattr(given, "tolist") else given
     entries = listed if isinstance(listed, Sequence) and not isinstance(listed, str) else [listed]
     return [entry.tolist() if hasattr(entry, "tolist") else entry for entry in entries]
@@ -71,18 +68,35 @@ def point_times(at_times: Any) -> list[float]:
     return [float(entry) for entry in entries]
 
 
-def selection_of(process: Process, at: Any, at_times: Any) -> Selection:
+def _columns(definition: Definition, at: Any) -> list[int]:
+    """The points that ``at`` names, counted from 0."""
+    n = definition.n
+    if definition.grid.has_horizon:
+        raise ValueError(
+            f"{definition.model.__name__}: at={at!r} needs a fixed number of entries. Give n instead of "
+            "t_max."
+        )
+    columns = []
+    for point in point_numbers(at):
+        if not -n <= point < n:
+            raise ValueError(f"at holds {point}, but the grid has {n} points. Use {-n} to {n - 1}.")
+        columns.append(point % n)
+    return columns
+
+
+def selection_of(definition: Definition, values: Values, at: Any, at_times: Any) -> Selection:
+    """The points that a call's ``at`` or ``at_times`` names."""
     if at_times is None:
-        return process._columns(at)
-    owner = type(process).__name__
+        return None if at is None else _columns(definition, at)
+    owner = values.owner
     if at is not None:
         raise ValueError(f"{owner}: give at or at_times, but not both; got {at!r} and {at_times!r}.")
-    if hasattr(process, "max_events"):
+    if definition.grid.counts_events:
         raise ValueError(
             f"{owner}: its entries are events at random times, so there is no grid for at_times="
             f"{at_times!r}. Choose events by their numbers, with at."
         )
-    grid = process.times
+    grid = definition.grid.times(values)
     if isinstance(at_times, Tensor) and not at_times.is_complex() and at_times.dtype != torch.bool:
         if at_times.requires_grad and torch.is_grad_enabled() and not grid.requires_grad:
             raise NotImplementedError(
@@ -91,12 +105,12 @@ def selection_of(process: Process, at: Any, at_times: Any) -> Selection:
             )
         if at_times.dim() > 1:
             raise ValueError(f"{owner}: at_times must have one axis, got shape {tuple(at_times.shape)}.")
-        wanted = at_times.detach().reshape(-1).to(process.device, torch.float64)
+        wanted = at_times.detach().reshape(-1).to(values.device, torch.float64)
     else:
-        wanted = constant(point_times(at_times), torch.float64, process.device)
+        wanted = constant(point_times(at_times), torch.float64, values.device)
     if not grid.numel():  # An empty batch.
         return [0] * len(wanted)
-    grids = grid.detach().double().reshape(-1, process.n)
+    grids = grid.detach().double().reshape(-1, values.n)
     before, after, nearest, is_near = _neighbours(grids, wanted)
     is_shared = nearest == nearest[0]
     if torch.compiler.is_compiling() or not may_check(unwrapped(is_near)):

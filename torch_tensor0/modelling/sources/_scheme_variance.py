@@ -11,22 +11,23 @@ from torch import Tensor
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.processes._lift import lift_tables
-from torch_tensor0.processes._power_law import power_differences
+from torch_tensor0.modelling._source import Source, Table
+from torch_tensor0.modelling.sources._kernels import lift_tables
+from torch_tensor0.modelling.sources._power_law import power_differences
 
-VARIANCE_SHARE = Port("curve", "variance_share")
+_SHARE = Port("curve", "variance_share")
 
 
-def hybrid_variance_share(n: int, *, hurst: Tensor) -> Tables:
-    """Under the hybrid scheme, which replaces the kernel by its mean on each step but the newest."""
+def _hybrid_share(n: int, *, hurst: Tensor) -> Tables:
+    """The share under the hybrid scheme, which replaces the kernel by its mean on all older steps."""
     power = 2 * hurst.unsqueeze(-1)
     squares = power_differences(hurst + 0.5, n - 1).square().cumsum(-1)
     drawn = (4 * power * squares + (1 - power) ** 2) / (1 + power) ** 2
-    return {VARIANCE_SHARE.name: drawn / counting(1, n, hurst) ** power}
+    return {_SHARE.name: drawn / counting(1, n, hurst) ** power}
 
 
-def lift_variance_share(count: int, n: int, *, hurst: Tensor, t: Tensor) -> Tables:
-    """Under the lift, which replaces the kernel by ``count`` exponentials on each step but the newest."""
+def _lift_share(count: int, n: int, *, hurst: Tensor, t: Tensor) -> Tables:
+    """The share under the lift, which replaces the kernel by ``count`` exponentials on all older steps."""
     tables, h = lift_tables("rl", count, n, t=t, hurst=hurst), (t / max(n - 1, 1)).unsqueeze(-1)
     # The weight at the lag a * side + b is a product of two small tables, and no table has n * count entries.
     side = math.isqrt(n) + 1
@@ -36,4 +37,11 @@ def lift_variance_share(count: int, n: int, *, hurst: Tensor, t: Tensor) -> Tabl
     mean, residual = tables["first_cell"][..., 1:2], tables["first_cell"][..., 2:]
     power = 2 * hurst.unsqueeze(-1)
     true = (h * counting(1, n, t)) ** power / (power * (2 * torch.lgamma(power / 2 + 0.5)).exp())
-    return {VARIANCE_SHARE.name: (h * (older + mean * mean) + residual * residual) / true}
+    return {_SHARE.name: (h * (older + mean * mean) + residual * residual) / true}
+
+
+def variance_share(degree: int | None = None) -> Source:
+    """The source of the curve ``variance_share``, for a lift of this ``degree``, or the hybrid scheme."""
+    if degree is None:
+        return Table(_hybrid_share, ("hurst",), _SHARE)
+    return Table(_lift_share, ("hurst", "t"), _SHARE, settings=(degree,))

@@ -6,39 +6,22 @@ The newest step uses the true kernel, and older ones the exponentials (Bennedsen
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-
 from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.ir._program import Port
-from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._coefficient import program_sqrt
-from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.engine.tracing._laws import inverse_gaussian
+from torch_tensor0.modelling._arguments import Argument
+from torch_tensor0.modelling._draft import Composite, Draft
+from torch_tensor0.modelling._source import Options, Source, Table
 from torch_tensor0.modelling.dynamics._root_slopes import PASSIVE_SHARE, Edge, bounded_root, feedback_noise
-from torch_tensor0.modelling.sources._kernels import KERNELS, Kernel, mean_decay
-from torch_tensor0.processes._process import Process
+from torch_tensor0.modelling.sources._kernels import (
+    kernel_domain,
+    kernel_parts,
+    lift_tables,
+)
 
 # The mean of an integrated variance stays above this, which keeps its derivatives within float32.
 _LEAST_MEAN = 1e-20
-
-
-def lift_tables(kernel: str, count: int, n: int, *, t: Tensor, **parameters: Tensor) -> Tables:
-    step = t / max(n - 1, 1)
-    nodes, weights = KERNELS[kernel]._exponentials(count, t, step, **parameters)
-    integral, of_square = KERNELS[kernel]._first_cell(step, **parameters)
-    z, rest = nodes * step.unsqueeze(-1), of_square - integral * integral / step
-    residual = program_sqrt(rest.clamp(min=0))
-    return {
-        "decays": (-z).expm1(),
-        "gains": weights * (-z).exp() * mean_decay(z),
-        "first_cell": torch.stack(torch.broadcast_tensors(integral, integral / step, residual), -1),
-    }
-
-
-def lift_ports(kernel: str, count: int) -> tuple[Port, ...]:
-    return Port("param", "decays", count), Port("param", "gains", count), Port("param", "first_cell", 3)
 
 
 class Lift(NamedTuple):
@@ -49,12 +32,12 @@ class Lift(NamedTuple):
     integral: Expr  # Of the kernel over one step.
     mean: Expr
     residual: Expr  # The deviation of that step's stochastic integral, given its Brownian increment.
-    is_exact: bool
+    is_exact: bool  # The kernel is one exponential, whose step needs no separate newest cell.
 
     @classmethod
     def of(cls, kernel: str, inputs: dict[str, Any]) -> "Lift":
         integral, mean, residual = inputs["first_cell"]
-        return cls(inputs["decays"], inputs["gains"], integral, mean, residual, KERNELS[kernel]._is_exact)
+        return cls(inputs["decays"], inputs["gains"], integral, mean, residual, kernel == "exponential")
 
     def remembering(self, memories: Sequence[Expr], change: Expr) -> list[Expr]:
         return [
@@ -119,32 +102,26 @@ def square_root_lift(
     return VarianceStep(v, integral, root, noise)
 
 
-def kernel_parts(owner: str, kernel: Any, n: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The parameters and the options that a process takes from ``kernel``."""
-    for name, kind in KERNELS.items():
-        if type(kernel) is kind:
-            return kernel._parameters, {"kernel": name, "degree": kernel._count(n)}
-    raise TypeError(
-        f"{owner}: kernel must be an RlKernel, GammaKernel, ExponentialKernel or SumOfExponentials, got "
-        f"{kernel!r}."
-    )
+def lift_source(kernel: str, count: int) -> Source:
+    """The source of a ``Lift`` with ``count`` nodes for the kind of ``kernel``."""
+    ports = Port("param", "decays", count), Port("param", "gains", count), Port("param", "first_cell", 3)
+    names = [condition.names[0] for condition in kernel_domain(kernel)]
+    return Table(lift_tables, ("t", *names), *ports, settings=(kernel, count))
 
 
-def kernel_names(kind: type[Kernel]) -> tuple[str, ...]:
-    return tuple(condition.names[0] for condition in kind._domain)
+def kernel_argument(meaning: str) -> Any:
+    """An argument that is a ``Kernel``, which the model lifts. Its options are ``kernel`` and ``degree``."""
 
+    def take(draft: Draft, name: str, value: Any) -> None:
+        parts = value if isinstance(value, Composite) else kernel_parts(draft.owner, value, draft.n)
+        names = draft.adopt(name, parts)
+        draft.options |= {"kernel": parts.kind, "degree": parts.settings["degree"]}
+        if parts.kind == "sum":
+            draft.set_shape((parts.settings["degree"],), *names)
 
-class Lifted(Process):
-    """A process on the lift. Its first two options are the kernel's name and the number of nodes."""
+    def sources(name: str, options: Options) -> list[Source]:
+        source = lift_source(options["kernel"], options["degree"])
+        source.conditions = kernel_domain(options["kernel"])
+        return [source]
 
-    @classmethod
-    def _conditions(cls, *options: Any) -> tuple[Condition, ...]:
-        return KERNELS[options[0]]._domain + cls._domain
-
-    @classmethod
-    def _ports(cls, *options: Any) -> tuple[Port, ...]:
-        return lift_ports(*options[:2])
-
-    def _tables(self) -> Tables:
-        kernel, degree = self._options["kernel"], self._options["degree"]
-        return self._tabulate(lift_tables, (kernel, degree, self.n), "t", *kernel_names(KERNELS[kernel]))
+    return Argument(f"{meaning} The process takes over its parameters.", take=take, sources=sources)

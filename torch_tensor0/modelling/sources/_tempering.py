@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._family import Family, discrete
 from torch_tensor0.engine.tracing._functions import polynomial
-from torch_tensor0.processes._curves import gauss_legendre
+from torch_tensor0.modelling.sources._curves import gauss_legendre
 
 _NODES = 128
 # q is exp(-rate r), or exp(-(rate r)^2 / 2) if it is rapid. Past these multiples of 1 / rate it is below

@@ -9,7 +9,8 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._family import Family
-from torch_tensor0.processes._pipeline import Pipeline
+from torch_tensor0.modelling._source import Source, Table, Walk
+from torch_tensor0.ops._library import native
 
 MEMORY = Port("stream", "memory")
 INVERSE_GAMMA = Port("param", "inverse_gamma", 1)
@@ -42,14 +43,18 @@ def power_law_step(
     return driver, -size * memory + size * (0.5 - hurst) / (2 * hurst).sqrt() * family.normal()
 
 
-class Convolved(Pipeline):
-    """If its tables have taps, its stream is their convolution with the normals of the model's first draw."""
+class Convolved(Table):
+    """Makes the stream ``memory``: the table ``taps`` convolved with the model's first normals."""
 
-    def _is_convolved(self) -> bool:
-        return True
+    most_points = native.LONGEST_TRANSFORM // 2
 
-    def _streams(self, inputs: Tables, draw: Draw) -> Tables:
-        return {"memory": draw.convolved_normals(inputs["taps"])} if self._is_convolved() else {}
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        return {"memory": draw.convolved_normals(walk.inputs["taps"])}
 
-    def _scratch_values(self, columns: list[int] | None) -> int:
-        return 2 * self.n if self._is_convolved() else 0
+    def scratch(self, walk: Walk) -> int:
+        return 2 * walk.n
+
+
+def power_law_memory() -> Source:
+    """The source of the ``memory`` that ``power_law_step`` takes, for the parameter ``hurst``."""
+    return Convolved(hurst_taps, ("hurst",), MEMORY)

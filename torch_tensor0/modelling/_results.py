@@ -11,24 +11,24 @@ import torch
 def _result_class(fields: tuple[str, ...]) -> Any:
     make: Any = namedtuple
     result = make("Paths", fields)
-    result.__reduce__ = lambda self: (_rebuilt_result, (fields, tuple(self)))
+    result.__reduce__ = lambda self: (rebuilt_result, (fields, tuple(self)))
     return result
 
 
-# Saved files name this function and its module.
-def _rebuilt_result(fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+def rebuilt_result(fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    """A result whose fields a user chose, as a file holds it."""
     return _result_class(fields)(*values)
 
 
-def make_loadable(exported: list[type]) -> None:
-    """Saved results name the public module, and open under ``torch.load``'s default ``weights_only``."""
-    results = [kind for kind in exported if issubclass(kind, tuple)]
-    for kind in results:
+def make_public(exported: list[type]) -> None:
+    """Have files name these classes by their public module. Results open under ``weights_only`` too."""
+    for kind in (*exported, rebuilt_result):
         kind.__module__ = "torch_tensor0.processes"
-    torch.serialization.add_safe_globals([*results, _rebuilt_result])
+    results = [kind for kind in exported if issubclass(kind, tuple)]
+    torch.serialization.add_safe_globals([*results, rebuilt_result])
 
 
 def result_class(fields: tuple[str, ...]) -> Any:
-    """For fields that a user has chosen."""
+    """The named tuple for fields that a user has chosen."""
     # Dynamo can make a named tuple's class, but not look one up.
     return namedtuple("Paths", fields) if torch.compiler.is_dynamo_compiling() else _result_class(fields)

@@ -1,0 +1,81 @@
+"""Makes the inputs of a model's program from the present values of its parameters."""
+
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.modelling._compiled import ProgramKey
+from torch_tensor0.modelling._curve_reading import MIDDLES, read_curve
+from torch_tensor0.modelling._definition import RISING_FROM_ZERO, Definition
+from torch_tensor0.modelling._hooks import conditions_of, sources_of
+from torch_tensor0.modelling._parameters import PRECISIONS
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._variant import GRID, REACHED, STEP, VALID, VALID_THROUGHOUT
+
+
+def inputs_of(definition: Definition, values: Values, batch: torch.Size) -> Tables:
+    """The parameters and tables as the operators take them, with the ``batch`` flattened to one axis."""
+    tables: Tables = {}
+    for source in definition.sources:
+        tables.update(source.tables(values))
+    if definition.checked_whole:
+        tables.update(values.tabulate(_validity, (definition.key,), *definition.checked_whole))
+    if definition.variant.varying or definition.variant.is_uneven:
+        tables.update(_varied_tables(definition, values))
+    device, shapes, inputs = values.device, definition.shapes, {}
+    for name, value in {**values.tensors, **tables}.items():
+        if value.device != device or value.dtype not in PRECISIONS:
+            value = value.to(device, value.dtype if value.dtype in PRECISIONS else torch.float64)
+        if name not in tables and name in shapes:
+            value = value.flatten(-len(shapes[name]))
+        own = value.shape[-1:] if name in tables or name in shapes else ()
+        is_batched = value.dim() > len(own)
+        inputs[name] = value.expand(*batch, *own).reshape(batch.numel(), *own) if is_batched else value
+    return inputs
+
+
+def _validity(key: ProgramKey, /, **values: Tensor) -> Tables:
+    """Whether the conditions on whole arrays hold, which the kernel cannot check entry by entry."""
+    options = dict(key.options)
+    checks = [
+        condition.holds(*[values[name].detach() for name in condition.names])
+        for condition in conditions_of(key.model, options, sources_of(key.model, options))
+        if condition.is_whole and all(name in values for name in condition.names)
+    ]
+    return {VALID: torch.stack(torch.broadcast_tensors(*checks), -1).all(-1, keepdim=True)}
+
+
+def _varied_tables(definition: Definition, values: Values) -> Tables:
+    """The values for each step and path, and of an uneven grid, and whether they all meet the conditions."""
+    variant, n = definition.variant, definition.n
+    exact = {name: value.to(values.device, torch.float64) for name, value in values.tensors.items()}
+    timing = {name: exact[name] for name in ("t", GRID) if name in exact}
+    timing = timing or {"t": values.like.new_full((), n - 1.0).double()}
+    tables: Tables = {}
+    for name in variant.per_step:
+        given = {name: exact[name]} if name in exact else {}
+        tables |= read_curve(name, MIDDLES, n, values.attributes.get(name), **timing, **given)
+    for name in variant.per_path:
+        tables[name] = exact[name].flatten(-len(definition.shapes[name]))
+    checks = []
+    if variant.is_uneven:
+        grid = exact[GRID]
+        tables |= {STEP: grid.diff(), REACHED: grid[..., 1:].to(values.dtype), "t": grid[..., -1:]}
+        checks.append(RISING_FROM_ZERO.holds(grid))
+    for condition in definition.conditions:
+        names = set(condition.names)
+        if condition.is_whole or not names <= {*exact, *tables} or not names & set(variant.varying):
+            continue
+        if names & set(variant.per_step) and names & set(variant.per_path):
+            raise ValueError(
+                f"{values.owner}: {' and '.join(condition.names)} are checked together, so they must vary "
+                "in the same way."
+            )
+        arguments = [
+            tables[name] if name in tables else exact[name].unsqueeze(-1) for name in condition.names
+        ]
+        checks.append(condition.holds(*[argument.detach() for argument in arguments]).all(-1))
+    valid = reduce(torch.logical_and, checks, values.like.new_ones((), dtype=torch.bool))
+    return tables | {VALID_THROUGHOUT: valid.unsqueeze(-1).double()}

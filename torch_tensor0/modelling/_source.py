@@ -1,0 +1,127 @@
+"""The inputs of a program that are not parameters, and the grid that the program walks."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._variant import GRID
+from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._library import native
+
+# What decides the program of a model, such as its scheme, by name.
+Options: TypeAlias = Mapping[str, Any]
+
+
+class Walk(NamedTuple):
+    """One run of a model's program: over ``n`` points, of which ``columns`` are stored, or all if None."""
+
+    values: Values
+    inputs: Tables  # The parameters and tables, with the batch shape flattened to one axis.
+    n: int
+    columns: list[int] | None
+    options: tuple[tuple[str, Any], ...] = ()  # Those that it changes.
+
+    @property
+    def stored_points(self) -> int:
+        return self.n if self.columns is None else len(self.columns)
+
+
+# It takes a walk for the paths of a draw, and gives the outputs of the program.
+Walker: TypeAlias = Callable[[Walk, Draw], list[Tensor]]
+
+
+class Source:
+    """Makes inputs of a model's program with torch. It is built from options alone, and holds no tensor."""
+
+    ports: tuple[Port, ...] = ()  # The inputs that it adds to the program.
+    conditions: tuple[Condition, ...] = ()  # What it asks of the parameters.
+    # The width of each parameter that it reads itself: 1 if a port takes its name, and 0 to leave it out.
+    widths: Mapping[str, int] = {}
+    most_points: int = native.MAX_GRID_POINTS
+    fallback: str | None = None  # Why it is a part of the model that no kernel runs.
+
+    def limits(self, n: int) -> tuple[Condition, ...]:
+        """Conditions that depend on the number of points. They are checked only where values can be read."""
+        return ()
+
+    def tables(self, values: Values) -> Tables:
+        """What a call computes once from the parameters. Each table has one axis after the batch axes."""
+        return {}
+
+    def streams(self, walk: Walk, draw: Draw) -> Tables:
+        """The inputs for the paths of one chunk."""
+        return {}
+
+    def scratch(self, walk: Walk) -> int:
+        """The most values that one path holds at once in the streams and in their gradients."""
+        return 0
+
+
+class Table(Source):
+    """The tables ``make(*settings, n, **parameters)`` for the parameters ``names``, which fill ``ports``."""
+
+    def __init__(
+        self,
+        make: Callable[..., Tables],
+        names: tuple[str, ...],
+        *ports: Port,
+        settings: tuple[Any, ...] = (),
+        takes_n: bool = True,
+    ) -> None:
+        self.make = make
+        self.names = names
+        self.ports = ports
+        self.settings = settings
+        self.takes_n = takes_n
+
+    def tables(self, values: Values) -> Tables:
+        settings = (*self.settings, values.n) if self.takes_n else self.settings
+        return values.tabulate(self.make, settings, *self.names)
+
+
+class Grid(Source):
+    """What the points of a model's results are. By default they are ``n`` times over ``[0, t]``."""
+
+    variations: tuple[str, ...] = ("PerStep", "PerPath", "times", "statistics", "sampler", "noise")
+    counts_events = False  # Its points are events at random times.
+    has_horizon = False  # Each path has as many events as fall before a horizon.
+
+    def times(self, values: Values) -> Tensor:
+        """The times of the points. A series, which has no horizon, counts from 0."""
+        if values.variant.is_uneven:
+            return values.tensors[GRID].to(values.device, values.dtype)
+        if "t" not in values.tensors:
+            return torch.arange(values.n, dtype=values.dtype, device=values.device)
+        return values.even_times(values.tensors["t"], 0, values.n - 1)
+
+    def needs_float64(self, n: int, dtype: torch.dtype) -> bool:
+        """Whether steps in ``dtype`` would be too coarse on ``n`` points, even with compensated sums."""
+        return False
+
+    def outputs(self, walk: Walk, draw: Draw, take: Walker) -> list[Tensor]:
+        """The outputs at the points that ``walk`` asks for, from as many walks as this grid needs."""
+        return take(walk, draw)
+
+    def stored_points(self, walk: Walk, take: Walker) -> int:
+        """About how many points ``outputs`` has for each path."""
+        return walk.stored_points
+
+
+def selected(outputs: list[Tensor], columns: list[int] | None) -> list[Tensor]:
+    """These ``columns`` of the last axis of each output, or all for None."""
+    if columns is None:
+        return outputs
+    order = constant(columns, torch.int64, outputs[0].device)
+    return [output.index_select(-1, order) for output in outputs]
+
+
+def nan_unless(valid: Tensor) -> Tensor:
+    """A factor of 1 or NaN, which spreads to values and gradients alike."""
+    return torch.where(valid, 1.0, torch.nan)

@@ -1,0 +1,155 @@
+"""Reads the variant of a model that a draft asks for, and the names that a user chooses for it."""
+
+import keyword
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from torch_tensor0.modelling._arguments import Argument
+from torch_tensor0.modelling._curve_reading import MIDDLES, curve_length, traced_if_possible
+from torch_tensor0.modelling._draft import Composite, Draft, another_function, refuse_process
+from torch_tensor0.modelling._hooks import Hooks
+from torch_tensor0.modelling._parameters import as_parameter, choose
+from torch_tensor0.modelling._statistics import Statistic, parameters_of, spec_of
+from torch_tensor0.modelling._variant import (
+    GRID,
+    REACHED,
+    SAMPLERS,
+    VALID,
+    VALID_THROUGHOUT,
+    PerPath,
+    PerStep,
+    Variant,
+)
+from torch_tensor0.ops._dynamo import constant_under_compile
+
+_INPUTS = (VALID, VALID_THROUGHOUT, REACHED, GRID, "unused", "noise", "root", "increments", "amplitudes")
+_ATTRIBUTES = ("x", "t", "n", "stream", "training", "family")
+
+
+def check_name(owner: str, name: Any, taken: Collection[str]) -> None:
+    """Refuse a name that cannot become an attribute and a word of a program's text."""
+    is_word = isinstance(name, str) and name.isascii() and name.isidentifier()
+    if not is_word or name[0] == "_" or keyword.iskeyword(name):
+        raise ValueError(
+            f"{owner}: {name!r} cannot be a name. Use letters, digits and underscores, a letter first."
+        )
+    if name in taken:
+        raise ValueError(f"{owner}: the name {name!r} is taken. Choose another.")
+
+
+@constant_under_compile
+def _reserved_names(model: type[Hooks]) -> tuple[str, ...]:
+    members = [name for base in model.__mro__ for name in vars(base) if name[0] != "_"]
+    return *members, *model.__arguments__.by_name, *_INPUTS, *_ATTRIBUTES
+
+
+def params_argument(meaning: str) -> Any:
+    """An argument that is a dict of parameters which the user has named, or None."""
+    return Argument(meaning, None, _take_params)
+
+
+def _take_params(draft: Draft, name: str, params: Any) -> None:
+    if isinstance(params, Composite):
+        params = params.parts
+    if not isinstance(params or {}, Mapping):
+        raise TypeError(f"{draft.owner}: {name} must be a dict from names to values, got {params!r}.")
+    for own, value in (params or {}).items():
+        check_name(draft.owner, own, _reserved_names(draft.model))
+        refuse_process(draft.owner, own, value)
+    draft.adopt(name, Composite("params", params or {}))
+
+
+def read_variant(draft: Draft) -> Variant:
+    """The variant of ``draft``, whose parameters are left as values with their shapes."""
+    statistics, extras = _take_statistics(draft)
+    per_step, per_path = [], []
+    for name, value in list(draft.parameters.items()):
+        if isinstance(value, PerPath):
+            _take_per_path(draft, name, value)
+            per_path.append(name)
+        elif isinstance(value, PerStep) or callable(value):
+            _take_per_step(draft, name, value)
+            per_step.append(name)
+    is_uneven = draft.given["times"] is not None
+    if is_uneven:
+        _take_times(draft)
+    sampler = choose(draft.owner, "sampler", draft.given["sampler"], SAMPLERS)
+    if per_path and sampler == "antithetic":
+        raise ValueError(
+            f"{draft.owner}: antithetic twins share their parameters, so {per_path[0]} cannot be PerPath."
+        )
+    return Variant(tuple(per_step), tuple(per_path), is_uneven, statistics, extras, sampler)
+
+
+def require_variations(owner: str, variant: Variant, allowed: Collection[str]) -> None:
+    """Refuse a variant that asks for more than the ``allowed`` variations of a model's grid."""
+    has_sampler = variant.sampler != SAMPLERS[0]
+    asked = {
+        "PerStep": variant.per_step,
+        "PerPath": variant.per_path,
+        "times": variant.is_uneven,
+        "statistics": variant.statistics,
+        "sampler": has_sampler,
+        "noise": variant.takes_noise,
+    }
+    for name, is_asked in asked.items():
+        if is_asked and name not in allowed:
+            what = "a parameter that changes with time" if name == "PerStep" else name
+            raise ValueError(f"{owner} is not a recursion on its grid, so it cannot take {what}.")
+    if variant.takes_noise and has_sampler:
+        raise ValueError(f"{owner}: noise takes the place of sampler={variant.sampler!r}. Drop one.")
+
+
+def _take_statistics(draft: Draft) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+    """The specs of the statistics, and the names of the parameters that they add."""
+    statistics = draft.given["statistics"] or {}
+    if not isinstance(statistics, Mapping) or not all(isinstance(s, Statistic) for s in statistics.values()):
+        raise TypeError(
+            f"{draft.owner}: statistics must be like {{'high': RunningMax()}}, got {statistics!r}."
+        )
+    specs, extras = [], []
+    for name, statistic in statistics.items():
+        check_name(draft.owner, name, ())
+        specs.append(spec_of(name, statistic))
+        for own, value in parameters_of(name, statistic).items():
+            check_name(draft.owner, own, (*draft.parameters, *_reserved_names(draft.model)))
+            refuse_process(draft.owner, own, value)
+            draft.parameters[own] = value
+            extras.append(own)
+    return tuple(specs), tuple(extras)
+
+
+def _take_per_path(draft: Draft, name: str, given: PerPath) -> None:
+    own, values = draft.shapes.get(name, ()), as_parameter(draft.owner, name, given.values)
+    if not isinstance(values, Tensor) or values.dim() <= len(own):
+        raise ValueError(
+            f"{draft.owner}: PerPath of {name} needs an axis for the paths, got {given.values!r}."
+        )
+    draft.parameters[name] = given.values
+    draft.shapes[name] = (values.shape[-1 - len(own)], *own)
+
+
+def _take_per_step(draft: Draft, name: str, given: Any) -> None:
+    if name in draft.shapes or name == "t":
+        raise ValueError(
+            f"{draft.owner}: {name} cannot change with time. Only a parameter that is one number can."
+        )
+    if isinstance(given, PerStep):
+        draft.parameters[name] = given.values
+        draft.shapes[name] = (curve_length(draft.owner, name, given.values, draft.n, MIDDLES),)
+    else:
+        del draft.parameters[name]
+        draft.keep(name, traced_if_possible(draft.owner, name, given), another_function)
+
+
+def _take_times(draft: Draft) -> None:
+    horizon = draft.parameters.pop("t", None)
+    if not (isinstance(horizon, (int, float)) and horizon == 1):
+        raise ValueError(
+            f"{draft.owner}: times takes the place of t, so it needs a model with a horizon t that is not "
+            "given."
+        )
+    draft.parameters[GRID] = draft.given["times"]
+    draft.shapes[GRID] = (draft.n,)

@@ -1,0 +1,211 @@
+"""The calls of a process that work in chunks, on supplied noise, or over several ranks."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.modelling._definition import has_open_width
+from torch_tensor0.modelling._parameters import as_parameter
+from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._library import native
+from torch_tensor0.ops._modes import is_differentiated, is_readable
+from torch_tensor0.sampling._chunks import Chunks
+from torch_tensor0.sampling._estimates import MULTIPLES, Estimate, check_multiple
+from torch_tensor0.sampling._expectation import BATCHES, Target, expectation_of, greeks_of, progress_bar
+from torch_tensor0.sampling._host_output import draw_into
+from torch_tensor0.sampling._points import Located, Selection
+from torch_tensor0.sampling._ranks import Ranks
+from torch_tensor0.sampling._sampler import Sampler
+from torch_tensor0.sampling._slices import Pace, SlicedDraw
+
+# A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
+_BUDGET_SHARES = 4
+# Path steps in a chunk, by device. A costlier program than the plainest runs each chunk in slices.
+_MOST_STEPS = {"cpu": 1 << 28, "cuda": 1 << 35}
+Function = Callable[[Any], Any]
+
+
+class Call(NamedTuple):
+    """The paths that a user has asked for."""
+
+    sampler: Sampler
+    m: int
+    first_path: int
+    columns: Selection
+    next_key: Callable[[], Tensor]  # It may advance a stream, so it is called once all else has been checked.
+    noise: Any = None
+    mesh: Any = None
+
+    def begin(self) -> tuple[Draw, Ranks | None]:
+        """The draw of all the paths, and the ranks that share it."""
+        values, noise = self.sampler.values, self.noise
+        ranks = None if self.mesh is None else Ranks(self.mesh, values.device)
+        if noise is not None:
+            draws, steps = self.sampler.definition.noise_shape()
+            shape, noise = (self.m, draws, steps), as_parameter(values.owner, "noise", noise)
+            allowed = (shape, (self.m, steps)) if draws == 1 else (shape,)
+            if not isinstance(noise, Tensor) or noise.shape not in allowed:
+                raise ValueError(
+                    f"noise must have the shape (m, *noise_shape) = {shape}, got "
+                    f"{tuple(getattr(noise, 'shape', ()))}."
+                )
+            noise = noise.to(values.device).reshape(shape)
+        key = self.next_key() if ranks is None else ranks.shared(self.next_key())
+        draw = self.sampler.draw(key, self.m, self.first_path)
+        return draw._replace(noise=noise, noise_start=self.first_path), ranks
+
+
+def path_range(m: Any, first_path: Any, fewest: int) -> tuple[int, int]:
+    """``m`` and ``first_path`` as ints, once they are known to be in range."""
+    count = as_int_within("the number of paths m", m, fewest, native.MAX_PATH_INDEX)
+    return count, as_int_within("first_path", first_path, 0, native.MAX_PATH_INDEX - count)
+
+
+def drawn(sampler: Sampler, draw: Draw, columns: Selection) -> list[Any]:
+    """The results and, for a scored draw, each path's log likelihood ratio up to the latest stored point."""
+    outputs = sampler.run(draw, columns)
+    if not draw.is_scored:
+        return [sampler.result(outputs)]
+    if isinstance(columns, Located):
+        latest = outputs[-1].index_select(-1, columns.points.argmax(0, keepdim=True)).squeeze(-1)
+    else:
+        latest = outputs[-1][..., columns.index(max(columns)) if columns else -1]
+    return [sampler.result(outputs[:-1]), latest]
+
+
+def chunks_of(
+    sampler: Sampler,
+    f: Function,
+    whole: Draw,
+    columns: Selection,
+    *,
+    may_score: bool = False,
+    report: Callable[[int], Any] | None = None,
+) -> Chunks:
+    """``f`` of the paths of ``whole``, in chunks that fit its budget. ``report`` gets each one's count."""
+    if not callable(f):
+        raise TypeError(f"f must be a function of the paths, got {f!r}.")
+    values, members = sampler.values, sampler.batch.numel()
+    stored = None if isinstance(columns, Located) else columns
+    is_scored = (
+        may_score
+        and stored != []
+        and sampler.definition.can_be_scored()
+        and (torch.compiler.is_compiling() or is_differentiated(sampler.inputs.values()))
+    )
+    share = max(whole.budget // _BUDGET_SHARES, 1)
+    path_bytes = members * sampler.path_values(stored) * values.dtype.itemsize
+    longest = _MOST_STEPS[values.device.type] // max(members * values.n, 1)
+    size = max(min(share // max(path_bytes, 1), longest), 1)
+    is_paced = whole.m > longest and whole.key.is_cuda and is_readable(whole.key)
+    pace = Pace(values.device) if is_paced else None
+    if not torch.compiler.is_compiling():
+        whole = SlicedDraw(*whole)
+
+    def draw(count: int, first: int) -> list[Any]:
+        if pace:
+            pace.wait()
+        part = whole._replace(m=count, first_path=first, budget=share, is_scored=is_scored)
+        found = drawn(sampler, part, columns)
+        if report:
+            report(count)
+        return found
+
+    return Chunks(f, draw, size, len(sampler.batch))
+
+
+def sample_par(call: Call, out: Any) -> Any:
+    """The paths of ``call``: in the tensors ``out`` on the host, over a mesh, or on supplied noise."""
+    sampler = call.sampler
+    if out is not None and call.mesh is not None:
+        raise ValueError("sample_par takes out or mesh, but not both.")
+    if (out is not None or call.mesh is not None) and has_open_width(sampler.definition, sampler.values):
+        what = "out" if call.mesh is None else "mesh"
+        raise ValueError(f"{sampler.values.owner}: {what} needs results of a known width. Give max_events.")
+    whole, ranks = call.begin()
+    if out is not None:
+        chunks = chunks_of(sampler, lambda paths: paths, whole, call.columns)
+        return draw_into(out, chunks, whole)
+    count, before = ranks.share(call.m) if ranks else (call.m, 0)
+    (paths,) = drawn(sampler, whole._replace(m=count, first_path=call.first_path + before), call.columns)
+    return ranks.distributed(paths, len(sampler.batch), call.m) if ranks else paths
+
+
+def sample_map(call: Call, f: Function) -> Any:
+    whole, ranks = call.begin()
+    chunks = chunks_of(call.sampler, f, whole, call.columns)
+    count, before = ranks.share(call.m) if ranks else (call.m, 0)
+    (results,) = chunks.map(count, call.first_path + before, count)
+    return ranks.distributed(results, chunks.axis, call.m) if ranks else results
+
+
+def expectation(call: Call, f: Function, stderr: float | None, progress: bool) -> Estimate:
+    variant = call.sampler.definition.variant
+    check_multiple("expectation", variant.sampler, call.m, call.first_path)
+    if stderr is not None and (isinstance(stderr, str) or not stderr > 0):
+        raise ValueError(f"expectation: target_stderr must be a number above 0, got {stderr!r}.")
+    are_alike = call.noise is None and not variant.per_path
+    target = None if stderr is None else Target(float(stderr), may_stop_early=are_alike)
+    whole, ranks = call.begin()
+    is_shown = progress and (ranks is None or ranks.rank == 0)
+    with progress_bar(is_shown, call.m // (ranks.size if ranks else 1)) as report:
+        chunks = chunks_of(call.sampler, f, whole, call.columns, may_score=True, report=report)
+        return expectation_of(chunks, variant.sampler, whole, target, ranks)
+
+
+def greeks(
+    call: Call, f: Function, wrt: Sequence[Tensor], progress: bool
+) -> tuple[Estimate, tuple[Estimate, ...]]:
+    tensors = [wrt] if isinstance(wrt, Tensor) else list(wrt)
+    if not tensors or not all(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors):
+        raise ValueError(f"greeks: wrt must list tensors that require a gradient, got {wrt!r}.")
+    m, variant = call.m, call.sampler.definition.variant
+    if variant.per_path:
+        check_multiple("greeks", variant.sampler, m, 0)
+    whole, ranks = call.begin()
+    # Each batch has a key of its own, far along the stream, as Sobol points of one key are not independent.
+    offsets = torch.arange(2, device=whole.key.device) << 40
+    multiple = MULTIPLES[variant.sampler]
+
+    def estimate(sampler: Sampler, number: int, count: int) -> Estimate:
+        draw = whole._replace(key=whole.key + number * offsets, m=count)
+        chunks = chunks_of(sampler, f, draw, call.columns, may_score=True)
+        return expectation_of(chunks, variant.sampler, draw, None, ranks)
+
+    if variant.per_path:
+        with torch.no_grad():
+            price = estimate(call.sampler, 0, m)
+        # The values may be sorted or periodic. Dealt at random, each batch's are a fair sample of them all.
+        each, spare = divmod(m // multiple, BATCHES)
+        counts = [(each + (number < spare)) * multiple for number in range(BATCHES if each else spare)]
+        lots = Draw(whole.key + BATCHES * offsets, m, 0, torch.float64, whole.budget).normals(1)
+        hands = lots.flatten().argsort(stable=True).split(counts)
+    else:
+        counts = [-(-m // (BATCHES * multiple)) * multiple] * BATCHES
+
+    with progress_bar(progress and (ranks is None or ranks.rank == 0), sum(counts)) as report:
+
+        def batch(number: int) -> Tensor:
+            sampler = _with_values_in_front(call.sampler, hands[number]) if variant.per_path else call.sampler
+            mean = estimate(sampler, number, counts[number]).mean
+            if report:
+                report(counts[number])
+            return mean
+
+        mean, *slopes = greeks_of(batch, counts, tensors)
+    return price if variant.per_path else mean, tuple(slopes)
+
+
+def _with_values_in_front(sampler: Sampler, paths: Tensor) -> Sampler:
+    """A sampler whose first paths have the ``PerPath`` values of these ``paths``."""
+    moved = copy.copy(sampler)
+    moved.inputs = dict(sampler.inputs)
+    for name in sampler.definition.variant.per_path:
+        values = sampler.inputs[name].unflatten(-1, (sampler.definition.shapes[name][0], -1))
+        reordered = torch.cat([values.index_select(-2, paths), values[..., len(paths) :, :]], -2)
+        moved.inputs[name] = reordered.flatten(-2)
+    return moved

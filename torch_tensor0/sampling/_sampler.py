@@ -1,0 +1,204 @@
+"""The one route from the values of a process to the operator that draws its paths."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine._stepper import step_in_torch
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.tracing._formula import call_in_torch
+from torch_tensor0.modelling._compiled import ProgramKey, compiled_for, programs_for
+from torch_tensor0.modelling._definition import Definition
+from torch_tensor0.modelling._hooks import has_program, result_of
+from torch_tensor0.modelling._inputs import inputs_of
+from torch_tensor0.modelling._parameters import refuse_missing
+from torch_tensor0.modelling._results import result_class
+from torch_tensor0.modelling._source import Walk, selected
+from torch_tensor0.modelling._values import Values
+from torch_tensor0.sampling._chunks import within_budget
+from torch_tensor0.sampling._points import Located, Selection
+from torch_tensor0.sampling._variant_inputs import variant_inputs
+
+# What making Sobol normals holds at once, in float32 copies of them.
+_SOBOL_COPIES = 10
+
+
+class Sampler:
+    """A model's program with its inputs and sources. ``run`` draws paths, by these stages:
+
+    1. ``_with_sampler`` pairs antithetic paths, or makes room for Sobol points.
+    2. The model's ``Grid`` decides which walks of the program make up the draw.
+    3. ``_take`` cuts a walk into chunks that fit the budget, and has the sources make each one's streams.
+    4. ``_varied`` adds the inputs of the variant, and ``_launch`` calls the operator or steps in PyTorch.
+
+    A sampler for which these have nothing to prepare ``is_direct``, and goes straight to the operator.
+    """
+
+    def __init__(self, definition: Definition, values: Values) -> None:
+        self.definition = definition
+        self.values = values
+        self.batch = values.batch_shape
+        self.inputs = inputs_of(definition, values, self.batch)
+        self.compiled = definition.compiled()
+        self.is_direct = definition.is_direct and not values.is_wide and len(self.batch) < 2
+        main = self.compiled.main
+        # The inputs of a direct sampler, in the operator's order.
+        self.operands = [self.inputs[name] for name in main.inputs] if self.is_direct and main else []
+
+    def draw(self, key: Tensor, m: int, first_path: int = 0) -> Draw:
+        """``m`` paths of ``key``, in the dtype and the budget of the process."""
+        return Draw(key, m, first_path, self.values.like.dtype, self.values.budget)
+
+    def run(self, draw: Draw, columns: Selection) -> list[Tensor]:
+        """The outputs of the program at the points ``columns``, each with the batch shape in front."""
+        if isinstance(columns, Located):
+            return [columns.picked(output) for output in self.run(draw, None)]
+        if self.is_direct and draw.noise is None and not draw.is_scored:
+            assert self.compiled.main
+            return _run_text(self.compiled.main.text, self.operands, draw, self.definition.n, columns)
+        outputs = self._with_sampler(self._walk(columns), draw)
+        return [output.unflatten(0, self.batch) for output in outputs] if len(self.batch) > 1 else outputs
+
+    def result(self, outputs: list[Tensor]) -> Any:
+        """What a user gets for ``outputs``: the model's result, followed by any statistics."""
+        definition, names = self.definition, self.compiled.outputs
+        count = len(outputs) - len(definition.variant.statistics)
+        own = result_of(definition.model, outputs[:count], definition.options)
+        if count == len(outputs) and (own is not None or count == 1):
+            return outputs[0] if own is None else own
+        if own is None:
+            return result_class(tuple([name for name, _ in names]))(*outputs)
+        extras = [name for name, _ in names[count:]]
+        if isinstance(own, Tensor):
+            return result_class((names[0][0] if count == 1 else "x", *extras))(own, *outputs[count:])
+        return result_class((*own._fields, *extras))(*own, *outputs[count:])
+
+    def path_values(self, columns: list[int] | None) -> int:
+        """About how many values one path stores at these points."""
+        return self.compiled.rows * self.definition.grid.stored_points(self._walk(columns), self._take)
+
+    def _walk(self, columns: list[int] | None) -> Walk:
+        return Walk(self.values, self.inputs, self.definition.n, columns)
+
+    def _with_sampler(self, walk: Walk, draw: Draw) -> list[Tensor]:
+        def outputs_of(part: Draw) -> list[Tensor]:
+            return self.definition.grid.outputs(walk, part, self._take)
+
+        kind = self.definition.variant.sampler
+        if kind == "independent":
+            return outputs_of(draw)
+        if kind == "sobol":
+            scratch = _SOBOL_COPIES * len(self.compiled.draws) * walk.n
+            return within_budget(outputs_of, draw, self.batch, scratch, self.path_values(walk.columns))
+        first, skipped = divmod(draw.first_path, 2)
+        pairs = outputs_of(draw._replace(m=(skipped + draw.m + 1) // 2, first_path=first))
+        singles = self.definition.compiled(sampler="independent", is_scored=draw.is_scored)
+        outputs = []
+        for output, (_, width) in zip(pairs, singles.outputs, strict=True):
+            paths = output.unflatten(-2, (2, width or 1)).flatten(-4, -3).narrow(-3, skipped, draw.m)
+            outputs.append((paths if width else paths.squeeze(-2)).contiguous())
+        return outputs
+
+    def _take(self, walk: Walk, draw: Draw) -> list[Tensor]:
+        sources, is_wide = self.definition.sources, self.values.is_wide
+        stored = self.compiled.rows * walk.stored_points
+        scratch = sum([source.scratch(walk) for source in sources])
+        if self.definition.untraced:
+            scratch += (2 + 2 * self.compiled.rows) * walk.n
+            scratch += 4 * len(programs_for(self.definition.key).main.initial)
+        if is_wide:
+            scratch += 2 * stored
+            walk = walk._replace(inputs={name: value.double() for name, value in walk.inputs.items()})
+
+        def chunk(part: Draw) -> list[Tensor]:
+            part = part._replace(dtype=torch.float64) if is_wide else part
+            streams: Tables = {}
+            for source in sources:
+                streams.update(source.streams(walk, part))
+            if not has_program(self.definition.model):
+                return list(streams.values())
+            outputs = self._varied(walk._replace(inputs={**walk.inputs, **streams}), part)
+            return [output.to(draw.dtype) for output in outputs] if is_wide else outputs
+
+        return within_budget(chunk, draw, self.batch, scratch, stored) if scratch else chunk(draw)
+
+    def _varied(self, walk: Walk, draw: Draw) -> list[Tensor]:
+        key = self.definition.key_for(
+            walk.options, takes_noise=draw.noise is not None, is_scored=draw.is_scored
+        )
+        if not key.variant.is_default:
+            walk = walk._replace(inputs=variant_inputs(walk, draw, compiled_for(key)))
+        if not key.variant.per_path:
+            return self._launch(key, walk, draw)
+        # The values for each path are streams, which the start cannot read. So point 0 has its own program.
+        wanted = list(range(walk.n)) if walk.columns is None else walk.columns
+        later = [point for point in wanted if point]
+        if len(later) == len(wanted) and later:
+            return self._launch(key, _held_steady(walk), draw)
+        outputs = self._launch(key, walk._replace(n=2, columns=[1]), draw, is_first_point=True)
+        if later:
+            rest = self._launch(key, _held_steady(walk)._replace(columns=later), draw)
+            outputs = [torch.cat(pieces, -1) for pieces in zip(outputs, rest, strict=True)]
+        if wanted == [0, *later]:
+            return outputs
+        places = iter(range(1, len(later) + 1))
+        return selected(outputs, [next(places) if point else 0 for point in wanted])
+
+    def _launch(self, key: ProgramKey, walk: Walk, draw: Draw, is_first_point: bool = False) -> list[Tensor]:
+        compiled = compiled_for(key)
+        launch = compiled.first_point if is_first_point else compiled.main
+        if launch is not None:
+            operands = [walk.inputs[name] for name in launch.inputs]
+            return _run_text(launch.text, operands, draw, walk.n, walk.columns)
+        programs = programs_for(key)
+        program = programs.first_point if is_first_point and programs.first_point else programs.main
+        operands = [walk.inputs[port.name] for port in program.inputs]
+        return selected(step_in_torch(program, operands, draw, walk.n, self._call), walk.columns)
+
+    def _call(self, name: str, *operands: Tensor) -> Sequence[Tensor]:
+        """What the stepper gets for a program's call of the user's function ``name``, or of its slope."""
+        owner, paths = self.values.owner, operands[1]
+        name, _, slope = name.partition(" ")
+        function = self.values.attributes[name]
+
+        def checked(*args: Any, **keywords: Any) -> Any:
+            value = function(*args, **keywords)
+            refuse_missing(owner, f"the value of {name}", value)
+            return value
+
+        is_function = callable(function) and not isinstance(function, Expr)
+        formula = self.definition.options[name]
+        entries = call_in_torch(formula, checked if is_function else function, operands, bool(slope))
+        for entry in entries:
+            sizes = zip(entry.shape[::-1], paths.shape[::-1], strict=False)
+            if entry.dim() > paths.dim() or any(size not in (1, own) for size, own in sizes):
+                raise ValueError(
+                    f"{owner}: {name} gave shape {tuple(entry.shape)} for x of shape {tuple(paths.shape)}. "
+                    "Return one value for each entry of x."
+                )
+        return entries
+
+
+def _run_text(
+    text: str, operands: list[Tensor], draw: Draw, n: int, columns: list[int] | None
+) -> list[Tensor]:
+    """The outputs of a program at ``columns``, which unlike the operator's may repeat and be in any order."""
+    if columns is None or len(columns) == 1:
+        return draw.run(text, operands, n, columns)
+    stored = sorted(set(columns)) or [0]
+    outputs = draw.run(text, operands, n, stored)
+    if stored == columns:
+        return outputs
+    position = {point: column for column, point in enumerate(stored)}
+    return selected(outputs, [position[point] for point in columns])
+
+
+def _held_steady(walk: Walk) -> Walk:
+    """``walk`` with each path's own values repeated at every step."""
+    own = {name: walk.inputs[name] for name in walk.values.variant.per_path}
+    steady = {name: value.expand(*value.shape[:-1], walk.n - 1) for name, value in own.items()}
+    return walk._replace(inputs=walk.inputs | steady)

@@ -1,0 +1,59 @@
+"""The inputs that a variant adds for one chunk: supplied or Sobol noise, and values by path and by step."""
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.ir._rewrites import UNUSED
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._sobol import sobol_normals
+from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.modelling._compiled import Compiled
+from torch_tensor0.modelling._source import Walk
+
+
+def variant_inputs(walk: Walk, draw: Draw, compiled: Compiled) -> Tables:
+    """The inputs of ``walk``, completed for the paths of ``draw`` under the program ``compiled``."""
+    values, variant = walk.values, walk.values.variant
+    inputs = {**walk.inputs, UNUSED.name: values.like.new_zeros(())}
+    if variant.is_uneven:
+        inputs["t"] = inputs["t"].squeeze(-1)
+    if draw.noise is not None:
+        first = draw.first_path - draw.noise_start
+        inputs["noise"] = _as_draws(draw.noise[first : first + draw.m], compiled.draws, draw.dtype)
+    elif variant.sampler == "sobol":
+        normals = sobol_normals(draw, len(compiled.draws), walk.n - 1)
+        inputs["noise"] = _as_draws(normals, compiled.draws, draw.dtype)
+    for name in variant.per_path:
+        count, *own = values.shapes[name]
+        if draw.first_path + draw.m > count:
+            raise ValueError(
+                f"{values.owner}: {name} has values for {count} paths, but path "
+                f"{draw.first_path + draw.m - 1} is asked for."
+            )
+        by_path = inputs[name].unflatten(-1, (count, -1) if own else (count,))
+        inputs[name] = by_path.narrow(-2 if own else -1, draw.first_path, draw.m).to(draw.dtype).unsqueeze(-1)
+    for table in compiled.step_tables:
+        operands = [
+            inputs[name] if name in table.differentiable else inputs[name].detach()
+            for name in table.launch.inputs
+        ]
+        (found,) = Draw(draw.key, 1, 0, torch.float64, draw.budget).run(table.launch.text, operands, walk.n)
+        inputs[table.name] = found[..., 0, :, 1:].to(draw.dtype)
+    return inputs
+
+
+def _as_draws(normals: Tensor, kinds: tuple[str, ...], dtype: torch.dtype) -> Tensor:
+    """Rows of ``normals`` as draws of these ``kinds``. A uniform or an exponential keeps the quantile."""
+    if all(kind == "normal" for kind in kinds):
+        return normals.to(dtype)
+    limits, rows = torch.finfo(dtype), []
+    for kind, row in zip(kinds, normals.double().unbind(-2), strict=True):
+        if kind != "normal":
+            row = (
+                torch.special.ndtr(row).clamp(max=1 - limits.eps / 2)
+                if kind == "uniform"
+                else -torch.special.log_ndtr(-row)
+            )
+            row = row.clamp(min=limits.tiny)
+        rows.append(row.to(dtype))
+    return torch.stack(rows, -2)

@@ -46,7 +46,7 @@ class Definition(NamedTuple):
     attributes: tuple[str, ...]
     replacers: Mapping[str, Replacer]
     fixed_names: tuple[str, ...]
-    is_direct: bool  # One launch on the parameters alone makes a draw.
+    is_direct: bool  # One launch on the parameters and tables makes a draw.
 
     def key_for(self, options: tuple[tuple[str, Any], ...] = (), **changes: Any) -> ProgramKey:
         """The key of the program with these ``options`` changed, and these fields of the variant."""
@@ -97,7 +97,9 @@ def definition_from(draft: Draft) -> Definition:
     for source in sources:
         widths |= {name: width for name, width in source.widths.items() if name in widths}
     untraced = untraced_formulas(options)
-    has_ports = any([bool(source.ports) for source in sources])
+    # A table has one axis of its own, so a curve with rows is made for each chunk, as a stream is.
+    ports = [port for source in sources for port in source.ports]
+    has_streams = any([port.kind == "stream" or (port.kind == "curve" and port.width > 0) for port in ports])
     held = (*draft.parameters, *draft.attributes)
     return Definition(
         model=model,
@@ -117,7 +119,7 @@ def definition_from(draft: Draft) -> Definition:
         attributes=tuple(draft.attributes),
         replacers=draft.replacers,
         fixed_names=(*draft.fixed_names, *variant.per_step),
-        is_direct=variant.is_default and not (untraced or has_ports or grid.counts_events),
+        is_direct=variant.is_default and not (untraced or has_streams or grid.ports or grid.counts_events),
     )
 
 

@@ -63,7 +63,7 @@ from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
 from torch_tensor0.sampling import _calls
 from torch_tensor0.sampling._calls import path_range
 from torch_tensor0.sampling._estimates import Estimate
-from torch_tensor0.sampling._points import selection_of
+from torch_tensor0.sampling._points import Located, selection_of
 from torch_tensor0.sampling._sampler import Sampler
 
 Key = int | Tensor
@@ -131,7 +131,7 @@ class _Kept(NamedTuple):
 
     sampler: Sampler
     tensors: tuple[Tensor | None, ...]
-    may_share_key: bool  # A key from torch's generator needs no tensor of its own, unless autograd keeps it.
+    may_share_key: bool  # Its keys come from torch's CPU generator, and so need no tensor of their own.
 
 
 class Process(Holder, Hooks, _Shared):
@@ -510,32 +510,34 @@ class Process(Holder, Hooks, _Shared):
         kept = None if torch.compiler.is_compiling() else self._kept
         if kept is not None and all(map(is_, kept.tensors, self._held())):
             sampler = kept.sampler
-            is_shared = kept.may_share_key and key is None and not may_differentiate_real(sampler.operands)
         else:
-            sampler, is_shared = sampler_of(self), False
-            self._keep_if_lasting(sampler)
-        columns = selection_of(sampler.definition, sampler.values, at, at_times)
-        drawn = passing_key() if is_shared else self._key(key)
-        return sampler, sampler.run(sampler.draw(drawn, m, first_path), columns)
+            sampler = sampler_of(self)
+            kept = self._keep_if_lasting(sampler)
+        columns = None
+        if at is not None or at_times is not None:
+            columns = selection_of(sampler.definition, sampler.values, at, at_times)
+        if kept is None or isinstance(columns, Located) or may_differentiate_real(sampler.operands):
+            return sampler, sampler.run(sampler.draw(self._key(key), m, first_path), columns)
+        drawn = passing_key() if key is None and kept.may_share_key else self._key(key)
+        return sampler, sampler.run_bare(drawn, m, first_path, columns)
 
     def _held(self) -> tuple[Tensor | None, ...]:
         return *self._buffers.values(), *self._parameters.values()
 
-    def _keep_if_lasting(self, sampler: Sampler) -> None:
-        if torch.compiler.is_compiling():
-            return
-        held = self._held()
-        # What is converted, or held elsewhere as by torch.nn.utils.parametrize, is made afresh at each call.
-        is_lasting = sampler.is_direct and all(
-            operand is self._buffers.get(name, self._parameters.get(name))
-            for name, operand in sampler.inputs.items()
+    def _keep_if_lasting(self, sampler: Sampler) -> _Kept | None:
+        """Keep ``sampler`` for later calls, unless it has anything that each call must make afresh."""
+        if torch.compiler.is_compiling() or not sampler.is_direct or sampler.batch:
+            return None
+        held, kept = self._held(), None
+        # Tables, converted tensors and those of torch.nn.utils.parametrize are not held.
+        inputs = sampler.inputs.items()
+        are_held = all(
+            tensor is self._buffers.get(name, self._parameters.get(name)) for name, tensor in inputs
         )
-        if is_lasting and all(x is None or (is_real_tensor(x) and x.is_leaf) for x in held):
-            self.__dict__["_kept"] = _Kept(
-                sampler, held, self._like.is_cpu and self._buffers["stream"] is None
-            )
-        else:
-            self.__dict__.pop("_kept", None)
+        if are_held and all(tensor is None or (is_real_tensor(tensor) and tensor.is_leaf) for tensor in held):
+            kept = _Kept(sampler, held, self._like.is_cpu and self._buffers["stream"] is None)
+        self.__dict__["_kept"] = kept
+        return kept
 
     def _key(self, key: Key | None) -> Tensor:
         if key is not None:

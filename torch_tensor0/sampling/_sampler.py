@@ -1,15 +1,18 @@
 """The one route from the values of a process to the operator that draws its paths."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine._stepper import step_in_torch
+from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
+from torch_tensor0.engine.operators._operator import paths as paths_operator
 from torch_tensor0.engine.tracing._formula import call_in_torch
 from torch_tensor0.modelling._compiled import ProgramKey, compiled_for, programs_for
 from torch_tensor0.modelling._definition import Definition
@@ -19,6 +22,7 @@ from torch_tensor0.modelling._parameters import refuse_missing
 from torch_tensor0.modelling._results import result_class
 from torch_tensor0.modelling._source import Walk, selected
 from torch_tensor0.modelling._values import Values
+from torch_tensor0.ops._rules import call_bare
 from torch_tensor0.sampling._chunks import within_budget
 from torch_tensor0.sampling._points import Located, Selection
 from torch_tensor0.sampling._variant_inputs import variant_inputs
@@ -45,9 +49,10 @@ class Sampler:
         self.inputs = inputs_of(definition, values, self.batch)
         self.compiled = definition.compiled()
         self.is_direct = definition.is_direct and not values.is_wide and len(self.batch) < 2
-        main = self.compiled.main
-        # The inputs of a direct sampler, in the operator's order.
-        self.operands = [self.inputs[name] for name in main.inputs] if self.is_direct and main else []
+        if self.is_direct:
+            assert self.compiled.main
+            self.text = self.compiled.main.text
+            self.operands = [self.inputs[name] for name in self.compiled.main.inputs]
 
     def draw(self, key: Tensor, m: int, first_path: int = 0) -> Draw:
         """``m`` paths of ``key``, in the dtype and the budget of the process."""
@@ -58,20 +63,39 @@ class Sampler:
         if isinstance(columns, Located):
             return [columns.picked(output) for output in self.run(draw, None)]
         if self.is_direct and draw.noise is None and not draw.is_scored:
-            assert self.compiled.main
-            return _run_text(self.compiled.main.text, self.operands, draw, self.definition.n, columns)
+            return _run_text(self.text, self.operands, draw, self.definition.n, columns)
         outputs = self._with_sampler(self._walk(columns), draw)
         return [output.unflatten(0, self.batch) for output in outputs] if len(self.batch) > 1 else outputs
+
+    def run_bare(self, key: Tensor, m: int, first_path: int, columns: list[int] | None) -> list[Tensor]:
+        """``run`` at a fraction of its fixed cost, for a direct sampler whose operands are real tensors.
+
+        Nothing may be compiling or differentiating, so the operator can be called below autograd.
+        """
+        stored = _rising(columns)
+        text, n, dtype, budget = self._bare_arguments
+        outputs = call_bare(paths_operator, text, key, self.operands, m, first_path, n, stored, dtype, budget)
+        return outputs if stored is columns else _rearranged(outputs, stored, columns)
+
+    @cached_property
+    def _bare_arguments(self) -> tuple[str, int, torch.dtype, int]:
+        n, dtype = self.definition.n, self.values.dtype
+        return text_to_run(self.text, needs_compensation(n, dtype)), n, dtype, self.values.budget
 
     def result(self, outputs: list[Tensor]) -> Any:
         """What a user gets for ``outputs``: the model's result, followed by any statistics."""
         definition, names = self.definition, self.compiled.outputs
-        count = len(outputs) - len(definition.variant.statistics)
+        statistics = definition.variant.statistics
+        count = len(outputs) - len(statistics)
         own = result_of(definition.model, outputs[:count], definition.options)
-        if count == len(outputs) and (own is not None or count == 1):
-            return outputs[0] if own is None else own
         if own is None:
-            return result_class(tuple([name for name, _ in names]))(*outputs)
+            return (
+                outputs[0]
+                if len(outputs) == 1
+                else result_class(tuple([name for name, _ in names[: len(outputs)]]))(*outputs)
+            )
+        if not statistics:
+            return own
         extras = [name for name, _ in names[count:]]
         if isinstance(own, Tensor):
             return result_class((names[0][0] if count == 1 else "x", *extras))(own, *outputs[count:])
@@ -127,9 +151,11 @@ class Sampler:
         return within_budget(chunk, draw, self.batch, scratch, stored) if scratch else chunk(draw)
 
     def _varied(self, walk: Walk, draw: Draw) -> list[Tensor]:
-        key = self.definition.key_for(
-            walk.options, takes_noise=draw.noise is not None, is_scored=draw.is_scored
-        )
+        key = self.definition.key
+        if walk.options or draw.noise is not None or draw.is_scored:
+            key = self.definition.key_for(
+                walk.options, takes_noise=draw.noise is not None, is_scored=draw.is_scored
+            )
         if not key.variant.is_default:
             walk = walk._replace(inputs=variant_inputs(walk, draw, compiled_for(key)))
         if not key.variant.per_path:
@@ -149,7 +175,7 @@ class Sampler:
         return selected(outputs, [next(places) if point else 0 for point in wanted])
 
     def _launch(self, key: ProgramKey, walk: Walk, draw: Draw, is_first_point: bool = False) -> list[Tensor]:
-        compiled = compiled_for(key)
+        compiled = self.compiled if key is self.definition.key else compiled_for(key)
         launch = compiled.first_point if is_first_point else compiled.main
         if launch is not None:
             operands = [walk.inputs[name] for name in launch.inputs]
@@ -186,13 +212,21 @@ class Sampler:
 def _run_text(
     text: str, operands: list[Tensor], draw: Draw, n: int, columns: list[int] | None
 ) -> list[Tensor]:
-    """The outputs of a program at ``columns``, which unlike the operator's may repeat and be in any order."""
-    if columns is None or len(columns) == 1:
-        return draw.run(text, operands, n, columns)
-    stored = sorted(set(columns)) or [0]
+    stored = _rising(columns)
     outputs = draw.run(text, operands, n, stored)
-    if stored == columns:
-        return outputs
+    return outputs if stored is columns else _rearranged(outputs, stored, columns)
+
+
+def _rising(columns: list[int] | None) -> Any:
+    """The points to ask of the operator, which takes at least one, in order and once each."""
+    if columns is None or len(columns) == 1:
+        return columns
+    stored = sorted(set(columns)) or [0]
+    return columns if stored == columns else stored
+
+
+def _rearranged(outputs: list[Tensor], stored: list[int], columns: Any) -> list[Tensor]:
+    """``outputs``, which hold the points ``stored``, at the points ``columns``."""
     position = {point: column for column, point in enumerate(stored)}
     return selected(outputs, [position[point] for point in columns])
 

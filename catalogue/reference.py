@@ -7,15 +7,19 @@ from pathlib import Path
 
 from catalogue.example import Example
 from catalogue.table import DEFAULTS, GROUPS
+from torch_tensor0.modelling._arguments import grid_points, horizon
+from torch_tensor0.modelling._documentation import ABOUT_PARAMETERS, ONE_TENSOR
 
 PAGE = Path(__file__).parent.parent / "docs" / "models.md"
 _WIDTH = 120
 _SHARED = ("seed", "device", "dtype", "batch_budget", "times", "statistics", "sampler")
+_USUAL_MEANINGS = (grid_points().meaning, horizon().meaning, "How a step is taken")
 _INTRODUCTION = """# Model reference
 
 `python -m catalogue.reference` writes this page from the classes in `torch_tensor0.processes`. Each also
-takes the [common keywords](processes.md#arguments-that-every-process-takes), and `None` for any default. The
-first scheme is the default. Derivatives are those of the configuration in
+takes the [common keywords](processes.md#arguments-that-every-process-takes), and `None` for any default. Unless
+it says otherwise, a model has `n` grid points from time 0 to `t`, and `sample_par(m)` gives a tensor of shape
+`(m, n)`. The first scheme is the default. Derivatives are those of the configuration in
 [the table of examples](../catalogue/table.py), whose laws and kernels add parameters of their own.
 [Gradients](gradients.md) says why `sample_par` refuses some; `expectation` gives those in rates of jumps and
 regimes. A citation names the usual source of a model, and has
@@ -51,10 +55,22 @@ def _markdown(paragraph: str) -> str:
     text = re.sub(r":math:`(.*?)`", r"$`\1`$", paragraph, flags=re.DOTALL)
     text = re.sub(r":(?:class|meth):`", "`", text).replace("``", "`")
     if text.startswith("Args:"):
-        return re.sub(r"^ {4}(\w+):", r"- `\1`:", text.removeprefix("Args:\n"), flags=re.MULTILINE).replace(
-            " " * 8, "  "
-        )
+        entries = [" ".join(entry.split()).split(": ", 1) for entry in re.split(r"\n {4}(?! )", text)[1:]]
+        return "\n".join(f"- `{name}`: {words}" for name, words in entries if _is_own(name, words))
+    if text.startswith("Returns:"):
+        returns = " ".join(text.split()[1:])
+        return "" if returns == ONE_TENSOR.replace("``", "`") else textwrap.fill(returns, _WIDTH)
     return text
+
+
+def _is_own(name: str, meaning: str) -> bool:
+    """Whether an argument says more than the introduction and the list of schemes do."""
+    return name not in _SHARED and not meaning.startswith(_USUAL_MEANINGS)
+
+
+def _paragraphs(model: type) -> list[str]:
+    description = model.__doc__.partition("\n\nExample:")[0]
+    return [paragraph for paragraph in description.split("\n\n") if paragraph != ABOUT_PARAMETERS]
 
 
 def _listed(names: list[str]) -> str:
@@ -71,7 +87,7 @@ def _entry(example: Example) -> list[str]:
     return [
         f"### {example.model.__name__}",
         f"```text\n{_signature(example.model)}\n```",
-        *filter(None, map(_markdown, inspect.cleandoc(example.model.__doc__).split("\n\n"))),
+        *filter(None, map(_markdown, _paragraphs(example.model))),
         textwrap.fill(
             " ".join(f"**{label}:** {_listed(names)}." for label, names in facts.items() if names), _WIDTH
         ),

@@ -7,10 +7,11 @@ from typing import Any
 from torch_tensor0.modelling._arguments import Argument, Arguments
 
 _WIDTH = 100
-_PARAMETERS = (
-    "A parameter is a number, a list, an array or a tensor. One with axes adds them as a batch in front of "
-    "each result. None stands for any default."
+ABOUT_PARAMETERS = (
+    "A parameter is a number, a list, an array or a tensor. Axes beyond its own are a batch, which comes\n"
+    "first in each result. None stands for any default."
 )
+ONE_TENSOR = "``sample_par(m)`` gives the paths as a tensor of shape ``(m, n)``."
 
 
 def documented(text: str, arguments: Arguments, result: Any) -> str:
@@ -23,7 +24,7 @@ def documented(text: str, arguments: Arguments, result: Any) -> str:
     entries = [_entry(name, argument) for name, argument in arguments.by_name.items()]
     sections = [
         description,
-        textwrap.fill(_PARAMETERS, _WIDTH),
+        ABOUT_PARAMETERS,
         "\n".join(["Args:", *entries]),
         f"Returns:\n{returns or _returns(result)}",
     ]
@@ -37,7 +38,7 @@ def _entry(name: str, argument: Argument) -> str:
 
 
 def _returns(result: Any) -> str:
-    text = "``sample_par(m)`` gives the paths as a tensor of shape ``(m, n)``."
+    text = ONE_TENSOR
     if result is not None:
         summary = inspect.cleandoc(result.__doc__).partition("\n\n")[0]
         fields = ", ".join(result._fields)

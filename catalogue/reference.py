@@ -17,13 +17,13 @@ _USUAL_MEANINGS = (grid_points().meaning, horizon().meaning, "How a step is take
 _INTRODUCTION = """# Model reference
 
 `python -m catalogue.reference` writes this page from the classes in `torch_tensor0.processes`. Each also
-takes the [common keywords](processes.md#arguments-that-every-process-takes), and `None` for any default. Unless
-it says otherwise, a model has `n` grid points from time 0 to `t`, and `sample_par(m)` gives a tensor of shape
-`(m, n)`. The first scheme is the default. Derivatives are those of the configuration in
-[the table of examples](../catalogue/table.py), whose laws and kernels add parameters of their own.
-[Gradients](gradients.md) says why `sample_par` refuses some; `expectation` gives those in rates of jumps and
-regimes. A citation names the usual source of a model, and has
-not been checked against that paper; the tests check each law against a closed form or a special case.
+takes the [common keywords](processes.md#arguments-that-every-process-takes), and `None` for any default.
+Unless it says otherwise, a model has `n` grid points from time 0 to `t`, and `sample_par(m)` gives a tensor
+of shape `(m, n)`. The first scheme is the default. Derivatives are those of the configuration in [the table
+of examples](../catalogue/table.py), whose laws and kernels add parameters of their own.
+[Gradients](gradients.md) says why `sample_par` refuses some; `expectation` gives those in rates of jumps
+and regimes. A citation names the usual source of a model, and has not been checked against that paper; the
+tests check each law against a closed form or a special case.
 
 ![Sample paths of every model](gallery.png)"""
 

@@ -155,8 +155,6 @@ class _FirstProcess:
             found[label] = self._composite(
                 "Cir", f"{label}_", own, n=self.state["n"], scheme=options[f"{label}_scheme"]
             )
-            if label == "x" and self.variant.is_uneven:
-                found[label].parts["t"] = 1.0
         return found
 
     def _settings(self) -> dict[str, Any]:

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from torch import Tensor
-
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.modelling._assignment import fixed_error
 from torch_tensor0.modelling._holder import Holder
-from torch_tensor0.modelling._parameters import as_parameter, choose, vector_length
+from torch_tensor0.modelling._parameters import choose, vector_length
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.ops._arguments import as_int_within
 
@@ -89,19 +87,6 @@ class Draft:
     def length_of(self, *names: str, most: int, fewest: int = 1) -> int:
         """The last axis of the first of these parameters that has one, or 1 if all are single numbers."""
         return vector_length(self.owner, {name: self.parameters[name] for name in names}, most, fewest)
-
-    def matrix_size(self, name: str, *, most: int, vectors: int) -> int:
-        """Give the parameter ``name`` a square shape. ``vectors`` is the length of those that go with it."""
-        value = as_parameter(self.owner, name, self.parameters[name])
-        if vectors > 1 and not (isinstance(value, Tensor) and value.dim()):
-            raise ValueError(
-                f"{self.owner}: {name} is the single number {self.parameters[name]!r}, but there are "
-                f"{vectors} "
-                f"components. Give it a {vectors} x {vectors} matrix."
-            )
-        size = self.length_of(name, most=most)
-        self.set_shape((size, size), name)
-        return size
 
     def set_shape(self, shape: tuple[int, ...], *names: str) -> None:
         """Give these parameters last axes that run over components, and not over a batch."""

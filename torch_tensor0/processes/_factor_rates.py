@@ -147,7 +147,7 @@ def _factor_parts(draft: Draft, name: str, factor: Any) -> Composite:
     definition = definition_of(factor)
     if not definition.variant.is_default:
         raise ValueError(
-            f"{draft.owner}: {name} must have constant parameters. Give times and the like to Cir2F."
+            f"{draft.owner}: {name} must have constant parameters. Give statistics and the like to Cir2F."
         )
     for keyword, value in {"seed": factor.stream, "device": factor.device, "dtype": factor.dtype}.items():
         draft.given[keyword] = default(draft.given[keyword], value)

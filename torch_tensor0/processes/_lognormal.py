@@ -10,6 +10,7 @@ from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, 
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._source import Options, Source
+from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.modelling.dynamics._blocks import euler, gbm, price_drift, require_one_drift
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
@@ -131,6 +132,18 @@ class DisplacedDiffusion(Process):
         return {"x": starting_at(x0, shifted - beta)}
 
 
+def _refuse_more_assets(draft: Draft) -> None:
+    """``rho`` decides the number of assets, so a single number there would put the blame on the vectors."""
+    for name in ("x0", "mu", "sigma"):
+        value = draft.parameters[name]
+        is_varying = isinstance(value, (PerPath, PerStep)) or callable(value)
+        if not is_varying and (count := draft.length_of(name, most=MAX_DIMENSION)) > 1:
+            raise ValueError(
+                f"{draft.owner}: rho is {draft.given['rho']!r}, but there are {count} assets. Give it a "
+                f"{count} x {count} correlation matrix."
+            )
+
+
 class MultiGbm(Process):
     r"""k correlated geometric Brownian motions (Glasserman 2003). One path has shape ``(k, n)``.
 
@@ -153,8 +166,10 @@ class MultiGbm(Process):
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
-        vectors = draft.length_of("x0", "mu", "sigma", most=MAX_DIMENSION)
-        draft.options["assets"] = size = draft.matrix_size("rho", most=MAX_DIMENSION, vectors=vectors)
+        draft.options["assets"] = size = draft.length_of("rho", most=MAX_DIMENSION)
+        if size == 1:
+            _refuse_more_assets(draft)
+        draft.set_shape((size, size), "rho")
         draft.set_shape((size,), "mu", "sigma", "x0")
 
     @staticmethod

@@ -15,10 +15,10 @@ from torch_tensor0.modelling._draft import Composite, Draft
 from torch_tensor0.modelling._parameters import Multiple, Value
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling.sources._derived_laws import degrees_of_freedom
 from torch_tensor0.modelling.sources._distributions import OwnDistribution, parts_of
 from torch_tensor0.modelling.sources._kernel_laws import KERNEL_LAWS, LawSpec, law_conditions
 from torch_tensor0.modelling.sources._torch_laws import refuse_derivatives, torch_draws, torch_waits
+from torch_tensor0.ops._distributions import degrees_of_freedom
 
 # The kind of a law that torch draws. The rest of its spec is the attribute that holds it.
 BY_TORCH = "torch"

@@ -13,9 +13,9 @@ from torch.distributions import Distribution, Transform
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
-from torch_tensor0.modelling.sources._derived_laws import up_to_date
 from torch_tensor0.modelling.sources._distributions import OwnDistribution, with_tensors
 from torch_tensor0.modelling.sources._seeded_samplers import BLOCK, seeded_blocks
+from torch_tensor0.ops._distributions import up_to_date
 from torch_tensor0.ops._modes import has_derivative, is_real_tensor, outside_transforms
 
 # A law without a quantile function is drawn in blocks of paths and events, each under a seed of its own.

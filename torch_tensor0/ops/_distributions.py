@@ -1,4 +1,7 @@
-"""Some of torch's laws keep what they computed from their arguments, which an optimiser does not move."""
+"""Reads the insides of torch's laws, to copy one or to bring it up to date.
+
+Some keep what they computed from their arguments, which an optimiser does not move.
+"""
 
 import copy
 from typing import Any
@@ -26,14 +29,14 @@ def degrees_of_freedom(law: distributions.Chi2) -> Tensor | None:
 
 
 def _may_have_moved(tensor: Tensor) -> bool:
-    """Building a law takes a good part of a small call, so it is only done again for these."""
+    """Whether ``tensor`` may have changed. Building a law again would take much of a small call."""
     return tensor.requires_grad or (
         is_real_tensor(tensor) and (tensor.is_inference() or write_count(tensor) > 0)
     )
 
 
 def _arguments(law: Any) -> dict[str, Any]:
-    """Those to build ``law`` again from; none if it is up to date, or they cannot be found."""
+    """The arguments to build ``law`` again from; none if it is up to date, or they cannot be found."""
     if type(law) in _ARGUMENTS:
         kept = {name: getattr(law, name) for name in _ARGUMENTS[type(law)]}
         return kept if any(_may_have_moved(tensor) for tensor in kept.values()) else {}
@@ -57,6 +60,14 @@ def _arguments_of_beta(law: distributions.Beta) -> dict[str, Any]:
         if given is not None:
             found[name] = given
     return {"concentration1": pair[..., 0], "concentration0": pair[..., 1]} | found if found else {}
+
+
+def shallow_copy(value: distributions.Distribution | distributions.Transform) -> Any:
+    """A copy of a law or a transform, from whose fields no path leads back to itself."""
+    twin = copy.copy(value)
+    if isinstance(value, distributions.Transform):  # Only an inverse needs its link: to what it inverts.
+        vars(twin)["_inv"] = vars(value)["_inv"] if type(value).__name__ == "_InverseTransform" else None
+    return twin
 
 
 def up_to_date(law: Any) -> Any:

@@ -33,6 +33,7 @@ class Portable:
     """An object that operations may take and give. ``_of(*x._parts())`` is ``x``."""
 
     _kind: ClassVar[str]
+    _of: ClassVar[Callable[..., Any]]
 
     def _parts(self) -> tuple[Any, ...]:
         raise NotImplementedError

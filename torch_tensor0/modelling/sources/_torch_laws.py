@@ -1,7 +1,6 @@
 """Laws that the kernel does not know, drawn by torch as a function of the key, the path and the event."""
 
 import contextlib
-import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
 from torch_tensor0.modelling.sources._distributions import OwnDistribution, with_tensors
 from torch_tensor0.modelling.sources._seeded_samplers import BLOCK, seeded_blocks
-from torch_tensor0.ops._distributions import up_to_date
+from torch_tensor0.ops._distributions import shallow_copy, up_to_date
 from torch_tensor0.ops._modes import has_derivative, is_real_tensor, outside_transforms
 
 # A law without a quantile function is drawn in blocks of paths and events, each under a seed of its own.
@@ -32,9 +31,7 @@ def _mapped(value: Any, function: Callable[[str, Tensor], Tensor], name: str) ->
         return value
     if isinstance(value, OwnDistribution):
         return with_tensors(value, lambda field, tensor: function(f"{name}.{field}", tensor))
-    twin = copy.copy(value)
-    if isinstance(value, Transform):  # An inverse needs what it inverts, which must not lead back to it.
-        vars(twin)["_inv"] = vars(value)["_inv"] if type(value).__name__ == "_InverseTransform" else None
+    twin = shallow_copy(value)
     for field, item in list(vars(twin).items()):
         vars(twin)[field] = _mapped(item, function, name if field[0] == "_" else f"{name}.{field}")
     return twin

@@ -25,14 +25,14 @@ from torch_tensor0.processes._process import Process
 
 
 class Wn(Process):
-    r"""White noise: ``n`` independent normal values.
+    r"""Gaussian white noise: independent normal values.
 
     .. math:: X_i = \mathrm{mean} + \mathrm{std\_dev}\,Z_i
     """
 
-    n: int = grid_points()
-    mean: Value | None = parameter("TODO", finite, default=0.0)
-    std_dev: Value | None = parameter("TODO", positive, default=1.0)
+    n: int = grid_points("The number of values.")
+    mean: Value | None = parameter("The mean of each value.", finite, default=0.0)
+    std_dev: Value | None = parameter("The standard deviation of each value.", positive, default=1.0)
 
     @staticmethod
     def _declare(family: Family, *, mean: Expr, std_dev: Expr) -> Outputs:
@@ -46,13 +46,13 @@ def _increments(family: Family, t: Expr, normals: Sequence[Expr]) -> list[Expr]:
 
 
 class Gn(Process):
-    r"""``n`` increments of Brownian motion over ``[0, t]``, with no leading zero.
+    r"""Gaussian noise: the increments of Brownian motion over ``[0, t]``, with no leading zero.
 
     .. math:: X_i = \sqrt{t / n}\,Z_i
     """
 
-    n: int = grid_points()
-    t: Value | None = horizon()
+    n: int = grid_points("The number of increments.")
+    t: Value | None = horizon("The time at which the last increment ends.")
 
     _sources = (IncrementEnds(),)
 
@@ -62,21 +62,21 @@ class Gn(Process):
 
 
 class PairPaths(NamedTuple):
-    """Two correlated components."""
+    """``x1`` and ``x2`` are the two correlated components: increments for a noise, levels for a motion."""
 
     x1: Tensor
     x2: Tensor
 
 
 class Cgns(Process):
-    r"""``n`` increments of each of two Brownian motions over ``[0, t]``. Gives ``(x1, x2)``.
+    r"""Correlated Gaussian noises: the increments of two Brownian motions over ``[0, t]``.
 
     .. math:: \mathrm{Cov}(X_{1,i}, X_{2,i}) = \rho\,t / n
     """
 
-    rho: Value = parameter("TODO", correlation)
-    n: int = grid_points()
-    t: Value | None = horizon()
+    rho: Value = parameter("The correlation of the two increments of a step.", correlation)
+    n: int = grid_points("The number of increments of each motion.")
+    t: Value | None = horizon("The time at which the last increment ends.")
 
     _result = PairPaths
     _sources = (IncrementEnds(),)
@@ -87,18 +87,23 @@ class Cgns(Process):
 
 
 class Mcgns(Process):
-    r"""``n`` increments of each of k Brownian motions over ``[0, t]``. One path has shape ``(k, n)``.
+    r"""Correlated Gaussian noises: the increments of k Brownian motions over ``[0, t]``.
 
     .. math:: X_{\cdot,i} = \sqrt{t / n}\,L Z_i, \qquad L L^T = \rho
 
-    ``rho`` is a correlation matrix, and L its lower Cholesky factor.
+    Returns:
+        ``sample_par(m)`` gives the increments as a tensor of shape ``(m, k, n)``.
     """
 
-    rho: Value = parameter("TODO")
-    n: int = grid_points()
-    t: Value | None = horizon()
+    rho: Value = parameter("The k x k correlation matrix of the motions. L is its lower Cholesky factor.")
+    n: int = grid_points("The number of increments of each motion.")
+    t: Value | None = horizon("The time at which the last increment ends.")
 
     _domain = correlation_matrix("rho")
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [IncrementEnds(), root_source("rho", options["noises"])]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -106,20 +111,22 @@ class Mcgns(Process):
         draft.set_shape((size, size), "rho")
 
     @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        return [IncrementEnds(), root_source("rho", options["noises"])]
-
-    @staticmethod
     def _declare(family: Family, noises: int, *, root: list[Expr], t: Expr, **_: Any) -> Outputs:
         return {"x": _increments(family, t, correlated_normals(family, root, noises))}
 
 
 class Bm(Process):
-    r"""Standard Brownian motion on ``n`` points over ``[0, t]``, starting at 0.
+    r"""Standard Brownian motion, starting at 0.
 
     .. math:: \mathrm{Cov}(W_s, W_u) = \min(s, u)
 
     Independent normal increments are exact, so ``scheme="exact"`` and ``"euler"`` are the same.
+
+    Example:
+        >>> from torch_tensor0.processes import Bm
+        >>> w = Bm(n=101, t=4.0, seed=1).sample_par(10_000)
+        >>> w.shape, round(w[:, -1].std().item(), 1)
+        (torch.Size([10000, 101]), 2.0)
     """
 
     n: int = grid_points()
@@ -133,12 +140,12 @@ class Bm(Process):
 
 
 class Cbms(Process):
-    r"""Two standard Brownian motions on ``n`` points over ``[0, t]``, exactly. Gives ``(x1, x2)``.
+    r"""Two correlated standard Brownian motions, starting at 0. Each step is exact.
 
     .. math:: dW_1\,dW_2 = \rho\,dt
     """
 
-    rho: Value = parameter("TODO", correlation)
+    rho: Value = parameter("The correlation of the two motions.", correlation)
     n: int = grid_points()
     t: Value | None = horizon()
 
@@ -151,17 +158,17 @@ class Cbms(Process):
 
 
 class BrownianBridge(Process):
-    r"""Brownian motion from ``x0``, conditioned to end at ``xt`` (Glasserman 2003).
+    r"""The Brownian bridge: Brownian motion that is conditioned on its last value (Glasserman 2003).
 
     .. math:: dX = \frac{x_t - X}{t - s}\,ds + \sigma\,dW
 
     Each step is exact, and both ends are hit.
     """
 
-    sigma: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("The volatility, in the units of X.", nonnegative)
     n: int = grid_points(fewest=2)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
-    xt: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
+    xt: Value | None = parameter("The value at time t.", finite, default=0.0)
     t: Value | None = horizon()
 
     @staticmethod

@@ -51,9 +51,10 @@ def _landing_together(
 
 
 def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, t: Expr) -> Expr:
-    """X^p is a squared Bessel process, for p = 2 (1 - gamma). Its step is 1 + p ``change`` times its drift's.
+    """The price after an exact step. X^p is a squared Bessel process, for p = 2 (1 - gamma).
 
-    Written so, nothing cancels as p nears 0, where the step becomes that of a geometric Brownian motion.
+    X^p lands at 1 + p ``change`` times where its drift alone would take it. Written so, nothing cancels as p
+    nears 0, where the step becomes that of a geometric Brownian motion.
     """
     h, p, is_alive = family.step_size(t), 2 * (1 - gamma), x > 0
     variance = sigma * sigma * phi(p * mu, h) * (-p * is_alive.where(x, 1.0).ln()).exp()
@@ -87,18 +88,18 @@ def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, t: 
 class Cev(Process):
     r"""The constant elasticity of variance model (Cox 1975). For ``gamma`` below 1, zero absorbs it.
 
-    .. math:: dX = \mu X\,dt + \sigma X^\gamma\,dW, \qquad \gamma \ge 0,\ X_0 > 0
+    .. math:: dX = \mu X\,dt + \sigma X^\gamma\,dW
 
     ``scheme="exact"`` draws the squared Bessel transition of a power of X. ``"euler"`` limits a rise just
     as zero limits a fall, so absorption adds nothing to its mean. For ``gamma`` above 1, the discounted price
     is a strict local martingale, whose mean falls.
     """
 
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    gamma: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("The drift rate of the price.", finite)
+    sigma: Value = parameter("The scale of the volatility of returns, sigma X^(gamma - 1).", nonnegative)
+    gamma: Value = parameter("The power of the price in the diffusion (1 is lognormal).", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", positive, default=1.0)
+    x0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")

@@ -15,19 +15,24 @@ from torch_tensor0.processes._process import Process
 
 
 class Ou(Process):
-    r"""The Ornstein-Uhlenbeck process (Uhlenbeck and Ornstein 1930) on ``n`` points over ``[0, t]``.
+    r"""The Ornstein-Uhlenbeck process: Gaussian mean reversion (Uhlenbeck and Ornstein 1930).
 
-    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dW, \qquad \sigma \ge 0
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dW
 
-    ``theta`` is the speed, which may be zero or negative, and ``mu`` the level. ``scheme="exact"`` draws
-    the Gaussian transition; ``"euler"`` is the alternative.
+    ``scheme="exact"`` draws the Gaussian transition, and so suits any step.
+
+    Example:
+        >>> from torch_tensor0.processes import Ou
+        >>> x = Ou(theta=5.0, mu=1.0, sigma=0.3, n=101, x0=0.0, t=2.0, seed=1).sample_par(10_000)
+        >>> x.shape, round(x[:, -1].mean().item(), 2)
+        (torch.Size([10000, 101]), 1.0)
     """
 
-    theta: Value = parameter("TODO", finite)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    theta: Value = parameter("The speed of reversion to mu, which may be 0 or negative.", finite)
+    mu: Value = parameter("The long-run level.", finite)
+    sigma: Value = parameter("The volatility, in the units of the level.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
@@ -40,31 +45,30 @@ class Ou(Process):
 
 
 class StatePair(NamedTuple):
-    """Two states of one model."""
+    """``x`` and ``y`` are the two states in the model's equation."""
 
     x: Tensor
     y: Tensor
 
 
 class FouqueOU2D(Process):
-    r"""A slow and a fast factor, independent of each other (Fouque, Papanicolaou and Sircar 2000).
+    r"""A slow and a fast Ornstein-Uhlenbeck factor, independent (Fouque, Papanicolaou and Sircar 2000).
 
     .. math::
 
         dX = \kappa (\theta - X)\,dt + \epsilon\,dW_1, \qquad
-        dY = (\alpha - Y)\,dt / \epsilon + dW_2 / \sqrt{\epsilon}, \qquad \epsilon > 0
+        dY = (\alpha - Y)\,dt / \epsilon + dW_2 / \sqrt{\epsilon}
 
-    Gives ``(x, y)``. ``scheme="exact"`` suits any step. ``"euler"`` diverges once a step is longer than
-    ``2 epsilon``.
+    ``scheme="exact"`` suits any step. ``"euler"`` diverges once a step is longer than ``2 epsilon``.
     """
 
-    kappa: Value = parameter("TODO", finite)
-    theta: Value = parameter("TODO", finite)
-    epsilon: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO", finite)
+    kappa: Value = parameter("The speed at which the slow factor X reverts to theta.", finite)
+    theta: Value = parameter("The long-run level of X.", finite)
+    epsilon: Value = parameter("The time scale of the fast factor Y, and the volatility of X.", positive)
+    alpha: Value = parameter("The long-run level of Y.", finite)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
-    y0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The slow factor at time 0.", finite, default=0.0)
+    y0: Value | None = parameter("The fast factor at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")

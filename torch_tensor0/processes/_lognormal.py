@@ -23,18 +23,24 @@ from torch_tensor0.processes._process import Process
 
 
 class Gbm(Process):
-    r"""Geometric Brownian motion (Samuelson 1965) on ``n`` points over ``[0, t]``.
+    r"""Geometric Brownian motion: a lognormal price (Samuelson 1965).
 
-    .. math:: dX = \mu X\,dt + \sigma X\,dW, \qquad \sigma \ge 0,\ X_0 > 0
+    .. math:: dX = \mu X\,dt + \sigma X\,dW
 
     ``scheme="exact"`` sums normal increments of :math:`\ln X`. ``"euler"`` steps the level, which can turn
     negative on a coarse grid.
+
+    Example:
+        >>> from torch_tensor0.processes import Gbm
+        >>> prices = Gbm(mu=0.05, sigma=0.2, n=13, x0=100.0, seed=1).sample_par(50_000)
+        >>> prices.shape, round(prices[:, -1].mean().item())  # 100 exp(0.05)
+        (torch.Size([50000, 13]), 105)
     """
 
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("The drift rate of the price, not of its logarithm.", finite)
+    sigma: Value = parameter("The volatility of returns.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", positive, default=1.0)
+    x0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
@@ -45,22 +51,22 @@ class Gbm(Process):
 
 
 class GbmLog(Process):
-    r""":class:`Gbm` with its drift in a pricer's terms. It gives the price, not its logarithm.
+    r"""Geometric Brownian motion with its drift in a pricer's terms. It gives the price, not its logarithm.
 
     .. math:: dS = g S\,dt + \sigma S\,dW
 
-    The drift g is ``mu``, the cost of carry ``b``, or ``r - r_f``: give just one of the three. The schemes
-    are those of :class:`Gbm`.
+    The drift g is ``mu``, ``b``, or ``r - r_f``: give just one of the three. The schemes are those of
+    :class:`Gbm`.
     """
 
-    mu: Value | None = parameter("TODO", finite, default=None)
-    b: Value | None = parameter("TODO", finite, default=None)
-    r: Value | None = parameter("TODO", finite, default=None)
-    r_f: Value | None = parameter("TODO", finite, default=None)
+    mu: Value | None = parameter("The drift rate of the price, not of its logarithm.", finite, default=None)
+    b: Value | None = parameter("The cost of carry.", finite, default=None)
+    r: Value | None = parameter("The domestic interest rate, given with r_f.", finite, default=None)
+    r_f: Value | None = parameter("The foreign interest rate or the dividend yield.", finite, default=None)
     _: KW_ONLY
-    sigma: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("The volatility of returns.", nonnegative)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     scheme: str | None = schemes("exact", "euler")
 
@@ -76,16 +82,15 @@ class GbmIh(Process):
 
     .. math:: dX = \mu X\,dt + \sigma(t) X\,dW
 
-    ``sigmas`` is a curve, usually ``n - 1`` values, and takes the place of ``sigma``. ``scheme="exact"`` is
-    exact for a volatility that is constant within each step.
+    ``scheme="exact"`` is exact for a volatility that is constant within each step.
     """
 
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("The drift rate of the price, not of its logarithm.", finite)
+    sigma: Value = parameter("The volatility of returns, used only if sigmas is None.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", positive, default=1.0)
+    x0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
-    sigmas: Curve | None = curve_argument("TODO", default=None)
+    sigmas: Curve | None = curve_argument("The volatility in each of the n - 1 steps.", default=None)
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
 
@@ -98,11 +103,8 @@ class GbmIh(Process):
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, x0: Expr, t: Expr, **given: Expr) -> Outputs:
-        return {
-            "x": gbm(
-                family, scheme, x0, mu, given["sigmas" if "sigmas" in given else "sigma"], family.step_size(t)
-            )
-        }
+        sigma = given["sigmas" if "sigmas" in given else "sigma"]
+        return {"x": gbm(family, scheme, x0, mu, sigma, family.step_size(t))}
 
 
 class DisplacedDiffusion(Process):
@@ -113,11 +115,11 @@ class DisplacedDiffusion(Process):
     The schemes are those of :class:`Gbm`, on :math:`X + \beta`.
     """
 
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", finite)
+    mu: Value = parameter("The drift rate of X + beta.", finite)
+    sigma: Value = parameter("The volatility of the returns of X + beta.", nonnegative)
+    beta: Value = parameter("The shift, which makes X + beta lognormal.", finite)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=1.0)
+    x0: Value | None = parameter("The value of X at time 0, without the shift.", finite, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
@@ -145,24 +147,36 @@ def _refuse_more_assets(draft: Draft) -> None:
 
 
 class MultiGbm(Process):
-    r"""k correlated geometric Brownian motions (Glasserman 2003). One path has shape ``(k, n)``.
+    r"""The prices of k assets that follow correlated geometric Brownian motions (Glasserman 2003).
 
     .. math:: dX_i = \mu_i X_i\,dt + \sigma_i X_i\,dW_i, \qquad dW_i\,dW_j = \rho_{ij}\,dt
 
-    ``mu``, ``sigma`` and ``x0`` have length k. ``rho`` is a correlation matrix, and may be singular. The
-    schemes are those of :class:`Gbm`.
+    The schemes are those of :class:`Gbm`.
+
+    Returns:
+        ``sample_par(m)`` gives the prices as a tensor of shape ``(m, k, n)``.
+
+    Example:
+        >>> from torch_tensor0.processes import MultiGbm
+        >>> rho = [[1.0, 0.5], [0.5, 1.0]]
+        >>> MultiGbm([0.05, 0.03], [0.2, 0.3], rho, n=13, x0=[100.0, 50.0], seed=1).sample_par(1000).shape
+        torch.Size([1000, 2, 13])
     """
 
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO")
+    mu: Value = parameter("The k drift rates of the prices, not of their logarithms.", finite)
+    sigma: Value = parameter("The k volatilities of returns.", nonnegative)
+    rho: Value = parameter("The k x k correlation matrix of the Brownian motions, which may be singular.")
     n: int = grid_points()
-    x0: Value = parameter("TODO", positive)
+    x0: Value = parameter("The k prices at time 0.", positive)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
 
     _domain = correlation_matrix("rho")
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [root_source("rho", options["assets"])]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -173,16 +187,11 @@ class MultiGbm(Process):
         draft.set_shape((size,), "mu", "sigma", "x0")
 
     @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        return [root_source("rho", options["assets"])]
-
-    @staticmethod
     def _declare(family: Family, scheme: str, assets: int, *, t: Expr, **given: list[Expr]) -> Outputs:
         normals = correlated_normals(family, given["root"], assets)
         rows = zip(given["x0"], given["mu"], given["sigma"], normals, strict=True)
-        return {
-            "x": [gbm(family, scheme, x0, mu, sigma, family.step_size(t), z) for x0, mu, sigma, z in rows]
-        }
+        h = family.step_size(t)
+        return {"x": [gbm(family, scheme, x0, mu, sigma, h, z) for x0, mu, sigma, z in rows]}
 
 
 class LinearSDE(Process):
@@ -194,11 +203,11 @@ class LinearSDE(Process):
     positive if a >= 0 and it starts so.
     """
 
-    a: Value = parameter("TODO", finite)
-    b: Value = parameter("TODO", finite)
-    c: Value = parameter("TODO", finite)
+    a: Value = parameter("The constant term of the drift.", finite)
+    b: Value = parameter("The coefficient of X in the drift.", finite)
+    c: Value = parameter("The volatility, relative to X.", finite)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("splitting", "euler")

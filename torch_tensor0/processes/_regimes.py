@@ -1,7 +1,7 @@
 """A price whose volatility follows a Markov chain."""
 
 from dataclasses import KW_ONLY
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ from torch_tensor0.processes._process import Process
 
 
 class RegimePaths(NamedTuple):
-    """The price, and its regime as a whole number in the same dtype."""
+    """``s`` is the price, and ``regime`` the number of its regime, from 0, in the same dtype."""
 
     s: Tensor
     regime: Tensor
@@ -33,15 +33,12 @@ class RegimePaths(NamedTuple):
 
 def _is_generator(q: Tensor) -> Tensor:
     has_signs = ((q >= 0) | (identity_like(q) == 1)).flatten(-2).all(-1)
-    return (
-        has_signs
-        & (q.sum(-1).abs() <= TOLERANCE * q.abs().sum(-1)).all(-1)
-        & q.isfinite().flatten(-2).all(-1)
-    )
+    rows_cancel = (q.sum(-1).abs() <= TOLERANCE * q.abs().sum(-1)).all(-1)
+    return has_signs & rows_cancel & q.isfinite().flatten(-2).all(-1)
 
 
 def _thresholds(is_exact: bool, n: int, *, q_matrix: Tensor, t: Tensor) -> Tables:
-    """Row J has the cumulative chances of the next regime. Its last entry is the rate of leaving J.
+    """The table whose row J has the cumulative chances of the next regime, and last the rate of leaving J.
 
     For likelihood ratios, ``q_matrix`` becomes the chances of a step, or in the exact scheme its rates.
     """
@@ -54,35 +51,33 @@ def _thresholds(is_exact: bool, n: int, *, q_matrix: Tensor, t: Tensor) -> Table
         generator = rates - torch.diag_embed(leaving.squeeze(-1))
         chances = scored = torch.linalg.matrix_exp((generator * step).nan_to_num(0.0, 0.0, 0.0)).clamp(min=0)
     cumulative = chances.cumsum(-1)
-    table = torch.cat(
-        [cumulative[..., :-1] / cumulative[..., -1:], leaving.expand_as(cumulative[..., :1])], -1
-    )
+    thresholds = cumulative[..., :-1] / cumulative[..., -1:]
+    table = torch.cat([thresholds, leaving.expand_as(cumulative[..., :1])], -1)
     return {"thresholds": table.flatten(-2).detach(), "q_matrix": scored.flatten(-2)}
 
 
 class _Thresholds(Table):
-    """The kernel looks values up only in curves, so this table is one that repeats at every step."""
+    """The thresholds as a curve that repeats at every step, since the kernel looks up only in curves."""
 
     def streams(self, walk: Walk, draw: Draw) -> Tables:
         return {"thresholds": at_every_step(walk.inputs["thresholds"], walk.n)}
 
 
 class RegimeSwitchingDiffusion(Process):
-    r"""A lognormal price whose volatility switches with a Markov chain (Hamilton 1989).
+    r"""A lognormal price whose volatility switches with the regime J of a Markov chain (Hamilton 1989).
 
     .. math:: dS = \mu S\,dt + \mathrm{vols}[J]\,S\,dW
 
-    Gives ``(s, regime)``. J has the generator ``q_matrix``, counts from 0 and starts at ``initial_state``.
     ``scheme="grid"`` is exact for J on the grid, and holds the volatility over each step. ``"exact"`` follows
     each switch. ``"euler"`` is ``"grid"`` with Euler steps of the level.
     """
 
-    mu: Value = parameter("TODO", finite)
-    q_matrix: Value = parameter("TODO")
-    vols: Value = parameter("TODO", nonnegative)
-    initial_state: int = argument("TODO")
+    mu: Value = parameter("The drift rate of the price, in every regime.", finite)
+    q_matrix: Value = parameter("The generator of J: entry (i, j) is the rate from i to j. Rows sum to 0.")
+    vols: Value = parameter("The volatility of returns in each regime.", nonnegative)
+    initial_state: int = argument("The regime at time 0, counted from 0.")
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("grid", "exact", "euler")
@@ -98,6 +93,11 @@ class RegimeSwitchingDiffusion(Process):
     _result = RegimePaths
 
     @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        port, is_exact = Port("curve", "thresholds", options["count"] ** 2), options["scheme"] == "exact"
+        return [FineUniformsGrid(), _Thresholds(_thresholds, ("q_matrix", "t"), port, settings=(is_exact,))]
+
+    @staticmethod
     def _prepare(draft: Draft) -> None:
         draft.options["count"] = count = draft.length_of("q_matrix", most=MAX_DIMENSION)
         draft.shapes |= {"q_matrix": (count, count), "vols": (count,)}
@@ -108,29 +108,13 @@ class RegimeSwitchingDiffusion(Process):
             )
 
     @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        port, is_exact = Port("curve", "thresholds", options["count"] ** 2), options["scheme"] == "exact"
-        return [FineUniformsGrid(), _Thresholds(_thresholds, ("q_matrix", "t"), port, settings=(is_exact,))]
-
-    @staticmethod
     def _declare(
-        family: Family,
-        scheme: str,
-        count: int,
-        initial_state: int,
-        *,
-        mu: Expr,
-        s0: Expr,
-        t: Expr,
-        **given: list[Expr],
+        family: Family, scheme: str, count: int, initial_state: int, *, mu: Expr, t: Expr, **given: Any
     ) -> Outputs:
-        h, regime, table, vols = (
-            family.step_size(t),
-            family.state(initial_state),
-            given["thresholds"],
-            given["vols"],
-        )
-        chances, fixed = given["q_matrix"], node("detach", h)
+        h = family.step_size(t)
+        regime = family.state(initial_state)
+        table, vols, chances = given["thresholds"], given["vols"], given["q_matrix"]
+        fixed = node("detach", h)
 
         def following(regime: Expr) -> Expr:
             return search(table, family.uniform(), regime * count, count - 1)
@@ -149,9 +133,13 @@ class RegimeSwitchingDiffusion(Process):
             # Switches keep their places within a step that stretches, and their chances change instead.
             updated, _, variance, score = family.loop([1.0, regime, fixed, 0.0, 0.0], stay)
             variance = variance * (h / fixed)
-            s = s0 * family.running_sum(mu * h - variance / 2 + variance.sqrt() * family.normal()).exp()
+            s = (
+                given["s0"]
+                * family.running_sum(mu * h - variance / 2 + variance.sqrt() * family.normal()).exp()
+            )
         else:
-            updated, s = following(regime), gbm(family, scheme, s0, mu, select(regime, vols), h)
+            updated = following(regime)
+            s = gbm(family, scheme, given["s0"], mu, select(regime, vols), h)
         if is_scored(family):
             add_score(
                 family, score if scheme == "exact" else log_ratio(select(regime * count + updated, chances))

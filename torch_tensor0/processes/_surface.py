@@ -73,19 +73,26 @@ class _WithRows(Process):
 
 
 class Fbs(_WithRows):
-    r"""The isotropic fractional Brownian surface on an ``m`` by ``n`` grid over a square of side ``r``.
+    r"""The isotropic fractional Brownian surface, on a grid over a square.
 
-    .. math:: \mathrm{Cov}(X_p, X_q) = |p|^{2H} + |q|^{2H} - |p - q|^{2H}, \qquad 0 < H < 1
+    .. math:: \mathrm{Cov}(X_p, X_q) = |p|^{2H} + |q|^{2H} - |p - q|^{2H}
 
-    That is twice the convention of :class:`Fbm`. Entry ``(0, 0)`` is the origin, where the field is 0. One
-    sample has shape ``(m, n)``; ``at`` and ``times`` refer to its last axis. Exact, by the embedding of Stein
-    (2002), which takes a transform of 15 to 30 times ``m * n`` points.
+    That is twice the convention of :class:`Fbm`. Entry ``(0, 0)`` is the origin, where the field is 0. The
+    method is exact: the embedding of Stein (2002), which takes a transform of 15 to 30 times ``m * n``
+    points.
+
+    Returns:
+        ``sample_par(count)`` gives shape ``(count, m, n)``. ``at`` and ``times`` refer to the last axis.
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    m: int = whole_number("TODO", 2, _Surface.most_points)
-    n: int = grid_points("TODO", fewest=2)
-    r: Value = parameter("TODO", positive)
+    hurst: Value = parameter("The Hurst exponent H, which is larger for a smoother surface.", fraction)
+    m: int = whole_number("The number of rows of the grid.", 2, _Surface.most_points)
+    n: int = grid_points("The number of columns of the grid.", fewest=2)
+    r: Value = parameter("The length of a side of the square.", positive)
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [_Surface(options["m"])]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -94,7 +101,3 @@ class Fbs(_WithRows):
             raise ValueError(
                 f"{draft.owner}: a grid of m={m} by n={n} is too large. Use at most 35 million points."
             )
-
-    @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        return [_Surface(options["m"])]

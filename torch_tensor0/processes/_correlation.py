@@ -17,19 +17,19 @@ from torch_tensor0.processes._process import Process
 
 
 class TransformedOU(Process):
-    r"""A correlation f(X) in (-1, 1), where X is an :class:`Ou` process (Teng, Ehrhardt and Gunther 2016).
+    r"""A correlation f(X) that transforms an Ornstein-Uhlenbeck process X (Teng, Ehrhardt and Gunther 2016).
 
     .. math:: dX = \kappa (\mu - X)\,dt + \sigma\,dW, \qquad f(X_0) = \rho_0
 
-    ``transform`` is ``"tanh"``, or ``"arctan"`` for :math:`f(x) = (2/\pi) \arctan(\pi x / 2)`. ``mu`` is the
-    level of X, not of the correlation.
+    Returns:
+        ``sample_par(m)`` gives the correlation f(X), in (-1, 1), as a tensor of shape ``(m, n)``.
     """
 
-    kappa: Value = parameter("TODO", finite)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho0: Value = parameter("TODO", inside_unit)
-    transform: str = choice("TODO", "tanh", "arctan")
+    kappa: Value = parameter("The speed at which X reverts to mu.", finite)
+    mu: Value = parameter("The long-run level of X, not of the correlation.", finite)
+    sigma: Value = parameter("The volatility of X.", nonnegative)
+    rho0: Value = parameter("The correlation at time 0.", inside_unit)
+    transform: str = choice('f: ``"tanh"``, or ``"arctan"`` for (2/pi) arctan(pi x / 2).', "tanh", "arctan")
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
@@ -37,32 +37,35 @@ class TransformedOU(Process):
 
     @staticmethod
     def _declare(
-        family: Family, scheme: str, transform: str, *, kappa: Expr, rho0: Expr, **given: Expr
+        family: Family,
+        scheme: str,
+        transform: str,
+        *,
+        kappa: Expr,
+        mu: Expr,
+        sigma: Expr,
+        rho0: Expr,
+        t: Expr,
     ) -> Outputs:
         quarter = math.pi / 2
-        start = (
-            atanh(rho0)
-            if transform == "tanh"
-            else (quarter * rho0).sin() / (quarter * (quarter * rho0).cos())
-        )
-        x = ou(
-            family, scheme, start, kappa * given["mu"], kappa, given["sigma"], family.step_size(given["t"])
-        )
+        angle = quarter * rho0
+        start = atanh(rho0) if transform == "tanh" else angle.sin() / (quarter * angle.cos())
+        x = ou(family, scheme, start, kappa * mu, kappa, sigma, family.step_size(t))
         return {"rho": starting_at(rho0, x.tanh() if transform == "tanh" else (quarter * x).atan() / quarter)}
 
 
 class VanEmmerich(Process):
-    r"""The correlation process of van Emmerich (2006), on ``[-1, 1]``, with speed ``kappa`` and mean ``mu``.
+    r"""The stochastic correlation of van Emmerich (2006), on ``[-1, 1]``.
 
     .. math:: d\rho = \kappa (\mu - \rho)\,dt + \sigma \sqrt{1 - \rho^2}\,dW
 
     :math:`(1 + \rho) / 2` is a :class:`Jacobi` process, whose schemes it has.
     """
 
-    kappa: Value = parameter("TODO", positive)
-    mu: Value = parameter("TODO", inside_unit)
-    sigma: Value = parameter("TODO", positive)
-    rho0: Value = parameter("TODO", correlation)
+    kappa: Value = parameter("The speed at which the correlation reverts to mu.", positive)
+    mu: Value = parameter("The long-run mean of the correlation.", inside_unit)
+    sigma: Value = parameter("The volatility of the correlation where that is 0.", positive)
+    rho0: Value = parameter("The correlation at time 0.", correlation)
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
@@ -81,28 +84,24 @@ class VanEmmerich(Process):
 
 
 class TengSCP(Process):
-    r"""The correlation tanh X of Teng, Ehrhardt and Gunther (2016), by Euler steps of X.
+    r"""The stochastic correlation tanh X of Teng, Ehrhardt and Gunther (2016), by Euler steps of X.
 
     .. math:: dX = \kappa (\mu - \tanh X)\,dt + \sigma\,dW, \qquad \tanh X_0 = \rho_0
 
-    Its long-run mean is ``mu``.
+    Returns:
+        ``sample_par(m)`` gives the correlation tanh X as a tensor of shape ``(m, n)``.
     """
 
-    kappa: Value = parameter("TODO", positive)
-    mu: Value = parameter("TODO", inside_unit)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho0: Value = parameter("TODO", inside_unit)
+    kappa: Value = parameter("The speed of mean reversion.", positive)
+    mu: Value = parameter("The long-run mean of the correlation.", inside_unit)
+    sigma: Value = parameter("The volatility of X.", nonnegative)
+    rho0: Value = parameter("The correlation at time 0.", inside_unit)
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler")
 
     @staticmethod
-    def _declare(
-        family: Family, scheme: str, *, kappa: Expr, mu: Expr, sigma: Expr, rho0: Expr, t: Expr
-    ) -> Outputs:
-        return {
-            "rho": starting_at(
-                rho0, teng(family, rho0, kappa, mu, sigma, family.step_size(t), family.normal())
-            )
-        }
+    def _declare(family: Family, *, kappa: Expr, mu: Expr, sigma: Expr, rho0: Expr, t: Expr) -> Outputs:
+        rho = teng(family, rho0, kappa, mu, sigma, family.step_size(t), family.normal())
+        return {"rho": starting_at(rho0, rho)}

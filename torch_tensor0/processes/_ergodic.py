@@ -23,21 +23,21 @@ def _pearson_start(mu: Any, a: Any, b: Any, c: Any, x0: Any) -> Any:
 
 
 class Pearson(Process):
-    r"""A Pearson diffusion (Forman and Sorensen 2008), with speed ``kappa`` and mean ``mu``.
+    r"""A Pearson diffusion, with a linear drift and a quadratic variance (Forman and Sorensen 2008).
 
-    .. math:: dX = \kappa (\mu - X)\,dt + \sqrt{2 \kappa (a X^2 + b X + c)}\,dW, \qquad \kappa > 0
+    .. math:: dX = \kappa (\mu - X)\,dt + \sqrt{2 \kappa (a X^2 + b X + c)}\,dW
 
-    It lives on the interval around ``mu`` where the quadratic is positive. The scheme is Euler on a hidden
-    state, clamped to that interval in the coefficients and the result.
+    It lives on the interval around ``mu`` where the quadratic is positive, and must start there. The scheme
+    is Euler on a hidden state, clamped to that interval in the coefficients and the result.
     """
 
-    kappa: Value = parameter("TODO", positive)
-    mu: Value = parameter("TODO", finite)
-    a: Value = parameter("TODO", finite)
-    b: Value = parameter("TODO", finite)
-    c: Value = parameter("TODO", finite)
+    kappa: Value = parameter("The speed at which X reverts to mu.", positive)
+    mu: Value = parameter("The long-run mean of X, at which the quadratic must be above 0.", finite)
+    a: Value = parameter("The coefficient of X^2 in the quadratic.", finite)
+    b: Value = parameter("The coefficient of X in the quadratic.", finite)
+    c: Value = parameter("The constant term of the quadratic.", finite)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler")
@@ -57,45 +57,36 @@ class Pearson(Process):
 
     @staticmethod
     def _declare(
-        family: Family, scheme: str, *, kappa: Expr, mu: Expr, a: Expr, b: Expr, c: Expr, x0: Expr, t: Expr
+        family: Family, *, kappa: Expr, mu: Expr, a: Expr, b: Expr, c: Expr, x0: Expr, t: Expr
     ) -> Outputs:
         # A root that does not exist is NaN or infinite, and so bounds nothing.
         pivot = -(b + (b < 0).where(-1.0, 1.0) * (b * b - 4 * a * c).sqrt()) / 2
         low, high = lift(-math.inf), lift(math.inf)
         for root in (pivot / a, c / pivot):
-            low, high = (
-                ((low < root) & (root < mu)).where(root, low),
-                ((mu < root) & (root < high)).where(root, high),
-            )
+            low = ((low < root) & (root < mu)).where(root, low)
+            high = ((mu < root) & (root < high)).where(root, high)
 
         def diffusion(x: Expr) -> Expr:
             return (2 * kappa * ((a * x + b) * x + c)).max(0).sqrt()
 
-        return {
-            "x": euler(
-                family,
-                x0,
-                family.step_size(t),
-                lambda x: kappa * (mu - x),
-                diffusion,
-                lambda x: x.clamp(low, high),
-            )
-        }
+        h = family.step_size(t)
+        x = euler(family, x0, h, lambda x: kappa * (mu - x), diffusion, lambda x: x.clamp(low, high))
+        return {"x": x}
 
 
 class ModifiedCIR(Process):
     r"""A diffusion whose stationary law is a scaled Student t (Iacus 2008).
 
-    .. math:: dX = -\kappa X\,dt + \sigma \sqrt{1 + X^2}\,dW, \qquad \kappa > 0
+    .. math:: dX = -\kappa X\,dt + \sigma \sqrt{1 + X^2}\,dW
 
     Despite its name, it takes both signs. ``scheme="lamperti"`` is Euler on asinh X, whose noise is additive.
     ``"euler"`` steps X itself.
     """
 
-    kappa: Value = parameter("TODO", positive)
-    sigma: Value = parameter("TODO", nonnegative)
+    kappa: Value = parameter("The speed at which X reverts to 0.", positive)
+    sigma: Value = parameter("The volatility of X at 0.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("lamperti", "euler")
@@ -113,42 +104,37 @@ class ModifiedCIR(Process):
 class Hyperbolic(Process):
     r"""A diffusion whose stationary law is symmetric hyperbolic (Barndorff-Nielsen 1978), by Euler steps.
 
-    .. math:: dX = -\kappa X / \sqrt{1 + X^2}\,dt + \sigma\,dW, \qquad \kappa, \sigma > 0
+    .. math:: dX = -\kappa X / \sqrt{1 + X^2}\,dt + \sigma\,dW
     """
 
-    kappa: Value = parameter("TODO", positive)
-    sigma: Value = parameter("TODO", positive)
+    kappa: Value = parameter("The size of the drift towards 0, far from 0.", positive)
+    sigma: Value = parameter("The volatility, in the units of X.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler")
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
-        return {
-            "x": euler(
-                family, x0, family.step_size(t), lambda x: -kappa * x / (1 + x * x).sqrt(), lambda x: sigma
-            )
-        }
+    def _declare(family: Family, *, kappa: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+        h = family.step_size(t)
+        return {"x": euler(family, x0, h, lambda x: -kappa * x / (1 + x * x).sqrt(), lambda x: sigma)}
 
 
 class Hyperbolic2(Process):
     r"""A diffusion whose stationary law is hyperbolic (Barndorff-Nielsen 1978), by Euler steps.
 
-    .. math:: dX = \frac{\sigma^2}{2} \left(\beta - \frac{\gamma (X - \mu)}{\sqrt{\delta^2 + (X -
-        \mu)^2}}\right) dt + \sigma\,dW
-
-    That law has the location ``mu``, the scale ``delta``, the skew ``beta`` and the steepness ``gamma``.
+    .. math:: dX = \frac{\sigma^2}{2}
+        \left(\beta - \frac{\gamma (X - \mu)}{\sqrt{\delta^2 + (X - \mu)^2}}\right) dt + \sigma\,dW
     """
 
-    beta: Value = parameter("TODO", finite)
-    gamma: Value = parameter("TODO", finite)
-    delta: Value = parameter("TODO", positive)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", positive)
+    beta: Value = parameter("The skew of the stationary law.", finite)
+    gamma: Value = parameter("The steepness of the stationary law, above the size of beta.", finite)
+    delta: Value = parameter("The scale of the stationary law.", positive)
+    mu: Value = parameter("The location of the stationary law.", finite)
+    sigma: Value = parameter("The volatility, in the units of X.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler")
@@ -158,9 +144,7 @@ class Hyperbolic2(Process):
     )
 
     @staticmethod
-    def _declare(
-        family: Family, scheme: str, *, delta: Expr, mu: Expr, sigma: Expr, **given: Expr
-    ) -> Outputs:
+    def _declare(family: Family, *, delta: Expr, mu: Expr, sigma: Expr, **given: Expr) -> Outputs:
         def drift(x: Expr) -> Expr:
             pull = (x - mu) / (delta * delta + (x - mu) * (x - mu)).sqrt()
             return sigma * sigma / 2 * (given["beta"] - given["gamma"] * pull)
@@ -193,16 +177,18 @@ def _non_linear(
 
 
 class _NonLinearDrift(Process):
-    am1: Value = parameter("TODO", finite)
-    a0: Value = parameter("TODO", finite)
-    a1: Value = parameter("TODO", finite)
-    a2: Value = parameter("TODO", finite)
-    b0: Value = parameter("TODO", finite)
-    b1: Value = parameter("TODO", finite)
-    b2: Value = parameter("TODO", finite)
-    b3: Value = parameter("TODO", nonnegative)
+    am1: Value = parameter(
+        "The coefficient of 1 / X in the drift, which needs x0 > 0 unless it is 0.", finite
+    )
+    a0: Value = parameter("The constant term of the drift.", finite)
+    a1: Value = parameter("The coefficient of X in the drift.", finite)
+    a2: Value = parameter("The coefficient of X^2 in the drift.", finite)
+    b0: Value = parameter("The constant term of the diffusion.", finite)
+    b1: Value = parameter("The coefficient of X in the diffusion.", finite)
+    b2: Value = parameter("The coefficient of the power of X in the diffusion.", finite)
+    b3: Value = parameter("The exponent of the power of X in the diffusion.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=1.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("implicit", "euler")
@@ -213,7 +199,7 @@ class _NonLinearDrift(Process):
 
 
 class AitSahalia(_NonLinearDrift):
-    r"""The non-linear short rate of Ait-Sahalia (1996). ``am1`` is :math:`a_{-1}`.
+    r"""The non-linear short rate of Ait-Sahalia (1996). The terms in b add up to a variance.
 
     .. math:: dX = (a_{-1} / X + a_0 + a_1 X + a_2 X^2)\,dt + \sqrt{b_0 + b_1 X + b_2 X^{b_3}}\,dW
 
@@ -227,9 +213,11 @@ class AitSahalia(_NonLinearDrift):
 
 
 class NonLinearSDE(_NonLinearDrift):
-    r""":class:`AitSahalia` with no square root over its diffusion, and the same schemes.
+    r"""A diffusion with a non-linear drift, whose terms in b add up to a volatility and not a variance.
 
     .. math:: dX = (a_{-1} / X + a_0 + a_1 X + a_2 X^2)\,dt + (b_0 + b_1 X + b_2 |X|^{b_3})\,dW
+
+    The drift and the schemes are those of :class:`AitSahalia`.
     """
 
     @staticmethod

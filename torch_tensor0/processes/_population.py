@@ -20,17 +20,17 @@ from torch_tensor0.processes._process import Process
 class Jacobi(Process):
     r"""The Jacobi diffusion on ``[0, 1]`` (Karlin and Taylor 1981). An end that it reaches reflects it.
 
-    .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dW, \qquad 0 < \alpha < \beta
+    .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dW
 
     ``scheme="euler"`` steps a hidden state, and clamps it in the coefficients and the result. ``"beta"``
     draws the beta law with the exact mean and variance, at any step size.
     """
 
-    alpha: Value = parameter("TODO", positive)
-    beta: Value = parameter("TODO", positive)
-    sigma: Value = parameter("TODO", positive)
+    alpha: Value = parameter("The drift at 0, which is below beta.", positive)
+    beta: Value = parameter("The speed at which X reverts to its long-run mean, alpha / beta.", positive)
+    sigma: Value = parameter("The scale of the volatility, sigma sqrt(X (1 - X)).", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", probability, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", probability, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler", "beta")
@@ -49,48 +49,44 @@ class Jacobi(Process):
 
 
 class Kimura(Process):
-    r"""The Wright-Fisher diffusion with selection ``a`` (Kimura 1962). Both 0 and 1 absorb it.
+    r"""The Wright-Fisher diffusion of an allele's frequency under selection (Kimura 1962).
 
     .. math:: dX = a X (1 - X)\,dt + \sigma \sqrt{X (1 - X)}\,dW
 
-    The scheme is Euler, clamped to ``[0, 1]``.
+    Both 0 and 1 absorb it. The scheme is Euler, clamped to ``[0, 1]``.
     """
 
-    a: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    a: Value = parameter("The selection coefficient. Above 0, it favours the allele.", finite)
+    sigma: Value = parameter("The scale of the volatility, sigma sqrt(X (1 - X)).", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", probability, default=0.5)
+    x0: Value | None = parameter("The frequency at time 0.", probability, default=0.5)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler")
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, a: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+    def _declare(family: Family, *, a: Expr, sigma: Expr, x0: Expr, t: Expr) -> Outputs:
+        def diffusion(x: Expr) -> Expr:
+            return sigma * (x * (1 - x)).sqrt()
+
+        h = family.step_size(t)
         # Both coefficients vanish at the ends, so a hidden state that passes one stays there.
-        x = euler(
-            family,
-            x0,
-            family.step_size(t),
-            lambda x: a * (x * (1 - x)),
-            lambda x: sigma * (x * (1 - x)).sqrt(),
-            lambda x: x.clamp(0, 1),
-        )
-        return {"x": x}
+        return {"x": euler(family, x0, h, lambda x: a * (x * (1 - x)), diffusion, lambda x: x.clamp(0, 1))}
 
 
 class FellerLogistic(Process):
-    r"""The logistic Feller diffusion (Lambert 2005), with carrying capacity ``theta``. Zero absorbs it.
+    r"""The logistic Feller diffusion of a population (Lambert 2005). Zero absorbs it.
 
-    .. math:: dX = \kappa (\theta - X) X\,dt + \sigma \sqrt{X}\,dW, \qquad \kappa \ge 0
+    .. math:: dX = \kappa (\theta - X) X\,dt + \sigma \sqrt{X}\,dW
 
-    The scheme is Euler, floored at 0. ``use_sym=True`` reflects instead, and so never dies out.
+    The scheme is Euler, floored at 0. With ``use_sym=True`` the population never dies out.
     """
 
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    kappa: Value = parameter("The speed of reversion to theta, per unit of X.", nonnegative)
+    theta: Value = parameter("The carrying capacity.", finite)
+    sigma: Value = parameter("The scale of the volatility, sigma sqrt(X).", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    x0: Value | None = parameter("The population at time 0.", nonnegative, default=1.0)
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
     _: KW_ONLY
@@ -121,21 +117,20 @@ def _logistic(
 
 
 class Verhulst(Process):
-    r"""Logistic growth at the rate ``r`` towards the carrying capacity ``k`` (Verhulst 1838), with noise.
+    r"""Logistic growth towards a carrying capacity (Verhulst 1838), with multiplicative noise.
 
-    .. math:: dX = r X (1 - X / k)\,dt + \sigma X\,dW, \qquad r \ge 0,\ k > 0
+    .. math:: dX = r X (1 - X / k)\,dt + \sigma X\,dW
 
-    X does exceed k, unless ``clamp=True`` caps each step, which changes the law. ``scheme="splitting"`` stays
-    positive; ``"euler"`` is floored at 0.
+    ``scheme="splitting"`` stays positive; ``"euler"`` is floored at 0.
     """
 
-    r: Value = parameter("TODO", nonnegative)
-    k: Value = parameter("TODO", positive)
-    sigma: Value = parameter("TODO", nonnegative)
+    r: Value = parameter("The growth rate of a small population.", nonnegative)
+    k: Value = parameter("The carrying capacity, which X does exceed unless clamp is True.", positive)
+    sigma: Value = parameter("The volatility, relative to X.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", positive, default=1.0)
+    x0: Value | None = parameter("The population at time 0.", positive, default=1.0)
     t: Value | None = horizon()
-    clamp: bool | None = switch("TODO", default=False)
+    clamp: bool | None = switch("Cap each step at k, which changes the law.", default=False)
     _: KW_ONLY
     scheme: str | None = schemes("splitting", "euler")
 
@@ -147,15 +142,15 @@ class Verhulst(Process):
 
 
 class Logistic(Process):
-    r""":class:`Verhulst` at the rate 1, with carrying capacity ``1 / a`` and volatility ``b``.
+    r"""Logistic growth at the rate 1, with multiplicative noise. The schemes are those of :class:`Verhulst`.
 
-    .. math:: dX = X (1 - a X)\,dt + b X\,dW, \qquad a \ge 0
+    .. math:: dX = X (1 - a X)\,dt + b X\,dW
     """
 
-    a: Value = parameter("TODO", nonnegative)
-    b: Value = parameter("TODO", nonnegative)
+    a: Value = parameter("The reciprocal of the carrying capacity.", nonnegative)
+    b: Value = parameter("The volatility, relative to X.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", positive, default=1.0)
+    x0: Value | None = parameter("The population at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("splitting", "euler")
@@ -166,18 +161,18 @@ class Logistic(Process):
 
 
 class Gompertz(Process):
-    r"""Gompertz (1825) growth with noise. Its logarithm is an Ornstein-Uhlenbeck process with speed ``b``.
+    r"""Gompertz (1825) growth with noise. Its logarithm is an Ornstein-Uhlenbeck process.
 
-    .. math:: dX = (a - b \ln X) X\,dt + \sigma X\,dW, \qquad X_0 > 0
+    .. math:: dX = (a - b \ln X) X\,dt + \sigma X\,dW
 
-    Both schemes step that logarithm, as :class:`Ou` would.
+    Both schemes step that logarithm, as :class:`Ou` would. The result is X itself.
     """
 
-    a: Value = parameter("TODO", finite)
-    b: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    a: Value = parameter("The growth rate at X = 1.", finite)
+    b: Value = parameter("The speed of mean reversion of ln X.", finite)
+    sigma: Value = parameter("The volatility of ln X.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", positive, default=1.0)
+    x0: Value | None = parameter("The population at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
@@ -189,7 +184,7 @@ class Gompertz(Process):
 
 
 class Quadratic(Process):
-    r"""A quadratic drift with multiplicative noise. With ``gamma`` above 0 it can explode.
+    r"""A diffusion with a quadratic drift and multiplicative noise.
 
     .. math:: dX = (\alpha + \beta X + \gamma X^2)\,dt + \sigma X\,dW
 
@@ -197,12 +192,12 @@ class Quadratic(Process):
     side of a :class:`Verhulst` step, and never turns negative. Elsewhere it is the same as ``"euler"``.
     """
 
-    alpha: Value = parameter("TODO", finite)
-    beta: Value = parameter("TODO", finite)
-    gamma: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    alpha: Value = parameter("The constant term of the drift.", finite)
+    beta: Value = parameter("The coefficient of X in the drift.", finite)
+    gamma: Value = parameter("The coefficient of X^2 in the drift. Above 0, X can explode.", finite)
+    sigma: Value = parameter("The volatility, relative to X.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("splitting", "euler")

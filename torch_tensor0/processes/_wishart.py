@@ -41,10 +41,8 @@ _NULL_SHARE = 1e-12
 def _pivoted_factors(q: Tensor) -> tuple[Tensor, Tensor]:
     """T and w with q = T diag(w) T^T. With pivots, T is well conditioned even where q is singular."""
     size, identity = q.shape[-1], identity_like(q)
-    least, is_free = (
-        _NULL_SHARE * q.detach().diagonal(0, -2, -1).amax(-1, keepdim=True),
-        torch.ones_like(q[..., 0]),
-    )
+    least = _NULL_SHARE * q.detach().diagonal(0, -2, -1).amax(-1, keepdim=True)
+    is_free = torch.ones_like(q[..., 0])
     # Pivots that are equal but for rounding are taken in the same order on every device.
     preference = 1 - 1e-6 * counting(0, size, q)
     columns, weights = [], []
@@ -55,10 +53,8 @@ def _pivoted_factors(q: Tensor) -> tuple[Tensor, Tensor]:
         pivot = (column * chosen).sum(-1, keepdim=True)
         columns.append((column / pivot.where(pivot > least, 1)).where(pivot > least, chosen))
         weights.append(pivot.where(pivot > least, 0))
-        q, is_free = (
-            q - (weights[-1] * columns[-1]).unsqueeze(-1) * columns[-1].unsqueeze(-2),
-            is_free - chosen,
-        )
+        q = q - (weights[-1] * columns[-1]).unsqueeze(-1) * columns[-1].unsqueeze(-2)
+        is_free = is_free - chosen
     return torch.stack(columns, -1), torch.cat(weights, -1)
 
 
@@ -81,7 +77,7 @@ def _conjugated(m: Matrix, x: Matrix) -> list[list[Expr]]:
 
 
 def _cholesky(x: Matrix) -> tuple[list[list[Expr]], Expr]:
-    """The rows of the factor, and the last pivot. An indefinite matrix is cut back to a semidefinite one."""
+    """The rows of the Cholesky factor, and the last pivot. An indefinite x is cut back to semidefinite."""
     rows: list[list[Expr]] = []
     for i in range(len(x)):
         row, rest = list[Expr](), x[i][i].max(0)
@@ -104,7 +100,7 @@ def _pivot_edge(alpha: Expr, place: int, rate: Expr) -> Edge:
 
 
 def _move_coordinate(family: Family, y: list[list[Expr]], j: int, alpha: Expr, spans: Sequence[Expr]) -> None:
-    """Noise along coordinate j alone.
+    """Move ``y`` in place by the exact step that has noise along coordinate j alone.
 
     Where the rest is singular, a normal stands for each degree that it frees.
     """
@@ -128,7 +124,7 @@ def _move_coordinate(family: Family, y: list[list[Expr]], j: int, alpha: Expr, s
 def _euler_step(
     family: Family, carried: Matrix, alpha: Expr, b: Matrix, a: Matrix, h: Expr
 ) -> tuple[Matrix, Matrix]:
-    """What is reported, and the next hidden state. Any root of X gives its noise the same law."""
+    """The reported matrix, and the hidden one after a step. Any root of X gives its noise the same law."""
     size, root, columns = len(b), _cholesky(carried)[0], list(zip(*a, strict=True))
     x = _symmetric(size, lambda i, j: dot(root[i][: j + 1], root[j]))
     normals = [[h.sqrt() * family.normal() for _ in range(size)] for _ in range(size)]
@@ -149,28 +145,25 @@ def _euler_step(
 
 
 class Wishart(Process):
-    r"""The Wishart process (Bru 1991) on d x d matrices. One path has shape ``(n, d, d)``.
+    r"""The Wishart process on positive semidefinite d x d matrices (Bru 1991).
 
-    .. math:: dX = (\alpha a^T a + b X + X b^T)\,dt + \sqrt{X}\,dW\,a + a^T dW^T \sqrt{X}, \qquad \alpha \ge d
-        - 1
+    .. math:: dX = (\alpha a^T a + b X + X b^T)\,dt + \sqrt{X}\,dW\,a + a^T dW^T \sqrt{X}
 
-    ``x0`` is positive semidefinite. ``scheme="exact"`` moves one coordinate at a time (Ahdida and Alfonsi
-    2013). ``"euler"`` steps a hidden state, and cuts it back to a semidefinite matrix.
+    ``scheme="exact"`` moves one coordinate at a time (Ahdida and Alfonsi 2013). ``"euler"`` steps a hidden
+    state, and cuts it back to a semidefinite matrix.
+
+    Returns:
+        ``sample_par(m)`` gives the matrices as a tensor of shape ``(m, n, d, d)``.
     """
 
-    alpha: Value = parameter("TODO", finite)
-    b: Value = parameter("TODO")
-    a: Value = parameter("TODO")
-    x0: Value = parameter("TODO")
+    alpha: Value = parameter("The degrees of freedom, at least d - 1.", finite)
+    b: Value = parameter("The d x d matrix of the linear drift. A stable one makes X revert.")
+    a: Value = parameter("The d x d volatility matrix.")
+    x0: Value = parameter("The d x d matrix at time 0, symmetric and positive semidefinite.")
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
-
-    @staticmethod
-    def _prepare(draft: Draft) -> None:
-        draft.options["size"] = size = draft.length_of("b", "a", "x0", most=_MAX_SIZE)
-        draft.set_shape((size, size), "b", "a", "x0")
 
     @staticmethod
     def _domain(options: Options) -> tuple[Condition, ...]:
@@ -193,6 +186,11 @@ class Wishart(Process):
     @staticmethod
     def _result(outputs: list[Tensor], options: Options) -> Tensor:
         return outputs[0].mT.contiguous().unflatten(-1, (options["size"], options["size"]))
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.options["size"] = size = draft.length_of("b", "a", "x0", most=_MAX_SIZE)
+        draft.set_shape((size, size), "b", "a", "x0")
 
     @staticmethod
     def _declare(

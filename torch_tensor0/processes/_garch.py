@@ -29,7 +29,10 @@ def _series(
     news: Callable[[Expr, Expr], Sequence[Expr]],
     is_logarithm: bool = False,
 ) -> Outputs:
-    """h, or ln h, is omega + past ``news(X, Z)`` + beta . its own past. Before index 0 it was ``level``."""
+    """Declare a series whose h, or ln h, is omega + past ``news(X, Z)`` + beta . its own past.
+
+    Before index 0 it was ``level``, and the news was ``mean_news``.
+    """
     order, one = max(len(beta), len(mean_news)), lift(1.0)
 
     def amounts(shocks: Sequence[Expr], h: Expr) -> list[Expr]:
@@ -54,17 +57,17 @@ _GARCH_DOMAIN = (
 
 
 class Arch(Process):
-    r"""The ARCH series of Engle (1982), with ``n`` observations. ``alpha`` has lag 1 first.
+    r"""The ARCH series of Engle (1982): observations X whose variance h follows their past squares.
 
     .. math:: X_i = \sqrt{h_i}\,Z_i, \qquad h_i = \omega + \sum_k \alpha_k X_{i-k}^2
 
     It starts at its stationary variance. If ``alpha`` adds up to 1 or more there is none, and it starts at
-    ``omega``.
+    ``omega``. Only X is returned.
     """
 
-    omega: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO", nonnegative)
-    n: int = grid_points()
+    omega: Value = parameter("The constant term of the variance.", positive)
+    alpha: Value = parameter("The weights of past squares, lag 1 first.", nonnegative)
+    n: int = grid_points("The number of observations.")
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -73,23 +76,28 @@ class Arch(Process):
     @staticmethod
     def _declare(family: Family, *, omega: Expr, alpha: list[Expr]) -> Outputs:
         level = (_total(alpha) < 1).where(omega / (1 - _total(alpha)), 0.0)
-        return _series(
-            family, omega, [], level, [a * level for a in alpha], lambda x, z: [a * (x * x) for a in alpha]
-        )
+        means = [a * level for a in alpha]
+        return _series(family, omega, [], level, means, lambda x, z: [a * (x * x) for a in alpha])
 
 
 class Garch(Process):
-    r"""The GARCH series of Bollerslev (1986), of any order, with ``n`` observations. Lag 1 comes first.
+    r"""The GARCH series of Bollerslev (1986), of any order: observations X with a conditional variance h.
 
     .. math:: X_i = \sqrt{h_i}\,Z_i, \qquad h_i = \omega + \sum_k \alpha_k X_{i-k}^2 + \sum_k \beta_k h_{i-k}
 
-    It starts at its stationary variance, so the coefficients must add up to less than 1.
+    It starts at its stationary variance, so the weights must add up to less than 1. Only X is returned.
+
+    Example:
+        >>> from torch_tensor0.processes import Garch
+        >>> x = Garch(omega=0.2, alpha=[0.1], beta=[0.8], n=500, seed=1).sample_par(1000)
+        >>> x.shape, round(x.var().item(), 1)  # omega / (1 - alpha - beta)
+        (torch.Size([1000, 500]), 2.0)
     """
 
-    omega: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", nonnegative)
-    n: int = grid_points()
+    omega: Value = parameter("The constant term of the variance.", positive)
+    alpha: Value = parameter("The weights of past squares, lag 1 first.", nonnegative)
+    beta: Value = parameter("The weights of past variances, lag 1 first.", nonnegative)
+    n: int = grid_points("The number of observations.")
 
     _domain = _GARCH_DOMAIN
 
@@ -100,24 +108,24 @@ class Garch(Process):
     @staticmethod
     def _declare(family: Family, *, omega: Expr, alpha: list[Expr], beta: list[Expr]) -> Outputs:
         level = omega / (1 - _total(alpha + beta))
-        return _series(
-            family, omega, beta, level, [a * level for a in alpha], lambda x, z: [a * (x * x) for a in alpha]
-        )
+        means = [a * level for a in alpha]
+        return _series(family, omega, beta, level, means, lambda x, z: [a * (x * x) for a in alpha])
 
 
 class GjrGarch(Process):
-    r""":class:`Garch` in which falls weigh more (Glosten, Jagannathan and Runkle 1993).
+    r"""The GARCH series of Glosten, Jagannathan and Runkle (1993), in whose variance h falls weigh more.
 
     .. math:: h_i = \omega + \sum_k (\alpha_k + \gamma_k 1[X_{i-k} < 0]) X_{i-k}^2 + \sum_k \beta_k h_{i-k}
 
-    ``gamma_`` has the length of ``alpha``.
+    It gives :math:`X_i = \sqrt{h_i}\,Z_i`, and starts at its stationary variance. So the weights, with
+    ``gamma_`` halved, must add up to less than 1.
     """
 
-    omega: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO", nonnegative)
-    gamma_: Value = parameter("TODO", finite)
-    beta: Value = parameter("TODO", nonnegative)
-    n: int = grid_points()
+    omega: Value = parameter("The constant term of the variance.", positive)
+    alpha: Value = parameter("The weights of past squares, lag 1 first.", nonnegative)
+    gamma_: Value = parameter("The extra weight after a fall at each lag of alpha, at least -alpha.", finite)
+    beta: Value = parameter("The weights of past variances, lag 1 first.", nonnegative)
+    n: int = grid_points("The number of observations.")
 
     _domain = (
         Condition(
@@ -149,18 +157,19 @@ class GjrGarch(Process):
 
 
 class Agarch(Process):
-    r""":class:`Garch` with a shifted square (Engle 1990). With a positive ``delta``, falls weigh more.
+    r"""The asymmetric GARCH series of Engle (1990), whose variance h follows shifted squares.
 
     .. math:: h_i = \omega + \sum_k \alpha_k (X_{i-k} - \delta_k)^2 + \sum_k \beta_k h_{i-k}
 
-    ``delta`` has the length of ``alpha``. What stochastic-rs calls by this name is :class:`GjrGarch`.
+    It gives :math:`X_i = \sqrt{h_i}\,Z_i`, and starts at its stationary variance, so the weights must add up
+    to less than 1. What stochastic-rs calls by this name is :class:`GjrGarch`.
     """
 
-    omega: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO", nonnegative)
-    delta: Value = parameter("TODO", finite)
-    beta: Value = parameter("TODO", nonnegative)
-    n: int = grid_points()
+    omega: Value = parameter("The constant term of the variance.", positive)
+    alpha: Value = parameter("The weights of past shifted squares, lag 1 first.", nonnegative)
+    delta: Value = parameter("The shift for each lag of alpha. Above 0, falls weigh more.", finite)
+    beta: Value = parameter("The weights of past variances, lag 1 first.", nonnegative)
+    n: int = grid_points("The number of observations.")
 
     _domain = _GARCH_DOMAIN
 
@@ -184,28 +193,25 @@ def _is_stationary(coefficients: Tensor) -> Tensor:
     holds = coefficients.isfinite().all(-1)
     for _ in range(coefficients.shape[-1]):
         rest, last = coefficients[..., :-1], coefficients[..., -1:]
-        holds, coefficients = (
-            holds & (last.abs() < 1).squeeze(-1),
-            (rest + last * rest.flip(-1)) / (1 - last * last),
-        )
+        holds = holds & (last.abs() < 1).squeeze(-1)
+        coefficients = (rest + last * rest.flip(-1)) / (1 - last * last)
     return holds
 
 
 class Egarch(Process):
-    r"""The exponential GARCH series of Nelson (1991).
+    r"""The exponential GARCH series of Nelson (1991), which models the logarithm of its variance h.
 
     .. math:: \ln h_i = \omega + \sum_k \left(\alpha_k (|Z_{i-k}| - \sqrt{2/\pi}) + \gamma_k Z_{i-k}\right)
         + \sum_k \beta_k \ln h_{i-k}
 
-    ``alpha`` is the size effect and ``gamma_`` the sign effect. It gives :math:`X_i = \sqrt{h_i}\,Z_i`, and
-    starts at the stationary mean of :math:`\ln h`.
+    It gives :math:`X_i = \sqrt{h_i}\,Z_i`, and starts at the stationary mean of :math:`\ln h`.
     """
 
-    omega: Value = parameter("TODO", finite)
-    alpha: Value = parameter("TODO", finite)
-    gamma_: Value = parameter("TODO", finite)
-    beta: Value = parameter("TODO")
-    n: int = grid_points()
+    omega: Value = parameter("The constant term of the log variance.", finite)
+    alpha: Value = parameter("The size effect: the weights of past absolute shocks, lag 1 first.", finite)
+    gamma_: Value = parameter("The sign effect: the weight of the shock at each lag of alpha.", finite)
+    beta: Value = parameter("The weights of past log variances, lag 1 first: a stationary autoregression.")
+    n: int = grid_points("The number of observations.")
 
     _domain = (
         Condition(

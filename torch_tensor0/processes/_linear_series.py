@@ -53,17 +53,15 @@ def _observed(family: Family, x: Expr) -> Outputs:
 
 
 class ARp(Process):
-    r"""An autoregression (Box and Jenkins 1970) with ``n`` observations. ``phi`` has lag 1 first.
+    r"""An autoregression of order p (Box and Jenkins 1970). X is 0 before index 0.
 
     .. math:: X_i = \sum_k \phi_k X_{i-k} + \sigma Z_i
-
-    X is 0 before index 0. ``x0``, if given, has the length of ``phi``, and becomes the first observations.
     """
 
-    phi: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", positive)
-    n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=None)
+    phi: Value = parameter("The p coefficients of past values, lag 1 first.", finite)
+    sigma: Value = parameter("The standard deviation of a shock.", positive)
+    n: int = grid_points("The number of observations.")
+    x0: Value | None = parameter("The first p observations. With None they are drawn.", finite, default=None)
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -76,16 +74,14 @@ class ARp(Process):
 
 
 class MAq(Process):
-    r"""A moving average (Box and Jenkins 1970) with ``n`` observations.
+    r"""A moving average of order q (Box and Jenkins 1970). Its shocks start at index 0.
 
     .. math:: X_i = e_i + \sum_k \theta_k e_{i-k}, \qquad e_i = \sigma Z_i
-
-    ``theta`` has lag 1 first, and shocks start at index 0.
     """
 
-    theta: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", positive)
-    n: int = grid_points()
+    theta: Value = parameter("The q coefficients of past shocks, lag 1 first.", finite)
+    sigma: Value = parameter("The standard deviation of a shock.", positive)
+    n: int = grid_points("The number of observations.")
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -97,18 +93,16 @@ class MAq(Process):
 
 
 class Arima(Process):
-    r"""An ARIMA series (Box and Jenkins 1970) with ``n`` observations, from rest. Either vector may be empty.
+    r"""An ARIMA series (Box and Jenkins 1970) that starts from rest. B is the lag operator.
 
     .. math:: \left(1 - \sum_k \phi_k B^k\right) (1 - B)^d X = \left(1 + \sum_k \theta_k B^k\right) \sigma Z
-
-    B is the lag operator, :math:`\phi` is ``ar_coefs`` and :math:`\theta` is ``ma_coefs``.
     """
 
-    ar_coefs: Value = parameter("TODO", finite)
-    ma_coefs: Value = parameter("TODO", finite)
-    d: int = whole_number("TODO", 0, _MAX_DIFFERENCES)
-    sigma: Value = parameter("TODO", positive)
-    n: int = grid_points()
+    ar_coefs: Value = parameter("The autoregressive coefficients phi, lag 1 first, if any.", finite)
+    ma_coefs: Value = parameter("The moving-average coefficients theta, lag 1 first, if any.", finite)
+    d: int = whole_number("The number of differences that leave an ARMA series.", 0, _MAX_DIFFERENCES)
+    sigma: Value = parameter("The standard deviation of a shock.", positive)
+    n: int = grid_points("The number of observations.")
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -118,31 +112,30 @@ class Arima(Process):
     def _declare(
         family: Family, d: int, *, ar_coefs: list[Expr], ma_coefs: list[Expr], sigma: Expr
     ) -> Outputs:
-        return _observed(
-            family, _summed(family, _filtered(family, sigma * family.normal(), ar_coefs, ma_coefs), d)
-        )
+        arma = _filtered(family, sigma * family.normal(), ar_coefs, ma_coefs)
+        return _observed(family, _summed(family, arma, d))
 
 
 _SARIMA_VECTORS = ("non_seasonal_ar_coefs", "non_seasonal_ma_coefs", "seasonal_ar_coefs", "seasonal_ma_coefs")
 
 
 class Sarima(Process):
-    r"""A seasonal ARIMA series (Box and Jenkins 1970) of period ``s``, with ``n`` observations, from rest.
+    r"""A seasonal ARIMA series (Box and Jenkins 1970) that starts from rest. B is the lag operator.
 
     .. math:: \phi(B)\,\Phi(B^s)\,(1 - B)^d (1 - B^s)^D X = \theta(B)\,\Theta(B^s)\,\sigma Z
 
-    The polynomials have the signs of :class:`Arima`. Capitals are the seasonal ones, and D is ``d_seasonal``.
+    The polynomials have the signs of :class:`Arima`, and any list of coefficients may be empty.
     """
 
-    non_seasonal_ar_coefs: Value = parameter("TODO", finite)
-    non_seasonal_ma_coefs: Value = parameter("TODO", finite)
-    seasonal_ar_coefs: Value = parameter("TODO", finite)
-    seasonal_ma_coefs: Value = parameter("TODO", finite)
-    d: int = whole_number("TODO", 0, _MAX_DIFFERENCES)
-    d_seasonal: int = whole_number("TODO", 0, _MAX_DIFFERENCES)
-    s: int = argument("TODO")
-    sigma: Value = parameter("TODO", positive)
-    n: int = grid_points()
+    non_seasonal_ar_coefs: Value = parameter("The autoregressive coefficients phi, lag 1 first.", finite)
+    non_seasonal_ma_coefs: Value = parameter("The moving-average coefficients theta, lag 1 first.", finite)
+    seasonal_ar_coefs: Value = parameter("The autoregressive coefficients Phi, lag s first.", finite)
+    seasonal_ma_coefs: Value = parameter("The moving-average coefficients Theta, lag s first.", finite)
+    d: int = whole_number("The number of differences at lag 1.", 0, _MAX_DIFFERENCES)
+    d_seasonal: int = whole_number("D, the number of differences at lag s.", 0, _MAX_DIFFERENCES)
+    s: int = argument("The period of the seasons, as a number of observations.")
+    sigma: Value = parameter("The standard deviation of a shock.", positive)
+    n: int = grid_points("The number of observations.")
 
     @staticmethod
     def _prepare(draft: Draft) -> None:

@@ -19,18 +19,28 @@ from torch_tensor0.processes._process import Process
 
 
 class Recursion(Process):
-    """The model that ``declare(family, t, **params)`` describes, on ``n`` points over ``[0, t]``.
+    """A model that you declare step by step. It runs in the kernels, like those that come with the library.
 
     ``declare`` gets a :class:`Family` and an :class:`Expr` for the horizon and for each parameter. It makes
-    states, draws and steps, and returns what to store at each point: one value, or a dict of them by name. A
-    list is a result with rows. It runs in the kernels, like the models that come with the library.
+    states, draws and steps, and returns what to store at each point: one value, or a dict of them by name.
+
+    Returns:
+        ``sample_par(m)`` gives a tensor of shape ``(m, n)``, or a named tuple of them for a dict of several.
+        A list of k values has the shape ``(m, k, n)``.
+
+    Example:
+        >>> from torch_tensor0.processes import Recursion
+        >>> def walk(family, t, sigma):
+        ...     return family.running_sum(sigma * family.step_size(t).sqrt() * family.normal())
+        >>> Recursion(walk, n=101, params={"sigma": 0.2}, seed=1).sample_par(1000).shape
+        torch.Size([1000, 101])
     """
 
-    declare: Callable[..., Any] = argument("TODO")
+    declare: Callable[..., Any] = argument("The function of (family, t, **params) that describes the model.")
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
-    params: Mapping[str, Any] | None = params_argument("TODO")
+    params: Mapping[str, Any] | None = params_argument("The parameters that declare takes, by name.")
 
     @staticmethod
     def _prepare(draft: Draft) -> None:

@@ -55,11 +55,9 @@ _FUNCTIONS = ("drift", "diffusion")
 
 
 def _combined(*terms: tuple[Any, Vector]) -> list[Expr]:
-    """The sum of these multiples of vectors."""
-    return [
-        dot([factor for factor, _ in terms], column)
-        for column in zip(*(vector for _, vector in terms), strict=True)
-    ]
+    """The linear combination of vectors whose ``terms`` are pairs of a factor and a vector."""
+    factors, vectors = zip(*terms, strict=True)
+    return [dot(factors, column) for column in zip(*vectors, strict=True)]
 
 
 def _spectra(increments: int, noises: int, *, hurst: Tensor, t: Tensor) -> Tables:
@@ -86,13 +84,12 @@ def _trial_value(draft: Draft) -> Tensor:
         given["dtype"] = default(given["dtype"], weights[0].dtype)
     like = given["x0"] if isinstance(given["x0"], Tensor) else torch.empty(0)
     dtype = torch.result_type(like, 1.0) if given["dtype"] is None else as_dtype(given["dtype"])
-    return torch.ones(
-        (), dtype=dtype, device=like.device if given["device"] is None else resolve_device(given["device"])
-    )
+    device = like.device if given["device"] is None else resolve_device(given["device"])
+    return torch.ones((), dtype=dtype, device=device)
 
 
 def _take_functions(draft: Draft, size: int, one: Tensor) -> Formula:
-    """Make the formulas of the drift and the diffusion options, and give the second."""
+    """Record the formulas of the drift and the diffusion as options, and give the diffusion's."""
     functions = {name: draft.given[name] for name in _FUNCTIONS}
     formulas = list(functions.values())
     if not all(isinstance(formula, Formula) and formula.name in functions for formula in formulas):
@@ -138,7 +135,7 @@ class _FractionalIncrements(Source):
         return 3 * self.noises * walk.n
 
     def _check_convergence(self, values: Values) -> None:
-        """A function that is stepped in PyTorch may come to depend on the state, as by training."""
+        """Check ``hurst`` again, since training may make a diffusion in PyTorch depend on the state."""
         options = self.options
         if not options["diffusion"].reason or not may_check(values.like) or transforms_active():
             return
@@ -150,33 +147,59 @@ class _FractionalIncrements(Source):
 
 
 class Sde(Process):
-    r"""The equation with the coefficients ``drift`` and ``diffusion``, on ``n`` points over ``[0, t]``.
+    r"""A stochastic differential equation whose drift a and diffusion b are functions that you write.
 
     .. math:: dX = a(t, X)\,dt + b(t, X)\,dW
 
-    Both take ``(t, x, **params)``. With one number as ``x0``, ``x`` is one value. With d, ``x`` unpacks into
-    d components, ``drift`` gives d values, and ``diffusion`` gives d values or d rows of k; a path is then
-    ``(n, d)``. The equation is Ito's for Brownian noise, and pathwise for fractional noise.
+    The equation is Ito's for Brownian noise, and pathwise for fractional noise. A fractional component that b
+    multiplies by a function of the state needs a ``hurst`` of at least 1/2, and exactly 1/2 needs
+    ``"euler"``.
 
-    Args:
-        correlation: That of the k components of W, which are otherwise independent.
-        hurst: Makes W fractional, with one exponent or one for each component. A component that b multiplies
-            by a function of the state needs at least 1/2, and exactly 1/2 needs ``"euler"``.
-        scheme: ``"euler"`` has strong order 1/2. ``"milstein"``, ``"srk2"`` and ``"srk4"`` have at least
-            order 1 if the columns of b commute, as they do for one noise, and else 1/2. The default is
-            ``"euler"``, but ``"srk2"`` where fractional noise is multiplied, as Euler's order is then 2H - 1.
+    ``"euler"`` has strong order 1/2. The other schemes have at least order 1 if the columns of b commute, as
+    they do for one noise, and else 1/2. The default is ``"euler"``, but ``"srk2"`` where fractional noise is
+    multiplied, as Euler's order is then 2H - 1.
+
+    Returns:
+        ``sample_par(m)`` gives a tensor of shape ``(m, n)``, or ``(m, n, d)`` if ``x0`` has d components.
+
+    Example:
+        >>> from torch_tensor0.processes import Sde
+        >>> sde = Sde(lambda t, x, k: -k * x, lambda t, x, k: 0.1, x0=1.0, n=101, params={"k": 1.0}, seed=1)
+        >>> round(sde.sample_par(10_000)[:, -1].mean().item(), 1)  # exp(-k)
+        0.4
     """
 
-    drift: Callable[..., Any] | Any = argument("TODO")
-    diffusion: Callable[..., Any] | Any = argument("TODO")
-    x0: Value | PerPath = parameter("TODO", finite)
+    drift: Callable[..., Any] | Any = argument("a(t, x, **params): one value, or d for d components.")
+    diffusion: Callable[..., Any] | Any = argument("b(t, x, **params): one value, d, or d rows of k.")
+    x0: Value | PerPath = parameter("The state at time 0: one number, or d that x unpacks into.", finite)
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
-    params: Mapping[str, Any] | None = params_argument("TODO")
-    hurst: Value | None = parameter("TODO", default=None)
-    scheme: str | None = argument("TODO", default=None)
-    correlation: Value | None = parameter("TODO", default=None)
+    params: Mapping[str, Any] | None = params_argument("The parameters of drift and diffusion, by name.")
+    hurst: Value | None = parameter(
+        "The Hurst exponent in (0, 1) of W, or one for each of its components. None makes W Brownian.",
+        default=None,
+    )
+    scheme: str | None = argument('``"euler"``, ``"milstein"``, ``"srk2"`` or ``"srk4"``.', default=None)
+    correlation: Value | None = parameter(
+        "The correlation matrix of the components of W. None makes them independent.", default=None
+    )
+
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        exponents = throughout(fraction("hurst")) if options["noises"] > 1 else fraction("hurst")
+        converges = convergence_conditions(options["scheme"], options["is_correlated"], options["multiplied"])
+        params = finite(*options["drift"].parameters)
+        return params + exponents + converges + correlation_matrix("correlation")
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        correlated = [root_source("correlation", options["noises"])] if options["is_correlated"] else []
+        return [*correlated, _FractionalIncrements(options)] if options["is_fractional"] else correlated
+
+    @staticmethod
+    def _result(outputs: list[Tensor], options: Options) -> Tensor:
+        return outputs[0].mT if options["drift"].size else outputs[0]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -189,16 +212,10 @@ class Sde(Process):
         draft.set_shape((noises, noises), "correlation")
         # A stored process may come without its function, which each call checks anyway.
         is_stand_in = diffusion.reason and isinstance(draft.given["diffusion"], Formula)
-        multiplied = (
-            ()
-            if hurst is None or is_stand_in
-            else multiplied_noises(diffusion, draft.given["diffusion"], one)
-        )
-        if (
-            draft.given["scheme"] is None
-            and any(multiplied)
-            and not is_brownian_where_multiplied(hurst, multiplied)
-        ):
+        is_tried = hurst is not None and not is_stand_in
+        multiplied = multiplied_noises(diffusion, draft.given["diffusion"], one) if is_tried else ()
+        may_upgrade = draft.given["scheme"] is None and any(multiplied)
+        if may_upgrade and not is_brownian_where_multiplied(hurst, multiplied):
             draft.given["scheme"] = "srk2"
         draft.choose_scheme("euler", "milstein", "srk2", "srk4")
         draft.options |= {
@@ -207,23 +224,6 @@ class Sde(Process):
             "is_correlated": "correlation" in draft.parameters,
             "multiplied": multiplied,
         }
-
-    @staticmethod
-    def _domain(options: Options) -> tuple[Condition, ...]:
-        exponents = throughout(fraction("hurst")) if options["noises"] > 1 else fraction("hurst")
-        converges = convergence_conditions(options["scheme"], options["is_correlated"], options["multiplied"])
-        return (
-            finite(*options["drift"].parameters) + exponents + converges + correlation_matrix("correlation")
-        )
-
-    @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        correlated = [root_source("correlation", options["noises"])] if options["is_correlated"] else []
-        return [*correlated, _FractionalIncrements(options)] if options["is_fractional"] else correlated
-
-    @staticmethod
-    def _result(outputs: list[Tensor], options: Options) -> Tensor:
-        return outputs[0].mT if options["drift"].size else outputs[0]
 
     @staticmethod
     def _declare(
@@ -267,9 +267,8 @@ class Sde(Process):
         def change(time: Expr, at: Vector, is_stratonovich: bool) -> list[Expr]:
             a, b = drift.at(time, at, params), diffusion.at(time, at, params)
             if is_stratonovich and not is_fractional:
-                a = _combined(
-                    (1, a), *((-0.5, twice(time, at, b, column)) for column in zip(*root, strict=True))
-                )
+                corrections = [(-0.5, twice(time, at, b, column)) for column in zip(*root, strict=True)]
+                a = _combined((1, a), *corrections)
             moved = _combined((h, a), (1, applied(b, dw)))
             is_milstein = is_stratonovich and scheme == "milstein"
             return _combined((1, moved), (0.5, twice(time, at, b, dw))) if is_milstein else moved

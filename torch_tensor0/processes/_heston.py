@@ -34,41 +34,56 @@ from torch_tensor0.processes._process import Process
 
 
 class Heston(Process):
-    r"""The stochastic volatility model of Heston (1993) on ``n`` points over ``[0, t]``. Gives ``(s, v)``.
+    r"""The stochastic volatility model of Heston (1993).
 
     .. math::
 
         dS = \mu S\,dt + \sqrt{v}\,S\,dW_1, \qquad
         dv = \kappa (\theta - v)\,dt + \sigma \sqrt{v}\,dW_2, \qquad dW_1\,dW_2 = \rho\,dt
 
-    ``v0`` and ``theta`` are variances, and ``v0`` defaults to ``theta``. ``kappa``, ``theta``, ``sigma`` and
-    ``v0`` are at least 0; the Feller condition is not required. Every scheme steps :math:`\ln S`.
+    The Feller condition is not required. Every scheme steps :math:`\ln S`. ``"qe"`` is Andersen's (2008)
+    quadratic-exponential step, and ``"exact"`` draws the variance exactly. ``"euler"`` is full truncation; it
+    has no branch, and the fastest gradients. Reflected Euler (``use_sym``) is the most biased choice. The
+    martingale correction applies to ``"qe"`` and ``"exact"``; Euler steps keep the mean without it.
 
-    Args:
-        pow: ``"sqrt"``, or ``"3/2"`` (also ``"three_halves"``) for
-            :math:`dv = \kappa v (\theta - v)\,dt + \sigma v^{3/2}\,dW_2` with ``v0`` above 0.
-        use_sym: Selects reflected Euler, the most biased choice.
-        scheme: ``"qe"``, the default, is Andersen's (2008) quadratic-exponential step. ``"exact"`` draws the
-            variance exactly. ``"euler"`` is full truncation; it has no branch, and the fastest gradients.
-            The 3/2 model has ``"exact"``, its default, and ``"euler"``, which can overflow at a large v.
-        martingale_correction: Under ``"qe"`` and ``"exact"``, makes :math:`E\,S_t = S_0 e^{\mu t}` at any
-            step size. Euler steps and the 3/2 model keep that mean without it.
+    ``pow="3/2"`` gives :math:`dv = \kappa v (\theta - v)\,dt + \sigma v^{3/2}\,dW_2`, with ``v0`` above 0. It
+    needs no correction. Its schemes are ``"exact"``, the default, and ``"euler"``, which can overflow at a
+    large v.
+
+    Example:
+        >>> from torch_tensor0.processes import Heston
+        >>> heston = Heston(kappa=2.0, theta=0.04, sigma=0.3, rho=-0.7, mu=0.0, n=13, s0=100.0, seed=0)
+        >>> s, v = heston.sample_par(1000)
+        >>> s.shape, v.shape
+        (torch.Size([1000, 13]), torch.Size([1000, 13]))
     """
 
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    mu: Value = parameter("TODO", finite)
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    theta: Value = parameter("The long-run variance.", nonnegative)
+    sigma: Value = parameter("The volatility of variance.", nonnegative)
+    rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
+    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta")
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
+    v0: Value | None = parameter(
+        "The variance at time 0. None means theta.", nonnegative, default=None, same_as="theta"
+    )
     t: Value | None = horizon()
-    pow: str | None = choice("TODO", "sqrt", "3/2", "three_halves", default="sqrt")
+    pow: str | None = choice(
+        'The power of v: ``"sqrt"``, or ``"3/2"`` (``"three_halves"``).',
+        "sqrt",
+        "3/2",
+        "three_halves",
+        default="sqrt",
+    )
     use_sym: bool | None = reflection()
     _: KW_ONLY
-    scheme: str | None = argument("TODO", default=None)
-    martingale_correction: bool = switch("TODO", default=True)
+    scheme: str | None = argument('``"qe"``, the default, ``"euler"`` or ``"exact"``.', default=None)
+    martingale_correction: bool = switch("Keep the mean price at ``s0 exp(mu t)`` on any grid.", default=True)
+
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return positive("v0") if options["power"] == "3/2" else ()
 
     _result = HestonPaths
 
@@ -77,10 +92,6 @@ class Heston(Process):
         is_square_root = draft.options["pow"] == "sqrt"
         draft.options["power"] = "sqrt" if is_square_root else "3/2"
         draft.choose_scheme(*(HESTON_SCHEMES if is_square_root else ("exact", "euler")))
-
-    @staticmethod
-    def _domain(options: Options) -> tuple[Condition, ...]:
-        return positive("v0") if options["power"] == "3/2" else ()
 
     @staticmethod
     def _declare(
@@ -100,32 +111,36 @@ class Heston(Process):
     ) -> Outputs:
         h = family.step_size(t)
         factor = HestonFactor(kappa, kappa * theta, sigma, rho, v0, h)
-        step = (
-            factor.square_root(family, scheme, martingale_correction)
-            if power == "sqrt"
-            else factor.three_halves(family, scheme)
-        )
+        if power == "sqrt":
+            step = factor.square_root(family, scheme, martingale_correction)
+        else:
+            step = factor.three_halves(family, scheme)
         return heston_paths(family, s0, mu * h, step)
 
 
 class HestonLog(Process):
-    r""":class:`Heston` with ``xi`` for its ``sigma``, and the drift g of :class:`GbmLog`. ``s`` is the price.
+    r"""The Heston model with its drift in a pricer's terms. It gives the price, not its logarithm.
 
     .. math:: dS = g S\,dt + \sqrt{v}\,S\,dW_1, \qquad dv = \kappa (\theta - v)\,dt + \xi \sqrt{v}\,dW_2
+
+    Give the drift g in just one way: as ``mu``, as ``b``, or as ``r - r_f``. :class:`Heston` explains the
+    schemes.
     """
 
-    mu: Value | None = parameter("TODO", finite, default=None)
-    b: Value | None = parameter("TODO", finite, default=None)
-    r: Value | None = parameter("TODO", finite, default=None)
-    r_f: Value | None = parameter("TODO", finite, default=None)
+    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
+    b: Value | None = parameter("The cost of carry, as the drift g.", finite, default=None)
+    r: Value | None = parameter("The domestic interest rate.", finite, default=None)
+    r_f: Value | None = parameter("The foreign interest rate, or the dividend yield.", finite, default=None)
     _: KW_ONLY
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    xi: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    theta: Value = parameter("The long-run variance.", nonnegative)
+    xi: Value = parameter("The volatility of variance.", nonnegative)
+    rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta")
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
+    v0: Value | None = parameter(
+        "The variance at time 0. None means theta.", nonnegative, default=None, same_as="theta"
+    )
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
     scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
@@ -138,16 +153,14 @@ class HestonLog(Process):
         family: Family, scheme: str, *, kappa: Expr, theta: Expr, xi: Expr, **given: Expr
     ) -> Outputs:
         h = family.step_size(given["t"])
-        step = HestonFactor(kappa, kappa * theta, xi, given["rho"], given["v0"], h).square_root(
-            family, scheme
-        )
-        return heston_paths(family, given["s0"], price_drift(given) * h, step)
+        factor = HestonFactor(kappa, kappa * theta, xi, given["rho"], given["v0"], h)
+        return heston_paths(family, given["s0"], price_drift(given) * h, factor.square_root(family, scheme))
 
 
 def _factors(
     family: Family, scheme: str, rows: Sequence[Sequence[Expr]], mu: Expr, s0: Expr, t: Expr
 ) -> tuple[Expr, list[Expr]]:
-    """The price and the variances. A row is kappa, theta, sigma, rho and v0."""
+    """Declare a price and its variance factors. Each row is a factor's kappa, theta, sigma, rho and v0."""
     h = family.step_size(t)
     steps = [
         HestonFactor(kappa, kappa * theta, sigma, rho, v0, h).square_root(family, scheme)
@@ -158,7 +171,7 @@ def _factors(
 
 
 class DoubleHestonPaths(NamedTuple):
-    """The price and its two variances."""
+    """``s`` is the price, and ``v1`` and ``v2`` are the variances of its two factors."""
 
     s: Tensor
     v1: Tensor
@@ -166,27 +179,27 @@ class DoubleHestonPaths(NamedTuple):
 
 
 class DoubleHeston(Process):
-    r"""A price with two independent :class:`Heston` factors (Christoffersen, Heston and Jacobs 2009).
+    r"""The Heston model with two independent variance factors (Christoffersen, Heston and Jacobs 2009).
 
     .. math:: dS / S = \mu\,dt + \sqrt{v_1}\,dW_1 + \sqrt{v_2}\,dW_2, \qquad
         dv_k = \kappa_k (\theta_k - v_k)\,dt + \sigma_k \sqrt{v_k}\,dZ_k, \qquad dW_k\,dZ_k = \rho_k\,dt
 
-    It gives ``(s, v1, v2)``. ``v1_0`` and ``v2_0`` are variances, and default to the thetas.
+    ``v1_0`` and ``v2_0`` default to ``theta1`` and ``theta2``. :class:`Heston` explains the schemes.
     """
 
-    kappa1: Value = parameter("TODO", nonnegative)
-    theta1: Value = parameter("TODO", nonnegative)
-    sigma1: Value = parameter("TODO", nonnegative)
-    rho1: Value = parameter("TODO", correlation)
-    kappa2: Value = parameter("TODO", nonnegative)
-    theta2: Value = parameter("TODO", nonnegative)
-    sigma2: Value = parameter("TODO", nonnegative)
-    rho2: Value = parameter("TODO", correlation)
-    mu: Value = parameter("TODO", finite)
+    kappa1: Value = parameter("The speed at which v1 reverts to theta1.", nonnegative)
+    theta1: Value = parameter("The long-run variance of the first factor.", nonnegative)
+    sigma1: Value = parameter("The volatility of the variance v1.", nonnegative)
+    rho1: Value = parameter("The correlation of W1 and Z1, the first factor's drivers.", correlation)
+    kappa2: Value = parameter("The speed at which v2 reverts to theta2.", nonnegative)
+    theta2: Value = parameter("The long-run variance of the second factor.", nonnegative)
+    sigma2: Value = parameter("The volatility of the variance v2.", nonnegative)
+    rho2: Value = parameter("The correlation of W2 and Z2, the second factor's drivers.", correlation)
+    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
-    v1_0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta1")
-    v2_0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta2")
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
+    v1_0: Value | None = parameter("The variance v1 at time 0.", nonnegative, default=None, same_as="theta1")
+    v2_0: Value | None = parameter("The variance v2 at time 0.", nonnegative, default=None, same_as="theta2")
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
     _: KW_ONLY
@@ -205,23 +218,26 @@ class DoubleHeston(Process):
 
 
 class MultifactorHeston(Process):
-    r"""A price with K independent :class:`Heston` factors.
+    r"""The Heston model with K independent variance factors.
 
     .. math:: dS / S = \mu\,dt + \sum_k \sqrt{v_k}\,dW_k, \qquad
         dv_k = \kappa_k (\theta_k - v_k)\,dt + \sigma_k \sqrt{v_k}\,dZ_k, \qquad dW_k\,dZ_k = \rho_k\,dt
 
-    Gives ``(s, v)``, and one path's ``v`` is ``(K, n)``. The first five arguments have length K, and ``v0``
-    holds variances.
+    The last axis of the first five arguments runs over the factors. :class:`Heston` explains the schemes.
+
+    Returns:
+        ``sample_par(m)`` gives ``HestonPaths(s, v)``: the price, of shape ``(m, n)``, and the factors'
+        variances, of shape ``(m, K, n)``.
     """
 
-    v0: Value = parameter("TODO", nonnegative)
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    mu: Value = parameter("TODO", finite)
+    v0: Value = parameter("Each factor's variance at time 0.", nonnegative)
+    kappa: Value = parameter("The speed at which each variance reverts to its theta.", nonnegative)
+    theta: Value = parameter("Each factor's long-run variance.", nonnegative)
+    sigma: Value = parameter("Each factor's volatility of variance.", nonnegative)
+    rho: Value = parameter("The correlation of each factor's two drivers.", correlation)
+    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("qe", "euler", "exact")
@@ -236,4 +252,5 @@ class MultifactorHeston(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: list[Expr]) -> Outputs:
         rows = list(zip(*(given[name] for name in ("kappa", "theta", "sigma", "rho", "v0")), strict=True))
-        return dict(zip("sv", _factors(family, scheme, rows, mu, s0, t), strict=True))
+        s, v = _factors(family, scheme, rows, mu, s0, t)
+        return {"s": s, "v": v}

@@ -38,7 +38,7 @@ from torch_tensor0.processes._process import Process
 
 
 class Heston2DPaths(NamedTuple):
-    """Two log prices, each with its variance."""
+    """``x1`` and ``x2`` are the log prices of two assets, and ``v1`` and ``v2`` their variances."""
 
     x1: Tensor
     v1: Tensor
@@ -58,25 +58,22 @@ def _four_driver_root(*, rho: Tensor) -> Tables:
 
 
 class Heston2D(Process):
-    r"""Two correlated :class:`Heston` assets. Gives ``(x1, v1, x2, v2)``, where each x is a **log** price.
+    r"""The Heston model of two correlated assets, in **log** prices.
 
     .. math:: dx_i = (\mu_i - v_i / 2)\,dt + \sqrt{v_i}\,dW_i, \qquad
         dv_i = \kappa_i (\theta_i - v_i)\,dt + \sigma_i \sqrt{v_i}\,dZ_i
 
-    The first six arguments are pairs, and ``v0`` holds variances. ``rho`` lists the correlations of (Z1, Z2),
-    (Z1, W1), (Z1, W2), (Z2, W1), (Z2, W2) and (W1, W2).
-
-    ``scheme="qe"``, the default, gives each asset the step of :class:`Heston`, on correlated normals.
-    ``"euler"`` is full truncation.
+    ``scheme="qe"`` gives each asset the step of :class:`Heston`, on correlated normals. ``"euler"`` is full
+    truncation.
     """
 
-    x0: Value = parameter("TODO", finite)
-    v0: Value = parameter("TODO", nonnegative)
-    mu: Value = parameter("TODO", finite)
-    theta: Value = parameter("TODO", nonnegative)
-    kappa: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO")
+    x0: Value = parameter("The two log prices at time 0.", finite)
+    v0: Value = parameter("The two variances at time 0.", nonnegative)
+    mu: Value = parameter("The drifts of the two prices, not of their logarithms.", finite)
+    theta: Value = parameter("The two long-run variances.", nonnegative)
+    kappa: Value = parameter("The two speeds at which v reverts to theta.", nonnegative)
+    sigma: Value = parameter("The two volatilities of variance.", nonnegative)
+    rho: Value = parameter("The correlations of Z1-Z2, Z1-W1, Z1-W2, Z2-W1, Z2-W2 and W1-W2, in that order.")
     n: int = grid_points()
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
@@ -91,8 +88,8 @@ class Heston2D(Process):
             is_whole=True,
         ),
     )
-    _result = Heston2DPaths
     _sources = (Table(_four_driver_root, ("rho",), Port("param", "root", 16), takes_n=False),)
+    _result = Heston2DPaths
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -101,8 +98,10 @@ class Heston2D(Process):
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, t: Expr, **given: list[Expr]) -> Outputs:
-        h, normals, outputs = family.step_size(t), correlated_normals(family, given["root"], 4), {}
+        h = family.step_size(t)
         root = rows_of(given["root"], 4)
+        normals = correlated_normals(family, given["root"], 4)
+        outputs = {}
         for i in range(2):
             x0, v0, mu, theta, kappa, sigma = (
                 given[name][i] for name in ("x0", "v0", "mu", "theta", "kappa", "sigma")
@@ -115,7 +114,9 @@ class Heston2D(Process):
 
 
 class HybridPaths(NamedTuple):
-    """The price, its variance, the short rate, that rate's second factor, and its integral from time 0."""
+    """``s`` is the price, ``v`` its variance, ``r`` the short rate, ``u`` the rate's second factor, and
+    ``integral`` the integral of r from time 0.
+    """
 
     s: Tensor
     v: Tensor
@@ -125,39 +126,37 @@ class HybridPaths(NamedTuple):
 
 
 class HestonHullWhite2F(Process):
-    r""":class:`Heston` under the rate of :class:`HullWhite2F` (Grzelak, Oosterlee and van Weeren 2011).
+    r"""The Heston model under a two-factor Hull-White rate (Grzelak, Oosterlee and van Weeren 2011).
 
     .. math:: dS / S = r\,dt + \sqrt{v}\,dW_x, \qquad
+        dv = \kappa (\theta - v)\,dt + \sigma \sqrt{v}\,dW_v, \qquad
         dr = (\theta_r(t) + u - a r)\,dt + \sigma_1\,dW_r, \qquad du = -b u\,dt + \sigma_2\,dW_u
 
-    It gives ``(s, v, r, u, integral)``. ``theta_r`` is a curve, ``v0`` a variance, and ``rho`` the
-    correlation matrix of the drivers of price, v, r and u. The price takes the same integral of r that is
-    reported, so ``exp(-integral) * s`` is a martingale on any grid.
-
-    ``scheme="qe"``, the default, steps the price and v as :class:`Heston` does, and ``"euler"`` by full
-    truncation. The rates take Euler steps under both.
+    The price takes the same integral of r that is reported, so ``exp(-integral) * s`` is a martingale on any
+    grid. ``scheme="qe"`` steps the price and v as :class:`Heston` does, and ``"euler"`` by full truncation.
+    The rates take Euler steps under both.
     """
 
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    theta_r: Curve = curve_argument("TODO")
-    a: Value = parameter("TODO", finite)
-    sigma1: Value = parameter("TODO", nonnegative)
-    sigma2: Value = parameter("TODO", nonnegative)
-    b: Value = parameter("TODO", finite)
-    rho: Value = parameter("TODO")
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    theta: Value = parameter("The long-run variance.", nonnegative)
+    sigma: Value = parameter("The volatility of variance.", nonnegative)
+    theta_r: Curve = curve_argument("The drift of the short rate where r and u are 0.")
+    a: Value = parameter("The speed at which the short rate reverts.", finite)
+    sigma1: Value = parameter("The volatility of the short rate.", nonnegative)
+    sigma2: Value = parameter("The volatility of u.", nonnegative)
+    b: Value = parameter("The speed at which u reverts to 0, where it starts.", finite)
+    rho: Value = parameter("The 4 x 4 correlation matrix of the drivers of S, v, r and u.")
     n: int = grid_points()
-    s0: Value = parameter("TODO", positive)
-    v0: Value = parameter("TODO", nonnegative)
-    r0: Value | None = parameter("TODO", finite, default=0.0)
+    s0: Value = parameter("The price at time 0.", positive)
+    v0: Value = parameter("The variance at time 0.", nonnegative)
+    r0: Value | None = parameter("The short rate at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("qe", "euler")
 
     _domain = correlation_matrix("rho")
-    _result = HybridPaths
     _sources = (root_source("rho", 4),)
+    _result = HybridPaths
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -165,7 +164,8 @@ class HestonHullWhite2F(Process):
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, root: list[Expr], kappa: Expr, **given: Expr) -> Outputs:
-        h, (zx, zv, zr, zu) = family.step_size(given["t"]), correlated_normals(family, root, 4)
+        h = family.step_size(given["t"])
+        zx, zv, zr, zu = correlated_normals(family, root, 4)
         rho = dot(*rows_of(root, 4)[:2])
         factor = HestonFactor(kappa, kappa * given["theta"], given["sigma"], rho, given["v0"], h)
         step = factor.square_root(family, scheme, drivers=Drivers(zv, zx))
@@ -178,7 +178,7 @@ class HestonHullWhite2F(Process):
 
 
 class CorrelationPaths(NamedTuple):
-    """The price, its variance, and the correlation of their drivers."""
+    """``s`` is the price, ``v`` its variance, and ``rho`` the correlation of their drivers."""
 
     s: Tensor
     v: Tensor
@@ -186,28 +186,25 @@ class CorrelationPaths(NamedTuple):
 
 
 class HestonStochCorr(Process):
-    r""":class:`Heston` whose correlation is a :class:`TengSCP` (Teng, Ehrhardt and Gunther 2016).
+    r"""The Heston model with a stochastic correlation (Teng, Ehrhardt and Gunther 2016).
 
     .. math:: dS / S = r\,dt + \sqrt{v}\left(\rho\,dW_v + q\,dW_\rho + \sqrt{1 - \rho^2 - q^2}\,dW_x\right)
 
-    Gives ``(s, v, rho)``. The arguments that end in ``_v`` are the speed, level and volatility of the
-    variance v, and those in ``_r`` of the correlation. q is ``rho2``, cut back where the root would fail.
-
-    ``scheme="qe"``, the default, is the step of :class:`Heston` with the correlation at its start.
-    ``"euler"`` is full truncation.
+    The variance v is a square-root process, and the correlation rho a :class:`TengSCP`. ``scheme="qe"`` is
+    the step of :class:`Heston` with the correlation at its start. ``"euler"`` is full truncation.
     """
 
-    r: Value = parameter("TODO", finite)
-    s0: Value = parameter("TODO", positive)
-    v0: Value = parameter("TODO", nonnegative)
-    kappa_v: Value = parameter("TODO", nonnegative)
-    mu_v: Value = parameter("TODO", nonnegative)
-    sigma_v: Value = parameter("TODO", nonnegative)
-    rho0: Value = parameter("TODO", inside_unit)
-    kappa_r: Value = parameter("TODO", positive)
-    mu_r: Value = parameter("TODO", inside_unit)
-    sigma_r: Value = parameter("TODO", nonnegative)
-    rho2: Value = parameter("TODO", correlation)
+    r: Value = parameter("The interest rate, which is the drift of the price.", finite)
+    s0: Value = parameter("The price at time 0.", positive)
+    v0: Value = parameter("The variance at time 0.", nonnegative)
+    kappa_v: Value = parameter("The speed at which v reverts to mu_v.", nonnegative)
+    mu_v: Value = parameter("The long-run variance.", nonnegative)
+    sigma_v: Value = parameter("The volatility of variance.", nonnegative)
+    rho0: Value = parameter("The correlation rho at time 0.", inside_unit)
+    kappa_r: Value = parameter("The speed at which rho reverts to mu_r.", positive)
+    mu_r: Value = parameter("The long-run mean of rho.", inside_unit)
+    sigma_r: Value = parameter("The volatility of atanh(rho).", nonnegative)
+    rho2: Value = parameter("q, the correlation of S with rho, cut back where the root fails.", correlation)
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
@@ -219,7 +216,8 @@ class HestonStochCorr(Process):
     def _declare(
         family: Family, scheme: str, *, kappa_v: Expr, rho0: Expr, rho2: Expr, **given: Expr
     ) -> Outputs:
-        h, (zv, zx, zc) = family.step_size(given["t"]), (family.normal() for _ in range(3))
+        h = family.step_size(given["t"])
+        zv, zx, zc = (family.normal() for _ in range(3))
         rho = teng(family, rho0, given["kappa_r"], given["mu_r"], given["sigma_r"], h, zc)
         room = ((1 - rho) * (1 + rho)).sqrt()
         q = rho2.clamp(-room, room)

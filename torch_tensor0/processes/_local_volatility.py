@@ -39,7 +39,7 @@ _MAX_KNOTS = 4096
 
 
 def _leverage_curves(n: int, *, leverage_times: Tensor, leverage_values: Tensor, t: Tensor) -> Tables:
-    """The table's row for the start of each step, with the spots first."""
+    """The leverage table's row for the start of each step, with the spots first."""
     starts = (t.unsqueeze(-1) * counting(0, n - 1, t) / max(n - 1, 1)).unsqueeze(-1)
     knots = leverage_times.unsqueeze(-2)
     position = ((starts - knots[..., :-1]) / knots.diff()).clamp(0, 1).sum(-1)
@@ -83,28 +83,39 @@ class HestonSlv(Process):
     .. math:: dS = \mu S\,dt + L(t, S) \sqrt{v}\,S\,dW_1, \qquad
         dv = \kappa (\theta - v)\,dt + \eta \sigma \sqrt{v}\,dW_2, \qquad dW_1\,dW_2 = \rho\,dt
 
-    Gives ``(s, v)``. ``eta`` is the mixing fraction, and ``v0`` a variance that defaults to ``theta``.
-    ``leverage`` is a number, an :class:`Expr`, a function of ``(t, s)``, or a table
-    ``(spots, times, values)`` with values of shape ``(times, spots)``, which is bilinear inside and flat
-    outside.
+    ``scheme="qe"`` is the step of :class:`Heston`, and ``"euler"`` is full truncation. Both take L at the
+    start of each step, and keep the mean price at the forward.
 
-    ``scheme="qe"``, the default, is the step of :class:`Heston`, and ``"euler"`` is full truncation. Both
-    take L at the start of each step, and keep the mean price at the forward.
+    Example:
+        >>> from torch_tensor0.processes import HestonSlv
+        >>> slv = HestonSlv(2.0, 0.04, 0.3, -0.7, 0.0, eta=0.8, leverage=lambda t, s: s**-0.2, n=13, seed=0)
+        >>> slv.sample_par(1000).s.shape
+        torch.Size([1000, 13])
     """
 
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    mu: Value = parameter("TODO", finite)
-    eta: Value = parameter("TODO", probability)
-    leverage: Coefficient | tuple[Value, Value, Value] = argument("TODO")
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    theta: Value = parameter("The long-run variance.", nonnegative)
+    sigma: Value = parameter("The volatility of variance, before eta scales it.", nonnegative)
+    rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
+    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
+    eta: Value = parameter("The mixing fraction: the share of sigma that drives v.", probability)
+    leverage: Coefficient | tuple[Value, Value, Value] = argument(
+        "The factor L on the volatility: a number, an ``Expr``, a function of ``(t, s)``, or a table "
+        "``(spots, times, values)`` with values of shape ``(times, spots)``, bilinear inside and flat "
+        "outside."
+    )
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="theta")
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
+    v0: Value | None = parameter(
+        "The variance at time 0. None means theta.", nonnegative, default=None, same_as="theta"
+    )
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("qe", "euler")
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [_LeverageTable(options["spots"])] if options["spots"] else []
 
     _result = HestonPaths
 
@@ -130,10 +141,6 @@ class HestonSlv(Process):
             "leverage_values": (times, spots),
         }
         draft.options |= {"spots": spots, "leverage": None}
-
-    @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        return [_LeverageTable(options["spots"])] if options["spots"] else []
 
     @staticmethod
     def _declare(

@@ -37,7 +37,7 @@ _KNOT_TOLERANCE = 1e-4
 
 
 class SabrPaths(NamedTuple):
-    """The forward and its volatility."""
+    """``f`` is the forward, and ``v`` its volatility, not a variance."""
 
     f: Tensor
     v: Tensor
@@ -81,22 +81,28 @@ def _sabr(
 
 
 class Sabr(Process):
-    r"""The SABR model (Hagan, Kumar, Lesniewski and Woodward 2002). Gives ``(f, v)``, and v is a volatility.
+    r"""The SABR model (Hagan, Kumar, Lesniewski and Woodward 2002).
 
     .. math:: dF = v F^\beta\,dW_1, \qquad dv = \alpha v\,dW_2, \qquad dW_1\,dW_2 = \rho\,dt
 
-    ``alpha`` is the volatility of volatility; the paper's alpha is ``v0``. Zero absorbs F unless ``beta`` is
-    0. ``scheme="lognormal"`` steps v exactly, and holds it over each step of F, which goes from normal at a
-    ``beta`` of 0 to lognormal at 1. ``"euler"`` steps both levels. Under both, F keeps its mean on any grid.
-    At a ``beta`` of 1 with ``rho`` above 0, the model's own F is a strict local martingale, whose mean falls.
+    Zero absorbs F unless ``beta`` is 0. ``scheme="lognormal"`` steps v exactly, and holds it over each step
+    of F, which goes from normal at a ``beta`` of 0 to lognormal at 1. ``"euler"`` steps both levels. Under
+    both, F keeps its mean on any grid. At a ``beta`` of 1 with ``rho`` above 0, the model's own F is a strict
+    local martingale, whose mean falls.
+
+    Example:
+        >>> from torch_tensor0.processes import Sabr
+        >>> f, v = Sabr(alpha=0.4, beta=0.5, rho=-0.3, n=13, f0=1.0, v0=0.2, seed=0).sample_par(1000)
+        >>> f.shape
+        torch.Size([1000, 13])
     """
 
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", probability)
-    rho: Value = parameter("TODO", correlation)
+    alpha: Value = parameter("The volatility of volatility. The paper's alpha is v0.", nonnegative)
+    beta: Value = parameter("The elasticity: the power of F in its noise.", probability)
+    rho: Value = parameter("The correlation of the drivers of the forward and of v.", correlation)
     n: int = grid_points()
-    f0: Value | None = parameter("TODO", finite, default=1.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    f0: Value | None = parameter("The forward at time 0.", finite, default=1.0)
+    v0: Value | None = parameter("The volatility at time 0, not a variance.", nonnegative, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("lognormal", "euler")
@@ -123,21 +129,21 @@ def _buckets(n: int, *, knots: Tensor, t: Tensor, **pieces: Tensor) -> Tables:
 
 
 class MultifactorSabr(Process):
-    r""":class:`Sabr` with parameters that change at the times ``knots``. It has one volatility factor.
+    r"""The SABR model with parameters that are piecewise constant in time. It has one volatility factor.
 
     .. math:: dF = v F^{\beta(t)}\,dW_1, \qquad dv = \nu(t)\,v\,dW_2, \qquad dW_1\,dW_2 = \rho(t)\,dt
 
-    ``beta``, ``rho`` and ``nu`` have one entry more than ``knots``. A step takes those that hold at its
-    start. ``v0`` is a volatility. Zero absorbs F unless every beta is 0.
+    A step takes the parameters that hold at its start. Zero absorbs F unless every beta is 0. :class:`Sabr`
+    explains the schemes.
     """
 
-    knots: Value = parameter("TODO")
-    beta: Value = parameter("TODO", probability)
-    rho: Value = parameter("TODO", correlation)
-    nu: Value = parameter("TODO", nonnegative)
+    knots: Value = parameter("The K increasing times that divide time into K + 1 periods.")
+    beta: Value = parameter("The power of F in its noise, for each period.", probability)
+    rho: Value = parameter("The correlation of the drivers of F and v, for each period.", correlation)
+    nu: Value = parameter("The volatility of volatility, for each period.", nonnegative)
     n: int = grid_points()
-    f0: Value | None = parameter("TODO", finite, default=1.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
+    f0: Value | None = parameter("The forward at time 0.", finite, default=1.0)
+    v0: Value | None = parameter("The volatility at time 0, not a variance.", nonnegative, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("lognormal", "euler")
@@ -151,7 +157,6 @@ class MultifactorSabr(Process):
             is_whole=True,
         ),
     )
-    _result = SabrPaths
     _sources = (
         Table(
             _buckets,
@@ -160,6 +165,7 @@ class MultifactorSabr(Process):
             Port("param", "absorbs", 1),
         ),
     )
+    _result = SabrPaths
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -172,28 +178,28 @@ class MultifactorSabr(Process):
         family: Family, scheme: str, *, knots: list[Expr], f0: Expr, v0: Expr, t: Expr, **given: Any
     ) -> Outputs:
         pieces = {name: given[f"{name}_curve"] for name in ("nu", "beta", "rho")}
-        horizon = discrete(t, t, *knots) if knots else t
-        return _sabr(family, scheme, **pieces, absorbs=given["absorbs"][0] > 0, f0=f0, v0=v0, t=horizon)
+        t = discrete(t, t, *knots) if knots else t
+        return _sabr(family, scheme, **pieces, absorbs=given["absorbs"][0] > 0, f0=f0, v0=v0, t=t)
 
 
 class Bergomi(Process):
-    r"""The one-factor model of Bergomi (2005), with a flat forward variance. Gives ``(s, v)``.
+    r"""The one-factor model of Bergomi (2005), with a flat forward variance.
 
     .. math:: dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v = v_0^2 \exp(\nu X - \nu^2\,\mathrm{Var}\,X / 2),
         \qquad dX = -\kappa X\,dt + dW_2
 
-    ``v0`` is a volatility, though v is a variance. ``scheme="exact"`` draws X jointly with its driver, and
-    ``"euler"`` steps it. Both hold v over each step of the log price.
+    ``scheme="exact"`` draws X jointly with its driver, and ``"euler"`` steps it. Both hold v over each step
+    of the log price.
     """
 
-    nu: Value = parameter("TODO", nonnegative)
-    r: Value = parameter("TODO", finite)
-    rho: Value = parameter("TODO", correlation)
+    nu: Value = parameter("The volatility of the logarithm of the variance.", nonnegative)
+    r: Value = parameter("The interest rate, which is the drift of the price.", finite)
+    rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
     n: int = grid_points()
-    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
-    s0: Value | None = parameter("TODO", positive, default=100.0)
+    v0: Value | None = parameter("The volatility at time 0: v starts at v0 ** 2.", nonnegative, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=100.0)
     t: Value | None = horizon()
-    kappa: Value | None = parameter("TODO", finite, default=0.0)
+    kappa: Value | None = parameter("The speed at which X reverts to 0.", finite, default=0.0)
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
 
@@ -201,7 +207,8 @@ class Bergomi(Process):
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, nu: Expr, kappa: Expr, v0: Expr, **given: Expr) -> Outputs:
-        h, (driver, z) = family.step_size(given["t"]), correlated_pair(family, given["rho"])
+        h = family.step_size(given["t"])
+        driver, z = correlated_pair(family, given["rho"])
         span, variance = (h, h) if scheme == "euler" else (phi(kappa, h), phi(2 * kappa, h))
         x, x_variance, volatility = family.state(0.0), family.state(0.0), family.state(v0)
         change = -kappa * span * x + span / h.sqrt() * driver
@@ -212,6 +219,5 @@ class Bergomi(Process):
             [x, x_variance, volatility], [*moved, v0 * (nu / 2 * moved[0] - nu * nu / 4 * moved[1]).exp()]
         )
         v = volatility * volatility
-        return heston_paths(
-            family, given["s0"], given["r"] * h, FactorStep(v, -h / 2 * v + h.sqrt() * (volatility * z))
-        )
+        step = FactorStep(v, -h / 2 * v + h.sqrt() * (volatility * z))
+        return heston_paths(family, given["s0"], given["r"] * h, step)

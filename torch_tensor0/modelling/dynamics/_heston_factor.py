@@ -18,7 +18,7 @@ _HIGHEST_POLE = 0.95
 
 
 class HestonPaths(NamedTuple):
-    """The price and its variance."""
+    """``s`` is the price, not its logarithm, and ``v`` its variance, not a volatility."""
 
     s: Tensor
     v: Tensor

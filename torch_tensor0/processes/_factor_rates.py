@@ -10,13 +10,7 @@ from torch_tensor0.engine.ir._expr import Expr, Operand, lift
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._domain import (
-    Condition,
-    correlation,
-    finite,
-    nonnegative,
-    renamed,
-)
+from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, renamed
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import dot, polynomial
 from torch_tensor0.modelling._arguments import (
@@ -60,23 +54,20 @@ _PAIR_PORTS = Port("param", "flow", 4), Port("param", "root", 4)
 def _pair_changes(
     family: Family, scheme: str, drifts: Sequence[Expr], scale: Operand, given: Mapping[str, Any]
 ) -> list[Expr]:
-    """Of two states with linear ``drifts``, and noise that is ``scale`` times a constant."""
+    """One step's changes in two states with linear ``drifts``, whose noise is ``scale`` times a constant."""
     if scheme == "exact":
-        moves, noises = (
-            [dot(row, drifts) for row in rows_of(given["flow"], 2)],
-            correlated_normals(family, given["root"], 2),
-        )
+        moves = [dot(row, drifts) for row in rows_of(given["flow"], 2)]
+        noises = correlated_normals(family, given["root"], 2)
     else:
-        h, normals = family.step_size(given["t"]), correlated_pair(family, given["rho"])
-        moves, noises = (
-            [drift * h for drift in drifts],
-            [given[f"sigma{i + 1}"] * h.sqrt() * normals[i] for i in (0, 1)],
-        )
+        h = family.step_size(given["t"])
+        normals = correlated_pair(family, given["rho"])
+        moves = [drift * h for drift in drifts]
+        noises = [given[f"sigma{i + 1}"] * h.sqrt() * normals[i] for i in (0, 1)]
     return [move + scale * noise for move, noise in zip(moves, noises, strict=True)]
 
 
 class HullWhite2FPaths(NamedTuple):
-    """The whole short rate, and the factor that moves its level."""
+    """``r`` is the whole short rate, and ``u`` the factor that moves its level."""
 
     r: Tensor
     u: Tensor
@@ -87,33 +78,32 @@ def _hull_white_tables(n: int, *, theta: Tensor, b: Tensor, t: Tensor, **noise: 
 
 
 class HullWhite2F(Process):
-    r"""The two-factor short rate of Hull and White (1994). Gives ``(r, u)``.
+    r"""The two-factor short rate of Hull and White (1994).
 
     .. math:: dr = (k(t) + u - \theta r)\,dt + \sigma_1\,dW_1, \qquad du = -b u\,dt + \sigma_2\,dW_2, \qquad
         dW_1\,dW_2 = \rho\,dt
 
-    Here ``k`` is the curve and ``theta`` the speed. ``scheme="exact"`` is exact for a ``k`` that is constant
-    within each step.
+    ``scheme="exact"`` is exact for a ``k`` that is constant within each step.
     """
 
-    k: Curve = curve_argument("TODO")
-    theta: Value = parameter("TODO", finite)
-    sigma1: Value = parameter("TODO", nonnegative)
-    sigma2: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    b: Value = parameter("TODO", finite)
+    k: Curve = curve_argument("The drift of the short rate where r and u are 0.")
+    theta: Value = parameter("The speed at which the short rate reverts.", finite)
+    sigma1: Value = parameter("The volatility of the short rate.", nonnegative)
+    sigma2: Value = parameter("The volatility of u.", nonnegative)
+    rho: Value = parameter("The correlation of the drivers of r and u.", correlation)
+    b: Value = parameter("The speed at which u reverts to 0, where it starts.", finite)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The short rate at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
-
-    _result = HullWhite2FPaths
 
     @staticmethod
     def _sources(options: Options) -> list[Source]:
         names = "theta", "b", "t", "sigma1", "sigma2", "rho"
         return [Table(_hull_white_tables, names, *_PAIR_PORTS)] if options["scheme"] == "exact" else []
+
+    _result = HullWhite2FPaths
 
     @staticmethod
     def _declare(
@@ -156,28 +146,25 @@ def _factor_parts(draft: Draft, name: str, factor: Any) -> Composite:
 
 
 class Cir2F(Process):
-    r"""The sum of two independent :class:`Cir` processes and the curve ``phi`` (Brigo and Mercurio 2006).
+    r"""A short rate that is the sum of two independent CIR factors and a curve (Brigo and Mercurio 2006).
 
     .. math:: r = x + y + \phi(t)
 
-    ``x`` and ``y`` share ``n`` and ``t``. It takes over their schemes, and their parameters as ``x_theta``,
-    ``y_theta`` and so on. Its device and dtype default to those of ``x``, and its seed to the first of
-    theirs.
+    The process takes over the factors' schemes, and their parameters as ``x_theta``, ``y_theta`` and so on.
+    Its device and dtype default to those of ``x``, and its seed to the first of theirs.
     """
 
-    x: Cir = argument("TODO", take_process=_take_factor)
-    y: Cir = argument("TODO", take_process=_take_factor)
-    phi: Curve = curve_argument("TODO", POINTS)
+    x: Cir = argument("The first factor, a ``Cir`` process. It gives the grid.", take_process=_take_factor)
+    y: Cir = argument("The second factor, a ``Cir`` with the same n and t.", take_process=_take_factor)
+    phi: Curve = curve_argument("The shift that is added to the factors.", POINTS)
 
     _domain = _factor_domain("x", "t") + _factor_domain("y", "y_t")
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
-        steps = draft.settings["x"].settings["n"], draft.settings["y"].settings["n"]
-        if steps[0] != steps[1]:
-            raise ValueError(
-                f"{draft.owner}: x has n={steps[0]} and y has n={steps[1]}. Give them the same grid."
-            )
+        x_n, y_n = (draft.settings[name].settings["n"] for name in "xy")
+        if x_n != y_n:
+            raise ValueError(f"{draft.owner}: x has n={x_n} and y has n={y_n}. Give them the same grid.")
         draft.limits.append(
             Condition(("t", "y_t"), "must be the same horizon", lambda t, other: abs(t - other) <= 1e-5 * t)
         )
@@ -192,7 +179,7 @@ class Cir2F(Process):
 
 
 class DuffieKanPaths(NamedTuple):
-    """The short rate and the second factor."""
+    """``r`` is the short rate, and ``x`` the second factor."""
 
     r: Tensor
     x: Tensor
@@ -226,36 +213,33 @@ def _duffie_kan(family: Family, scheme: str, **given: Any) -> Outputs:
 
 
 class DuffieKan(Process):
-    r"""The two-factor affine model of Duffie and Kan (1996). Gives ``(r, x)``.
+    r"""The two-factor affine model of Duffie and Kan (1996).
 
     .. math:: dr = (a_1 r + b_1 x + c_1)\,dt + \sigma_1 \sqrt{w}\,dW_1, \qquad
         dx = (a_2 r + b_2 x + c_2)\,dt + \sigma_2 \sqrt{w}\,dW_2, \qquad w = \alpha r + \beta x + \gamma
 
-    ``rho`` correlates the drivers. ``scheme="euler"`` counts a negative w as 0. ``"exact"`` is for the
-    Gaussian case, where ``alpha`` and ``beta`` are 0.
+    ``scheme="euler"`` counts a negative w as 0. ``"exact"`` is for the Gaussian case, where ``alpha`` and
+    ``beta`` are 0.
     """
 
-    alpha: Value = parameter("TODO", finite)
-    beta: Value = parameter("TODO", finite)
-    gamma_: Value = parameter("TODO", finite)
-    rho: Value = parameter("TODO", correlation)
-    a1: Value = parameter("TODO", finite)
-    b1: Value = parameter("TODO", finite)
-    c1: Value = parameter("TODO", finite)
-    sigma1: Value = parameter("TODO", nonnegative)
-    a2: Value = parameter("TODO", finite)
-    b2: Value = parameter("TODO", finite)
-    c2: Value = parameter("TODO", finite)
-    sigma2: Value = parameter("TODO", nonnegative)
+    alpha: Value = parameter("The coefficient of r in the variance w.", finite)
+    beta: Value = parameter("The coefficient of x in the variance w.", finite)
+    gamma_: Value = parameter("The constant term of the variance w.", finite)
+    rho: Value = parameter("The correlation of the drivers of r and x.", correlation)
+    a1: Value = parameter("The coefficient of r in the drift of r.", finite)
+    b1: Value = parameter("The coefficient of x in the drift of r.", finite)
+    c1: Value = parameter("The constant term of the drift of r.", finite)
+    sigma1: Value = parameter("The volatility of r, as a multiple of sqrt(w).", nonnegative)
+    a2: Value = parameter("The coefficient of r in the drift of x.", finite)
+    b2: Value = parameter("The coefficient of x in the drift of x.", finite)
+    c2: Value = parameter("The constant term of the drift of x.", finite)
+    sigma2: Value = parameter("The volatility of x, as a multiple of sqrt(w).", nonnegative)
     n: int = grid_points()
-    r0: Value | None = parameter("TODO", finite, default=0.0)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    r0: Value | None = parameter("The short rate at time 0.", finite, default=0.0)
+    x0: Value | None = parameter("The second factor at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler", "exact")
-
-    _result = DuffieKanPaths
-    _declare = staticmethod(_duffie_kan)
 
     @staticmethod
     def _domain(options: Options) -> tuple[Condition, ...]:
@@ -269,33 +253,36 @@ class DuffieKan(Process):
         names = "a1", "b1", "a2", "b2", "t", "sigma1", "sigma2", "rho"
         return [Table(_duffie_kan_tables, names, *_PAIR_PORTS)] if options["scheme"] == "exact" else []
 
+    _result = DuffieKanPaths
+    _declare = staticmethod(_duffie_kan)
+
 
 class DuffieKanJumpExp(Process):
-    r""":class:`DuffieKan` with jumps in x at the rate ``lambda_``, by Euler steps. Gives ``(r, x)``.
+    r"""The two-factor affine model of Duffie and Kan, with jumps in the second factor.
 
-    .. math:: dx = (a_2 r + b_2 x + c_2)\,dt + \sigma_2 \sqrt{w}\,dW_2 + Y\,dN
+    .. math:: dx = (a_2 r + b_2 x + c_2)\,dt + \sigma_2 \sqrt{w}\,dW_2 + Y\,dN, \qquad
+        w = \alpha r + \beta x + \gamma
 
-    The waits are exponential, whence the name. The sizes Y are normal, with mean 0 and deviation
-    ``jump_scale``.
+    The short rate r follows :class:`DuffieKan`. The waits between jumps are exponential, whence the name.
     """
 
-    alpha: Value = parameter("TODO", finite)
-    beta: Value = parameter("TODO", finite)
-    gamma_: Value = parameter("TODO", finite)
-    rho: Value = parameter("TODO", correlation)
-    a1: Value = parameter("TODO", finite)
-    b1: Value = parameter("TODO", finite)
-    c1: Value = parameter("TODO", finite)
-    sigma1: Value = parameter("TODO", nonnegative)
-    a2: Value = parameter("TODO", finite)
-    b2: Value = parameter("TODO", finite)
-    c2: Value = parameter("TODO", finite)
-    sigma2: Value = parameter("TODO", nonnegative)
-    lambda_: Value = parameter("TODO", nonnegative)
-    jump_scale: Value = parameter("TODO", nonnegative)
+    alpha: Value = parameter("The coefficient of r in the variance w.", finite)
+    beta: Value = parameter("The coefficient of x in the variance w.", finite)
+    gamma_: Value = parameter("The constant term of the variance w.", finite)
+    rho: Value = parameter("The correlation of the drivers of r and x.", correlation)
+    a1: Value = parameter("The coefficient of r in the drift of r.", finite)
+    b1: Value = parameter("The coefficient of x in the drift of r.", finite)
+    c1: Value = parameter("The constant term of the drift of r.", finite)
+    sigma1: Value = parameter("The volatility of r, as a multiple of sqrt(w).", nonnegative)
+    a2: Value = parameter("The coefficient of r in the drift of x.", finite)
+    b2: Value = parameter("The coefficient of x in the drift of x.", finite)
+    c2: Value = parameter("The constant term of the drift of x.", finite)
+    sigma2: Value = parameter("The volatility of x, as a multiple of sqrt(w).", nonnegative)
+    lambda_: Value = parameter("The mean number of jumps in a unit of time.", nonnegative)
+    jump_scale: Value = parameter("The standard deviation of a jump Y, normal with mean 0.", nonnegative)
     n: int = grid_points()
-    r0: Value | None = parameter("TODO", finite, default=0.0)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    r0: Value | None = parameter("The short rate at time 0.", finite, default=0.0)
+    x0: Value | None = parameter("The second factor at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("euler")
@@ -306,25 +293,26 @@ class DuffieKanJumpExp(Process):
 
 
 class Adg(Process):
-    r"""``xn`` independent quadratic Gaussian rates (Ahn, Dittmar and Gallant 2002).
+    r"""Independent quadratic Gaussian short rates (Ahn, Dittmar and Gallant 2002).
 
-    .. math:: r_i = \phi(t) + b(t)\,x_i + c(t)\,x_i^2, \qquad dx_i = (k(t) - \theta(t)\,x_i)\,dt +
-        \sigma_i\,dW_i
+    .. math:: r_i = \phi(t) + b(t)\,x_i + c(t)\,x_i^2, \qquad
+        dx_i = (k(t) - \theta(t)\,x_i)\,dt + \sigma_i\,dW_i
 
-    One path has shape ``(xn, n)``. ``k``, ``theta``, ``phi``, ``b`` and ``c`` are curves. ``sigma`` and
-    ``x0`` have length ``xn``, and ``x0`` starts the factors. ``scheme="exact"`` is exact if ``k`` and
-    ``theta`` are constant within each step.
+    ``scheme="exact"`` is exact if ``k`` and ``theta`` are constant within each step.
+
+    Returns:
+        ``sample_par(m)`` gives each factor's rate, as ``(m, xn, n)``. :meth:`short_rate` joins them into one.
     """
 
-    k: Curve = curve_argument("TODO")
-    theta: Curve = curve_argument("TODO")
-    sigma: Value = parameter("TODO", nonnegative)
-    phi: Curve = curve_argument("TODO", POINTS)
-    b: Curve = curve_argument("TODO", POINTS)
-    c: Curve = curve_argument("TODO", POINTS)
+    k: Curve = curve_argument("The drift of a factor where it is 0.")
+    theta: Curve = curve_argument("The speed at which the factors revert.")
+    sigma: Value = parameter("The volatility of each of the xn factors.", nonnegative)
+    phi: Curve = curve_argument("The constant term of a rate.", POINTS)
+    b: Curve = curve_argument("The coefficient of the factor in its rate.", POINTS)
+    c: Curve = curve_argument("The coefficient of the factor's square in its rate.", POINTS)
     n: int = grid_points()
-    xn: int = whole_number("TODO", 1, MAX_DIMENSION)
-    x0: Value = parameter("TODO", finite)
+    xn: int = whole_number("The number of factors.", 1, MAX_DIMENSION)
+    x0: Value = parameter("Each of the xn factors at time 0, not its rate.", finite)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
@@ -333,8 +321,18 @@ class Adg(Process):
     def _prepare(draft: Draft) -> None:
         draft.set_shape((draft.options["xn"],), "sigma", "x0")
 
+    @staticmethod
+    def _declare(family: Family, scheme: str, *, k: Expr, theta: Expr, t: Expr, **given: Any) -> Outputs:
+        quadratic = [at_points(family, name, given) for name in ("phi", "b", "c")]
+        rows = zip(given["x0"], given["sigma"], strict=True)
+        factors = [ou(family, scheme, x0, k, theta, sigma, family.step_size(t)) for x0, sigma in rows]
+        return {"r": [polynomial(quadratic, x) for x in factors]}
+
     def short_rate(self, rows: Tensor, at: Points | None = None, *, at_times: Value | None = None) -> Tensor:
-        """The one rate of the model with all the factors, from ``rows`` sampled at the same points."""
+        """The short rate of the model with all the factors: the sum of their rates, with ``phi`` only once.
+
+        ``rows`` are paths of this process, sampled with the same ``at`` or ``at_times``.
+        """
         values, rank = values_of(self), rows.dim() - 1
         points = selection_of(definition_of(self), values, at, at_times)
         if values.variant.is_uneven:
@@ -345,10 +343,3 @@ class Adg(Process):
         times = points.picked(grid) if isinstance(points, Located) else selected([grid], points)[0]
         shift = curve_at(values, "phi", times, rank)
         return rows.sum(-2) - (rows.shape[-2] - 1) * shift.to(rows.dtype)
-
-    @staticmethod
-    def _declare(family: Family, scheme: str, *, k: Expr, theta: Expr, t: Expr, **given: Any) -> Outputs:
-        quadratic = [at_points(family, name, given) for name in ("phi", "b", "c")]
-        rows = zip(given["x0"], given["sigma"], strict=True)
-        factors = [ou(family, scheme, x0, k, theta, sigma, family.step_size(t)) for x0, sigma in rows]
-        return {"r": [polynomial(quadratic, x) for x in factors]}

@@ -47,7 +47,9 @@ _OF_MATURITY = ("p", "q", "v", "alpha", "sigma")
 
 
 class HjmPaths(NamedTuple):
-    """The short rate, and the price and the forward rate of the bond that matures at the horizon."""
+    """``r`` is the short rate, ``p`` the price of the bond that matures at the horizon, and ``f`` the
+    instantaneous forward rate for that maturity.
+    """
 
     r: Tensor
     p: Tensor
@@ -55,9 +57,10 @@ class HjmPaths(NamedTuple):
 
 
 def _arbitrage_free(n: int, curve: Any, surface: Any, /, *, t: Tensor, **given: Tensor) -> Tables:
-    """Forward j at point i is a fixed number, plus ``volatility[k, j]`` times dW_k for each k < i.
+    """The tables of the model that is free of arbitrage.
 
-    The short rate needs a matrix of loadings. The bond and the last forward take one from each step.
+    Forward j at point i is a fixed number, plus ``volatility[k, j]`` times dW_k for each k < i. The short
+    rate needs a matrix of loadings. The bond and the last forward take one from each step.
     """
     h, points = (t / max(n - 1, 1)).unsqueeze(-1), counting(0, n, t)
     # A forward starts at the mean of the curve over its step, so that bonds start at the curve's own prices.
@@ -129,34 +132,48 @@ class _ArbitrageFree(Source):
 
 
 class Hjm(Process):
-    r"""Forward rates after Heath, Jarrow and Morton (1992). Gives ``(r, p, f)``, for the maturity ``t``.
+    r"""The forward rates of Heath, Jarrow and Morton (1992), with one driver and a deterministic volatility.
 
     .. math:: df(s, T) = \sigma(s, T) \int_s^T \sigma(s, u)\,du\,ds + \sigma(s, T)\,dW
 
-    ``sigma`` is a number, an ``(n, n)`` tensor or a function of time and maturity, and ``f0`` the initial
-    curve. The scheme is Euler with the drift of Glasserman (2003, section 3.6): discounted bonds are
-    martingales.
+    Give ``sigma``, ``n`` and ``f0``. The scheme is Euler with the drift of Glasserman (2003, section 3.6):
+    discounted bonds are martingales.
 
-    ``a``, ``b``, ``p``, ``q``, ``v``, ``alpha``, ``r0`` and ``p0`` follow from those, so leave them out.
-    Given all of the first six, it runs :math:`dr = a\,dt + b\,dW`, :math:`dP = p\,(q\,dt + v\,dW)` and
-    :math:`df = \alpha\,dt + \sigma\,dW` on one W instead, which need not be free of arbitrage. Then a tensor
-    among them is a curve, and ``f0`` a number.
+    The free form, given all of ``a``, ``b``, ``p``, ``q``, ``v`` and ``alpha``, runs
+    :math:`dr = a\,dt + b\,dW`, :math:`dP = p\,(q\,dt + v\,dW)` and :math:`df = \alpha\,dt + \sigma\,dW` on
+    one W instead, which need not be free of arbitrage. There a tensor among the coefficients is a curve. A
+    function takes time alone for ``a`` and ``b``, and time and maturity for the others.
     """
 
-    a: Curve | None = argument("TODO", default=None)
-    b: Curve | None = argument("TODO", default=None)
-    p: Surface | None = argument("TODO", default=None)
-    q: Surface | None = argument("TODO", default=None)
-    v: Surface | None = argument("TODO", default=None)
-    alpha: Surface | None = argument("TODO", default=None)
-    sigma: Surface | None = argument("TODO", default=None)
-    n: int | None = grid_points(default=None)
-    r0: Value | None = parameter("TODO", finite, default=None)
-    p0: Value | None = parameter("TODO", finite, default=None)
-    f0: Curve | None = argument("TODO", default=0.0)
-    t: Value | None = horizon()
+    a: Curve | None = argument("In the free form, the drift of the short rate.", default=None)
+    b: Curve | None = argument("In the free form, the volatility of the short rate.", default=None)
+    p: Surface | None = argument("In the free form, the scale of the bond price's changes.", default=None)
+    q: Surface | None = argument("In the free form, the drift of the bond price, over p.", default=None)
+    v: Surface | None = argument("In the free form, the volatility of the bond price, over p.", default=None)
+    alpha: Surface | None = argument("In the free form, the drift of the forward rate.", default=None)
+    sigma: Surface | None = argument(
+        "The volatility of the forward rates, which is required: a number, an ``(n, n)`` tensor over time and"
+        " maturity, or a function of the two.",
+        default=None,
+    )
+    n: int | None = grid_points("The number of grid points, time 0 among them. It is required.", default=None)
+    r0: Value | None = parameter("The free form's short rate at time 0; None is 0.", finite, default=None)
+    p0: Value | None = parameter("The free form's bond price at time 0; None is 0.", finite, default=None)
+    f0: Curve | None = argument("The forward curve at time 0; in the free form, one number.", default=0.0)
+    t: Value | None = horizon("The time of the last grid point, and the maturity of the bond.")
     _: KW_ONLY
     scheme: str | None = schemes("euler")
+
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return throughout(finite("sigma"), axes=2) if options["implied"] else finite("f0")
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        if options["implied"]:
+            return [CurveOnGrid("f0", UNREAD), _ArbitrageFree()]
+        of_maturity = [CurveOnGrid(name, MIDDLES, _to_the_horizon) for name in _OF_MATURITY]
+        return [CurveOnGrid("a", MIDDLES), CurveOnGrid("b", MIDDLES), *of_maturity]
 
     _result = HjmPaths
 
@@ -186,17 +203,6 @@ class Hjm(Process):
             draft.parameters["sigma"] = given["sigma"]
             side = 1 if draft.length_of("sigma", most=_MOST_POINTS) == 1 else draft.n
             draft.set_shape((side, side), "sigma")
-
-    @staticmethod
-    def _domain(options: Options) -> tuple[Condition, ...]:
-        return throughout(finite("sigma"), axes=2) if options["implied"] else finite("f0")
-
-    @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        if options["implied"]:
-            return [CurveOnGrid("f0", UNREAD), _ArbitrageFree()]
-        of_maturity = [CurveOnGrid(name, MIDDLES, _to_the_horizon) for name in _OF_MATURITY]
-        return [CurveOnGrid("a", MIDDLES), CurveOnGrid("b", MIDDLES), *of_maturity]
 
     @staticmethod
     def _declare(family: Family, implied: bool, *, t: Expr, **given: Any) -> Outputs:

@@ -37,7 +37,7 @@ _MARKET_SCHEMES = ("predictor_corrector", "log_euler", "euler")
 
 
 def _until_reset(sigmas: Sequence[Expr], given: Mapping[str, Any]) -> list[Expr]:
-    """A rate that has reset has no volatility, and so no drift."""
+    """The volatilities, with 0 for each rate that has reset, which so has no drift either."""
     return [(given["reset"] <= i).where(sigma, 0.0) for i, sigma in enumerate(sigmas)]
 
 
@@ -93,11 +93,9 @@ def _forwards(
 
 
 def _normals(family: Family, count: int, given: Mapping[str, Any]) -> list[Expr]:
-    return (
-        correlated_normals(family, given["root"], count)
-        if "root" in given
-        else [family.normal() for _ in range(count)]
-    )
+    if "root" in given:
+        return correlated_normals(family, given["root"], count)
+    return [family.normal() for _ in range(count)]
 
 
 def _prepare_rates(draft: Draft, *vectors: str) -> None:
@@ -134,31 +132,39 @@ class Lmm(_Market):
     .. math:: dL_i / L_i = \sigma_i \sum_{j \le i} \frac{\rho_{ij} \sigma_j d_j L_j}{1 + d_j L_j}\,dt +
         \sigma_i\,dW_i
 
-    One path has shape ``(M, n)``. Rate i covers ``tenor[i]`` to ``tenor[i + 1]``, of length :math:`d_i`; from
-    ``tenor[i]`` on it is frozen and leaves the sum. ``corr`` defaults to the identity, and ``t`` to the last
-    date. A step that holds a reset is split there. ``scheme="predictor_corrector"`` repeats each
-    ``"log_euler"`` step with the mean of two drifts, which leaves about a tenth of its drift in deflated
+    Rate i covers ``tenor[i]`` to ``tenor[i + 1]``, of length :math:`d_i`; from ``tenor[i]`` on it is frozen
+    and leaves the sum. A step that holds a reset is split there. ``scheme="predictor_corrector"`` repeats
+    each ``"log_euler"`` step with the mean of two drifts, which leaves about a tenth of its drift in deflated
     bonds. ``"euler"`` steps the levels.
+
+    Returns:
+        ``sample_par(m)`` gives the M simple forward rates as a tensor of shape ``(m, M, n)``.
+
+    Example:
+        >>> from torch_tensor0.processes import Lmm
+        >>> lmm = Lmm(tenor=[0.0, 0.5, 1.0, 1.5], l0=[0.03, 0.032, 0.034], sigma=0.2, n=13, seed=0)
+        >>> lmm.sample_par(1000).shape
+        torch.Size([1000, 3, 13])
     """
 
-    tenor: Value = argument("TODO")
-    l0: Value = parameter("TODO", positive)
-    sigma: Value = parameter("TODO", nonnegative)
+    tenor: Value = argument("The M + 1 increasing dates between which the rates accrue, as plain numbers.")
+    l0: Value = parameter("Each of the M forward rates at time 0.", positive)
+    sigma: Value = parameter("The lognormal volatility of each of the M rates.", nonnegative)
     n: int = grid_points()
-    t: Value | None = argument("TODO", default=None)
-    corr: Value | None = parameter("TODO", default=None)
+    t: Value | None = argument("The horizon, at most the last date. None means that date.", default=None)
+    corr: Value | None = parameter("The M x M correlations of the W_i. None is the identity.", default=None)
     _: KW_ONLY
-    scheme: str | None = schemes("predictor_corrector", "log_euler", "euler")
+    scheme: str | None = schemes(*_MARKET_SCHEMES)
 
     _domain = correlation_matrix("corr")
 
     @staticmethod
-    def _prepare(draft: Draft) -> None:
-        _prepare_rates(draft, "l0", "sigma")
-
-    @staticmethod
     def _sources(options: Options) -> list[Source]:
         return _rate_sources(options, "l0")
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        _prepare_rates(draft, "l0", "sigma")
 
     @staticmethod
     def _declare(
@@ -168,45 +174,45 @@ class Lmm(_Market):
 
 
 class Bgm(_Market):
-    r"""``xn`` forward rates with the volatilities ``lambda_``. One path has shape ``(xn, n)``.
+    r"""Lognormal forward rates after Brace, Gatarek and Musiela (1997).
 
     With ``tenor`` it is :class:`Lmm`. Without, each rate has its law under its own forward measure, which
     prices caplets but is not a joint model, and every scheme but ``"euler"`` is exact:
 
     .. math:: dL_i = \lambda_i L_i\,dW_i
+
+    Returns:
+        ``sample_par(m)`` gives the simple forward rates as a tensor of shape ``(m, xn, n)``.
     """
 
-    lambda_: Value = parameter("TODO", nonnegative)
-    x0: Value = parameter("TODO", positive)
-    xn: int = argument("TODO")
+    lambda_: Value = parameter("The lognormal volatility of each of the xn rates.", nonnegative)
+    x0: Value = parameter("Each of the xn forward rates at time 0.", positive)
+    xn: int = argument("The number of rates.")
     n: int = grid_points()
-    t: Value | None = horizon()
-    tenor: Value | None = argument("TODO", default=None)
-    corr: Value | None = parameter("TODO", default=None)
+    t: Value | None = horizon("The time of the last grid point, at most the last date of any tenor.")
+    tenor: Value | None = argument("The xn + 1 increasing dates between which rates accrue.", default=None)
+    corr: Value | None = parameter("The xn x xn correlations of the W_i. None is the identity.", default=None)
     _: KW_ONLY
-    scheme: str | None = schemes("predictor_corrector", "log_euler", "euler")
+    scheme: str | None = schemes(*_MARKET_SCHEMES)
 
     _domain = correlation_matrix("corr")
-
-    @staticmethod
-    def _prepare(draft: Draft) -> None:
-        _prepare_rates(draft, "lambda_", "x0")
 
     @staticmethod
     def _sources(options: Options) -> list[Source]:
         return _rate_sources(options, "x0")
 
     @staticmethod
+    def _prepare(draft: Draft) -> None:
+        _prepare_rates(draft, "lambda_", "x0")
+
+    @staticmethod
     def _declare(family: Family, scheme: str, count: int, has_tenor: bool, **given: Any) -> Outputs:
         normals = _normals(family, count, given)
         if has_tenor:
             return {"rates": _forwards(family, scheme, given["x0"], given["lambda_"], normals, given)}
+        h = family.step_size(given["t"])
         rows = zip(given["x0"], given["lambda_"], normals, strict=True)
-        return {
-            "rates": [
-                gbm(family, scheme, x0, 0.0, sigma, family.step_size(given["t"]), z) for x0, sigma, z in rows
-            ]
-        }
+        return {"rates": [gbm(family, scheme, x0, 0.0, sigma, h, z) for x0, sigma, z in rows]}
 
 
 def _with_variance_driver(rho: Tensor, corr: Tensor | None = None) -> Tensor:
@@ -265,40 +271,34 @@ def _joint_names(options: Options) -> tuple[str, ...]:
 
 
 class WuZhangD(_Market):
-    r"""``xn`` forward rates with stochastic variance (Wu and Zhang 2006). One path has shape ``(2 xn, n)``.
+    r"""Forward rates with stochastic variance (Wu and Zhang 2006).
 
     .. math:: dF_i = \lambda_i \sqrt{v_i}\,F_i\,dW_i, \qquad
         dv_i = \beta_i (\alpha_i - v_i)\,dt + \nu_i \sqrt{v_i}\,dZ_i, \qquad dW_i\,dZ_i = \rho_i\,dt
 
-    The forwards come first, then the variances. Without ``tenor`` the pairs are independent, each under its
-    own forward measure. With it, one variance drives an :class:`Lmm`, so its four parameters must not differ
-    between rows. ``scheme="qe"`` steps each forward and its variance as :class:`Heston` does, with the drift
-    of a predictor-corrector step. ``"euler"`` is full truncation with log steps of F.
+    Without ``tenor`` the pairs are independent, each under its own forward measure. With it, one variance
+    drives an :class:`Lmm`, so its four parameters must not differ between rates, and ``corr`` may be given.
+    ``scheme="qe"`` steps each forward and its variance as :class:`Heston` does, with the drift of a
+    predictor-corrector step. ``"euler"`` is full truncation with log steps of F.
+
+    Returns:
+        ``sample_par(m)`` gives a tensor of shape ``(m, 2 xn, n)``: the forward rates, then their variances.
     """
 
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", nonnegative)
-    nu: Value = parameter("TODO", nonnegative)
-    lambda_: Value = parameter("TODO", nonnegative)
-    x0: Value = parameter("TODO", positive)
-    v0: Value = parameter("TODO", nonnegative)
-    xn: int = argument("TODO")
+    alpha: Value = parameter("The long-run variance of each of the xn rates.", nonnegative)
+    beta: Value = parameter("The speed at which each variance reverts to its alpha.", nonnegative)
+    nu: Value = parameter("Each rate's volatility of variance.", nonnegative)
+    lambda_: Value = parameter("Each rate's volatility, as a multiple of sqrt(v).", nonnegative)
+    x0: Value = parameter("Each forward rate at time 0.", positive)
+    v0: Value = parameter("Each rate's variance at time 0.", nonnegative)
+    xn: int = argument("The number of rates.")
     n: int = grid_points()
-    t: Value | None = horizon()
-    rho: Value | None = parameter("TODO", correlation, default=0.0)
-    tenor: Value | None = argument("TODO", default=None)
-    corr: Value | None = parameter("TODO", default=None)
+    t: Value | None = horizon("The time of the last grid point, at most the last date of any tenor.")
+    rho: Value | None = parameter("The correlation of each rate with its variance.", correlation, default=0.0)
+    tenor: Value | None = argument("The xn + 1 increasing dates between which rates accrue.", default=None)
+    corr: Value | None = parameter("The xn x xn correlations of the W_i. None is the identity.", default=None)
     _: KW_ONLY
     scheme: str | None = schemes("qe", "euler")
-
-    @staticmethod
-    def _prepare(draft: Draft) -> None:
-        if draft.given["tenor"] is None and draft.given["corr"] is not None:
-            raise ValueError(
-                f"{draft.owner}: without a tenor the pairs are independent, but corr was given. Give tenor "
-                "too."
-            )
-        _prepare_rates(draft, "alpha", "beta", "nu", "lambda_", "x0", "v0", "rho")
 
     @staticmethod
     def _domain(options: Options) -> tuple[Condition, ...]:
@@ -310,12 +310,19 @@ class WuZhangD(_Market):
     @staticmethod
     def _sources(options: Options) -> list[Source]:
         grid = TenorGrid(options["has_tenor"], options["count"], "x0")
+        if not options["has_tenor"]:
+            return [grid]
         port = Port("param", "root", (options["count"] + 1) ** 2)
-        return (
-            [grid, Table(_joint_root, _joint_names(options), port, takes_n=False)]
-            if options["has_tenor"]
-            else [grid]
-        )
+        return [grid, Table(_joint_root, _joint_names(options), port, takes_n=False)]
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        if draft.given["tenor"] is None and draft.given["corr"] is not None:
+            raise ValueError(
+                f"{draft.owner}: without a tenor the pairs are independent, but corr was given. Give tenor "
+                "too."
+            )
+        _prepare_rates(draft, "alpha", "beta", "nu", "lambda_", "x0", "v0", "rho")
 
     @staticmethod
     def _declare(family: Family, scheme: str, count: int, has_tenor: bool, **given: Any) -> Outputs:

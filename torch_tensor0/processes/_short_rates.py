@@ -36,7 +36,7 @@ from torch_tensor0.processes._process import Process, values_of
 
 
 class Vasicek(Ou):
-    r"""The short rate of Vasicek (1977): :class:`Ou` by another name, with speed ``theta`` and level ``mu``.
+    r"""The Gaussian short rate of Vasicek (1977), which is :class:`Ou` by another name.
 
     .. math:: dr = \theta (\mu - r)\,dt + \sigma\,dW
     """
@@ -45,19 +45,18 @@ class Vasicek(Ou):
 class HoLee(Process):
     r"""The short rate of Ho and Lee (1986). Its steps are exact, under either scheme.
 
-    .. math:: r_t = f(t) + \sigma^2 t^2 / 2 + \sigma W_t \qquad \text{or} \qquad r_t = r_0 + \theta t + \sigma
-        W_t
+    .. math:: r_t = f(t) + \sigma^2 t^2 / 2 + \sigma W_t \qquad \text{or} \qquad
+        r_t = r_0 + \theta t + \sigma W_t
 
-    The first form reprices the forward curve ``f_T``. The second takes the constant drift ``theta``
-    instead, and ``r0`` defaults to 0.
+    Give either ``f_T``, for the first form, or ``theta`` and optionally ``r0``, for the second.
     """
 
-    sigma: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("The volatility of the short rate.", nonnegative)
     n: int = grid_points()
-    f_T: Curve | None = curve_argument("TODO", POINTS, default=None)
-    theta: Value | None = parameter("TODO", finite, default=None)
+    f_T: Curve | None = curve_argument("The forward rates f that the model reprices.", POINTS, default=None)
+    theta: Value | None = parameter("The constant drift of the short rate.", finite, default=None)
     t: Value | None = horizon()
-    r0: Value | None = parameter("TODO", finite, default=None)
+    r0: Value | None = parameter("The short rate at time 0. With theta, None means 0.", finite, default=None)
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
 
@@ -88,18 +87,24 @@ class HoLee(Process):
 
 
 class HullWhite(Process):
-    r"""The short rate of Hull and White (1990). ``theta`` is a curve, and ``alpha`` the speed.
+    r"""The short rate of Hull and White (1990).
 
     .. math:: dr = (\theta(t) - \alpha r)\,dt + \sigma\,dW
 
     ``scheme="exact"`` is exact for a ``theta`` that is constant within each step.
+
+    Example:
+        >>> from torch_tensor0.processes import HullWhite
+        >>> rate = HullWhite(theta=lambda t: 0.015 + 0.002 * t, alpha=0.5, sigma=0.01, n=13, x0=0.03, seed=0)
+        >>> rate.sample_par(1000).shape
+        torch.Size([1000, 13])
     """
 
-    theta: Curve = curve_argument("TODO")
-    alpha: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    theta: Curve = curve_argument("The drift where r is 0: alpha times the level to which r reverts.")
+    alpha: Value = parameter("The speed at which the short rate reverts.", finite)
+    sigma: Value = parameter("The volatility of the short rate.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The short rate at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
@@ -112,16 +117,19 @@ class HullWhite(Process):
 
 
 class BlackKarasinski(Process):
-    r"""The short rate of Black and Karasinski (1991), whose logarithm is :class:`HullWhite` with speed ``a``.
+    r"""The lognormal short rate of Black and Karasinski (1991). Its logarithm is a :class:`HullWhite` rate.
 
-    .. math:: d \ln r = (\theta(t) - a \ln r)\,dt + \sigma\,dW, \qquad r_0 > 0
+    .. math:: d \ln r = (\theta(t) - a \ln r)\,dt + \sigma\,dW
+
+    Returns:
+        ``sample_par(m)`` gives the short rate r, not its logarithm, as a tensor of shape ``(m, n)``.
     """
 
-    theta: Curve = curve_argument("TODO")
-    a: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    theta: Curve = curve_argument("The drift of ln r where ln r is 0: a times the level of ln r.")
+    a: Value = parameter("The speed at which ln r reverts.", finite)
+    sigma: Value = parameter("The volatility of ln r.", nonnegative)
     n: int = grid_points()
-    r0: Value | None = parameter("TODO", positive, default=1.0)
+    r0: Value | None = parameter("The short rate at time 0, not its logarithm.", positive, default=1.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
@@ -134,19 +142,20 @@ class BlackKarasinski(Process):
 
 
 class CirPlusPlus(Process):
-    r""":class:`Cir` plus the curve ``phi`` (Brigo and Mercurio 2001), with its schemes.
+    r"""The CIR++ short rate (Brigo and Mercurio 2001): a :class:`Cir` factor, with its schemes, plus a curve.
 
     .. math:: r = x + \phi(t), \qquad dx = \kappa (\theta - x)\,dt + \sigma \sqrt{x}\,dW
 
-    Here ``kappa`` is the speed and ``theta`` the level. ``x0`` starts x, not r.
+    Returns:
+        ``sample_par(m)`` gives the short rate r, with its shift, as a tensor of shape ``(m, n)``.
     """
 
-    kappa: Value = parameter("TODO", finite)
-    theta: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    phi: Curve = curve_argument("TODO", POINTS)
+    kappa: Value = parameter("The speed at which x reverts to theta.", finite)
+    theta: Value = parameter("The long-run level of x, which may not differ from kappa in sign.", finite)
+    sigma: Value = parameter("The volatility of x, as a multiple of sqrt(x).", nonnegative)
+    phi: Curve = curve_argument("The shift that is added to x.", POINTS)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", nonnegative, default=0.0)
+    x0: Value | None = parameter("The factor x at time 0, not the rate.", nonnegative, default=0.0)
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
     _: KW_ONLY
@@ -158,9 +167,8 @@ class CirPlusPlus(Process):
     def _declare(
         family: Family, scheme: str, *, kappa: Expr, theta: Expr, sigma: Expr, **given: Any
     ) -> Outputs:
-        x, _ = SquareRoot(kappa * theta, kappa, sigma, family.step_size(given["t"])).path(
-            family, given["x0"], scheme
-        )
+        factor = SquareRoot(kappa * theta, kappa, sigma, family.step_size(given["t"]))
+        x, _ = factor.path(family, given["x0"], scheme)
         return {"r": x + at_points(family, "phi", given)}
 
 
@@ -194,26 +202,44 @@ def _integral_of_f0(values: Values, start: Tensor, end: Tensor, rank: int) -> Te
 
 
 class Cheyette(Process):
-    r"""The model of Cheyette (1992) over the forward curve ``f0``. Gives its states ``(x, y)``, not the rate.
+    r"""The Markov model of forward rates of Cheyette (1992), with a local volatility.
 
     .. math:: dx = (y - \kappa x)\,dt + \sigma(t, x)\,dW, \qquad dy = (\sigma(t, x)^2 - 2 \kappa y)\,dt,
         \qquad r = f_0(t) + x
 
-    ``sigma`` is a number, an :class:`Expr` or a function of ``(t, x)``. ``scheme="frozen"`` holds it over
-    each step and solves the rest exactly. The methods turn states into rates and bonds: their arguments
-    broadcast, and begin with any batch axes. An ``f0`` that is a tensor is linear between grid points, and
-    flat after ``t``. One that is a function may have steps and kinks: bonds integrate it to about 1e-9.
+    ``scheme="frozen"`` holds ``sigma`` over each step and solves the rest exactly. The methods turn states
+    into rates and bonds: their arguments broadcast, and begin with any batch axes. An ``f0`` that is a tensor
+    is linear between grid points, and flat after ``t``. One that is a function may have steps and kinks:
+    bonds integrate it to about 1e-9.
+
+    Returns:
+        ``sample_par(m)`` gives ``StatePair(x, y)``, each of shape ``(m, n)``: the states, not the rate. Both
+        start at 0. ``x`` is the short rate less ``f0``, and ``y`` the accumulated variance.
     """
 
-    f0: Curve = curve_argument("TODO", UNREAD)
-    kappa: Value = parameter("TODO", finite)
-    sigma: Coefficient = coefficient_argument("TODO")
+    f0: Curve = curve_argument("The instantaneous forward rates at time 0, by maturity.", UNREAD)
+    kappa: Value = parameter("The speed at which x reverts.", finite)
+    sigma: Coefficient = coefficient_argument("x's volatility: a number, an Expr or a function of (t, x).")
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("frozen", "euler")
 
     _result = StatePair
+
+    @staticmethod
+    def _declare(family: Family, scheme: str, sigma: Formula, *, kappa: Expr, t: Expr, **_: Any) -> Outputs:
+        h, x, y = family.step_size(t), family.state(0.0), family.state(0.0)
+        (s,) = sigma.at(family.time(t), [x])
+        if scheme == "euler":
+            span, variance, drift = h, h, h * y
+        else:
+            span, variance = phi(kappa, h), phi(2 * kappa, h)
+            drift = (-kappa * h).exp() * span * y + span * span / 2 * (s * s)
+        change = drift - kappa * span * x + variance.sqrt() * s * family.normal()
+        family.advance(x, x + with_bounded_roots([x], [change], h)[0])
+        family.advance(y, y + variance * (s * s - 2 * kappa * y))
+        return {"x": x, "y": y}
 
     def short_rate(self, t: Value, x: Value) -> Tensor:
         """The short rate at time ``t``, where the first state is ``x``."""
@@ -236,17 +262,3 @@ class Cheyette(Process):
         _, span = _decay_over(values, maturity - t, rank)
         integral = _integral_of_f0(values, t, maturity, rank)
         return (-integral - span * x - span * span * y / 2).exp().to(self.dtype)
-
-    @staticmethod
-    def _declare(family: Family, scheme: str, sigma: Formula, *, kappa: Expr, t: Expr, **_: Any) -> Outputs:
-        h, x, y = family.step_size(t), family.state(0.0), family.state(0.0)
-        (s,) = sigma.at(family.time(t), [x])
-        if scheme == "euler":
-            span, variance, drift = h, h, h * y
-        else:
-            span, variance = phi(kappa, h), phi(2 * kappa, h)
-            drift = (-kappa * h).exp() * span * y + span * span / 2 * (s * s)
-        change = drift - kappa * span * x + variance.sqrt() * s * family.normal()
-        family.advance(x, x + with_bounded_roots([x], [change], h)[0])
-        family.advance(y, y + variance * (s * s - 2 * kappa * y))
-        return {"x": x, "y": y}

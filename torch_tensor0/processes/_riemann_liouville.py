@@ -38,7 +38,7 @@ def _driver_sources(options: Options) -> list[Source]:
 
 
 def _driver(family: Family, scheme: str, inputs: dict[str, Any]) -> tuple[Expr, Expr]:
-    """W^H as a state, and its value after the step."""
+    """Declare the driver W^H. Gives its values before and after the step."""
     if scheme == "lift":
         updated = Lift.of("rl", inputs).gaussian(family, family.step_size(inputs["t"]))
     else:
@@ -49,7 +49,7 @@ def _driver(family: Family, scheme: str, inputs: dict[str, Any]) -> tuple[Expr, 
 
 
 class RlFBm(Process):
-    r"""The Riemann-Liouville process on ``n`` points over ``[0, t]``, for :math:`0 < H < 1/2`.
+    r"""The Riemann-Liouville fractional Brownian motion.
 
     .. math:: W^H_t = \int_0^t \frac{(t - s)^{H - 1/2}}{\Gamma(H + 1/2)}\,dW_s
 
@@ -58,94 +58,82 @@ class RlFBm(Process):
     :class:`RlKernel`), and ``"convolution"`` takes one Fourier transform. Both see the same noise.
     """
 
-    hurst: Value = parameter("TODO", below_half)
+    hurst: Value = parameter("The Hurst index H; lower is rougher.", below_half)
     n: int = grid_points()
     t: Value | None = horizon()
-    degree: int | None = argument("TODO", default=None)
+    degree: int | None = argument("The lift's number of exponentials. None picks it from n.", default=None)
     _: KW_ONLY
     scheme: str | None = schemes("lift", "convolution")
 
-    _prepare = staticmethod(_prepare_driver)
     _sources = staticmethod(_driver_sources)
+    _prepare = staticmethod(_prepare_driver)
 
     @staticmethod
-    def _declare(family: Family, scheme: str, degree: int, **inputs: Any) -> Outputs:
+    def _declare(family: Family, scheme: str, **inputs: Any) -> Outputs:
         return {"x": _driver(family, scheme, inputs)[0]}
 
 
 class RlFOU(Process):
-    r"""An Ornstein-Uhlenbeck process driven by :class:`RlFBm`, whose schemes it shares. The drift is Euler's.
+    r"""An Ornstein-Uhlenbeck process driven by Riemann-Liouville fractional Brownian motion.
 
-    .. math:: dX = \kappa (\mu - X)\,dt + \sigma\,dW^H, \qquad \kappa, \sigma \ge 0
+    .. math:: dX = \kappa (\mu - X)\,dt + \sigma\,dW^H
+
+    :class:`RlFBm` explains the driver and its schemes. The drift takes Euler steps.
     """
 
-    hurst: Value = parameter("TODO", below_half)
-    kappa: Value = parameter("TODO", nonnegative)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst index H; lower is rougher.", below_half)
+    kappa: Value = parameter("The speed at which X reverts to mu.", nonnegative)
+    mu: Value = parameter("The level to which X reverts.", finite)
+    sigma: Value = parameter("The volatility: the factor on the driver.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
-    degree: int | None = argument("TODO", default=None)
+    degree: int | None = argument("The lift's number of exponentials. None picks it from n.", default=None)
     _: KW_ONLY
     scheme: str | None = schemes("lift", "convolution")
 
-    _prepare = staticmethod(_prepare_driver)
     _sources = staticmethod(_driver_sources)
+    _prepare = staticmethod(_prepare_driver)
 
     @staticmethod
     def _declare(
-        family: Family,
-        scheme: str,
-        degree: int,
-        *,
-        kappa: Expr,
-        mu: Expr,
-        sigma: Expr,
-        x0: Expr,
-        **inputs: Any,
+        family: Family, scheme: str, *, kappa: Expr, mu: Expr, sigma: Expr, x0: Expr, **inputs: Any
     ) -> Outputs:
-        (before, after), x = _driver(family, scheme, inputs), family.state(x0)
+        before, after = _driver(family, scheme, inputs)
+        x = family.state(x0)
         family.advance(x, x + (kappa * family.step_size(inputs["t"]) * (mu - x) + sigma * (after - before)))
         return {"x": x}
 
 
 class RlBlackScholes(Process):
-    r"""The Wick exponential of :class:`RlFBm`, whose schemes and variance :math:`v(t)` it shares.
+    r"""A price that is the Wick exponential of Riemann-Liouville fractional Brownian motion.
 
-    .. math:: S_t = S_0 \exp(r t - \sigma^2 v(t) / 2 + \sigma W^H_t), \qquad S_0 > 0,\ \sigma \ge 0
+    .. math:: S_t = S_0 \exp(r t - \sigma^2 v(t) / 2 + \sigma W^H_t)
 
-    It takes the variance that the scheme draws for v, so the mean is :math:`S_0 e^{r t}` on any grid.
+    :class:`RlFBm` explains the driver, its variance v and its schemes. The model takes for v the variance
+    that the scheme draws, so the mean is :math:`S_0 e^{r t}` on any grid.
     """
 
-    hurst: Value = parameter("TODO", below_half)
-    s0: Value = parameter("TODO", positive)
-    r: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst index H; lower is rougher.", below_half)
+    s0: Value = parameter("The price at time 0.", positive)
+    r: Value = parameter("The interest rate, at which the mean price grows.", finite)
+    sigma: Value = parameter("The volatility: the factor on the driver in the log price.", nonnegative)
     n: int = grid_points()
     t: Value | None = horizon()
-    degree: int | None = argument("TODO", default=None)
+    degree: int | None = argument("The lift's number of exponentials. None picks it from n.", default=None)
     _: KW_ONLY
     scheme: str | None = schemes("lift", "convolution")
-
-    _prepare = staticmethod(_prepare_driver)
 
     @staticmethod
     def _sources(options: Options) -> list[Source]:
         return [*_driver_sources(options), variance_share(options["degree"])]
 
+    _prepare = staticmethod(_prepare_driver)
+
     @staticmethod
-    def _declare(
-        family: Family,
-        scheme: str,
-        degree: int,
-        *,
-        s0: Expr,
-        r: Expr,
-        sigma: Expr,
-        **inputs: Any,
-    ) -> Outputs:
-        (driver, _), hurst, t = _driver(family, scheme, inputs), inputs["hurst"], inputs["t"]
+    def _declare(family: Family, scheme: str, *, s0: Expr, r: Expr, sigma: Expr, **inputs: Any) -> Outputs:
+        hurst, t = inputs["hurst"], inputs["t"]
+        driver, _ = _driver(family, scheme, inputs)
         growth = time_to_the(family, 2 * hurst, t) * family.holding(inputs["variance_share"])
         convexity = (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * growth
         return {"s": s0 * (r * family.step_size(t) * family.index + sigma * driver - convexity).exp()}

@@ -32,60 +32,50 @@ from torch_tensor0.processes._process import Process
 
 
 class RoughBergomi(Process):
-    r"""The rough Bergomi model (Bayer, Friz and Gatheral 2016) on ``n`` points over ``[0, t]``.
+    r"""The rough Bergomi model (Bayer, Friz and Gatheral 2016).
 
     .. math::
 
         dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v_t = v_0^2 \exp(\nu Y_t - \nu^2 t^{2H} / 2), \qquad
         Y_t = \sqrt{2H} \int_0^t (t - s)^{H - 1/2}\,dW_2
 
-    ``v0`` is a volatility, so ``v`` starts at ``v0 ** 2``. ``rho`` correlates the two motions, and
-    :math:`0 < H \le 1/2`. Y follows the hybrid scheme (Bennedsen, Lunde and Pakkanen 2017), and
-    :math:`\ln S` takes v at the start of each step.
+    Y follows the hybrid scheme (Bennedsen, Lunde and Pakkanen 2017), and :math:`\ln S` takes v at the start
+    of each step.
+
+    Example:
+        >>> from torch_tensor0.processes import RoughBergomi
+        >>> s, v = RoughBergomi(hurst=0.1, nu=1.9, r=0.0, rho=-0.9, n=65, v0=0.2, seed=0).sample_par(1000)
+        >>> round(v[0, 0].item(), 4)
+        0.04
     """
 
-    hurst: Value = parameter("TODO", up_to_half)
-    nu: Value = parameter("TODO", nonnegative)
-    r: Value = parameter("TODO", finite)
-    rho: Value = parameter("TODO", correlation)
+    hurst: Value = parameter("The Hurst index H of the variance; lower is rougher.", up_to_half)
+    nu: Value = parameter("The volatility of volatility: the factor on Y in ln v.", nonnegative)
+    r: Value = parameter("The interest rate, which is the drift of the price.", finite)
+    rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
     n: int = grid_points()
-    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
-    s0: Value | None = parameter("TODO", positive, default=100.0)
+    v0: Value | None = parameter("The volatility at time 0: v starts at v0 ** 2.", nonnegative, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=100.0)
     t: Value | None = horizon()
 
+    _sources = (power_law_memory(), variance_share())
     _result = HestonPaths
-    _sources = (
-        power_law_memory(),
-        variance_share(),
-    )
 
     @staticmethod
     def _declare(
-        family: Family,
-        *,
-        hurst: Expr,
-        nu: Expr,
-        r: Expr,
-        rho: Expr,
-        v0: Expr,
-        s0: Expr,
-        t: Expr,
-        **inputs: Any,
+        family: Family, *, hurst: Expr, nu: Expr, r: Expr, rho: Expr, v0: Expr, t: Expr, **inputs: Any
     ) -> Outputs:
-        h, (driver, y) = (
-            family.step_size(t),
-            power_law_step(family, hurst, t, inputs["memory"], (2 * hurst).sqrt()),
-        )
+        h = family.step_size(t)
+        driver, y = power_law_step(family, hurst, t, inputs["memory"], (2 * hurst).sqrt())
         volatility = family.state(v0)
         y_variance = inputs["variance_share"] * time_to_the(family, 2 * hurst, t, ahead=1)
         family.advance(volatility, v0 * (nu / 2 * y - nu * nu / 4 * y_variance).exp())
         noise = rho * h.sqrt() * driver + complement(rho) * h.sqrt() * family.normal()
         log_growth = family.running_sum(r * h + volatility * (noise + -h / 2 * volatility))
-        return {"s": s0 * log_growth.exp(), "v": volatility * volatility}
+        return {"s": inputs["s0"] * log_growth.exp(), "v": volatility * volatility}
 
 
 def _prepare_lift(draft: Draft) -> None:
-    draft.options["kernel"] = "rl"
     draft.set_option("degree", node_count(draft.owner, draft.given["degree"], draft.n))
 
 
@@ -97,50 +87,50 @@ def _rough_heston(
     family: Family, scheme: str, nu: Expr, v0: Expr, inputs: dict[str, Any], jumps: Expr | float = 0.0
 ) -> Outputs:
     h, rho = family.step_size(inputs["t"]), inputs["rho"]
-    step = square_root_lift(
-        family, Lift.of("rl", inputs), scheme, inputs["kappa"], inputs["theta"], nu, v0, h
-    )
+    lift = Lift.of("rl", inputs)
+    step = square_root_lift(family, lift, scheme, inputs["kappa"], inputs["theta"], nu, v0, h)
     own = complement(rho) * (step.root * family.normal())
     log_growth = family.running_sum(inputs["mu"] * h + -0.5 * step.integral + rho * step.noise + own + jumps)
     return {"s": inputs["s0"] * log_growth.exp(), "v": step.variance}
 
 
 class RoughHeston(Process):
-    r"""The rough Heston model (El Euch and Rosenbaum 2019) on ``n`` points over ``[0, t]``.
+    r"""The rough Heston model (El Euch and Rosenbaum 2019).
 
     .. math::
 
         dS = \mu S\,dt + \sqrt{v}\,S\,dW_1, \qquad v_t = v_0^2 + \int_0^t
         \frac{(t - s)^{H - 1/2}}{\Gamma(H + 1/2)} \left(\kappa (\theta - v)\,ds + \nu \sqrt{v}\,dW_2\right)
 
-    ``v0`` is a volatility, so ``v`` starts at ``v0 ** 2``, but ``theta`` is a variance. ``rho`` correlates
-    the two motions, and :math:`0 < H \le 1/2`.
+    A sum of exponentials carries the memory; see :class:`RlKernel`. ``scheme="implicit"`` draws the integral
+    of v over each step (Abi Jaber and Attal 2025), and reports its average over the step. ``"euler"``
+    truncates point values, which biases v upwards at small H.
 
-    Args:
-        c1, c2: They have no meaning in this model, and must be None or 1.
-        degree: The number of exponentials that carry the memory. See :class:`RlKernel`.
-        scheme: ``"implicit"`` draws the integral of v over each step (Abi Jaber and Attal 2025), and reports
-            its average over the step. ``"euler"`` truncates point values, which biases v upwards at small H.
+    Example:
+        >>> from torch_tensor0.processes import RoughHeston
+        >>> model = RoughHeston(hurst=0.1, theta=0.04, kappa=1.0, nu=0.3, n=13, v0=0.2, rho=-0.7, seed=0)
+        >>> round(model.sample_par(1000).v[0, 0].item(), 4)
+        0.04
     """
 
-    hurst: Value = parameter("TODO", up_to_half)
-    theta: Value = parameter("TODO", nonnegative)
-    kappa: Value = parameter("TODO", nonnegative)
-    nu: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst index H of the variance; lower is rougher.", up_to_half)
+    theta: Value = parameter("The variance to which v reverts, not a volatility.", nonnegative)
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    nu: Value = parameter("The volatility of variance.", nonnegative)
     n: int = grid_points()
-    v0: Value | None = parameter("TODO", nonnegative, default=1.0)
-    c1: float | None = argument("TODO", default=None)
-    c2: float | None = argument("TODO", default=None)
+    v0: Value | None = parameter("The volatility at time 0: v starts at v0 ** 2.", nonnegative, default=1.0)
+    c1: float | None = argument("Without meaning in this model: leave it None or 1.", default=None)
+    c2: float | None = argument("Without meaning in this model: leave it None or 1.", default=None)
     t: Value | None = horizon()
-    mu: Value | None = parameter("TODO", finite, default=0.0)
-    s0: Value | None = parameter("TODO", positive, default=1.0)
-    rho: Value | None = parameter("TODO", correlation, default=0.0)
+    mu: Value | None = parameter("The drift of the price, not of its logarithm.", finite, default=0.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
+    rho: Value | None = parameter("The correlation of the drivers of S and v.", correlation, default=0.0)
     _: KW_ONLY
-    degree: int | None = argument("TODO", default=None)
+    degree: int | None = argument("The kernel's number of exponentials. None picks it from n.", default=None)
     scheme: str | None = schemes("implicit", "euler")
 
-    _result = HestonPaths
     _sources = staticmethod(_lift_sources)
+    _result = HestonPaths
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -154,34 +144,33 @@ class RoughHeston(Process):
                 )
 
     @staticmethod
-    def _declare(
-        family: Family, kernel: str, degree: int, scheme: str, *, nu: Expr, v0: Expr, **inputs: Any
-    ) -> Outputs:
+    def _declare(family: Family, scheme: str, *, nu: Expr, v0: Expr, **inputs: Any) -> Outputs:
         return _rough_heston(family, scheme, nu, v0 * v0, inputs)
 
 
 class RlHeston(Process):
-    """:class:`RoughHeston` in other terms: ``v0`` is a variance, ``sigma`` is its ``nu``, and H is below 1/2.
+    """The rough Heston model, started from a variance.
 
-    ``s0=None`` means 1, and ``v0=None`` means ``theta``.
+    The equation and schemes are those of :class:`RoughHeston`, with ``sigma`` for ``nu`` and ``v0`` for its
+    square.
     """
 
-    hurst: Value = parameter("TODO", below_half)
-    s0: Value | None = parameter("TODO", positive)
-    v0: Value | None = parameter("TODO", nonnegative, same_as="theta")
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    mu: Value = parameter("TODO", finite)
+    hurst: Value = parameter("The Hurst index H of the variance; lower is rougher.", below_half)
+    s0: Value | None = parameter("The price at time 0. None means 1.", positive)
+    v0: Value | None = parameter("The variance at time 0; theta if None.", nonnegative, same_as="theta")
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    theta: Value = parameter("The variance to which v reverts.", nonnegative)
+    sigma: Value = parameter("The volatility of variance.", nonnegative)
+    rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
+    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
     n: int = grid_points()
     t: Value | None = horizon()
-    degree: int | None = argument("TODO", default=None)
+    degree: int | None = argument("The kernel's number of exponentials. None picks it from n.", default=None)
     _: KW_ONLY
     scheme: str | None = schemes("implicit", "euler")
 
-    _result = HestonPaths
     _sources = staticmethod(_lift_sources)
+    _result = HestonPaths
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -189,54 +178,40 @@ class RlHeston(Process):
         draft.parameters["s0"] = default(draft.given["s0"], 1.0)
 
     @staticmethod
-    def _declare(
-        family: Family, kernel: str, degree: int, scheme: str, *, sigma: Expr, v0: Expr, **inputs: Any
-    ) -> Outputs:
+    def _declare(family: Family, scheme: str, *, sigma: Expr, v0: Expr, **inputs: Any) -> Outputs:
         return _rough_heston(family, scheme, sigma, v0, inputs)
 
 
 class FBatesSvj(Process):
-    """:class:`RoughHeston` with jumps in the price, compensated so that the mean price grows at ``mu``.
+    """The rough Heston model with lognormal jumps in the price.
 
-    Here ``v0`` is a variance and ``xi`` the volatility of variance. Jumps arrive at the rate ``lambda_``, and
-    their logarithms are normal with mean ``nu`` and deviation ``omega``. ``lambda_`` and ``t`` steer the
-    number of jumps, so asking for their derivatives is an error.
+    The variance and the schemes are those of :class:`RoughHeston`, with ``xi`` for its ``nu``. ``lambda_``
+    and ``t`` steer the number of jumps, so asking for their derivatives is an error.
     """
 
-    hurst: Value = parameter("TODO", up_to_half)
-    mu: Value = parameter("TODO", finite)
-    s0: Value = parameter("TODO", positive)
-    v0: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    kappa: Value = parameter("TODO", nonnegative)
-    xi: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    lambda_: Value = parameter("TODO", nonnegative)
-    nu: Value = parameter("TODO", finite)
-    omega: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst index H of the variance; lower is rougher.", up_to_half)
+    mu: Value = parameter("The growth rate of the mean price: the jumps are compensated.", finite)
+    s0: Value = parameter("The price at time 0.", positive)
+    v0: Value = parameter("The variance at time 0, not a volatility.", nonnegative)
+    theta: Value = parameter("The variance to which v reverts.", nonnegative)
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    xi: Value = parameter("The volatility of variance.", nonnegative)
+    rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
+    lambda_: Value = parameter("The mean number of jumps in a unit of time.", nonnegative)
+    nu: Value = parameter("The mean of a jump in the log price.", finite)
+    omega: Value = parameter("The standard deviation of a jump in the log price.", nonnegative)
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
-    degree: int | None = argument("TODO", default=None)
+    degree: int | None = argument("The kernel's number of exponentials. None picks it from n.", default=None)
     scheme: str | None = schemes("implicit", "euler")
 
-    _result = HestonPaths
     _sources = staticmethod(_lift_sources)
+    _result = HestonPaths
     _prepare = staticmethod(_prepare_lift)
 
     @staticmethod
-    def _declare(
-        family: Family,
-        kernel: str,
-        degree: int,
-        scheme: str,
-        *,
-        xi: Expr,
-        v0: Expr,
-        lambda_: Expr,
-        nu: Expr,
-        omega: Expr,
-        **inputs: Any,
-    ) -> Outputs:
-        jumps = compensated_jumps(family, NormalLaw(nu, omega), lambda_, family.step_size(inputs["t"]))
+    def _declare(family: Family, scheme: str, *, xi: Expr, v0: Expr, lambda_: Expr, **inputs: Any) -> Outputs:
+        law = NormalLaw(inputs["nu"], inputs["omega"])
+        jumps = compensated_jumps(family, law, lambda_, family.step_size(inputs["t"]))
         return _rough_heston(family, scheme, xi, v0, inputs, jumps)

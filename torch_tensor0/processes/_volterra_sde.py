@@ -16,35 +16,27 @@ from torch_tensor0.processes._process import Process
 
 
 class VolterraSde(Process):
-    r"""A stochastic Volterra equation on ``n`` points over ``[0, t]``, by the Markov lift.
+    r"""A stochastic Volterra equation with the user's own coefficients, solved by the Markov lift.
 
     .. math:: X_t = x_0 + \int_0^t K(t - s) \left(f(s, X_s)\,ds + g(s, X_s)\,dW_s\right)
 
-    ``drift`` and ``diffusion`` are numbers, :class:`Expr` values or functions of ``(t, x)``, taken at the
-    start of each step. Under a rough kernel the strong order is near H.
+    The coefficients are taken at the start of each step. Under a rough kernel the strong order is near H.
 
     A function is traced once, so the numbers that it captures are fixed from then on. One that cannot be
     traced, such as a network or one that captures a tensor, is stepped in PyTorch on the same noise, and
     :meth:`device_fallback` says why. It then gets all paths as ``x``, and a ``t`` that broadcasts to them.
     """
 
-    kernel: Kernel = kernel_argument("TODO")
-    drift: Coefficient = coefficient_argument("TODO")
-    diffusion: Coefficient = coefficient_argument("TODO")
+    kernel: Kernel = kernel_argument("The kernel K, a ``Kernel`` such as ``RlKernel``.")
+    drift: Coefficient = coefficient_argument("The drift f: a number, an Expr or a function of (t, x).")
+    diffusion: Coefficient = coefficient_argument("The volatility g, in the same forms as the drift.")
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     @staticmethod
     def _declare(
-        family: Family,
-        kernel: str,
-        drift: Formula,
-        diffusion: Formula,
-        *,
-        x0: Expr,
-        t: Expr,
-        **inputs: Any,
+        family: Family, kernel: str, drift: Formula, diffusion: Formula, *, x0: Expr, t: Expr, **inputs: Any
     ) -> Outputs:
         h, x = family.step_size(t), family.state(x0)
         f, g = (formula.at(family.time(t), [x])[0] for formula in (drift, diffusion))

@@ -70,7 +70,7 @@ class Heston(Process):
     )
     t: Value | None = horizon()
     pow: str | None = choice(
-        'The power of v: ``"sqrt"``, or ``"3/2"`` (``"three_halves"``).',
+        'The model: ``"sqrt"``, or ``"3/2"`` (``"three_halves"``).',
         "sqrt",
         "3/2",
         "three_halves",

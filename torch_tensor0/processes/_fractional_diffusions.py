@@ -16,15 +16,7 @@ from torch_tensor0.engine.tracing._domain import (
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import time_to_the
-from torch_tensor0.modelling._arguments import (
-    argument,
-    grid_points,
-    horizon,
-    parameter,
-    reflection,
-    schemes,
-    switch,
-)
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes, switch
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._source import Options
@@ -36,20 +28,19 @@ from torch_tensor0.processes._process import Process
 
 
 class Fou(Process):
-    r"""The fractional Ornstein-Uhlenbeck process (Cheridito, Kawaguchi and Maejima 2003) on ``n`` points.
+    r"""The fractional Ornstein-Uhlenbeck process (Cheridito, Kawaguchi and Maejima 2003).
 
-    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB, \qquad \sigma \ge 0,\ 0 < H < 1
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB
 
-    ``theta`` is the speed and ``mu`` the level. ``scheme="exponential"`` decays exactly, and places each
-    increment at the middle of its step. ``"euler"`` is the alternative.
+    ``scheme="exponential"`` decays exactly, and places each increment of B at the middle of its step.
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    theta: Value = parameter("TODO", finite)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst exponent H of the fractional Brownian motion B.", fraction)
+    theta: Value = parameter("The speed at which X reverts to mu.", finite)
+    mu: Value = parameter("The level to which X reverts.", finite)
+    sigma: Value = parameter("The volatility, which multiplies dB.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exponential", "euler")
@@ -58,44 +49,38 @@ class Fou(Process):
 
     @staticmethod
     def _declare(
-        family: Family,
-        scheme: str,
-        *,
-        theta: Expr,
-        mu: Expr,
-        sigma: Expr,
-        x0: Expr,
-        t: Expr,
-        noise: Expr,
-        **_: Expr,
+        family: Family, scheme: str, *, theta: Expr, mu: Expr, sigma: Expr, **given: Expr
     ) -> Outputs:
-        decay, x = theta * family.step_size(t), family.state(x0)
-        pull, loading = (
-            (decay, sigma) if scheme == "euler" else (-(-decay).expm1(), sigma * (-decay / 2).exp())
-        )
-        family.advance(x, x + (pull * (mu - x) + loading * noise))
+        decay, x = theta * family.step_size(given["t"]), family.state(given["x0"])
+        pull = decay if scheme == "euler" else -(-decay).expm1()
+        loading = sigma if scheme == "euler" else sigma * (-decay / 2).exp()
+        family.advance(x, x + (pull * (mu - x) + loading * given["noise"]))
         return {"x": x}
 
 
 class FVasicek(Fou):
-    r"""The fractional Vasicek rate, :math:`dr = \theta (\mu - r)\,dt + \sigma\,dB`. See :class:`Fou`."""
+    r"""The fractional Vasicek model of a short rate X. Its paths and schemes are those of :class:`Fou`.
+
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB
+    """
 
 
 class Cfou(Process):
-    r"""The complex fractional Ornstein-Uhlenbeck process on ``n`` points. Its paths are complex tensors.
+    r"""The complex fractional Ornstein-Uhlenbeck process. Its step decays and turns exactly.
 
-    .. math:: dX = -(\lambda - i\omega) X\,dt + \sqrt{a/2}\,(dB_1 + i\,dB_2), \qquad \lambda, a > 0
+    .. math:: dX = -(\lambda - i\omega) X\,dt + \sqrt{a/2}\,(dB_1 + i\,dB_2)
 
-    It starts at ``x1_0 + i x2_0``. The step decays and turns exactly. ``dtype`` is that of each part.
+    Returns:
+        ``sample_par(m)`` gives a complex tensor of shape ``(m, n)``. ``dtype`` is that of each part.
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    lambda_: Value = parameter("TODO", positive)
-    omega: Value = parameter("TODO", finite)
-    a: Value = parameter("TODO", positive)
+    hurst: Value = parameter("The Hurst exponent H of the independent motions B_1 and B_2.", fraction)
+    lambda_: Value = parameter("The speed at which X decays to 0.", positive)
+    omega: Value = parameter("The angular speed at which X turns, in radians per unit of time.", finite)
+    a: Value = parameter("The variance of the complex noise at time 1, over both parts.", positive)
     n: int = grid_points()
-    x1_0: Value | None = parameter("TODO", finite, default=0.0)
-    x2_0: Value | None = parameter("TODO", finite, default=0.0)
+    x1_0: Value | None = parameter("The real part of X at time 0.", finite, default=0.0)
+    x2_0: Value | None = parameter("The imaginary part of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = (FractionalNoise("real", "imaginary"),)
@@ -106,19 +91,10 @@ class Cfou(Process):
 
     @staticmethod
     def _declare(
-        family: Family,
-        *,
-        lambda_: Expr,
-        omega: Expr,
-        a: Expr,
-        x1_0: Expr,
-        x2_0: Expr,
-        t: Expr,
-        real: Expr,
-        imaginary: Expr,
-        **_: Expr,
+        family: Family, *, lambda_: Expr, omega: Expr, a: Expr, real: Expr, imaginary: Expr, **given: Expr
     ) -> Outputs:
-        h, x1, x2 = family.step_size(t), family.state(x1_0), family.state(x2_0)
+        h = family.step_size(given["t"])
+        x1, x2 = family.state(given["x1_0"]), family.state(given["x2_0"])
         decay, turn = (-lambda_ * h).exp(), omega * h
         along, across = decay * turn.cos() - 1, decay * turn.sin()
         loading = (a / 2).sqrt() * (-lambda_ * h / 2).exp()
@@ -129,21 +105,21 @@ class Cfou(Process):
 
 
 class Fgbm(Process):
-    r"""Geometric fractional Brownian motion on ``n`` points, exactly.
+    r"""Geometric fractional Brownian motion, exactly.
 
-    .. math:: X_t = x_0 \exp(\mu t + \sigma B_t), \qquad \sigma \ge 0,\ x_0 > 0
+    .. math:: X_t = x_0 \exp(\mu t + \sigma B_t)
 
-    ``wick=True`` gives the Wick-Ito solution, which has the further factor :math:`\exp(-\sigma^2 t^{2H}/2)`
-    and so the mean :math:`x_0 e^{\mu t}`.
+    The Wick-Ito solution has the further factor :math:`\exp(-\sigma^2 t^{2H}/2)`, and so the mean
+    :math:`x_0 e^{\mu t}`.
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst exponent H of the fractional Brownian motion B.", fraction)
+    mu: Value = parameter("The drift of ln X, or with ``wick`` the growth rate of the mean of X.", finite)
+    sigma: Value = parameter("The volatility of ln X, which multiplies B.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", positive, default=1.0)
+    x0: Value | None = parameter("The value of X at time 0.", positive, default=1.0)
     t: Value | None = horizon()
-    wick: bool | None = switch("TODO", default=False)
+    wick: bool | None = switch("Give the Wick-Ito solution instead of the pathwise one.", default=False)
 
     _sources = (FractionalNoise("noise"),)
 
@@ -158,33 +134,27 @@ class Fgbm(Process):
 
 
 class Fcir(Process):
-    r"""The fractional square-root process on ``n`` points over ``[0, t]``.
+    r"""The fractional square-root, or Cox-Ingersoll-Ross, process.
 
-    .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dB, \qquad \theta,\ \mu,\ \sigma,\ X_0 \ge 0
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma \sqrt{X}\,dB
 
-    ``theta`` is the speed. ``scheme="implicit"`` is implicit Euler on :math:`\sqrt{X}`, whose noise is
-    additive. ``"euler"`` is full truncation, and needs :math:`H \ge 1/2`; at 1/2 it solves Ito's equation,
-    where the default solves Stratonovich's. ``use_sym=True`` makes that scheme reflect, and changes no other.
+    ``scheme="implicit"`` is implicit Euler on :math:`\sqrt{X}`, whose noise is additive. ``"euler"`` is full
+    truncation, and needs :math:`H \ge 1/2`; at 1/2 it solves Ito's equation, where the default solves
+    Stratonovich's.
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    theta: Value = parameter("TODO", nonnegative)
-    mu: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst exponent H of the fractional Brownian motion B.", fraction)
+    theta: Value = parameter("The speed at which X reverts to mu.", nonnegative)
+    mu: Value = parameter("The level to which X reverts.", nonnegative)
+    sigma: Value = parameter("The volatility, which multiplies sqrt(X) dB.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", nonnegative, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", nonnegative, default=0.0)
     t: Value | None = horizon()
-    use_sym: bool | None = reflection()
+    use_sym: bool | None = switch('Reflect ``"euler"`` steps at 0. No other scheme changes.', default=False)
     _: KW_ONLY
-    scheme: str | None = argument("TODO", default="implicit")
+    scheme: str | None = argument('How a step is taken: ``"implicit"`` or ``"euler"``.', default="implicit")
 
     _sources = (FractionalNoise("noise"),)
-
-    @staticmethod
-    def _prepare(draft: Draft) -> None:
-        # The implicit scheme stays above 0, so it has nothing to reflect.
-        draft.given["use_sym"] = draft.options["use_sym"] and draft.given["scheme"] == "euler"
-        draft.choose_scheme("implicit", "euler")
 
     @staticmethod
     def _domain(options: Options) -> tuple[Condition, ...]:
@@ -193,27 +163,24 @@ class Fcir(Process):
         return () if options["scheme"] == "implicit" else (converges,)
 
     @staticmethod
+    def _prepare(draft: Draft) -> None:
+        # The implicit scheme stays above 0, so it has nothing to reflect.
+        draft.given["use_sym"] = draft.options["use_sym"] and draft.given["scheme"] == "euler"
+        draft.choose_scheme("implicit", "euler")
+
+    @staticmethod
     def _declare(
-        family: Family,
-        scheme: str,
-        *,
-        hurst: Expr,
-        theta: Expr,
-        mu: Expr,
-        sigma: Expr,
-        x0: Expr,
-        t: Expr,
-        noise: Expr,
+        family: Family, scheme: str, *, theta: Expr, mu: Expr, sigma: Expr, noise: Expr, **given: Expr
     ) -> Outputs:
-        h, x = family.step_size(t), family.state(x0)
+        h, x = family.step_size(given["t"]), family.state(given["x0"])
         if scheme != "implicit":
             level = x.max(0)
-            layer = Edge(theta * mu, theta, sigma * sigma * h ** (2 * hurst - 1)).euler_layer(h)
+            layer = Edge(theta * mu, theta, sigma * sigma * h ** (2 * given["hurst"] - 1)).euler_layer(h)
             root = first_order_only(bounded_root(level, layer), level, level < layer)
             moved = x + (theta * h * (mu - level) + sigma * root * noise)
             family.advance(x, moved if scheme == TRUNCATED else abs(moved))
             return {"x": level}
-        root = family.state(x0.sqrt())
+        root = family.state(given["x0"].sqrt())
         updated = positive_root(1 + theta * h / 2, root + sigma / 2 * noise, theta * mu * h / 2)
         family.advance(root, updated, change=sigma / 2 * noise + theta * h / 2 * (mu / updated - updated))
         family.advance(x, updated * updated)
@@ -221,19 +188,19 @@ class Fcir(Process):
 
 
 class FJacobi(Process):
-    r"""The fractional Jacobi process on ``n`` points over ``[0, t]``. It never leaves ``[0, 1]``.
+    r"""The fractional Jacobi process, which never leaves ``[0, 1]``.
 
     .. math:: dX = (\alpha - \beta X)\,dt + \sigma \sqrt{X (1 - X)}\,dB, \qquad 0 < \alpha < \beta
 
     A step is half of the drift's flow, the noise's exact flow, and the other half.
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    alpha: Value = parameter("TODO", positive)
-    beta: Value = parameter("TODO", positive)
-    sigma: Value = parameter("TODO", nonnegative)
+    hurst: Value = parameter("The Hurst exponent H of the fractional Brownian motion B.", fraction)
+    alpha: Value = parameter("The drift of X at 0: its speed times its level.", positive)
+    beta: Value = parameter("The speed at which X reverts to the level ``alpha / beta``.", positive)
+    sigma: Value = parameter("The volatility, which multiplies sqrt(X (1 - X)) dB.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", probability, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", probability, default=0.0)
     t: Value | None = horizon()
 
     _domain = increasing("alpha", "beta")

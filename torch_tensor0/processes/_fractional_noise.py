@@ -22,7 +22,7 @@ from torch_tensor0.processes._process import Process
 
 
 def _pair_tables(increments: int, *, hurst: Tensor, rho: Tensor, t: Tensor) -> Tables:
-    """Of the first noise, and of the part of the second that is independent of it."""
+    """The spectra of the first noise, and of the part of the second that is independent of it."""
     rho = rho.unsqueeze(-1)
     first = fgn_table(increments, hurst=hurst, t=t)["amplitudes"] * nan_unless(rho.abs() <= 1)
     own_share = table_without_slope(program_sqrt((1 - rho) * (1 + rho)), rho, rho.abs() == 1)
@@ -70,44 +70,57 @@ class _NoisePair(IncrementEnds):
 
 
 class Fgn(Process):
-    r"""Fractional Gaussian noise: ``n`` increments of fractional Brownian motion over ``[0, t]``.
+    r"""Fractional Gaussian noise: the increments of fractional Brownian motion.
 
     .. math:: \mathrm{Cov}(X_j, X_{j+k}) = \tfrac12 (t/n)^{2H} (|k+1|^{2H} - 2|k|^{2H} + |k-1|^{2H})
 
-    ``hurst`` is :math:`0 < H < 1`. Exact in law, by circulant embedding (Davies and Harte 1987).
+    It is exact in law, by circulant embedding (Davies and Harte 1987).
+
+    Returns:
+        ``sample_par(m)`` gives the increments, with no leading 0, as a tensor of shape ``(m, n)``.
+
+    Example:
+        >>> from torch_tensor0.processes import Fgn
+        >>> noise = Fgn(hurst=0.7, n=16, t=16.0, seed=0).sample_par(10_000)
+        >>> noise.shape, round((noise[:, 1:] * noise[:, :-1]).mean().item(), 1)
+        (torch.Size([10000, 16]), 0.3)
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    n: int = grid_points()
-    t: Value | None = horizon()
+    hurst: Value = parameter("The Hurst exponent H. Above 1/2, increments correlate positively.", fraction)
+    n: int = grid_points("The number of increments, each over a time of ``t / n``.")
+    t: Value | None = horizon("The time at which the last increment ends.")
 
     _sources = (_Noise(),)
 
 
 class Cfgns(Process):
-    r"""Two fractional Gaussian noises of ``n`` increments, with one exponent and correlation ``rho``.
+    """Two correlated fractional Gaussian noises with one Hurst exponent, exactly.
 
-    Gives ``(x1, x2)``. Each is an :class:`Fgn`, and their cross-covariance is ``rho`` times its covariance.
+    Each is an :class:`Fgn` of ``n`` increments, and their cross-covariance is ``rho`` times its covariance.
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    rho: Value = parameter("TODO", correlation)
-    n: int = grid_points()
-    t: Value | None = horizon()
+    hurst: Value = parameter("The Hurst exponent H of both noises.", fraction)
+    rho: Value = parameter("The correlation of the two increments over one step.", correlation)
+    n: int = grid_points("The number of increments, each over a time of ``t / n``.")
+    t: Value | None = horizon("The time at which the last increment ends.")
 
-    _result = PairPaths
     _sources = (_NoisePair(),)
+    _result = PairPaths
 
 
 class Fbm(Process):
-    r"""Fractional Brownian motion (Mandelbrot and Van Ness 1968) on ``n`` points over ``[0, t]``.
+    r"""Fractional Brownian motion (Mandelbrot and Van Ness 1968), exactly, as the sum of an :class:`Fgn`.
 
     .. math:: \mathrm{Cov}(B_s, B_t) = \tfrac12 (s^{2H} + t^{2H} - |t - s|^{2H}), \qquad 0 < H < 1
 
-    Exact: it is the running sum of an :class:`Fgn`.
+    Example:
+        >>> from torch_tensor0.processes import Fbm
+        >>> b = Fbm(hurst=0.25, n=17, t=4.0, seed=0).sample_par(50_000)
+        >>> round(b[:, -1].var().item(), 1)  # The variance is t ** (2 * hurst).
+        2.0
     """
 
-    hurst: Value = parameter("TODO", fraction)
+    hurst: Value = parameter("The Hurst exponent H. Above 1/2, increments correlate positively.", fraction)
     n: int = grid_points()
     t: Value | None = horizon()
 
@@ -119,18 +132,15 @@ class Fbm(Process):
 
 
 class Cfbms(Process):
-    """Two fractional Brownian motions on ``n`` points, with one exponent and correlation ``rho``.
+    """Two correlated fractional Brownian motions with one exponent: the running sums of a :class:`Cfgns`."""
 
-    Gives ``(x1, x2)``, the running sums of a :class:`Cfgns`.
-    """
-
-    hurst: Value = parameter("TODO", fraction)
-    rho: Value = parameter("TODO", correlation)
+    hurst: Value = parameter("The Hurst exponent H of both motions.", fraction)
+    rho: Value = parameter("The correlation of the two motions at any one time.", correlation)
     n: int = grid_points()
     t: Value | None = horizon()
 
-    _result = PairPaths
     _sources = (FractionalNoise("first", "other"),)
+    _result = PairPaths
 
     @staticmethod
     def _declare(family: Family, *, rho: Expr, first: Expr, other: Expr, **_: Expr) -> Outputs:

@@ -35,22 +35,40 @@ from torch_tensor0.processes._process import Process
 
 
 class Merton(Process):
-    r"""The **log** price of Merton (1976), exactly.
+    r"""The **log** price in the jump diffusion of Merton (1976), exactly.
 
     .. math:: X_t = x_0 + (\alpha - \sigma^2 / 2 - \lambda \theta)\,t + \sigma W_t + \sum_{k \le N_t} Y_k
 
-    Jumps Y from ``distribution`` come at the rate ``lambda_``. ``theta=None`` means :math:`E\,e^Y - 1`, so
-    that the mean price grows at ``alpha``. A law that torch draws needs it spelt out.
+    ``theta=None`` means :math:`E\,e^Y - 1`, so that the mean price grows at ``alpha``. A law that torch draws
+    needs ``theta`` spelt out.
+
+    Returns:
+        ``sample_par(m)`` gives the log price X as a tensor of shape ``(m, n)``.
+
+    Example:
+        >>> from torch.distributions import Normal
+        >>> from torch_tensor0.processes import Merton
+        >>> x = Merton(0.05, 0.2, 3.0, None, Normal(-0.1, 0.1), n=13, seed=0).sample_par(100_000)
+        >>> round(x[:, -1].exp().mean().item(), 2)  # The mean price is exp(0.05).
+        1.05
     """
 
-    alpha: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    lambda_: Value = parameter("TODO", nonnegative)
-    theta: Value | None = parameter("TODO", finite, is_optional=True)
-    distribution: Law = law_argument("TODO")
+    alpha: Value = parameter("The drift of the price, before jumps and their compensation.", finite)
+    sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
+    theta: Value | None = parameter("The relative jump to compensate for.", finite, is_optional=True)
+    distribution: Law = law_argument("The law of a jump Y of the log price.")
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The log price at time 0.", finite, default=0.0)
     t: Value | None = horizon()
+
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return law_conditions(options["sizes"], "with_growth") if options["compensated"] else ()
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [Jumps(options)]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -63,28 +81,24 @@ class Merton(Process):
             )
 
     @staticmethod
-    def _domain(options: Options) -> tuple[Condition, ...]:
-        return law_conditions(options["sizes"], "with_growth") if options["compensated"] else ()
-
-    @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        return [Jumps(options)]
-
-    @staticmethod
     def _declare(
         family: Family, waits: LawSpec, sizes: LawSpec, compensated: bool, *, sigma: Expr, **given: Expr
     ) -> Outputs:
         theta = law_of(sizes, given).growth() if compensated else given["theta"]
-        return _levy_diffusion(
-            family, waits, sizes, given["alpha"] - sigma * sigma / 2 - given["lambda_"] * theta, sigma, given
-        )
+        drift = given["alpha"] - sigma * sigma / 2 - given["lambda_"] * theta
+        return _levy_diffusion(family, waits, sizes, drift, sigma, given)
 
 
 class Kou(Merton):
-    r"""The **log** price of Kou (2002): :class:`Merton` with :class:`DoubleExponential` jumps.
+    r"""The **log** price in the double exponential jump diffusion of Kou (2002), exactly.
 
-    .. math:: \theta = \frac{p\,\eta_1}{\eta_1 - 1} + \frac{(1 - p)\,\eta_2}{\eta_2 + 1} - 1 \quad
-        \text{unless it is given}
+    .. math:: X_t = x_0 + (\alpha - \sigma^2 / 2 - \lambda \theta)\,t + \sigma W_t + \sum_{k \le N_t} Y_k
+
+    ``distribution`` must be a :class:`DoubleExponential`. ``theta=None`` makes the mean price grow at
+    ``alpha``: it means :math:`p\,\eta_1 / (\eta_1 - 1) + (1 - p)\,\eta_2 / (\eta_2 + 1) - 1`.
+
+    Returns:
+        ``sample_par(m)`` gives the log price X as a tensor of shape ``(m, n)``.
     """
 
     @staticmethod
@@ -109,16 +123,14 @@ class LevyDiffusion(Process):
     r"""Brownian motion with drift plus compound Poisson jumps (Cont and Tankov 2004), exactly.
 
     .. math:: X_t = x_0 + \gamma t + \sigma W_t + \sum_{k \le N_t} Y_k
-
-    The sizes come from ``distribution``, and nothing compensates them.
     """
 
-    gamma_: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    distribution: Law = law_argument("TODO")
-    lambda_: Value = parameter("TODO", nonnegative)
+    gamma_: Value = parameter("The drift between jumps. Nothing compensates the jumps.", finite)
+    sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
+    distribution: Law = law_argument("The law of a jump Y.")
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     @staticmethod
@@ -143,23 +155,25 @@ def _with_normal_jumps(
 
 
 class MjdLog(Process):
-    r"""The price, not the log price, of Merton (1976), exactly. Its drift g is as in :class:`GbmLog`.
+    r"""The price, not the log price, in the jump diffusion of Merton (1976), exactly.
 
     .. math:: dS / S = (g - \lambda\,E[e^Y - 1])\,dt + \sigma\,dW + (e^Y - 1)\,dN, \qquad Y \sim N(\nu,
         \omega^2)
+
+    Give the drift g in just one way: as ``mu``, as ``b``, or as ``r`` and ``r_f``.
     """
 
-    mu: Value | None = parameter("TODO", finite, default=None)
-    b: Value | None = parameter("TODO", finite, default=None)
-    r: Value | None = parameter("TODO", finite, default=None)
-    r_f: Value | None = parameter("TODO", finite, default=None)
+    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
+    b: Value | None = parameter("The cost of carry, which is then g.", finite, default=None)
+    r: Value | None = parameter("The interest rate; g is then ``r - r_f``.", finite, default=None)
+    r_f: Value | None = parameter("The foreign rate, or the dividend yield.", finite, default=None)
     _: KW_ONLY
-    sigma: Value = parameter("TODO", nonnegative)
-    lambda_: Value = parameter("TODO", nonnegative)
-    nu: Value = parameter("TODO", finite)
-    omega: Value = parameter("TODO", nonnegative)
+    sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
+    nu: Value = parameter("The mean of a jump Y of the log price.", finite)
+    omega: Value = parameter("The standard deviation of a jump Y of the log price.", nonnegative)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
 
     _prepare = staticmethod(require_one_drift)
@@ -170,10 +184,8 @@ class MjdLog(Process):
     ) -> Outputs:
         h, jump = family.step_size(given["t"]), NormalLaw(nu, omega)
         drift = price_drift(given) - lambda_ * jump.growth()
-        return {
-            "s": given["s0"]
-            * _with_normal_jumps(family, drift, sigma, family.poisson(lambda_ * h), jump, h).exp()
-        }
+        count = family.poisson(lambda_ * h)
+        return {"s": given["s0"] * _with_normal_jumps(family, drift, sigma, count, jump, h).exp()}
 
 
 class HawkesJD(Process):
@@ -181,18 +193,21 @@ class HawkesJD(Process):
 
     .. math:: dX = (\mu - \sigma^2 / 2)\,dt + \sigma\,dW + Y\,dN, \qquad Y \sim N(\mu_j, \sigma_j^2)
 
-    N is :class:`Hawkes` with the baseline ``mu_lambda``, and ``alpha`` and ``beta``. Nothing compensates it.
+    N counts the events of ``Hawkes(mu_lambda, alpha, beta)``. Nothing compensates the jumps.
+
+    Returns:
+        ``sample_par(m)`` gives the log price X as a tensor of shape ``(m, n)``.
     """
 
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    mu_lambda: Value = parameter("TODO", nonnegative)
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", positive)
-    mu_j: Value = parameter("TODO", finite)
-    sigma_j: Value = parameter("TODO", nonnegative)
+    mu: Value = parameter("The drift of the price between jumps.", finite)
+    sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
+    mu_lambda: Value = parameter("The baseline of the rate of jumps, where that rate starts.", nonnegative)
+    alpha: Value = parameter("What each jump adds to the rate of jumps. It is below beta.", nonnegative)
+    beta: Value = parameter("The speed at which the rate of jumps decays to its baseline.", positive)
+    mu_j: Value = parameter("The mean of a jump Y of the log price.", finite)
+    sigma_j: Value = parameter("The standard deviation of a jump Y of the log price.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The log price at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _domain = increasing("alpha", "beta")
@@ -206,65 +221,56 @@ class HawkesJD(Process):
         family: Family, *, mu: Expr, sigma: Expr, mu_j: Expr, sigma_j: Expr, **given: Expr
     ) -> Outputs:
         h = family.step_size(given["t"])
-        count = count_events(
-            family, h, partial(hawkes_step, family, given["mu_lambda"], given["alpha"], given["beta"]), 0.0
-        )
+        next_event = partial(hawkes_step, family, given["mu_lambda"], given["alpha"], given["beta"])
+        count = count_events(family, h, next_event, 0.0)
         return {"x": given["x0"] + _with_normal_jumps(family, mu, sigma, count, NormalLaw(mu_j, sigma_j), h)}
 
 
-def _jumping_fou(
-    family: Family, waits: LawSpec, sizes: LawSpec, *, theta: Expr, mu: Expr, **given: Expr
-) -> Outputs:
-    h, x = family.step_size(given["t"]), family.state(given["x0"])
-    jumps = jump_sum(family, waits, sizes, h, given)
-    family.advance(x, x + (theta * h * (mu - x) + given["sigma"] * given["noise"] + jumps))
-    return {"x": x}
-
-
-class JumpFou(Process):
-    r""":class:`Fou` plus compound Poisson jumps J from ``distribution``, uncompensated, by Euler steps.
-
-    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB + dJ
-    """
-
-    hurst: Value = parameter("TODO", fraction)
-    theta: Value = parameter("TODO", finite)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    distribution: Law = law_argument("TODO")
-    lambda_: Value = parameter("TODO", nonnegative)
-    n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
-    t: Value | None = horizon()
-
-    _declare = staticmethod(_jumping_fou)
-
+class _JumpingFou(Process):
     @staticmethod
     def _sources(options: Options) -> list[Source]:
         return [FractionalNoise("noise"), Jumps(options)]
 
+    @staticmethod
+    def _declare(family: Family, waits: LawSpec, sizes: LawSpec, *, theta: Expr, **given: Expr) -> Outputs:
+        h, x = family.step_size(given["t"]), family.state(given["x0"])
+        jumps = jump_sum(family, waits, sizes, h, given)
+        family.advance(x, x + (theta * h * (given["mu"] - x) + given["sigma"] * given["noise"] + jumps))
+        return {"x": x}
 
-class JumpFOUCustom(Process):
-    r""":class:`JumpFou` with renewal arrivals. ``jump_times`` is the law of the **waits** between jumps.
+
+class JumpFou(_JumpingFou):
+    r"""A fractional Ornstein-Uhlenbeck process with uncompensated compound Poisson jumps, by Euler steps.
 
     .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB + dJ
     """
 
-    hurst: Value = parameter("TODO", fraction)
-    theta: Value = parameter("TODO", finite)
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    jump_times: Law = law_argument("TODO", "waits")
-    jump_sizes: Law = law_argument("TODO")
+    hurst: Value = parameter("The Hurst exponent H of the fractional Brownian motion B.", fraction)
+    theta: Value = parameter("The speed at which X reverts to mu.", finite)
+    mu: Value = parameter("The level to which X reverts.", finite)
+    sigma: Value = parameter("The volatility, which multiplies dB.", nonnegative)
+    distribution: Law = law_argument("The law of a jump of J.")
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
-    _declare = staticmethod(_jumping_fou)
 
-    @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        return [FractionalNoise("noise"), Jumps(options)]
+class JumpFOUCustom(_JumpingFou):
+    r"""A fractional Ornstein-Uhlenbeck process with uncompensated jumps at renewal times, by Euler steps.
+
+    .. math:: dX = \theta (\mu - X)\,dt + \sigma\,dB + dJ
+    """
+
+    hurst: Value = parameter("The Hurst exponent H of the fractional Brownian motion B.", fraction)
+    theta: Value = parameter("The speed at which X reverts to mu.", finite)
+    mu: Value = parameter("The level to which X reverts.", finite)
+    sigma: Value = parameter("The volatility, which multiplies dB.", nonnegative)
+    jump_times: Law = law_argument("The law of the **waits** between jumps.", "waits")
+    jump_sizes: Law = law_argument("The law of a jump of J.")
+    n: int = grid_points()
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
+    t: Value | None = horizon()
 
 
 _WAITS = {
@@ -300,34 +306,34 @@ def _named_law(draft: Draft, prefix: str, kinds: dict[str, str]) -> LawSpec:
 
 
 class Ctrw(Process):
-    r"""The continuous-time random walk of Montroll and Weiss (1965), exactly, on ``n`` points.
+    r"""The continuous-time random walk of Montroll and Weiss (1965), exactly.
 
     .. math:: X_t = x_0 + \sum_{k \le N_t} Y_k
 
     Waits are ``"exponential"`` (rate), ``"gamma"`` (shape, rate), ``"inverse_gaussian"`` (mean, shape) or
-    ``"positive_stable"`` (index, scale). Jumps are ``"normal"`` (mean, deviation), ``"symmetric_stable"``
-    (index, scale) or ``"rademacher"`` (size). ``"exp"``, ``"ig"`` and ``"stable"`` are short names, and a
-    second parameter defaults to 1.
+    ``"positive_stable"`` (index, scale). Jumps are ``"normal"`` (mean, standard deviation),
+    ``"symmetric_stable"`` (index, scale) or ``"rademacher"`` (size). ``"exp"``, ``"ig"`` and ``"stable"`` are
+    short names.
     """
 
-    waiting_law: str = argument("TODO")
-    waiting_p1: Value = parameter("TODO")
-    waiting_p2: Value | None = parameter("TODO", default=None)
-    jump_law: str | None = argument("TODO", default="normal")
-    jump_p1: Value | None = parameter("TODO", default=0.0)
-    jump_p2: Value | None = parameter("TODO", default=None)
+    waiting_law: str = argument("The name of the law of the waits between jumps, as listed above.")
+    waiting_p1: Value = parameter("The first parameter of the law of the waits.")
+    waiting_p2: Value | None = parameter("The waits' second parameter, if any. None means 1.", default=None)
+    jump_law: str | None = argument("The name of the law of a jump Y, as listed above.", default="normal")
+    jump_p1: Value | None = parameter("The first parameter of the law of the jumps.", default=0.0)
+    jump_p2: Value | None = parameter("The jumps' second parameter, if any. None means 1.", default=None)
     n: int | None = grid_points(default=1000)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
+
+    @staticmethod
+    def _sources(options: Options) -> list[Source]:
+        return [Jumps(options)]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
         draft.options["waits"] = _named_law(draft, "waiting", _WAITS)
         draft.options["sizes"] = _named_law(draft, "jump", _JUMPS)
-
-    @staticmethod
-    def _sources(options: Options) -> list[Source]:
-        return [Jumps(options)]
 
     @staticmethod
     def _declare(

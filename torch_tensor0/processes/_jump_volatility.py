@@ -58,43 +58,49 @@ def _level_domain(options: Options) -> tuple[Condition, ...]:
 
 def _bates_factor(family: Family, scheme: str, given: Mapping[str, Expr]) -> FactorStep:
     alpha, beta, h = given["alpha"], given["beta"], family.step_size(given["t"])
-    return HestonFactor(
-        beta, alpha, given["sigma"], given["rho"], given.get("v0", alpha / beta), h
-    ).square_root(family, scheme)
+    factor = HestonFactor(beta, alpha, given["sigma"], given["rho"], given.get("v0", alpha / beta), h)
+    return factor.square_root(family, scheme)
 
 
 class BatesSvj(Process):
-    r""":class:`Heston` with lognormal jumps (Bates 1996), and the drift g of :class:`GbmLog`.
+    r"""The model of Bates (1996): Heston's stochastic volatility with lognormal jumps of the price.
 
     .. math:: dS / S = (g - \lambda\,E[e^Y - 1])\,dt + \sqrt{v}\,dW_1 + (e^Y - 1)\,dN, \qquad
         dv = (\alpha - \beta v)\,dt + \sigma \sqrt{v}\,dW_2
 
-    Gives ``(s, v)``. Y is normal with mean ``nu`` and deviation ``omega``. ``beta`` is the speed, and the
-    variance ``v0`` defaults to the level ``alpha / beta``. The jumps are exact under every scheme.
+    Give the drift g in just one way: as ``mu``, as ``b``, or as ``r`` and ``r_f``. Y is normal.
+    ``v0=None`` means ``alpha / beta``. The schemes are those of :class:`Heston`, with exact jumps under each.
+
+    Example:
+        >>> from torch_tensor0.processes import BatesSvj
+        >>> model = BatesSvj(1.0, -0.1, 0.1, alpha=0.08, beta=2.0, sigma=0.3, rho=-0.7, n=13, mu=0.05, seed=0)
+        >>> s, v = model.sample_par(100_000)
+        >>> round(s[:, -1].mean().item(), 2), round(v[:, -1].mean().item(), 2)
+        (1.05, 0.04)
     """
 
-    lambda_: Value = parameter("TODO", nonnegative)
-    nu: Value = parameter("TODO", finite)
-    omega: Value = parameter("TODO", nonnegative)
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
+    nu: Value = parameter("The mean of a jump Y of the log price.", finite)
+    omega: Value = parameter("The standard deviation of a jump Y of the log price.", nonnegative)
+    alpha: Value = parameter("The drift of v at 0: its speed times its level.", nonnegative)
+    beta: Value = parameter("The speed at which v reverts to the level ``alpha / beta``.", nonnegative)
+    sigma: Value = parameter("The volatility of the variance v.", nonnegative)
+    rho: Value = parameter("The correlation of W_1 and W_2.", correlation)
     n: int = grid_points()
-    mu: Value | None = parameter("TODO", finite, default=None)
-    b: Value | None = parameter("TODO", finite, default=None)
-    r: Value | None = parameter("TODO", finite, default=None)
-    r_f: Value | None = parameter("TODO", finite, default=None)
-    s0: Value | None = parameter("TODO", positive, default=1.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=None)
+    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
+    b: Value | None = parameter("The cost of carry, which is then g.", finite, default=None)
+    r: Value | None = parameter("The interest rate; g is then ``r - r_f``.", finite, default=None)
+    r_f: Value | None = parameter("The foreign rate, or the dividend yield.", finite, default=None)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
+    v0: Value | None = parameter("The variance at time 0.", nonnegative, default=None)
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
     _: KW_ONLY
     scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
 
+    _domain = staticmethod(_level_domain)
     _result = HestonPaths
     _prepare = staticmethod(_prepare_bates)
-    _domain = staticmethod(_level_domain)
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, nu: Expr, omega: Expr, **given: Expr) -> Outputs:
@@ -113,45 +119,36 @@ class _MeanJump(Source):
 
 
 class Bates1996(Process):
-    r""":class:`BatesSvj` with relative jumps Y above -1 from any ``distribution``. Gives ``(s, v)``.
+    r"""Heston's stochastic volatility with relative jumps of the price from any law (Bates 1996).
 
     .. math:: dS / S = (g - \lambda k)\,dt + \sqrt{v}\,dW_1 + Y\,dN, \qquad
         dv = (\alpha - \beta v)\,dt + \sigma \sqrt{v}\,dW_2
 
-    ``k=None`` means the mean of Y. A jump below -1 makes the price NaN. The schemes are those of
-    :class:`Heston`.
+    Give the drift g in just one way: as ``mu``, as ``b``, or as ``r`` and ``r_f``. ``k=None`` means the mean
+    of Y, and ``v0=None`` means ``alpha / beta``. A jump below -1 makes the price NaN. The schemes are those
+    of :class:`Heston`.
     """
 
-    lambda_: Value = parameter("TODO", nonnegative)
-    k: Value | None = parameter("TODO", finite, is_optional=True)
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", nonnegative)
-    sigma: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    distribution: Law = law_argument("TODO")
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
+    k: Value | None = parameter("The relative jump to compensate for.", finite, is_optional=True)
+    alpha: Value = parameter("The drift of v at 0: its speed times its level.", nonnegative)
+    beta: Value = parameter("The speed at which v reverts to the level ``alpha / beta``.", nonnegative)
+    sigma: Value = parameter("The volatility of the variance v.", nonnegative)
+    rho: Value = parameter("The correlation of W_1 and W_2.", correlation)
+    distribution: Law = law_argument("The law of a relative jump Y of the price, above -1.")
     n: int = grid_points()
-    mu: Value | None = parameter("TODO", finite, default=None)
-    b: Value | None = parameter("TODO", finite, default=None)
-    r: Value | None = parameter("TODO", finite, default=None)
-    r_f: Value | None = parameter("TODO", finite, default=None)
-    s0: Value | None = parameter("TODO", positive, default=1.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=None)
+    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
+    b: Value | None = parameter("The cost of carry, which is then g.", finite, default=None)
+    r: Value | None = parameter("The interest rate; g is then ``r - r_f``.", finite, default=None)
+    r_f: Value | None = parameter("The foreign rate, or the dividend yield.", finite, default=None)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
+    v0: Value | None = parameter("The variance at time 0.", nonnegative, default=None)
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
     _: KW_ONLY
     scheme: str | None = schemes("qe", "euler", "exact", may_reflect=True)
 
     _result = HestonPaths
-
-    @staticmethod
-    def _prepare(draft: Draft) -> None:
-        _prepare_bates(draft)
-        law = draft.given["distribution"]
-        draft.options["compensated"] = "k" not in draft.parameters
-        if draft.options["compensated"] and by_torch(draft.options["sizes"]) and not has_mean(law):
-            raise ValueError(
-                f"{draft.owner}: k=None means the mean jump, which {law!r} does not give. Pass k."
-            )
 
     @staticmethod
     def _domain(options: Options) -> tuple[Condition, ...]:
@@ -164,43 +161,49 @@ class Bates1996(Process):
         return [jumps, _MeanJump()] if options["compensated"] and by_torch(options["sizes"]) else [jumps]
 
     @staticmethod
+    def _prepare(draft: Draft) -> None:
+        _prepare_bates(draft)
+        law = draft.given["distribution"]
+        draft.options["compensated"] = "k" not in draft.parameters
+        if draft.options["compensated"] and by_torch(draft.options["sizes"]) and not has_mean(law):
+            raise ValueError(
+                f"{draft.owner}: k=None means the mean jump, which {law!r} does not give. Pass k."
+            )
+
+    @staticmethod
     def _declare(family: Family, waits: LawSpec, sizes: LawSpec, scheme: str, **given: Any) -> Outputs:
         h, step = family.step_size(given["t"]), _bates_factor(family, scheme, given)
-        k = (
-            given["k"]
-            if "k" in given
-            else given["mean_jump"][0]
-            if by_torch(sizes)
-            else law_of(sizes, given).mean()
-        )
+        if "k" in given:
+            k = given["k"]
+        else:
+            k = given["mean_jump"][0] if by_torch(sizes) else law_of(sizes, given).mean()
         jumps = jump_sum(family, waits, sizes, h, given, is_relative=True)
-        return heston_paths(
-            family, given["s0"], (price_drift(given) - given["lambda_"] * k) * h + jumps, step
-        )
+        drift = price_drift(given) - given["lambda_"] * k
+        return heston_paths(family, given["s0"], drift * h + jumps, step)
 
 
 class Hkde(Process):
-    r""":class:`Heston` with the log jumps Y of Kou (2002), compensated.
+    r"""Heston's stochastic volatility with the double exponential jumps of Kou (2002), compensated.
 
     .. math:: dS / S = (\mu - \lambda\,E[e^Y - 1])\,dt + \sqrt{v}\,dW_1 + (e^Y - 1)\,dN, \qquad
         dv = \kappa (\theta - v)\,dt + \sigma_v \sqrt{v}\,dW_2
 
-    Gives ``(s, v)``; ``v0`` is a variance. Y is ``DoubleExponential(p_up, eta1, eta2)``, with ``eta1`` above
-    1. The jumps are exact under every scheme.
+    A jump Y of the log price is ``DoubleExponential(p_up, eta1, eta2)``. The schemes are those of
+    :class:`Heston`, with exact jumps under each.
     """
 
-    mu: Value = parameter("TODO", finite)
-    kappa: Value = parameter("TODO", nonnegative)
-    theta: Value = parameter("TODO", nonnegative)
-    sigma_v: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", correlation)
-    v0: Value = parameter("TODO", nonnegative, same_as="theta")
-    lambda_: Value = parameter("TODO", nonnegative)
-    p_up: Value = parameter("TODO", probability)
-    eta1: Value = parameter("TODO", positive)
-    eta2: Value = parameter("TODO", positive)
+    mu: Value = parameter("The drift of the price, jumps included.", finite)
+    kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
+    theta: Value = parameter("The long-run level of the variance v.", nonnegative)
+    sigma_v: Value = parameter("The volatility of the variance v.", nonnegative)
+    rho: Value = parameter("The correlation of W_1 and W_2.", correlation)
+    v0: Value = parameter("The variance at time 0. None means theta.", nonnegative, same_as="theta")
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
+    p_up: Value = parameter("The probability that a jump is upward.", probability)
+    eta1: Value = parameter("The rate of an upward Y, or 1 over its mean. It is above 1.", positive)
+    eta2: Value = parameter("The rate of a downward Y, or 1 over its mean size.", positive)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
     use_sym: bool | None = reflection()
     _: KW_ONLY
@@ -218,34 +221,32 @@ class Hkde(Process):
         family: Family, scheme: str, *, kappa: Expr, p_up: Expr, eta1: Expr, eta2: Expr, **given: Expr
     ) -> Outputs:
         h = family.step_size(given["t"])
-        step = HestonFactor(
-            kappa, kappa * given["theta"], given["sigma_v"], given["rho"], given["v0"], h
-        ).square_root(family, scheme)
+        factor = HestonFactor(kappa, kappa * given["theta"], given["sigma_v"], given["rho"], given["v0"], h)
+        step = factor.square_root(family, scheme)
         jumps = compensated_jumps(family, DoubleExponentialLaw(p_up, eta1, eta2), given["lambda_"], h)
         return heston_paths(family, given["s0"], given["mu"] * h + jumps, step)
 
 
 class Bns(Process):
-    r"""The model of Barndorff-Nielsen and Shephard (2001).
+    r"""The model of Barndorff-Nielsen and Shephard (2001), whose variance jumps up and decays.
 
     .. math:: dv = -\lambda v\,dt + dJ, \qquad d \ln S = (\mu - c - v / 2)\,dt + \sqrt{v}\,dW + \rho\,dJ
 
-    Gives ``(s, v)``, and the mean price grows at ``mu``. v starts at ``sigma2_0``. J jumps at the rate
-    ``nu * lambda_``, by gamma sizes with ``jump_shape`` and ``jump_rate``, and c compensates it.
+    J is compound Poisson with gamma sizes, and c compensates it. ``rho`` is below ``jump_rate``.
     ``scheme="exact"`` places each jump. ``"midpoint"`` puts those of a step at its middle, and ``"euler"`` at
     its end.
     """
 
-    sigma2_0: Value = parameter("TODO", nonnegative)
-    lambda_: Value = parameter("TODO", nonnegative)
-    mu: Value = parameter("TODO", finite)
-    nu: Value = parameter("TODO", nonnegative)
-    jump_shape: Value = parameter("TODO", positive)
+    sigma2_0: Value = parameter("The variance v at time 0.", nonnegative)
+    lambda_: Value = parameter("The speed at which v decays.", nonnegative)
+    mu: Value = parameter("The rate at which the mean price grows.", finite)
+    nu: Value = parameter("The mean number of jumps of J in a time of ``1 / lambda_``.", nonnegative)
+    jump_shape: Value = parameter("The shape of the gamma law of a jump.", positive)
     n: int = grid_points()
-    s0: Value | None = parameter("TODO", positive, default=1.0)
+    s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()
-    jump_rate: Value | None = parameter("TODO", positive, default=1.0)
-    rho: Value | None = parameter("TODO", finite, default=0.0)
+    jump_rate: Value | None = parameter("The rate of the gamma law of a jump.", positive, default=1.0)
+    rho: Value | None = parameter("The loading of ln S on J, not a correlation.", finite, default=0.0)
     _: KW_ONLY
     scheme: str | None = schemes("exact", "midpoint", "euler")
 
@@ -255,19 +256,15 @@ class Bns(Process):
     @staticmethod
     def _prepare(draft: Draft) -> None:
         if draft.options["scheme"] == "exact":
-            draft.limits.append(
-                turn_limit(("nu", "lambda_", "t"), lambda nu, speed, t: nu * speed * t, draft.n)
-            )
+            limit = turn_limit(("nu", "lambda_", "t"), lambda nu, speed, t: nu * speed * t, draft.n)
+            draft.limits.append(limit)
 
     @staticmethod
     def _declare(
         family: Family, scheme: str, *, lambda_: Expr, nu: Expr, rho: Expr, **given: Expr
     ) -> Outputs:
-        h, v, law = (
-            family.step_size(given["t"]),
-            family.state(given["sigma2_0"]),
-            GammaLaw(given["jump_shape"], given["jump_rate"]),
-        )
+        h, v = family.step_size(given["t"]), family.state(given["sigma2_0"])
+        law = GammaLaw(given["jump_shape"], given["jump_rate"])
         count = family.poisson(nu * lambda_ * h)
 
         def placed() -> list[Expr]:

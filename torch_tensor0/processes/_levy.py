@@ -16,16 +16,22 @@ def _brownian_over(family: Family, clock: Expr, drift: Expr, sigma: Expr) -> Exp
 
 
 class Vg(Process):
-    r"""The variance gamma process (Madan, Carr and Chang 1998), exactly. ``mu`` is their theta.
+    r"""The variance gamma process (Madan, Carr and Chang 1998), exactly.
 
     .. math:: X_t = x_0 + \mu G_t + \sigma W(G_t), \qquad G_t \sim \nu\,\mathrm{Gamma}(t / \nu)
+
+    Example:
+        >>> from torch_tensor0.processes import Vg
+        >>> x = Vg(mu=-0.1, sigma=0.2, nu=0.3, n=13, seed=0).sample_par(100_000)
+        >>> round(x[:, -1].mean().item(), 2)
+        -0.1
     """
 
-    mu: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    nu: Value = parameter("TODO", positive)
+    mu: Value = parameter("The drift on the gamma clock G, which the paper calls theta.", finite)
+    sigma: Value = parameter("The volatility on the gamma clock G.", nonnegative)
+    nu: Value = parameter("The variance of G per unit of time. The mean of G is t.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = (FineUniformsGrid(),)
@@ -40,15 +46,13 @@ class Nig(Process):
     r"""The normal inverse Gaussian process (Barndorff-Nielsen 1997), exactly.
 
     .. math:: X_t = x_0 + \theta I_t + \sigma W(I_t)
-
-    I is inverse Gaussian with mean t and variance ``kappa`` t.
     """
 
-    theta: Value = parameter("TODO", finite)
-    sigma: Value = parameter("TODO", nonnegative)
-    kappa: Value = parameter("TODO", positive)
+    theta: Value = parameter("The drift on the inverse Gaussian clock I.", finite)
+    sigma: Value = parameter("The volatility on the inverse Gaussian clock I.", nonnegative)
+    kappa: Value = parameter("The variance of I per unit of time. The mean of I is t.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     @staticmethod
@@ -58,14 +62,14 @@ class Nig(Process):
 
 
 class Ig(Process):
-    r""":class:`IGSubordinator` with ``gamma_`` as its ``delta``, and 1 as its ``gamma_``.
+    r"""The inverse Gaussian process with one parameter, exactly. It equals ``IGSubordinator(gamma_, 1)``.
 
     .. math:: X_t - x_0 \sim \mathrm{IG}(\text{mean } \gamma t,\ \text{shape } \gamma^2 t^2)
     """
 
-    gamma_: Value = parameter("TODO", positive)
+    gamma_: Value = parameter("Both the mean and the variance of the rise in unit time.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     @staticmethod
@@ -86,12 +90,12 @@ class BilateralGamma(Process):
     .. math:: X_t = x_0 + \mathrm{Gamma}(\alpha_p t) / \lambda_p - \mathrm{Gamma}(\alpha_m t) / \lambda_m
     """
 
-    alpha_p: Value = parameter("TODO", positive)
-    lambda_p: Value = parameter("TODO", positive)
-    alpha_m: Value = parameter("TODO", positive)
-    lambda_m: Value = parameter("TODO", positive)
+    alpha_p: Value = parameter("The shape of the rising gamma process, per unit of time.", positive)
+    lambda_p: Value = parameter("The rate, or inverse scale, of the rising gamma process.", positive)
+    alpha_m: Value = parameter("The shape of the falling gamma process, per unit of time.", positive)
+    lambda_m: Value = parameter("The rate, or inverse scale, of the falling gamma process.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = (FineUniformsGrid(),)
@@ -99,19 +103,19 @@ class BilateralGamma(Process):
 
 
 class BilateralGammaMotion(Process):
-    r""":class:`BilateralGamma` plus an independent Brownian motion, exactly.
+    r"""The difference of two gamma processes plus a Brownian motion, all independent, exactly.
 
     .. math:: X_t = x_0 + \sigma W_t + \mathrm{Gamma}(\alpha_p t) / \lambda_p - \mathrm{Gamma}(\alpha_m t) /
         \lambda_m
     """
 
-    sigma: Value = parameter("TODO", nonnegative)
-    alpha_p: Value = parameter("TODO", positive)
-    lambda_p: Value = parameter("TODO", positive)
-    alpha_m: Value = parameter("TODO", positive)
-    lambda_m: Value = parameter("TODO", positive)
+    sigma: Value = parameter("The volatility of the Brownian part.", nonnegative)
+    alpha_p: Value = parameter("The shape of the rising gamma process, per unit of time.", positive)
+    lambda_p: Value = parameter("The rate, or inverse scale, of the rising gamma process.", positive)
+    alpha_m: Value = parameter("The shape of the falling gamma process, per unit of time.", positive)
+    lambda_m: Value = parameter("The rate, or inverse scale, of the falling gamma process.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = (FineUniformsGrid(),)

@@ -67,22 +67,21 @@ class _StableMemory(Grid):
 
 
 class Lfsm(Process):
-    r"""Linear fractional stable motion (Samorodnitsky and Taqqu 1994) on ``n`` points over ``[0, t]``.
+    r"""Linear fractional stable motion (Samorodnitsky and Taqqu 1994).
 
     .. math:: X_t = x_0 + c \int \left((t - u)_+^d - (-u)_+^d\right) dL_u, \quad d = H - 1/\alpha
 
-    L is a stable Levy motion with :math:`1 < \alpha \le 2` and skewness ``beta``, c is ``scale``, and
-    :math:`1/\alpha < H < 1`. The past is included, so increments are stationary. One horizon of it is on the
+    L is a stable Levy motion. The past is included, so increments are stationary. One horizon of it is on the
     grid, and the rest in growing cells. The :math:`\alpha`-th power of the scale falls short by about 0.1% at
     the horizon, and by a few percent over one step.
     """
 
-    alpha: Value = parameter("TODO")
-    beta: Value = parameter("TODO", correlation)
-    hurst: Value = parameter("TODO")
-    scale: Value = parameter("TODO", positive)
+    alpha: Value = parameter("The index of stability of L, above 1 and at most 2.")
+    beta: Value = parameter("The skewness of L.", correlation)
+    hurst: Value = parameter("The exponent H of self-similarity, above ``1 / alpha`` and below 1.")
+    scale: Value = parameter("The factor c in front of the integral.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _domain = (
@@ -97,16 +96,8 @@ class Lfsm(Process):
 
     @staticmethod
     def _declare(
-        family: Family,
-        *,
-        alpha: Expr,
-        beta: Expr,
-        scale: Expr,
-        x0: Expr,
-        near: Expr,
-        far: list[Expr],
-        **_: Expr,
+        family: Family, *, alpha: Expr, beta: Expr, near: Expr, far: list[Expr], **given: Expr
     ) -> Outputs:
         skip_sites(family, _STABLE_SITES)
         change = sum((weight * family.state(stable(family, alpha, beta)) for weight in far), near)
-        return {"x": x0 + scale * family.running_sum(change)}
+        return {"x": given["x0"] + given["scale"] * family.running_sum(change)}

@@ -37,54 +37,63 @@ _MAX_COMPONENTS = 64
 
 
 class Events(NamedTuple):
-    """Times from 0, padded with infinity, and the number of events after that origin."""
+    """Event times from the origin 0, padded with infinity, and the number of events after the origin."""
 
     times: Tensor
     count: Tensor  # type: ignore[assignment]
 
 
-def _renewals(family: Family, waits: LawSpec, sizes: LawSpec, entries: Entries, **inputs: Any) -> Outputs:
-    return event_outputs(family, next_renewal(family, waits, sizes, inputs), entries, inputs)
+class _Renewal(Process):
+    _sources = staticmethod(event_sources)
+    _prepare = staticmethod(prepare_events)
+
+    @staticmethod
+    def _declare(family: Family, waits: LawSpec, sizes: LawSpec, entries: Entries, **inputs: Any) -> Outputs:
+        return event_outputs(family, next_renewal(family, waits, sizes, inputs), entries, inputs)
 
 
-class Poisson(Process):
-    r"""The arrival times of a Poisson process of rate ``lambda_``, from the origin 0.
+class Poisson(_Renewal):
+    r"""The arrival times of a Poisson process. :class:`PoissonSubordinator` gives its counts on a grid.
 
-    .. math:: T_k = T_{k-1} + E_k / \lambda
+    .. math:: T_k = T_{k-1} + E_k / \lambda, \qquad E_k \sim \mathrm{Exp}(1)
 
-    With ``n`` it gives that many entries. With ``t_max`` it gives ``(times, count)``: every event up to then.
+    Returns:
+        With ``n``, ``sample_par(m)`` gives times of shape ``(m, n)``, the first of them 0. With ``t_max`` it
+        gives ``Events(times, count)``: rows padded with infinity, and the number of events in each.
+
+    Example:
+        >>> from torch_tensor0.processes import Poisson
+        >>> times, count = Poisson(3.0, t_max=2.0, seed=0).sample_par(100_000)
+        >>> round(count.double().mean().item(), 1)
+        6.0
     """
 
-    lambda_: Value = parameter("TODO", positive)
+    lambda_: Value = parameter("The rate of events, per unit of time.", positive)
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
 
-    _prepare = staticmethod(prepare_events)
-    _sources = staticmethod(event_sources)
     _result = staticmethod(event_result(None, Events))
-    _declare = staticmethod(_renewals)
 
 
-class CustomJt(Process):
-    r"""The arrival times of a renewal process (Cox 1962) whose waits W have the law ``distribution``.
+class CustomJt(_Renewal):
+    r"""The arrival times of a renewal process (Cox 1962), whose waits are independent and have any law.
 
     .. math:: T_k = T_{k-1} + W_k, \qquad W_k > 0
 
-    See :class:`Poisson`.
+    Returns:
+        With ``n``, ``sample_par(m)`` gives times of shape ``(m, n)``, the first of them 0. With ``t_max`` it
+        gives ``Events(times, count)``: rows padded with infinity, and the number of events in each.
     """
 
-    distribution: Law = law_argument("TODO", "waits")
+    distribution: Law = law_argument("The law of a wait W between events.", "waits")
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
 
-    _prepare = staticmethod(prepare_events)
-    _sources = staticmethod(event_sources)
     _result = staticmethod(event_result(None, Events))
-    _declare = staticmethod(_renewals)
 
 
 class CompoundPaths(NamedTuple):
@@ -96,7 +105,7 @@ class CompoundPaths(NamedTuple):
 
 
 class CompoundEvents(NamedTuple):
-    """The same up to a horizon.
+    """Arrival times up to a horizon, the running sum of the sizes, the sizes, and the number of events.
 
     Past ``count``, times are infinite, sizes are 0, and sums stay as they are.
     """
@@ -107,70 +116,79 @@ class CompoundEvents(NamedTuple):
     count: Tensor  # type: ignore[assignment]
 
 
-class CompoundPoisson(Process):
-    r""":class:`Poisson` arrivals with independent sizes Y from ``distribution``.
+class CompoundPoisson(_Renewal):
+    r"""A compound Poisson process, event by event: Poisson arrivals T with independent sizes Y.
 
     .. math:: T_k = T_{k-1} + E_k / \lambda, \qquad X_k = X_{k-1} + Y_k
 
-    It gives ``(times, sums, sizes)``, and with ``t_max`` also ``count``.
+    Returns:
+        With ``n``, ``sample_par(m)`` gives ``CompoundPaths(times, sums, sizes)``: T, X and Y, each of shape
+        ``(m, n)`` and starting with 0. With ``t_max``, ``CompoundEvents`` has padded rows and adds ``count``.
     """
 
-    distribution: Law = law_argument("TODO")
-    lambda_: Value = parameter("TODO", positive)
+    distribution: Law = law_argument("The law of a size Y.")
+    lambda_: Value = parameter("The rate of events, per unit of time.", positive)
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
 
-    _prepare = staticmethod(prepare_events)
-    _sources = staticmethod(event_sources)
     _result = staticmethod(event_result(CompoundPaths, CompoundEvents))
-    _declare = staticmethod(_renewals)
 
 
-class CompoundCustom(Process):
-    r"""A renewal-reward process: :class:`CompoundPoisson` with waits W from ``jump_times_distribution``.
+class CompoundCustom(_Renewal):
+    r"""A renewal-reward process, event by event: independent waits W and sizes Y, each of any law.
 
     .. math:: T_k = T_{k-1} + W_k, \qquad X_k = X_{k-1} + Y_k
+
+    Returns:
+        With ``n``, ``sample_par(m)`` gives ``CompoundPaths(times, sums, sizes)``: T, X and Y, each of shape
+        ``(m, n)`` and starting with 0. With ``t_max``, ``CompoundEvents`` has padded rows and adds ``count``.
     """
 
-    jumps_distribution: Law = law_argument("TODO")
-    jump_times_distribution: Law = law_argument("TODO", "waits")
+    jumps_distribution: Law = law_argument("The law of a size Y.")
+    jump_times_distribution: Law = law_argument("The law of a wait W between events.", "waits")
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
 
-    _prepare = staticmethod(prepare_events)
-    _sources = staticmethod(event_sources)
     _result = staticmethod(event_result(CompoundPaths, CompoundEvents))
-    _declare = staticmethod(_renewals)
 
 
 class Hawkes(Process):
-    r"""The event times of a Hawkes (1971) process, exactly and without rejection. See :class:`Poisson`.
+    r"""The event times of a self-exciting Hawkes (1971) process, exactly and without rejection.
 
     .. math:: \lambda(t) = \mu + \sum_{T_k < t} \alpha\,e^{-\beta (t - T_k)}, \qquad 0 \le \alpha < \beta
 
-    ``alpha`` is the jump of the intensity, so the branching ratio is ``alpha / beta``.
+    Returns:
+        With ``n``, ``sample_par(m)`` gives times of shape ``(m, n)``, the first of them 0. With ``t_max`` it
+        gives ``Events(times, count)``: rows padded with infinity, and the number of events in each.
+
+    Example:
+        >>> from torch_tensor0.processes import Hawkes
+        >>> times, count = Hawkes(mu=1.0, alpha=1.0, beta=2.0, t_max=10.0, seed=0).sample_par(10_000)
+        >>> round(count.double().mean().item())  # The baseline alone would give 10.
+        19
     """
 
-    mu: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", positive)
+    mu: Value = parameter("The baseline intensity, in events per unit of time.", positive)
+    alpha: Value = parameter("The jump of the intensity; the branching ratio is alpha / beta.", nonnegative)
+    beta: Value = parameter("The speed at which the intensity decays to its baseline.", positive)
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
 
     _domain = increasing("alpha", "beta")
-    _prepare = staticmethod(prepare_events)
     _sources = staticmethod(event_sources)
     _result = staticmethod(event_result(None, Events))
+    _prepare = staticmethod(prepare_events)
 
     @staticmethod
     def _declare(family: Family, entries: Entries, **inputs: Expr) -> Outputs:
-        mu, alpha, beta, excess = inputs["mu"], inputs["alpha"], inputs["beta"], family.state(0.0)
+        mu, alpha, beta = inputs["mu"], inputs["alpha"], inputs["beta"]
+        excess = family.state(0.0)
         wait, updated = hawkes_step(family, mu, alpha, beta, excess)
         family.advance(excess, updated)
         # At alpha = 0 no excited wait wins, so none can carry the derivative in alpha. It comes from the wait
@@ -189,7 +207,10 @@ class LabelledPaths(NamedTuple):
 
 
 class LabelledEvents(NamedTuple):
-    """The same up to a horizon. Past ``count``, times are infinite and labels are -1."""
+    """Event times up to a horizon, the component of each, and the number of events after the origin.
+
+    Past ``count``, times are infinite. Labels are -1 there and at the origin.
+    """
 
     times: Tensor
     labels: Tensor
@@ -202,32 +223,34 @@ def _is_subcritical(alpha: Tensor, beta: Tensor) -> Tensor:
     return ((solution > 0) & solution.isfinite()).all(-1)
 
 
+_SUBCRITICAL = Condition(
+    ("alpha", "beta"), "must give alpha / beta a spectral radius below 1", _is_subcritical, is_whole=True
+)
+
+
 class MultivariateHawkes(Process):
     r"""D Hawkes (1971) processes that excite each other, exactly, with a decay for each pair.
 
     .. math:: \lambda_i(t) = \mu_i + \sum_j \sum_{T \text{ of } j} \alpha_{ij}\,e^{-\beta_{ij} (t - T)}
 
-    A row is the component that is excited. ``sample_par`` gives ``(times, labels)`` for all components
-    together, and with ``t_max`` also ``count``. ``sample`` gives a list of D vectors of times, each from 0,
-    unless the parameters are a batch or ``at`` is given.
+    Row i is the component that is excited, and column j the one whose event excites it. The spectral radius
+    of ``alpha / beta`` is below 1.
+
+    Returns:
+        With ``n``, ``sample_par(m)`` gives ``LabelledPaths(times, labels)``, each of shape ``(m, n)``: the
+        events of all components in order, after the origin 0 with the label -1. With ``t_max``,
+        ``LabelledEvents`` has padded rows and adds ``count``. :meth:`sample` splits one path by component.
     """
 
-    mu: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO", nonnegative)
-    beta: Value = parameter("TODO", positive)
+    mu: Value = parameter("The baseline intensity of each component, of length D.", positive)
+    alpha: Value = parameter("The jumps of the intensities, a D x D matrix.", nonnegative)
+    beta: Value = parameter("The speeds at which those jumps decay, a D x D matrix.", positive)
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
 
-    _domain = (
-        Condition(
-            ("alpha", "beta"),
-            "must give alpha / beta a spectral radius below 1",
-            _is_subcritical,
-            is_whole=True,
-        ),
-    )
+    _domain = (_SUBCRITICAL,)
     _sources = staticmethod(event_sources)
     _result = staticmethod(event_result(LabelledPaths, LabelledEvents))
 
@@ -241,6 +264,10 @@ class MultivariateHawkes(Process):
     def sample(
         self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None
     ) -> Any:
+        """One path, as a list with a vector of event times for each component. Each vector starts with 0.
+
+        If the parameters are a batch or ``at`` is given, the result is a named tuple, as in ``sample_par``.
+        """
         events = super().sample(at=at, at_times=at_times, key=key)
         if self.batch_shape or at is not None:
             return events

@@ -31,9 +31,9 @@ class PoissonSubordinator(Process):
     .. math:: X_t = x_0 + N_t, \qquad N_t \sim \mathrm{Poisson}(\lambda t)
     """
 
-    lambda_: Value = parameter("TODO", positive)
+    lambda_: Value = parameter("The rate of jumps, per unit of time.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     @staticmethod
@@ -43,15 +43,15 @@ class PoissonSubordinator(Process):
 
 
 class GammaSubordinator(Process):
-    r"""The gamma process, exactly. Here ``nu`` multiplies time, where that of :class:`Vg` divides it.
+    r"""The gamma process, exactly.
 
     .. math:: X_t = x_0 + \mathrm{Gamma}(\nu t) / \mathrm{rate}
     """
 
-    nu: Value = parameter("TODO", positive)
-    rate: Value = parameter("TODO", positive)
+    nu: Value = parameter("The shape per unit of time. In :class:`Vg`, nu divides time instead.", positive)
+    rate: Value = parameter("The rate, or inverse scale, of the gamma law.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = (FineUniformsGrid(),)
@@ -63,15 +63,15 @@ class GammaSubordinator(Process):
 
 
 class IGSubordinator(Process):
-    r"""The time that a Brownian motion with drift ``gamma_`` needs to reach ``delta`` t, exactly.
+    r"""The inverse Gaussian subordinator, exactly: the time that a Brownian motion needs to reach a barrier.
 
     .. math:: X_t - x_0 \sim \mathrm{IG}(\text{mean } \delta t / \gamma,\ \text{shape } \delta^2 t^2)
     """
 
-    delta: Value = parameter("TODO", positive)
-    gamma_: Value = parameter("TODO", positive)
+    delta: Value = parameter("The height of the barrier per unit of t.", positive)
+    gamma_: Value = parameter("The drift of the Brownian motion towards the barrier.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     @staticmethod
@@ -86,10 +86,10 @@ class AlphaStableSubordinator(Process):
     .. math:: E \exp(-s (X_t - x_0)) = \exp(-t c s^\alpha), \qquad 0 < \alpha < 1
     """
 
-    alpha: Value = parameter("TODO", fraction)
-    c: Value = parameter("TODO", positive)
+    alpha: Value = parameter("The index of stability.", fraction)
+    c: Value = parameter("The factor of the Laplace exponent, per unit of time.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = (FineUniformsGrid(),)
@@ -101,7 +101,7 @@ class AlphaStableSubordinator(Process):
 
 
 def _small_jumps(*, alpha: Tensor, mu: Tensor, epsilon: Tensor) -> Tables:
-    """The shape and the scale of their gamma law, at c = 1 in unit time. Their moments underflow sooner."""
+    """The gamma shape and scale of the small jumps at c = 1 in unit time. Moments would underflow sooner."""
     mean, variance = (small_jump_moment(order, alpha, mu, epsilon) for order in (1, 2))
     return {"small": torch.stack([mean / variance * mean, variance / mean], -1)}
 
@@ -115,23 +115,20 @@ class TemperedStableSubordinator(Process):
     gamma variate with their mean and variance stands for the rest.
     """
 
-    alpha: Value = parameter("TODO", fraction)
-    c: Value = parameter("TODO", positive)
-    mu: Value = parameter("TODO", positive)
-    epsilon: Value = parameter("TODO", positive)
+    alpha: Value = parameter("The index of stability.", fraction)
+    c: Value = parameter("The factor of the Levy density, which scales the rate of jumps.", positive)
+    mu: Value = parameter("The rate at which large jumps are tempered; not a drift.", positive)
+    epsilon: Value = parameter("The size above which jumps are drawn one by one.", positive)
     n: int = grid_points()
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    x0: Value | None = parameter("The value of X at time 0.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = (Table(_small_jumps, ("alpha", "mu", "epsilon"), Port("param", "small", 2), takes_n=False),)
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
-        draft.limits.append(
-            turn_limit(
-                ("epsilon", "alpha", "c", "t"), lambda cut, alpha, c, t: t * c / cut**alpha / alpha, draft.n
-            )
-        )
+        names = ("epsilon", "alpha", "c", "t")
+        draft.limits.append(turn_limit(names, lambda cut, alpha, c, t: t * c / cut**alpha / alpha, draft.n))
 
     @staticmethod
     @levy_paths
@@ -147,21 +144,21 @@ class TemperedStableSubordinator(Process):
 
 
 class InverseAlphaStableSubordinator(Process):
-    r"""The inverse stable subordinator (Meerschaert and Scheffler 2004).
+    r"""The inverse stable subordinator (Meerschaert and Scheffler 2004): continuous, with flat stretches.
 
     .. math:: L_t = \inf \{u : D_u > t\}
 
-    It is continuous, with flat stretches. D is ``AlphaStableSubordinator(alpha, c)``. It takes exact steps of
-    ``u_max / (u_steps - 1)`` for as long as it needs, and is linear between them, so the error is below one
-    such step. ``u_max=None`` means four times the mean of L at the horizon.
+    D is ``AlphaStableSubordinator(alpha, c)``. D takes exact steps of ``u_max / (u_steps - 1)`` for as long
+    as is needed, past ``u_max`` too, and is linear between them, so the error of L is below one such step.
+    ``u_max=None`` means four times the mean of L at the horizon.
     """
 
-    alpha: Value = parameter("TODO", fraction)
-    c: Value = parameter("TODO", positive)
+    alpha: Value = parameter("The index of stability of D.", fraction)
+    c: Value = parameter("The factor of the Laplace exponent of D.", positive)
     n: int = grid_points()
     t: Value | None = horizon()
-    u_steps: int | None = whole_number("TODO", 2, native.MAX_TURNS // 4, default=2048)
-    u_max: Value | None = parameter("TODO", positive, default=None)
+    u_steps: int | None = whole_number("D's points up to u_max.", 2, native.MAX_TURNS // 4, default=2048)
+    u_max: Value | None = parameter("The span of u that has u_steps points.", positive, default=None)
 
     @staticmethod
     def _prepare(draft: Draft) -> None:

@@ -35,6 +35,9 @@ from torch_tensor0.modelling.sources._tempering import (
 from torch_tensor0.processes._process import Process
 
 _INDEX = (Condition(("alpha",), "must be above 0 and below 2", lambda alpha: (alpha > 0) & (alpha < 2)),)
+_CLOCK_RUNS = Condition(
+    ("v0", "kappa", "eta"), "must not hold the variance at 0", lambda v0, kappa, eta: v0 + kappa * eta > 0
+)
 # The parameters of Svcgmy that decide how many jumps it has.
 _CLOCKED = ("lambda_plus", "lambda_minus", "alpha", "kappa", "eta", "j", "v0", "t")
 
@@ -96,61 +99,65 @@ class _ShotNoise(Process):
 
 
 class Cgmy(_ShotNoise):
-    r"""The centred CGMY process (Carr, Geman, Madan and Yor 2002).
+    r"""The centred CGMY process (Carr, Geman, Madan and Yor 2002), a tempered stable Levy process.
 
     .. math:: \nu(dx) = c\,e^{-\lambda_\pm |x|}\,|x|^{-1-\alpha}\,dx, \qquad 0 < \alpha < 2
 
-    Their M is ``lambda_plus``, and G ``lambda_minus``. A path has on average ``j`` terms of Rosinski's (2007)
-    series, and a normal for the smaller jumps. Its mean and variance are exact for any ``j``. Where ``alpha``
-    is too small for that series to reach the small jumps, the terms are of one that does.
+    A path has terms of Rosinski's (2007) series, and a normal for the smaller jumps. Its mean and variance
+    are exact for any ``j``. Where ``alpha`` is too small for that series to reach the small jumps, the terms
+    are of one that does.
     """
 
-    c: Value = parameter("TODO", positive)
-    lambda_plus: Value = parameter("TODO", positive)
-    lambda_minus: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO")
+    c: Value = parameter("The factor C of the Levy density, which scales the rate of jumps.", positive)
+    lambda_plus: Value = parameter("The rate M at which upward jumps are tempered.", positive)
+    lambda_minus: Value = parameter("The rate G at which downward jumps are tempered.", positive)
+    alpha: Value = parameter("The index of stability, the paper's Y: above 0 and below 2.")
     n: int = grid_points()
-    j: Value = parameter("TODO", positive)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    j: Value = parameter("The mean number of terms of the series in a path.", positive)
+    x0: Value | None = parameter("The value at time 0, and so the mean.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = _series("c")
 
 
 class KoBoL(_ShotNoise):
-    r""":class:`Cgmy` with a scale for each side (Koponen 1995; Boyarchenko and Levendorskii 2000).
+    r"""A centred tempered stable process with a weight for each side, drawn as :class:`Cgmy` is.
 
     .. math:: \nu(dx) = d\,(p\,1[x > 0] + q\,1[x < 0])\,e^{-\lambda_\pm |x|}\,|x|^{-1-\alpha}\,dx
+
+    See Koponen (1995), and Boyarchenko and Levendorskii (2000).
     """
 
-    d: Value = parameter("TODO", positive)
-    p: Value = parameter("TODO", positive)
-    q: Value = parameter("TODO", positive)
-    lambda_plus: Value = parameter("TODO", positive)
-    lambda_minus: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO")
+    d: Value = parameter("The factor of the Levy density, which scales the rate of jumps.", positive)
+    p: Value = parameter("The weight of upward jumps.", positive)
+    q: Value = parameter("The weight of downward jumps; p + q need not be 1.", positive)
+    lambda_plus: Value = parameter("The rate at which upward jumps are tempered.", positive)
+    lambda_minus: Value = parameter("The rate at which downward jumps are tempered.", positive)
+    alpha: Value = parameter("The index of stability, above 0 and below 2.")
     n: int = grid_points()
-    j: Value = parameter("TODO", positive)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    j: Value = parameter("The mean number of terms of the series in a path.", positive)
+    x0: Value | None = parameter("The value at time 0, and so the mean.", finite, default=0.0)
     t: Value | None = horizon()
 
     _sources = _series("d", "p", "q")
 
 
 class _Standard(_ShotNoise):
-    lambda_plus: Value = parameter("TODO", positive)
-    lambda_minus: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO")
+    lambda_plus: Value = parameter("The rate at which upward jumps are tempered.", positive)
+    lambda_minus: Value = parameter("The rate at which downward jumps are tempered.", positive)
+    alpha: Value = parameter("The index of stability, above 0 and below 2.")
     n: int = grid_points()
-    j: Value = parameter("TODO", positive)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
+    j: Value = parameter("The mean number of terms of the series in a path.", positive)
+    x0: Value | None = parameter("The value at time 0, and so the mean.", finite, default=0.0)
     t: Value | None = horizon()
 
 
 class Cts(_Standard):
-    r"""The standard classical tempered stable process (Kim and others 2010): :class:`Cgmy` with variance t.
+    r"""The standard classical tempered stable process (Kim and others 2010), centred and with variance t.
 
     .. math:: c = 1 / \left(\Gamma(2 - \alpha)\,(\lambda_+^{\alpha - 2} + \lambda_-^{\alpha - 2})\right)
+
+    It is :class:`Cgmy` with this c.
     """
 
     _sources = _series()
@@ -172,23 +179,21 @@ class Rdts(_Standard):
 
 
 class SvcgmyPaths(NamedTuple):
-    """The log return and its variance."""
+    """``x`` is the log return, and ``v`` is the variance, which is the speed of its clock."""
 
     x: Tensor
     v: Tensor
 
 
 def _clock_tables(**given: Tensor) -> Tables:
-    """The candidate jumps; then in unit clock time their number, the drift and the variance of the rest.
+    """Svcgmy's candidate jumps; then in unit clock time their number, the drift and the rest's variance.
 
-    They are those above a cut, whose logarithm comes first. If the second entry is not 0, they are instead
-    that many of the largest below a bound, whose logarithm comes first.
+    Candidates are the jumps above a cut, whose logarithm comes first. If the second entry is not 0, they are
+    instead that many of the largest below a bound, whose logarithm comes first.
     """
     lambda_plus, lambda_minus, alpha, kappa, eta, j, v0, t = (value.detach() for value in given.values())
-    c, clock = (
-        standard_scale(alpha, (lambda_plus, lambda_minus), False),
-        t * (eta + (v0 - eta) * mean_decay(kappa * t)),
-    )
+    c = standard_scale(alpha, (lambda_plus, lambda_minus), False)
+    clock = t * (eta + (v0 - eta) * mean_decay(kappa * t))
     # In units of a size that the tempering is sure to remove.
     reach = REACH / lambda_plus.minimum(lambda_minus)
     draws = j * reach**alpha / (2 * c * clock)
@@ -196,50 +201,41 @@ def _clock_tables(**given: Tensor) -> Tables:
     log_cut = reach.log() - (alpha * draws).log1p().where(is_bounded, (alpha * draws).log()) / alpha
     cut = log_cut.exp()
     drift = c * (large_jump_mean(alpha, lambda_minus, log_cut) - large_jump_mean(alpha, lambda_plus, log_cut))
-    variance = c * (
-        small_jump_moment(2, alpha, lambda_plus, cut) + small_jump_moment(2, alpha, lambda_minus, cut)
-    )
+    upward, downward = (small_jump_moment(2, alpha, rate, cut) for rate in (lambda_plus, lambda_minus))
+    variance = c * (upward + downward)
     terms = reach.log().where(is_bounded, log_cut), draws * is_bounded, j / clock, drift, variance
     return {"thinning": torch.stack(torch.broadcast_tensors(*terms), -1)}
 
 
 class Svcgmy(Process):
-    r""":class:`Cts`, X, on the clock of a square-root variance (Kim 2021).
+    r"""A tempered stable log return on the clock of a square-root variance (Kim 2021).
 
     .. math:: L_t = x_0 + X\left(\int_0^t v\,ds\right) + \rho (v_t - v_0), \qquad
         dv = \kappa (\eta - v)\,dt + \zeta \sqrt{v}\,dW
 
-    Gives ``(x, v)``; x is a log return. ``rho`` is a loading, not a correlation, and the variance ``v0``
-    defaults to ``eta``. A path has on average ``j`` candidate jumps, which are thinned, and a normal for the
-    smaller ones. v has the schemes of :class:`Cir`.
+    X is a :class:`Cts`. Its candidate jumps are thinned, and a normal stands for the smaller ones. The
+    schemes are those of :class:`Cir`, and step v. ``v0=None`` means ``eta``.
     """
 
-    lambda_plus: Value = parameter("TODO", positive)
-    lambda_minus: Value = parameter("TODO", positive)
-    alpha: Value = parameter("TODO")
-    kappa: Value = parameter("TODO", nonnegative)
-    eta: Value = parameter("TODO", nonnegative)
-    zeta: Value = parameter("TODO", nonnegative)
-    rho: Value = parameter("TODO", finite)
+    lambda_plus: Value = parameter("The rate at which upward jumps are tempered.", positive)
+    lambda_minus: Value = parameter("The rate at which downward jumps are tempered.", positive)
+    alpha: Value = parameter("The index of stability, above 0 and below 2.")
+    kappa: Value = parameter("The speed at which v reverts to eta.", nonnegative)
+    eta: Value = parameter("The long-run level of the variance v.", nonnegative)
+    zeta: Value = parameter("The volatility of the variance v.", nonnegative)
+    rho: Value = parameter("The loading of L on v, not a correlation.", finite)
     n: int = grid_points()
-    j: Value = parameter("TODO", positive)
-    x0: Value | None = parameter("TODO", finite, default=0.0)
-    v0: Value | None = parameter("TODO", nonnegative, default=None, same_as="eta")
+    j: Value = parameter("The mean number of candidate jumps in a path.", positive)
+    x0: Value | None = parameter("The log return L at time 0.", finite, default=0.0)
+    v0: Value | None = parameter("The variance at time 0.", nonnegative, default=None, same_as="eta")
     t: Value | None = horizon()
     _: KW_ONLY
     scheme: str | None = schemes("exact", "qe", "euler")
 
-    _domain = (
-        *_INDEX,
-        Condition(
-            ("v0", "kappa", "eta"),
-            "must not hold the variance at 0",
-            lambda v0, kappa, eta: v0 + kappa * eta > 0,
-        ),
-    )
+    _domain = (*_INDEX, _CLOCK_RUNS)
+    _sources = (Table(_clock_tables, _CLOCKED, Port("param", "thinning", 5), takes_n=False),)
     _result = SvcgmyPaths
     _prepare = staticmethod(_limit_terms)
-    _sources = (Table(_clock_tables, _CLOCKED, Port("param", "thinning", 5), takes_n=False),)
 
     @staticmethod
     def _declare(family: Family, scheme: str, *, thinning: list[Expr], rho: Expr, **given: Expr) -> Outputs:

@@ -218,7 +218,10 @@ class Deferred:
 
 
 class DeferredKernel(Deferred):
+    """The base of the kernels K of Volterra equations, such as ``RlKernel``, on JAX arrays."""
+
     def __call__(self, t: Any) -> jax.Array:
+        """K at the times ``t``."""
         return _evaluated(self._torch_class.__call__, self, t)
 
 

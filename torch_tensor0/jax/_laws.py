@@ -1,4 +1,4 @@
-"""Those laws of ``torch.distributions`` that the kernels draw, built from unrounded numbers.
+"""The laws of ``torch.distributions`` that the kernels draw, built from unrounded numbers.
 
 The process that takes one checks its parameters.
 """
@@ -22,17 +22,17 @@ def _tensors(owner: str, **given: Any) -> list[torch.Tensor]:
 
 
 def Normal(loc: Any, scale: Any) -> Any:
-    """The normal law, of jumps."""
+    """The normal law with mean ``loc`` and standard deviation ``scale``, for a process's jumps."""
     return _laws.Normal(*_tensors("Normal", loc=loc, scale=scale), False)
 
 
 def LogNormal(loc: Any, scale: Any) -> Any:
-    """The law of the exponential of a normal."""
+    """The law of ``exp(Y)``, for a normal Y with mean ``loc`` and standard deviation ``scale``."""
     return _laws.LogNormal(*_tensors("LogNormal", loc=loc, scale=scale), False)
 
 
 def ShiftedLogNormal(loc: Any, scale: Any, shift: Any, factor: Any = 1.0) -> Any:
-    """The law of ``shift + factor * exp(normal)``."""
+    """The law of ``shift + factor * exp(Y)``, for a normal Y with mean ``loc`` and deviation ``scale``."""
     values = _tensors("ShiftedLogNormal", loc=loc, scale=scale, shift=shift, factor=factor)
     return _laws.TransformedDistribution(LogNormal(*values[:2]), _laws.AffineTransform(*values[2:]), False)
 
@@ -43,12 +43,12 @@ def Exponential(rate: Any) -> Any:
 
 
 def Gamma(concentration: Any, rate: Any) -> Any:
-    """The gamma law with mean ``concentration / rate``."""
+    """The gamma law with shape ``concentration`` and mean ``concentration / rate``."""
     return _laws.Gamma(*_tensors("Gamma", concentration=concentration, rate=rate), False)
 
 
 def Chi2(df: Any) -> Any:
-    """The chi-squared law."""
+    """The chi-squared law with ``df`` degrees of freedom."""
     return _laws.Chi2(*_tensors("Chi2", df=df), False)
 
 

@@ -114,9 +114,18 @@ def _traced(recipe: Recipe, example: Example, request: _Request, is_wide: bool) 
 
 
 class Process(Deferred):
-    """A process of ``torch_tensor0.processes`` on JAX arrays. It is a pytree, whose leaves are its arrays.
+    """The base class of the stochastic processes on JAX arrays. It is a pytree, whose leaves are its arrays.
 
-    It has no stream of its own, so every draw takes a key. It samples on the device of its key and arrays.
+    Each model takes the arguments of its class in ``torch_tensor0.processes``, without ``seed`` and
+    ``device``: every draw takes a key, and runs on the device of that key and of the arrays.
+
+    Example:
+        >>> import jax
+        >>> from torch_tensor0.jax.processes import Gbm
+        >>> def price(x0):
+        ...     return Gbm(0.0, 0.2, 13, x0=x0).sample_par(10_000, key=jax.random.key(1), at=[-1]).mean()
+        >>> round(float(jax.grad(price)(100.0)), 1)
+        1.0
     """
 
     def __init__(self, *args: Any, dtype: Any = None, device: Any = None, **keywords: Any) -> None:
@@ -138,29 +147,38 @@ class Process(Deferred):
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype of the paths."""
         return jnp.dtype(str(dict(self._recipe.keywords)["dtype"]).removeprefix("torch."))
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape ``B`` to which the parameters broadcast. It comes first in every result."""
         return tuple(self._on_cpu().batch_shape)
 
     def device_ready(self) -> bool:
+        """Whether the whole process runs in kernels on its device."""
         return self._on_cpu().device_ready()
 
     def device_fallback(self) -> str | None:
+        """Why part of the process runs in PyTorch and not in a kernel; None if no part does."""
         return self._on_cpu().device_fallback()
 
     def sample(self, key: Any, *, at: Any = None, at_times: Any = None) -> Any:
-        """One path: shape ``(*B, n)``, or a named tuple of such."""
+        """One path: an array of shape ``(*B, n)``, or a named tuple of such. See :meth:`sample_par`."""
         (paths,), axis = self._draw(self._request(1, 0, at, at_times), _key_words(key))
         return jax.tree.map(lambda array: array.squeeze(axis), paths)
 
     def sample_par(
         self, m: int, *, key: Any, at: Any = None, at_times: Any = None, first_path: int = 0
     ) -> Any:
-        """``m`` paths from ``first_path`` on, of shape ``(*B, m, n)``, or a named tuple of such.
+        """``m`` paths: an array of shape ``(*B, m, n)``, or a named tuple of such.
 
-        ``at`` chooses grid points by their numbers, or ``at_times`` by their times.
+        Args:
+            m: The number of paths.
+            key: A JAX key or an int. ``jax.random.key(7)`` draws the paths of torch's ``key=7``.
+            at: The numbers of the grid points to store, which cannot be traced. All by default.
+            at_times: The times of those points, in place of ``at``.
+            first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
         """
         return self._draw(self._request(*path_range(m, first_path, 0), at, at_times), _key_words(key))[0][0]
 
@@ -174,9 +192,10 @@ class Process(Deferred):
         at_times: Any = None,
         first_path: int = 0,
     ) -> Any:
-        """``f(self.sample_par(m))``, over chunks that fit the batch budget.
+        """``f(self.sample_par(m))``, computed over chunks of paths that fit the batch budget.
 
-        A gradient draws each chunk again.
+        ``f`` returns arrays with one entry for each path on axis ``len(B)``. A gradient draws each chunk
+        again. The keywords are as in :meth:`sample_par`.
         """
         return self._mapped(f, self._request(*path_range(m, first_path, 0), at, at_times), key)[0]
 
@@ -190,7 +209,11 @@ class Process(Deferred):
         at_times: Any = None,
         first_path: int = 0,
     ) -> Estimate:
-        """The mean of ``f`` over ``m`` paths, with its standard error."""
+        """The mean of ``f`` over ``m`` paths with its standard error, as ``Estimate(mean, stderr)``.
+
+        ``f`` takes a chunk of paths, and returns an array with one entry for each on axis ``len(B)``. The
+        keywords are as in :meth:`sample_par`.
+        """
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
         process, span = self._on_cpu(), path_range(m, first_path, 1)

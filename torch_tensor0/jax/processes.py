@@ -15,12 +15,10 @@ def _counterpart(original: Any) -> Any:
         return Process
     if original is _torch_names.Kernel:
         return DeferredKernel
-    is_process, is_kernel = (
-        issubclass(original, kind) for kind in (_torch_names.Process, _torch_names.Kernel)
-    )
-    return deferred_class(
-        original, Process if is_process else DeferredKernel if is_kernel else Deferred, __name__
-    )
+    if issubclass(original, _torch_names.Process):
+        return deferred_class(original, Process, __name__)
+    base = DeferredKernel if issubclass(original, _torch_names.Kernel) else Deferred
+    return deferred_class(original, base, __name__)
 
 
 _CLASSES = {name: _counterpart(getattr(_torch_names, name)) for name in _torch_names.__all__}
@@ -30,5 +28,5 @@ __all__ = sorted(_CLASSES)
 
 
 def __getattr__(name: str) -> Any:
-    """It tells type checkers that the names above exist."""
+    """Tell type checkers that the classes in ``__all__`` exist."""
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -37,30 +37,39 @@ class Statistic:
 
 
 class RunningSum(Statistic):
-    """The sum over the grid points so far, point 0 among them."""
+    """The sum of ``of`` over the grid points so far, point 0 among them. See :class:`Statistic`."""
 
 
 class RunningMean(Statistic):
-    """The mean over the grid points so far, point 0 among them."""
+    """The mean of ``of`` over the grid points so far, point 0 among them. See :class:`Statistic`."""
 
 
 class RunningMax(Statistic):
-    """The largest value at a grid point so far."""
+    """The largest value of ``of`` at a grid point so far. See :class:`Statistic`."""
 
 
 class RunningMin(Statistic):
-    """The smallest value at a grid point so far."""
+    """The smallest value of ``of`` at a grid point so far. See :class:`Statistic`."""
 
 
 class TimeIntegral(Statistic):
-    """The integral over time so far, by the trapezoid rule."""
+    """The integral of ``of`` over time so far, by the trapezoid rule. See :class:`Statistic`."""
 
 
 @dataclass(frozen=True)
 class FirstPassage(Statistic):
-    """The time of the first grid point at or past ``level``, and infinity until then.
+    """The time of the first grid point at or past a level, and infinity until then. It has no derivative.
 
-    It has no derivative.
+    Args:
+        of: What has to pass the level, as in :class:`Statistic`.
+        level: The level. For a statistic called ``hit``, it becomes the process's parameter ``hit_level``.
+        direction: ``"up"`` for a value of at least ``level``, or ``"down"`` for one of at most that.
+
+    Example:
+        >>> from torch_tensor0.processes import FirstPassage, Gbm
+        >>> process = Gbm(1.0, 0.0, n=5, x0=1.0, statistics={"hit": FirstPassage(level=1.5)})
+        >>> process.sample().hit.tolist()
+        [inf, inf, 0.5, 0.5, 0.5]
     """
 
     _: KW_ONLY
@@ -70,10 +79,20 @@ class FirstPassage(Statistic):
 
 @dataclass(frozen=True, init=False)
 class Accumulator(Statistic):
-    """Starts at ``initial``, and becomes ``update(total, before, after)`` at each step between two points.
+    """A statistic of your own, which the kernel updates at each step.
 
-    ``initial`` is a number or a function of point 0. ``params`` become parameters of the process, and so
-    attributes of every point.
+    Args:
+        update: ``update(total, before, after)`` gives the next total, from the points at the step's two ends.
+            A point has the model's results and parameters as attributes, and the time as ``t``.
+        initial: The total at point 0: a number, or a function of that point.
+        params: Further parameters by name. They become the process's, and so attributes of every point.
+
+    Example:
+        >>> from torch_tensor0.processes import Accumulator, Gbm
+        >>> squares = Accumulator(lambda total, before, after: total + (after.x - before.x) ** 2)
+        >>> paths = Gbm(0.05, 0.2, 13, seed=1, statistics={"squares": squares}).sample_par(100)
+        >>> paths.squares[:, -1].allclose(paths.x.diff().square().sum(-1))
+        True
     """
 
     update: Any = None

@@ -18,7 +18,13 @@ MULTIPLES = {"independent": 1, "antithetic": 2, "sobol": REPLICATES}
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo mean and its standard error."""
+    """A Monte Carlo mean and its standard error, as ``expectation`` and ``greeks`` give them.
+
+    Attributes:
+        mean: The mean over the paths. It has the shape of ``f``'s result without the axis of the paths.
+        stderr: The standard error of each entry, from independent paths, antithetic pairs or Sobol
+            replicates. It is NaN if there is only one of those.
+    """
 
     mean: Tensor
     stderr: Tensor

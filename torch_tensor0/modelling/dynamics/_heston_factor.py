@@ -18,7 +18,7 @@ _HIGHEST_POLE = 0.95
 
 
 class HestonPaths(NamedTuple):
-    """``s`` is the price, not its logarithm, and ``v`` its variance, not a volatility."""
+    """The paths of a price ``s`` and of its variance ``v``."""
 
     s: Tensor
     v: Tensor

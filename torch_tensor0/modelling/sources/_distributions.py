@@ -37,7 +37,10 @@ class _OneDraw:
 
 
 class OwnDistribution(Distribution):
-    """Parameters are attributes, held as tensors. A process takes them as they were given, unrounded."""
+    """A law that torch lacks, whose parameters are attributes that read as tensors.
+
+    A process takes the parameters as they were given, unrounded.
+    """
 
     has_rsample = True
 
@@ -80,9 +83,11 @@ class OwnDistribution(Distribution):
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        """The parameters by name, for torch. Their domains are checked whenever they are set."""
         return {name: constraints.real for name in self._given}
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
+        """Draws of shape ``(*sample_shape, *batch_shape)``, with a key from torch's generator."""
         values = {name: getattr(self, name).expand(self.batch_shape).reshape(-1) for name in self._given}
         shape = (*sample_shape, *self.batch_shape)
         # A key for each member, as members of a batch would otherwise share their noise.
@@ -92,9 +97,18 @@ class OwnDistribution(Distribution):
 
 
 class DoubleExponential(OwnDistribution):
-    """The jumps of Kou (2002).
+    """The law of Kou's (2002) jumps: exponential upwards, or exponential downwards.
 
-    They go up with probability ``p``, at the exponential rate ``eta1``, and else down at the rate ``eta2``.
+    Args:
+        p: The probability that a jump is upwards.
+        eta1: The rate of upward jumps, whose mean size is ``1 / eta1``.
+        eta2: The rate of downward jumps, whose mean size is ``1 / eta2``.
+
+    Example:
+        >>> from torch_tensor0.processes import DoubleExponential
+        >>> law = DoubleExponential(p=0.5, eta1=2.0, eta2=4.0)
+        >>> law.mean, law.sample((100,)).shape
+        (tensor(0.1250), torch.Size([100]))
     """
 
     p: Tensor
@@ -106,19 +120,22 @@ class DoubleExponential(OwnDistribution):
 
     @property
     def mean(self) -> Tensor:
+        """The mean, ``p / eta1 - (1 - p) / eta2``."""
         return self.p / self.eta1 - (1 - self.p) / self.eta2
 
     @property
     def variance(self) -> Tensor:
+        """The variance of one jump."""
         return 2 * self.p / self.eta1**2 + 2 * (1 - self.p) / self.eta2**2 - self.mean**2
 
     def log_prob(self, value: Tensor) -> Tensor:
+        """The logarithm of the density at ``value``. 0 counts as upwards."""
         rate = self.eta1.where(value >= 0, self.eta2)
         return (self.p.where(value >= 0, 1 - self.p) * rate).log() - rate * value.abs()
 
 
 class Rademacher(OwnDistribution):
-    """Plus or minus ``size``, with equal chances."""
+    """The law of a jump of plus or minus ``size``, with equal chances."""
 
     size: Tensor
 
@@ -127,19 +144,25 @@ class Rademacher(OwnDistribution):
 
     @property
     def mean(self) -> Tensor:
+        """The mean, which is 0."""
         return torch.zeros_like(self.size)
 
     @property
     def variance(self) -> Tensor:
+        """The variance, ``size ** 2``."""
         return self.size**2
 
 
 class Stable(OwnDistribution):
-    r"""``scale`` times the stable law with index :math:`0 < \alpha \le 2` and skewness :math:`|\beta| \le 1`.
+    r"""The law of ``scale`` times a standard stable variate.
 
-    That law has the characteristic function :math:`\exp(-|u|^\alpha (1 - i \beta \tan(\pi \alpha / 2)\,
-    \mathrm{sign}\,u))`, with :math:`-(2 / \pi) \ln |u|` for the tangent at :math:`\alpha = 1`. At
-    :math:`\alpha = 2` it is normal with variance 2.
+    That variate has the characteristic function :math:`\exp(-|u|^\alpha (1 - i \beta \tan(\pi \alpha / 2)\,
+    \mathrm{sign}\,u))`, with :math:`-(2 / \pi) \ln |u|` for the tangent at :math:`\alpha = 1`.
+
+    Args:
+        alpha: The index, above 0 and at most 2. At 2 the standard variate is normal with variance 2.
+        beta: The skewness, from -1 to 1.
+        scale: A factor above 0.
     """
 
     def __init__(self, alpha: Value, beta: Value | None = 0.0, scale: Value | None = 1.0) -> None:
@@ -160,9 +183,14 @@ class Stable(OwnDistribution):
 
 
 class TemperedStable(OwnDistribution):
-    r"""The positive law with Levy density :math:`c\,e^{-\mu x} x^{-1-\alpha}`, for :math:`0 < \alpha < 1`.
+    r"""The positive law with Levy density :math:`c\,e^{-\mu x} x^{-1-\alpha}`.
 
     It is drawn exactly, by rejection, so it has no derivatives in its parameters.
+
+    Args:
+        alpha: The index, above 0 and below 1.
+        c: The intensity of the jumps, above 0.
+        mu: The rate at which large jumps are tempered, above 0.
     """
 
     has_rsample = False
@@ -175,10 +203,12 @@ class TemperedStable(OwnDistribution):
 
     @property
     def mean(self) -> Tensor:
+        """The mean, ``c * Gamma(1 - alpha) * mu ** (alpha - 1)``."""
         return self.c * (1 - self.alpha).lgamma().exp() * self.mu ** (self.alpha - 1)
 
     @property
     def variance(self) -> Tensor:
+        """The variance, ``mean * (1 - alpha) / mu``."""
         return self.mean * (1 - self.alpha) / self.mu
 
 

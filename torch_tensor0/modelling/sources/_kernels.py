@@ -44,7 +44,10 @@ def node_count(owner: str, degree: Any, n: int) -> int:
 
 
 class Kernel(ABC):
-    """A kernel. A process that is given one takes over its parameters, under the same names."""
+    """The base of the kernels K of Volterra equations, such as :class:`RlKernel`.
+
+    A process that is given a kernel takes over its parameters, under the same names.
+    """
 
     _domain: ClassVar[tuple[Condition, ...]]
 
@@ -59,12 +62,16 @@ class Kernel(ABC):
         self._parameters = parameters
 
     def __call__(self, t: Value) -> Tensor:
-        """K(t) in float64. The parameters broadcast against ``t``."""
+        """K at the times ``t``, as a float64 tensor. The parameters broadcast against ``t``."""
         values = self._tensors(t=t)
         return self._at(**values)
 
     def nodes_and_weights(self, n: int, t: Value = 1.0) -> tuple[Tensor, Tensor]:
-        """The rates and weights of the exponentials that stand in for K on ``n`` points over ``[0, t]``."""
+        """The exponentials that stand in for K on a grid of ``n`` points over ``[0, t]``.
+
+        Returns:
+            Two float64 tensors, such that K(s) is about ``(weights * exp(-nodes * s)).sum(-1)``.
+        """
         values = self._tensors(t=t)
         check_domain("nodes_and_weights", positive("t"), values)
         horizon = values.pop("t")
@@ -103,10 +110,19 @@ class Kernel(ABC):
 
 
 class RlKernel(Kernel):
-    r"""The Riemann-Liouville kernel :math:`t^{H - 1/2} / \Gamma(H + 1/2)`, for :math:`0 < H < 1/2`.
+    r"""The Riemann-Liouville kernel :math:`t^{H - 1/2} / \Gamma(H + 1/2)`.
 
-    ``degree`` is the number of exponentials, at least 3. By default it grows with the logarithm of the grid's
-    length, and their sum is within 2e-4 of K from one step to the horizon.
+    Args:
+        hurst: The exponent H, above 0 and below 1/2. A smaller one gives rougher paths.
+        degree: The number of exponentials that stand in for the kernel, at least 3. By default it grows with
+            the logarithm of the grid's length, and their sum is within 2e-4 of K from a step to the horizon.
+
+    Example:
+        >>> from torch_tensor0.processes import RlKernel
+        >>> kernel = RlKernel(hurst=0.1)
+        >>> nodes, weights = kernel.nodes_and_weights(n=257)
+        >>> round(kernel(0.5).item(), 3), round((weights * (-nodes * 0.5).exp()).sum().item(), 3)
+        (0.886, 0.886)
     """
 
     _domain = below_half("hurst")
@@ -152,7 +168,13 @@ def _damped_power_integral(a: Tensor, rate: Tensor, step: Tensor) -> Tensor:
 
 
 class GammaKernel(Kernel):
-    r"""The kernel of :class:`RlKernel` times :math:`e^{-\lambda t}`, for :math:`\lambda > 0`."""
+    r"""The damped power kernel :math:`e^{-\lambda t}\,t^{H - 1/2} / \Gamma(H + 1/2)`.
+
+    Args:
+        hurst: The exponent H, above 0 and below 1/2.
+        lambda_: The rate of the damping, above 0.
+        degree: The number of exponentials that stand in for the kernel, as in :class:`RlKernel`.
+    """
 
     _domain = below_half("hurst") + positive("lambda_")
 
@@ -184,7 +206,12 @@ class GammaKernel(Kernel):
 
 
 class SumOfExponentials(Kernel):
-    r"""The kernel :math:`\sum_l w_l e^{-x_l t}`, with ``nodes`` :math:`x_l \ge 0` and any ``weights``."""
+    r"""The kernel :math:`\sum_l w_l e^{-x_l t}`.
+
+    Args:
+        nodes: The rates :math:`x_l \ge 0`, along the last axis. Any other axes are a batch.
+        weights: The weights :math:`w_l`, of either sign, one for each node.
+    """
 
     _domain = nonnegative("nodes") + finite("weights")
 
@@ -222,7 +249,12 @@ class SumOfExponentials(Kernel):
 
 
 class ExponentialKernel(Kernel):
-    r"""The kernel :math:`c\,e^{-\beta t}`, for :math:`\beta > 0`. Its equations are ordinary diffusions."""
+    r"""The kernel :math:`c\,e^{-\beta t}`, whose equations are ordinary diffusions.
+
+    Args:
+        beta: The rate of decay, above 0.
+        c: The value at time 0.
+    """
 
     _domain = positive("beta") + finite("c")
 

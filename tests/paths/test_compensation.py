@@ -8,7 +8,7 @@ from support.checks import assert_same_bits
 from support.models import text_of
 
 from torch_tensor0 import processes as p
-from torch_tensor0.engine.ir._compensation import MOST_PLAIN_STEPS, text_to_run
+from torch_tensor0.engine.ir._compensation import MOST_UNCOMPENSATED_STEPS, text_to_run
 
 LONG = 2**17 + 1
 RATE = 0.02
@@ -92,7 +92,7 @@ def test_a_given_change_serves_varying_parameters(device, rate):
 
 def test_a_short_grid_runs_the_program_as_it_was_declared(device):
     steps = GROWING["given change"], lambda x, c: GROWING["given change"](x, c)[0]
-    hinted, plain = (recursion(step, MOST_PLAIN_STEPS + 1, device=device) for step in steps)
+    hinted, plain = (recursion(step, MOST_UNCOMPENSATED_STEPS + 1, device=device) for step in steps)
     assert text_to_run(text_of(hinted), False) == text_of(plain)
     assert_same_bits(hinted.sample(), plain.sample())
 
@@ -137,7 +137,7 @@ def test_functions_that_are_stepped_in_pytorch_do_not_stall(device):
         return rate * x
 
     x0 = torch.tensor(100.0, device=device, requires_grad=True)
-    final = p.Sde(drift, 0.0, x0, MOST_PLAIN_STEPS + 2).sample()[-1]
+    final = p.Sde(drift, 0.0, x0, MOST_UNCOMPENSATED_STEPS + 2).sample()[-1]
     assert {final.dtype} == seen - {None} == {torch.float32}
     assert final.item() == pytest.approx(100 * math.exp(1e-4), **CLOSE)
     assert torch.autograd.grad(final, x0)[0].item() == pytest.approx(math.exp(1e-4), **CLOSE)

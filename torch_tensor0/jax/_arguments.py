@@ -19,18 +19,15 @@ def as_jax_array(name: str, value: Any) -> jax.Array:
 
 
 def as_jax_dtype(value: Any) -> Any:
-    """With x64 off, JAX warns of a 64-bit dtype and gives the 32-bit one."""
-    named = (
-        jnp.dtype(str(as_dtype(value)).removeprefix("torch."))
-        if isinstance(value, (str, torch.dtype))
-        else value
-    )
-    usable = jax.dtypes.canonicalize_dtype(named)
-    return usable if usable == jnp.dtype(named) else jnp.zeros((), named).dtype
+    """``value`` as a dtype of JAX. With x64 off, JAX warns of a 64-bit one and gives the 32-bit one."""
+    if isinstance(value, (str, torch.dtype)):
+        value = jnp.dtype(str(as_dtype(value)).removeprefix("torch."))
+    usable = jax.dtypes.canonicalize_dtype(value)
+    return usable if usable == jnp.dtype(value) else jnp.zeros((), value).dtype
 
 
 def as_jax_device(value: Any) -> Any:
-    """From a device or a sharding, or a name such as ``"cuda:1"``."""
+    """``value`` as a device of JAX, if it is a name such as ``"cuda:1"`` or torch's. Else it is kept."""
     if not isinstance(value, (str, torch.device)):
         return value
     backend, _, index = str(value).partition(":")

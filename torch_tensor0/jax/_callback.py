@@ -1,4 +1,4 @@
-"""Runs torch code inside an XLA computation: on XLA's buffers, through DLPack, and on XLA's stream."""
+"""Runs torch code inside an XLA computation: on XLA's buffers, through DLPack, and on XLA's CUDA stream."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -21,13 +21,13 @@ _DLPACK_CPU = 1
 
 
 @cache
-def _stream(handle: int, index: int) -> torch.cuda.ExternalStream:
+def _cuda_stream(handle: int, index: int) -> torch.cuda.ExternalStream:
     return torch.cuda.ExternalStream(handle, resolve_device(index))
 
 
 @contextmanager
 def _with_subnormals() -> Iterator[None]:
-    """XLA has its thread flush subnormals to zero while it computes.
+    """Keep subnormal numbers, which XLA has its thread flush to zero while it computes.
 
     A worker that torch starts from that thread would inherit the mode, and keep it for the whole program.
     """
@@ -47,7 +47,8 @@ def _shared(buffer: Any, device: torch.device) -> Tensor:
 
 def _deliver(results: Sequence[Tensor], targets: list[Tensor]) -> None:
     """Copies the results that no operator wrote in place. One may lie in the target of another."""
-    addresses, strays = {target.data_ptr() for target in targets}, []
+    addresses = {target.data_ptr() for target in targets}
+    strays = []
     for result, target in zip(results, targets, strict=True):
         if result.shape != target.shape:
             raise RuntimeError(
@@ -63,21 +64,20 @@ def _deliver(results: Sequence[Tensor], targets: list[Tensor]) -> None:
 def run_in_torch(
     code: TorchCode, results: Sequence[Any], *arrays: jax.Array, reused: int | None = None
 ) -> list[jax.Array]:
-    """``results`` have shapes and dtypes.
+    """``code`` of ``arrays`` as a step of XLA's, with the shapes and dtypes of ``results``.
 
     Array number ``reused`` is also the first result, and may be changed.
     """
 
     def callback(context: Any, outputs: list[Any], *inputs: Any) -> None:
         kind, index = outputs[0].__dlpack_device__()
-        stream = None if kind == _DLPACK_CPU else _stream(context.stream, index)
-        device = torch.device("cpu") if stream is None else stream.device
-        with _with_subnormals(), nullcontext() if stream is None else torch.cuda.stream(stream):
+        cuda_stream = None if kind == _DLPACK_CPU else _cuda_stream(context.stream, index)
+        device = torch.device("cpu") if cuda_stream is None else cuda_stream.device
+        with _with_subnormals(), nullcontext() if cuda_stream is None else torch.cuda.stream(cuda_stream):
             targets, tensors = ([_shared(buffer, device) for buffer in group] for group in (outputs, inputs))
             if reused is not None and tensors[reused].data_ptr() != targets[0].data_ptr():
-                tensors[reused] = targets[0].copy_(
-                    tensors[reused]
-                )  # XLA forgets the alias when it shards a call.
+                # XLA forgets the alias when it shards a call.
+                tensors[reused] = targets[0].copy_(tensors[reused])
             _OFFER(targets if reused is None else [])
             try:
                 found = code(device, *tensors)
@@ -86,6 +86,5 @@ def run_in_torch(
             _deliver(found, targets)
 
     shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
-    return buffer_callback(callback, shapes, input_output_aliases=None if reused is None else {reused: 0})(
-        *arrays
-    )
+    aliases = None if reused is None else {reused: 0}
+    return buffer_callback(callback, shapes, input_output_aliases=aliases)(*arrays)

@@ -16,7 +16,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class _Value:
-    """It equals another if their ``identity`` does."""
+    """A variable's value, which compares and hashes by its ``identity``."""
 
     value: Any
     identity: Any
@@ -30,6 +30,8 @@ class _Value:
 
 @dataclass(frozen=True)
 class Closure:
+    """A function, with the values that the variables which it reads had at one time."""
+
     function: FunctionType
     variables: tuple[tuple[str, "_Value | Closure"], ...]
 

@@ -25,6 +25,8 @@ from torch_tensor0.modelling._parameters import refuse_missing
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.processes import Process
 
+_NARROW = {torch.float64: torch.float32, torch.complex128: torch.complex64, torch.int64: torch.int32}
+
 
 @dataclass(frozen=True)
 class _Leaf:
@@ -33,7 +35,7 @@ class _Leaf:
 
 @dataclass(frozen=True)
 class _Numbers:
-    """A NumPy array."""
+    """A NumPy array in a hashable form."""
 
     content: bytes
     dtype: np.dtype
@@ -42,7 +44,7 @@ class _Numbers:
 
 @dataclass(frozen=True)
 class Recipe:
-    """``function(*args, **keywords)``."""
+    """The call ``function(*args, **keywords)``, with a ``_Leaf`` in place of each JAX array."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -79,12 +81,12 @@ def recipe_of(
 ) -> tuple[Recipe, list[jax.Array]]:
     leaves: list[jax.Array] = []
     positional = tuple(_split(f"argument {place}", value, leaves) for place, value in enumerate(args))
-    return Recipe(
-        function, positional, tuple((name, _split(name, value, leaves)) for name, value in keywords.items())
-    ), leaves
+    named = tuple((name, _split(name, value, leaves)) for name, value in keywords.items())
+    return Recipe(function, positional, named), leaves
 
 
 def built(recipe: Any, device: torch.device, tensors: Sequence[Tensor]) -> Any:
+    """What ``recipe`` makes on ``device``, with ``tensors`` for its leaves."""
     remaining = iter(tensors)
 
     def build(part: Any) -> Any:
@@ -107,7 +109,7 @@ def built(recipe: Any, device: torch.device, tensors: Sequence[Tensor]) -> Any:
 
 
 def stand_ins(leaves: Sequence[jax.Array]) -> list[Tensor]:
-    """On the CPU: NaN for a traced array, and for any other its values."""
+    """A tensor on the CPU for each of ``leaves``: NaN for a traced array, and for any other its values."""
     return [
         torch.full(leaf.shape, torch.nan, dtype=as_dtype(leaf.dtype))
         if is_traced(leaf)
@@ -128,19 +130,15 @@ class Example:
         return cls(tuple((leaf.shape, leaf.dtype) for leaf in leaves), list(leaves))
 
     def take(self) -> list[Tensor]:
-        """Their stand-ins. The arrays are let go, as a cache must not keep a tracer."""
+        """The stand-ins for the arrays, which are let go, as a cache must not keep a tracer."""
         tensors = stand_ins(self.leaves)
         self.leaves.clear()
         return tensors
 
 
 def narrowed(result: Any, is_wide: bool) -> list[Tensor]:
-    """Its tensors, in 32 bits unless JAX has 64."""
-    narrow = (
-        {}
-        if is_wide
-        else {torch.float64: torch.float32, torch.complex128: torch.complex64, torch.int64: torch.int32}
-    )
+    """The tensors of ``result``, in 32 bits unless JAX has 64."""
+    narrow = {} if is_wide else _NARROW
     return [tensor.to(narrow.get(tensor.dtype, tensor.dtype)) for tensor in jax.tree.leaves(result)]
 
 
@@ -161,9 +159,8 @@ def _evaluator(recipe: Recipe, example: Example, is_wide: bool) -> tuple[TorchFu
         return narrowed(result, is_wide)
 
     trial = tried(code, example.take())
-    return TorchFunction(
-        recipe.function.__name__, code, list(map(shape_of, trial.outputs)), trial
-    ), structures[0]
+    outputs = list(map(shape_of, trial.outputs))
+    return TorchFunction(recipe.function.__name__, code, outputs, trial), structures[0]
 
 
 def _evaluated(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
@@ -173,7 +170,7 @@ def _evaluated(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any
 
 
 class Deferred:
-    """Its attributes, and the results of its methods, are those of the torch class as JAX arrays."""
+    """An object of ours in JAX. Its attributes and methods are the torch class's, and give JAX arrays."""
 
     _torch_class: ClassVar[Any]
     _recipe: Recipe
@@ -184,7 +181,7 @@ class Deferred:
         self._on_cpu()
 
     def _on_cpu(self) -> Any:
-        """It checks whatever is known of the arguments."""
+        """The torch object on stand-ins. Building it checks whatever is known of the arguments."""
         if not any(map(is_traced, self._leaves)):
             return built(self._recipe, CPU, stand_ins(self._leaves))
         try:
@@ -207,11 +204,8 @@ class Deferred:
     def __repr__(self) -> str:
         def shown(part: Any) -> str:
             if isinstance(part, Recipe):
-                arguments = [
-                    *map(shown, part.args),
-                    *(f"{name}={shown(value)}" for name, value in part.keywords),
-                ]
-                return f"{part.function.__name__}({', '.join(arguments)})"
+                named = [f"{name}={shown(value)}" for name, value in part.keywords]
+                return f"{part.function.__name__}({', '.join([*map(shown, part.args), *named])})"
             return "<array>" if isinstance(part, (_Leaf, _Numbers)) else repr(part)
 
         return shown(self._recipe)

@@ -30,10 +30,7 @@ _JAX = Arrays(jnp, jax.lax.stop_gradient)
 
 @jax.jit
 def _words(data: jax.Array) -> jax.Array:
-    """Our key of two int64, as int32 with the low word first.
-
-    ``jax.random.key(7)`` is our key 7.
-    """
+    """The key of JAX's ``data`` as ours: two int64 in four int32, low word first. Its key 7 is our 7."""
     halves = jnp.pad(data, (0, 4 - len(data))).reshape(2, 2)[:, ::-1]
     return jax.lax.bitcast_convert_type(halves.reshape(4), jnp.int32)
 
@@ -54,9 +51,7 @@ class _Request(NamedTuple):
     m: int
     first_path: int
     at: tuple[int, ...] | None
-    at_times: (
-        tuple[float, ...] | None
-    )  # Only for a grid that is traced. Any other has turned them into ``at``.
+    at_times: tuple[float, ...] | None  # Only for a traced grid. Any other has turned them into ``at``.
     is_scored: bool = False  # The paths come with the logarithms of their likelihood ratios.
     is_chunk: bool = False  # An array then says how many times m paths come before these.
 
@@ -64,7 +59,7 @@ class _Request(NamedTuple):
 class _Traced(NamedTuple):
     function: TorchFunction
     structure: Any
-    axis: int  # That of the paths.
+    axis: int  # The axis of the paths.
 
 
 def _paths(process: Any, request: _Request, words: Tensor, chunk: Tensor | None = None) -> Any:
@@ -76,25 +71,26 @@ def _paths(process: Any, request: _Request, words: Tensor, chunk: Tensor | None 
 
 
 @lru_cache(maxsize=64)
-def _fixed_process(recipe: Recipe, device: torch.device, stream: int) -> Any:
-    """One without leaves is built once for each stream, and so keeps its tables."""
+def _fixed_process(recipe: Recipe, device: torch.device, cuda_stream: int) -> Any:
+    """The process of a ``recipe`` without leaves, built once for each CUDA stream to keep its tables."""
     return built(recipe, device, ())
 
 
 @lru_cache(maxsize=256)
 def _traced(recipe: Recipe, example: Example, request: _Request, is_wide: bool) -> _Traced | None:
-    """None if only a draw can tell the shapes."""
-    count, leaves, structures = len(example.types), example.take(), list[Any]()
+    """The draw of ``request`` as a function of JAX arrays; None if only a draw can tell its shapes."""
+    leaves = example.take()
+    count = len(leaves)
+    structures: list[Any] = []
 
     def coded(request: _Request) -> Callable[..., list[Tensor]]:
         def code(device: torch.device, *tensors: Tensor) -> list[Tensor]:
-            stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
+            cuda_stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
             with unchecked_tensors():
-                process = (
-                    built(recipe, device, tensors[:count])
-                    if count
-                    else _fixed_process(recipe, device, stream)
-                )
+                if count:
+                    process = built(recipe, device, tensors[:count])
+                else:
+                    process = _fixed_process(recipe, device, cuda_stream)
                 paths = _paths(process, request, *tensors[count:])
             structures[:] = [jax.tree.structure(paths)]
             return narrowed(paths, is_wide)
@@ -106,11 +102,11 @@ def _traced(recipe: Recipe, example: Example, request: _Request, is_wide: bool) 
     if has_open_width(definition_of(process), values_of(process)):
         return None
     extras = [torch.zeros(4, dtype=torch.int32), *[torch.zeros((), dtype=torch.int32)] * request.is_chunk]
-    trial, axis = tried(coded(request._replace(m=1)), leaves + extras), len(process.batch_shape)
+    trial = tried(coded(request._replace(m=1)), leaves + extras)
+    axis = len(process.batch_shape)
     outputs = [shape_of(x, (*x.shape[:axis], request.m, *x.shape[axis + 1 :])) for x in trial.outputs]
-    return _Traced(
-        TorchFunction(recipe.function.__name__, coded(request), outputs, trial), structures[0], axis
-    )
+    function = TorchFunction(recipe.function.__name__, coded(request), outputs, trial)
+    return _Traced(function, structures[0], axis)
 
 
 class Process(Deferred):
@@ -137,12 +133,10 @@ class Process(Deferred):
             )
         if dtype is None:
             given = [*args, *keywords.values()]
-            firm = [
-                leaf.dtype for leaf in recipe_of(type(self), given, {})[1] if not jax.typeof(leaf).weak_type
-            ]
-            dtype = jnp.result_type(
-                *firm, *[part.dtype for part in given if isinstance(part, Process)], float
-            )
+            _, leaves = recipe_of(type(self), given, {})
+            firm = [leaf.dtype for leaf in leaves if not jax.typeof(leaf).weak_type]
+            of_parts = [part.dtype for part in given if isinstance(part, Process)]
+            dtype = jnp.result_type(*firm, *of_parts, float)
         super().__init__(*args, **keywords, dtype=as_dtype(as_jax_dtype(dtype)))
 
     @property
@@ -216,7 +210,8 @@ class Process(Deferred):
         """
         if not callable(f):
             raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
-        process, span = self._on_cpu(), path_range(m, first_path, 1)
+        process = self._on_cpu()
+        span = path_range(m, first_path, 1)
         definition = definition_of(process)
         sampler = definition.variant.sampler
         check_multiple("expectation", sampler, *span)
@@ -231,7 +226,7 @@ class Process(Deferred):
         return estimate_of(_JAX, sampler, [run])
 
     def _request(self, m: int, first_path: int, at: Any, at_times: Any) -> _Request:
-        """The points are checked here, as a cache of requests would take 1.0 or True for the 1 it knows."""
+        """A request with checked points, since a cache would take 1.0 or True for the 1 that it knows."""
         for name, points in (("at", at), ("at_times", at_times)):
             if any(map(is_traced, jax.tree.leaves(points))):
                 raise TypeError(
@@ -239,7 +234,8 @@ class Process(Deferred):
                 )
         if at_times is None:
             return _Request(m, first_path, None if at is None else tuple(point_numbers(at)), None)
-        process, times = self._on_cpu(), tuple(point_times(at_times))
+        process = self._on_cpu()
+        times = tuple(point_times(at_times))
         definition = definition_of(process)
         if at is None and not definition.grid.counts_events and process.times.isnan().any():
             return _Request(m, first_path, None, times)
@@ -248,7 +244,8 @@ class Process(Deferred):
 
     def _mapped(self, f: Callable[[Any], Any], whole: _Request, key: Any) -> list[Any]:
         with unchecked_tensors():
-            sampler, words = sampler_of(self._on_cpu()), _key_words(key)
+            sampler = sampler_of(self._on_cpu())
+            words = _key_words(key)
             columns = selection_of(sampler.definition, sampler.values, whole.at, None)
             _, _, size, axis = chunks_of(sampler, f, sampler.draw(key_from("key", 0, CPU), whole.m), columns)
 

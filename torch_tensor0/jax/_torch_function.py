@@ -44,9 +44,8 @@ def _partial(
 def _tangent(code: TorchCode, wrt: Places, used: Places) -> TorchCode:
     def run(device: torch.device, *tensors: Tensor) -> Sequence[Tensor]:
         point, directions = tensors[: -len(wrt)], tensors[-len(wrt) :]
-        return torch.func.jvp(
-            _partial(code, device, point, wrt, used), tuple(point[i] for i in wrt), directions
-        )[1]
+        function = _partial(code, device, point, wrt, used)
+        return torch.func.jvp(function, tuple(point[i] for i in wrt), directions)[1]
 
     return run
 
@@ -57,7 +56,7 @@ def _adjoint(code: TorchCode, wrt: Places, used: Places) -> TorchCode:
         # The buffers are XLA's only during this call, and the offered ones belong to this thread.
         with torch.autograd.set_multithreading_enabled(False):
             pull_back = torch.func.vjp(_partial(code, device, point, wrt, used), *[point[i] for i in wrt])[1]
-            # Torch's pullback is the conjugate transpose, and JAX's the plain one.
+            # Torch's pullback is the conjugate transpose, and JAX's the bare transpose.
             return [grad.conj().resolve_conj() for grad in pull_back(tuple(y.conj() for y in cotangents))]
 
     return run
@@ -81,7 +80,9 @@ class TorchFunction:
     """``code`` on real arrays, whose results have the shapes and dtypes ``outputs``."""
 
     def __init__(self, name: str, code: TorchCode, outputs: Sequence[Any], trial: Trial) -> None:
-        self.name, self.code, self.trial = name, code, trial
+        self.name = name
+        self.code = code
+        self.trial = trial
         self.outputs = [jax.ShapeDtypeStruct(output.shape, output.dtype) for output in outputs]
         self.floating = tuple(
             i for i, output in enumerate(outputs) if jnp.issubdtype(output.dtype, jnp.inexact)
@@ -97,7 +98,7 @@ class TorchFunction:
         return self.name
 
     def tangent(self, wrt: Places) -> "TorchFunction":
-        """From the arrays and the changes of those in ``wrt``, to the changes of floating results."""
+        """The function from the arrays and the changes of those in ``wrt``, to those of floating results."""
         if (key := ("tangent", wrt)) not in self._derived:
             small, inputs, _ = self.trial
             trial = tried(
@@ -110,7 +111,7 @@ class TorchFunction:
         return self._derived[key]
 
     def adjoint(self, wrt: Places, used: Places, outputs: Sequence[Any]) -> "TorchFunction":
-        """It takes the arrays and then the cotangents of the results in ``used``."""
+        """The function from the arrays and the cotangents of the results ``used``, to those of ``wrt``."""
         if (key := ("adjoint", wrt, used)) not in self._derived:
             small, inputs, results = self.trial
             trial = tried(_adjoint(small, wrt, used), inputs + [torch.zeros_like(results[i]) for i in used])
@@ -123,13 +124,12 @@ class TorchFunction:
             pairs = [
                 x if dim is None else torch.stack([x, x], dim) for x, dim in zip(inputs, dims, strict=True)
             ]
+            in_turn = False
             try:
-                in_turn, trial = False, tried(_mapped(small, dims, False), pairs)
-            except (
-                RuntimeError,
-                ValueError,
-            ):  # It reads values on the host. Members in turn give the same results.
-                in_turn, trial = True, tried(_mapped(small, dims, True), pairs)
+                trial = tried(_mapped(small, dims, in_turn), pairs)
+            except (RuntimeError, ValueError):
+                in_turn = True  # It reads values on the host. Members in turn give the same results.
+                trial = tried(_mapped(small, dims, in_turn), pairs)
             outputs = [
                 jax.ShapeDtypeStruct((members, *output.shape), output.dtype) for output in self.outputs
             ]
@@ -151,10 +151,10 @@ def _lowered(*arrays: jax.Array, function: TorchFunction) -> list[jax.Array]:
 
 
 def _jvp(primals: Any, tangents: Any, *, function: TorchFunction) -> tuple[list[jax.Array], list[Any]]:
-    wrt, results = tuple(i for i, tangent in enumerate(tangents) if not is_zero(tangent)), function(*primals)
-    changes = dict(
-        zip(function.floating, function.tangent(wrt)(*primals, *[tangents[i] for i in wrt]), strict=True)
-    )
+    wrt = tuple(i for i, tangent in enumerate(tangents) if not is_zero(tangent))
+    results = function(*primals)
+    found = function.tangent(wrt)(*primals, *[tangents[i] for i in wrt])
+    changes = dict(zip(function.floating, found, strict=True))
     return results, [
         changes.get(i, ad.Zero(jax.typeof(result).to_tangent_aval())) for i, result in enumerate(results)
     ]
@@ -168,10 +168,8 @@ def _transpose(cotangents: Any, *arrays: Any, function: TorchFunction) -> list[j
     if function.tangent_of:
         base, moving = function.tangent_of
         point = list(arrays[: -len(moving)])
-        wrt, results = (
-            [moving[place - len(point)] for place in linear],
-            [base.floating[place] for place in used],
-        )
+        wrt = [moving[place - len(point)] for place in linear]
+        results = [base.floating[place] for place in used]
     else:  # It is linear, so its derivative at zero is itself.
         base, wrt, results = function, linear, used
         point = [ad.zeros_like_aval(x.aval) if place in linear else x for place, x in enumerate(arrays)]

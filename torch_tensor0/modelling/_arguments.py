@@ -111,18 +111,20 @@ def whole_number(meaning: str, low: int, high: int, *, default: Any = REQUIRED) 
 
 def choice(meaning: str, *choices: str, default: Any = REQUIRED) -> Any:
     """One of several strings, which becomes the option of its name."""
-    return Argument(
-        meaning,
-        default,
-        lambda draft, name, value: draft.set_option(name, choose(draft.owner, name, value, choices)),
-    )
+
+    def take(draft: Draft, name: str, value: Any) -> None:
+        draft.set_option(name, choose(draft.owner, name, value, choices))
+
+    return Argument(meaning, default, take)
 
 
 def switch(meaning: str, *, default: bool) -> Any:
     """True or False, which becomes the option of its name."""
-    return Argument(
-        meaning, default, lambda draft, name, value: draft.set_option(name, flag(draft.owner, name, value))
-    )
+
+    def take(draft: Draft, name: str, value: Any) -> None:
+        draft.set_option(name, flag(draft.owner, name, value))
+
+    return Argument(meaning, default, take)
 
 
 def schemes(*choices: str, may_reflect: bool = False) -> Any:
@@ -209,7 +211,8 @@ def collected_arguments(model: type, shared: Mapping[str, Argument]) -> Argument
 
     They are removed from the class, where they would hide the parameters of its instances.
     """
-    own, positional, is_positional = {}, [], True
+    own, positional = {}, []
+    is_positional = True
     for name, annotation in inspect.get_annotations(model).items():
         is_positional = is_positional and annotation is not KW_ONLY
         if isinstance(vars(model).get(name), Argument):

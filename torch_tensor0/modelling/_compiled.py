@@ -79,7 +79,7 @@ def untraced_formulas(options: Options) -> tuple[Formula, ...]:
 
 
 def compiled_for(key: ProgramKey) -> Compiled:
-    # Dynamo reads a plain tuple by its value, but a named one by its identity, if at all.
+    # Dynamo reads a bare tuple by its value, but a named one by its identity, if at all.
     return _constant_for(tuple(key))
 
 

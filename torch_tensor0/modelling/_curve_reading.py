@@ -68,17 +68,19 @@ def read_curve(name: str, reading: str, n: int, function: Any, /, **given: Tenso
     count = n if reading == POINTS else n - 1
     if function is not None and "grid" in given:
         grid = given["grid"]
-        values = call_on_times(
-            name, function, grid if reading == POINTS else (grid[..., 1:] + grid[..., :-1]) / 2
-        )
+        values = call_on_times(name, function, grid if reading == POINTS else _middles(grid))
     elif function is not None:
         fractions = (counting(0, count, given["t"]) + (reading == MIDDLES) / 2) / max(n - 1, 1)
         values = call_on_times(name, function, given["t"].unsqueeze(-1) * fractions)
     elif given[name].shape[-1] in (1, count):
         values = given[name].expand(*given[name].shape[:-1], count)
     else:
-        values = (given[name][..., 1:] + given[name][..., :-1]) / 2
+        values = _middles(given[name])
     return {name: values[..., 1:], f"{name}_start": values[..., :1]} if reading == POINTS else {name: values}
+
+
+def _middles(values: Tensor) -> Tensor:
+    return (values[..., 1:] + values[..., :-1]) / 2
 
 
 def curve_length(owner: str, name: str, value: Any, n: int, reading: str) -> int:

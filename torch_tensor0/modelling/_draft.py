@@ -34,7 +34,7 @@ def another_function(values: Values, name: str, value: Any) -> Any:
 
 
 def refuse_process(owner: str, name: str, value: Any) -> None:
-    """A process can be called, so it would otherwise pass for a function of time."""
+    """Refuse a process as an argument. It can be called, so it would pass for a function of time."""
     if isinstance(value, Holder):
         raise TypeError(
             f"{owner}: {name} is a {type(value).__name__} process, but one process cannot drive another. "
@@ -57,9 +57,7 @@ class Draft:
         self.attributes: dict[str, Any] = {}  # Which the process holds, and each call looks up.
         self.replacers: dict[str, Replacer] = {}  # For the attributes that may be assigned.
         self.fixed_names: list[str] = []  # Assigning these is refused, as it is for the arguments.
-        self.is_traced_now = (
-            False  # The program is traced when the process is built, and not at its first call.
-        )
+        self.is_traced_now = False  # Trace the program when the process is built, not at its first call.
         self.limits: list[Condition] = []  # Checked only where values can be read, so they may depend on n.
 
     def set_option(self, name: str, value: Any) -> None:

@@ -46,10 +46,8 @@ class Holder(nn.Module):
         # What is built inside a trace or a transform ends with it, before an optimiser can move anything.
         if not tensors or not all(is_readable(tensor) for tensor in tensors):
             return
-        others, parts = (
-            getattr(self, name).detach().clone(memory_format=torch.contiguous_format),
-            list[Part](),
-        )
+        others = getattr(self, name).detach().clone(memory_format=torch.contiguous_format)
+        parts: list[Part] = []
         for tensor, start, factor in _places(given):
             parts.append(Part(f"_{name}_part{len(parts)}", start, factor))
             self._register(parts[-1].attribute, tensor, is_saved=False)
@@ -82,9 +80,10 @@ class Holder(nn.Module):
             return self._assembled(name, held) if name in self._parts else held
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """No buffer but ``_like`` changes its dtype, so a moved process equals one that was built there.
+        """Move the process, so that it equals one that was built there.
 
-        One that needs a gradient does not change its device either, since an optimiser would not move a copy.
+        No buffer but ``_like`` changes its dtype. One that needs a gradient does not change its device
+        either, since an optimiser would not move a copy.
         """
         before = {name: held for name, held in self._buffers.items() if held is not None and name != "_like"}
         super()._apply(fn, recurse)
@@ -200,7 +199,7 @@ def _size(given: Any) -> int:
 
 
 def _view_after(fn: Callable[[Tensor], Tensor], base: nn.Parameter, view: Tensor) -> Tensor:
-    """Converting a parameter gives it new memory, which its views from before do not see."""
+    """``view`` of ``base`` once ``fn`` has converted that. It gets new memory, which old views do not see."""
     offset = view.storage_offset() - base.storage_offset()
     nn.ParameterList([base])._apply(fn)
     with torch.set_grad_enabled(view.requires_grad):
@@ -220,7 +219,7 @@ def _is_trained(tensor: Tensor) -> bool:
 
 
 def _has(tensor: Tensor, values: Tensor) -> bool:
-    """A trained tensor has the precision that was chosen for it. Any other has to match exactly."""
+    """Whether ``tensor`` holds ``values``: in its own precision if it is trained, and else exactly."""
     wanted = values.to(tensor.device, tensor.dtype if _is_trained(tensor) else torch.float64)
     return bool(((tensor == wanted) | (tensor.isnan() & wanted.isnan())).all())
 

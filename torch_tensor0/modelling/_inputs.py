@@ -24,7 +24,8 @@ def inputs_of(definition: Definition, values: Values, batch: torch.Size) -> Tabl
         tables.update(values.tabulate(_validity, (definition.key,), *definition.checked_whole))
     if definition.variant.varying or definition.variant.is_uneven:
         tables.update(_varied_tables(definition, values))
-    device, shapes, inputs = values.device, definition.shapes, {}
+    device, shapes = values.device, definition.shapes
+    inputs = {}
     for name, value in {**values.tensors, **tables}.items():
         if value.device != device or value.dtype not in PRECISIONS:
             value = value.to(device, value.dtype if value.dtype in PRECISIONS else torch.float64)

@@ -39,6 +39,7 @@ class Copied:
 
 
 def tensors_in(value: Any) -> list[Tensor]:
+    """The user's tensors in a parameter as it was given, which may be nested lists."""
     if isinstance(value, Copied):
         return [tensor for tensor, _, _ in value.places]
     if isinstance(value, Multiple):
@@ -67,7 +68,7 @@ def refuse_missing(owner: str, name: str, value: Any) -> None:
 
 
 def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
-    """A float for a single number; the tensor itself for a tensor; else a new float64 tensor."""
+    """``value`` as a float if it is one number, as itself if a tensor, and else as a float64 tensor."""
     if isinstance(value, Tensor):
         if value.is_complex():
             raise TypeError(f"{owner}: {name} must be real, got a tensor of {value.dtype}.")
@@ -126,6 +127,7 @@ def with_shape(owner: str, name: str, value: float | Tensor, shape: tuple[int, .
 
 
 def batch_shape(owner: str, tensors: Mapping[str, Tensor], own: Shapes) -> torch.Size:
+    """The shape to which ``tensors`` broadcast, without the axes that are their ``own``."""
     shapes = {
         name: tensor.shape[: tensor.dim() - len(own.get(name, ()))]
         for name, tensor in tensors.items()
@@ -174,6 +176,16 @@ def check_domain(owner: str, domain: Sequence[Condition], values: Mapping[str, f
         )
 
 
+def check_parameters(
+    owner: str, values: Mapping[str, float | Tensor], shapes: Shapes, domain: Sequence[Condition]
+) -> torch.Size:
+    """Raise unless ``values`` broadcast and lie in their ``domain``, and give their batch shape."""
+    tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+    shape = batch_shape(owner, tensors, shapes)
+    check_domain(owner, domain, values)
+    return shape
+
+
 def _read(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     """The values of ``tensors``. Single numbers on a device share one transfer, since each one waits."""
     with torch.no_grad():
@@ -182,12 +194,8 @@ def _read(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
         if len({tensor.device for tensor in scalars.values()}) == 1:
             values = dict(zip(scalars, torch.stack(list(scalars.values())).tolist(), strict=True))
         for name in tensors.keys() - values.keys():
-            listed = tensors[name].tolist()
-            values[name] = (
-                np.array(listed, dtype=np.float64).reshape(tensors[name].shape)
-                if tensors[name].dim()
-                else listed
-            )
+            listed, shape = tensors[name].tolist(), tensors[name].shape
+            values[name] = np.array(listed, dtype=np.float64).reshape(shape) if shape else listed
     return values
 
 

@@ -115,7 +115,7 @@ class Grid(Source):
 
 
 def selected(outputs: list[Tensor], columns: list[int] | None) -> list[Tensor]:
-    """These ``columns`` of the last axis of each output, or all for None."""
+    """Each output at the entries ``columns`` of its last axis, or whole for None."""
     if columns is None:
         return outputs
     order = constant(columns, torch.int64, outputs[0].device)
@@ -123,5 +123,5 @@ def selected(outputs: list[Tensor], columns: list[int] | None) -> list[Tensor]:
 
 
 def nan_unless(valid: Tensor) -> Tensor:
-    """A factor of 1 or NaN, which spreads to values and gradients alike."""
+    """A factor of 1 where ``valid`` and else NaN, which spreads to values and gradients alike."""
     return torch.where(valid, 1.0, torch.nan)

@@ -128,16 +128,15 @@ def spec_of(name: str, statistic: Statistic) -> StatisticSpec:
     kinds = [kind for kind in _KINDS if isinstance(statistic, kind)]
     spec = StatisticSpec(name, kinds[0] if kinds else RunningSum, _unique(statistic.of))
     if isinstance(statistic, FirstPassage):
-        return spec._replace(
-            direction=choose("FirstPassage", "direction", statistic.direction, ("up", "down"))
-        )
+        direction = choose("FirstPassage", "direction", statistic.direction, ("up", "down"))
+        return spec._replace(direction=direction)
     if isinstance(statistic, Accumulator):
         return spec._replace(update=_unique(statistic.update), initial=_unique(statistic.initial))
     return spec
 
 
 def _unique(function: Any) -> Any:
-    """A function may capture other numbers next time, so it must not find the program that it had before."""
+    """``function`` under a new identity. It may capture other numbers now than its cached program has."""
     return partial(function) if callable(function) else function
 
 
@@ -169,9 +168,8 @@ def _point(program: Program, rows: Sequence[Expr], parameters: Mapping[str, Any]
     """A grid point as a user's function sees it. ``rows`` are those of every result, and then the time."""
     remaining, results = iter(rows), {}
     for port in program.outputs:
-        results[port.name] = (
-            tuple(next(remaining) for _ in range(port.width)) if port.width else next(remaining)
-        )
+        own = tuple(next(remaining) for _ in range(port.width or 1))
+        results[port.name] = own if port.width else own[0]
     return SimpleNamespace(**{**parameters, **results, "t": next(remaining)})
 
 
@@ -215,12 +213,14 @@ def with_statistics(
     program: Program, specs: Sequence[StatisticSpec], time: Expr, parameters: Mapping[str, Any]
 ) -> Program:
     rows = [*(value for values in program.observed for value in values), time]
-    firsts, nexts, count = at_start(program, rows), after_step(program, rows), len(program.initial)
+    firsts, nexts = at_start(program, rows), after_step(program, rows)
+    count = len(program.initial)
     # States carry the earlier point along, so that a step computes the results once and not twice.
-    initial, updated = dict(program.initial), dict(program.updated)
-    initial.update(enumerate(firsts, count)), updated.update(enumerate(nexts, count))
+    initial = {**program.initial, **dict(enumerate(firsts, count))}
+    updated = {**program.updated, **dict(enumerate(nexts, count))}
     earlier = [state(count + place) for place in range(len(rows))]
-    points, observed = [_point(program, values, parameters) for values in (firsts, earlier, nexts)], []
+    points = [_point(program, values, parameters) for values in (firsts, earlier, nexts)]
+    observed = []
     for spec in specs:
         total = state(number := len(initial))
         with refusing_tensors():

@@ -84,7 +84,7 @@ def _stored(value: Any) -> Any:
 
 
 def restored(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of which ``stored`` made these."""
+    """The inverse of ``stored``: the ``arguments`` with our private classes back in place."""
     return {name: _restored(value) for name, value in arguments.items()}
 
 

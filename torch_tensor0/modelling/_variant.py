@@ -68,6 +68,6 @@ class Variant(NamedTuple):
 
     @property
     def is_default(self) -> bool:
-        """Whether it leaves the declared program as it is."""
+        """Whether this variant leaves the declared program as it is."""
         is_rewritten = self.varying or self.is_uneven or self.statistics or self.takes_noise or self.is_scored
         return not is_rewritten and self.sampler == "independent"

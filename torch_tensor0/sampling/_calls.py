@@ -14,7 +14,7 @@ from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_differentiated, is_readable
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._estimates import MULTIPLES, Estimate, check_multiple
+from torch_tensor0.sampling._estimates import MULTIPLES, Estimate, check_multiple, even_shares
 from torch_tensor0.sampling._expectation import BATCHES, Target, expectation_of, greeks_of, progress_bar
 from torch_tensor0.sampling._host_output import draw_into
 from torch_tensor0.sampling._points import Located, Selection
@@ -24,7 +24,7 @@ from torch_tensor0.sampling._slices import Pace, SlicedDraw
 
 # A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
 _BUDGET_SHARES = 4
-# Path steps in a chunk, by device. A costlier program than the plainest runs each chunk in slices.
+# Path steps in a chunk, by device. A costlier program than the simplest runs each chunk in slices.
 _MOST_STEPS = {"cpu": 1 << 28, "cuda": 1 << 35}
 Function = Callable[[Any], Any]
 
@@ -46,7 +46,8 @@ class Call(NamedTuple):
         ranks = None if self.mesh is None else Ranks(self.mesh, values.device)
         if noise is not None:
             draws, steps = self.sampler.definition.noise_shape()
-            shape, noise = (self.m, draws, steps), as_parameter(values.owner, "noise", noise)
+            shape = (self.m, draws, steps)
+            noise = as_parameter(values.owner, "noise", noise)
             allowed = (shape, (self.m, steps)) if draws == 1 else (shape,)
             if not isinstance(noise, Tensor) or noise.shape not in allowed:
                 raise ValueError(
@@ -180,8 +181,7 @@ def greeks(
         with torch.no_grad():
             price = estimate(call.sampler, 0, m)
         # The values may be sorted or periodic. Dealt at random, each batch's are a fair sample of them all.
-        each, spare = divmod(m // multiple, BATCHES)
-        counts = [(each + (number < spare)) * multiple for number in range(BATCHES if each else spare)]
+        counts = [count for count in even_shares(m, BATCHES, multiple) if count]
         lots = Draw(whole.key + BATCHES * offsets, m, 0, torch.float64, whole.budget).normals(1)
         hands = lots.flatten().argsort(stable=True).split(counts)
     else:

@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Of the units among ``count`` paths. For Sobol points, ``mean`` has a last axis for the replicates."""
+    """A summary of the units among ``count`` paths. For Sobol points, ``mean`` has an axis of replicates."""
 
     count: int  # type: ignore[assignment]
     mean: Any
@@ -52,9 +52,14 @@ def check_multiple(call: str, sampler: str, m: int, first_path: int) -> None:
     if m % MULTIPLES[sampler] or first_path % MULTIPLES[sampler]:
         raise ValueError(
             f"{call}: with sampler={sampler!r}, m and first_path must be multiples of "
-            f"{MULTIPLES[sampler]}, "
-            f"got {m} and {first_path}."
+            f"{MULTIPLES[sampler]}, got {m} and {first_path}."
         )
+
+
+def even_shares(m: int, parts: int, multiple: int) -> list[int]:
+    """``m`` paths dealt into ``parts`` shares, each a ``multiple``. The larger shares come first."""
+    each, spare = divmod(m // multiple, parts)
+    return [(each + (part < spare)) * multiple for part in range(parts)]
 
 
 def _scale_of(arrays: Arrays, values: Any) -> Any:
@@ -64,7 +69,10 @@ def _scale_of(arrays: Arrays, values: Any) -> Any:
 
 
 def _root(xp: Any, variance: Any) -> Any:
-    """With a slope of 0 at 0. An infinite one would turn the gradient of the mean into NaN when compiled."""
+    """The square root, with a slope of 0 at 0.
+
+    An infinite slope would turn the gradient of the mean into NaN when compiled.
+    """
     is_zero = variance == 0
     return xp.where(is_zero, 0, xp.sqrt(xp.where(is_zero, 1, variance)))
 
@@ -77,7 +85,8 @@ def _spread(arrays: Arrays, units: Any, mean: Any, log_weights: Any = None) -> A
             return units.std(-1, correction=0)
         scale = _scale_of(arrays, units)
         return scale * (units / scale[..., None]).std(-1, correction=0)
-    (xp, detach), scale = arrays, _scale_of(arrays, units)
+    xp, detach = arrays
+    scale = _scale_of(arrays, units)
     variance = xp.var(units / scale[..., None], axis=-1, correction=0)
     if log_weights is not None:
         # A variance is a mean of squares, so its derivative takes the likelihood ratio like any other.
@@ -88,11 +97,15 @@ def _spread(arrays: Arrays, units: Any, mean: Any, log_weights: Any = None) -> A
 
 
 def moments_of(arrays: Arrays, sampler: str, axis: int, values: Any, log_weights: Any) -> Moments:
-    """``log_weights`` are 0, or None. Their derivatives are the scores of each path's discrete draws."""
-    (xp, detach), count, multiple = arrays, values.shape[axis], MULTIPLES[sampler]
+    """The moments of ``values``, which have their paths along ``axis``.
+
+    ``log_weights`` are 0, or None. Their derivatives are the scores of each path's discrete draws.
+    """
+    xp, detach = arrays
+    count, multiple = values.shape[axis], MULTIPLES[sampler]
 
     def by_unit(array: Any) -> Any:
-        """(..., unit, path within it)."""
+        """``array`` with the axes (..., unit, path within it)."""
         split = xp.moveaxis(array, axis, -1)
         split = split.reshape((*split.shape[:-1], count // multiple, multiple))
         return split.mT if sampler == "sobol" else split
@@ -118,8 +131,10 @@ def moments_of(arrays: Arrays, sampler: str, axis: int, values: Any, log_weights
 def merged(arrays: Arrays, runs: Sequence[Moments]) -> Moments:
     if len(runs) == 1:
         return runs[0]
-    xp, count, origin = arrays.xp, sum(run.count for run in runs), arrays.detach(runs[0].mean)
+    xp = arrays.xp
+    count = sum(run.count for run in runs)
     # Sums of small differences lose less to rounding, and leave a constant as it is.
+    origin = arrays.detach(runs[0].mean)
     origin = xp.where(xp.isfinite(origin), origin, 0)
     mean = origin + xp.stack([run.count / count * (run.mean - origin) for run in runs]).sum(0)
     terms = [(run.count / count) ** 0.5 * term for run in runs for term in (run.spread, abs(run.mean - mean))]
@@ -129,7 +144,7 @@ def merged(arrays: Arrays, runs: Sequence[Moments]) -> Moments:
 
 
 def estimate_from(arrays: Arrays, mean: Any, spread: Any, units: int) -> Estimate:
-    """One unit has no spread to show, so its error is NaN."""
+    """The estimate from the ``spread`` of this many ``units``. One shows none, so its error is NaN."""
     return Estimate(mean, spread / (units - 1) ** 0.5 if units > 1 else arrays.xp.full_like(spread, math.nan))
 
 

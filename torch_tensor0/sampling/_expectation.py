@@ -17,6 +17,7 @@ from torch_tensor0.sampling._estimates import (
     Moments,
     estimate_from,
     estimate_of,
+    even_shares,
     merged,
     moments_of,
 )
@@ -53,7 +54,7 @@ class Target(NamedTuple):
 
 
 def _averageable(values: Any, dtype: torch.dtype) -> Tensor:
-    """Whole numbers and half precision would round the mean by more than its error."""
+    """``values``, in ``dtype`` if they are whole or half, which would round the mean beyond its error."""
     is_inexact = check_one_value(values, Tensor).is_floating_point() or values.is_complex()
     return values if is_inexact and values.itemsize >= 4 else values.to(dtype)
 
@@ -63,7 +64,8 @@ def expectation_of(
 ) -> Estimate:
     """The mean of ``chunks`` over the paths of ``draw``, or over as few of them as meet ``target``."""
     m = draw.m
-    multiple, members = MULTIPLES[sampler], 1 if ranks is None else ranks.size
+    multiple = MULTIPLES[sampler]
+    members = 1 if ranks is None else ranks.size
     if ranks is not None and m < members * multiple:
         raise ValueError(f"expectation: m = {m} leaves one of the {members} ranks without paths. Raise it.")
     runs: list[Moments] = []
@@ -71,8 +73,9 @@ def expectation_of(
 
     def run(count: int, start: int) -> None:
         if ranks is not None:
-            shares = ranks.even_shares(count, multiple)
-            count, start = shares[ranks.rank], start + sum(shares[: ranks.rank])
+            shares = even_shares(count, ranks.size, multiple)
+            count = shares[ranks.rank]
+            start += sum(shares[: ranks.rank])
         values, *weights = chunks.map(count, start, m)
         values = _averageable(values, draw.dtype)
         own = moments_of(TORCH, sampler, chunks.axis, values, weights[0] if weights else None)
@@ -82,7 +85,8 @@ def expectation_of(
             deviations.extend([seen] if ranks is None else ranks.gathered(seen, shares))
 
     may_stop_early = target is not None and target.may_stop_early
-    done, length = 0, (_FIRST_RUN if may_stop_early else _PATHS_PER_RUN) * members
+    done = 0
+    length = (_FIRST_RUN if may_stop_early else _PATHS_PER_RUN) * members
     while done < m:
         length = m - done if m - done < length + members * multiple else length
         run(length, draw.first_path + done)

@@ -25,7 +25,7 @@ def _checked(out: Any, sample: Any, axis: int, m: int) -> list[Tensor]:
 
 
 class _Courier:
-    """Copies chunks through two sets of pinned buffers, on a stream of its own.
+    """Copies chunks through two sets of pinned buffers, on a CUDA stream of its own.
 
     While the device computes one chunk, that stream copies the one before, and the host unpacks the one
     before that. A target that is pinned and contiguous takes its copy directly.
@@ -49,12 +49,8 @@ class _Courier:
                     self.buffers[slot] = torch.empty(
                         part.numel(), dtype=part.dtype, device="cpu", pin_memory=True
                     )
-                staged.append(
-                    (
-                        target,
-                        self.buffers[slot][: part.numel()].view(part.shape).copy_(part, non_blocking=True),
-                    )
-                )
+                buffer = self.buffers[slot][: part.numel()].view(part.shape)
+                staged.append((target, buffer.copy_(part, non_blocking=True)))
         # Holding the parts keeps the allocator from handing out their memory before they are copied.
         self.under_way.append((self.copying.record_event(), parts, staged))
         self.sent += 1

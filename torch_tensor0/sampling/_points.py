@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.tracing._domain import may_check
 from torch_tensor0.modelling._definition import Definition
+from torch_tensor0.modelling._source import nan_unless
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.ops._arguments import as_int, constant
 from torch_tensor0.ops._modes import unwrapped
@@ -26,8 +27,7 @@ class Located(NamedTuple):
     is_on_grid: Tensor
 
     def picked(self, output: Tensor) -> Tensor:
-        guard = torch.where(self.is_on_grid, 1.0, torch.nan).to(output.dtype)
-        return output.index_select(-1, self.points) * guard
+        return output.index_select(-1, self.points) * nan_unless(self.is_on_grid).to(output.dtype)
 
 
 # None stands for all the points.
@@ -136,7 +136,8 @@ def selection_of(definition: Definition, values: Values, at: Any, at_times: Any)
 
 def _neighbours(grids: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For each grid and time: the points before and after it, the nearer one, and whether that is it."""
-    wanted, last = wanted + torch.zeros_like(grids[:, :1]), grids.shape[-1] - 1
+    wanted = wanted + torch.zeros_like(grids[:, :1])
+    last = grids.shape[-1] - 1
     after = torch.searchsorted(grids.contiguous(), wanted).clamp(min(1, last), last)
     before = (after - 1).clamp(min=0)
     early, late = grids.gather(-1, before), grids.gather(-1, after)

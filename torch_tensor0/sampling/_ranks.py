@@ -16,7 +16,10 @@ Summary = TypeVar("Summary", Moments, Deviations)
 
 
 def _leaves_of(results: Sequence[Tensor]) -> list[Tensor]:
-    """In an order that does not depend on how many chunks a rank has, since each chunk repeats the first."""
+    """The leaves of the graph of ``results``.
+
+    Their order does not depend on how many chunks a rank has, since each chunk repeats the first.
+    """
     leaves, seen = [], set()
     pending: list[Any] = [result.grad_fn for result in reversed(results)]
     while pending:
@@ -29,7 +32,7 @@ def _leaves_of(results: Sequence[Tensor]) -> list[Tensor]:
 
 
 class _Total(torch.autograd.Function):
-    """The same results, whose gradient in each leaf is summed over the ranks."""
+    """The identity on results, whose gradient in each leaf is summed over the ranks."""
 
     @staticmethod
     def forward(ctx: Any, ranks: "Ranks", results: list[Tensor], *leaves: Tensor) -> tuple[Tensor, ...]:
@@ -55,6 +58,8 @@ class _Total(torch.autograd.Function):
 
 
 class Ranks:
+    """The ranks of a mesh with one axis, as the present one sees them."""
+
     def __init__(self, mesh: Any, device: torch.device) -> None:
         if not isinstance(mesh, dist.device_mesh.DeviceMesh) or mesh.ndim != 1:
             raise TypeError(f"mesh must be a DeviceMesh with one axis, from init_device_mesh; got {mesh!r}.")
@@ -66,8 +71,11 @@ class Ranks:
             raise NotImplementedError(
                 "A draw over a mesh cannot run under torch.func. Use backward or autograd.grad."
             )
-        self.mesh, self.device, self.group = mesh, device, mesh.get_group()
-        self.rank, self.size = mesh.get_local_rank(), mesh.size()
+        self.mesh = mesh
+        self.device = device
+        self.group = mesh.get_group()
+        self.rank = mesh.get_local_rank()
+        self.size = mesh.size()
 
     def shared(self, key: Tensor) -> Tensor:
         """Broadcast rank 0's key."""
@@ -76,17 +84,10 @@ class Ranks:
         return copy
 
     def share(self, m: int) -> tuple[int, int]:
-        """How many of ``m`` paths this rank draws, and how many come before them.
-
-        It is how DTensor splits.
-        """
+        """How many of ``m`` paths this rank draws, and how many come before them, as DTensor splits."""
         most = -(-m // self.size)
         before = min(most * self.rank, m)
         return min(most, m - before), before
-
-    def even_shares(self, m: int, multiple: int) -> list[int]:
-        each, spare = divmod(m // multiple, self.size)
-        return [(each + (rank < spare)) * multiple for rank in range(self.size)]
 
     def gathered(self, own: Summary, shares: list[int]) -> list[Summary]:
         """Every rank's summary of its paths. Only this rank's can be differentiated here."""
@@ -116,9 +117,6 @@ class Ranks:
         whole = []
         for tensor in self.with_total_gradients(tensors):
             like = torch.empty((*tensor.shape[:axis], m, *tensor.shape[axis + 1 :]), device="meta")
-            whole.append(
-                DTensor.from_local(
-                    tensor.contiguous(), self.mesh, [Shard(axis)], shape=like.shape, stride=like.stride()
-                )
-            )
+            layout: dict[str, Any] = {"shape": like.shape, "stride": like.stride()}
+            whole.append(DTensor.from_local(tensor.contiguous(), self.mesh, [Shard(axis)], **layout))
         return tree_unflatten(whole, structure)

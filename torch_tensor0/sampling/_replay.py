@@ -189,7 +189,7 @@ class Recorder:
 
 
 def _is_shared_with_numpy(storage: UntypedStorage) -> bool:
-    """Such a buffer can change without any operator."""
+    """Whether NumPy may hold ``storage`` too, which can then change without any operator."""
     return storage.device.type == "cpu" and not storage.resizable()
 
 
@@ -197,7 +197,8 @@ class _Record:
     """The operators that one chunk ran."""
 
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._steps = recorder, list[_Step]()
+        self._recorder = recorder
+        self._steps: list[_Step] = []
         self._saved: WeakSet[_Saved] = WeakSet()
         # These last only while recording.
         self._numbers: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
@@ -252,7 +253,8 @@ class _Record:
         for place, tensor in enumerate(_among([result], Tensor)):
             storage = tensor.untyped_storage() if is_dense(tensor) else None
             if storage is not None and storage not in self._numbers and storage not in inputs:
-                self._numbers[storage], made[self._count] = self._count, (place, tensor.dtype)
+                self._numbers[storage] = self._count
+                made[self._count] = (place, tensor.dtype)
                 self._count += 1
         return made
 

@@ -44,10 +44,11 @@ class Pace:
     """Keeps the host at most two launches ahead of a GPU, so that Ctrl-C leaves little work in its queue."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream, self._events = torch.cuda.current_stream(device), list[Any]()
+        self._cuda_stream = torch.cuda.current_stream(device)
+        self._events: list[Any] = []
 
     def wait(self) -> None:
-        self._events.append(self._stream.record_event())
+        self._events.append(self._cuda_stream.record_event())
         if len(self._events) > 2:
             self._events.pop(0).synchronize()
 
@@ -57,7 +58,7 @@ def _loops_under(roots: Sequence[Expr]) -> list[Expr]:
 
 
 def _cost(roots: Sequence[Expr], turns: float) -> float:
-    """Of computing ``roots`` once, if each loop takes this many turns."""
+    """The cost of computing ``roots`` once, if each loop takes this many ``turns``."""
     own = sum(_COSTS.get(value.op, _ARITHMETIC) for value in operands_first(roots) if value.varies)
     return own + turns * sum(_cost(loop.fields[0].updated, turns) for loop in _loops_under(roots))
 
@@ -84,7 +85,7 @@ def _step_cost(text: str) -> tuple[float, bool]:
 
 @lru_cache(maxsize=256)
 def _meter(text: str) -> str:
-    """A program that takes the same steps, and whose result is their cost so far."""
+    """A program that takes the steps of ``text``, and whose result is their cost so far."""
     program = parse_recursion(text)
     number = max(program.initial) + 1
     initial = {**program.initial, number: lift(0.0)}
@@ -93,7 +94,7 @@ def _meter(text: str) -> str:
 
 
 def _split(text: str, inputs: list[Tensor], lengths: list[int]) -> list[list[Tensor]]:
-    """The inputs for each of these runs of paths."""
+    """The ``inputs`` of the program ``text`` for each run of paths, if those have these ``lengths``."""
     columns = [
         tensor.split(lengths, -port.rank) if port.kind == "stream" else [tensor] * len(lengths)
         for port, tensor in zip(parse(text).inputs, inputs, strict=True)
@@ -141,7 +142,7 @@ class SlicedDraw(Draw):
         return max(int(most) // fewest, 1) * fewest
 
     def _counted_path_cost(self, text: str, inputs: list[Tensor], n: int, last: int) -> float:
-        """That of the costliest path in the first tile, or 0 if the paths are not numbers."""
+        """The cost of the costliest path in the first tile, or 0 if the paths are not numbers."""
         tile = _split(text, [tensor.detach() for tensor in inputs], [_TILE, self.m - _TILE])[0]
         (costs,) = Draw.run(self._replace(m=_TILE), _meter(text), tile, n, [last])
         return costs.nan_to_num(0.0, 0.0).max().item() if is_readable(costs) and costs.numel() else 0.0

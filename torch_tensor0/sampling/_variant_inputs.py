@@ -48,12 +48,9 @@ def _as_draws(normals: Tensor, kinds: tuple[str, ...], dtype: torch.dtype) -> Te
         return normals.to(dtype)
     limits, rows = torch.finfo(dtype), []
     for kind, row in zip(kinds, normals.double().unbind(-2), strict=True):
-        if kind != "normal":
-            row = (
-                torch.special.ndtr(row).clamp(max=1 - limits.eps / 2)
-                if kind == "uniform"
-                else -torch.special.log_ndtr(-row)
-            )
-            row = row.clamp(min=limits.tiny)
+        if kind == "uniform":
+            row = torch.special.ndtr(row).clamp(limits.tiny, 1 - limits.eps / 2)
+        elif kind != "normal":
+            row = (-torch.special.log_ndtr(-row)).clamp(min=limits.tiny)
         rows.append(row.to(dtype))
     return torch.stack(rows, -2)

@@ -20,7 +20,7 @@ from torch_tensor0.engine.ir._program import INCREMENTS, Effect, assemble, parse
 from torch_tensor0.ops._dynamo import constant_under_compile
 
 # Up to this many steps a plain float32 sum is within 1.2e-4 of its size, even if all its errors add up.
-MOST_PLAIN_STEPS = 2048
+MOST_UNCOMPENSATED_STEPS = 2048
 
 _COMPENSATED = "compensated;"
 
@@ -30,7 +30,7 @@ _Chain = dict[Expr, dict[int, Expr]]
 
 def needs_compensation(n: int, dtype: torch.dtype) -> bool:
     """Whether plain sums in ``dtype`` could drift over a grid of ``n`` points."""
-    return dtype == torch.float32 and n - 1 > MOST_PLAIN_STEPS
+    return dtype == torch.float32 and n - 1 > MOST_UNCOMPENSATED_STEPS
 
 
 def text_to_run(text: str, is_compensated: bool) -> str:

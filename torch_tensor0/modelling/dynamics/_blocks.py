@@ -37,7 +37,7 @@ def euler(
 
 
 def ou(family: Family, scheme: str, x0: Expr, a: Expr, k: Expr, s: Expr, h: Expr) -> Expr:
-    """dX = (a - k X) dt + s dW."""
+    """Declare dX = (a - k X) dt + s dW."""
     x = family.state(x0)
     # As an increment, because exp(-k h) rounded to float32 would misstate a slow decay.
     span, noise_span = (h, h) if scheme == "euler" else (phi(k, h), phi(2 * k, h))
@@ -48,7 +48,7 @@ def ou(family: Family, scheme: str, x0: Expr, a: Expr, k: Expr, s: Expr, h: Expr
 def gbm(
     family: Family, scheme: str, x0: Expr, mu: Operand, sigma: Expr, h: Expr, z: Expr | None = None
 ) -> Expr:
-    """dX = mu X dt + sigma X dW, where ``z`` is the step's normal."""
+    """Declare dX = mu X dt + sigma X dW. ``z`` is the step's normal, if it has been drawn already."""
     noise = sigma * h.sqrt() * (family.normal() if z is None else z)
     if scheme == "euler":
         x = family.state(x0)
@@ -72,7 +72,7 @@ def positive_root(a: Expr, b: Expr, c: Expr) -> Expr:
 
 
 def price_drift(inputs: Mapping[str, Any]) -> Expr:
-    """Of the parameters that ``drift_rule`` kept."""
+    """The drift of a price, from whichever parameters ``require_one_drift`` found."""
     return inputs["r"] - inputs["r_f"] if "r" in inputs else inputs["b" if "b" in inputs else "mu"]
 
 

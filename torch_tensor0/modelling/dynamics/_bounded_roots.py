@@ -73,7 +73,9 @@ class _EulerSteps:
     def __init__(
         self, states: Sequence[Expr], changes: Sequence[Expr], h: Expr, fading: Operand = 0.0
     ) -> None:
-        self.states, self.h, self.fading = states, h, fading
+        self.states = states
+        self.h = h
+        self.fading = fading
         self.changes = dict(zip(states, changes, strict=True))
         self.drifts = dict(zip(states, _without_noise(changes), strict=True))
         normals = [value for value in operands_first(changes) if value.op == "normal"]
@@ -107,7 +109,8 @@ class _EulerSteps:
         radicand = root.operands[0]
         exponent = lift(0.5) if root.op == "sqrt" else root.operands[1]
         slopes = _slopes(radicand, self.states)
-        pull, decay = dot(list(slopes.values()), [self.drifts[state] for state in slopes]), lift(0.0)
+        pull = dot(list(slopes.values()), [self.drifts[state] for state in slopes])
+        decay = lift(0.0)
         moves: dict[Expr, Expr] = defaultdict(lambda: lift(0.0))
         for state, slope in slopes.items():
             decay = decay.max(-_slopes(self.drifts[state], [state]).get(state, lift(0.0)))
@@ -146,7 +149,7 @@ def with_bounded_roots(
 
 
 def bounded_diffusion(x: Expr, drift: Expr, diffusion: Expr, h: Expr, gain: Expr, fading: Expr) -> Expr:
-    """``diffusion`` with such a layer, for a state ``x`` with memory, whose steps are not its changes alone.
+    """``diffusion`` with a layer for each root, for a state ``x`` with memory.
 
     A step passes ``gain`` times its drift and noise on to ``x``, and forgets the share ``fading`` of a shock.
     """

@@ -17,15 +17,15 @@ def jacobi(family: Family, scheme: str, x0: Expr, alpha: Expr, beta: Expr, sigma
             lambda x: sigma * (x * (1 - x)).sqrt(),
             lambda x: x.clamp(0, 1),
         )
-    x, level, square = family.state(x0), alpha / beta, sigma * sigma
+    x = family.state(x0)
+    level = alpha / beta
+    square = sigma * sigma
     decay, rise = (-beta * h).exp(), -(-beta * h).expm1()
     mean, rest = decay * x + level * rise, decay * (1 - x) + (1 - level) * rise
     # The variance integrates mean times rest over the step. As a sum of positive terms, it cannot cancel.
-    none, once, twice = (
-        phi(2 * beta + square, h),
-        decay * phi(beta + square, h),
-        decay * decay * phi(square, h),
-    )
+    none = phi(2 * beta + square, h)
+    once = decay * phi(beta + square, h)
+    twice = decay * decay * phi(square, h)
     variance = square * (
         twice * x * (1 - x)
         + (once - twice) * (x * (1 - level) + level * (1 - x))

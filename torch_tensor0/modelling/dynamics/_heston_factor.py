@@ -58,7 +58,8 @@ class HestonFactor(NamedTuple):
     ) -> FactorStep:
         """Declare the variance. It draws its own noise, unless it is given ``drivers`` under QE or Euler."""
         kappa, pull, sigma, rho, v0, h, leverage = self
-        block, z = SquareRoot(pull, kappa, sigma, h), drivers.variance if drivers else None
+        block = SquareRoot(pull, kappa, sigma, h)
+        z = drivers.variance if drivers else None
         if scheme not in ("qe", "exact"):
             return self._euler(family, block.euler(family, v0, scheme, z), drivers)
         v = family.state(v0)
@@ -79,7 +80,7 @@ class HestonFactor(NamedTuple):
         return FactorStep(v, log_return)
 
     def three_halves(self, family: Family, scheme: str) -> FactorStep:
-        """Declare a variance with dv = v (pull - kappa v) dt + sigma v^(3/2) dW instead."""
+        """Declare the variance of the 3/2 model: dv = v (pull - kappa v) dt + sigma v^(3/2) dW."""
         kappa, pull, sigma, rho, v0, h, _ = self
         block = SquareRoot(kappa + sigma * sigma, pull, sigma, h)
         if scheme != "exact":
@@ -101,7 +102,7 @@ class HestonFactor(NamedTuple):
         return FactorStep(step.level, convexity + rho * h.sqrt() * leverage * step.noise + own)
 
     def _convexity(self) -> Expr:
-        """Times v + v', it is half of the variance of the part of dx that follows the variance's noise."""
+        """The factor on v + v' in half the variance of the part of dx that follows the variance's noise."""
         return (self.leverage * self.rho) ** 2 * self.h / 4
 
     def _loading(self, corrected: bool) -> Expr:
@@ -138,5 +139,5 @@ class HestonFactor(NamedTuple):
 
 
 def heston_paths(family: Family, s0: Expr, drift: Expr, step: FactorStep) -> Outputs:
-    """``drift`` is what else a step adds to the log price."""
+    """The price and the variance of ``step``. ``drift`` is what else a step adds to the log price."""
     return {"s": s0 * family.running_sum(drift + step.log_return).exp(), "v": step.variance}

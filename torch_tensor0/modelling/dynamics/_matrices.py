@@ -29,7 +29,7 @@ def rows_of(flat: Sequence[Entry], width: int) -> list[Sequence[Entry]]:
 
 
 def matrix_of(*rows: Sequence[Any], like: Tensor) -> Tensor:
-    """Its entries are numbers, or tensors whose shapes broadcast to the batch shape."""
+    """A matrix with these ``rows`` of numbers, or of tensors that broadcast to the batch shape."""
     entries = [
         entry if isinstance(entry, Tensor) else like.new_full((), entry) for row in rows for entry in row
     ]
@@ -65,7 +65,8 @@ def correlation_matrix(name: str) -> tuple[Condition]:
 def lower_root(covariance: Tensor) -> Tensor:
     """The Cholesky factor. A singular matrix gets a column of zeros for each direction that it lacks."""
     variances = covariance.diagonal(0, -2, -1)
-    scale, identity = variances.where(variances > 0, 1).sqrt().detach(), identity_like(covariance)
+    scale = variances.where(variances > 0, 1).sqrt().detach()
+    identity = identity_like(covariance)
     unit = (covariance + covariance.mT) / 2 / (scale.unsqueeze(-1) * scale.unsqueeze(-2))
     is_enough = _is_definite(unit.detach() + _JITTER * identity)[..., None, None]
     root = torch.linalg.cholesky_ex(unit + (_JITTER * identity).where(is_enough, TOLERANCE * identity)).L
@@ -81,14 +82,15 @@ def root_table(**given: Tensor) -> Tables:
 
 
 def correlated_normals(family: Family, root: Sequence[Expr], count: int) -> list[Expr]:
-    """``root`` is a lower triangular matrix, row by row."""
+    """Draw ``count`` normals, mixed by the lower triangular matrix that ``root`` lists row by row."""
     normals = [family.normal() for _ in range(count)]
     return [dot(row[: i + 1], normals[: i + 1]) for i, row in enumerate(rows_of(root, count))]
 
 
 def flow_integral(matrix: Tensor, h: Tensor) -> Tensor:
     """The integral of expm(s matrix) over a step. It stays accurate however fast the decay."""
-    size, scaled = matrix.shape[-1], (matrix * h[..., None, None]).nan_to_num(0.0, 0.0, 0.0)
+    size = matrix.shape[-1]
+    scaled = (matrix * h[..., None, None]).nan_to_num(0.0, 0.0, 0.0)
     top = torch.cat([scaled, identity_like(scaled).expand_as(scaled)], -1)
     block = torch.cat([top, torch.zeros_like(top)], -2)
     return torch.linalg.matrix_exp(block)[..., :size, size:] * h[..., None, None]
@@ -106,7 +108,10 @@ def step_covariance(matrix: Tensor, covariance: Tensor, h: Tensor) -> Tensor:
 
 
 def linear_tables(matrix: Tensor, covariance: Tensor, h: Tensor) -> Tables:
-    """For dX = (c + matrix X) dt + noise: X gains ``flow`` times its drift, and ``root`` times normals."""
+    """The tables of an exact step of dX = (c + matrix X) dt + noise.
+
+    X gains ``flow`` times its drift, and ``root`` times normals.
+    """
     root = lower_root(step_covariance(matrix, covariance, h))
     return {"flow": flow_integral(matrix, h).flatten(-2), "root": root.flatten(-2)}
 

@@ -18,7 +18,6 @@ from torch_tensor0.modelling.dynamics._root_slopes import (
 )
 
 TRUNCATED = "euler"
-SQUARE_ROOT_SCHEMES = ("exact", "qe", "euler")
 # Past this shape a gamma variate has a skewness of 2e-5, and float32 cannot tell it from its mean.
 _NORMAL_SHAPE = 1e10
 
@@ -122,11 +121,12 @@ class SquareRoot(NamedTuple):
         )
 
     def exact(self, family: Family, x: Expr) -> Transition:
-        """A scaled non-central chi-square with d = 4 a / s^2 degrees of freedom."""
+        """The exact step from ``x``: a scaled non-central chi-square with d = 4 a / s^2 degrees."""
         a, k, s, h = self
         a = without_slope(a, a, (a == 0) & (s > 0))
         f = phi(k, h)
-        c, decayed = s * s * f / 4, x * (-k * h).exp()
+        c = s * s * f / 4
+        decayed = x * (-k * h).exp()
         # With d above 1 one degree is a squared normal, and no draw depends on the state. The margin keeps
         # the remaining gamma's shape from 0, where its derivative has no finite variance.
         split = (s == 0) | (4 * a > 1.25 * s * s)
@@ -177,7 +177,8 @@ class SquareRoot(NamedTuple):
 
         # Two normals give each square, and their slopes differ. Taking the mean of the two more than halves
         # the spread of a derivative where zero is often reached. It is unbiased unless other noise follows z.
-        width, is_folded = s * scale, is_quadratic & (psi > 0.1) & (4 * a < s * s)
+        width = s * scale
+        is_folded = is_quadratic & (psi > 0.1) & (4 * a < s * s)
         offset = root / is_folded.where(width, 1.0)
         imbalance = 2 * quadratic * (((offset + z) * offset).tanh() - 1)
         folding = is_folded.where(detached(imbalance) * (root - detached(offset) * width), 0.0)

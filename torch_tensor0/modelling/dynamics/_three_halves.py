@@ -38,7 +38,9 @@ def three_halves_log_return(block: SquareRoot, rho: Expr, x: Expr, step: Transit
     Given the ends it is normal, with the right mean and the right mean of its exponential.
     """
     a, k, s, h = block
-    f, decayed, unit = phi(k, h), x * (-k * h).exp(), s * s / 2
+    f = phi(k, h)
+    decayed = x * (-k * h).exp()
+    unit = s * s / 2
     order, shift = a - unit, -rho * s
     argument_square = 4 / (f * f) * (decayed * step.value)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.noise._spectra import counting
+from torch_tensor0.modelling._source import nan_unless
 from torch_tensor0.modelling.sources._curves import gauss_legendre, interpolate
 from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._dynamo import constant_under_compile
@@ -62,7 +63,7 @@ def integral_of_function(name: str, curve: Callable[[Tensor], Tensor], start: Te
     last = (torch.searchsorted(edges, times[start.numel() :].clone()) - 1).clamp(min=0)
     head = within_a_panel(start.flatten(), edges[first]) - areas[first]
     tail = within_a_panel(edges[last], end.flatten()) + areas[last]
-    return (head.reshape(start.shape) + tail.reshape(end.shape)) * torch.where(is_resolved, 1.0, torch.nan)
+    return (head.reshape(start.shape) + tail.reshape(end.shape)) * nan_unless(is_resolved)
 
 
 def _can_read(tensor: Tensor) -> bool:
@@ -78,7 +79,8 @@ def _partition(
         count = int(((high - low) * _PANELS_A_YEAR).nan_to_num().clamp(_FEWEST_PANELS, _MOST_PANELS))
     widths = ((high - low) / count).expand(count)
     lefts = low + widths * counting(0, count, low)
-    edges, errors = [lefts, high.unsqueeze(0)], _errors(curve, lefts, widths)
+    edges = [lefts, high.unsqueeze(0)]
+    errors = _errors(curve, lefts, widths)
     passed_over = errors.new_zeros(())
     for _ in range(_ROUNDS):
         cuts = min(_FIXED_CUTS, len(errors))

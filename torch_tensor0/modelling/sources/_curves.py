@@ -35,7 +35,8 @@ Curve: TypeAlias = Value | Expr | Callable[[Any], Any]
 
 def interpolate(values: Tensor, position: Tensor) -> Tensor:
     """``values`` between the entries of its last axis, and flat past its ends. Other axes broadcast."""
-    shape, last = torch.broadcast_shapes(values.shape[:-1], position.shape), values.shape[-1] - 1
+    shape = torch.broadcast_shapes(values.shape[:-1], position.shape)
+    last = values.shape[-1] - 1
     position = position.clamp(0, last).expand(shape).unsqueeze(-1)
     left = position.detach().nan_to_num().floor().clamp(max=max(last - 1, 0)).long()
     low, high = (values.expand(*shape, -1).gather(-1, index) for index in (left, (left + 1).clamp(max=last)))
@@ -43,7 +44,7 @@ def interpolate(values: Tensor, position: Tensor) -> Tensor:
 
 
 def gauss_legendre(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Nodes in (0, 1), and weights that add up to 1."""
+    """The Gauss-Legendre rule with ``count`` nodes in (0, 1), and weights that add up to 1."""
     nodes, weights = _legendre_rule(count)
     return like.new_tensor(nodes), like.new_tensor(weights)
 

@@ -18,8 +18,7 @@ from torch_tensor0.modelling._draft import Composite
 from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
-    batch_shape,
-    check_domain,
+    check_parameters,
     default,
     device_of,
     dtype_of,
@@ -52,16 +51,15 @@ class OwnDistribution(Distribution):
         """Check and keep all the parameters, and give their batch shape."""
         owner = type(self).__name__
         values = {name: as_parameter(owner, name, value) for name, value in given.items()}
-        shape = batch_shape(
-            owner, {name: value for name, value in values.items() if isinstance(value, Tensor)}, {}
-        )
-        check_domain(owner, law_conditions(self._spec), values)
+        shape = check_parameters(owner, values, {}, law_conditions(self._spec))
         tensors = tensors_in(list(given.values()))
-        self._given, self._device, self._dtype = given, device_of(tensors), dtype_of(tensors)
+        self._given = given
+        self._device = device_of(tensors)
+        self._dtype = dtype_of(tensors)
         return shape
 
     def __getattr__(self, name: str) -> Any:
-        """A parameter is converted when it is read, since an optimiser would not move a copy."""
+        """Convert a parameter when it is read, since an optimiser would not move a copy."""
         if name.startswith("_") or name not in self._given:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
         value = as_parameter(type(self).__name__, name, self._given[name])
@@ -219,7 +217,8 @@ def parts_of(law: OwnDistribution) -> Composite:
 
 def with_tensors(law: OwnDistribution, function: Callable[[str, Tensor], Tensor]) -> OwnDistribution:
     """A copy of ``law`` with ``function`` of each parameter's name and tensor in its place."""
-    twin, tensors = copy.copy(law), {name: function(name, getattr(law, name)) for name in law._given}
+    twin = copy.copy(law)
+    tensors = {name: function(name, getattr(law, name)) for name in law._given}
     like, *_ = tensors.values()
     twin._given = dict(tensors)
     twin._device = like.device

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._compensation import MOST_PLAIN_STEPS, is_small_change, needs_compensation
+from torch_tensor0.engine.ir._compensation import (
+    MOST_UNCOMPENSATED_STEPS,
+    is_small_change,
+    needs_compensation,
+)
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._draw import Draw
@@ -59,12 +63,12 @@ def _clock(family: Family, wait: Expr, dtype: torch.dtype) -> tuple[Expr, Expr]:
 
 
 def _long_sum(family: Family, size: Expr) -> Expr:
-    """A running sum that starts as a plain one does, bit for bit, and then keeps its rounding error."""
+    """A running sum that keeps its rounding error, after first steps that are uncompensated bit for bit."""
     total, owed = family.state(0.0), family.state(0.0)
     step = size + owed
     updated = total + step
     # Only then is the error exact, so that the zeros of padding leave the sum as it is.
-    is_kept = (family.index >= MOST_PLAIN_STEPS) & is_small_change(total, updated - total)
+    is_kept = (family.index >= MOST_UNCOMPENSATED_STEPS) & is_small_change(total, updated - total)
     family.advance_all([total, owed], [updated, is_kept.where(step - (updated - total), 0.0)])
     return total
 
@@ -107,17 +111,17 @@ def event_outputs(family: Family, event: Event, entries: Entries, inputs: Mappin
 
 
 def event_count() -> Any:
-    """The argument ``n``."""
+    """The argument ``n`` of a model of events."""
     return grid_points("The number of entries, the origin among them. Give it or ``t_max``.", default=None)
 
 
 def event_horizon() -> Any:
-    """The argument ``t_max``."""
+    """The argument ``t_max`` of a model of events."""
     return parameter("The time up to which each path has all its events.", positive, default=None)
 
 
 def most_events() -> Any:
-    """The argument ``max_events``."""
+    """The argument ``max_events`` of a model of events."""
     return argument(
         "With ``t_max``: room for this many events, which gives results a fixed width.", default=None
     )
@@ -146,7 +150,7 @@ def _another_most(values: Values, name: str, value: Any) -> int | None:
 
 
 def event_result(by_count: Any, by_horizon: Any) -> Callable[[list[Tensor], Options], Any]:
-    """The hook that puts outputs into one of these named tuples. None gives the times alone."""
+    """The ``_result`` hook for the named tuples ``by_count`` and ``by_horizon``. None gives the times."""
 
     def result(outputs: list[Tensor], options: Options) -> Any:
         kind = by_count if options["entries"].mode == _BY_COUNT else by_horizon

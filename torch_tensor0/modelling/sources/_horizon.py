@@ -16,8 +16,9 @@ def largest(counts: Tensor) -> int:
 
 
 def extend_until_past(scan: Callable[[int], tuple[Tensor, Tensor]], enough: int = MAX_EVENTS + 1) -> Tensor:
-    """``scan(count)`` gives a result, and each path's time after ``count`` events as a share of its horizon.
+    """The result of ``scan`` for a count of events with which every path has passed its horizon.
 
+    ``scan(count)`` gives a result, and each path's time after ``count`` events as a share of its horizon.
     A path is a function of its key, so a longer scan continues the same paths and never draws them anew.
     A scan of ``enough`` events is the last, wherever its paths are.
     """

@@ -23,9 +23,9 @@ from torch_tensor0.ops._dynamo import never_compiled
 
 
 def count_events(family: Family, h: Expr, following: Callable[..., Sequence[Expr]], *memory: Operand) -> Expr:
-    """The events in each step.
+    """Declare the number of events in each step of length ``h``.
 
-    ``following(*memory)`` draws the wait until the next, then gives the new memory.
+    ``following(*memory)`` draws the wait until the next event, and gives it with the new memory.
     """
     states = [family.state(value) for value in following(*map(lift, memory))]
 
@@ -62,21 +62,14 @@ def jump_sum(
         with drawing_from_site(family, STREAM_SITE + 2):  # These are the counts behind the stream.
             family.poisson(inputs[waits[1]] * h)
         return inputs[JUMPS]
-    if by_torch(waits) or by_torch(sizes):
-        streamed = discrete(
-            inputs[JUMPS], h, *([] if by_torch(waits) else [inputs[name] for name in waits[1:]])
-        )
-        if by_torch(sizes):
-            return streamed
-    count = (
-        streamed
-        if by_torch(waits)
-        else _Counts(waits)(family, h=h, **{name: inputs[name] for name in waits[1:]})
-    )
+    of_waits = {} if by_torch(waits) else {name: inputs[name] for name in waits[1:]}
+    if by_torch(sizes):
+        return discrete(inputs[JUMPS], h, *of_waits.values())
+    count = discrete(inputs[JUMPS], h) if by_torch(waits) else _Counts(waits)(family, h=h, **of_waits)
     law = law_of(sizes, inputs)
-    return (
-        family.sums(count, lambda: [law.draw(family).log1p()])[0] if is_relative else law.total(family, count)
-    )
+    if is_relative:
+        return family.sums(count, lambda: [law.draw(family).log1p()])[0]
+    return law.total(family, count)
 
 
 def compensated_jumps(family: Family, law: KernelLaw, rate: Expr, h: Expr) -> Expr:
@@ -97,9 +90,8 @@ class Jumps(Laws):
         if by_torch(self.waits):
             return ()
         if kind != "exponential":
-            return (
-                turn_limit(("t", *names), lambda t, *fields: t / KERNEL_LAWS[kind](*fields).typical(), n),
-            )
+            law = KERNEL_LAWS[kind]
+            return (turn_limit(("t", *names), lambda t, *fields: t / law(*fields).typical(), n),)
         is_looped = (
             by_torch(self.sizes) or self.is_relative or KERNEL_LAWS[self.sizes[0]].total is KernelLaw.total
         )

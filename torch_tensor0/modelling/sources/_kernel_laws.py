@@ -32,7 +32,7 @@ _MOST_PIECES = native.MAX_TURNS // 4
 
 
 class KernelLaw(ABC):
-    """Each is a dataclass whose fields are its parameters. A condition names those fields."""
+    """A law that the kernel draws: a dataclass of its parameters, which its conditions name."""
 
     domain: ClassVar[tuple[Condition, ...]]
     # When all its values are above 0; None if they never are.
@@ -56,12 +56,12 @@ class KernelLaw(ABC):
         raise NotImplementedError
 
     def typical(self) -> Any:
-        """The rough size of a wait, from fields that may be plain numbers."""
+        """The rough size of a wait, from fields that may be floats."""
         return self.mean()
 
 
 class _Divisible(KernelLaw):
-    """A sum is one draw from the same family, so it costs the same for any count."""
+    """A law whose sums are one draw from the same family, and so cost the same for any count."""
 
     @abstractmethod
     def total(self, family: Family, count: Expr) -> Expr: ...
@@ -79,7 +79,9 @@ def _above_one(name: str) -> tuple[Condition]:
 @dataclass
 class _Constant(_Divisible):
     value: Expr
-    domain, as_wait, with_growth = finite("value"), positive("value"), ()
+    domain = finite("value")
+    as_wait = positive("value")
+    with_growth = ()
 
     def total(self, family: Family, count: Expr) -> Expr:
         return count * self.value
@@ -95,7 +97,8 @@ class _Constant(_Divisible):
 class NormalLaw(_Divisible):
     loc: Expr
     scale: Expr
-    domain, with_growth = finite("loc") + nonnegative("scale"), ()
+    domain = finite("loc") + nonnegative("scale")
+    with_growth = ()
 
     def total(self, family: Family, count: Expr) -> Expr:
         return self.loc * count + self.scale * count.sqrt() * family.normal()
@@ -128,7 +131,8 @@ class _LogNormal(KernelLaw):
 class _ShiftedLogNormal(_LogNormal):
     shift: Expr
     factor: Expr
-    domain, as_wait = NormalLaw.domain + finite("shift", "factor"), nonnegative("shift") + positive("factor")
+    domain = NormalLaw.domain + finite("shift", "factor")
+    as_wait = nonnegative("shift") + positive("factor")
 
     def draw(self, family: Family) -> Expr:
         return self.shift + self.factor * super().draw(family)
@@ -143,7 +147,9 @@ class _ShiftedLogNormal(_LogNormal):
 @dataclass
 class _Exponential(KernelLaw):
     rate: Expr
-    domain, as_wait, with_growth = positive("rate"), (), _above_one("rate")
+    domain = positive("rate")
+    as_wait = ()
+    with_growth = _above_one("rate")
 
     def draw(self, family: Family) -> Expr:
         return family.exponential() * (1 / self.rate)
@@ -162,7 +168,9 @@ class _Exponential(KernelLaw):
 class GammaLaw(_Divisible):
     concentration: Expr
     rate: Expr
-    domain, as_wait, with_growth = positive("concentration", "rate"), (), _above_one("rate")
+    domain = positive("concentration", "rate")
+    as_wait = ()
+    with_growth = _above_one("rate")
 
     def total(self, family: Family, count: Expr) -> Expr:
         # A shape of 0 has no slope to give.
@@ -180,7 +188,8 @@ class DoubleExponentialLaw(KernelLaw):
     p: Expr
     eta1: Expr
     eta2: Expr
-    domain, with_growth = probability("p") + positive("eta1", "eta2"), _above_one("eta1")
+    domain = probability("p") + positive("eta1", "eta2")
+    with_growth = _above_one("eta1")
 
     def draw(self, family: Family) -> Expr:
         # The quantile function is continuous in p, which therefore has a pathwise derivative.
@@ -223,7 +232,8 @@ _STABLE_DOMAIN = (
 class _SymmetricStable(_Divisible):
     alpha: Expr
     scale: Expr
-    domain, with_mean = _STABLE_DOMAIN, _above_one("alpha")
+    domain = _STABLE_DOMAIN
+    with_mean = _above_one("alpha")
 
     def total(self, family: Family, count: Expr) -> Expr:
         return (count == 0).where(
@@ -260,7 +270,8 @@ class _Stable(_SymmetricStable):
 class _PositiveStable(KernelLaw):
     alpha: Expr
     scale: Expr
-    domain, as_wait = fraction("alpha") + positive("scale"), ()
+    domain = fraction("alpha") + positive("scale")
+    as_wait = ()
 
     def draw(self, family: Family) -> Expr:
         return self.scale * log_positive_stable(family, self.alpha).exp()
@@ -276,7 +287,8 @@ class _PositiveStable(KernelLaw):
 class InverseGaussianLaw(KernelLaw):
     loc: Expr
     shape: Expr
-    domain, as_wait = positive("loc", "shape"), ()
+    domain = positive("loc", "shape")
+    as_wait = ()
 
     def draw(self, family: Family) -> Expr:
         return self.loc * inverse_gaussian(family, (self.loc / self.shape).sqrt())[0]
@@ -299,10 +311,11 @@ class _TemperedStable(_Divisible):
             lambda alpha, c, mu: c * abs(mu) ** alpha <= _MOST_PIECES * alpha * (1 - alpha),
         ),
     )
-    as_wait, with_growth = (), _above_one("mu")
+    as_wait = ()
+    with_growth = _above_one("mu")
 
     def _exponent(self) -> Expr:
-        """-ln E exp(-s Y) is this times (1 + s / mu)^alpha - 1."""
+        """The factor K in -ln E exp(-s Y) = K ((1 + s / mu)^alpha - 1)."""
         return self.c / self.alpha * (log_gamma(1 - self.alpha) + self.alpha * self.mu.ln()).exp()
 
     def total(self, family: Family, count: Expr) -> Expr:
@@ -316,9 +329,8 @@ class _TemperedStable(_Divisible):
             survives = piece < family.exponential()
             return [left - survives, total + survives.where(piece, 0.0)]
 
-        return family.loop([(pieces <= _MOST_PIECES).where(pieces, math.nan), 0.0], propose)[0] * (
-            1 / self.mu
-        )
+        turns = (pieces <= _MOST_PIECES).where(pieces, math.nan)
+        return family.loop([turns, 0.0], propose)[0] * (1 / self.mu)
 
     def mean(self) -> Expr:
         return self._exponent() * self.alpha / self.mu
@@ -353,7 +365,10 @@ def law_of(spec: LawSpec, inputs: Mapping[str, Any]) -> KernelLaw:
 
 
 def law_conditions(spec: LawSpec, *groups: str) -> tuple[Condition, ...]:
-    """Those of its domain and of ``groups``, in the process's names. A law that torch draws has none."""
+    """The conditions of a law's domain and of its attributes ``groups``, in the process's names.
+
+    A law that torch draws has none.
+    """
     if spec[0] not in KERNEL_LAWS:
         return ()
     kind = KERNEL_LAWS[spec[0]]

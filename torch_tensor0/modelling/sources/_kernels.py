@@ -17,8 +17,9 @@ from torch_tensor0.modelling._parameters import (
     Shapes,
     Value,
     as_parameter,
-    batch_shape,
     check_domain,
+    check_parameters,
+    default,
     vector_length,
     with_shape,
 )
@@ -38,6 +39,7 @@ def mean_decay(z: Tensor) -> Tensor:
 
 
 def node_count(owner: str, degree: Any, n: int) -> int:
+    """The number of exponentials: ``degree`` once it is checked, or for None enough for ``n`` points."""
     if degree is None:
         return math.ceil(math.log(2000 * max(as_int_within(f"{owner}: n", n, 1, 2**62) - 1, 1))) + 2
     return as_int_within(f"{owner}: degree", degree, 3, MAX_NODES)
@@ -55,16 +57,12 @@ class Kernel(ABC):
         owner, shapes = type(self).__name__, shapes or {}
         values = {name: as_parameter(owner, name, value) for name, value in parameters.items()}
         values |= {name: with_shape(owner, name, values[name], shape) for name, shape in shapes.items()}
-        batch_shape(
-            owner, {name: value for name, value in values.items() if isinstance(value, Tensor)}, shapes
-        )
-        check_domain(owner, self._domain, values)
+        check_parameters(owner, values, shapes, self._domain)
         self._parameters = parameters
 
     def __call__(self, t: Value) -> Tensor:
         """K at the times ``t``, as a float64 tensor. The parameters broadcast against ``t``."""
-        values = self._tensors(t=t)
-        return self._at(**values)
+        return self._at(**self._tensors(t=t))
 
     def nodes_and_weights(self, n: int, t: Value = 1.0) -> tuple[Tensor, Tensor]:
         """The exponentials that stand in for K on a grid of ``n`` points over ``[0, t]``.
@@ -87,14 +85,10 @@ class Kernel(ABC):
         return f"{type(self).__name__}({shown})"
 
     def _tensors(self, **others: Any) -> dict[str, Tensor]:
-        values = {
-            name: as_parameter(type(self).__name__, name, value)
-            for name, value in (self._parameters | others).items()
-        }
-        device = next(
-            (value.device for value in values.values() if isinstance(value, Tensor) and not value.is_cpu),
-            None,
-        )
+        owner, given = type(self).__name__, self._parameters | others
+        values = {name: as_parameter(owner, name, value) for name, value in given.items()}
+        devices = [each.device for each in values.values() if isinstance(each, Tensor) and not each.is_cpu]
+        device = devices[0] if devices else None
         return {
             name: torch.as_tensor(value, dtype=torch.float64, device=device) for name, value in values.items()
         }
@@ -141,7 +135,8 @@ class RlKernel(Kernel):
     @staticmethod
     def _exponentials(count: int, t: Tensor, step: Tensor, *, hurst: Tensor) -> tuple[Tensor, Tensor]:
         """The trapezoidal rule in ln x for K as a Laplace transform, and one node for all that lies below."""
-        b, lowest = (0.5 - hurst).unsqueeze(-1), (0.01 / t).log().unsqueeze(-1)
+        b = (0.5 - hurst).unsqueeze(-1)
+        lowest = (0.01 / t).log().unsqueeze(-1)
         spacing = ((20 / step).log().unsqueeze(-1) - lowest) / (count - 2)
         logarithms = lowest + spacing * counting(0, count - 1, hurst)
         # cos(pi H) / pi is b times this. Written so, H = 1/2 leaves one node at 0 with weight 1.
@@ -149,9 +144,8 @@ class RlKernel(Kernel):
         weights = density * b * spacing * (b * logarithms).exp()
         last_node = lowest.exp() * (b * spacing).expm1() / ((b + 1) * spacing).expm1()
         last_weight = density * (b * lowest).exp() / mean_decay(-b * spacing)
-        return torch.cat([last_node, logarithms.exp().expand_as(weights)], -1), torch.cat(
-            [last_weight, weights], -1
-        )
+        nodes = torch.cat([last_node, logarithms.exp().expand_as(weights)], -1)
+        return nodes, torch.cat([last_weight, weights], -1)
 
     @staticmethod
     def _first_cell(step: Tensor, *, hurst: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,7 +154,10 @@ class RlKernel(Kernel):
 
 
 def _damped_power_integral(a: Tensor, rate: Tensor, step: Tensor) -> Tensor:
-    """Of s^(a - 1) exp(-rate s) from 0 to ``step``. Torch's incomplete gamma has no derivative in ``a``."""
+    """The integral of s^(a - 1) exp(-rate s) from 0 to ``step``.
+
+    Torch's incomplete gamma function has no derivative in ``a``.
+    """
     x, a = (rate * step).clamp(max=_COMPLETE).unsqueeze(-1), a.unsqueeze(-1)
     k = counting(0, _GAMMA_TERMS, a)
     terms = (a + k) * x.log() - x + torch.lgamma(a) - torch.lgamma(a + k + 1) - a * rate.log().unsqueeze(-1)
@@ -216,17 +213,15 @@ class SumOfExponentials(Kernel):
     _domain = nonnegative("nodes") + finite("weights")
 
     def __init__(self, nodes: Value, weights: Value) -> None:
-        counts = [
-            vector_length("SumOfExponentials", {name: value}, MAX_NODES)
-            for name, value in (("nodes", nodes), ("weights", weights))
-        ]
-        if counts[0] != counts[1]:
+        count = vector_length("SumOfExponentials", {"nodes": nodes}, MAX_NODES)
+        weight_count = vector_length("SumOfExponentials", {"weights": weights}, MAX_NODES)
+        if count != weight_count:
             raise ValueError(
-                f"SumOfExponentials: there are {counts[0]} nodes and {counts[1]} weights. "
+                f"SumOfExponentials: there are {count} nodes and {weight_count} weights. "
                 "Give one weight for each node."
             )
-        super().__init__({"nodes": (counts[0],), "weights": (counts[0],)}, nodes=nodes, weights=weights)
-        self._degree = counts[0]
+        super().__init__({"nodes": (count,), "weights": (count,)}, nodes=nodes, weights=weights)
+        self._degree = count
 
     def _count(self, n: int) -> int:
         return self._degree
@@ -259,7 +254,7 @@ class ExponentialKernel(Kernel):
     _domain = positive("beta") + finite("c")
 
     def __init__(self, beta: Value, c: Value | None = 1.0) -> None:
-        super().__init__(beta=beta, c=1.0 if c is None else c)
+        super().__init__(beta=beta, c=default(c, 1.0))
 
     def _count(self, n: int) -> int:
         return 1
@@ -309,8 +304,8 @@ def lift_tables(kernel: str, count: int, n: int, *, t: Tensor, **parameters: Ten
     step = t / max(n - 1, 1)
     nodes, weights = KERNELS[kernel]._exponentials(count, t, step, **parameters)
     integral, of_square = KERNELS[kernel]._first_cell(step, **parameters)
-    z, rest = nodes * step.unsqueeze(-1), of_square - integral * integral / step
-    residual = program_sqrt(rest.clamp(min=0))
+    z = nodes * step.unsqueeze(-1)
+    residual = program_sqrt((of_square - integral * integral / step).clamp(min=0))
     return {
         "decays": (-z).expm1(),
         "gains": weights * (-z).exp() * mean_decay(z),

@@ -120,11 +120,11 @@ def _check_scalar_sampler(owner: str, argument: str, law: Any) -> None:
 
 
 class Laws(Source):
-    """The laws of a model's waits and sizes, which torch draws if the kernel cannot. Sizes may be ()."""
+    """The source of a model's laws of waits and sizes, which torch draws if the kernel cannot."""
 
     def __init__(self, options: Options) -> None:
         self.waits: LawSpec = options["waits"]
-        self.sizes: LawSpec = options["sizes"]
+        self.sizes: LawSpec = options["sizes"]  # Empty if events have no size.
         of_waits = () if self.waits == POISSON else law_conditions(self.waits, "as_wait")
         self.conditions = of_waits + (law_conditions(self.sizes) if self.sizes else ())
         reasons = [

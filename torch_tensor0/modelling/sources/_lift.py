@@ -14,11 +14,7 @@ from torch_tensor0.modelling._arguments import Argument
 from torch_tensor0.modelling._draft import Composite, Draft
 from torch_tensor0.modelling._source import Options, Source, Table
 from torch_tensor0.modelling.dynamics._root_slopes import PASSIVE_SHARE, Edge, bounded_root, feedback_noise
-from torch_tensor0.modelling.sources._kernels import (
-    kernel_domain,
-    kernel_parts,
-    lift_tables,
-)
+from torch_tensor0.modelling.sources._kernels import kernel_domain, kernel_parts, lift_tables
 
 # The mean of an integrated variance stays above this, which keeps its derivatives within float32.
 _LEAST_MEAN = 1e-20
@@ -54,12 +50,10 @@ class Lift(NamedTuple):
 
     def gaussian(self, family: Family, h: Expr, drift: Operand = 0.0, diffusion: Operand = 1.0) -> Expr:
         """Declare the memories, and give X - x0 after the step. It draws at two sites."""
-        memories, change = self.memories(family), drift * h + diffusion * (h.sqrt() * family.normal())
-        value = (
-            sum(memories[1:], memories[0])
-            + self.mean * change
-            + self.residual * (diffusion * family.normal())
-        )
+        memories = self.memories(family)
+        change = drift * h + diffusion * (h.sqrt() * family.normal())
+        past = sum(memories[1:], memories[0])
+        value = past + self.mean * change + self.residual * (diffusion * family.normal())
         updated = [value + self.decays[0] * value] if self.is_exact else self.remembering(memories, change)
         family.advance_all(memories, updated)
         return value
@@ -83,9 +77,8 @@ def square_root_lift(
     v, memories = family.state(v0), lift.memories(family)
     past = sum(memories, v0)
     if scheme == "euler":
-        layer = Edge(kappa * theta * lift.mean, kappa + lift.fading() / h, (nu * lift.mean) ** 2).euler_layer(
-            h
-        )
+        edge = Edge(kappa * theta * lift.mean, kappa + lift.fading() / h, (nu * lift.mean) ** 2)
+        layer = edge.euler_layer(h)
         shock = h.sqrt() * family.normal()
         integral, noise = v * h, bounded_root(v, PASSIVE_SHARE * layer) * shock
         own_noise = feedback_noise(noise, v, layer, shock)

@@ -39,8 +39,10 @@ def multiplied_noises(diffusion: Formula, function: Any, horizon: Tensor) -> tup
 
 
 def _traced(formula: Formula) -> list[bool]:
+    """Whether each entry of ``formula`` depends on the state."""
     t, state, params = formula.placeholders()
-    entries, depends = formula.at(t, state, params), dict[Expr, bool]()
+    entries = formula.at(t, state, params)
+    depends: dict[Expr, bool] = {}
     for value in operands_first(entries):
         is_state = value.op == "argument" and 1 <= value.fields[0] <= len(state)
         operands = value.operands
@@ -55,7 +57,8 @@ def _tried(formula: Formula, function: Any, horizon: Tensor) -> list[bool]:
     """Whether each entry differs between states of both signs and many sizes."""
     sizes = torch.logspace(-3, 3, _TRIAL_STATES // 2, dtype=horizon.dtype, device=horizon.device)
     states = [torch.cat([sizes, -sizes]).roll(7 * component) for component in range(formula.size or 1)]
-    params, spreads = [horizon.new_full((), _TRIAL_PARAMETER)] * len(formula.parameters), []
+    params = [horizon.new_full((), _TRIAL_PARAMETER)] * len(formula.parameters)
+    spreads = []
     with torch.no_grad():
         for fraction in _TRIAL_FRACTIONS:
             entries = call_in_torch(formula, function, [horizon * fraction, *states, *params])
@@ -64,12 +67,10 @@ def _tried(formula: Formula, function: Any, horizon: Tensor) -> list[bool]:
             is_same = ((values - first).abs() <= _ROUNDING * first.abs()) | (values.isnan() & first.isnan())
             spreads.append(~is_same.all(1))
     varies = torch.stack(spreads).any(0)
+    if is_real_tensor(varies):
+        return varies.tolist()
     # Under vmap, an entry counts if it varies for any member.
-    return (
-        varies.tolist()
-        if is_real_tensor(varies)
-        else [bool(torch.func.debug_unwrap(x).any()) for x in varies]
-    )
+    return [bool(torch.func.debug_unwrap(x).any()) for x in varies]
 
 
 def is_brownian_where_multiplied(hurst: Any, multiplied: tuple[bool, ...]) -> bool:

@@ -24,7 +24,7 @@ def power_differences(exponent: Tensor, cells: int) -> Tensor:
 
 
 def hurst_taps(n: int, *, hurst: Tensor) -> Tables:
-    """Over -(H + 1/2), they are the means of s^(H - 1/2) on unit cells. The program divides."""
+    """The table ``taps``: -(H + 1/2) times the means of s^(H - 1/2) on unit cells."""
     return {"taps": power_differences(hurst + 0.5, n - 1)}
 
 
@@ -39,7 +39,8 @@ def power_law_step(
 
     These must be the model's first draws, since ``memory`` is made of the normals of site 0.
     """
-    driver, size = family.normal(), scale * family.step_size(t) ** hurst / (hurst + 0.5)
+    driver = family.normal()
+    size = scale * family.step_size(t) ** hurst / (hurst + 0.5)
     return driver, -size * memory + size * (0.5 - hurst) / (2 * hurst).sqrt() * family.normal()
 
 

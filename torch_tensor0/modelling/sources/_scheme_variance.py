@@ -19,7 +19,7 @@ _SHARE = Port("curve", "variance_share")
 
 
 def _hybrid_share(n: int, *, hurst: Tensor) -> Tables:
-    """The share under the hybrid scheme, which replaces the kernel by its mean on all older steps."""
+    """The share of variance under the hybrid scheme, which takes the kernel's mean on each older step."""
     power = 2 * hurst.unsqueeze(-1)
     squares = power_differences(hurst + 0.5, n - 1).square().cumsum(-1)
     drawn = (4 * power * squares + (1 - power) ** 2) / (1 + power) ** 2
@@ -27,8 +27,9 @@ def _hybrid_share(n: int, *, hurst: Tensor) -> Tables:
 
 
 def _lift_share(count: int, n: int, *, hurst: Tensor, t: Tensor) -> Tables:
-    """The share under the lift, which replaces the kernel by ``count`` exponentials on all older steps."""
-    tables, h = lift_tables("rl", count, n, t=t, hurst=hurst), (t / max(n - 1, 1)).unsqueeze(-1)
+    """The share of variance under the lift, which takes ``count`` exponentials on all older steps."""
+    tables = lift_tables("rl", count, n, t=t, hurst=hurst)
+    h = (t / max(n - 1, 1)).unsqueeze(-1)
     # The weight at the lag a * side + b is a product of two small tables, and no table has n * count entries.
     side = math.isqrt(n) + 1
     exponents = (1 + tables["decays"]).clamp(min=1e-30).log().unsqueeze(-2) * counting(0, side, t)[:, None]

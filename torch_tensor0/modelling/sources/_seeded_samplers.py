@@ -65,7 +65,7 @@ def seeded_blocks(law: Any, sample: _DrawsShape, name: str, device: torch.device
 
 
 def _is_all_torch(law: Any) -> bool:
-    """Whether it and the laws inside it are torch's own, which need no trial."""
+    """Whether ``law`` and the laws inside it are torch's own, which need no trial."""
     return type(law).__module__.startswith("torch.distributions") and all(
         _is_all_torch(inner) for inner in vars(law).values() if isinstance(inner, Distribution)
     )

@@ -74,11 +74,12 @@ def needs_bounded_series(alpha: Tensor, draws: Tensor) -> Tensor:
 
 
 def series_moments(alpha: Tensor, log_cut: Tensor, is_rapid: bool) -> tuple[Tensor, Tensor]:
-    """At a scale and a rate of 1: the mean of :func:`series_term`'s terms, and the variance of the rest."""
-    cut, tail_mass = log_cut.clamp(max=_log_reach(is_rapid)).exp(), _above(-alpha, log_cut, is_rapid)
+    """The mean of :func:`series_term`'s terms and the variance of the rest, at a scale and a rate of 1."""
+    cut = log_cut.clamp(max=_log_reach(is_rapid)).exp()
+    tail_mass = _above(-alpha, log_cut, is_rapid)
 
     def excess(order: int) -> Tensor:
-        """That moment of the terms, less that of the jumps above the cut."""
+        """The moment of this ``order`` of the terms, less that of the jumps above the cut."""
         below = _below(alpha.new_full((), order), log_cut, is_rapid) * (-alpha * log_cut).exp()
         return (order * below - alpha * cut**order * tail_mass) / (order + alpha)
 
@@ -87,7 +88,7 @@ def series_moments(alpha: Tensor, log_cut: Tensor, is_rapid: bool) -> tuple[Tens
 
 
 def bounded_series_moments(alpha: Tensor, draws: Tensor, is_rapid: bool) -> tuple[Tensor, Tensor]:
-    """At a scale and a rate of 1: the mean of :func:`bounded_term`'s terms, and the variance of the rest."""
+    """The mean of :func:`bounded_term`'s terms and the variance of the rest, at a scale and a rate of 1."""
     nodes, weights = gauss_legendre(_NODES, alpha)
     width = _log_reach(is_rapid) - _LOG_FLAT
     log_bound = _LOG_FLAT + width * nodes
@@ -115,11 +116,11 @@ def series_term(
     family: Family, alpha: Expr, log_cuts: Sequence[Expr], rates: Sequence[Expr], is_rapid: bool
 ) -> Expr:
     """One term of Rosinski's (2007) series, on either side. It is continuous in every parameter."""
-    (is_up, share), log_bound = _side_and_uniform(family), _log_bound(family, is_rapid)
+    is_up, share = _side_and_uniform(family)
+    log_bound = _log_bound(family, is_rapid)
     stable_size = is_up.where(*log_cuts) + share.ln() * (-1 / alpha)
-    tempered_size = (
-        log_bound - is_up.where(*(rate.ln() for rate in rates)) - family.exponential() * (1 / alpha)
-    )
+    log_rate = is_up.where(*(rate.ln() for rate in rates))
+    tempered_size = log_bound - log_rate - family.exponential() * (1 / alpha)
     return is_up.where(1.0, -1.0) * stable_size.min(tempered_size).exp()
 
 
@@ -130,7 +131,8 @@ def bounded_term(
 
     It draws the bound that tempers the jump, and then one of the largest ``draws`` stable jumps below it.
     """
-    (is_up, share), log_bound = _side_and_uniform(family), _log_bound(family, is_rapid)
+    is_up, share = _side_and_uniform(family)
+    log_bound = _log_bound(family, is_rapid)
     rank = share * is_up.where(*draws) * (alpha * log_bound).exp()
     return is_up.where(1 / rates[0], -1 / rates[1]) * (log_bound + log_jump_below_one(alpha, rank)).exp()
 
@@ -139,9 +141,8 @@ def log_jump_below_one(alpha: Expr, rank: Expr) -> Expr:
     """ln x, where the density r^(-1 - alpha) has the mass ``rank`` between x and 1."""
     mass = alpha * rank
     # The series keeps the derivative in alpha from cancelling.
-    return -(mass < _LOG_SERIES_RADIUS).where(
-        rank * polynomial(_LOG_SERIES, mass), mass.log1p() * (1 / alpha)
-    )
+    is_small = mass < _LOG_SERIES_RADIUS
+    return -is_small.where(rank * polynomial(_LOG_SERIES, mass), mass.log1p() * (1 / alpha))
 
 
 def small_jump_moment(order: int, alpha: Tensor, rate: Tensor, cut: Tensor) -> Tensor:
@@ -156,6 +157,6 @@ def large_jump_mean(alpha: Tensor, rate: Tensor, log_cut: Tensor) -> Tensor:
 
 
 def thinned(family: Family, rate: Expr, log_size: Expr) -> Expr:
-    """A stable jump of this size, or 0 if the tempering removes it."""
+    """A stable jump of size ``exp(log_size)``, or 0 if the tempering removes it."""
     size = log_size.exp()
     return (discrete(rate * size) < family.exponential()).where(size, 0.0)

@@ -25,21 +25,19 @@ _DATE_TOLERANCE = 1e-4
 
 
 def fixed_numbers(owner: str, name: str, value: Any) -> tuple[float, ...]:
+    """The floats in ``value``, which can be neither a batch nor differentiated."""
     converted = as_parameter(owner, name, value)
     if isinstance(converted, float):
         return (converted,)
     if converted.requires_grad or (isinstance(value, Tensor) and not is_real_tensor(value)):
         raise NotImplementedError(
-            f"{owner}: Cannot differentiate or trace with respect to {name}: "
-            "it decides where steps are split. "
-            "Pass plain numbers."
+            f"{owner}: Cannot differentiate or trace with respect to {name}: it decides where steps are "
+            "split. Pass plain numbers."
         )
     if converted.dim() > 1:
         raise ValueError(f"{owner}: {name} cannot be a batch, but has shape {tuple(converted.shape)}.")
-    return tuple(
-        float(number)
-        for number in (value if isinstance(value, list | tuple) else converted.reshape(-1).tolist())
-    )
+    numbers = value if isinstance(value, list | tuple) else converted.reshape(-1).tolist()
+    return tuple(float(number) for number in numbers)
 
 
 def tenor_and_horizon(owner: str, tenor: Any, t: Any) -> tuple[tuple[float, ...], float]:
@@ -67,7 +65,7 @@ def _split(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[floa
 
 @constant_under_compile
 def _split_points(dates: tuple[float, ...], horizon: float, n: int, columns: Any) -> tuple[int, Any]:
-    """The number of points of the split grid, and those among them that are ``columns`` of the plain one."""
+    """The number of points of the split grid, and those among them that are ``columns`` of the even one."""
     splits = _split(dates, horizon, n)[1]
     if not splits:
         return n, columns
@@ -83,7 +81,8 @@ def _resets(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[flo
 
 def _split_tables(dates: tuple[float, ...], horizon: float, n: int, /, **given: Tensor) -> Tables:
     """For each step of the split grid, its length and the number of rates that have reset."""
-    (like,), (resets, between) = given.values(), _resets(dates, horizon, n)
+    (like,) = given.values()
+    resets, between = _resets(dates, horizon, n)
     points = torch.cat([counting(0, n, like), like.new_tensor(between)]).sort().values
     return {
         "h": points.diff() * (horizon / max(n - 1, 1)),
@@ -117,9 +116,8 @@ class TenorGrid(Grid):
     def outputs(self, walk: Walk, draw: Draw, take: Walker) -> list[Tensor]:
         if not self.ports:
             return take(walk, draw)
-        n, points = _split_points(
-            *_dates_of(walk.values), None if walk.columns is None else tuple(walk.columns)
-        )
+        columns = None if walk.columns is None else tuple(walk.columns)
+        n, points = _split_points(*_dates_of(walk.values), columns)
         return take(walk._replace(n=n, columns=None if points is None else list(points)), draw)
 
 

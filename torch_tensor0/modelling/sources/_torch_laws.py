@@ -70,11 +70,10 @@ def refuse_derivatives(law: Any, name: str, reason: str) -> None:
 
 
 def _has_quantiles(law: Any, like: Tensor) -> bool:
+    if not isinstance(law, Distribution):
+        return False
     try:
-        return (
-            isinstance(law, Distribution)
-            and law.icdf(like.new_full((), 0.5, dtype=torch.float64)) is not None
-        )
+        return law.icdf(like.new_full((), 0.5, dtype=torch.float64)) is not None
     except NotImplementedError:
         return False
 
@@ -110,9 +109,8 @@ def _in_blocks(
     first, skipped = divmod(draw.first_path, _BLOCK_PATHS)
     rows = range(first, first + math.ceil((skipped + draw.m) / _BLOCK_PATHS))
     columns = range(math.ceil(count / _BLOCK_EVENTS))
-    return torch.cat([torch.cat([block(row, column) for column in columns], 1) for row in rows])[
-        skipped : skipped + draw.m
-    ]
+    whole = torch.cat([torch.cat([block(row, column) for column in columns], 1) for row in rows])
+    return whole[skipped : skipped + draw.m]
 
 
 def torch_waits(law: Any, name: str, draw: Draw, count: int, site: int) -> Tensor:

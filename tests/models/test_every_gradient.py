@@ -8,6 +8,7 @@ from support.models import text_of
 
 from catalogue.table import EXAMPLES
 from models.test_every_model import has_horizon, unpadded
+from torch_tensor0.modelling._hooks import has_program
 
 
 def direction(name, value):
@@ -46,7 +47,7 @@ def differentiable(example):
 def keeps_quantiles(example):
     """Such slopes are right in the mean, and are not those of one draw."""
     process = example.build()
-    return hasattr(process, "_declare") and any(f";{op} " in text_of(process) for op in ("gamma", "steer"))
+    return has_program(type(process)) and any(f";{op} " in text_of(process) for op in ("gamma", "steer"))
 
 
 def differences(function, x, step):

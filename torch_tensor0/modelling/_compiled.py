@@ -80,12 +80,12 @@ def untraced_formulas(options: Options) -> tuple[Formula, ...]:
 
 def compiled_for(key: ProgramKey) -> Compiled:
     # Dynamo reads a bare tuple by its value, but a named one by its identity, if at all.
-    return _constant_for(tuple(key))
+    return _constant_for(key.model, key.widths, key.options, tuple(key.variant))
 
 
 @constant_under_compile
-def _constant_for(fields: tuple[Any, ...]) -> Compiled:
-    return _compiled(ProgramKey(*fields))
+def _constant_for(model: type, widths: Widths, options: Any, variant: tuple[Any, ...]) -> Compiled:
+    return _compiled(ProgramKey(model, widths, options, Variant(*variant)))
 
 
 @lru_cache(maxsize=1024)

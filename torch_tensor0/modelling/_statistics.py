@@ -126,13 +126,14 @@ _KINDS = (RunningMean, RunningMax, RunningMin, TimeIntegral, FirstPassage, Accum
 
 def spec_of(name: str, statistic: Statistic) -> StatisticSpec:
     kinds = [kind for kind in _KINDS if isinstance(statistic, kind)]
-    spec = StatisticSpec(name, kinds[0] if kinds else RunningSum, _unique(statistic.of))
+    kind = kinds[0] if kinds else RunningSum
+    subject = _unique(statistic.of)
     if isinstance(statistic, FirstPassage):
         direction = choose("FirstPassage", "direction", statistic.direction, ("up", "down"))
-        return spec._replace(direction=direction)
+        return StatisticSpec(name, kind, subject, direction)
     if isinstance(statistic, Accumulator):
-        return spec._replace(update=_unique(statistic.update), initial=_unique(statistic.initial))
-    return spec
+        return StatisticSpec(name, kind, update=_unique(statistic.update), initial=_unique(statistic.initial))
+    return StatisticSpec(name, kind, subject)
 
 
 def _unique(function: Any) -> Any:

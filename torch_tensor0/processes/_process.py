@@ -77,8 +77,9 @@ _SHARED_MEANINGS = {
     "device": "Where to sample. By default the device of the tensor arguments, else torch's.",
     "dtype": "float32 or float64. By default that of the tensor arguments, else torch's.",
     "batch_budget": "Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.",
-    "times": "An uneven grid of ``n`` times from 0, in place of ``t``.",
-    "statistics": 'Further results by name, such as ``{"high": RunningMax()}``.',
+    "times": "An uneven grid of ``n`` times from 0, in place of ``t``, unless the model needs even steps.",
+    "statistics": 'Further results by name, such as ``{"high": RunningMax()}``. A model that is not a '
+    "recursion on its grid refuses them, and a sampler too.",
     "sampler": '``"independent"``, the default, ``"antithetic"`` or ``"sobol"``.',
 }
 # They are read from a draft's given arguments, and are not among its settings.
@@ -156,7 +157,7 @@ class Process(Holder, Hooks, _Shared):
     _version = 1  # Of the state_dict.
     _is_under_construction = False
     _worker = None  # The seed of the DataLoader worker that the stream belongs to, if any.
-    _kept = None
+    _kept = None  # See _Kept. Any assignment drops it.
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -403,8 +404,8 @@ class Process(Holder, Hooks, _Shared):
             raise fixed_error(type(self).__name__, name, value)
         else:
             super().__setattr__(name, value)
-        if name != "training":
-            self.__dict__.pop("_kept", None)
+        if self._kept is not None:
+            object.__setattr__(self, "_kept", None)
 
     def __getstate__(self) -> dict[str, Any]:
         """The stored form of a process: a version, its arguments, and what torch stores of any module."""
@@ -536,7 +537,7 @@ class Process(Holder, Hooks, _Shared):
         )
         if are_held and all(tensor is None or (is_real_tensor(tensor) and tensor.is_leaf) for tensor in held):
             kept = _Kept(sampler, held, self._like.is_cpu and self._buffers["stream"] is None)
-        self.__dict__["_kept"] = kept
+        object.__setattr__(self, "_kept", kept)
         return kept
 
     def _key(self, key: Key | None) -> Tensor:
@@ -568,7 +569,7 @@ class Process(Holder, Hooks, _Shared):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         _checked_precision(type(self).__name__, fn(self._like).dtype)
-        self.__dict__.pop("_kept", None)  # It would keep the old tensors in memory.
+        self._kept = None  # It would keep the old tensors in memory.
         return super()._apply(fn, recurse)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:

@@ -344,3 +344,19 @@ def test_a_missing_entry_of_pandas_is_refused():
     with pytest.raises(ValueError, match="noise has masked or missing"):
         p.Bm(3).sample_par(1, noise=[pandas.Series([0.1, None], dtype="Float64")])
     assert p.Gbm(0.0, pandas.Series([0.1, 0.2], dtype="Float64"), 3).batch_shape == (2,)
+
+
+def test_a_tensor_that_gains_a_batch_axis_in_place_gives_a_batch(device):
+    sigma = torch.tensor(0.2, device=device)
+    gbm = p.Gbm(0.05, sigma, 5)
+    assert gbm.sample().shape == (5,)
+    sigma.data = torch.full((3,), 0.2, device=device)
+    assert gbm.sample().shape == (3, 5)
+
+
+@pytest.mark.parametrize("at", [[-1], [3, 0, 3], [], [0, 4]])
+def test_a_kept_sampler_serves_any_points_without_preparing_again(device, at, monkeypatch):
+    heston = p.Heston(2.0, 0.04, 0.3, -0.7, 0.05, 5, device=device)
+    whole = heston.sample_par(3, key=1)
+    monkeypatch.delattr("torch_tensor0.sampling._sampler.inputs_of")
+    assert_same_bits(parts(heston.sample_par(3, at=at, key=1)), [part[:, at] for part in whole])

@@ -71,8 +71,8 @@ def result_class_of(model: type[Hooks]) -> Any:
 
 
 def result_of(model: type[Hooks], outputs: list[Tensor], options: Options) -> Any:
-    """What ``model`` makes of the outputs of its program, or None if it does not say."""
+    """What ``model`` makes of the outputs of its program, or None if it has several and does not say."""
     result = model._result
     if result is None:
-        return None
+        return outputs[0] if len(outputs) == 1 else None
     return result(*outputs) if isinstance(result, type) else result(outputs, options)

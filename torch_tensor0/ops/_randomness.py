@@ -1,7 +1,7 @@
 """Drawing each random number just once, and again only on purpose."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -102,8 +102,8 @@ def _keys_in(graph: torch.fx.Graph) -> Iterator[torch.fx.Node]:
                     yield value
 
 
-def keep_from_broadcast(buffers_of: Callable[[nn.Module], Iterable[str]]) -> None:
-    """Have ``DistributedDataParallel`` leave these buffers of each module as each rank has them.
+def keep_from_broadcast(kind: type[nn.Module]) -> None:
+    """Have ``DistributedDataParallel`` leave the buffers of this ``kind`` of module as each rank has them.
 
     It only asks the outermost module, which is the user's. So we answer when it takes that module in.
     """
@@ -111,7 +111,8 @@ def keep_from_broadcast(buffers_of: Callable[[nn.Module], Iterable[str]]) -> Non
     def hook(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         if isinstance(parent, nn.parallel.DistributedDataParallel) and name == "module" and child is not None:
             for path, module in child.named_modules():
-                parent.parameters_to_ignore.update(f"{path}.{own}".lstrip(".") for own in buffers_of(module))
+                if isinstance(module, kind):
+                    parent.parameters_to_ignore.update(f"{path}.{own}".lstrip(".") for own in module._buffers)
 
     nn.modules.module.register_module_module_registration_hook(hook)
 

@@ -40,8 +40,7 @@ from torch_tensor0.modelling._parameters import (
     PRECISIONS,
     Value,
     as_parameter,
-    batch_shape,
-    check_domain,
+    check_parameters,
     device_of,
     dtype_of,
     tensors_in,
@@ -132,6 +131,7 @@ class _Kept(NamedTuple):
 
     sampler: Sampler
     tensors: tuple[Tensor | None, ...]
+    path_axes: list[int]  # Counted from the end, as a tensor may gain a batch axis in place.
     may_share_key: bool  # Its keys come from torch's CPU generator, and so need no tensor of their own.
 
 
@@ -234,9 +234,7 @@ class Process(Holder, Hooks, _Shared):
 
         ``at``, ``at_times`` and ``key`` are as in :meth:`sample_par`.
         """
-        sampler, outputs = self._sample(1, 0, at, at_times, key)
-        axis = len(sampler.batch)
-        return sampler.result([output.squeeze(axis) for output in outputs])
+        return self._sample(1, 0, at, at_times, key, is_single=True)
 
     def sample_par(
         self,
@@ -270,8 +268,7 @@ class Process(Holder, Hooks, _Shared):
         """
         m, first_path = path_range(m, first_path, 0)
         if noise is None and out is None and mesh is None:
-            sampler, outputs = self._sample(m, first_path, at, at_times, key)
-            return sampler.result(outputs)
+            return self._sample(m, first_path, at, at_times, key, is_single=False)
         call = self._call(m, first_path, at, at_times, key)
         return _calls.sample_par(call._replace(noise=noise, mesh=mesh), out)
 
@@ -448,21 +445,17 @@ class Process(Holder, Hooks, _Shared):
         """Check the parameters, settle the device and the dtype, and hold them."""
         owner, parameters = draft.owner, draft.parameters
         values = {name: self._converted(name, value) for name, value in parameters.items()}
-        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-        batch_shape(owner, tensors, draft.shapes)
-        check_domain(owner, self._definition.checks, values)
+        check_parameters(owner, values, draft.shapes, self._definition.checks)
 
-        given, device, dtype = (
-            tensors_in(list(parameters.values())),
-            draft.given["device"],
-            draft.given["dtype"],
-        )
+        given = tensors_in(list(parameters.values()))
+        device, dtype = draft.given["device"], draft.given["dtype"]
         place = resolve_device(device_of(given) if device is None else device)
         precision = _checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
         # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
         self.register_buffer("_like", torch.empty(0, dtype=precision, device=place), persistent=False)
         self.register_buffer("stream", None)
 
+        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
         numbers = {name: value for name, value in values.items() if not isinstance(value, Tensor)}
         # Each gets a storage of its own: torch.export and safetensors cannot save views of one safely.
         packed = constant(list(numbers.values()), torch.float64, place)
@@ -476,9 +469,7 @@ class Process(Holder, Hooks, _Shared):
     def _assign_parameter(self, name: str, value: Any) -> None:
         owner = type(self).__name__
         values: dict[str, Any] = {**self._tensors(), name: self._converted(name, value)}
-        tensors = {other: each for other, each in values.items() if isinstance(each, Tensor)}
-        batch_shape(owner, tensors, self._definition.shapes)
-        check_domain(owner, self._definition.checks, values)
+        check_parameters(owner, values, self._definition.shapes, self._definition.checks)
         held = value
         if not isinstance(value, Tensor):
             held = torch.as_tensor(values[name], dtype=torch.float64, device=self.device).contiguous()
@@ -505,11 +496,11 @@ class Process(Holder, Hooks, _Shared):
         return _calls.Call(Sampler(self._definition, values), m, first_path, columns, lambda: self._key(key))
 
     def _sample(
-        self, m: int, first_path: int, at: Any, at_times: Any, key: Key | None
-    ) -> tuple[Sampler, list[Tensor]]:
-        """The outputs of one draw. A small call is mostly fixed cost, which a kept sampler spares it."""
+        self, m: int, first_path: int, at: Any, at_times: Any, key: Key | None, is_single: bool
+    ) -> Any:
+        """The result of one draw. A small call is mostly fixed cost, which a kept sampler spares it."""
         kept = None if torch.compiler.is_compiling() else self._kept
-        if kept is not None and all(map(is_, kept.tensors, self._held())):
+        if kept and all(map(is_, kept.tensors, (*self._buffers.values(), *self._parameters.values()))):
             sampler = kept.sampler
         else:
             sampler = sampler_of(self)
@@ -517,26 +508,33 @@ class Process(Holder, Hooks, _Shared):
         columns = None
         if at is not None or at_times is not None:
             columns = selection_of(sampler.definition, sampler.values, at, at_times)
-        if kept is None or isinstance(columns, Located) or may_differentiate_real(sampler.operands):
-            return sampler, sampler.run(sampler.draw(self._key(key), m, first_path), columns)
-        drawn = passing_key() if key is None and kept.may_share_key else self._key(key)
-        return sampler, sampler.run_bare(drawn, m, first_path, columns)
-
-    def _held(self) -> tuple[Tensor | None, ...]:
-        return *self._buffers.values(), *self._parameters.values()
+        if not kept or isinstance(columns, Located) or may_differentiate_real(sampler.operands):
+            outputs = sampler.run(sampler.draw(self._key(key), m, first_path), columns)
+            squeeze: Any = Tensor.squeeze
+        else:
+            drawn = passing_key() if key is None and kept.may_share_key else self._key(key)
+            outputs = sampler.run_bare(drawn, m, first_path, columns)
+            squeeze = Tensor.squeeze_
+        if is_single and kept:
+            outputs = [*map(squeeze, outputs, kept.path_axes)]
+        elif is_single:
+            outputs = [output.squeeze(len(sampler.batch)) for output in outputs]
+        return sampler.result(outputs)
 
     def _keep_if_lasting(self, sampler: Sampler) -> _Kept | None:
         """Keep ``sampler`` for later calls, unless it has anything that each call must make afresh."""
         if torch.compiler.is_compiling() or not sampler.is_direct or sampler.batch:
             return None
-        held, kept = self._held(), None
         # Tables, converted tensors and those of torch.nn.utils.parametrize are not held.
-        inputs = sampler.inputs.items()
-        are_held = all(
-            tensor is self._buffers.get(name, self._parameters.get(name)) for name, tensor in inputs
-        )
-        if are_held and all(tensor is None or (is_real_tensor(tensor) and tensor.is_leaf) for tensor in held):
-            kept = _Kept(sampler, held, self._like.is_cpu and self._buffers["stream"] is None)
+        held = self._buffers | self._parameters
+        are_held = all(tensor is held.get(name) for name, tensor in sampler.inputs.items())
+        kept = None
+        if are_held and all(
+            each is None or (is_real_tensor(each) and each.is_leaf) for each in held.values()
+        ):
+            path_axes = [-3 if rows else -2 for _, rows in sampler.compiled.outputs]
+            may_share_key = self.device.type == "cpu" and held["stream"] is None
+            kept = _Kept(sampler, tuple(held.values()), path_axes, may_share_key)
         object.__setattr__(self, "_kept", kept)
         return kept
 
@@ -587,7 +585,7 @@ class Process(Holder, Hooks, _Shared):
 # The attributes of a process that are not stored as they are.
 _DERIVED = ("_definition", "_names", "_numeric", "_parts", "_worker", "_kept", "_is_under_construction")
 # Its stream and its numbers are no statistics to agree on: ranks that were given different ones keep them.
-keep_from_broadcast(lambda module: module._buffers if isinstance(module, Process) else ())
+keep_from_broadcast(Process)
 
 
 def definition_of(process: Process) -> Definition:
@@ -599,7 +597,7 @@ def values_of(process: Process) -> Values:
     """What ``process`` holds now."""
     definition, like = process._definition, process._like
     return Values(
-        owner=type(process).__name__,
+        owner=definition.model.__name__,
         n=definition.n,
         shapes=definition.shapes,
         variant=definition.variant,

@@ -72,7 +72,7 @@ class Sampler:
 
         Nothing may be compiling or differentiating, so the operator can be called below autograd.
         """
-        stored = _rising(columns)
+        stored = None if columns is None else _rising(columns)
         text, n, dtype, budget = self._bare_arguments
         outputs = call_bare(paths_operator, text, key, self.operands, m, first_path, n, stored, dtype, budget)
         return outputs if stored is columns else _rearranged(outputs, stored, columns)
@@ -84,22 +84,17 @@ class Sampler:
 
     def result(self, outputs: list[Tensor]) -> Any:
         """What a user gets for ``outputs``: the model's result, followed by any statistics."""
-        definition, names = self.definition, self.compiled.outputs
-        statistics = definition.variant.statistics
-        count = len(outputs) - len(statistics)
+        definition = self.definition
+        count = len(outputs) - len(definition.variant.statistics)
         own = result_of(definition.model, outputs[:count], definition.options)
-        if own is None:
-            return (
-                outputs[0]
-                if len(outputs) == 1
-                else result_class(tuple([name for name, _ in names[: len(outputs)]]))(*outputs)
-            )
-        if not statistics:
+        if count == len(outputs) and own is not None:
             return own
-        extras = [name for name, _ in names[count:]]
+        names = [name for name, _ in self.compiled.outputs]
+        if own is None:
+            return result_class(tuple(names))(*outputs)
         if isinstance(own, Tensor):
-            return result_class((names[0][0] if count == 1 else "x", *extras))(own, *outputs[count:])
-        return result_class((*own._fields, *extras))(*own, *outputs[count:])
+            return result_class((names[0] if count == 1 else "x", *names[count:]))(own, *outputs[count:])
+        return result_class((*own._fields, *names[count:]))(*own, *outputs[count:])
 
     def path_values(self, columns: list[int] | None) -> int:
         """About how many values one path stores at these points."""
@@ -152,7 +147,8 @@ class Sampler:
 
     def _varied(self, walk: Walk, draw: Draw) -> list[Tensor]:
         key = self.definition.key
-        if walk.options or draw.noise is not None or draw.is_scored:
+        has_other_options = any([self.definition.options[name] != value for name, value in walk.options])
+        if has_other_options or draw.noise is not None or draw.is_scored:
             key = self.definition.key_for(
                 walk.options, takes_noise=draw.noise is not None, is_scored=draw.is_scored
             )
@@ -225,7 +221,7 @@ def _rising(columns: list[int] | None) -> Any:
     return columns if stored == columns else stored
 
 
-def _rearranged(outputs: list[Tensor], stored: list[int], columns: Any) -> list[Tensor]:
+def _rearranged(outputs: list[Tensor], stored: Any, columns: Any) -> list[Tensor]:
     """``outputs``, which hold the points ``stored``, at the points ``columns``."""
     position = {point: column for column, point in enumerate(stored)}
     return selected(outputs, [position[point] for point in columns])

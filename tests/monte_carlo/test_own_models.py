@@ -187,7 +187,7 @@ def test_a_captured_tensor_is_never_frozen(read):
 def test_a_branch_on_the_state_is_reported():
     with pytest.raises(RuntimeError, match="ambiguous") as caught:
         p.Sde(lambda t, x: 1.0 if x > 0 else -1.0, 1.0, 0.0, 3)
-    assert "torch.where" in caught.value.__notes__[0]
+    assert "torch.where" in caught.value.__notes__[-1]
     assert p.Sde(lambda t, x: torch.where(x > 0, 1.0, -1.0), 1.0, 0.0, 3).device_ready()
 
 
@@ -219,7 +219,7 @@ def test_a_recursion_with_jumps_has_its_moments_and_their_gradients(device):
     [
         (lambda: p.Sde(lambda t, x: [x[0]], 1.0, [0.0, 0.0], 3), "drift gave 1 entries"),
         (lambda: p.Sde(0.0, lambda t, x: [[1.0], [1.0, 2.0]], [0.0, 0.0], 3), "diffusion gave 2 entries"),
-        (lambda: p.Sde(lambda t, x: x.T, 1.0, [0.0, 0.0], 3), "the paths go last"),
+        (lambda: p.Sde(lambda t, x: x[:, None], 1.0, [0.0, 0.0], 3), "the paths go last"),
         (lambda: p.Sde(0.0, 1.0, 0.0, 3, params={"n": 1.0}), "is taken"),
         (lambda: p.Sde(0.0, 1.0, 0.0, 3, params={"a;b": 1.0}), "cannot be a name"),
         (lambda: p.Sde(0.0, 1.0, 0.0, 3, params=[1.0]), "must be a dict"),

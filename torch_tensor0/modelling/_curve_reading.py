@@ -1,6 +1,7 @@
 """Reads a curve, given as a function of time or as an array, on the grid."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, scalar_formula
+from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, formula_of_expr
+from torch_tensor0.engine.tracing._in_paths import MixesPaths
+from torch_tensor0.engine.tracing._tracer import traced_formula
 from torch_tensor0.modelling._parameters import as_parameter, refuse_missing
-from torch_tensor0.ops._modes import has_derivative
+from torch_tensor0.ops._modes import has_derivative, is_readable
 
 # Where the kernel reads a curve: in the middle of each step, at each grid point, or not at all.
 MIDDLES, POINTS, UNREAD = "middles", "points", "unread"
@@ -22,11 +25,15 @@ def traced_if_possible(owner: str, name: str, function: Any, arguments: int = 1)
     if isinstance(function, Formula) or (torch.compiler.is_compiling() and not isinstance(function, Expr)):
         return function
     if not isinstance(function, Expr):
-        formula = scalar_formula(name, lambda *times: function(*times[:arguments]))
-        return function if formula.reason else formula
+        one = torch.ones((), dtype=torch.float64, device="cpu")
+        with suppress(MixesPaths):  # A reduction over one time is that time, and call_on_times sees to it.
+            formula = traced_formula(owner, Formula(name), lambda *times: function(*times[:arguments]), one)
+            if formula.instructions:
+                return formula
+        return function
     if arguments == 1 and any(value.op == "x" for value in operands_first([function])):
         raise ValueError(f"{owner}: {name} depends on time alone, but is {function!r}. Use only Expr.t().")
-    return scalar_formula(name, function)
+    return formula_of_expr(name, function)
 
 
 def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Tensor:
@@ -45,6 +52,8 @@ def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Te
         except UNSUITED:
             continue
         refuse_missing("a curve", f"the value of {name}", value)
+        if _mixes_times(function, [time.to(dtype) for time in times], table):
+            break
         return table
     if any(has_derivative(time) for time in times):
         raise NotImplementedError(
@@ -58,6 +67,27 @@ def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Te
             f"{name} must give one number for each time, but gave shape {tuple(listed.shape[1:])}."
         )
     return listed.reshape(times[0].shape)
+
+
+def _mixes_times(function: Callable[..., Any], times: list[Tensor], table: Tensor) -> bool:
+    """Whether ``table``, which ``function`` gave for all ``times`` at once, is wrong at either end.
+
+    A mean over several values, as ``np.mean([a(t), b(t)])``, would have been taken over the times too.
+    """
+    if not all(map(is_readable, (table, *times))):
+        return False
+    for end in (0, -1):
+        try:
+            with torch.no_grad():
+                alone = torch.as_tensor(function(*[time.flatten()[[end, end]] for time in times])).to(table)
+        except UNSUITED:  # It takes the whole grid, as one that adds a tensor of its length does.
+            return False
+        expected = table.detach().flatten()[end]
+        if alone.numel() <= 2 and not torch.allclose(
+            alone, expected, 1e-4, 1e-6 * table.abs().max().item(), equal_nan=True
+        ):
+            return True
+    return False
 
 
 def read_curve(name: str, reading: str, n: int, function: Any, /, **given: Tensor) -> Tables:

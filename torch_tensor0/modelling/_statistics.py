@@ -11,7 +11,7 @@ from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.ir._rewrites import after_step, at_start
 from torch_tensor0.engine.tracing._family import discrete
-from torch_tensor0.engine.tracing._formula import refusing_tensors
+from torch_tensor0.engine.tracing._tracer import refusing_tensors
 from torch_tensor0.modelling._parameters import Value, choose
 
 # The name of a result, a function of a point that gives an Expr, or None for the first result.

@@ -10,7 +10,7 @@ import torch
 from torch_tensor0.engine.ir._expr import Expr, lift, operands_first
 from torch_tensor0.engine.ir._loop import DRAWING
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._formula import refusing_tensors
+from torch_tensor0.engine.tracing._tracer import refusing_tensors
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value

@@ -14,8 +14,10 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, may_check, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._formula import Formula, vector_formulas
+from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.engine.tracing._in_paths import tried_formula
+from torch_tensor0.engine.tracing._tracer import formulas_of
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter
 from torch_tensor0.modelling._assignment import fixed_error
 from torch_tensor0.modelling._draft import Draft, another_function
@@ -23,7 +25,6 @@ from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
     check_domain,
-    default,
     refuse_missing,
     vector_length,
 )
@@ -38,15 +39,13 @@ from torch_tensor0.modelling.dynamics._matrices import (
     root_source,
     rows_of,
 )
-from torch_tensor0.modelling.sources._coefficients import hold_formula
+from torch_tensor0.modelling.sources._coefficients import hold_formula, trial_value
 from torch_tensor0.modelling.sources._fractional import FractionalNoise, fgn_table
 from torch_tensor0.modelling.sources._multiplied_noise import (
     convergence_conditions,
     is_brownian_where_multiplied,
     multiplied_noises,
 )
-from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._modes import transforms_active
 from torch_tensor0.processes._process import Process
 
@@ -74,20 +73,6 @@ def _state_size(draft: Draft) -> int:
     return vector_length(draft.owner, {"x0": start}, MAX_DIMENSION) if is_vector else 0
 
 
-def _trial_value(draft: Draft) -> Tensor:
-    """A 1 on which to try the functions. Networks among them decide the default device and dtype."""
-    given = draft.given
-    networks = [given[name] for name in _FUNCTIONS if isinstance(given[name], torch.nn.Module)]
-    weights = [weight for network in networks for weight in network.parameters()]
-    if weights:
-        given["device"] = default(given["device"], weights[0].device)
-        given["dtype"] = default(given["dtype"], weights[0].dtype)
-    like = given["x0"] if isinstance(given["x0"], Tensor) else torch.empty(0)
-    dtype = torch.result_type(like, 1.0) if given["dtype"] is None else as_dtype(given["dtype"])
-    device = like.device if given["device"] is None else resolve_device(given["device"])
-    return torch.ones((), dtype=dtype, device=device)
-
-
 def _take_functions(draft: Draft, size: int, one: Tensor) -> Formula:
     """Record the formulas of the drift and the diffusion as options, and give the diffusion's."""
     functions = {name: draft.given[name] for name in _FUNCTIONS}
@@ -95,19 +80,17 @@ def _take_functions(draft: Draft, size: int, one: Tensor) -> Formula:
     if not all(isinstance(formula, Formula) and formula.name in functions for formula in formulas):
         for name, function in functions.items():
             refuse_missing(draft.owner, name, function)
-        formulas = vector_formulas(draft.owner, functions, size, tuple(draft.settings["params"].parts), one)
+        formulas = formulas_of(draft.owner, functions, one, size, tuple(draft.settings["params"].parts))
     for formula in formulas:
         hold_formula(draft, formula, functions[formula.name], partial(_of_the_same_shape, formula))
     return formulas[1]
 
 
 def _of_the_same_shape(formula: Formula, values: Values, name: str, function: Any) -> Any:
-    """The replacer for a function that is stepped in PyTorch, whose values have to keep their shape."""
-    functions = {name: another_function(values, name, function)}
-    (found,) = vector_formulas(
-        values.owner, functions, formula.size, formula.parameters, values.like.new_ones(())
-    )
-    if (found.columns, found.is_one) != (formula.columns, formula.is_one):
+    """The replacer for a function that is stepped in PyTorch, which has to keep its shape and layout."""
+    function = another_function(values, name, function)
+    blank = formula._replace(columns=0, is_one=True, is_per_path=False)
+    if tried_formula(values.owner, blank, function, values.like.new_ones(())) != formula:
         raise fixed_error(values.owner, name, function)
     return function
 
@@ -204,7 +187,10 @@ class Sde(Process):
     @staticmethod
     def _prepare(draft: Draft) -> None:
         size, hurst = _state_size(draft), draft.given["hurst"]
-        one = _trial_value(draft)
+        functions = [draft.given[name] for name in _FUNCTIONS]
+        one = trial_value(draft, *functions)
+        if any(isinstance(each, torch.nn.Module) and list(each.parameters()) for each in functions):
+            draft.given |= {"device": one.device, "dtype": one.dtype}
         diffusion = _take_functions(draft, size, one)
         noises = diffusion.columns or size or 1
         draft.shapes |= {"x0": (size,)} if size else {}

@@ -13,7 +13,7 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.operators._operator import paths as paths_operator
-from torch_tensor0.engine.tracing._formula import call_in_torch
+from torch_tensor0.engine.tracing._in_paths import call_in_torch
 from torch_tensor0.modelling._compiled import ProgramKey, compiled_for, programs_for
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._hooks import has_program, result_of

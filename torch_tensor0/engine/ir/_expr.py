@@ -138,10 +138,10 @@ class Expr:
         return ~(self == other)
 
     def __and__(self, other: Operand) -> Expr:
-        return Expr.where(self, other, 0.0)
+        return node("where", self, other, 0.0)
 
     def __or__(self, other: Operand) -> Expr:
-        return Expr.where(self, 1.0, other)
+        return node("where", self, 1.0, other)
 
     def __invert__(self) -> Expr:
         return self == 0.0
@@ -225,7 +225,13 @@ class Expr:
         return raised if max is None else raised.min(max)
 
     def where(self, if_true: Operand, if_false: Operand) -> Expr:
-        """``if_true`` where ``self`` is not 0, else ``if_false``. The branch not taken may be NaN."""
+        """``if_true`` where ``self`` is not 0, else ``if_false``. The branch not taken may be NaN.
+
+        If the first argument is a comparison and ``self`` is none, it has the order of ``Tensor.where``:
+        ``x.where(x > 0, 0.0)`` is ``x`` where that is positive.
+        """
+        if isinstance(if_true, Expr) and _is_comparison(if_true) and not _is_comparison(self):
+            return node("where", if_true, self, if_false)
         return node("where", self, if_true, if_false)
 
     log, pow = ln, powf
@@ -307,6 +313,22 @@ def rewrite(roots: list[Expr], replace: Callable[[Expr], Expr | None]) -> list[E
     return [new[root] for root in roots]
 
 
+def _is_comparison(value: Expr) -> bool:
+    """Whether ``value`` is a comparison, or several that ``&`` and ``|`` have joined."""
+    while value._op == "where":
+        _, if_true, if_false = value._operands
+        if not (is_constant(if_false, 0.0) or is_constant(if_true, 1.0)):
+            return False
+        value = if_true if is_constant(if_false, 0.0) else if_false
+    return value._op in ("lt", "le", "eq")
+
+
+def _sigmoid(x: Expr) -> Expr:
+    """1 / (1 + exp(-x)), in a form that neither overflows nor cancels."""
+    small = (-abs(x)).exp()
+    return (x < 0).where(small, 1.0) / (1 + small)
+
+
 def _multiply(left: Expr, right: Expr) -> Expr:
     if is_constant(left, 1.0):
         return right
@@ -337,8 +359,9 @@ def _describe(value: Expr, depth: int) -> str:
     return f"{value._op}({inside})"
 
 
-_METHODS = "sqrt exp expm1 log log1p abs floor sin cos atan tanh pow clamp where max min"
-_NAMED: dict[str, Any] = {name: getattr(Expr, name) for name in _METHODS.split()} | {
+_METHODS = "sqrt exp expm1 log log1p abs floor sin cos atan tanh pow clamp max min"
+# The functions of torch and NumPy that take an Expr.
+NAMED: dict[str, Any] = {name: getattr(Expr, name) for name in _METHODS.split()} | {
     name: function
     for names, function in {
         "add": Expr.__add__,
@@ -360,7 +383,8 @@ _NAMED: dict[str, Any] = {name: getattr(Expr, name) for name in _METHODS.split()
         "reciprocal": lambda x: 1 / x,
         "rsqrt": lambda x: 1 / x.sqrt(),
         "relu": lambda x: (x <= 0).where(0.0, x),
-        "sigmoid": lambda x: 0.5 + 0.5 * (0.5 * x).tanh(),
+        "sigmoid": _sigmoid,
+        "where": lambda condition, a, b: node("where", condition, a, b),
         "zeros_like": lambda x: lift(0.0),
         "ones_like": lambda x: lift(1.0),
     }.items()
@@ -369,6 +393,6 @@ _NAMED: dict[str, Any] = {name: getattr(Expr, name) for name in _METHODS.split()
 
 
 def _apply_named(name: str, args: Any, kwargs: dict[str, Any]) -> Expr:
-    if name not in _NAMED:
-        raise TypeError(f"{name}() cannot take an Expr. These can: {', '.join(sorted(_NAMED))}.")
-    return _NAMED[name](lift(args[0]), *args[1:], **kwargs)
+    if name not in NAMED:
+        raise TypeError(f"{name}() cannot take an Expr. These can: {', '.join(sorted(NAMED))}.")
+    return NAMED[name](lift(args[0]), *args[1:], **kwargs)

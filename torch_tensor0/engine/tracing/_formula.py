@@ -4,25 +4,23 @@ A function that can be traced becomes instructions. For any other, a program hol
 stepper can run.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from torch_tensor0.engine.autodiff._tangent import push_forward
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
 from torch_tensor0.engine.tracing._in_torch import apply_in_torch
-from torch_tensor0.ops._pytrees import tree_leaves
 
 # Each is an opcode, the numbers of its operands, and its fields. The last lists the entries of the result.
 Instructions: TypeAlias = tuple[tuple[str, tuple[int, ...], tuple[Any, ...]], ...]
 # What a function raises when it was not written for the kind of value that it is given.
 UNSUITED = (TypeError, AttributeError, ValueError, RuntimeError, LookupError)
 # More paths than any state has components, so that a trial call shows which axis of a result is theirs.
-_TRIAL_PATHS = 257
+TRIAL_PATHS = 257
 
 
 class Formula(NamedTuple):
@@ -35,6 +33,7 @@ class Formula(NamedTuple):
     parameters: tuple[str, ...] = ()
     columns: int = 0  # Of a result that is a matrix.
     is_one: bool = True  # It gives one value for all components.
+    is_per_path: bool = False  # PyTorch has to call it through vmap, as it takes one path and not many.
 
     def __call__(self, t: Any, x: Any = None) -> Tensor:
         """The value in PyTorch, for a formula with instructions, one value as its state and no parameters."""
@@ -80,81 +79,10 @@ class Formula(NamedTuple):
         return [node("entry", call, fields=(i,)) for i in range((self.size or 1) * (self.columns or 1))]
 
 
-class refusing_tensors(TorchFunctionMode):
-    """The mode in which a user's function is traced. Reading a tensor there would freeze its value."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(isinstance(leaf, Tensor) for leaf in tree_leaves((args, kwargs))):
-            raise ValueError(
-                "It uses a tensor that it captured. To keep it in the kernel, make that a parameter of the "
-                "process."
-            )
-        return function(*args, **(kwargs or {}))
-
-
-def scalar_formula(name: str, function: Expr | float | Callable[[Any, Any], Any]) -> Formula:
-    """The formula of a number, an ``Expr``, or a function of ``(t, x)`` that gives one value."""
-    formula = Formula(name)
-    try:
-        with refusing_tensors():
-            value = lift(function(Expr.t(), Expr.x()) if callable(function) else function)
-    except UNSUITED as error:
-        return formula._replace(reason=_reason(name, error))
-    t, (x,), _ = formula.placeholders()
-    return formula._replace(instructions=_instructions([value(t, x)]))
-
-
-def vector_formulas(
-    owner: str, functions: Mapping[str, Any], size: int, parameters: tuple[str, ...], one: Tensor
-) -> list[Formula]:
-    """The formulas of functions of a state with ``size`` components. Either all have instructions or none.
-
-    Functions that cannot be traced show their shapes in a trial call, on copies of ``one``.
-    """
-    blanks = [Formula(name, size=size, parameters=parameters) for name in functions]
-    formulas = []
-    try:
-        for blank in blanks:
-            formulas.append(_traced(owner, blank, functions[blank.name]))
-        return formulas
-    except UNSUITED as error:
-        reason = _reason(blank.name, error)
-    x = one.repeat(size, _TRIAL_PATHS) if size else one.repeat(_TRIAL_PATHS)
-    formulas = []
-    for blank in blanks:
-        try:
-            with torch.no_grad():
-                value = _value_of(blank, functions[blank.name], one, x, [one] * len(parameters))
-        except UNSUITED as error:
-            error.add_note(
-                f"{owner}: {reason}\nThere it gets all paths at once, so use torch.where and not `if`."
-            )
-            raise
-        formulas.append(_shaped(owner, blank, value)._replace(reason=reason))
-    return formulas
-
-
-def call_in_torch(
-    formula: Formula, function: Any, operands: Sequence[Tensor], is_slope: bool = False
-) -> Sequence[Tensor]:
-    """The entries of a program's call of ``function``. The second operand has the shape of all paths."""
-    count, like = formula.size or 1, operands[1]
-    t, params = operands[0], operands[1 + count : 1 + count + len(formula.parameters)]
-
-    def joined(components: Sequence[Tensor]) -> Tensor:
-        stacked = torch.stack([component.expand(like.shape) for component in components])
-        return stacked if formula.size else stacked[0]
-
-    def entries(x: Tensor) -> tuple[Tensor, ...]:
-        values = _entries(formula, _value_of(formula, function, t, x, params))
-        return tuple(torch.as_tensor(value, dtype=like.dtype, device=like.device) for value in values)
-
-    x = joined(operands[1 : 1 + count])
-    return torch.func.jvp(entries, (x,), (joined(operands[-count:]),))[1] if is_slope else entries(x)
-
-
-def _reason(name: str, error: Exception) -> str:
-    return f"{name} cannot be traced, so it is stepped in PyTorch. {type(error).__name__}: {error}"
+def formula_of_expr(name: str, value: Expr) -> Formula:
+    """The formula of an expression in ``Expr.t()`` and ``Expr.x()``."""
+    t, (x,), _ = Formula(name).placeholders()
+    return Formula(name, instructions_of([value(t, x)]))
 
 
 def _placeholders(first: int, count: int) -> list[Expr]:
@@ -165,7 +93,8 @@ def _filled_in(values: Sequence[Expr], arguments: Sequence[Expr]) -> list[Expr]:
     return rewrite(list(values), lambda value: arguments[value.fields[0]] if value.op == "argument" else None)
 
 
-def _instructions(entries: Sequence[Any]) -> Instructions:
+def instructions_of(entries: Sequence[Any]) -> Instructions:
+    """The instructions that compute ``entries``, which are expressions or numbers."""
     values = operands_first([node("entries", *map(lift, entries))])
     numbers = {value: number for number, value in enumerate(values)}
     return tuple(
@@ -173,23 +102,17 @@ def _instructions(entries: Sequence[Any]) -> Instructions:
     )
 
 
-def _traced(owner: str, blank: Formula, function: Any) -> Formula:
-    t, x, params = blank.placeholders()
-    with refusing_tensors():
-        value = _value_of(blank, function, t, tuple(x) if blank.size else x[0], params)
-        formula = _shaped(owner, blank, value)
-        return formula._replace(instructions=_instructions(_entries(formula, value)))
-
-
-def _value_of(formula: Formula, function: Any, t: Any, x: Any, params: Sequence[Any]) -> Any:
+def value_of(formula: Formula, function: Any, t: Any, x: Any, params: Sequence[Any]) -> Any:
+    """What ``function`` gives for these arguments. It may be an expression, or the value itself."""
     if isinstance(function, Expr):
-        return function(t, x)
+        return function(t, x) if isinstance(t, Expr) else formula_of_expr(formula.name, function)(t, x)
     if not callable(function):
         return function
     return function(t, x, **dict(zip(formula.parameters, params, strict=True)))
 
 
-def _entries(formula: Formula, value: Any) -> list[Any]:
+def entries_of(formula: Formula, value: Any) -> list[Any]:
+    """The entries of ``value``, which has the shape of ``formula``, row by row."""
     if formula.is_one:
         return [value] * (formula.size or 1)
     return [entry for row in value for entry in row] if formula.columns else list(value)
@@ -198,11 +121,11 @@ def _entries(formula: Formula, value: Any) -> list[Any]:
 def _length(value: Any) -> int | None:
     """The number of entries of ``value``, or None for one value, which may be a tensor over the paths."""
     if isinstance(value, (Tensor, np.ndarray)):
-        return None if value.shape in ((), (_TRIAL_PATHS,)) else len(value)
+        return None if value.shape in ((), (TRIAL_PATHS,)) else len(value)
     return len(value) if isinstance(value, (list, tuple)) else None
 
 
-def _shaped(owner: str, blank: Formula, value: Any) -> Formula:
+def shaped(owner: str, blank: Formula, value: Any) -> Formula:
     """``blank`` with the shape of ``value``, which its function gave."""
     rows = _length(value)
     widths = {_length(row) for row in value} if rows else {None}
@@ -210,13 +133,13 @@ def _shaped(owner: str, blank: Formula, value: Any) -> Formula:
     is_valid = rows in (None, blank.size or None) and not other_widths
     if is_valid and columns is not None:
         is_flat = all(_length(entry) is None for row in value for entry in row)
-        is_valid = is_flat and blank.name != "drift" and 0 < columns < _TRIAL_PATHS - 1
+        is_valid = is_flat and blank.name != "drift" and 0 < columns < TRIAL_PATHS - 1
     if not is_valid:
         lengths = f" of lengths {widths}" if columns else ""
         found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"{rows} entries{lengths}"
         raise ValueError(
             f"{owner}: {blank.name} gave {found}, for a state of {blank.size or 'one value and no'} "
-            f"components over {_TRIAL_PATHS} paths. Give one value for each component, or for diffusion one "
+            f"components over {TRIAL_PATHS} paths. Give one value for each component, or for diffusion one "
             "row; the paths go last."
         )
     return blank._replace(columns=columns or 0, is_one=rows is None)

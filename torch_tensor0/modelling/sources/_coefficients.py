@@ -3,10 +3,18 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import torch
+from torch import Tensor
+
 from torch_tensor0.engine.ir._expr import Expr, lift
-from torch_tensor0.engine.tracing._formula import Formula, scalar_formula
+from torch_tensor0.engine.tracing._formula import UNSUITED, Formula
+from torch_tensor0.engine.tracing._in_paths import MixesPaths, tried_formula
+from torch_tensor0.engine.tracing._tracer import traced_formula
 from torch_tensor0.modelling._arguments import Argument
 from torch_tensor0.modelling._draft import Draft, Replacer, another_function
+from torch_tensor0.modelling._parameters import device_of, dtype_of, tensors_in
+from torch_tensor0.ops._arguments import as_dtype
+from torch_tensor0.ops._device import resolve_device
 
 Coefficient: TypeAlias = Expr | float | Callable[[Any, Any], Any]
 
@@ -25,8 +33,36 @@ def take_coefficient(draft: Draft, name: str, value: Any) -> None:
                 f"{draft.owner}: {name} must be a number, an Expr or a function of (t, x), got {value!r}. "
                 "For a tensor c, pass lambda t, x: c."
             ) from None
-    formula = value if isinstance(value, Formula) else scalar_formula(name, value)
-    hold_formula(draft, formula._replace(name=name), value)
+    if isinstance(value, Formula):
+        formula = value._replace(name=name)
+    else:
+        formula = _formula_of(draft.owner, name, value, trial_value(draft, value))
+    hold_formula(draft, formula, value)
+
+
+def _formula_of(owner: str, name: str, function: Any, one: Tensor) -> Formula:
+    formula = traced_formula(owner, Formula(name), function, one)
+    try:
+        return tried_formula(owner, formula, function, one) if formula.reason else formula
+    except MixesPaths:
+        raise
+    except UNSUITED:  # It may need the process's own dtype or paths, so the first draw has to tell.
+        return formula
+
+
+def trial_value(draft: Draft, *functions: Any) -> Tensor:
+    """A 1 on which to try ``functions``: like the weights of a network among them, or else like the paths."""
+    networks = [function for function in functions if isinstance(function, torch.nn.Module)]
+    tensors = [weight for network in networks for weight in network.parameters()][:1]
+    tensors = tensors or tensors_in(
+        [value for name, value in draft.given.items() if name in draft.parameters]
+    )
+    device, dtype = draft.given["device"], draft.given["dtype"]
+    return torch.ones(
+        (),
+        dtype=dtype_of(tensors) if dtype is None else as_dtype(dtype),
+        device=resolve_device(device_of(tensors) if device is None else device),
+    )
 
 
 def hold_formula(

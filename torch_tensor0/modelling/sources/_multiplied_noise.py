@@ -13,7 +13,8 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.tracing._domain import Condition
-from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, call_in_torch
+from torch_tensor0.engine.tracing._formula import UNSUITED, Formula
+from torch_tensor0.engine.tracing._in_paths import call_in_torch
 from torch_tensor0.modelling._parameters import as_parameter, tensors_in
 from torch_tensor0.modelling.dynamics._matrices import lower_root
 from torch_tensor0.ops._modes import is_real_tensor

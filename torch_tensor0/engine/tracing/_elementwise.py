@@ -1,0 +1,153 @@
+"""The elementwise functions that a user's function may call, by torch's names, as expressions."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_tensor0.engine.ir._expr import NAMED, Expr, Operand, lift, node
+from torch_tensor0.engine.tracing._functions import atanh, polynomial
+
+# Below this, erf is its Taylor series. Above, it is 1 - erfc, which no longer cancels.
+_SERIES_END, _SERIES_TERMS = 0.5, 13
+# (x + shift) exp(x^2) erfc(x) is smooth in (x - shift) / (x + shift), which maps x >= 0 onto [-1, 1).
+_ERFC_SHIFT, _ERFC_DEGREE = 3.0, 24
+_ERFC_END = 30.0  # There erfc is 0 even in float64.
+
+
+@cache
+def _erfc_coefficients() -> list[float]:
+    def scaled(u: np.ndarray) -> np.ndarray:
+        x = _ERFC_SHIFT * (1 + u) / (1 - u)
+        return (x + _ERFC_SHIFT) * torch.special.erfcx(torch.from_numpy(x)).numpy()
+
+    return np.polynomial.chebyshev.cheb2poly(
+        np.polynomial.chebyshev.chebinterpolate(scaled, _ERFC_DEGREE)
+    ).tolist()
+
+
+def _erfc(x: Expr) -> Expr:
+    size = abs(x).min(_ERFC_END)
+    share = 1 / (size + _ERFC_SHIFT)
+    tail = (-size * size).exp() * share * polynomial(_erfc_coefficients(), (size - _ERFC_SHIFT) * share)
+    return (x < 0).where(2 - tail, tail)
+
+
+def _erf(x: Expr) -> Expr:
+    terms = [
+        2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(_SERIES_TERMS)
+    ]
+    return (abs(x) < _SERIES_END).where(x * polynomial(terms, x * x), 1 - _erfc(x))
+
+
+def _odd(of_size: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """The odd function that is ``of_size`` from 0 on."""
+
+    def odd(x: Expr) -> Expr:
+        value = of_size(abs(x))
+        return (x < 0).where(-value, value)
+
+    return odd
+
+
+def truncated(x: Expr) -> Expr:
+    """``x`` rounded towards 0."""
+    return (x < 0).where(-(-x).floor(), x.floor())
+
+
+def _round(x: Expr) -> Expr:
+    """The nearest whole number, and at a tie the even one."""
+    low = x.floor()
+    rest, is_odd = x - low, low != 2 * (0.5 * low).floor()
+    return low + ((rest > 0.5) | ((rest == 0.5) & is_odd))
+
+
+def _divide(a: Expr, b: Operand, rounding_mode: str | None = None) -> Expr:
+    if rounding_mode is None:
+        return a / b
+    if rounding_mode == "trunc":
+        return truncated(a / b)
+    # The quotient may have been rounded up to a whole number. A fused product tells, as it is exact.
+    whole = (a / b).floor()
+    return whole - (node("fma", -whole, b, a) / b < 0)
+
+
+def _remainder(a: Expr, b: Operand) -> Expr:
+    return node("fma", -_divide(a, b, "floor"), b, a)
+
+
+def _atan2(y: Expr, x: Expr) -> Expr:
+    side = (y < 0).where(-1.0, 1.0)
+    near_the_axis = (y / x).atan() + (x < 0) * side * math.pi
+    angle = (abs(y) <= abs(x)).where(near_the_axis, side * (math.pi / 2) - (x / y).atan())
+    return ((x == 0) & (y == 0)).where(0.0, angle)
+
+
+def _log_add_exp(a: Expr, b: Operand) -> Expr:
+    return a.max(b) + (-abs(a - b)).exp().log1p()
+
+
+def _softplus(x: Expr, beta: float = 1, threshold: float = 20) -> Expr:
+    return (beta * x > threshold).where(x, _log_add_exp(beta * x, 0.0) * (1 / beta))
+
+
+def _gelu(x: Expr, approximate: str = "none") -> Expr:
+    if approximate == "none":
+        return 0.5 * x * _erfc(x * -math.sqrt(0.5))
+    return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
+
+
+def _elu(x: Expr, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Expr:
+    return scale * (x > 0).where(x, alpha * (input_scale * x).expm1())
+
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
+    "add": lambda a, b, alpha=1: a + alpha * lift(b),
+    "sub": lambda a, b, alpha=1: a - alpha * lift(b),
+    "rsub": lambda a, b, alpha=1: b - alpha * a,
+    "div": _divide,
+    "floor_divide": lambda a, b: _divide(a, b, "floor"),
+    "remainder": _remainder,
+    "fmod": lambda a, b: _odd(lambda size: _remainder(size, abs(b)))(a),
+    "addcmul": lambda a, b, c, value=1: a + value * b * c,
+    "lerp": lambda a, b, weight: a + weight * (b - a),
+    "sign": lambda x: (x > 0) - (x < 0),
+    "sgn": lambda x: (x > 0) - (x < 0),
+    "ceil": lambda x: -(-x).floor(),
+    "trunc": truncated,
+    "frac": lambda x: x - truncated(x),
+    "round": _round,
+    "eq": Expr.__eq__,
+    "ne": Expr.__ne__,
+    "isnan": lambda x: x != x,
+    "logical_not": Expr.__invert__,
+    "logical_and": lambda a, b: (a != 0) & (b != 0),
+    "logical_or": lambda a, b: (a != 0) | (b != 0),
+    "logical_xor": lambda a, b: (a != 0) != (b != 0),
+    "masked_fill": lambda x, mask, value: node("where", mask, value, x),
+    "exp2": lambda x: (math.log(2) * x).exp(),
+    "log2": lambda x: x.ln() * (1 / math.log(2)),
+    "log10": lambda x: x.ln() * (1 / math.log(10)),
+    "logaddexp": _log_add_exp,
+    "hypot": lambda a, b: (a * a + b * b).sqrt(),
+    "tan": lambda x: x.sin() / x.cos(),
+    "asin": lambda x: 2 * (x / (1 + ((1 - x) * (1 + x)).sqrt())).atan(),
+    "acos": lambda x: 2 * ((1 - x) / (1 + x)).sqrt().atan(),
+    "atan2": _atan2,
+    "sinh": lambda x: 0.5 * (x.expm1() - (-x).expm1()),
+    "cosh": lambda x: 0.5 * (x.exp() + (-x).exp()),
+    "asinh": _odd(lambda x: (x + x * (x / (1 + (1 + x * x).sqrt()))).log1p()),
+    "acosh": lambda x: ((x - 1) + ((x - 1) * (x + 1)).sqrt()).log1p() + node("guard", 0.0, x >= 1),
+    "atanh": atanh,
+    "erf": _erf,
+    "erfc": _erfc,
+    "softplus": _softplus,
+    "silu": lambda x: x * NAMED["sigmoid"](x),
+    "gelu": _gelu,
+    "elu": _elu,
+    "leaky_relu": lambda x, negative_slope=0.01: (x > 0).where(x, negative_slope * x),
+    "hardtanh": lambda x, min_val=-1, max_val=1: x.clamp(min_val, max_val),
+}

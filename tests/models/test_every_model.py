@@ -193,8 +193,19 @@ def test_each_parameter_refuses_nan_and_spreads_it_if_it_comes_later(device, exa
             assert (part == -1).all() if part.dtype == torch.int64 else as_real(part).isnan().all()
 
 
-@every_model
-def test_every_model_compiles_into_one_graph(example, fresh_compiler):
+def route_of(example):
+    """What decides the Python that a call runs. The declaration does not, as Dynamo never sees it."""
+    definition = definition_of(example.build())
+    sources = [
+        (type(source), getattr(source, "make", None), bool(source.ports)) for source in definition.sources
+    ]
+    whole = [condition.requirement for condition in definition.conditions if condition.is_whole]
+    result = example.model._result
+    return *sources, *whole, bool(definition.shapes), isinstance(result, type) or result
+
+
+@pytest.mark.parametrize("example", {route_of(example): example for example in DEFAULTS}.values(), ids=str)
+def test_every_kind_of_model_compiles_into_one_graph(example, fresh_compiler):
     process, twin = (example.build(6, seed=3, dtype="f64") for _ in range(2))
     torch.testing.assert_close(
         torch.compile(lambda: process.sample_par(3), fullgraph=True, backend="eager")(), twin.sample_par(3)

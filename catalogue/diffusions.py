@@ -114,6 +114,7 @@ DIFFUSIONS = [
         p.Sde,
         {"k": 1.5, "x0": 0.8, **T},
         "euler",
+        "tamed",
         "milstein",
         "srk2",
         "srk4",

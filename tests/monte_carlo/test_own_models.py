@@ -29,14 +29,13 @@ def order_of(errors):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("noises", [1, 2])
-def test_strong_orders(device, scheme, noises):
+@pytest.mark.parametrize(("noises", "calculus"), [(1, "ito"), (2, "ito"), (2, "stratonovich")])
+def test_strong_orders(device, scheme, noises, calculus):
     """Two prices on two noises, whose columns commute. The exact solution is an exponential of W."""
     fine = torch.randn(2000, noises, 256, dtype=torch.float64).to(device)
     loadings = np.array([[0.6, 0.3], [-0.2, 0.7]])[:, :noises]
-    exact = (
-        fine.sum(-1) / 16 @ fine.new_tensor(loadings).T + fine.new_tensor(0.1 - (loadings**2).sum(1) / 2)
-    ).exp()
+    growth = 0.1 - (calculus == "ito") * (loadings**2).sum(1) / 2
+    exact = (fine.sum(-1) / 16 @ fine.new_tensor(loadings).T + fine.new_tensor(growth)).exp()
     errors = {}
     for steps in (16, 32, 64, 128, 256):
         sde = p.Sde(
@@ -45,6 +44,7 @@ def test_strong_orders(device, scheme, noises):
             [1.0, 1.0],
             steps + 1,
             scheme=scheme,
+            calculus=calculus,
             device=device,
             dtype="f64",
         )
@@ -53,6 +53,32 @@ def test_strong_orders(device, scheme, noises):
         errors[steps] = (sde.sample_par(2000, at=[-1], noise=noise)[:, 0] - exact).abs().mean().item()
     # The drift commutes with the noise too, which lifts the four-stage rule from 1 to 2.
     assert order_of(errors) == pytest.approx({"euler": 0.5, "srk4": 2.0}.get(scheme, 1.0), abs=0.1)
+
+
+def test_tamed_steps_converge_where_those_of_euler_explode(device):
+    """dX = (X / 2 - X^3) dt + X dW has the solution X = exp(W) / sqrt(1 / x0^2 + 2 int exp(2 W))."""
+    fine = torch.randn(500, 8192, dtype=torch.float64).to(device)
+    w = fine.cumsum(-1) / 8192**0.5
+
+    def error(scheme, x0, steps):
+        sde = p.Sde(
+            lambda t, x: x / 2 - x**3,
+            lambda t, x: x,
+            x0,
+            steps + 1,
+            scheme=scheme,
+            device=device,
+            dtype="f64",
+        )
+        noise = fine.unflatten(-1, (steps, -1)).sum(-1) * (steps / 8192) ** 0.5
+        exact = w[:, -1].exp() / (x0**-2 + 2 * (2 * w).exp().mean(-1)).sqrt()
+        return (sde.sample_par(500, at=[-1], noise=noise)[:, 0] - exact).abs().mean().item()
+
+    assert order_of({steps: error("tamed", 1.0, steps) for steps in (128, 256, 512, 1024)}) == pytest.approx(
+        0.5, abs=0.1
+    )
+    assert error("tamed", 15.0, 64) < 0.3
+    assert not math.isfinite(error("euler", 15.0, 64))
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -217,6 +243,7 @@ def test_a_recursion_with_jumps_has_its_moments_and_their_gradients(device):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: p.Sde(0.0, 1.0, 0.0, 3, hurst=0.7, calculus="stratonovich"), "the equation is pathwise"),
         (lambda: p.Sde(lambda t, x: [x[0]], 1.0, [0.0, 0.0], 3), "drift gave 1 entries"),
         (lambda: p.Sde(0.0, lambda t, x: [[1.0], [1.0, 2.0]], [0.0, 0.0], 3), "diffusion gave 2 entries"),
         (lambda: p.Sde(lambda t, x: x[:, None], 1.0, [0.0, 0.0], 3), "the paths go last"),

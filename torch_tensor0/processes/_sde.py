@@ -18,7 +18,7 @@ from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.engine.tracing._functions import dot
 from torch_tensor0.engine.tracing._in_paths import tried_formula
 from torch_tensor0.engine.tracing._tracer import formulas_of
-from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter
+from torch_tensor0.modelling._arguments import argument, choice, grid_points, horizon, parameter
 from torch_tensor0.modelling._assignment import fixed_error
 from torch_tensor0.modelling._draft import Draft, another_function
 from torch_tensor0.modelling._parameters import (
@@ -134,13 +134,15 @@ class Sde(Process):
 
     .. math:: dX = a(t, X)\,dt + b(t, X)\,dW
 
-    The equation is Ito's for Brownian noise, and pathwise for fractional noise. A fractional component that b
-    multiplies by a function of the state needs a ``hurst`` of at least 1/2, and exactly 1/2 needs
-    ``"euler"``.
+    Both functions mean what they mean in PyTorch on one path. For fractional noise the equation is pathwise.
+    A fractional component that b multiplies by a function of the state needs a ``hurst`` of at least 1/2, and
+    exactly 1/2 needs Euler steps.
 
-    ``"euler"`` has strong order 1/2. The other schemes have at least order 1 if the columns of b commute, as
-    they do for one noise, and else 1/2. The default is ``"euler"``, but ``"srk2"`` where fractional noise is
-    multiplied, as Euler's order is then 2H - 1.
+    ``"euler"`` has strong order 1/2. So has ``"tamed"``, whose Euler steps divide a by 1 + h |a|, so that a
+    drift which grows faster than the state cannot make them explode (Hutzenthaler, Jentzen and Kloeden 2012).
+    The other schemes have at least order 1 if the columns of b commute, as they do for one noise, and else
+    1/2. The default is ``"euler"``, but ``"srk2"`` where fractional noise is multiplied, as Euler's order is
+    then 2H - 1.
 
     Returns:
         ``sample_par(m)`` gives a tensor of shape ``(m, n)``, or ``(m, n, d)`` if ``x0`` has d components.
@@ -163,7 +165,15 @@ class Sde(Process):
         "The Hurst exponent in (0, 1) of W, or one for each of its components. None makes W Brownian.",
         default=None,
     )
-    scheme: str | None = argument('``"euler"``, ``"milstein"``, ``"srk2"`` or ``"srk4"``.', default=None)
+    scheme: str | None = argument(
+        '``"euler"``, ``"tamed"``, ``"milstein"``, ``"srk2"`` or ``"srk4"``.', default=None
+    )
+    calculus: str | None = choice(
+        'The integral against a Brownian W: ``"ito"`` or ``"stratonovich"``.',
+        "ito",
+        "stratonovich",
+        default="ito",
+    )
     correlation: Value | None = parameter(
         "The correlation matrix of the components of W. None makes them independent.", default=None
     )
@@ -187,6 +197,11 @@ class Sde(Process):
     @staticmethod
     def _prepare(draft: Draft) -> None:
         size, hurst = _state_size(draft), draft.given["hurst"]
+        if hurst is not None and draft.options["calculus"] != "ito":
+            raise ValueError(
+                f"{draft.owner}: with hurst={hurst!r} the equation is pathwise, so calculus='stratonovich' "
+                "does not apply. Drop one."
+            )
         functions = [draft.given[name] for name in _FUNCTIONS]
         one = trial_value(draft, *functions)
         if any(isinstance(each, torch.nn.Module) and list(each.parameters()) for each in functions):
@@ -203,7 +218,7 @@ class Sde(Process):
         may_upgrade = draft.given["scheme"] is None and any(multiplied)
         if may_upgrade and not is_brownian_where_multiplied(hurst, multiplied):
             draft.given["scheme"] = "srk2"
-        draft.choose_scheme("euler", "milstein", "srk2", "srk4")
+        draft.choose_scheme("euler", "tamed", "milstein", "srk2", "srk4")
         draft.options |= {
             "noises": noises,
             "is_fractional": hurst is not None,
@@ -215,6 +230,7 @@ class Sde(Process):
     def _declare(
         family: Family,
         scheme: str,
+        calculus: str,
         drift: Formula,
         diffusion: Formula,
         noises: int,
@@ -250,23 +266,29 @@ class Sde(Process):
             """The derivative of b w along b w."""
             return applied(diffusion.slope_at(time, at, params, applied(b, w)), w)
 
-        def change(time: Expr, at: Vector, is_stratonovich: bool) -> list[Expr]:
+        def change(time: Expr, at: Vector, of_calculus: str) -> list[Expr]:
+            """The change over a step with the coefficients at one point, and the drift ``of_calculus``."""
             a, b = drift.at(time, at, params), diffusion.at(time, at, params)
-            if is_stratonovich and not is_fractional:
-                corrections = [(-0.5, twice(time, at, b, column)) for column in zip(*root, strict=True)]
-                a = _combined((1, a), *corrections)
+            if of_calculus != calculus and not is_fractional:
+                half = 0.5 if of_calculus == "ito" else -0.5
+                a = _combined(
+                    (1, a), *[(half, twice(time, at, b, column)) for column in zip(*root, strict=True)]
+                )
+            if scheme == "tamed":
+                size = dot(a, a).sqrt() if drift.size else abs(a[0])
+                a = _combined((1 / (1 + h * size), a))
             moved = _combined((h, a), (1, applied(b, dw)))
-            is_milstein = is_stratonovich and scheme == "milstein"
+            is_milstein = of_calculus == "stratonovich" and scheme == "milstein"
             return _combined((1, moved), (0.5, twice(time, at, b, dw))) if is_milstein else moved
 
-        moved = euler = change(now, x, False)
-        if scheme != "euler":
-            moved = first = change(now, x, True)
+        moved = euler = change(now, x, "ito")
+        if scheme not in ("euler", "tamed"):
+            moved = first = change(now, x, "stratonovich")
         if scheme in ("srk2", "srk4"):
-            moved = second = change(now + h / 2, _combined((1, x), (0.5, first)), True)
+            moved = second = change(now + h / 2, _combined((1, x), (0.5, first)), "stratonovich")
         if scheme == "srk4":
-            third = change(now + h / 2, _combined((1, x), (0.5, second)), True)
-            fourth = change(now + h, _combined((1, x), (1, third)), True)
+            third = change(now + h / 2, _combined((1, x), (0.5, second)), "stratonovich")
+            fourth = change(now + h, _combined((1, x), (1, third)), "stratonovich")
             moved = _combined((1 / 6, first), (1 / 3, second), (1 / 3, third), (1 / 6, fourth))
         if normals:
             moved = with_bounded_roots(x, moved, h, euler)

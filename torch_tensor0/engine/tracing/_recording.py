@@ -57,7 +57,7 @@ _MOVING = [
 # Operators that fill a tensor, with the position of the value.
 _FILLING = {"scalar_tensor": 0, "full": 1, "full_like": 1, "new_full": 2}
 _SHAPED_LIKE = ("zeros_like", "ones_like", "new_zeros", "new_ones", "zero")
-_OF_TRUTH_VALUES = {
+_OF_TRUTH_VALUES: dict[str, Callable[..., Expr]] = {
     "bitwise_and": Expr.__and__,
     "bitwise_or": Expr.__or__,
     "bitwise_not": Expr.__invert__,
@@ -117,6 +117,8 @@ class Recording(TorchFunctionMode):
                 )
             if name == "requires_grad_" or function == Tensor.data.__get__:  # type: ignore[attr-defined]
                 raise Detaches(_DETACHES)
+            if function == Tensor.T.__get__ and args[0].dim() < 2:  # type: ignore[attr-defined]
+                return args[0]  # Torch would warn, though the function may only ever get a matrix.
             return function(*args, **keywords)
         except Untraceable as refusal:
             self._refusal = self._refusal or refusal
@@ -144,7 +146,7 @@ class Recording(TorchFunctionMode):
             self._write(result, self._moved(operator, args, keywords))
         elif effects.is_blank:
             self._write(result, [math.nan] * result.numel())
-        elif isinstance(result, Tensor) and (entries := _by_rule(name, *arrays, args, result)) is not None:
+        elif isinstance(result, Tensor) and (entries := _by_rule(name, arrays, result)) is not None:
             self._write(result, entries)
         elif name in _SHAPED_LIKE or is_constant:
             for tensor in tree_leaves(result):
@@ -208,8 +210,9 @@ def _varies(array: Any) -> bool:
     return isinstance(array, np.ndarray) and any(entry.varies for entry in array.flat)
 
 
-def _by_rule(name: str, arrays: tuple[Any, ...], keywords: dict[str, Any], args: Any, result: Tensor) -> Any:
-    """The entries of an operator's ``result``, or None without a rule. ``arrays`` stand for ``args``."""
+def _by_rule(name: str, arguments: Any, result: Tensor) -> Any:
+    """The entries of an operator's ``result``, or None without a rule. Arrays stand for its tensors."""
+    arrays, keywords = arguments
     keywords = {key: value for key, value in keywords.items() if key != "out"}
     if name in _FILLING:  # The tensor has rounded the number, which a float64 process would show.
         return [
@@ -226,7 +229,7 @@ def _by_rule(name: str, arrays: tuple[Any, ...], keywords: dict[str, Any], args:
             result.shape[-1] if arrays[-1].ndim > 1 else 1
         ):
             raise Untraceable(
-                f"It has a product of shape {tuple(args[-2].shape)}, which is too large for a kernel."
+                f"It has a product of shape {arrays[-2].shape}, which is too large for a kernel."
             )
         return PRODUCTS[name](*arrays, **keywords)
     if name in ALONG_AXES and _varies(arrays[0]):

@@ -15,6 +15,7 @@ from torch_tensor0.modelling._draft import Draft, Replacer, another_function
 from torch_tensor0.modelling._parameters import device_of, dtype_of, tensors_in
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
+from torch_tensor0.ops._dynamo import never_compiled
 
 Coefficient: TypeAlias = Expr | float | Callable[[Any, Any], Any]
 
@@ -40,6 +41,7 @@ def take_coefficient(draft: Draft, name: str, value: Any) -> None:
     hold_formula(draft, formula, value)
 
 
+@never_compiled
 def _formula_of(owner: str, name: str, function: Any, one: Tensor) -> Formula:
     formula = traced_formula(owner, Formula(name), function, one)
     try:
@@ -53,7 +55,7 @@ def _formula_of(owner: str, name: str, function: Any, one: Tensor) -> Formula:
 def trial_value(draft: Draft, *functions: Any) -> Tensor:
     """A 1 on which to try ``functions``: like the weights of a network among them, or else like the paths."""
     networks = [function for function in functions if isinstance(function, torch.nn.Module)]
-    tensors = [weight for network in networks for weight in network.parameters()][:1]
+    tensors: list[Tensor] = [weight for network in networks for weight in network.parameters()][:1]
     tensors = tensors or tensors_in(
         [value for name, value in draft.given.items() if name in draft.parameters]
     )

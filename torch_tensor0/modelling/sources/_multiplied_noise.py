@@ -91,7 +91,7 @@ def convergence_conditions(
         return ()
 
     def is_smooth(hurst: Any) -> Any:
-        return hurst >= 0.5 if scheme == "euler" else hurst > 0.5
+        return hurst >= 0.5 if scheme in ("euler", "tamed") else hurst > 0.5
 
     def holds(hurst: Tensor, correlation: Tensor | None = None) -> Tensor:
         if correlation is None:

@@ -97,6 +97,7 @@ UNARY = [
     lambda v: v.reshape(2, 2).softmax(0).flatten(),
     lambda v: v.new_tensor([[0.0, 1, 0, 0], [-1, 0, 0.5, 0], [0, 0, 0, 2], [0.25, 0, 0, 0]]) @ v,
     lambda v: functional.linear(v, torch.outer(v.cos(), v.sin()).tril(), v.tanh()),
+    lambda v: v @ torch.diag(v.sin()).triu(),
     lambda v: v.where(v > 0.1, -0.3 * v) * (v > -5).all(),
 ]
 BINARY = [

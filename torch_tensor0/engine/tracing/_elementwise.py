@@ -20,7 +20,7 @@ _ERFC_END = 30.0  # There erfc is 0 even in float64.
 
 @cache
 def _erfc_coefficients() -> list[float]:
-    def scaled(u: np.ndarray) -> np.ndarray:
+    def scaled(u: Any) -> Any:
         x = _ERFC_SHIFT * (1 + u) / (1 - u)
         return (x + _ERFC_SHIFT) * torch.special.erfcx(torch.from_numpy(x)).numpy()
 

@@ -26,22 +26,13 @@ _DETACHES = "It detaches a value, or has a derivative of its own."
 # A program holds an instruction for each entry, and the time to compile it grows faster than their number.
 _MOST_ENTRIES = 1 << 12
 # These would read the values of the trial, past torch's dispatcher.
-_READING = [
-    "__array__",
-    "__bool__",
-    "__complex__",
-    "__dlpack__",
-    "__float__",
-    "__index__",
-    "__int__",
-    "data_ptr",
-    "item",
-    "numpy",
-    "tolist",
-]
+_CONVERSIONS = ("__array__", "__bool__", "__complex__", "__dlpack__", "__float__", "__index__", "__int__")
+_READING = (*_CONVERSIONS, "data_ptr", "item", "numpy", "tolist")
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
+# Operators that give a view, though their schemas do not say so.
+_VIEWS = ("_unsafe_view", "squeeze_", "unsqueeze_", "t_", "transpose_")
 # Operators that only move the entries of their first argument, or put zeros between them.
-_MOVING = [
+_MOVING = (
     "cat",
     "stack",
     "roll",
@@ -53,7 +44,7 @@ _MOVING = [
     "tril",
     "triu",
     "diag_embed",
-]
+)
 # Operators that fill a tensor, with the position of the value.
 _FILLING = {"scalar_tensor": 0, "full": 1, "full_like": 1, "new_full": 2}
 _SHAPED_LIKE = ("zeros_like", "ones_like", "new_zeros", "new_ones", "zero")
@@ -139,7 +130,7 @@ class Recording(TorchFunctionMode):
         if not is_constant and (name.startswith("detach") or not torch.is_grad_enabled()):
             raise Detaches(_DETACHES)
         result = operator(*args, **keywords)
-        if effects.is_view or name == "_unsafe_view":
+        if effects.is_view or name in _VIEWS:
             return result
         name = name.removesuffix("_")
         if name in _MOVING and not effects.written:

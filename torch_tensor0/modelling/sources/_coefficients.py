@@ -55,8 +55,8 @@ def _formula_of(owner: str, name: str, function: Any, one: Tensor) -> Formula:
 def trial_value(draft: Draft, *functions: Any) -> Tensor:
     """A 1 on which to try ``functions``: like the weights of a network among them, or else like the paths."""
     networks = [function for function in functions if isinstance(function, torch.nn.Module)]
-    tensors: list[Tensor] = [weight for network in networks for weight in network.parameters()][:1]
-    tensors = tensors or tensors_in(
+    weights: list[Tensor] = [weight for network in networks for weight in network.parameters()]
+    tensors = weights[:1] or tensors_in(
         [value for name, value in draft.given.items() if name in draft.parameters]
     )
     device, dtype = draft.given["device"], draft.given["dtype"]

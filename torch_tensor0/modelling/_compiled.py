@@ -20,7 +20,7 @@ from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.modelling._hooks import conditions_of, declared, has_program, sources_of
 from torch_tensor0.modelling._source import Options
 from torch_tensor0.modelling._statistics import with_statistics
-from torch_tensor0.modelling._variant import JUMPS, REACHED, STEP, VALID, VALID_THROUGHOUT, Variant
+from torch_tensor0.modelling._variant import JUMPS, ORIGIN, REACHED, STEP, VALID, VALID_THROUGHOUT, Variant
 from torch_tensor0.ops._dynamo import constant_under_compile
 
 # Each parameter's name, with the number of its components if it is an array.
@@ -138,12 +138,16 @@ def _declared(key: ProgramKey) -> tuple[Program, bool]:
         flags.append(VALID_THROUGHOUT)
     ports |= {name: Port("param", name, 1) for name in flags}
     if variant.is_uneven:
-        ports |= {STEP: Port("param", STEP), REACHED: Port("curve", REACHED)}
+        ports |= {
+            ORIGIN: Port("param", ORIGIN, 1),
+            STEP: Port("param", STEP),
+            REACHED: Port("curve", REACHED),
+        }
     found: list[Any] = []
 
     def declare(family: Family, **inputs: Any) -> Outputs:
         if variant.is_uneven:
-            use_uneven_grid(family, inputs.pop(STEP), inputs.pop(REACHED), inputs["t"])
+            use_uneven_grid(family, inputs.pop(ORIGIN)[0], inputs.pop(STEP), inputs.pop(REACHED), inputs["t"])
         extras = {name: inputs.pop(name) for name in (*flags, *variant.extras)}
         results = declared(key.model, family, options, empty | inputs)
         if counts_steps(family) and (variant.per_step or variant.is_uneven):

@@ -13,16 +13,10 @@ from torch_tensor0.modelling._hooks import Hooks, conditions_of, result_class_of
 from torch_tensor0.modelling._parameters import Shapes
 from torch_tensor0.modelling._source import Grid, Options, Source
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling._variant import GRID, Variant
+from torch_tensor0.modelling._variant import Variant
 from torch_tensor0.modelling._variant_reading import check_name, read_variant, require_variations
 from torch_tensor0.ops._arguments import as_int_within
 
-RISING_FROM_ZERO = Condition(
-    (GRID,),
-    "(the argument times) must start at 0 and rise",
-    lambda grid: (grid[..., 0] == 0) & (grid.diff() > 0).all(-1) & grid.isfinite().all(-1),
-    is_whole=True,
-)
 _EVEN_GRID = Grid()
 
 
@@ -111,7 +105,7 @@ def definition_from(draft: Draft) -> Definition:
         sources=sources,
         grid=grid,
         conditions=conditions,
-        checks=(*checks, RISING_FROM_ZERO),
+        checks=(*checks, grid.order),
         checked_whole=tuple([name for name in draft.parameters if any([name in names for names in whole])]),
         key=ProgramKey(model, tuple(widths.items()), tuple(options.items()), variant),
         untraced=untraced,

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._compiled import ProgramKey
 from torch_tensor0.modelling._curve_reading import MIDDLES, read_curve
-from torch_tensor0.modelling._definition import RISING_FROM_ZERO, Definition
+from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._hooks import conditions_of, sources_of
 from torch_tensor0.modelling._parameters import PRECISIONS
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling._variant import GRID, REACHED, STEP, VALID, VALID_THROUGHOUT
+from torch_tensor0.modelling._variant import GRID, ORIGIN, REACHED, STEP, VALID, VALID_THROUGHOUT
 
 
 def inputs_of(definition: Definition, values: Values, batch: torch.Size) -> Tables:
@@ -63,8 +63,9 @@ def _varied_tables(definition: Definition, values: Values) -> Tables:
     checks = []
     if variant.is_uneven:
         grid = exact[GRID]
-        tables |= {STEP: grid.diff(), REACHED: grid[..., 1:].to(values.dtype), "t": grid[..., -1:]}
-        checks.append(RISING_FROM_ZERO.holds(grid))
+        tables |= {ORIGIN: grid[..., :1], STEP: grid.diff(), REACHED: grid[..., 1:].to(values.dtype)}
+        tables["t"] = (grid[..., -1:] - grid[..., :1]).abs()
+        checks.append(definition.grid.order.holds(grid))
     for condition in definition.conditions:
         names = set(condition.names)
         if condition.is_whole or not names <= {*exact, *tables} or not names & set(variant.varying):

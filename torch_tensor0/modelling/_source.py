@@ -92,6 +92,13 @@ class Grid(Source):
     variations: tuple[str, ...] = ("PerStep", "PerPath", "times", "statistics", "sampler", "noise")
     counts_events = False  # Its points are events at random times.
     has_horizon = False  # Each path has as many events as fall before a horizon.
+    # What the times of an uneven grid have to meet.
+    order = Condition(
+        (GRID,),
+        "(the argument times) must start at 0 and rise",
+        lambda grid: (grid[..., 0] == 0) & (grid.diff() > 0).all(-1) & grid.isfinite().all(-1),
+        is_whole=True,
+    )
 
     def times(self, values: Values) -> Tensor:
         """The times of the points. A series, which has no horizon, counts from 0."""

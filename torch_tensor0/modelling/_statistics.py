@@ -201,7 +201,7 @@ def _recursion(
         level, sign = getattr(first, f"{spec.name}_level"), 1 if spec.direction == "up" else -1
 
         def passed(value: Expr, time: Expr, earlier: Expr) -> Expr:
-            found = earlier.min((sign * (value - level) >= 0).where(time, math.inf))
+            found = ((earlier == math.inf) & (sign * (value - level) >= 0)).where(time, earlier)
             return discrete(node("guard", found, (value == value) & (level == level)), value, level, time)
 
         return passed(start, first.t, lift(math.inf)), passed(new, after.t, total)

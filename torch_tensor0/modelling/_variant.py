@@ -11,8 +11,8 @@ SAMPLERS = ("independent", "antithetic", "sobol")
 GRID = "grid"
 # Inputs that tell the kernel whether the conditions hold on whole arrays, and on values that vary.
 VALID, VALID_THROUGHOUT = "valid", "valid_throughout"
-# Inputs on an uneven grid: each step's length, and the time that it reaches.
-STEP, REACHED = "times", "times_reached"
+# Inputs on an uneven grid: its first time, each step's change of time, and the time that it reaches.
+ORIGIN, STEP, REACHED = "times_origin", "times", "times_reached"
 # The one stream that is independent of the kernel's draws, and whose sign means something.
 JUMPS = "jumps"
 

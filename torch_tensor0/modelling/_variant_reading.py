@@ -14,6 +14,7 @@ from torch_tensor0.modelling._parameters import as_parameter, choose
 from torch_tensor0.modelling._statistics import Statistic, parameters_of, spec_of
 from torch_tensor0.modelling._variant import (
     GRID,
+    ORIGIN,
     REACHED,
     SAMPLERS,
     VALID,
@@ -24,7 +25,8 @@ from torch_tensor0.modelling._variant import (
 )
 from torch_tensor0.ops._dynamo import constant_under_compile
 
-_INPUTS = (VALID, VALID_THROUGHOUT, REACHED, GRID, "unused", "noise", "root", "increments", "amplitudes")
+_GRID_INPUTS = (GRID, ORIGIN, REACHED)
+_INPUTS = (VALID, VALID_THROUGHOUT, *_GRID_INPUTS, "unused", "noise", "root", "increments", "amplitudes")
 _ATTRIBUTES = ("x", "t", "n", "stream", "training", "family")
 
 

@@ -76,7 +76,8 @@ _SHARED_MEANINGS = {
     "device": "Where to sample. By default the device of the tensor arguments, else torch's.",
     "dtype": "float32 or float64. By default that of the tensor arguments, else torch's.",
     "batch_budget": "Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.",
-    "times": "An uneven grid of ``n`` times from 0, in place of ``t``, unless the model needs even steps.",
+    "times": "An uneven grid of ``n`` times in place of ``t``, unless the model needs even steps. They rise "
+    "from 0, except in an ``Sde``.",
     "statistics": 'Further results by name, such as ``{"high": RunningMax()}``. A model that is not a '
     "recursion on its grid refuses them, and a sampler too.",
     "sampler": '``"independent"``, the default, ``"antithetic"`` or ``"sobol"``.',

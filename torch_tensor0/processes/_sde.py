@@ -41,6 +41,7 @@ from torch_tensor0.modelling.dynamics._matrices import (
 )
 from torch_tensor0.modelling.sources._coefficients import hold_formula, trial_value
 from torch_tensor0.modelling.sources._fractional import FractionalNoise, fgn_table
+from torch_tensor0.modelling.sources._grids import EitherWayGrid
 from torch_tensor0.modelling.sources._multiplied_noise import (
     convergence_conditions,
     is_brownian_where_multiplied,
@@ -144,6 +145,8 @@ class Sde(Process):
     1/2. The default is ``"euler"``, but ``"srk2"`` where fractional noise is multiplied, as Euler's order is
     then 2H - 1.
 
+    ``times`` may start anywhere, and may fall. Then dt is negative, and dW has the variance |dt|.
+
     Returns:
         ``sample_par(m)`` gives a tensor of shape ``(m, n)``, or ``(m, n, d)`` if ``x0`` has d components.
 
@@ -156,7 +159,9 @@ class Sde(Process):
 
     drift: Callable[..., Any] | Any = argument("a(t, x, **params): one value, or d for d components.")
     diffusion: Callable[..., Any] | Any = argument("b(t, x, **params): one value, d, or d rows of k.")
-    x0: Value | PerPath = parameter("The state at time 0: one number, or d that x unpacks into.", finite)
+    x0: Value | PerPath = parameter(
+        "The state at the first time: one number, or d that x unpacks into.", finite
+    )
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
@@ -188,7 +193,7 @@ class Sde(Process):
     @staticmethod
     def _sources(options: Options) -> list[Source]:
         correlated = [root_source("correlation", options["noises"])] if options["is_correlated"] else []
-        return [*correlated, _FractionalIncrements(options)] if options["is_fractional"] else correlated
+        return [*correlated, _FractionalIncrements(options) if options["is_fractional"] else EitherWayGrid()]
 
     @staticmethod
     def _result(outputs: list[Tensor], options: Options) -> Tensor:
@@ -243,6 +248,8 @@ class Sde(Process):
         **inputs: Any,
     ) -> Outputs:
         h, now = family.step_size(t), family.time(t)
+        # On a grid that falls, h is negative. The noise and its corrections follow the length of a step.
+        length, direction = abs(h), (h < 0).where(-1.0, 1.0)
         params = [inputs[name] for name in drift.parameters]
         x = [family.state(value) for value in (x0 if drift.size else [x0])]
         units = [[lift(float(i == j)) for j in range(noises)] for i in range(noises)]
@@ -255,7 +262,7 @@ class Sde(Process):
 
         # Normals are mixed last, so that the search for roots meets one in each noise, and not all of them.
         normals = [] if is_fractional else [family.normal() for _ in range(noises)]
-        dw = mixed(inputs["increments"]) if is_fractional else [h.sqrt() * normal for normal in normals]
+        dw = mixed(inputs["increments"]) if is_fractional else [length.sqrt() * normal for normal in normals]
 
         def applied(b: Vector, w: Vector) -> list[Expr]:
             if not diffusion.columns:
@@ -270,13 +277,13 @@ class Sde(Process):
             """The change over a step with the coefficients at one point, and the drift ``of_calculus``."""
             a, b = drift.at(time, at, params), diffusion.at(time, at, params)
             if of_calculus != calculus and not is_fractional:
-                half = 0.5 if of_calculus == "ito" else -0.5
+                half = direction * (0.5 if of_calculus == "ito" else -0.5)
                 a = _combined(
                     (1, a), *[(half, twice(time, at, b, column)) for column in zip(*root, strict=True)]
                 )
             if scheme == "tamed":
                 size = dot(a, a).sqrt() if drift.size else abs(a[0])
-                a = _combined((1 / (1 + h * size), a))
+                a = _combined((1 / (1 + length * size), a))
             moved = _combined((h, a), (1, applied(b, dw)))
             is_milstein = of_calculus == "stratonovich" and scheme == "milstein"
             return _combined((1, moved), (0.5, twice(time, at, b, dw))) if is_milstein else moved
@@ -291,7 +298,7 @@ class Sde(Process):
             fourth = change(now + h, _combined((1, x), (1, third)), "stratonovich")
             moved = _combined((1 / 6, first), (1 / 3, second), (1 / 3, third), (1 / 6, fourth))
         if normals:
-            moved = with_bounded_roots(x, moved, h, euler)
+            moved = with_bounded_roots(x, moved, length, euler)
             moved = rewrite(moved, dict(zip(normals, mixed(normals), strict=True)).get)
         family.advance_all(x, _combined((1, x), (1, moved)))
         return {"x": x if drift.size else x[0]}

@@ -136,14 +136,15 @@ def selection_of(definition: Definition, values: Values, at: Any, at_times: Any)
 
 def _neighbours(grids: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For each grid and time: the points before and after it, the nearer one, and whether that is it."""
-    wanted = wanted + torch.zeros_like(grids[:, :1])
+    direction = torch.where(grids[:, -1:] < grids[:, :1], -1.0, 1.0)
+    grids, wanted = direction * grids, direction * wanted
     last = grids.shape[-1] - 1
     after = torch.searchsorted(grids.contiguous(), wanted).clamp(min(1, last), last)
     before = (after - 1).clamp(min=0)
     early, late = grids.gather(-1, before), grids.gather(-1, after)
     nearest = before.where(wanted - early <= late - wanted, after)
     reached = grids.gather(-1, nearest)
-    tolerance = _ROUNDING * reached + _RESIDUE * grids[:, -1:]
+    tolerance = _ROUNDING * (reached.abs() + grids[:, :1].abs()) + _RESIDUE * grids[:, -1:].abs()
     if last:
         tolerance = tolerance.minimum((late - early) / 4)
     return before, after, nearest, (wanted - reached).abs() <= tolerance

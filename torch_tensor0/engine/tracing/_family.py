@@ -223,9 +223,11 @@ def counts_steps(family: Family) -> bool:
     return family._counts_steps
 
 
-def use_uneven_grid(family: Family, step: Expr, reached: Expr, horizon: Expr) -> None:
-    """Have ``step_size`` give ``step``, and ``time`` the time that the last step ``reached``."""
-    family._grid = step, family.holding(reached), horizon
+def use_uneven_grid(family: Family, origin: Expr, step: Expr, reached: Expr, horizon: Expr) -> None:
+    """Have ``step_size`` give ``step``, and ``time`` the ``origin`` or what the last step ``reached``."""
+    time = family.state(origin)
+    family.advance(time, reached)
+    family._grid = step, time, horizon
 
 
 def skip_sites(family: Family, count: int) -> None:

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._compensation import needs_compensation
+from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._laws import needs_finer_uniforms
 from torch_tensor0.modelling._source import Grid
 from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._variant import GRID
 
 
 class IncrementEnds(Grid):
@@ -14,6 +16,17 @@ class IncrementEnds(Grid):
 
     def times(self, values: Values) -> Tensor:
         return values.even_times(values.tensors["t"], 1, values.n)
+
+
+class EitherWayGrid(Grid):
+    """The grid of a model whose ``times`` may start anywhere, and may fall. Its steps are then negative."""
+
+    order = Condition(
+        (GRID,),
+        "(the argument times) must be finite, and either rise or fall throughout",
+        lambda grid: ((grid.diff() > 0).all(-1) | (grid.diff() < 0).all(-1)) & grid.isfinite().all(-1),
+        is_whole=True,
+    )
 
 
 class FineUniformsGrid(Grid):

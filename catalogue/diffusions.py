@@ -116,6 +116,7 @@ DIFFUSIONS = [
         "euler",
         "tamed",
         "milstein",
+        "heun",
         "srk2",
         "srk4",
         drift=Part("reverting", lambda: reverting),

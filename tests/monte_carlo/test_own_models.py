@@ -11,7 +11,7 @@ from support.checks import assert_mean
 from torch_tensor0 import Expr, discrete
 from torch_tensor0 import processes as p
 
-SCHEMES = ["euler", "milstein", "srk2", "srk4"]
+SCHEMES = ["euler", "milstein", "heun", "srk2", "srk4"]
 
 
 def stepped(function):

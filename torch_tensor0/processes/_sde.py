@@ -171,7 +171,7 @@ class Sde(Process):
         default=None,
     )
     scheme: str | None = argument(
-        '``"euler"``, ``"tamed"``, ``"milstein"``, ``"srk2"`` or ``"srk4"``.', default=None
+        '``"euler"``, ``"tamed"``, ``"milstein"``, ``"heun"``, ``"srk2"`` or ``"srk4"``.', default=None
     )
     calculus: str | None = choice(
         'The integral against a Brownian W: ``"ito"`` or ``"stratonovich"``.',
@@ -223,7 +223,7 @@ class Sde(Process):
         may_upgrade = draft.given["scheme"] is None and any(multiplied)
         if may_upgrade and not is_brownian_where_multiplied(hurst, multiplied):
             draft.given["scheme"] = "srk2"
-        draft.choose_scheme("euler", "tamed", "milstein", "srk2", "srk4")
+        draft.choose_scheme("euler", "tamed", "milstein", "heun", "srk2", "srk4")
         draft.options |= {
             "noises": noises,
             "is_fractional": hurst is not None,
@@ -291,6 +291,9 @@ class Sde(Process):
         moved = euler = change(now, x, "ito")
         if scheme not in ("euler", "tamed"):
             moved = first = change(now, x, "stratonovich")
+        if scheme == "heun":
+            second = change(now + h, _combined((1, x), (1, first)), "stratonovich")
+            moved = _combined((0.5, first), (0.5, second))
         if scheme in ("srk2", "srk4"):
             moved = second = change(now + h / 2, _combined((1, x), (0.5, first)), "stratonovich")
         if scheme == "srk4":

@@ -98,7 +98,7 @@ def _compiled(key: ProgramKey) -> Compiled:
     is_stepped = bool(untraced_formulas(options))
     return Compiled(
         outputs=tuple((port.name, port.width) for port in programs.main.outputs),
-        rows=len(programs.main.stores()),
+        rows=sum(port.rows for port in programs.main.outputs),
         main=None if is_stepped else _launch(programs.main),
         first_point=None if is_stepped or programs.first_point is None else _launch(programs.first_point),
         step_tables=tuple(
@@ -174,7 +174,7 @@ def _declared(key: ProgramKey) -> tuple[Program, bool]:
 def _rewritten(program: Program, is_scored: bool, variant: Variant) -> Programs:
     streams = [port.name for port in program.inputs if port.kind == "stream"]
     shocks = [name for name in streams if name != JUMPS]
-    draws = tuple(draw.op for draw in _rewrites.replaceable_draws(program))
+    draws = tuple(draw.op for draw in _rewrites.replaceable_draws(program) for _ in range(draw.size))
     first_point: Program | None = None
     step_tables: list[_rewrites.StepTable] = []
     if variant.is_uneven and streams:

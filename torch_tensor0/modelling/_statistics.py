@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from torch_tensor0.engine.ir._arrays import Entries
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.ir._rewrites import after_step, at_start
@@ -213,7 +214,7 @@ def _recursion(
 def with_statistics(
     program: Program, specs: Sequence[StatisticSpec], time: Expr, parameters: Mapping[str, Any]
 ) -> Program:
-    rows = [*(value for values in program.observed for value in values), time]
+    rows = [*(row for values in program.observed for value in values for row in Entries(value)), time]
     firsts, nexts = at_start(program, rows), after_step(program, rows)
     count = len(program.initial)
     # States carry the earlier point along, so that a step computes the results once and not twice.

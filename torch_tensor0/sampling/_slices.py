@@ -25,8 +25,10 @@ _COSTS = {
     **dict.fromkeys(("pow", "uniform", "normal", "exponential"), 3.0),
     **dict.fromkeys(("gamma", "poisson", "gamma_slope"), 10.0),
     "result": 0.0,
+    "gather": 1.0,
 }
 _ARITHMETIC = 0.15
+_TERM_OF_A_PRODUCT = 0.04
 _DOUBLE_PRECISION = 2.0
 _ADJOINT = 3.5
 _SLICE_NANOSECONDS = 1e9
@@ -57,9 +59,15 @@ def _loops_under(roots: Sequence[Expr]) -> list[Expr]:
     return [value for value in operands_first(roots) if value.op == "loop"]
 
 
+def _cost_of_an_entry(value: Expr) -> float:
+    if value.op == "product":
+        return float(_TERM_OF_A_PRODUCT * value.fields[0])
+    return _COSTS.get(value.op, _ARITHMETIC)
+
+
 def _cost(roots: Sequence[Expr], turns: float) -> float:
     """The cost of computing ``roots`` once, if each loop takes this many ``turns``."""
-    own = sum(_COSTS.get(value.op, _ARITHMETIC) for value in operands_first(roots) if value.varies)
+    own = sum(value.size * _cost_of_an_entry(value) for value in operands_first(roots) if value.varies)
     return own + turns * sum(_cost(loop.fields[0].updated, turns) for loop in _loops_under(roots))
 
 

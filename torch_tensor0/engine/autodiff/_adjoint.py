@@ -4,10 +4,13 @@ from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from torch_tensor0.engine.autodiff._calculus import Activity, partials
+from torch_tensor0.engine.autodiff._calculus import Activity, partials, smooth_operands
+from torch_tensor0.engine.autodiff._linear import Cotangent, pull_across
 from torch_tensor0.engine.autodiff._tangent import push_through_loop
+from torch_tensor0.engine.autodiff._tape import taped
+from torch_tensor0.engine.ir._arrays import Entries, in_layers, placed
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
-from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import (
     INCREMENTS,
@@ -18,7 +21,11 @@ from torch_tensor0.engine.ir._program import (
     parse_recursion,
     sets,
     state,
+    with_first_rows,
 )
+
+# A run of zeros in a gradient is stored as scalars up to this length, so that it alone makes no array.
+_MOST_SCALAR_ZEROS = 256
 
 
 class Origin(NamedTuple):
@@ -65,40 +72,47 @@ def _loop_slopes(loop: Expr, active: Container[Expr]) -> list[tuple[Expr, dict[i
 
 def pull_back(
     seeds: Iterable[tuple[Expr, Expr]], active: Container[Expr], per_path: bool
-) -> dict[Expr, Expr]:
+) -> dict[Expr, Cotangent]:
     """Carry cotangents from ``seeds`` to the leaves. Along a path, an invariant counts as a leaf."""
     seeds = [(value, cotangent) for value, cotangent in seeds if value in active]
-    cotangents: dict[Expr, Expr] = {}
-    leaves: dict[Expr, Expr] = {}
+    cotangents: dict[Expr, Cotangent] = {}
+    leaves: dict[Expr, Cotangent] = {}
     # The values whose cotangent may be the exact zero of a branch not taken, where slopes can be NaN.
     selected: set[Expr] = set()
     loops: dict[Expr, list[tuple[Expr, dict[int, Expr]]]] = {}
 
-    def contribute(value: Expr, term: Expr) -> None:
-        cotangents[value] = cotangents[value] + term if value in cotangents else term
+    def of(value: Expr) -> Cotangent:
+        return cotangents.setdefault(value, Cotangent(value.size))
 
     for value, cotangent in seeds:
-        contribute(value, cotangent)
+        of(value).add(cotangent, value.size)
     for value in reversed(operands_first(value for value, _ in seeds)):
         if value not in cotangents:
             continue
         if not value.operands or value.op == "lookup" or (per_path and not value.varies):
             leaves[value] = cotangents[value]
             continue
+        cotangent = cotangents[value].whole()
+        if value in selected or OPCODES[value.op].selects:
+            selected.update(smooth_operands(value))
         if value.op == "result":
             (loop,), (position,) = value.operands, value.fields
             if loop not in loops:
                 loops[loop] = _loop_slopes(loop, active)
             for operand, slopes in loops[loop]:
                 if position in slopes:
-                    contribute(operand, node("scale", cotangents[value], slopes[position]))
+                    of(operand).add(node("scale", cotangent, slopes[position]), 1)
                     selected.add(operand)
-            continue
-        for operand, apply in partials(value, zero_wins=value in selected or not per_path):
-            if operand in active:
-                contribute(operand, apply(cotangents[value]))
-                if value in selected or OPCODES[value.op].selects:
-                    selected.add(operand)
+        elif value.op == "slice":
+            of(value.operands[0]).pieces.append((value.fields[0], cotangent))
+        elif OPCODES[value.op].crosses:
+            for position, operand in enumerate(smooth_operands(value)):
+                if operand in active:
+                    of(operand).add_crossed(pull_across(value, position, cotangent))
+        else:
+            for operand, apply in partials(value, zero_wins=value in selected or not per_path):
+                if operand in active:
+                    of(operand).add(apply(cotangent), value.size)
     return leaves
 
 
@@ -107,15 +121,16 @@ class _AdjointBuilder:
         self.program, self.wrt = program, wrt
         self.active = Activity(program, wrt)
         self.state_count = len(program.initial)
-        # New states: the cotangent of each active state, and a running sum for each invariant.
-        self.cotangent_states = {number: self._new_state() for number in self.active.states}
-        self.sum_states: dict[Expr, int] = {}
+        # New states: the cotangent of each active state, and running sums for each invariant, by their size.
+        self.cotangent_states = {n: self._new_state(program.initial[n].size) for n in self.active.states}
+        self.sum_states: dict[tuple[Expr, int], Expr] = {}
+        self.sum_slots: dict[Expr, int] = {}
 
     def text(self, origin: str) -> str:
         program = self.program
-        observe, observe_back = self._taped(self._observe_back())
-        step, step_back = self._taped(self._step_back())
-        start_back, finish = self._start_back_and_finish()
+        observe, observe_back = taped(program, self._observe_back())
+        step, step_back = taped(program, self._step_back())
+        start_back = self._start_back()
         zeros = dict.fromkeys(range(len(program.initial), self.state_count), lift(0.0))
         sections = {
             "start": sets({**program.initial, **zeros}),
@@ -124,94 +139,100 @@ class _AdjointBuilder:
             "observe_back": observe_back,
             "step_back": step_back,
             "start_back": start_back,
-            "finish": finish,
+            "finish": self._finish(),
         }
         cotangents = [port._replace(name=f"grad_{port.name}") for port in program.outputs]
         return assemble(
             [*program.inputs, *cotangents], [program.inputs[index] for index in self.wrt], sections, origin
         )
 
-    def _new_state(self) -> int:
+    def _new_state(self, size: int) -> Expr:
         self.state_count += 1
-        return self.state_count - 1
+        return state(self.state_count - 1, size)
 
-    def _add_leaves(self, leaves: dict[Expr, Expr], values: dict[int, Expr]) -> list[Effect]:
-        """Add the cotangents of states and invariants to ``values``, or else to the present states."""
+    def _sum(self, invariant: Expr, term: Expr) -> Effect:
+        return Effect("sum", term, (self.sum_slots.setdefault(invariant, len(self.sum_slots)),))
+
+    def _add_leaves(self, leaves: dict[Expr, Cotangent], values: dict[int, Expr]) -> list[Effect]:
+        """Add the cotangents of states and invariants to ``values``, or else to the present states.
+
+        A path does not keep the cotangent of a matrix or a table. That goes into the sum over paths at once.
+        """
+        sums = []
+
+        def add(current: Expr, term: Expr) -> None:
+            values[current.fields[0]] = values.get(current.fields[0], current) + term
+
         for leaf, cotangent in leaves.items():
             if leaf.op == "get":
-                number = self.cotangent_states[leaf.fields[0]]
-            elif leaf.op in ("load", "lookup"):
-                continue
-            else:
-                if leaf not in self.sum_states:
-                    self.sum_states[leaf] = self._new_state()
-                number = self.sum_states[leaf]
-            values[number] = values.get(number, state(number)) + cotangent
-        return sets(values)
+                add(self.cotangent_states[leaf.fields[0]], cotangent.whole())
+            elif not leaf.varies:
+                sums += [self._sum(leaf, term) for term in cotangent.crossed]
+                for size, term in cotangent.by_size().items():
+                    if (leaf, size) not in self.sum_states:
+                        self.sum_states[leaf, size] = self._new_state(size)
+                    add(self.sum_states[leaf, size], term)
+        return sets(values) + sums
 
     def _observe_back(self) -> list[Effect]:
         first = len(self.program.inputs)
         seeds = [
-            (e.value, node("load", fields=(first + e.fields[0], e.fields[1]))) for e in self.program.stores()
+            (value, node("load", fields=(first + output, row), size=value.size))
+            for _, value, (output, row) in self.program.stores()
         ]
         return self._add_leaves(pull_back(seeds, self.active, per_path=True), {})
 
     def _step_back(self) -> list[Effect]:
-        changed = {
-            new: self.program.updated[old]
-            for old, new in self.cotangent_states.items()
-            if old in self.program.updated
-        }
-        leaves = pull_back(
-            [(value, state(number)) for number, value in changed.items()], self.active, per_path=True
-        )
-        return self._add_leaves(leaves, dict.fromkeys(changed, lift(0.0))) + self._gradient_stores(
-            leaves, "load"
-        )
+        updated = self.program.updated
+        seeds = [(updated[old], new) for old, new in self.cotangent_states.items() if old in updated]
+        leaves = pull_back(seeds, self.active, per_path=True)
+        zeros = {new.fields[0]: lift(0.0) for _, new in seeds}
+        return self._add_leaves(leaves, zeros) + self._gradient_stores(leaves, "load")
 
-    def _start_back_and_finish(self) -> tuple[list[Effect], list[Effect]]:
-        seeds = [(self.program.initial[old], state(new)) for old, new in self.cotangent_states.items()]
-        summed = pull_back(seeds, self.active, per_path=True)
-        for invariant, number in self.sum_states.items():
-            summed[invariant] = summed.get(invariant, lift(0.0)) + state(number)
-        sums = [Effect("sum", value, (slot,)) for slot, value in enumerate(summed.values())]
-        totals = [(invariant, node("total", fields=(slot,))) for slot, invariant in enumerate(summed)]
-        return sums, self._gradient_stores(pull_back(totals, self.active, per_path=False), "param")
+    def _start_back(self) -> list[Effect]:
+        seeds = [(self.program.initial[old], new) for old, new in self.cotangent_states.items()]
+        leaves = pull_back(seeds, self.active, per_path=True)
+        for (invariant, size), running in self.sum_states.items():
+            leaves.setdefault(invariant, Cotangent(invariant.size)).add(running, size)
+        sums = []
+        for invariant, cotangent in leaves.items():
+            sums += [self._sum(invariant, term) for term in cotangent.crossed]
+            cotangent.crossed = []
+            if cotangent.by_size():
+                sums.append(self._sum(invariant, cotangent.whole()))
+        return sums
 
-    def _gradient_stores(self, leaves: dict[Expr, Expr], op: str) -> list[Effect]:
-        found: dict[tuple[int, ...], Expr] = {}
+    def _finish(self) -> list[Effect]:
+        totals = [(x, node("total", fields=(slot,), size=x.size)) for x, slot in self.sum_slots.items()]
+        return self._gradient_stores(pull_back(totals, self.active, per_path=False), "param")
+
+    def _gradient_stores(self, leaves: dict[Expr, Cotangent], op: str) -> list[Effect]:
+        pieces: dict[int, list[tuple[int, Expr]]] = {index: [] for index in self.wrt}
         for leaf, cotangent in leaves.items():
             if leaf.op == op:
-                found[leaf.fields] = found.get(leaf.fields, lift(0.0)) + cotangent
+                pieces[leaf.fields[0]].append((leaf.fields[1], cotangent.whole()))
             elif leaf.op == "lookup":
                 # Each row has a sum over paths of its own, so their order is fixed and needs no atomics.
                 index, rows = leaf.fields[0], self.program.inputs[leaf.fields[0]].rows
-                chosen = leaf.operands[0].floor().clamp(0, rows - 1)
-                for row in range(rows):
-                    found[index, row] = found.get((index, row), lift(0.0)) + (chosen == row) * cotangent
+                chosen, whole = leaf.operands[0].floor().clamp(0, rows - 1), cotangent.whole()
+                pieces[index] += [(row, (chosen == row) * whole) for row in range(rows)]
         return [
-            Effect("store", found.get((index, row), lift(0.0)), (output, row))
+            Effect("store", value, (output, row))
             for output, index in enumerate(self.wrt)
             if (self.program.inputs[index].kind == "param") == (op == "param")
-            for row in range(self.program.inputs[index].rows)
+            for row, value in with_first_rows(_filling(pieces[index], self.program.inputs[index].rows))
         ]
 
-    def _taped(self, backward: list[Effect]) -> tuple[list[Effect], list[Effect]]:
-        """The saves that ``backward`` needs on the way out, and ``backward`` reading them."""
-        slots: dict[Expr, int] = {}
 
-        def restore(value: Expr) -> Expr | None:
-            # A state that never changes still has its value on the way back.
-            is_fixed_state = value.op == "get" and value.fields[0] not in self.program.updated
-            if is_fixed_state or not OPCODES[value.op].is_taped:
-                return None
-            return node("restore", fields=(slots.setdefault(value, len(slots)),))
-
-        values = rewrite([effect.value for effect in backward], restore)
-        # A state that only feeds a taped draw was given a slot too, but nothing reads it.
-        read = [value.fields[0] for value in operands_first(values) if value.op == "restore"]
-        packed = {slot: node("restore", fields=(position,)) for position, slot in enumerate(read)}
-        values = rewrite(values, lambda value: packed[value.fields[0]] if value.op == "restore" else None)
-        saved = list(slots)
-        saves = [Effect("save", saved[slot], (position,)) for position, slot in enumerate(read)]
-        return saves, [effect._replace(value=value) for effect, value in zip(backward, values, strict=True)]
+def _filling(pieces: list[tuple[int, Expr]], rows: int) -> list[Expr]:
+    """Values that fill ``rows`` rows in turn with the sum of ``pieces``, which may overlap or leave gaps."""
+    layer, *others = in_layers(pieces, rows)
+    if others:
+        return [placed(pieces, rows)]
+    return [
+        entry
+        for value in layer
+        for entry in (
+            Entries(value) if value.op == "constant" and value.size <= _MOST_SCALAR_ZEROS else [value]
+        )
+    ]

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
 from torch_tensor0.engine.autodiff._calculus import Activity, partials, smooth_operands
+from torch_tensor0.engine.autodiff._linear import push_across
+from torch_tensor0.engine.ir._arrays import filled, spread
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
@@ -23,9 +25,13 @@ def push_forward(roots: Iterable[Expr], seeds: Mapping[Expr, Expr]) -> Tangents:
         elif value.op == "result":
             if value.fields[0] in loops[value.operands[0]]:
                 tangents[value] = loops[value.operands[0]][value.fields[0]]
-        elif any(operand in tangents for operand in smooth_operands(value)):
+        elif not any(operand in tangents for operand in smooth_operands(value)):
+            continue
+        elif OPCODES[value.op].crosses:
+            tangents[value] = push_across(value, tangents)
+        else:
             terms = [apply(tangents[x]) for x, apply in partials(value, not value.varies) if x in tangents]
-            tangents[value] = reduce(Expr.__add__, terms)
+            tangents[value] = spread(reduce(Expr.__add__, terms), value.size)
     return tangents
 
 
@@ -73,18 +79,19 @@ def tangent(text: str, wrt: tuple[int, ...]) -> str:
     seeds: Tangents = {}
     for value in operands_first(program.roots()):
         if value.op == "get" and value in active:
-            seeds[value] = state(twins[value.fields[0]])
+            seeds[value] = state(twins[value.fields[0]], value.size)
         elif OPCODES[value.op].reads_input and value in active:
             index, *row = value.fields
-            seeds[value] = node(value.op, *value.operands, fields=(directions[index], *row))
-    tangents, zero = push_forward(program.roots(), seeds), lift(0.0)
+            seeds[value] = node(value.op, *value.operands, fields=(directions[index], *row), size=value.size)
+    tangents = push_forward(program.roots(), seeds)
+
+    def of(value: Expr) -> Expr:
+        return tangents.get(value, filled(0.0, value.size))
 
     def with_twins(values: dict[int, Expr]) -> dict[int, Expr]:
-        return values | {
-            twins[number]: tangents.get(value, zero) for number, value in values.items() if number in twins
-        }
+        return values | {twins[number]: of(value) for number, value in values.items() if number in twins}
 
     ports = tuple(program.inputs[index]._replace(name=f"d_{program.inputs[index].name}") for index in wrt)
-    observed = tuple(tuple(tangents.get(value, zero) for value in values) for values in program.observed)
+    observed = tuple(tuple(map(of, values)) for values in program.observed)
     initial, updated = with_twins(dict(program.initial)), with_twins(dict(program.updated))
     return Program(program.inputs + ports, program.outputs, initial, updated, observed).text

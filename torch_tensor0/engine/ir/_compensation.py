@@ -14,7 +14,7 @@ from functools import lru_cache
 
 import torch
 
-from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import INCREMENTS, Effect, assemble, parse, sets, state
 from torch_tensor0.ops._dynamo import constant_under_compile
@@ -123,10 +123,9 @@ def _rewritten(
     new: dict[Expr, Expr] = {}
     residues: dict[Expr, Expr] = {}
     for value in operands_first(effect.value for effect in effects):
-        operands = [new[operand] for operand in value.operands]
-        new[value] = node(value.op, *operands, fields=value.fields) if operands else value
+        new[value] = with_operands(value, [new[operand] for operand in value.operands])
         if value in links and value.op == "get":
-            residues[value] = state(residue_states[value.fields[0]])
+            residues[value] = state(residue_states[value.fields[0]], value.size)
         elif value in links:
             passed = {position: residues[source] for position, source in links[value].items()}
             new[value], residues[value] = _with_residue(new[value], passed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -29,11 +29,12 @@ class Expr:
         Expr(mul(0.3, sqrt(fma(x, x, 1.0))))
     """
 
-    __slots__ = ("_depth", "_fields", "_op", "_operands", "_varies")
+    __slots__ = ("_depth", "_fields", "_op", "_operands", "_size", "_varies")
 
     _op: str
     _operands: tuple[Expr, ...]
     _fields: tuple[Any, ...]
+    _size: int
     _varies: bool
     _depth: int
 
@@ -54,6 +55,11 @@ class Expr:
     def fields(self) -> tuple[Any, ...]:
         """The outermost operation's arguments that are not expressions, such as a constant's value."""
         return self._fields
+
+    @property
+    def size(self) -> int:
+        """The number of entries. It is 1 for a scalar, and more for an array (docs/programs.md)."""
+        return self._size
 
     @property
     def varies(self) -> bool:
@@ -247,8 +253,8 @@ class Expr:
         return f"Expr({_describe(self, depth=5)})"
 
 
-def node(op: str, *operands: Operand, fields: tuple[Any, ...] = ()) -> Expr:
-    """One instruction, exactly as given."""
+def node(op: str, *operands: Operand, fields: tuple[Any, ...] = (), size: int | None = None) -> Expr:
+    """One instruction, exactly as given. Without a ``size``, it acts on its operands entry by entry."""
     made = object.__new__(Expr)
     made._op, made._fields = op, fields
     made._operands = tuple(lift(operand) for operand in operands)
@@ -262,7 +268,25 @@ def node(op: str, *operands: Operand, fields: tuple[Any, ...] = ()) -> Expr:
     if varies is None:
         varies = not operands or any(operand._varies for operand in made._operands)
     made._varies = varies
+    made._size = size or _common_size(made._operands[:1] if op == "discrete" else made._operands)
     return made
+
+
+def _common_size(operands: tuple[Expr, ...]) -> int:
+    size = 1
+    for operand in operands:
+        if operand._size not in (1, size) and size != 1:
+            raise ValueError(f"Arrays of {size} and {operand._size} entries cannot combine entry by entry.")
+        size = max(size, operand._size)
+    return size
+
+
+def with_operands(value: Expr, operands: Sequence[Expr]) -> Expr:
+    """The instruction of ``value`` on other ``operands``."""
+    if all(map(operator.is_, operands, value._operands)):
+        return value
+    size = value._size if OPCODES[value._op].crosses else None
+    return node(value._op, *operands, fields=value._fields, size=size)
 
 
 def lift(value: Any) -> Expr:
@@ -281,7 +305,7 @@ def lift(value: Any) -> Expr:
 
 
 def is_constant(value: Expr, number: float) -> bool:
-    return value._op == "constant" and value._fields[0] == number
+    return value._op == "constant" and value._size == 1 and value._fields[0] == number
 
 
 def operands_first(roots: Iterable[Expr]) -> list[Expr]:
@@ -306,9 +330,7 @@ def rewrite(roots: list[Expr], replace: Callable[[Expr], Expr | None]) -> list[E
     for value in operands_first(roots):
         replacement = replace(value)
         if replacement is None:
-            operands = [new[operand] for operand in value._operands]
-            is_same = all(map(operator.is_, operands, value._operands))
-            replacement = value if is_same else node(value._op, *operands, fields=value._fields)
+            replacement = with_operands(value, [new[operand] for operand in value._operands])
         new[value] = replacement
     return [new[root] for root in roots]
 

@@ -50,6 +50,10 @@ def make_loop(
 
     for value in operands_first(updated):
         if value in draws or any(operand in inside for operand in value.operands):
+            if value.size > 1 or OPCODES[value.op].crosses:
+                raise ValueError(
+                    "A loop inside a step works on scalars. Take the entries of its arrays first."
+                )
             inside[value] = node(value.op, *map(seen_inside, value.operands), fields=value.fields)
     closed = tuple(map(seen_inside, updated))
     arguments = rewrite(list(stand_ins), bound.get) if bound else list(stand_ins)

@@ -13,6 +13,7 @@ class Opcode(NamedTuple):
     is_replaceable: bool = False  # A caller's noise or Sobol points can stand in for this draw.
     reads_input: bool = False  # Its first field is the number of an input.
     is_effect: bool = False  # It puts its operand somewhere.
+    crosses: bool = False  # An entry of its result comes from other entries of its operands.
 
     smooth: tuple[int, ...] | None = None  # The operands that its derivative follows. None: all of them.
     selects: bool = False  # One operand gets a cotangent of exactly 0, and that one's slopes may be NaN.
@@ -29,6 +30,8 @@ OPCODES: dict[str, Opcode] = defaultdict(
     Opcode,
     # Leaves and reads.
     constant=Opcode(varies=False),
+    constants=Opcode(varies=False),
+    range=Opcode(varies=False),
     steps=Opcode(varies=False),
     param=Opcode(varies=False, reads_input=True),
     load=Opcode(reads_input=True),
@@ -50,6 +53,12 @@ OPCODES: dict[str, Opcode] = defaultdict(
     min=Opcode(selects=True, terms=(0, 1)),
     where=Opcode(smooth=(1, 2), selects=True, terms=(1, 2)),
     guard=Opcode(smooth=(0,), terms=(0,)),
+    # Arrays.
+    slice=Opcode(crosses=True),
+    join=Opcode(crosses=True),
+    gather=Opcode(crosses=True, smooth=(0,)),
+    scatter=Opcode(crosses=True, smooth=(0,)),
+    product=Opcode(crosses=True),
     # Markers, whose value is their first operand.
     detach=Opcode(smooth=(), is_marker=True, terms=(0,)),
     opaque=Opcode(is_marker=True, terms=(0,)),

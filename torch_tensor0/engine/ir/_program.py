@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import accumulate, chain, count, islice
 from typing import Any, NamedTuple
 
-from torch_tensor0.engine.ir._expr import Expr, node, operands_first
+from torch_tensor0.engine.ir._arrays import spread
+from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite, with_operands
 from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
 from torch_tensor0.engine.ir._opcodes import OPCODES
+from torch_tensor0.engine.ir._unrolling import unrolled
 from torch_tensor0.ops._library import native
 
 SECTIONS = ("setup", "start", "observe", "step", "observe_back", "step_back", "start_back", "finish")
@@ -33,9 +36,9 @@ class Port(NamedTuple):
         """The number of axes, without a batch axis."""
         return {"param": 0, "curve": 1, "stream": 2, "path": 2}[self.kind] + (self.width > 0)
 
-    def read(self, index: int, row: int) -> Expr:
-        """Component ``row`` of this port, which is input ``index``."""
-        return node("param" if self.kind == "param" else "load", fields=(index, row))
+    def read(self, index: int) -> Expr:
+        """All components of this port, which is input ``index``."""
+        return node("param" if self.kind == "param" else "load", fields=(index, 0), size=self.rows)
 
 
 class Effect(NamedTuple):
@@ -46,13 +49,22 @@ class Effect(NamedTuple):
     fields: tuple[int, ...]
 
 
-def state(number: int) -> Expr:
-    return node("get", fields=(number,))
+def state(number: int, size: int = 1) -> Expr:
+    return node("get", fields=(number,), size=size)
+
+
+def with_first_rows(values: Iterable[Expr]) -> list[tuple[int, Expr]]:
+    """Each of ``values`` with the row at which it starts, if they lie one after another in a port."""
+    values = list(values)
+    return list(zip(accumulate((value.size for value in values), initial=0), values, strict=False))
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A recursion: states start at ``initial``, become ``updated`` at each step, and give ``observed``."""
+    """A recursion: states start at ``initial``, become ``updated`` at each step, and give ``observed``.
+
+    A state has the size of its initial value. The values that an output observes fill its rows in turn.
+    """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -64,7 +76,7 @@ class Program:
         rows = (
             (port, row, value)
             for port, values in enumerate(self.observed)
-            for row, value in enumerate(values)
+            for row, value in with_first_rows(values)
         )
         return [Effect("store", value, (port, row)) for port, row, value in rows]
 
@@ -83,20 +95,34 @@ class Program:
         chosen: dict[Expr, Expr] = {}
         for value in values:
             operands = [chosen[operand] for operand in value.operands]
-            if value.op == "forms":
-                chosen[value] = operands[as_increments]
-            else:
-                chosen[value] = node(value.op, *operands, fields=value.fields) if operands else value
+            chosen[value] = operands[as_increments] if value.op == "forms" else with_operands(value, operands)
         return replace(
             self,
             initial={number: chosen[value] for number, value in self.initial.items()},
             updated={number: chosen[value] for number, value in self.updated.items()},
         )
 
+    def _with_small_arrays_unrolled(self) -> Program:
+        entries = unrolled(self.roots())
+        if entries is None:
+            return self
+        places = ((number, entry) for number, value in self.initial.items() for entry in range(value.size))
+        numbers = dict(zip(places, count()))
+        scalars = iter(
+            rewrite(list(chain(*entries)), lambda x: state(numbers[x.fields]) if x.op == "get" else None)
+        )
+        initial, updated = (
+            {numbers[n, entry]: next(scalars) for n, value in values.items() for entry in range(value.size)}
+            for values in (self.initial, self.updated)
+        )
+        observed = tuple(tuple(islice(scalars, port.rows)) for port in self.outputs)
+        return replace(self, initial=initial, updated=updated, observed=observed)
+
     @cached_property
     def text(self) -> str:
         plain = self.in_form(as_increments=False)
         origin = "" if plain is self else INCREMENTS + self.in_form(as_increments=True).text
+        plain = plain._with_small_arrays_unrolled()
         sections = {"start": sets(plain.initial), "observe": plain.stores(), "step": sets(plain.updated)}
         return assemble(self.inputs, self.outputs, sections, origin)
 
@@ -105,22 +131,36 @@ def sets(values: Mapping[int, Expr]) -> list[Effect]:
     return [Effect("set", value, (number,)) for number, value in values.items()]
 
 
-def _states_read(values: Iterable[Expr]) -> set[int]:
-    return {value.fields[0] for value in operands_first(values) if value.op == "get"}
+def _states_read(values: Iterable[Expr]) -> dict[int, int]:
+    return {value.fields[0]: value.size for value in operands_first(values) if value.op == "get"}
 
 
 def _live_states(effects: list[Effect]) -> dict[int, int]:
-    """New numbers for the states that can reach an output."""
+    """The size of each state that can reach an output."""
     writes: dict[int, list[Expr]] = {}
     for effect in effects:
         if effect.op == "set":
             writes.setdefault(effect.fields[0], []).append(effect.value)
-    live: set[int] = set()
+    live: dict[int, int] = {}
     found = _states_read(effect.value for effect in effects if effect.op != "set")
     while found:
         live |= found
-        found = _states_read(value for number in found for value in writes.get(number, ())) - live
-    return {old: new for new, old in enumerate(sorted(live))}
+        read = _states_read(value for number in found for value in writes.get(number, ()))
+        found = {number: size for number, size in read.items() if number not in live}
+    return live
+
+
+def _in_runs(values: list[Expr]) -> list[Expr]:
+    """``values``, still after their operands, in long runs of one size that an executor makes one loop of."""
+    if all(value.size == 1 for value in values if value.varies):
+        return values
+    # A stage opens with what crosses entries, and goes on with its scalars and then its arrays by size.
+    places: dict[Expr, tuple[int, int]] = {}
+    for value in values:
+        stage, reached = max((places[operand] for operand in value.operands), default=(0, 0))
+        rank = value.size if value.varies and not OPCODES[value.op].crosses else 0
+        places[value] = (stage + (rank < reached), rank)
+    return sorted(values, key=places.__getitem__)
 
 
 class _Listing:
@@ -135,7 +175,10 @@ class _Listing:
     def extend(self, effects: list[Effect]) -> None:
         places = self._place([effect.value for effect in effects], {}, self.known)
         for effect, place in zip(effects, places, strict=True):
-            self._merge(effect.op, (place,), effect.fields, self.known)
+            self._append(effect.op, place, fields=self._rendered(effect.op, effect.fields))
+
+    def _rendered(self, op: str, fields: tuple[Any, ...]) -> tuple[str, ...]:
+        return tuple(map(repr, (self.states[fields[0]],) if op in ("get", "set") else fields))
 
     def _append(self, op: str, *operands: _Place, fields: tuple[str, ...] = ()) -> _Place:
         if len(self.lines) >= native.MAX_INSTRUCTIONS:
@@ -146,12 +189,9 @@ class _Listing:
         self.lines.append((op, operands, fields))
         return self, len(self.lines) - 1
 
-    def _merge(
-        self, op: str, operands: tuple[_Place, ...], fields: tuple[Any, ...], known: dict[Any, _Place]
-    ) -> _Place:
-        if op in ("get", "set"):
-            fields = (self.states[fields[0]],)
-        line = (op, operands, tuple(map(repr, fields)))
+    def _merge(self, value: Expr, operands: tuple[_Place, ...], known: dict[Any, _Place]) -> _Place:
+        op = value.op if value.size == 1 else f"{value.op} [{value.size}]"
+        line = (op, operands, self._rendered(value.op, value.fields))
         if line not in known:
             known[line] = self._append(op, *operands, fields=line[2])
         return known[line]
@@ -159,16 +199,16 @@ class _Listing:
     def _place(
         self, roots: Sequence[Expr], places: dict[Expr, _Place], known: dict[Any, _Place]
     ) -> list[_Place]:
-        for value in operands_first(roots):
+        for value in _in_runs(operands_first(roots)):
             operands = tuple(places[operand] for operand in value.operands)
             if value.op == "loop":
                 places[value] = self._append_loop(value.fields[0], operands)
             elif value.op == "result":
                 places[value] = (self, operands[0][1] + value.fields[0])
             elif not value.varies:
-                places[value] = self.setup._merge(value.op, operands, value.fields, self.setup.known)
+                places[value] = self.setup._merge(value, operands, self.setup.known)
             elif value.op != "local":
-                places[value] = self._merge(value.op, operands, value.fields, known)
+                places[value] = self._merge(value, operands, known)
         return [places[root] for root in roots]
 
     def _append_loop(self, body: Body, operands: tuple[_Place, ...]) -> _Place:
@@ -191,13 +231,23 @@ _Place = tuple[_Listing, int]
 def assemble(
     inputs: Sequence[Port], outputs: Sequence[Port], sections: Mapping[str, list[Effect]], origin: str = ""
 ) -> str:
-    """The text of a program with these effects. Whatever cannot reach an output is left out."""
-    states = _live_states([effect for effects in sections.values() for effect in effects])
+    """The text of a program with these effects. Whatever cannot reach an output is left out.
+
+    A scalar that sets an array state goes into each of its entries.
+    """
+    sizes = _live_states([effect for effects in sections.values() for effect in effects])
+    states = {old: new for new, old in enumerate(sorted(sizes))}
     setup = _Listing(states, None)
     listings = {"setup": setup}
     for name in SECTIONS[1:]:
         listings[name] = _Listing(states, setup)
-        listings[name].extend([e for e in sections.get(name, ()) if e.op != "set" or e.fields[0] in states])
+        listings[name].extend(
+            [
+                Effect(op, spread(value, sizes[fields[0]]) if op == "set" else value, fields)
+                for op, value, fields in sections.get(name, ())
+                if op != "set" or fields[0] in states
+            ]
+        )
     lines = [f"tensor0-program {native.PROGRAM_VERSION}"]
     lines += [f"input {port.kind} {port.name} {port.width}" for port in inputs]
     lines += [f"output {port.kind} {port.name} {port.width}" for port in outputs]
@@ -262,8 +312,6 @@ def parse_recursion(text: str) -> Program:
     initial, updated = (
         {e.fields[0]: e.value for e in sections[name] if e.op == "set"} for name in ("start", "step")
     )
-    stored = {effect.fields: effect.value for effect in sections["observe"] if effect.op == "store"}
-    observed = tuple(
-        tuple(stored[index, row] for row in range(port.rows)) for index, port in enumerate(outputs)
-    )
+    stores = sorted((e for e in sections["observe"] if e.op == "store"), key=lambda effect: effect.fields)
+    observed = tuple(tuple(e.value for e in stores if e.fields[0] == index) for index in range(len(outputs)))
     return Program(inputs, outputs, initial, updated, observed)

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from torch_tensor0.engine.ir._arrays import filled
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
 from torch_tensor0.engine.ir._loop import DRAWING
 from torch_tensor0.engine.ir._opcodes import OPCODES
-from torch_tensor0.engine.ir._program import Port, Program, state
+from torch_tensor0.engine.ir._program import Port, Program, state, with_first_rows
 
 # It holds the number of an input that is no longer read, and takes any scalar.
 UNUSED = Port("param", "unused")
@@ -29,6 +30,19 @@ def _regrouped(program: Program, rows: Sequence[Expr]) -> tuple[tuple[Expr, ...]
 
 def _reads(roots: Sequence[Expr], inputs: Collection[int]) -> list[Expr]:
     return [value for value in operands_first(roots) if value.op == "param" and value.fields[0] in inputs]
+
+
+def _as_load(read: Expr) -> Expr:
+    return node("load", fields=read.fields, size=read.size)
+
+
+def _loads(values: Sequence[Expr], number: int) -> dict[Expr, Expr]:
+    """What reads each of ``values``, if they lie one after another in input ``number``."""
+    return {x: node("load", fields=(number, row), size=x.size) for row, x in with_first_rows(values)}
+
+
+def _zeros(values: Mapping[int, Expr]) -> dict[int, Expr]:
+    return {number: filled(0.0, value.size) for number, value in values.items()}
 
 
 def _numbers(program: Program, names: Collection[str]) -> list[int]:
@@ -61,9 +75,9 @@ def replaceable_draws(program: Program) -> list[Expr]:
 
 def with_supplied_noise(program: Program) -> Program:
     """``program`` with the rows of a stream port ``noise`` in place of its replaceable draws."""
-    draws, number = replaceable_draws(program), len(program.inputs)
-    loads = {draw: node("load", fields=(number, row)) for row, draw in enumerate(draws)}
-    inputs = (*program.inputs, Port("stream", "noise", len(draws)))
+    draws = replaceable_draws(program)
+    loads = _loads(draws, len(program.inputs))
+    inputs = (*program.inputs, Port("stream", "noise", sum(draw.size for draw in draws)))
     return replace(program, inputs=inputs, updated=_rewritten(program.updated, loads))
 
 
@@ -74,7 +88,7 @@ def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Prog
     point 1 belongs at point 0.
     """
     numbers = _numbers(program, names)
-    loads = {value: node("load", fields=value.fields) for value in _reads(program.roots(), numbers)}
+    loads = {value: _as_load(value) for value in _reads(program.roots(), numbers)}
     waiting = {number: value for number, value in program.initial.items() if _reads([value], numbers)}
     if any(value.op in DRAWING for value in operands_first(waiting.values())):
         raise ValueError(f"{', '.join(names)} cannot differ by path, as it enters a random starting value.")
@@ -85,10 +99,10 @@ def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Prog
     begun = loads | {get: is_first.where(starts[get.fields[0]], get) for get in gets}
     held = {read: len(program.initial) + place for place, read in enumerate(loads)}
     holding = {number: loads[read] for read, number in held.items()}
-    rows = rewrite(_rows(program), lambda value: state(held[value]) if value in held else None)
+    rows = rewrite(_rows(program), lambda value: state(held[value], value.size) if value in held else None)
 
     inputs = tuple(port._replace(kind="stream") if port.name in names else port for port in program.inputs)
-    initial = dict(program.initial) | dict.fromkeys([*starts, *holding], lift(0.0))
+    initial = dict(program.initial) | _zeros(starts | holding)
     updated = starts | _rewritten(program.updated, begun) | holding
     first_rows = rewrite(rows, lambda value: lift(0.0) if value.op == "index" else None)
     needed = tuple(port if port.kind == "param" or port.name in names else UNUSED for port in inputs)
@@ -104,7 +118,7 @@ def with_mirror_images(program: Program, odd_streams: Collection[str]) -> Progra
 
     def mirrored(value: Expr) -> Expr | None:
         if value.op == "get":
-            return state(count + value.fields[0])
+            return state(count + value.fields[0], value.size)
         if value.op == "normal" or (value.op == "load" and value.fields[0] in odd):
             return -value
         if value.op == "uniform":  # Rounding must not carry it to an end of its range.
@@ -174,17 +188,11 @@ def with_values_per_step(program: Program, names: Collection[str]) -> tuple[Prog
             program.inputs[number].name
             for number in sorted(frozenset().union(*(follows[row] for row in rows)))
         ]
-        loads |= {value: node("load", fields=(len(inputs), row)) for row, value in enumerate(rows)}
-        inputs.append(Port("curve", f"({','.join(sources)})", len(rows)))
-        updated = _rewritten(
-            dict(enumerate(rows)), {x: node("load", fields=x.fields) for x in _reads(rows, numbers)}
-        )
-        table = Program(
-            read,
-            (Port("path", "table", len(rows)),),
-            dict.fromkeys(updated, lift(0.0)),
-            updated,
-            (tuple(map(state, updated)),),
-        )
+        width = sum(row.size for row in rows)
+        loads |= _loads(rows, len(inputs))
+        inputs.append(Port("curve", f"({','.join(sources)})", width))
+        updated = _rewritten(dict(enumerate(rows)), {x: _as_load(x) for x in _reads(rows, numbers)})
+        observed = tuple(state(number, row.size) for number, row in updated.items())
+        table = Program(read, (Port("path", "table", width),), _zeros(updated), updated, (observed,))
         tables.append(StepTable(inputs[-1].name, table, frozenset(sources)))
     return replace(program, inputs=tuple(inputs), updated=_rewritten(program.updated, loads)), tables

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
+from torch_tensor0.engine.ir._arrays import Entries, spread, total
 from torch_tensor0.engine.ir._compensation import is_small_change
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, rewrite
 from torch_tensor0.engine.ir._loop import DRAWING, local, make_loop
@@ -72,8 +73,9 @@ class Family:
 
     def state(self, initial: Operand) -> Expr:
         """A new state that starts at ``initial``. It keeps its value from step to step unless advanced."""
-        self._initial[len(self._initial)] = lift(initial)
-        return state(len(self._initial) - 1)
+        number = len(self._initial)
+        self._initial[number] = lift(initial)
+        return state(number, self._initial[number].size)
 
     def advance(self, current: Expr, updated: Operand, *, change: Expr | float | None = None) -> None:
         """Give ``current``, a state, its value after a step. All states change at once.
@@ -88,7 +90,7 @@ class Family:
         if change is not None:
             as_increment = is_small_change(current, lift(change)).where(current + change, updated)
             updated = node("forms", updated, as_increment)
-        self._updated[current.fields[0]] = lift(updated)
+        self._updated[current.fields[0]] = spread(updated, current.size)
 
     def advance_all(self, states: Sequence[Expr], updated: Sequence[Operand]) -> None:
         """Give each of ``states`` its entry of ``updated`` as its value after a step."""
@@ -97,13 +99,13 @@ class Family:
 
     def holding(self, latest: Operand) -> Expr:
         """A new state that starts at 0, and then holds the value that ``latest`` had in the last step."""
-        current = self.state(0.0)
+        current = self.state(spread(0.0, lift(latest).size))
         self.advance(current, latest)
         return current
 
     def running_sum(self, change: Operand) -> Expr:
         """A new state that starts at 0, and grows by ``change`` at each step."""
-        current = self.state(0.0)
+        current = self.state(spread(0.0, lift(change).size))
         self.advance(current, current + change)
         return current
 
@@ -168,9 +170,9 @@ class Family:
         assert self._grid
         return self._grid[part] if horizon is self._grid[2] else self._grid[part] * (horizon / self._grid[2])
 
-    def _draw(self, op: str, *operands: Operand) -> Expr:
-        self._sites += 1
-        self._draws.append(node(op, *operands, fields=(self._sites - 1,)))
+    def _draw(self, op: str, *operands: Operand, size: int = 1) -> Expr:
+        self._draws.append(node(op, *operands, fields=(self._sites,), size=size))
+        self._sites += size
         return self._draws[-1]
 
     def _start(self) -> dict[int, Expr]:
@@ -182,13 +184,18 @@ class Family:
             if value.op in DRAWING:
                 if value.operands:
                     raise ValueError(f"The step before the first point cannot hold a {value.op}.")
-                return node(value.op, fields=(self._sites + value.fields[0],))
+                return node(value.op, fields=(self._sites + value.fields[0],), size=value.size)
             if value.op == "get":
                 return self._initial[value.fields[0]]
             return lift(-1.0) if value.op == "index" else None
 
         moved = rewrite(list(self._updated.values()), at_start)
         return self._initial | dict(zip(self._updated, moved, strict=True))
+
+
+def normals(family: Family, size: int) -> Expr:
+    """An array of the draws that ``size`` calls of ``family.normal()`` would give."""
+    return family._draw("normal", size=size)
 
 
 def is_scored(family: Family) -> bool:
@@ -292,6 +299,16 @@ def trace(declare: Callable[..., Outputs], inputs: Sequence[Port], domain: Seque
     return text
 
 
+def _throughout(holds: Expr) -> Expr:
+    return holds if holds.size == 1 else total(~holds) == 0
+
+
+def _parts(result: Expr | float | Sequence[Operand]) -> Sequence[Operand]:
+    if isinstance(result, Entries):
+        return [result.array]
+    return result if isinstance(result, Sequence) else [result]
+
+
 def trace_program(
     declare: Callable[..., Outputs],
     inputs: Sequence[Port],
@@ -301,34 +318,28 @@ def trace_program(
 ) -> Program:
     """The program of ``declare(family, **inputs)``.
 
-    An input with a width arrives as a list, and an output that is a list gets one. Outside ``domain``, every
-    output and every gradient is NaN.
+    An input with a width arrives as ``Entries``. An output gets a width if it is an array, or a sequence of
+    scalars and arrays. Outside ``domain``, every output and every gradient is NaN.
     """
-    rows = {
-        port.name: [port.read(index, row) for row in range(port.rows)] for index, port in enumerate(inputs)
-    }
+    reads = {port.name: port.read(index) for index, port in enumerate(inputs)}
     checks = [
-        condition.holds(*values)
-        for condition in domain
-        for values in zip(*(rows[name] for name in condition.names), strict=True)
+        _throughout(lift(condition.holds(*(reads[name] for name in condition.names)))) for condition in domain
     ]
-
     valid = reduce(Expr.__and__, checks) if checks else None
 
     def guarded(value: Operand) -> Expr:
         return lift(value) if valid is None else node("guard", value, valid)
 
-    arguments = {}
+    arguments: dict[str, Expr | Entries] = {}
     for port in inputs:
-        values = [guarded(value) if port.kind == "param" else value for value in rows[port.name]]
-        arguments[port.name] = values if port.width else values[0]
+        read = guarded(reads[port.name]) if port.kind == "param" else reads[port.name]
+        arguments[port.name] = Entries(read) if port.width else read
     family = Family(is_scored=is_scored)
     results = declare(family, **arguments)
+    observed = tuple(tuple(map(guarded, _parts(result))) for result in results.values())
+    rows = [sum(value.size for value in values) for values in observed]
     outputs = tuple(
-        Port("path", name, len(value) if isinstance(value, Sequence) else 0)
-        for name, value in results.items()
-    )
-    observed = tuple(
-        tuple(map(guarded, value if isinstance(value, Sequence) else [value])) for value in results.values()
+        Port("path", name, width if width > 1 or isinstance(result, Sequence) else 0)
+        for (name, result), width in zip(results.items(), rows, strict=True)
     )
     return Program(tuple(inputs), outputs, family._start(), family._updated, observed)

@@ -31,7 +31,8 @@ def _slopes(value: Expr, leaves: Sequence[Expr]) -> dict[Expr, Expr]:
     for inner in operands_first([value]):
         if any(operand in following for operand in smooth_operands(inner)):
             following.add(inner)
-    return pull_back([(value, lift(1.0))], following, per_path=True)
+    found = pull_back([(value, lift(1.0))], following, per_path=True)
+    return {leaf: cotangent.whole() for leaf, cotangent in found.items()}
 
 
 def _without_noise(values: Sequence[Expr]) -> list[Expr]:

@@ -174,7 +174,7 @@ def _declared(key: ProgramKey) -> tuple[Program, bool]:
 def _rewritten(program: Program, is_scored: bool, variant: Variant) -> Programs:
     streams = [port.name for port in program.inputs if port.kind == "stream"]
     shocks = [name for name in streams if name != JUMPS]
-    draws = tuple(draw.op for draw in _rewrites.replaceable_draws(program) for _ in range(draw.size))
+    draws = tuple(draw.op for draw in _rewrites.replaceable_draws(program))
     first_point: Program | None = None
     step_tables: list[_rewrites.StepTable] = []
     if variant.is_uneven and streams:

@@ -1,11 +1,11 @@
 """The Heston model with a local leverage function."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import Entries
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._draw import Draw
@@ -48,7 +48,7 @@ def _leverage_curves(n: int, *, leverage_times: Tensor, leverage_values: Tensor,
     }
 
 
-def _along_spots(spots: Sequence[Expr], values: Sequence[Expr], s: Expr) -> Expr:
+def _along_spots(spots: Entries, values: Entries, s: Expr) -> Expr:
     if len(spots) == 1:
         return values[0]
     left = search(spots, s, 1, len(spots) - 2)

@@ -6,12 +6,16 @@ entry by entry, and a scalar operand serves every entry. A size is fixed when th
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import overload
+from typing import Any, overload
+
+import numpy as np
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 
 # A selection of entries in at most this many runs of neighbours is cut and joined, and needs no table.
 _MOST_RUNS = 4
+# A pattern of at most this many numbers is written out, so that unrolling can act on its entries.
+_MOST_WRITTEN = 256
 
 
 def filled(number: float, size: int) -> Expr:
@@ -29,6 +33,13 @@ def constants(numbers: Sequence[float]) -> Expr:
 def positions(size: int) -> Expr:
     """The array 0, 1, ..., ``size - 1``."""
     return node("range", size=size) if size > 1 else lift(0.0)
+
+
+def pattern(size: int, rule: Callable[[Any], Any]) -> Expr:
+    """The array of ``rule(position)``, such as a mask or an index. ``rule`` may use NumPy's ``floor``."""
+    if size > _MOST_WRITTEN:
+        return lift(rule(positions(size)))
+    return constants(rule(np.arange(size, dtype=float)).tolist())
 
 
 def spread(value: Operand, size: int) -> Expr:
@@ -102,6 +113,13 @@ def take(value: Expr, indices: Sequence[int]) -> Expr:
         return gather(value, constants(indices))
     ends = [*starts[1:], len(indices)]
     return join(part(value, indices[start], end - start) for start, end in zip(starts, ends, strict=True))
+
+
+def every(value: Expr, first: int, stride: int, size: int) -> Expr:
+    """The ``size`` entries of ``value`` that lie ``stride`` apart, from entry ``first`` on."""
+    if stride == 1 or size == 1:
+        return part(value, first, size)
+    return gather(value, pattern(size, lambda position: first + stride * position))
 
 
 def product(

@@ -9,6 +9,7 @@ from itertools import accumulate, chain, count, islice
 from typing import Any, NamedTuple
 
 from torch_tensor0.engine.ir._arrays import spread
+from torch_tensor0.engine.ir._draws import from_its_block, is_strided
 from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite, with_operands
 from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
 from torch_tensor0.engine.ir._opcodes import OPCODES
@@ -118,11 +119,15 @@ class Program:
         observed = tuple(tuple(islice(scalars, port.rows)) for port in self.outputs)
         return replace(self, initial=initial, updated=updated, observed=observed)
 
+    def _without_strided_draws(self) -> Program:
+        steps = rewrite(list(self.updated.values()), lambda x: from_its_block(x) if is_strided(x) else None)
+        return replace(self, updated=dict(zip(self.updated, steps, strict=True)))
+
     @cached_property
     def text(self) -> str:
         plain = self.in_form(as_increments=False)
         origin = "" if plain is self else INCREMENTS + self.in_form(as_increments=True).text
-        plain = plain._with_small_arrays_unrolled()
+        plain = plain._with_small_arrays_unrolled()._without_strided_draws()
         sections = {"start": sets(plain.initial), "observe": plain.stores(), "step": sets(plain.updated)}
         return assemble(self.inputs, self.outputs, sections, origin)
 

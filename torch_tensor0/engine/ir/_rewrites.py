@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from torch_tensor0.engine.ir._arrays import filled
+from torch_tensor0.engine.ir._arrays import every, filled
+from torch_tensor0.engine.ir._draws import sites_of
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
 from torch_tensor0.engine.ir._loop import DRAWING
 from torch_tensor0.engine.ir._opcodes import OPCODES
@@ -66,19 +67,28 @@ def after_step(program: Program, values: Sequence[Expr]) -> list[Expr]:
 
 
 def replaceable_draws(program: Program) -> list[Expr]:
-    """The normals, uniforms and exponentials of a step, by site, apart from those of loops and counts."""
+    """The normals, uniforms and exponentials of a step, by site, apart from those of loops and counts.
+
+    An array is listed at each of its sites.
+    """
     values = operands_first(program.updated.values())
     counts = {value.fields[0] for value in values if value.op == "poisson"}
     found = [value for value in values if OPCODES[value.op].is_replaceable and value.fields[0] not in counts]
-    return sorted(found, key=lambda value: value.fields[0])
+    by_site = sorted(((site, draw) for draw in found for site in sites_of(draw)), key=lambda pair: pair[0])
+    return [draw for _, draw in by_site]
 
 
 def with_supplied_noise(program: Program) -> Program:
     """``program`` with the rows of a stream port ``noise`` in place of its replaceable draws."""
-    draws = replaceable_draws(program)
-    loads = _loads(draws, len(program.inputs))
-    inputs = (*program.inputs, Port("stream", "noise", sum(draw.size for draw in draws)))
-    return replace(program, inputs=inputs, updated=_rewritten(program.updated, loads))
+    draws, rows = replaceable_draws(program), defaultdict(list)
+    for row, draw in enumerate(draws):
+        rows[draw].append(row)
+    port = Port("stream", "noise", len(draws))
+    noise = port.read(len(program.inputs))
+    loads = {
+        draw: every(noise, own[0], own[1] - own[0] if own[1:] else 1, draw.size) for draw, own in rows.items()
+    }
+    return replace(program, inputs=(*program.inputs, port), updated=_rewritten(program.updated, loads))
 
 
 def with_values_per_path(program: Program, names: Collection[str]) -> tuple[Program, Program]:

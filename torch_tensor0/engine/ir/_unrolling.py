@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from torch_tensor0.engine.ir._arrays import Entries
-from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
+from torch_tensor0.engine.ir._draws import sites_of
+from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node, operands_first, with_operands
 from torch_tensor0.engine.ir._opcodes import OPCODES
 
 # The most operations that the arrays of a path may turn into, and those that are computed once.
@@ -70,10 +71,22 @@ def _entries(value: Expr, operands: list[Sequence[Expr]]) -> Sequence[Expr]:
     if value.size == 1:
         return [with_operands(value, [operand[0] for operand in operands])]
     if OPCODES[op].draws:
-        return [node(op, fields=(fields[0] + entry,)) for entry in each]
+        return [node(op, fields=(site,)) for site in sites_of(value)]
     if not operands:
         return list(Entries(value))
-    return [node(op, *(operand[entry % len(operand)] for operand in operands)) for entry in each]
+    return [_simplified(op, [operand[entry % len(operand)] for operand in operands]) for entry in each]
+
+
+def _simplified(op: str, operands: list[Expr]) -> Expr:
+    """One entry of ``op``. The masks and the zeros that pad an array cost nothing once they are known."""
+    is_zero = [is_constant(operand, 0.0) for operand in operands]
+    if op == "where" and operands[0].op == "constant":
+        return operands[2 if is_zero[0] else 1]
+    if op == "add" and any(is_zero):
+        return operands[is_zero[0]]
+    if op == "fma" and any(is_zero[:2]):
+        return operands[2]
+    return node(op, *operands)
 
 
 def _chosen(table: Sequence[Expr], index: Expr) -> Expr:
@@ -98,4 +111,9 @@ def _multiplied(left: Sequence[Expr], right: Sequence[Expr], depth: int, turned:
     height, width = len(left) // depth, len(right) // depth
     rows = [left[i::height] if turned & 1 else left[i * depth : (i + 1) * depth] for i in range(height)]
     columns = [right[j * depth : (j + 1) * depth] if turned & 2 else right[j::width] for j in range(width)]
-    return [reduce(Expr.__add__, map(Expr.__mul__, row, column)) for row in rows for column in columns]
+    return [_dot(row, column) for row in rows for column in columns]
+
+
+def _dot(row: Sequence[Expr], column: Sequence[Expr]) -> Expr:
+    pairs = zip(row, column, strict=True)
+    return sum((a * b for a, b in pairs if not (is_constant(a, 0.0) or is_constant(b, 0.0))), lift(0.0))

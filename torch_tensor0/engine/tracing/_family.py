@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from torch_tensor0.engine.ir._arrays import Entries, spread, total
+from torch_tensor0.engine.ir._arrays import Entries, join, part, spread, total
 from torch_tensor0.engine.ir._compensation import is_small_change
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, rewrite
 from torch_tensor0.engine.ir._loop import DRAWING, local, make_loop
@@ -15,6 +15,15 @@ from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.ops._library import native
 
 Outputs = Mapping[str, Expr | float | Sequence[Expr | float]]
+Declared = TypeVar("Declared")
+
+
+class _Copies(NamedTuple):
+    """Independent copies of a declaration, each of which takes ``stride`` sites, from site ``first`` on."""
+
+    entries: int
+    first: int
+    stride: int
 
 
 class Family:
@@ -46,6 +55,7 @@ class Family:
         self._is_scored = is_scored
         self._scores: list[Expr] = []
         self._loop_depth = 0
+        self._copies: _Copies | None = None
 
     @property
     def index(self) -> Expr:
@@ -109,12 +119,12 @@ class Family:
         self.advance(current, current + change)
         return current
 
-    def lag_buffer(self, pending: Sequence[Operand]) -> "LagBuffer":
+    def lag_buffer(self, pending: Expr | Sequence[Operand]) -> "LagBuffer":
         """A delay line, in which ``pending[k]`` falls due at step k.
 
         Read ``due`` from the result, and add to later steps with its ``post(amounts)``.
         """
-        return LagBuffer(self, [self.state(amount) for amount in pending])
+        return LagBuffer(self, None if (amounts := _as_array(pending)) is None else self.state(amounts))
 
     def loop(self, initial: Sequence[Operand], turn: Callable[..., Sequence[Operand]]) -> list[Expr]:
         """Replace values by ``turn(*values)`` while the first is above 0, and give the others.
@@ -171,7 +181,10 @@ class Family:
         return self._grid[part] if horizon is self._grid[2] else self._grid[part] * (horizon / self._grid[2])
 
     def _draw(self, op: str, *operands: Operand, size: int = 1) -> Expr:
-        self._draws.append(node(op, *operands, fields=(self._sites,), size=size))
+        copies, site = self._copies, self._sites
+        is_strided = copies and copies.stride > 1
+        fields = (site, copies.stride, site - copies.first) if copies and is_strided else (site,)
+        self._draws.append(node(op, *operands, fields=fields, size=copies.entries if copies else size))
         self._sites += size
         return self._draws[-1]
 
@@ -196,6 +209,20 @@ class Family:
 def normals(family: Family, size: int) -> Expr:
     """An array of the draws that ``size`` calls of ``family.normal()`` would give."""
     return family._draw("normal", size=size)
+
+
+def side_by_side(family: Family, count: int, declare: Callable[[Family], Declared]) -> Declared:
+    """What ``count`` calls of ``declare(family)`` would give, as arrays with an entry for each call.
+
+    ``declare`` runs on arrays of parameters. It may draw normals, uniforms and exponentials in its step.
+    """
+    alone = Family()
+    declare(alone)
+    first, stride = family._sites, alone._sites
+    family._copies = _Copies(count, first, stride) if count > 1 else None
+    declared = declare(family)
+    family._copies, family._sites = None, first + count * stride
+    return declared
 
 
 def is_scored(family: Family) -> bool:
@@ -251,21 +278,37 @@ def drawing_from_site(family: Family, site: int) -> Iterator[None]:
     family._sites = own
 
 
+def _as_array(values: Expr | Sequence[Operand]) -> Expr | None:
+    """``values`` as one array, or None if there are none."""
+    if isinstance(values, Expr):
+        return values
+    return values.array if isinstance(values, Entries) else join(values) if len(values) else None
+
+
 class LagBuffer(NamedTuple):
     """A delay line in a declaration. :meth:`Family.lag_buffer` makes one."""
 
     family: Family
-    waiting: list[Expr]
+    waiting: Expr | None
+    # The steps from one lag to the next. The state has a row of lags for each, and the first is due now.
+    period: int = 1
 
     @property
     def due(self) -> Expr:
         """The sum of what earlier steps posted to this one."""
-        return self.waiting[0] if self.waiting else lift(0.0)
+        return lift(0.0) if self.waiting is None else part(self.waiting, 0)
 
-    def post(self, amounts: Sequence[Expr]) -> None:
-        """Add ``amounts[k]`` to what falls due ``k + 1`` steps from now. Call it once."""
-        later = [*self.waiting, lift(0.0)][1:]
-        self.family.advance_all(self.waiting, [old + new for old, new in zip(later, amounts, strict=True)])
+    def post(self, amounts: Expr | Sequence[Operand], *more: Expr) -> None:
+        """Add ``amounts[k]`` to what falls due ``k + 1`` steps from now, and ``more`` too. Call it once."""
+        waiting, posted = self.waiting, _as_array(amounts)
+        lags = 0 if waiting is None else waiting.size // self.period
+        if (count := 0 if posted is None else posted.size) != lags:
+            raise ValueError(f"post takes an amount for each of the {lags} lags, but got {count}.")
+        if waiting is None or posted is None:
+            return
+        later = join([part(waiting, 1, lags - 1), 0.0]) if lags > 1 else lift(0.0)
+        other_rows = [part(waiting, lags, waiting.size - lags)] if self.period > 1 else []
+        self.family.advance(waiting, join([*other_rows, sum(more, later + posted)]))
 
 
 def discrete(value: Operand, *deciding: Expr) -> Expr:

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from torch_tensor0.engine.ir._arrays import Entries, gather
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.tracing._family import Family
 
+# Up to this many entries, comparing with each costs less than a gather and its gradient.
+_MOST_COMPARED = 8
 _STIRLING_SHIFT = 12
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
@@ -49,12 +52,22 @@ def select(index: Expr, values: Sequence[Expr]) -> Expr:
     return chosen
 
 
-def look_up(table: Sequence[Expr], row: Expr) -> Expr:
-    """``table[row]``, where ``table`` is a curve with a width. A row outside it reads the nearest."""
-    return node("lookup", row, fields=(table[0].fields[0],))
+def entry_of(values: Entries, index: Expr) -> Expr:
+    """``values[index]``, outside a loop. Its cost is bounded, however many values there are."""
+    return select(index, values) if len(values) <= _MOST_COMPARED else gather(values.array, index)
 
 
-def search(table: Sequence[Expr], x: Expr, first: Operand, count: int) -> Expr:
+def look_up(table: Entries, row: Expr) -> Expr:
+    """``table[row]``, for a parameter or a curve. A row outside it reads the nearest.
+
+    A loop can read only a curve.
+    """
+    if table.array.op == "load":
+        return node("lookup", row, fields=(table.array.fields[0],))
+    return gather(table.array, row)
+
+
+def search(table: Entries, x: Expr, first: Operand, count: int) -> Expr:
     """How many of the ``count`` rising rows of ``table`` from ``first`` on are at most ``x``."""
     found = lift(0.0)
     while count:

@@ -17,6 +17,7 @@ MAY_IMPORT = {
     "modelling": {"engine", "ops"},
     "sampling": {"modelling", "engine", "ops"},
     "processes": {"sampling", "modelling", "engine", "ops"},
+    "batched": {"processes", "sampling", "modelling", "engine", "ops"},
     "stride": {"ops"},
     "tensor": {"stride", "ops"},
     "jax": {"processes", "sampling", "modelling", "engine", "tensor", "stride", "ops"},

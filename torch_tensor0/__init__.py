@@ -1,7 +1,7 @@
 """Differentiable stochastic processes and symmetric tensors for PyTorch, on CPU and CUDA.
 
 ``processes`` has the models, ``tensor`` the symmetric tensors, and ``stride`` the block primitives under
-those. ``torch_tensor0.jax`` offers all three to JAX.
+those. ``torch_tensor0.jax`` offers all three to JAX. ``sdeint`` solves the SDE objects of torchsde.
 
 Example:
     >>> from torch_tensor0.processes import Gbm
@@ -11,6 +11,7 @@ Example:
 
 from torch_tensor0 import _migration, processes, stride, tensor  # noqa: F401  (_migration opens old files)
 from torch_tensor0._plot import plot
+from torch_tensor0.batched import sdeint, sdeint_fallback
 from torch_tensor0.engine import Expr, Family, discrete
 from torch_tensor0.ops import DeviceError, DeviceInfo, Hardware, HardwareProperties, Refusal, probe_device
 
@@ -27,6 +28,8 @@ __all__ = [
     "plot",
     "probe_device",
     "processes",
+    "sdeint",
+    "sdeint_fallback",
     "stride",
     "tensor",
 ]

@@ -114,6 +114,11 @@ def test_a_neural_sde_learns_the_drift(tutorial):
     assert numbers("error", printed)[0] < numbers("of", printed)[-1] / 2
 
 
+def test_the_prior_of_a_latent_sde_learns_to_oscillate(tutorial):
+    printed = tutorial("latent_sde.py", "--iterations", 60)
+    assert numbers("error", printed)[0] < 0.8 * numbers("of", printed)[-1]
+
+
 def test_the_torchrun_job(device, tmp_path):
     ranks = torch.cuda.device_count() if device == "cuda" else 2
     printed = torchrun(

@@ -17,6 +17,7 @@ NAMES = (
     "permutations",
     "primitives",
     "monte_carlo",
+    "neural_sde",
     "roots",
     "tensors",
     "from_jax",

@@ -321,7 +321,7 @@ WITH_MASKS = {
     "per step": lambda x: p.Gbm(0.0, p.PerStep(x), 3),
     "per path": lambda x: p.Gbm(0.0, p.PerPath(x), 3),
     "curve": lambda x: p.HullWhite(x, 0.5, 0.1, 3),
-    "function": lambda x: p.HullWhite(lambda t: x[: len(t)], 0.5, 0.1, 3).sample(),
+    "function": lambda x: p.HullWhite(lambda t: x[np.asarray(t > 0.4, dtype=int)], 0.5, 0.1, 3).sample(),
     "law": lambda x: p.Rademacher(x),
     "kernel": lambda x: p.RlKernel(x),
     "assignment": lambda x: setattr(p.Gbm(0.0, 0.2, 3), "sigma", x),

@@ -34,6 +34,7 @@ EMBEDDED = [
     "core/draws.h",
     "core/gamma_slope.h",
     "core/channel.h",
+    "core/array_shapes.h",
     "core/fourier.h",
     "cuda/jit/*",
 ]

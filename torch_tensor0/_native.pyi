@@ -5,6 +5,9 @@ WITH_CUDA: bool
 HOST_MEMORY_BYTES: int
 PROGRAM_VERSION: int
 MAX_INSTRUCTIONS: int
+MAX_ARRAY_SIZE: int
+MAX_ENTRIES: int
+MAX_SITES: int
 MAX_GRID_POINTS: int
 MAX_PATH_INDEX: int
 MAX_RECORDS: int
@@ -14,7 +17,7 @@ LONGEST_TRANSFORM: int
 OPCODES: tuple[str, ...]
 
 _Ports = list[tuple[str, str, int]]
-_Instructions = list[tuple[str, str, list[int], tuple[Any, ...]]]
+_Instructions = list[tuple[str, str, list[int], tuple[Any, ...], int]]
 
 class Refusal(RuntimeError): ...
 

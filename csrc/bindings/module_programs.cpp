@@ -28,10 +28,12 @@ py::tuple parse_program(std::string_view text) {
       const std::vector operands(in.operands.begin(), in.operands.begin() + info(in.op).operands);
       py::list fields;
       if (in.op == Op::constant) fields.append(in.value);
+      for (int32_t e = 0; in.op == Op::constants && e < in.size; ++e)
+        fields.append(program->numbers[in.offset + e]);
       if (info(in.op).fields > 0) fields.append(in.slot);
       if (info(in.op).fields > 1) fields.append(in.row);
       instructions.append(
-          py::make_tuple(kSectionNames[index], info(in.op).name, operands, py::tuple(fields)));
+          py::make_tuple(kSectionNames[index], info(in.op).name, operands, py::tuple(fields), in.size));
     }
   }
   return py::make_tuple(port_list(program->inputs), port_list(program->outputs), instructions,
@@ -43,6 +45,9 @@ py::tuple parse_program(std::string_view text) {
 void define_programs(py::module_& module) {
   module.attr("PROGRAM_VERSION") = kProgramVersion;
   module.attr("MAX_INSTRUCTIONS") = kMaxInstructions;
+  module.attr("MAX_ARRAY_SIZE") = kMaxArraySize;
+  module.attr("MAX_ENTRIES") = kMaxEntries;
+  module.attr("MAX_SITES") = kMaxSlots;
   module.attr("MAX_GRID_POINTS") = kMaxGridPoints;
   module.attr("MAX_PATH_INDEX") = kMaxPathIndex;
   module.attr("MAX_TURNS") = kMaxTurns;

@@ -49,31 +49,38 @@ inline constexpr unsigned kDrawing = kStart | kStep | kStepBack | kStartBack;
   X(gamma_slope, 2)
 
 // The rest: X(name, operands, integer fields, sections).
-#define TENSOR0_OTHER_OPCODES(X)                    \
-  X(detach, 1, 0, kAnywhere)                        \
-  X(opaque, 1, 0, kAnywhere)                        \
-  X(discrete, 2, 0, kAnywhere)                      \
-  X(steer, 3, 0, kAnywhere)                         \
-  X(constant, 0, 0, kSetup)                         \
-  X(steps, 0, 0, kSetup)                            \
-  X(param, 0, 2, kSetup)                            \
-  X(index, 0, 0, kPerPath)                          \
-  X(get, 0, 1, kPerPath & ~kStart)                  \
-  X(load, 0, 2, kStep | kStepBack | kObserveBack)   \
-  X(restore, 0, 1, kStepBack | kObserveBack)        \
-  X(total, 0, 1, kFinish)                           \
-  X(lookup, 1, 1, kStep | kStepBack)                \
-  X(carry, 1, 0, kDrawing)                          \
-  X(uniform, 0, 1, kDrawing)                        \
-  X(normal, 0, 1, kDrawing)                         \
-  X(exponential, 0, 1, kDrawing)                    \
-  X(gamma, 1, 1, kDrawing)                          \
-  X(poisson, 2, 1, kDrawing)                        \
-  X(set, 1, 1, kPerPath & ~(kObserve | kStartBack)) \
-  X(save, 1, 1, kObserve | kStep)                   \
-  X(sum, 1, 1, kStartBack)                          \
-  X(store, 1, 2, kObserve | kStepBack | kFinish)    \
-  X(loop, 0, 0, kDrawing)                           \
+#define TENSOR0_OTHER_OPCODES(X)                      \
+  X(detach, 1, 0, kAnywhere)                          \
+  X(opaque, 1, 0, kAnywhere)                          \
+  X(discrete, 2, 0, kAnywhere)                        \
+  X(steer, 3, 0, kAnywhere)                           \
+  X(constant, 0, 0, kSetup)                           \
+  X(constants, 0, 0, kSetup)                          \
+  X(range, 0, 0, kSetup)                              \
+  X(steps, 0, 0, kSetup)                              \
+  X(param, 0, 2, kSetup)                              \
+  X(index, 0, 0, kPerPath)                            \
+  X(get, 0, 1, kPerPath & ~kStart)                    \
+  X(load, 0, 2, kStep | kStepBack | kObserveBack)     \
+  X(restore, 0, 1, kStepBack | kObserveBack)          \
+  X(total, 0, 1, kFinish)                             \
+  X(slice, 1, 1, kAnywhere)                           \
+  X(join, 2, 0, kAnywhere)                            \
+  X(gather, 2, 0, kAnywhere)                          \
+  X(scatter, 2, 0, kAnywhere)                         \
+  X(product, 2, 2, kAnywhere)                         \
+  X(lookup, 1, 1, kStep | kStepBack)                  \
+  X(carry, 1, 0, kDrawing)                            \
+  X(uniform, 0, 1, kDrawing)                          \
+  X(normal, 0, 1, kDrawing)                           \
+  X(exponential, 0, 1, kDrawing)                      \
+  X(gamma, 1, 1, kDrawing)                            \
+  X(poisson, 2, 1, kDrawing)                          \
+  X(set, 1, 1, kPerPath & ~(kObserve | kStartBack))   \
+  X(save, 1, 1, kObserve | kStep)                     \
+  X(sum, 1, 1, kObserveBack | kStepBack | kStartBack) \
+  X(store, 1, 2, kObserve | kStepBack | kFinish)      \
+  X(loop, 0, 0, kDrawing)                             \
   X(next, 1, 0, kDrawing)
 
 enum class Op : uint8_t {
@@ -102,6 +109,13 @@ constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }
 constexpr bool is_math(Op op) { return op < Op::detach; }
 // These only direct differentiation; their value is their first operand.
 constexpr bool is_marker(Op op) { return op >= Op::detach && op <= Op::steer; }
+// An entry of their result comes from other entries of their operands.
+constexpr bool crosses_entries(Op op) { return op >= Op::slice && op <= Op::product; }
+// These take no array and give none.
+constexpr bool is_scalar_only(Op op) {
+  return op == Op::steps || op == Op::index || op == Op::lookup || op == Op::carry || op == Op::gamma ||
+         op == Op::poisson || op >= Op::loop;
+}
 // These draw four steps' worth at a time.
 constexpr bool is_block_draw(Op op) { return op >= Op::uniform && op <= Op::exponential; }
 constexpr bool may_be_in_loop(Op op) {

@@ -53,20 +53,32 @@ Channel port_channel(const Port& port, void* data, std::span<const int64_t> stri
   return channel;
 }
 
-SumPlan plan_sums(const PathCall& call, int64_t group_paths) {
+int64_t tape_values(int64_t positions, int64_t entries, int64_t lanes) {
+  return std::min(saturating_product(positions, entries, lanes), int64_t{1} << 48);
+}
+
+SumPlan plan_sums(const PathCall& call, int64_t tile_paths, int64_t fewest_groups, int64_t member_bytes) {
+  constexpr int64_t kAccumulatingBytes = 64 << 20, kMostAccumulatingGroups = 8192;
   SumPlan plan;
   plan.row_length = call.program->sums;
   for (const Port& port : call.program->outputs) {
     plan.curve_starts.push_back(plan.row_length);
     if (port.kind == Kind::curve) plan.row_length += port.rows() * call.steps_taken();
   }
-  plan.groups = ceil_div(call.paths, group_paths);
+  const int64_t tiles = ceil_div(call.paths, tile_paths), row_bytes = plan.row_length * sizeof(double);
+  if (call.program->accumulates) {
+    const int64_t groups = std::clamp(kAccumulatingBytes / row_bytes, fewest_groups, kMostAccumulatingGroups);
+    plan.tiles_per_group = ceil_div(tiles, groups);
+  }
+  plan.groups = ceil_div(tiles, plan.tiles_per_group);
   plan.wave_groups = plan.groups;
   plan.wave_members = call.members;
+  if (member_bytes)
+    plan.wave_members = std::clamp<int64_t>(call.sum_budget() / member_bytes, 1, call.members);
   if (plan.row_length == 0) return plan;
-  const int64_t rows = call.sum_budget() / (plan.row_length * int64_t{sizeof(double)});
+  const int64_t rows = call.sum_budget() / row_bytes;
   plan.wave_groups = std::min(plan.groups, std::max<int64_t>(rows / kGroupsPerLeaf, 1) * kGroupsPerLeaf);
-  plan.wave_members = std::clamp<int64_t>(rows / (plan.wave_groups + 1), 1, call.members);
+  plan.wave_members = std::clamp<int64_t>(rows / (plan.wave_groups + 1), 1, plan.wave_members);
   return plan;
 }
 

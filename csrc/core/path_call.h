@@ -50,7 +50,7 @@ Channel port_channel(const Port& port, void* data, std::span<const int64_t> stri
                      bool is_double);
 
 // [Sums over paths] An adjoint sums over paths in float64, in an order fixed by the number of paths alone.
-// Each group of neighbouring paths writes one row of partial sums; kGroupsPerLeaf rows make a leaf; and
+// Each group of neighbouring tiles adds to one row of partial sums; kGroupsPerLeaf rows make a leaf; and
 // leaves are added in order. The executor may take any whole number of leaves at a time, as the budget
 // allows. A row holds the program's sums and then, for each component of a curve output, one value a step.
 inline constexpr int64_t kGroupsPerLeaf = 64;
@@ -58,12 +58,20 @@ inline constexpr int64_t kGroupsPerLeaf = 64;
 struct SumPlan {
   int64_t row_length = 0;
   std::vector<int64_t> curve_starts;  // For each output: where it starts in a row, if it is a curve.
-  int64_t groups = 0;                 // For each member.
+  int64_t tiles_per_group = 1;
+  int64_t groups = 0;  // For each member.
   int64_t wave_groups = 0, wave_members = 0;
 
   int64_t partial_count() const { return wave_members * wave_groups * row_length; }
 };
 
-SumPlan plan_sums(const PathCall& call, int64_t group_paths);
+// A group is one tile, unless the program accumulates. Its rows may then be as long as a matrix or a table,
+// so groups grow to keep them few, though no fewer than `fewest_groups`. `member_bytes` is what else the
+// executor keeps for each member of a wave.
+SumPlan plan_sums(const PathCall& call, int64_t tile_paths, int64_t fewest_groups, int64_t member_bytes = 0);
+
+// The values on the tape of `positions` steps or points that save `entries` each, for a tile of `lanes`. It
+// sticks at a number that no allocation has, and that is safe to add up and to count in bytes.
+int64_t tape_values(int64_t positions, int64_t entries, int64_t lanes);
 
 }  // namespace tensor0

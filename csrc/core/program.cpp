@@ -1,8 +1,8 @@
 #include "core/program.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 
 #include "core/text_cache.h"
@@ -25,6 +25,8 @@ class ProgramReader {
     if (program_.outputs.empty()) tokens_.malformed("it declares no output");
     tokens_.expect("states");
     program_.states = tokens_.integer("the number of states", 0, kMaxSlots);
+    states_.resize(program_.states);
+    stored_.resize(program_.outputs.size());
     for (int index = 0; index < kSectionCount; ++index) read_section(static_cast<Section>(index));
     if (tokens_.accept("origin")) {
       program_.origin = tokens_.rest();
@@ -33,9 +35,15 @@ class ProgramReader {
                         "' is not an opcode or the next section");
     }
     if (stores_ != output_rows()) tokens_.malformed("it leaves an output unwritten");
+    find_what_is_only_summed();
   }
 
  private:
+  // A state, a tape slot or a sum.
+  struct Slot {
+    int32_t offset = 0, size = 0;
+  };
+
   Port read_port() {
     const std::string_view kind = tokens_.word("a port kind");
     const auto* found = std::find(std::begin(kKindNames), std::end(kKindNames), kind);
@@ -45,7 +53,7 @@ class ProgramReader {
       tokens_.malformed("it has more than ", kMaxPorts, " inputs and outputs");
     }
     std::string name = TokenReader::printable(tokens_.word("a port name"));
-    const auto width = static_cast<int32_t>(tokens_.integer("a port width", 0, kMaxSlots));
+    const auto width = static_cast<int32_t>(tokens_.integer("a port width", 0, kMaxArraySize));
     return {static_cast<Kind>(found - kKindNames), std::move(name), width};
   }
 
@@ -59,13 +67,13 @@ class ProgramReader {
     section_ = section;
     const int index = static_cast<int>(section);
     program_.section_starts[index] = size();
-    written_.clear();
+    states_set_.clear();
     if (tokens_.accept(kSectionNames[index])) {
       while (const OpInfo* op = accept_opcode()) read_instruction(static_cast<Op>(op - kOps));
     }
     program_.section_starts[index + 1] = size();
     if (carries_ || !loops_.empty()) tokens_.malformed("a loop lacks its 'loop' or a 'next'");
-    if (section == Section::start && std::ssize(written_) != program_.states &&
+    if (section == Section::start && std::ssize(states_set_) != program_.states &&
         (tokens_.done() || at_section())) {
       tokens_.malformed("section start must set every state");
     }
@@ -92,19 +100,48 @@ class ProgramReader {
                         kSectionNames[static_cast<int>(section_)]);
     }
     Instruction instruction{op};
+    if (!is_effect(op)) instruction.size = tokens_.bracketed("a size", 1, kMaxArraySize);
     for (int i = 0; i < info(op).operands; ++i) instruction.operands[i] = read_operand();
-    if (op == Op::constant) instruction.value = tokens_.number<double>("a number");
-    if (info(op).fields > 0) instruction.slot = read_slot(op);
-    if (info(op).fields > 1) instruction.row = read_row(instruction);
-    if (op == Op::lookup)
-      check_kind(program_.inputs[instruction.slot], program_.inputs[instruction.slot].kind == Kind::curve);
+    if (is_effect(op) && op != Op::loop) instruction.size = size_of(instruction, 0);
+    if ((entries_ += instruction.size) > kMaxEntries)
+      tokens_.malformed("its values have more than ", kMaxEntries, " entries in all");
+    read_fields(instruction);
+    if (!has_agreeing_sizes(instruction)) {
+      tokens_.malformed("'", info(op).name, "' of size ", instruction.size,
+                        " does not fit the sizes of its operands or its place");
+    }
     in_closed_loop_.push_back(false);
     follow_loops(instruction);
-    if (is_effect(op) && op < Op::loop && !written_.emplace(op, instruction.slot, instruction.row).second) {
-      tokens_.malformed("'", info(op).name, "' writes the same place twice");
-    }
-    stores_ += op == Op::store;
     program_.instructions.push_back(instruction);
+  }
+
+  int32_t size_of(const Instruction& instruction, int operand) const {
+    return program_.instructions[instruction.operands[operand]].size;
+  }
+
+  bool has_agreeing_sizes(const Instruction& in) const {
+    int64_t sizes[3] = {1, 1, 1};
+    for (int i = 0; i < info(in.op).operands; ++i) sizes[i] = size_of(in, i);
+    const auto [a, b, c] = sizes;
+    const int64_t largest = std::max({a, b, c});
+    const auto serves = [&](int64_t size) { return size == 1 || size == in.size; };
+    if (is_scalar_only(in.op) || !loops_.empty()) return in.size == 1 && largest == 1;
+    if (is_math(in.op)) return in.size == largest && serves(a) && serves(b) && serves(c);
+    if (is_marker(in.op)) return in.size == a && (in.op == Op::discrete || (serves(b) && serves(c)));
+    switch (in.op) {
+      case Op::slice:
+        return in.slot + in.size <= a;
+      case Op::join:
+        return in.size == a + b;
+      case Op::gather:
+        return in.size == b;
+      case Op::scatter:
+        return a == b;
+      case Op::product:
+        return a % in.slot == 0 && b % in.slot == 0 && in.size == (a / in.slot) * (b / in.slot);
+      default:
+        return true;
+    }
   }
 
   void follow_loops(Instruction& instruction) {
@@ -145,43 +182,110 @@ class ProgramReader {
     return number;
   }
 
-  int32_t read_slot(Op op) {
+  void read_fields(Instruction& in) {
     const bool observing = section_ == Section::observe || section_ == Section::observe_back;
-    int32_t& saves = observing ? program_.observe_saves : program_.step_saves;
-    switch (op) {
+    std::vector<Slot>& saves = observing ? observe_saves_ : step_saves_;
+    switch (in.op) {
+      case Op::constant:
+        in.value = tokens_.number<double>("a number");
+        return;
+      case Op::constants:
+        in.offset = static_cast<int32_t>(program_.numbers.size());
+        for (int32_t e = 0; e < in.size; ++e) program_.numbers.push_back(tokens_.number<double>("a number"));
+        return;
+      case Op::slice:
+        in.slot = tokens_.integer("a first entry", 0, kMaxArraySize - 1);
+        return;
+      case Op::product:
+        in.slot = tokens_.integer("a depth", 1, kMaxArraySize);
+        in.row = tokens_.integer("a choice of turned factors", 0, 3);
+        return;
       case Op::get:
       case Op::set:
-        return tokens_.integer("a state", 0, program_.states - 1);
+        return read_state(in);
       case Op::param:
       case Op::load:
+        in.slot = tokens_.integer("an input", 0, std::ssize(program_.inputs) - 1);
+        return read_row(in, program_.inputs[in.slot]);
       case Op::lookup:
-        return tokens_.integer("an input", 0, std::ssize(program_.inputs) - 1);
+        in.slot = tokens_.integer("an input", 0, std::ssize(program_.inputs) - 1);
+        return check_kind(program_.inputs[in.slot], program_.inputs[in.slot].kind == Kind::curve);
       case Op::store:
-        return tokens_.integer("an output", 0, std::ssize(program_.outputs) - 1);
-      // Tape slots and sums are numbered in the order that they are written, so none has a gap.
+        in.slot = tokens_.integer("an output", 0, std::ssize(program_.outputs) - 1);
+        read_row(in, program_.outputs[in.slot]);
+        return record_store(in);
+      // Tape slots and sums are numbered in the order that they are first written, so none has a gap.
       case Op::save:
-        tokens_.integer("a tape slot", saves, saves);
-        return saves++;
+        in.slot = tokens_.integer("a tape slot", std::ssize(saves), std::ssize(saves));
+        saves.push_back(new_slot(in, observing ? program_.observe_saves : program_.step_saves));
+        return use_slot(in, saves);
       case Op::sum:
-        tokens_.integer("a sum", program_.sums, program_.sums);
-        return program_.sums++;
+        in.slot = tokens_.integer("a sum", 0, std::ssize(sums_));
+        program_.accumulates |= section_ != Section::start_back || in.slot < std::ssize(sums_);
+        if (in.slot == std::ssize(sums_)) sums_.push_back(new_slot(in, program_.sums));
+        return use_slot(in, sums_);
       case Op::restore:
-        return tokens_.integer("a tape slot", 0, saves - 1);
+        in.slot = tokens_.integer("a tape slot", 0, std::ssize(saves) - 1);
+        return use_slot(in, saves);
       case Op::total:
-        return tokens_.integer("a sum", 0, program_.sums - 1);
+        in.slot = tokens_.integer("a sum", 0, std::ssize(sums_) - 1);
+        return use_slot(in, sums_);
       default:
-        return tokens_.integer("a draw site", 0, kMaxSlots - 1);
+        if (info(in.op).fields > 0) in.slot = tokens_.integer("a draw site", 0, kMaxSlots - in.size);
     }
   }
 
-  int32_t read_row(const Instruction& instruction) {
-    const Port& port = (instruction.op == Op::store ? program_.outputs : program_.inputs)[instruction.slot];
+  static Slot new_slot(const Instruction& in, int32_t& entries) {
+    return {std::exchange(entries, entries + in.size), in.size};
+  }
+
+  void use_slot(Instruction& in, const std::vector<Slot>& slots) const {
+    in.offset = slots[in.slot].offset;
+    if (in.size == slots[in.slot].size) return;
+    tokens_.malformed("'", info(in.op).name, "' has size ", in.size, ", but its place has size ",
+                      slots[in.slot].size);
+  }
+
+  void read_state(Instruction& in) {
+    in.slot = tokens_.integer("a state", 0, program_.states - 1);
+    if (in.op == Op::set && !states_set_.insert(in.slot).second)
+      tokens_.malformed("'set' writes the same place twice");
+    if (section_ == Section::start) states_[in.slot] = new_slot(in, program_.state_entries);
+    use_slot(in, states_);
+  }
+
+  void read_row(Instruction& in, const Port& port) {
     const bool stepping = section_ == Section::step || section_ == Section::step_back;
     const bool scalar = section_ == Section::setup || section_ == Section::finish;
     const bool fits = stepping ? port.kind == Kind::curve || port.kind == Kind::stream
                                : port.kind == (scalar ? Kind::param : Kind::path);
     check_kind(port, fits);
-    return tokens_.integer("a component", 0, port.rows() - 1);
+    in.row = tokens_.integer("a component", 0, port.rows() - in.size);
+  }
+
+  void record_store(const Instruction& in) {
+    std::map<int32_t, int32_t>& ends = stored_[in.slot];
+    const auto after = ends.lower_bound(in.row + in.size);
+    if (after != ends.begin() && std::prev(after)->second > in.row)
+      tokens_.malformed("'store' writes the same place twice");
+    ends.emplace(in.row, in.row + in.size);
+    stores_ += in.size;
+  }
+
+  void find_what_is_only_summed() {
+    std::vector<Instruction>& all = program_.instructions;
+    for (int32_t number = 0; number < size(); ++number) {
+      Instruction& in = all[number];
+      if (is_marker(in.op)) continue;
+      for (int i = 0; i < info(in.op).operands && in.op != Op::sum; ++i)
+        all[program_.operand(number, i)].is_only_summed = false;
+      const auto varies = [&](int i) { return !program_.is_invariant(program_.operand(number, i)); };
+      const bool is_per_path = !program_.is_invariant(number) && number < program_.begin(Section::finish);
+      in.is_only_summed =
+          is_per_path && (in.op == Op::scatter || (in.op == Op::product && varies(0) && varies(1)));
+    }
+    for (int32_t number = 0; number < size(); ++number)
+      program_.accumulates |= program_.reader(number) != number;
   }
 
   void check_kind(const Port& port, bool fits) const {
@@ -199,8 +303,10 @@ class ProgramReader {
   TokenReader tokens_;
   Program& program_;
   Section section_ = Section::setup;
-  std::set<std::tuple<Op, int32_t, int32_t>> written_;
-  int64_t stores_ = 0;
+  std::vector<Slot> states_, sums_, observe_saves_, step_saves_;
+  std::set<int32_t> states_set_;                    // In this section.
+  std::vector<std::map<int32_t, int32_t>> stored_;  // For each output: where each store starts and ends.
+  int64_t stores_ = 0, entries_ = 0;
   int32_t carries_ = 0;  // Those that still wait for their `loop`.
   std::vector<OpenLoop> loops_;
   std::vector<bool> in_closed_loop_;

@@ -10,15 +10,18 @@
 #include <string_view>
 #include <vector>
 
+#include "core/array_shapes.h"
 #include "core/memos.h"
 #include "core/opcodes.h"
 
 namespace tensor0 {
 
-inline constexpr int64_t kProgramVersion = 1;
+inline constexpr int64_t kProgramVersion = 2;
 inline constexpr int64_t kMaxInstructions = 1 << 18;
 inline constexpr int64_t kMaxPorts = 200;
 inline constexpr int64_t kMaxSlots = 1 << 16;
+inline constexpr int64_t kMaxArraySize = 1 << 22;
+inline constexpr int64_t kMaxEntries = 1 << 25;  // Of all instructions together.
 inline constexpr int64_t kMaxLoopDepth = 2;
 
 // What a tensor holds for each batch member: one value; one for each step; one for each path and step; or
@@ -42,8 +45,14 @@ struct Port {
 struct Instruction {
   Op op;
   std::array<int32_t, 3> operands{};  // Numbers of earlier instructions.
-  int32_t slot = 0;                   // The state, site, tape slot, sum or port that it names.
-  int32_t row = 0;                    // The component of that port.
+  // The state, site, tape slot, sum or port that it names; the first entry of a slice; a product's depth.
+  int32_t slot = 0;
+  int32_t row = 0;   // The first component of that port; which factors of a product are turned.
+  int32_t size = 1;  // The entries of its value. An effect has those of its operand.
+  // Where its state, tape slot, sum or constants start, among the entries of all of that kind.
+  int32_t offset = 0;
+  // A product or scatter that only sums read. Executors add it to them without forming it for each path.
+  bool is_only_summed = false;
   double value = 0;
 };
 
@@ -52,9 +61,12 @@ struct Program : Memos {
   std::vector<Port> inputs, outputs;
   std::vector<Instruction> instructions;
   std::array<int32_t, kSectionCount + 1> section_starts{};
+  std::vector<double> numbers;  // Those of every `constants`.
   int32_t states = 0;
-  int32_t sums = 0;
-  int32_t observe_saves = 0, step_saves = 0;
+  // These count entries.
+  int32_t state_entries = 0, sums = 0, observe_saves = 0, step_saves = 0;
+  // Whether a tile of paths adds to some sum more than once, or to a part of it alone.
+  bool accumulates = false;
   // What the Python side needs to differentiate an adjoint again. Executors ignore it.
   std::string origin;
 
@@ -72,10 +84,26 @@ struct Program : Memos {
     while (is_marker(instructions[number].op)) number = instructions[number].operands[0];
     return number;
   }
+
+  int32_t operand(int32_t number, int i) const { return source(instructions[number].operands[i]); }
+
+  ProductShape shape(int32_t product) const {
+    const Instruction& in = instructions[product];
+    return product_shape(instructions[in.operands[0]].size, instructions[in.operands[1]].size, in.slot,
+                         in.row);
+  }
+
+  // The instruction whose operands `number` reads: itself, unless it sums what is only summed.
+  int32_t reader(int32_t number) const {
+    const bool is_fused =
+        instructions[number].op == Op::sum && instructions[operand(number, 0)].is_only_summed;
+    return is_fused ? operand(number, 0) : number;
+  }
 };
 
 // Parses and validates `text`, or finds it in a bounded cache. Executors trust the result: every operand
-// and slot is in range and written before it is read, and every output is stored exactly once.
+// and slot is in range and written before it is read, all sizes agree, and every output is stored exactly
+// once.
 std::shared_ptr<const Program> load_program(std::string_view text);
 
 }  // namespace tensor0

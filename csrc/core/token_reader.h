@@ -46,18 +46,23 @@ class TokenReader {
     if (!accept(keyword)) malformed("expected '", keyword, "' but found '", printable(word(keyword)), "'");
   }
 
+  // Any version from 1 to `version` will do.
   void expect_header(const char* format, int64_t version) {
     expect(format);
     const int64_t found = number<int64_t>("the format version");
-    if (found != version) {
+    if (found < 1 || found > version) {
       reject(subject_, " has format version ", found, ", but this release reads version ", version,
-             ". Upgrade torch-tensor0.");
+             version > 1 ? " and those before it" : "", ". Upgrade torch-tensor0.");
     }
   }
 
   template <class Number>
   Number number(const char* meaning) {
-    const std::string_view token = word(meaning);
+    return parsed<Number>(word(meaning), meaning);
+  }
+
+  template <class Number>
+  Number parsed(std::string_view token, const char* meaning) const {
     Number value{};
     const auto [end, status] = std::from_chars(token.data(), token.data() + token.size(), value);
     if (status != std::errc() || end != token.data() + token.size()) {
@@ -67,9 +72,15 @@ class TokenReader {
   }
 
   int64_t integer(const char* meaning, int64_t low, int64_t high) {
-    const auto value = number<int64_t>(meaning);
-    if (value < low || value > high) malformed(meaning, " is ", value, ", outside [", low, ", ", high, "]");
-    return value;
+    return within(number<int64_t>(meaning), meaning, low, high);
+  }
+
+  // An integer in square brackets, or `low` if the next word opens none.
+  int64_t bracketed(const char* meaning, int64_t low, int64_t high) {
+    if (done() || rest_.front() != '[') return low;
+    const std::string_view token = word(meaning);
+    const std::string_view digits = token.ends_with(']') ? token.substr(1, token.size() - 2) : token;
+    return within(parsed<int64_t>(digits, meaning), meaning, low, high);
   }
 
   std::string_view rest() const { return rest_; }
@@ -87,6 +98,11 @@ class TokenReader {
   }
 
  private:
+  int64_t within(int64_t value, const char* meaning, int64_t low, int64_t high) const {
+    if (value < low || value > high) malformed(meaning, " is ", value, ", outside [", low, ", ", high, "]");
+    return value;
+  }
+
   static bool is_space(char letter) { return letter == ' ' || letter == ';' || letter == '\n'; }
 
   std::string_view rest_;

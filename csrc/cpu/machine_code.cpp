@@ -1,18 +1,31 @@
 #include "cpu/machine_code.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+
+#include "core/integer.h"
 
 namespace tensor0::cpu {
 namespace {
 
+// [Runs] Neighbouring instructions on arrays of one size make a run. The machine takes one entry through the
+// whole run before the next, so a value that is not read after its run needs one register and not a block.
 class Assembler {
  public:
   explicit Assembler(const Program& program)
-      : program_(program),
-        registers_(program.instructions.size(), -1),
-        last_use_(program.instructions.size(), -1) {
-    code_.registers = program.states;
+      : program_(program), values_(program.instructions.size()), shared_(program.instructions.size()) {
+    code_.registers = program.state_entries;
+    code_.lines.push_back(0);
+    for (int32_t number = 0; number < std::ssize(program.instructions); ++number) {
+      const bool is_scalar = program.is_invariant(number) || number >= program.begin(Section::finish);
+      code_.lines.push_back(code_.lines.back() + (is_scalar ? lines_of(number) : 0));
+      code_.has_product |= at(number).op == Op::product;
+      values_[number].owner = number;
+      if (is_scalar || at(number).op != Op::slice || at(number).size == 1) continue;
+      values_[number].owner = values_[operand(number, 0)].owner;
+      values_[number].first_entry = values_[operand(number, 0)].first_entry + at(number).slot;
+    }
   }
 
   MachineCode assemble() && {
@@ -25,22 +38,45 @@ class Assembler {
   }
 
  private:
+  struct Value {
+    int32_t owner, first_entry = 0;  // A slice of an array is no copy, but a part of its owner's registers.
+    int32_t last_use = -1, run_end = -1;
+    Place place;
+  };
+
+  // An operation for entry 0 of a run, and how far each of its numbers moves from one entry to the next.
+  struct Repeated {
+    Operation first, step;
+  };
+
   const Instruction& at(int32_t number) const { return program_.instructions[number]; }
-  int32_t operand(int32_t number, int i) const { return program_.source(at(number).operands[i]); }
+  int32_t operand(int32_t number, int i) const { return program_.operand(program_.reader(number), i); }
   int operand_count(int32_t number) const {
-    return is_marker(at(number).op) ? 0 : info(at(number).op).operands;
+    return is_marker(at(number).op) ? 0 : info(at(program_.reader(number)).op).operands;
+  }
+  int32_t lines_of(int32_t number) const {
+    return static_cast<int32_t>(ceil_div(at(number).size, kRegisterAlignment / sizeof(double)));
   }
 
   // Markers, and the operands that only they name, are for differentiation alone.
-  bool is_needed(int32_t number) const { return is_effect(at(number).op) || last_use_[number] >= 0; }
+  bool is_needed(int32_t number) const { return is_effect(at(number).op) || values_[number].last_use >= 0; }
+  bool is_emitted(int32_t number) const {
+    return is_needed(number) && at(number).op != Op::get && at(number).op != Op::set;
+  }
+  bool is_entrywise(int32_t number) const {
+    return !crosses_entries(at(number).op) && at(number).op != Op::sum;
+  }
 
   SectionCode assemble_scalar(Section section) const {
     SectionCode code;
     for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
-      if (!is_math(at(number).op)) continue;
-      Operation operation{at(number).op, number, {}, 0, 0};
-      for (int i = 0; i < operand_count(number); ++i) operation.operands[i] = operand(number, i);
-      code.operations.push_back(operation);
+      if (crosses_entries(at(number).op)) code.crossings.push_back({code.operations.size(), number, {}, {}});
+      for (int32_t line = 0; is_math(at(number).op) && line < lines_of(number); ++line) {
+        Operation operation{at(number).op, code_.lines[number] + line, {}, 0, 0};
+        for (int i = 0; i < operand_count(number); ++i)
+          operation.operands[i] = code_.lines[operand(number, i)] + (at(operand(number, i)).size > 1) * line;
+        code.operations.push_back(operation);
+      }
     }
     return code;
   }
@@ -48,46 +84,55 @@ class Assembler {
   SectionCode assemble_per_path(Section section) {
     const int32_t begin = program_.begin(section), end = program_.end(section);
     find_last_uses(begin, end);
+    find_runs(begin, end);
     write_states_in_place(begin, end);
     free_ = temporaries_;
     SectionCode code;
     for (int32_t number = begin; number < end; ++number) {
       const Op op = at(number).op;
-      if (op == Op::get) registers_[number] = at(number).slot;
-      if (op == Op::sum) code_.sums.push_back(register_of(operand(number, 0)));
+      if (op == Op::get) values_[number].place = {at(number).offset};
       if (op == Op::loop) open_loop(number, code);
       if (op == Op::next && number == at(loops_.back().number).row) close_loop(code);
-      const bool is_emitted = op != Op::get && op != Op::sum && op != Op::set && op < Op::loop;
-      if (is_emitted && is_needed(number)) emit(number, code);
+      if (op < Op::loop && is_emitted(number))
+        is_entrywise(number) ? emit(number, code) : emit_crossing(number, code);
     }
     emit_sets(begin, end, code);
     return code;
   }
 
-  // Sets and sums take effect when the section ends, so their operands live until then. So do carries, and
-  // the values from outside a loop that each of its turns reads again.
+  // Sets take effect when the section ends, so their operands live until then. So do carries, and the values
+  // from outside a loop that each of its turns reads again.
   void find_last_uses(int32_t begin, int32_t end) {
     state_last_use_.assign(program_.states, -1);
     std::vector<int32_t> innermost(end - begin, -1);
     for (int32_t number = begin; number < end; ++number) {
-      if (at(number).op == Op::carry) last_use_[number] = end;
+      if (at(number).op == Op::carry) values_[number].last_use = end;
       if (at(number).op == Op::loop)
         std::fill_n(&innermost[number - begin], at(number).row - number + 1, number);
     }
     for (int32_t number = end - 1; number >= begin; --number) {
       if (!is_needed(number)) continue;
-      const bool is_deferred = at(number).op == Op::set || at(number).op == Op::sum;
       for (int i = 0; i < operand_count(number); ++i) {
-        const int32_t value = operand(number, i);
-        int32_t& last = at(value).op == Op::get ? state_last_use_[at(value).slot] : last_use_[value];
-        last = std::max(last, is_deferred || value < innermost[number - begin] ? end : number);
+        const int32_t value = values_[operand(number, i)].owner;
+        int32_t& last = at(value).op == Op::get ? state_last_use_[at(value).slot] : values_[value].last_use;
+        last = std::max(last, at(number).op == Op::set || value < innermost[number - begin] ? end : number);
       }
+    }
+  }
+
+  void find_runs(int32_t begin, int32_t end) {
+    for (int32_t number = end - 1, next = -1; number >= begin; --number) {
+      if (!is_emitted(number)) continue;
+      const bool joins = next >= 0 && at(number).size > 1 && at(number).size == at(next).size &&
+                         is_entrywise(number) && is_entrywise(next);
+      values_[number].run_end = joins ? values_[next].run_end : number;
+      next = number;
     }
   }
 
   void open_loop(int32_t number, SectionCode& code) {
     loops_.push_back({number, code.operations.size()});
-    code.operations.push_back({Op::loop, 0, {registers_[at(number).slot]}, 0, 0});
+    code.operations.push_back({Op::loop, 0, {place_of(at(number).slot).first}, 0, 0});
   }
 
   // All carries change at once: one that feeds another is set aside, and the condition is written last.
@@ -97,10 +142,9 @@ class Assembler {
     const int32_t first = at(loop).slot, last = at(loop).row;
     std::vector<Operation> writes;
     for (int32_t number = last; number > last - (loop - first); --number) {
-      const int32_t value = operand(number, 0), carry = registers_[at(number).slot];
-      const int32_t from =
-          at(value).op == Op::carry ? set_aside(register_of(value), code) : register_of(value);
-      writes.push_back({Op::next, carry, {registers_[first], from, carry}, 0, 0});
+      const int32_t value = operand(number, 0), carry = place_of(at(number).slot).first;
+      const Place from = at(value).op == Op::carry ? set_aside(value, code) : place_of(value);
+      writes.push_back({Op::next, carry, {place_of(first).first, from.first, carry}, 0, 0});
     }
     code.operations.insert(code.operations.end(), writes.begin(), writes.end());
     const size_t end = code.operations.size();
@@ -115,48 +159,116 @@ class Assembler {
 
   // The registers of the carries, and of whatever differs between paths and comes from outside.
   std::set<int32_t> lasting_values(int32_t loop) const {
-    std::set<int32_t> lasting(&registers_[at(loop).slot], &registers_[loop]);
+    std::set<int32_t> lasting;
+    for (int32_t carry = at(loop).slot; carry < loop; ++carry) lasting.insert(values_[carry].place.first);
     for (int32_t number = loop; number <= at(loop).row; ++number) {
       for (int i = 0; i < operand_count(number); ++i) {
-        const int32_t value = operand(number, i);
-        if (value < loop && !program_.is_invariant(value) && registers_[value] >= 0)
-          lasting.insert(registers_[value]);
+        const int32_t value = operand(number, i), reg = values_[value].place.first;
+        if (value < loop && !program_.is_invariant(value) && reg >= 0) lasting.insert(reg);
       }
     }
     return lasting;
   }
 
-  int32_t set_aside(int32_t from, SectionCode& code) {
-    return code.operations.emplace_back(Operation{Op::set, take_temporary(), {from}, 0, 0}).result;
+  static void copy(int32_t to, Place from, int32_t size, std::vector<Operation>& operations) {
+    for (int32_t e = 0; e < size; ++e)
+      operations.push_back({Op::set, to + e, {from.first + e * from.step}, 0, 0});
+  }
+
+  Place set_aside(int32_t value, SectionCode& code) {
+    const Place from = place_of(value), to = {take_temporary(at(value).size)};
+    copy(to.first, from, at(value).size, code.operations);
+    return to;
   }
 
   // A new value can be computed straight into its state if the old one is not read afterwards.
   void write_states_in_place(int32_t begin, int32_t end) {
     for (int32_t number = begin; number < end; ++number) {
       if (at(number).op != Op::set) continue;
-      const int32_t value = operand(number, 0), state = at(number).slot;
-      const bool computed_here = value >= begin && at(value).op != Op::get && registers_[value] < 0;
-      if (computed_here && state_last_use_[state] <= value) registers_[value] = state;
+      const int32_t value = operand(number, 0), last_read = state_last_use_[at(number).slot];
+      const bool computed_here = value >= begin && is_emitted(value) && values_[value].place.first < 0;
+      if (computed_here && (last_read < value || (last_read == value && is_entrywise(value))))
+        values_[value].place = {at(number).offset};
     }
   }
 
   void emit(int32_t number, SectionCode& code) {
-    const Instruction& instruction = at(number);
-    Operation operation{instruction.op, 0, {}, instruction.slot, static_cast<uint32_t>(instruction.slot)};
-    for (int i = 0; i < operand_count(number); ++i) operation.operands[i] = register_of(operand(number, i));
-    for (int i = 0; i < operand_count(number); ++i) release_after(operand(number, i), number);
-    if (!is_effect(instruction.op)) {
-      if (registers_[number] < 0) registers_[number] = take_temporary();
-      operation.result = registers_[number];
+    const Instruction& in = at(number);
+    Value& value = values_[number];
+    Operation first{in.op, 0, {}, in.offset, static_cast<uint32_t>(in.slot)}, step{in.op, 0, {}, 1, 1};
+    for (int i = 0; i < operand_count(number); ++i) {
+      const Place from = place_of(operand(number, i));
+      first.operands[i] = from.first;
+      step.operands[i] = at(operand(number, i)).size > 1 ? from.step : 0;
     }
-    if (is_block_draw(instruction.op)) operation.place = reserve(4);
-    if (instruction.op == Op::lookup) operation.place = program_.inputs[instruction.slot].rows();
-    if (instruction.op == Op::load || instruction.op == Op::store) {
-      operation.place = reserve(kStagedPositions);
-      (instruction.op == Op::load ? code.loads : code.stores)
-          .push_back({instruction.slot, instruction.row, operation.place});
+    // What has another size is still read for later entries of the run.
+    for (int i = 0; i < operand_count(number); ++i) {
+      const int32_t owner = values_[operand(number, i)].owner;
+      if (values_[owner].last_use == number)
+        at(owner).size == in.size ? release(owner) : read_in_run_.push_back(owner);
     }
-    code.operations.push_back(operation);
+    if (!is_effect(in.op)) {
+      const bool outlives_run = value.last_use > value.run_end;
+      if (value.place.first < 0) value.place = {take_temporary(outlives_run ? in.size : 1), outlives_run};
+      first.result = value.place.first;
+      step.result = value.place.step;
+    }
+    if (is_block_draw(in.op)) first.place = reserve((step.place = 4) * in.size);
+    if (in.op == Op::lookup) first.place = program_.inputs[in.slot].rows();
+    if (in.op == Op::load || in.op == Op::store) {
+      first.place = reserve((step.place = kStagedPositions) * in.size);
+      code_.staging_registers += kStagedPositions * in.size;
+      for (int32_t e = 0; e < in.size; ++e)
+        (in.op == Op::load ? code.loads : code.stores)
+            .push_back({in.slot, in.row + e, first.place + e * step.place});
+    }
+    run_.push_back({first, step});
+    if (number == value.run_end) close_run(in.size, code);
+  }
+
+  void close_run(int32_t size, SectionCode& code) {
+    for (int32_t e = 0; e < size; ++e) {
+      for (auto& [operation, step] : run_) {
+        code.operations.push_back(operation);
+        operation.result += step.result;
+        for (int i = 0; i < 3; ++i) operation.operands[i] += step.operands[i];
+        operation.place += step.place;
+        operation.site += step.site;
+      }
+    }
+    run_.clear();
+    for (const int32_t value : std::exchange(read_in_run_, {})) release(value);
+  }
+
+  // The result gets its registers while the operands still have theirs, as they must not overlap.
+  void emit_crossing(int32_t number, SectionCode& code) {
+    const int32_t reader = program_.reader(number), first = operand(number, 0);
+    const Instruction& in = at(reader);
+    Place& result = values_[number].place;
+    if (at(number).op != Op::sum && result.first < 0) result = {take_temporary(in.size)};
+    if (in.op == Op::slice) {
+      const Place whole = place_of(first);
+      copy(result.first, {whole.first + in.slot * whole.step}, 1, code.operations);
+    } else if (in.op == Op::join) {
+      copy(result.first, place_of(first), at(first).size, code.operations);
+      copy(result.first + at(first).size, place_of(operand(number, 1)), in.size - at(first).size,
+           code.operations);
+    } else {
+      Crossing crossing{code.operations.size(), number, result, {}};
+      for (int i = 0; i < operand_count(number); ++i) {
+        // A product of two invariants still has a result for each path.
+        const bool may_share = in.op != Op::product || i == 0 || !crossing.operands[0].is_shared;
+        const int32_t value = operand(number, i);
+        crossing.operands[i] =
+            program_.is_invariant(value) && may_share ? shared_place_of(value) : place_of(value);
+      }
+      code.crossings.push_back(crossing);
+      if (in.op == Op::product) code_.product_terms += int64_t{in.size} * in.slot;
+    }
+    for (int i = 0; i < operand_count(number); ++i) {
+      const int32_t owner = values_[operand(number, i)].owner;
+      if (values_[owner].last_use == number) release(owner);
+    }
   }
 
   // All states change at once, so an old state that feeds another is set aside before any is written.
@@ -164,33 +276,48 @@ class Assembler {
     std::vector<Operation> writes;
     for (int32_t number = begin; number < end; ++number) {
       if (at(number).op != Op::set) continue;
-      int32_t from = register_of(operand(number, 0));
-      if (from == at(number).slot) continue;
-      if (at(operand(number, 0)).op == Op::get) from = set_aside(from, code);
-      writes.push_back({Op::set, at(number).slot, {from}, 0, 0});
+      const int32_t value = operand(number, 0);
+      if (place_of(value).first == at(number).offset) continue;
+      const Place from = at(values_[value].owner).op == Op::get ? set_aside(value, code) : place_of(value);
+      copy(at(number).offset, from, at(number).size, writes);
     }
     code.operations.insert(code.operations.end(), writes.begin(), writes.end());
   }
 
-  int32_t register_of(int32_t value) {
-    if (registers_[value] < 0) {
-      registers_[value] = reserve(1);
-      code_.invariants.push_back({value, registers_[value]});
+  // An invariant gets registers when it is first asked for. Equal entries share one.
+  Place place_of(int32_t value) {
+    const int32_t owner = values_[value].owner;
+    Place& place = values_[owner].place;
+    if (place.first < 0) {
+      const int32_t size = at(owner).op == Op::constant ? 1 : at(owner).size;
+      place = {reserve(size), size > 1};
+      code_.invariants.push_back({owner, size, place});
     }
-    return registers_[value];
+    return {place.first + values_[value].first_entry * place.step, place.step};
   }
 
-  void release_after(int32_t value, int32_t use) {
-    if (last_use_[value] != use || program_.is_invariant(value) || registers_[value] < program_.states)
-      return;
-    last_use_[value] = -1;  // An instruction may name the same operand twice.
-    free_.push_back(registers_[value]);
+  Place shared_place_of(int32_t invariant) {
+    if (shared_[invariant].first < 0) {
+      shared_[invariant] = {code_.shared_entries, 1, true};
+      code_.shared_entries += at(invariant).size;
+      code_.invariants.push_back({invariant, at(invariant).size, shared_[invariant]});
+    }
+    return shared_[invariant];
   }
 
-  int32_t take_temporary() {
-    if (free_.empty()) return temporaries_.emplace_back(reserve(1));
-    const int32_t reg = free_.back();
-    free_.pop_back();
+  void release(int32_t value) {
+    auto& [owner, first_entry, last_use, run_end, place] = values_[value];
+    if (last_use < 0 || program_.is_invariant(value) || place.first < program_.state_entries) return;
+    last_use = -1;  // An instruction may name the same operand twice.
+    free_[place.step ? at(value).size : 1].push_back(place.first);
+  }
+
+  // A block is only ever reused whole, so within a run an entry overwrites nothing but the same entry.
+  int32_t take_temporary(int32_t size) {
+    std::vector<int32_t>& free = free_[size];
+    if (free.empty()) return temporaries_[size].emplace_back(reserve(size));
+    const int32_t reg = free.back();
+    free.pop_back();
     return reg;
   }
 
@@ -204,7 +331,12 @@ class Assembler {
   const Program& program_;
   MachineCode code_;
   std::vector<OpenLoop> loops_;
-  std::vector<int32_t> registers_, last_use_, state_last_use_, temporaries_, free_;
+  std::vector<Value> values_;
+  std::vector<Place> shared_;
+  std::vector<int32_t> state_last_use_;
+  std::map<int32_t, std::vector<int32_t>> temporaries_, free_;  // The first registers of blocks, by size.
+  std::vector<Repeated> run_;
+  std::vector<int32_t> read_in_run_;  // Values to release when the run ends.
 };
 
 }  // namespace

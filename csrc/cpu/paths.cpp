@@ -6,76 +6,40 @@
 #include "core/integer.h"
 #include "cpu/kernels.h"
 #include "cpu/machine_code.h"
+#include "cpu/scalar_machine.h"
 
 namespace tensor0::cpu {
 namespace {
 
 // Waking a second thread costs about as much as this many operations on one tile.
 constexpr int64_t kOperationsPerWorker = 1000;
+// So many terms of a matrix product take as long as one operation.
+constexpr int64_t kTermsPerOperation = 4;
+// The registers that every step uses should stay in the second-level cache.
+constexpr int64_t kWorkingBytes = 512 << 10;
+constexpr int64_t kFewestGroups = 128;
 
-// Runs setup and finish for one batch member, in float64.
-class ScalarMachine {
- public:
-  static int64_t bytes(const Program& program) {
-    return std::ssize(program.instructions) * kRegisterAlignment;
-  }
+// A program with many registers takes fewer paths at a time.
+int64_t tile_bytes(const MachineCode& code) {
+  int64_t bytes = kRegisterBytes;
+  while (bytes > kRegisterAlignment && (code.registers - code.staging_registers) * bytes > kWorkingBytes)
+    bytes /= 2;
+  return bytes;
+}
 
-  ScalarMachine(const PathCall& call, const MachineCode& code, char* registers)
-      : call_(call), program_(*call.program), code_(code), registers_(registers) {}
-
-  double value(int32_t number) const { return *lanes(number); }
-
-  void run(Section section, int64_t member, const double* totals = nullptr) const {
-    for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
-      const Instruction& instruction = program_.instructions[number];
-      if (instruction.op == Op::constant) fill(number, instruction.value);
-      if (instruction.op == Op::steps) fill(number, static_cast<double>(call_.steps));
-      if (instruction.op == Op::total) fill(number, totals[instruction.slot]);
-      if (instruction.op == Op::param) {
-        const Channel& input = call_.inputs[instruction.slot];
-        const int64_t offset = member * input.member + instruction.row * input.row;
-        fill(number, input.is_double ? static_cast<double*>(input.data)[offset]
-                                     : static_cast<float*>(input.data)[offset]);
-      }
-    }
-    const auto& operations = code_[section].operations;
-    kernels().run_operations(
-        true, operations.data(), operations.size(),
-        {registers_, kRegisterAlignment, kRegisterAlignment, nullptr, 0, 0, false, 0, {}});
-    for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
-      const Instruction& instruction = program_.instructions[number];
-      if (instruction.op != Op::store) continue;
-      const Channel& output = call_.outputs[instruction.slot];
-      static_cast<double*>(output.data)[member * output.member + instruction.row * output.row] =
-          value(program_.source(instruction.operands[0]));
-    }
-  }
-
- private:
-  double* lanes(int32_t number) const {
-    return reinterpret_cast<double*>(registers_ + number * kRegisterAlignment);
-  }
-  void fill(int32_t number, double value) const {
-    std::fill_n(lanes(number), kRegisterAlignment / sizeof(double), value);
-  }
-
-  const PathCall& call_;
-  const Program& program_;
-  const MachineCode& code_;
-  char* registers_;
-};
-
-// One worker's memory: scalar registers, tile registers, then the tapes of step and observe.
+// Where the parts of one worker's memory start. The scalar registers come first.
 struct WorkerMemory {
-  int64_t pitch, registers, step_tape, observe_tape, bytes;
+  int64_t pitch, product_scratch, shared, registers, step_tape, observe_tape, bytes;
 
   WorkerMemory(const PathCall& call, const MachineCode& code) {
     const Program& program = *call.program;
-    pitch = std::min(kRegisterBytes, round_up(call.paths * call.real_bytes(), kRegisterAlignment));
-    registers = ScalarMachine::bytes(program);
+    pitch = std::min(tile_bytes(code), round_up(call.paths * call.real_bytes(), kRegisterAlignment));
+    product_scratch = ScalarMachine::bytes(code);
+    shared = product_scratch + (code.has_product ? kProductScratchBytes : 0);
+    registers = shared + round_up(code.shared_entries * call.real_bytes(), kRegisterAlignment);
     step_tape = registers + code.registers * pitch;
-    observe_tape = step_tape + call.steps_taken() * program.step_saves * pitch;
-    bytes = observe_tape + call.columns() * program.observe_saves * pitch;
+    observe_tape = step_tape + tape_values(call.steps_taken(), program.step_saves, pitch);
+    bytes = observe_tape + tape_values(call.columns(), program.observe_saves, pitch);
   }
 };
 
@@ -83,25 +47,32 @@ struct WorkerMemory {
 template <class T>
 class TileRunner {
  public:
-  static constexpr int64_t kPaths = kRegisterBytes / sizeof(T);
-
   TileRunner(const PathCall& call, const MachineCode& code, const SumPlan& plan, const WorkerMemory& layout,
              char* memory)
       : call_(call),
         program_(*call.program),
         code_(code),
         plan_(plan),
-        scalars_(call, code, memory),
+        scalars_(call, code, memory, memory + layout.product_scratch),
+        arrays_(layout.pitch / sizeof(T), memory + layout.product_scratch),
+        shared_(reinterpret_cast<T*>(memory + layout.shared)),
         step_tape_(memory + layout.step_tape),
         observe_tape_(memory + layout.observe_tape),
         tile_{memory + layout.registers, layout.pitch, layout.pitch, nullptr, 0, 0, false, 0, {}} {}
 
-  // `partials` is the tile's row of sums; see [Sums over paths] in path_call.h.
+  // `partials` is the group's row of sums; see [Sums over paths] in path_call.h.
   void run(int64_t member, int64_t group, double* partials) {
     if (member != member_) enter_member(member);
-    first_ = group * kPaths;
-    count_ = std::min(kPaths, call_.paths - first_);
     partials_ = partials;
+    std::fill_n(partials, plan_.row_length, 0.0);
+    const int64_t group_paths = plan_.tiles_per_group * lanes();
+    const int64_t end = std::min(call_.paths, (group + 1) * group_paths);
+    for (first_ = group * group_paths; first_ < end; first_ += lanes()) run_tile();
+  }
+
+ private:
+  void run_tile() {
+    count_ = std::min(lanes(), call_.paths - first_);
     tile_.first_path = call_.first_path + first_;
     run_once(Section::start);
     const int64_t columns = call_.columns(), steps = call_.steps_taken();
@@ -117,18 +88,19 @@ class TileRunner {
       }
     }
     run_once(Section::start_back);
-    for (int32_t sum = 0; sum < program_.sums; ++sum) partials[sum] = sum_over_paths(code_.sums[sum]);
   }
 
- private:
   T* reg(int64_t number) const { return reinterpret_cast<T*>(tile_.registers + number * tile_.pitch); }
   int64_t lanes() const { return tile_.pitch / sizeof(T); }
 
   void enter_member(int64_t member) {
     member_ = member;
     scalars_.run(Section::setup, member);
-    for (const Invariant& invariant : code_.invariants) {
-      std::fill_n(reg(invariant.reg), lanes(), static_cast<T>(scalars_.value(invariant.instruction)));
+    for (const auto& [instruction, size, place] : code_.invariants) {
+      const double* const entries = scalars_.entries(instruction);
+      if (place.is_shared) std::copy_n(entries, size, shared_ + place.first);
+      for (int32_t e = 0; e < size && !place.is_shared; ++e)
+        std::fill_n(reg(place.first + e), lanes(), static_cast<T>(entries[e]));
     }
     const auto* key = static_cast<const uint64_t*>(call_.key.data) + member * call_.key.member;
     tile_.key = draw_key(key[0], key[call_.key.row]);
@@ -137,8 +109,35 @@ class TileRunner {
   }
 
   void execute(const SectionCode& section) const {
-    kernels_.run_operations(call_.double_precision, section.operations.data(), section.operations.size(),
-                            tile_);
+    run_section(section, call_.double_precision, tile_, kernels_,
+                [&](const Crossing& found) { cross(found); });
+  }
+
+  ArrayView<T> view(Place place) const {
+    if (place.is_shared) return {shared_ + place.first, 1, 0};
+    return {reg(std::max(place.first, 0)), place.step * lanes(), 1};
+  }
+
+  [[gnu::noinline]] void cross(const Crossing& crossing) const {
+    const int32_t number = program_.reader(crossing.instruction);
+    const Instruction &in = program_.instructions[number], &sum = program_.instructions[crossing.instruction];
+    const int32_t first_size = program_.instructions[in.operands[0]].size;
+    const ArrayView<T> result = view(crossing.result), a = view(crossing.operands[0]),
+                       b = view(crossing.operands[1]);
+    if (in.op == Op::sum) {
+      for (int32_t e = 0; e < in.size; ++e) partials_[sum.offset + e] += sum_over_paths(a.at(e), a.lane);
+    } else if (sum.op == Op::sum && in.op == Op::product) {
+      arrays_.add_product(partials_ + sum.offset, a, b, program_.shape(number), count_);
+    } else if (sum.op == Op::sum) {
+      arrays_.scatter(ArrayView<double>{partials_ + sum.offset, 1, 0}, in.size, a, b, first_size, count_);
+    } else if (in.op == Op::product) {
+      arrays_.multiply(result, a, b, program_.shape(number));
+    } else if (in.op == Op::gather) {
+      arrays_.gather(result, in.size, a, first_size, b);
+    } else {
+      std::fill_n(result.data, in.size * lanes(), T{0});
+      arrays_.scatter(result, in.size, a, b, first_size, lanes());
+    }
   }
 
   void run_once(Section section) {
@@ -153,7 +152,7 @@ class TileRunner {
     constexpr bool kForward = kSection == Section::step || kSection == Section::observe;
     constexpr bool kStepping = kSection == Section::step || kSection == Section::step_back;
     const SectionCode& section = code_[kSection];
-    if (section.operations.empty()) return;
+    if (section.empty()) return;
     tile_.index = tile_.step = index;
     tile_.refill = kForward ? index % 4 == 0 : index % 4 == 3 || position == positions - 1;
     tile_.stage = position % kStagedPositions;
@@ -188,7 +187,7 @@ class TileRunner {
     if (program_.outputs[staged.port].kind == Kind::curve) {
       double* const sums =
           partials_ + plan_.curve_starts[staged.port] + staged.row * call_.steps_taken() + begin;
-      for (int64_t i = 0; i < length; ++i) sums[i] = sum_over_paths(staged.place + i);
+      for (int64_t i = 0; i < length; ++i) sums[i] += sum_over_paths(reg(staged.place + i), 1);
       return;
     }
     const Channel& output = call_.outputs[staged.port];
@@ -197,9 +196,9 @@ class TileRunner {
                             {count_, length, 1, lanes(), output.path, output.step});
   }
 
-  double sum_over_paths(int64_t number) const {
+  double sum_over_paths(const T* values, int64_t stride) const {
     double sum = 0;
-    for (int64_t lane = 0; lane < count_; ++lane) sum += reg(number)[lane];
+    for (int64_t lane = 0; lane < count_; ++lane) sum += values[lane * stride];
     return sum;
   }
 
@@ -209,6 +208,8 @@ class TileRunner {
   const MachineCode& code_;
   const SumPlan& plan_;
   const ScalarMachine scalars_;
+  const ArrayOperations<T> arrays_;
+  T* const shared_;
   char* const step_tape_;
   char* const observe_tape_;
   Tile tile_;
@@ -216,15 +217,13 @@ class TileRunner {
   double* partials_ = nullptr;
 };
 
-void add_leaves(const double* partials, int64_t groups, int64_t row_length, double* totals) {
+void add_leaves(double* partials, int64_t groups, int64_t row_length, double* totals) {
   for (int64_t first = 0; first < groups; first += kGroupsPerLeaf) {
-    for (int64_t i = 0; i < row_length; ++i) {
-      double leaf = 0;
-      for (int64_t group = first; group < std::min(groups, first + kGroupsPerLeaf); ++group) {
-        leaf += partials[group * row_length + i];
-      }
-      totals[i] += leaf;
+    double* const leaf = partials + first * row_length;
+    for (int64_t group = first + 1; group < std::min(groups, first + kGroupsPerLeaf); ++group) {
+      for (int64_t i = 0; i < row_length; ++i) leaf[i] += partials[group * row_length + i];
     }
+    for (int64_t i = 0; i < row_length; ++i) totals[i] += leaf[i];
   }
 }
 
@@ -245,20 +244,22 @@ void write_curves(const PathCall& call, const SumPlan& plan, int64_t member, con
 template <class T>
 void run_in_precision(const PathCall& call, const Threads& threads) {
   const MachineCode& code = machine_code(*call.program);
-  const SumPlan plan = plan_sums(call, TileRunner<T>::kPaths);
   const WorkerMemory layout(call, code);
+  const SumPlan plan = plan_sums(call, layout.pitch / sizeof(T), kFewestGroups);
   const int64_t total_count = plan.wave_members * plan.row_length;
   const int64_t sum_bytes = (plan.partial_count() + total_count) * sizeof(double);
   const int64_t tiles = plan.wave_members * plan.wave_groups;
+  int64_t step_operations = std::ssize(call.program->instructions) + code.product_terms / kTermsPerOperation;
+  step_operations = std::max(step_operations, std::ssize(code[Section::step].operations));
   const int64_t operations =
-      saturating_product(tiles, call.steps_taken() + 1, std::ssize(call.program->instructions));
+      saturating_product(tiles, plan.tiles_per_group, call.steps_taken() + 1, step_operations);
   const int64_t workers = threads.workers_for(
       std::min({tiles, operations / kOperationsPerWorker, call.tape_budget() / layout.bytes}));
 
   const Scratch scratch(workers * layout.bytes + sum_bytes);
   double* const totals = reinterpret_cast<double*>(scratch.data() + workers * layout.bytes);
   double* const partials = totals + total_count;
-  const ScalarMachine scalars(call, code, scratch.data());
+  const ScalarMachine scalars(call, code, scratch.data(), scratch.data() + layout.product_scratch);
   // Apart, so that workers do not write to each other's cache lines.
   struct alignas(128) Worker {
     TileRunner<T> runner;

@@ -117,7 +117,7 @@ void run_paths(const PathCall& call, const Queue& queue) {
   const Hardware& device = hardware(queue.device);
   const LoadedKernels kernels = kernels_for(call, queue.device);
   const int64_t plane = device.plane_dim();
-  const SumPlan plan = plan_sums(call, plane);
+  const SumPlan plan = plan_sums(call, plane, 1024);
   std::vector<Channel> ports = call.inputs;
   ports.insert(ports.end(), call.outputs.begin(), call.outputs.end());
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.array_programs import ArrayRecursion
 from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
 from support.programs import LOOPS, MIXTURE, PROBE, loop_inputs, probe_in_torch, probe_inputs, run
 
@@ -39,8 +40,9 @@ def test_the_probes_use_every_opcode():
         tangent(MIXTURE, (0, 1)),
         MIXTURE,
         LOOPS,
+        *(adjoint(ArrayRecursion(seed, 40).text(), (2, 3), (0,)) for seed in range(6)),
     ]
-    assert {op for text in texts for _, op, _, _ in native.parse_program(text)[2]} == set(native.OPCODES)
+    assert {op for text in texts for _, op, *_ in native.parse_program(text)[2]} == set(native.OPCODES)
 
 
 @pytest.mark.parametrize(("m", "n"), [(301, 40), (256, 64)])

@@ -46,7 +46,7 @@ def test_tracing_merges_equal_work_hoists_invariants_and_drops_dead_states():
         return {"x": x}
 
     instructions = native.parse_program(trace(declare, [Port("param", "a")]))[2]
-    assert [(section, op) for section, op, _, _ in instructions if op in ("exp", "sin", "cos")] == [
+    assert [(section, op) for section, op, *_ in instructions if op in ("exp", "sin", "cos")] == [
         ("setup", "exp"),
         ("step", "sin"),
     ]
@@ -56,7 +56,7 @@ def test_tracing_merges_equal_work_hoists_invariants_and_drops_dead_states():
     ("old", "new", "message"),
     [
         (GROWTH, "", "it ends where tensor0-program should be"),
-        ("program 1", "program 2", "format version 2, but this release reads version 1"),
+        ("program 1", "program 3", "format version 3, but this release reads version 2"),
         ("mul 5 0", "frobnicate 5 0", "line 15: 'frobnicate' is not an opcode"),
         ("mul 5 0", "mul 5 7", r"an operand is 7, outside \[0, 5\]"),
         ("mul 5 0", "mul 3 0", "operand 3 is not a value of this section"),

@@ -290,9 +290,9 @@ def parse(text: str) -> Parsed:
     # For each open loop: the number of its `loop`, where its carries start, and where they go next.
     loops: list[tuple[int, list[Expr], list[Expr]]] = []
     initial: list[Expr] = []
-    for section, op, numbers, fields in instructions:
+    for section, op, numbers, fields, size in instructions:
         operands = [values[number] for number in numbers]
-        values.append(local() if op == "carry" else node(op, *operands, fields=fields))
+        values.append(local() if op == "carry" else node(op, *operands, fields=fields, size=size))
         if OPCODES[op].is_effect:
             sections[section].append(Effect(op, operands[0], fields))
         elif op == "carry":

@@ -9,8 +9,8 @@ from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node, operand
 from torch_tensor0.engine.ir._opcodes import OPCODES
 
 # The most operations that the arrays of a path may turn into, and those that are computed once.
-MOST_UNROLLED = 1 << 30
-MOST_UNROLLED_INVARIANTS = 1 << 30
+MOST_UNROLLED = 256
+MOST_UNROLLED_INVARIANTS = 2048
 
 
 def unrolled(roots: Sequence[Expr]) -> list[list[Expr]] | None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import spread
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 
 # A root that drives another state, as a variance drives its price, compounds nothing. This share of the layer
@@ -26,7 +27,7 @@ def detached(value: Operand) -> Expr:
 
 def with_slopes_of(value: Expr, surrogate: Expr) -> Expr:
     """``value``, with the derivatives of ``surrogate``. Only derivative programs compute the surrogate."""
-    return node("steer", detached(value), surrogate, 1.0)
+    return node("steer", detached(spread(value, max(value.size, surrogate.size))), surrogate, 1.0)
 
 
 def without_slope(value: Expr, parameter: Expr, is_singular: Expr) -> Expr:

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from support import models
 from support.checks import parts, run_python
 
 from catalogue.memory import MEMORY, diffusion, drift, volterra_sde
@@ -76,7 +77,9 @@ def test_a_coefficient_that_cannot_be_traced_is_stepped_on_the_same_noise(device
     one = torch.ones((), dtype=torch.float64, device=device, requires_grad=True)
     formula = diffusion(Expr.t(), Expr.x()).max(0.35)
     traced = example.build(diffusion=formula)
-    stepped = example.build(drift=lambda t, x: one * drift(t, x), diffusion=formula, batch_budget=10_000)
+    stepped = example.build(
+        drift=models.stepped(lambda t, x: one * drift(t, x)), diffusion=formula, batch_budget=10_000
+    )
     assert traced.device_ready()
     assert "drift cannot be traced" in stepped.device_fallback()
     paths = stepped.sample_par(20, key=1, at=[-1, 3])
@@ -113,8 +116,8 @@ def test_a_network_as_drift_is_a_child_module_and_a_wrong_shape_is_named():
     process = p.VolterraSde(p.RlKernel(0.2), Drift(2, 1), 0.3, 5)
     process.sample_par(4).sum().backward()
     assert [parameter.grad.ne(0).all() for parameter in process.parameters()] == [True, True]
-    with pytest.raises(ValueError, match=r"drift gave shape \(4, 1\) for x of shape \(4,\)"):
-        p.VolterraSde(p.RlKernel(0.2), lambda t, x: x.unsqueeze(-1), 0.3, 5).sample_par(4)
+    with pytest.raises(ValueError, match=r"drift gave shape \(4, 2\) for x of shape \(4,\)"):
+        p.VolterraSde(p.RlKernel(0.2), lambda t, x: torch.stack([x, x], -1), 0.3, 5).sample_par(4)
 
 
 BUDGET = 16 << 20

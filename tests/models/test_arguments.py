@@ -241,9 +241,9 @@ def test_a_curve_keeps_its_gradients_and_its_parameters(device):
         p.HullWhite(math.sin, 0.0, 0.1, 2, t=grid[-1]).sample()
 
 
-def test_traced_functions_pickle_and_others_are_stepped_on_the_same_noise(device):
+def test_traced_functions_pickle_and_one_that_captures_a_tensor_has_its_gradient(device):
     one = torch.ones((), dtype=torch.float64, device=device, requires_grad=True)
-    traced, stepped = (
+    traced, capturing = (
         p.Cheyette(
             lambda t: 0.03 + t,
             [0.0, 0.5],
@@ -254,10 +254,10 @@ def test_traced_functions_pickle_and_others_are_stepped_on_the_same_noise(device
         )
         for c in (1.0, one)
     )
-    assert (traced.device_ready(), stepped.device_ready()) == (True, False)
+    assert (traced.device_ready(), capturing.device_ready()) == (True, True)
     x, y = pickle.loads(pickle.dumps(traced)).sample_par(7, key=1)
-    assert_close(tuple(stepped.sample_par(7, key=1)), (x, y))
-    assert torch.autograd.grad(stepped.sample_par(7, key=1).y.sum(), one)[0] > 0
+    assert_close(tuple(capturing.sample_par(7, key=1)), (x, y))
+    assert torch.autograd.grad(capturing.sample_par(7, key=1).y.sum(), one)[0] > 0
     alone = p.Cheyette(lambda t: 0.03 + t, 0.5, 0.1, 9, device=device, dtype="f64")
     assert_close(traced.zero_bond(traced.times, 2.0, x, y)[1], alone.zero_bond(alone.times, 2.0, x[1], y[1]))
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.checks import assert_mean
 from support.closed_forms import cir_laplace, cir_moments, heston_call, tensors
+from support.models import stepped
 
 from catalogue.roots import ROOT_CASES, RootCase, call, heston
 from torch_tensor0 import processes as p
@@ -105,7 +106,7 @@ def test_a_leverage_that_is_stepped_in_torch_has_the_slopes_of_the_kernel(device
 
     (slope,) = tensors(0.3, device=device)
     is_traced, expected = gradients(lambda t, s: 1 - 0.3 * torch.tanh(s - 1))
-    is_traced_too, found = gradients(lambda t, s: 1 - slope * torch.tanh(s - 1))
+    is_traced_too, found = gradients(stepped(lambda t, s: 1 - slope * torch.tanh(s - 1)))
     assert (is_traced, is_traced_too) == (True, False)
     torch.testing.assert_close(found, expected)
 

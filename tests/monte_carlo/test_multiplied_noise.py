@@ -5,16 +5,11 @@ import math
 import pytest
 import torch
 from support.checks import assert_mean
+from support.models import stepped
 
 from torch_tensor0 import processes as p
 
-ONE = torch.tensor(1.0)
 REFUSAL = "hurst.* must give each noise that is multiplied"
-
-
-def stepped(function):
-    """It captures a tensor, so it cannot be traced."""
-    return lambda t, x: ONE.item() and function(t, x)
 
 
 both_ways = pytest.mark.parametrize("wrap", [lambda function: function, stepped], ids=["traced", "stepped"])

@@ -7,21 +7,12 @@ import numpy as np
 import pytest
 import torch
 from support.checks import assert_mean
+from support.models import stepped
 
 from torch_tensor0 import Expr, discrete
 from torch_tensor0 import processes as p
 
 SCHEMES = ["euler", "milstein", "heun", "srk2", "srk4"]
-
-
-def stepped(function):
-    """The same function, with a captured tensor that keeps it from being traced."""
-    one = torch.tensor(1.0, dtype=torch.float64)
-
-    def scaled(value):
-        return [scaled(entry) for entry in value] if isinstance(value, (list, tuple)) else value * one
-
-    return lambda *args, **params: scaled(function(*args, **params))
 
 
 def order_of(errors):
@@ -182,7 +173,7 @@ def test_a_neural_drift_is_a_child_and_trains(device):
             return super().forward(x.movedim(0, -1)).movedim(-1, 0)
 
     sde = p.Sde(Drift(2, 2).to(device), 0.1, [1.0, -1.0], 9)
-    assert "stepped in PyTorch" in sde.device_fallback()
+    assert sde.device_ready()
     optimiser, target = torch.optim.Adam(sde.parameters(), 0.1), torch.tensor([2.0, 0.5], device=device)
     for _ in range(80):
         optimiser.zero_grad()
@@ -202,7 +193,7 @@ def test_a_captured_tensor_is_never_frozen(read):
         p.Sde(lambda t, x: read(w), 0.0, 0.0, 3),
         p.VolterraSde(p.ExponentialKernel(1e-9), lambda t, x: read(w), 0.0, 3),
     ):
-        assert "captured" in process.device_fallback() or "Tensor" in process.device_fallback()
+        assert process.device_ready() if read(w) is w else "captured" in process.device_fallback()
         assert process.sample(key=1)[-1] == pytest.approx(w.item())
         w.fill_(3 - w)
         assert process.sample(key=1)[-1] == pytest.approx(w.item())

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from support.models import text_of
+from support.models import stepped, text_of
 from torch.nn import functional
 
 from torch_tensor0 import Expr
@@ -157,7 +157,8 @@ def test_random_functions_agree_with_a_loop_in_the_kernel_and_outside_it(device,
     drift, diffusion = random_function(generator, 4), random_function(generator, 2)
     assert_solves(drift, diffusion, device, is_traced=True)
     weights = torch.tensor([1.0, 0.5, -1.0, 2.0], dtype=torch.float64, device=device)
-    assert_solves(lambda *args: weights * drift(*args), diffusion, device, is_traced=False)
+    assert_solves(lambda *args: weights * drift(*args), diffusion, device, is_traced=True)
+    assert_solves(stepped(drift), diffusion, device, is_traced=False)
 
 
 class Doubled(torch.autograd.Function):
@@ -253,12 +254,12 @@ def test_a_network_and_a_matrix_act_on_the_components_in_a_batch_too(device, sch
     def build(drift, diffusion):
         return p.Sde(drift, diffusion, starts, 4, scheme=scheme, params={"k": [0.5, 2.0]})
 
-    stepped = build(lambda t, x, k: k * layer(x), lambda t, x, k: k * (matrix @ x))
+    captured = build(lambda t, x, k: k * layer(x), lambda t, x, k: k * (matrix @ x))
     by_hand = build(
         lambda t, x, k: [k * (a * x[0] + b * x[1] + e), k * (c * x[0] + d * x[1] + f)],
         lambda t, x, k: [k * (0.1 * x[0] - 0.2 * x[1]), k * (0.3 * x[0] + 0.1 * x[1])],
     )
-    torch.testing.assert_close(stepped.sample_par(2, key=1), by_hand.sample_par(2, key=1))
+    torch.testing.assert_close(captured.sample_par(2, key=1), by_hand.sample_par(2, key=1))
 
 
 class OfOnePath(torch.nn.Linear):

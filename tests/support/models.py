@@ -32,3 +32,13 @@ def text_of(process):
 def inputs_of(process):
     """The parameters and tables of ``process``, as its program takes them."""
     return sampler_of(process).inputs
+
+
+def stepped(function):
+    """The same function of time and state, which a `detach` keeps out of the kernel."""
+
+    def untraceable(t, *args, **params):
+        t.detach()
+        return function(t, *args, **params)
+
+    return untraceable

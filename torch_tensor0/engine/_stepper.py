@@ -8,17 +8,22 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._compensation import needs_compensation
 from torch_tensor0.engine.ir._expr import Expr, operands_first
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program
 from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._independent import Normals
 from torch_tensor0.engine.operators._batches import batch_size
-from torch_tensor0.engine.tracing._in_torch import apply_in_torch
+from torch_tensor0.engine.tracing._in_torch import across_in_torch, apply_in_torch
+from torch_tensor0.ops._arguments import constant
 
-# It takes the name of a call and its operands, and gives a tensor or a sequence of them.
-Functions = Callable[..., Any]
+# It takes the name of a user's function, the task of a call and its operands, and gives its value.
+Functions = Callable[[str, str, list[Tensor]], Tensor]
 
 
 class _Stepper:
-    """Evaluates a program's values in PyTorch. Each is a scalar, or has the paths along its last axis.
+    """Evaluates a program's values in PyTorch.
+
+    Each has its entries on a first axis, then any batch, and then the paths. Any axis may have length 1.
 
     Where a kernel would compensate its sums, this computes in float64, which serves the backward pass too.
     The user's functions still see the dtype of the draw.
@@ -35,8 +40,7 @@ class _Stepper:
         self.dtype = torch.float64 if needs_compensation(n, draw.dtype) else draw.dtype
         members = batch_size(inputs, [port.rank for port in program.inputs])
         self.shape = (draw.m,) if members is None else (members, draw.m)
-        self.normals: dict[int, Sequence[Tensor]] = {}
-        self.unbound: dict[int, Sequence[Tensor]] = {}
+        self.steps: dict[Any, Sequence[Tensor]] = {}
         self.states: dict[int, Tensor] = {}
         exact: dict[Expr, Tensor] = {}
         for value in operands_first(program.roots()):
@@ -51,38 +55,58 @@ class _Stepper:
             known = dict(self.invariants)
             for value in order:
                 known[value] = self._evaluate(value, known, index, self.dtype)
-            return [known[root].expand(self.shape) for root in roots]
+            return [known[root].expand(root.size, *self.shape) for root in roots]
 
         return run
 
-    def _steps_of(self, number: int) -> Sequence[Tensor]:
-        """One unbind has one gradient, where an index at each step would each have one of the whole size."""
-        if number not in self.unbound:
-            self.unbound[number] = self.inputs[number].unbind(-1)
-        return self.unbound[number]
-
     def _evaluate(self, value: Expr, known: Mapping[Expr, Tensor], index: int, dtype: torch.dtype) -> Tensor:
         op, fields, operands = value.op, value.fields, [known[operand] for operand in value.operands]
-        if op in ("constant", "steps", "index"):
-            number = fields[0] if op == "constant" else self.n - 1 if op == "steps" else index
-            return self.draw.key.new_full((), number, dtype=dtype)
         if op == "get":
             return self.states[fields[0]]
-        if op in ("param", "load"):
-            port, tensor = self.ports[fields[0]], self.inputs[fields[0]]
-            tensor = tensor if op == "param" else self._steps_of(fields[0])[index]
-            tensor = (tensor[..., fields[1]] if port.width else tensor).to(dtype)
-            return tensor.unsqueeze(-1) if tensor.dim() and port.kind != "stream" else tensor
-        if op == "normal":
-            if fields[0] not in self.normals:
-                self.normals[fields[0]] = self.draw.normals(self.n - 1, fields[0]).unbind(-1)
-            return self.normals[fields[0]][index].to(dtype)
+        if op in ("param", "load", "normal"):
+            return self._read(value, index).to(dtype)
         if op == "call":
             time, x, *rest = (operand.to(self.draw.dtype) for operand in operands)
-            return self.functions(fields[0], time, x.expand(self.shape), *rest)
-        if op == "entry":
-            return operands[0][fields[0]]
-        return apply_in_torch(op, operands, dtype)
+            return self.functions(fields[0], fields[1], [time, x.expand(-1, *self.shape), *rest])
+        if operands:
+            return (
+                across_in_torch(value, operands)
+                if OPCODES[op].crosses
+                else apply_in_torch(op, operands, dtype)
+            )
+        if op == "range":
+            entries = torch.arange(value.size, dtype=dtype, device=self.draw.key.device)
+        elif op == "constants":
+            entries = constant(list(fields), dtype, self.draw.key.device)
+        else:
+            number = fields[0] if op == "constant" else self.n - 1 if op == "steps" else index
+            entries = self.draw.key.new_full((value.size,), number, dtype=dtype)
+        return entries.reshape(-1, *[1] * len(self.shape))
+
+    def _read(self, value: Expr, index: int) -> Tensor:
+        """A parameter, or what a curve, a stream or a draw has at step ``index``."""
+        if value.op == "param":
+            return self._entries_first(value, self.inputs[value.fields[0]])
+        # One unbind has one gradient, where an index at each step would each have one of the whole size.
+        key = (value.op, value.fields, value.size)
+        if key not in self.steps:
+            is_drawn = value.op == "normal"
+            whole = self._normals(value) if is_drawn else self.inputs[value.fields[0]]
+            self.steps[key] = whole.unbind(-1)
+        now = self.steps[key][index]
+        return self._entries_first(value, now) if value.op == "load" else now
+
+    def _normals(self, value: Expr) -> Tensor:
+        drawn = self.draw.independent(Normals(value.size), {}, self.n - 1, value.fields[0])
+        by_entry = drawn.transpose(0, 1) if value.size > 1 else drawn[None]
+        return by_entry[:, None] if len(self.shape) > 1 else by_entry
+
+    def _entries_first(self, value: Expr, tensor: Tensor) -> Tensor:
+        """What ``value`` reads from ``tensor``, which is its input without an axis for the steps."""
+        port = self.ports[value.fields[0]]
+        rows = tensor.narrow(-1, value.fields[1], value.size).movedim(-1, 0) if port.width else tensor[None]
+        rows = rows if port.kind == "stream" else rows[..., None]
+        return rows[:, None] if rows.dim() == len(self.shape) else rows
 
 
 def step_in_torch(
@@ -98,8 +122,8 @@ def step_in_torch(
     for index in range(n - 1):
         stepper.states |= zip(program.updated, step(index), strict=True)
         points.append(observe(index + 1))
-    rows = iter([torch.stack(row, -1).to(draw.dtype) for row in zip(*points, strict=True)])
+    stores = iter([torch.stack(values, -1).to(draw.dtype) for values in zip(*points, strict=True)])
+    outputs = [torch.cat([next(stores).movedim(0, -2) for _ in values], -2) for values in program.observed]
     return [
-        torch.stack([next(rows) for _ in range(port.width)], -2) if port.width else next(rows)
-        for port in program.outputs
+        rows if port.width else rows.squeeze(-2) for rows, port in zip(outputs, program.outputs, strict=True)
     ]

@@ -74,8 +74,8 @@ class Programs(NamedTuple):
 
 
 def untraced_formulas(options: Options) -> tuple[Formula, ...]:
-    """The options that stand for functions which only PyTorch can call."""
-    return tuple([each for each in options.values() if isinstance(each, Formula) and each.reason])
+    """The options that stand for functions which the process holds, and a program can only call."""
+    return tuple([each for each in options.values() if isinstance(each, Formula) and not each.instructions])
 
 
 def compiled_for(key: ProgramKey) -> Compiled:
@@ -143,11 +143,16 @@ def _declared(key: ProgramKey) -> tuple[Program, bool]:
             STEP: Port("param", STEP),
             REACHED: Port("curve", REACHED),
         }
+    capturing = {name: each for name, each in options.items() if isinstance(each, Formula) and each.ports}
+    captured = {port.name: port for formula in capturing.values() for port in formula.ports}
+    ports |= captured
+    options |= {name: formula.reading_inputs(list(ports)) for name, formula in capturing.items()}
     found: list[Any] = []
 
     def declare(family: Family, **inputs: Any) -> Outputs:
         if variant.is_uneven:
             use_uneven_grid(family, inputs.pop(ORIGIN)[0], inputs.pop(STEP), inputs.pop(REACHED), inputs["t"])
+        inputs = {name: value for name, value in inputs.items() if name not in captured}
         extras = {name: inputs.pop(name) for name in (*flags, *variant.extras)}
         results = declared(key.model, family, options, empty | inputs)
         if counts_steps(family) and (variant.per_step or variant.is_uneven):

@@ -12,7 +12,7 @@ from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, formula_of_expr
 from torch_tensor0.engine.tracing._in_paths import MixesPaths
-from torch_tensor0.engine.tracing._tracer import traced_formula
+from torch_tensor0.engine.tracing._tracer import traced
 from torch_tensor0.modelling._parameters import as_parameter, refuse_missing
 from torch_tensor0.ops._modes import has_derivative, is_readable
 
@@ -27,8 +27,10 @@ def traced_if_possible(owner: str, name: str, function: Any, arguments: int = 1)
     if not isinstance(function, Expr):
         one = torch.ones((), dtype=torch.float64, device="cpu")
         with suppress(MixesPaths):  # A reduction over one time is that time, and call_on_times sees to it.
-            formula = traced_formula(owner, Formula(name), lambda *times: function(*times[:arguments]), one)
-            if formula.instructions:
+            formula, captured, _ = traced(
+                owner, Formula(name), lambda *times: function(*times[:arguments]), one
+            )
+            if formula.instructions and captured is None and all(x.size == 1 for x in formula.values()):
                 return formula
         return function
     if arguments == 1 and any(value.op == "x" for value in operands_first([function])):

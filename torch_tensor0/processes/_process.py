@@ -46,6 +46,7 @@ from torch_tensor0.modelling._parameters import (
     tensors_in,
     with_shape,
 )
+from torch_tensor0.modelling._retracing import with_present_formulas
 from torch_tensor0.modelling._statistics import Statistic
 from torch_tensor0.modelling._stored_form import STORED_VERSION, present_arguments, restored, stored, upgraded
 from torch_tensor0.modelling._values import Values
@@ -226,7 +227,7 @@ class Process(Holder, Hooks, _Shared):
 
     def device_fallback(self) -> str | None:
         """Why part of the process runs in PyTorch and not in a kernel; None if no part does."""
-        return self._definition.fallback()
+        return with_present_formulas(self._definition, values_of(self))[0].fallback()
 
     def sample(
         self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None

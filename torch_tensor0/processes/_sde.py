@@ -5,18 +5,19 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._expr import Expr, lift, rewrite
+from torch_tensor0.engine.ir._arrays import Entries
+from torch_tensor0.engine.ir._expr import Expr, rewrite
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, may_check, throughout
-from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs, normals
 from torch_tensor0.engine.tracing._formula import Formula
-from torch_tensor0.engine.tracing._functions import dot
-from torch_tensor0.engine.tracing._in_paths import tried_formula
+from torch_tensor0.engine.tracing._in_paths import means_otherwise_on_paths, tried_formula
 from torch_tensor0.engine.tracing._tracer import formulas_of
 from torch_tensor0.modelling._arguments import argument, choice, grid_points, horizon, parameter
 from torch_tensor0.modelling._assignment import fixed_error
@@ -30,15 +31,11 @@ from torch_tensor0.modelling._parameters import (
 )
 from torch_tensor0.modelling._source import Options, Source, Walk
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling._variant import PerPath
+from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.modelling._variant_reading import params_argument
-from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
-from torch_tensor0.modelling.dynamics._matrices import (
-    MAX_DIMENSION,
-    correlation_matrix,
-    root_source,
-    rows_of,
-)
+from torch_tensor0.modelling.dynamics._equation import Equation, Vector, combined
+from torch_tensor0.modelling.dynamics._matrices import correlation_matrix, root_source
+from torch_tensor0.modelling.dynamics._sde_steps import SCHEMES, Step
 from torch_tensor0.modelling.sources._coefficients import hold_formula, trial_value
 from torch_tensor0.modelling.sources._fractional import FractionalNoise, fgn_table
 from torch_tensor0.modelling.sources._grids import EitherWayGrid
@@ -47,17 +44,12 @@ from torch_tensor0.modelling.sources._multiplied_noise import (
     is_brownian_where_multiplied,
     multiplied_noises,
 )
+from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._modes import transforms_active
 from torch_tensor0.processes._process import Process
 
-Vector = Sequence[Expr]
 _FUNCTIONS = ("drift", "diffusion")
-
-
-def _combined(*terms: tuple[Any, Vector]) -> list[Expr]:
-    """The linear combination of vectors whose ``terms`` are pairs of a factor and a vector."""
-    factors, vectors = zip(*terms, strict=True)
-    return [dot(factors, column) for column in zip(*vectors, strict=True)]
+_MOST_COMPONENTS = 1 << 15
 
 
 def _spectra(increments: int, noises: int, *, hurst: Tensor, t: Tensor) -> Tables:
@@ -66,32 +58,85 @@ def _spectra(increments: int, noises: int, *, hurst: Tensor, t: Tensor) -> Table
     return {"amplitudes": fgn_table(increments, hurst=hurst, t=t.unsqueeze(-1))["amplitudes"].flatten(-2)}
 
 
-def _state_size(draft: Draft) -> int:
-    """The number of components of ``x0``, or 0 if it is one value."""
-    x0 = draft.given["x0"]
-    start = as_parameter(draft.owner, "x0", x0.values if isinstance(x0, PerPath) else x0)
-    is_vector = isinstance(start, Tensor) and start.dim() > isinstance(x0, PerPath)
-    return vector_length(draft.owner, {"x0": start}, MAX_DIMENSION) if is_vector else 0
+def _as_real_pairs(x0: Any) -> Any:
+    """A complex ``x0`` with a last axis for its two parts, or None if it is real. A tensor gives a view."""
+    if isinstance(x0, Tensor):
+        return torch.view_as_real(x0.resolve_conj()) if x0.is_complex() else None
+    if not isinstance(x0, (list, tuple)):
+        return np.stack([np.real(x0), np.imag(x0)], -1) if np.iscomplexobj(x0) else None
+    pairs = [_as_real_pairs(item) for item in x0]
+    if all(pair is None for pair in pairs):
+        return None
+    return [_as_real_pairs(item + 0j) if pair is None else pair for item, pair in zip(x0, pairs, strict=True)]
 
 
-def _take_functions(draft: Draft, size: int, one: Tensor) -> Formula:
+def _take_state(draft: Draft) -> tuple[int, bool]:
+    """The number of components of ``x0``, or 0 if it is one value, and whether they are complex."""
+    x0, drift = draft.given["x0"], draft.given["drift"]
+    is_by_path = isinstance(x0, PerPath)
+    values = x0.values if is_by_path else x0
+    is_complex = isinstance(drift, Formula) and drift.is_complex  # A stored process has the pairs already.
+    if (pairs := _as_real_pairs(values)) is not None:
+        values, is_complex = pairs, True
+        draft.parameters["x0"] = PerPath(pairs) if is_by_path else pairs
+    start = as_parameter(draft.owner, "x0", values)
+    size = 0
+    if isinstance(start, Tensor) and start.dim() > is_by_path + is_complex:
+        size = vector_length(draft.owner, {"x0": start[..., 0] if is_complex else start}, _MOST_COMPONENTS)
+    if shape := (size,) * bool(size) + (2,) * is_complex:
+        draft.set_shape(shape, "x0")
+    return size, is_complex
+
+
+def _take_parameter_shapes(draft: Draft) -> tuple[tuple[int, ...], ...]:
+    """The shape that the functions see of each of ``params``, or nothing if none has axes of its own."""
+    owner, names, dims = draft.owner, draft.settings["params"].parts, draft.given["param_dims"] or {}
+    if not isinstance(dims, Mapping) or not set(dims) <= set(names):
+        raise ValueError(
+            f"{owner}: param_dims must be a dict with names from params ({', '.join(names)}), got {dims!r}."
+        )
+    for name, count in dims.items():
+        given = draft.parameters[name]
+        if isinstance(given, PerStep) or callable(given):
+            raise ValueError(
+                f"{owner}: {name} is in param_dims, so it cannot change with time. Index it by t."
+            )
+        value = as_parameter(owner, name, given.values if isinstance(given, PerPath) else given)
+        shape = tuple(value.shape) if isinstance(value, Tensor) else ()
+        label = f"{owner}: param_dims[{name!r}], for a value of shape {shape},"
+        if own := shape[len(shape) - as_int_within(label, count, 0, len(shape)) :]:
+            if 0 in own:
+                raise ValueError(f"{owner}: {name} has shape {shape}, and so no entries. Leave it out.")
+            draft.set_shape(own, name)
+    draft.settings["param_dims"] = {name: len(draft.shapes.get(name, ())) for name in dims} or None
+    shapes = tuple(draft.shapes.get(name, ()) for name in names)
+    return shapes if any(shapes) else ()
+
+
+def _take_functions(draft: Draft, one: Tensor) -> Formula:
     """Record the formulas of the drift and the diffusion as options, and give the diffusion's."""
+    (size, is_complex), shapes = _take_state(draft), _take_parameter_shapes(draft)
     functions = {name: draft.given[name] for name in _FUNCTIONS}
     formulas = list(functions.values())
     if not all(isinstance(formula, Formula) and formula.name in functions for formula in formulas):
         for name, function in functions.items():
             refuse_missing(draft.owner, name, function)
-        formulas = formulas_of(draft.owner, functions, one, size, tuple(draft.settings["params"].parts))
+        names = tuple(draft.settings["params"].parts)
+        blank = Formula("diffusion", size=size, parameters=names, shapes=shapes, is_complex=is_complex)
+        blanks = [blank._replace(name="drift", is_solved=draft.given["scheme"] == "implicit"), blank]
+        formulas = formulas_of(draft.owner, blanks, functions, one)
     for formula in formulas:
         hold_formula(draft, formula, functions[formula.name], partial(_of_the_same_shape, formula))
     return formulas[1]
 
 
 def _of_the_same_shape(formula: Formula, values: Values, name: str, function: Any) -> Any:
-    """The replacer for a function that is stepped in PyTorch, which has to keep its shape and layout."""
-    function = another_function(values, name, function)
+    """The replacer for a function that the process holds, which has to keep its shape and layout."""
+    function, one = another_function(values, name, function), values.like.new_ones(())
     blank = formula._replace(columns=0, is_one=True, is_per_path=False)
-    if tried_formula(values.owner, blank, function, values.like.new_ones(())) != formula:
+    if tried_formula(values.owner, blank, function, one) != formula:
+        raise fixed_error(values.owner, name, function)
+    if not formula.reason and means_otherwise_on_paths(values.owner, formula, function, one):
         raise fixed_error(values.owner, name, function)
     return function
 
@@ -121,7 +166,7 @@ class _FractionalIncrements(Source):
     def _check_convergence(self, values: Values) -> None:
         """Check ``hurst`` again, since training may make a diffusion in PyTorch depend on the state."""
         options = self.options
-        if not options["diffusion"].reason or not may_check(values.like) or transforms_active():
+        if options["diffusion"].instructions or not may_check(values.like) or transforms_active():
             return
         horizon = values.tensors["t"].detach().to(values.like).nan_to_num(0.0, 0.0).flatten()[:1].sum()
         multiplied = multiplied_noises(options["diffusion"], values.attributes["diffusion"], horizon)
@@ -135,15 +180,17 @@ class Sde(Process):
 
     .. math:: dX = a(t, X)\,dt + b(t, X)\,dW
 
-    Both functions mean what they mean in PyTorch on one path. For fractional noise the equation is pathwise.
+    Both functions mean what they mean in PyTorch on one path. They may be networks, and gradients reach the
+    tensors that they capture. W is real. For fractional noise the equation is pathwise.
     A fractional component that b multiplies by a function of the state needs a ``hurst`` of at least 1/2, and
     exactly 1/2 needs Euler steps.
 
     ``"euler"`` has strong order 1/2. So has ``"tamed"``, whose Euler steps divide a by 1 + h |a|, so that a
     drift which grows faster than the state cannot make them explode (Hutzenthaler, Jentzen and Kloeden 2012).
-    The other schemes have at least order 1 if the columns of b commute, as they do for one noise, and else
-    1/2. The default is ``"euler"``, but ``"srk2"`` where fractional noise is multiplied, as Euler's order is
-    then 2H - 1.
+    So has ``"implicit"``, which takes a at the end of each step, and is stable however stiff that is. It
+    gives NaN where Newton's method finds no solution. The other schemes have at least order 1 if the columns
+    of b commute, as they do for one noise, and else 1/2. The default is ``"euler"``, but ``"srk2"`` where
+    fractional noise is multiplied, as Euler's order is then 2H - 1.
 
     ``times`` may start anywhere, and may fall. Then dt is negative, and dW has the variance |dt|.
 
@@ -159,19 +206,25 @@ class Sde(Process):
 
     drift: Callable[..., Any] | Any = argument("a(t, x, **params): one value, or d for d components.")
     diffusion: Callable[..., Any] | Any = argument("b(t, x, **params): one value, d, or d rows of k.")
-    x0: Value | PerPath = parameter(
-        "The state at the first time: one number, or d that x unpacks into.", finite
+    x0: Value | complex | Sequence[complex] | PerPath = parameter(
+        "The state at the first time: one number, or d. If it is complex, so are the paths.", finite
     )
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
     params: Mapping[str, Any] | None = params_argument("The parameters of drift and diffusion, by name.")
+    param_dims: Mapping[str, int] | None = argument(
+        'How many last axes of a parameter the functions see, such as ``{"a": 2}`` for a matrix. Axes before '
+        "those are a batch. By default each is one number.",
+        default=None,
+    )
     hurst: Value | None = parameter(
         "The Hurst exponent in (0, 1) of W, or one for each of its components. None makes W Brownian.",
         default=None,
     )
     scheme: str | None = argument(
-        '``"euler"``, ``"tamed"``, ``"milstein"``, ``"heun"``, ``"srk2"`` or ``"srk4"``.', default=None
+        '``"euler"``, ``"tamed"``, ``"implicit"``, ``"milstein"``, ``"heun"``, ``"srk2"`` or ``"srk4"``.',
+        default=None,
     )
     calculus: str | None = choice(
         'The integral against a Brownian W: ``"ito"`` or ``"stratonovich"``.',
@@ -197,11 +250,15 @@ class Sde(Process):
 
     @staticmethod
     def _result(outputs: list[Tensor], options: Options) -> Tensor:
-        return outputs[0].mT if options["drift"].size else outputs[0]
+        (x,), drift = outputs, options["drift"]
+        if drift.is_complex:
+            x = torch.complex(*x.chunk(2, -2))
+            return x.mT if drift.size else x.squeeze(-2)
+        return x.mT if drift.size else x
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
-        size, hurst = _state_size(draft), draft.given["hurst"]
+        hurst = draft.given["hurst"]
         if hurst is not None and draft.options["calculus"] != "ito":
             raise ValueError(
                 f"{draft.owner}: with hurst={hurst!r} the equation is pathwise, so calculus='stratonovich' "
@@ -211,19 +268,18 @@ class Sde(Process):
         one = trial_value(draft, *functions)
         if any(isinstance(each, torch.nn.Module) and list(each.parameters()) for each in functions):
             draft.given |= {"device": one.device, "dtype": one.dtype}
-        diffusion = _take_functions(draft, size, one)
-        noises = diffusion.columns or size or 1
-        draft.shapes |= {"x0": (size,)} if size else {}
+        diffusion = _take_functions(draft, one)
+        noises = diffusion.columns or diffusion.size or 1
         draft.shapes |= {"hurst": (noises,)} if noises > 1 else {}
         draft.set_shape((noises, noises), "correlation")
         # A stored process may come without its function, which each call checks anyway.
-        is_stand_in = diffusion.reason and isinstance(draft.given["diffusion"], Formula)
+        is_stand_in = not diffusion.instructions and isinstance(draft.given["diffusion"], Formula)
         is_tried = hurst is not None and not is_stand_in
         multiplied = multiplied_noises(diffusion, draft.given["diffusion"], one) if is_tried else ()
         may_upgrade = draft.given["scheme"] is None and any(multiplied)
         if may_upgrade and not is_brownian_where_multiplied(hurst, multiplied):
             draft.given["scheme"] = "srk2"
-        draft.choose_scheme("euler", "tamed", "milstein", "heun", "srk2", "srk4")
+        draft.choose_scheme(*SCHEMES)
         draft.options |= {
             "noises": noises,
             "is_fractional": hurst is not None,
@@ -247,61 +303,24 @@ class Sde(Process):
         t: Expr,
         **inputs: Any,
     ) -> Outputs:
+        params = [_as_array(inputs[name]) for name in drift.parameters]
+        equation = Equation(drift, diffusion, params, noises, inputs["root"] if is_correlated else None)
         h, now = family.step_size(t), family.time(t)
-        # On a grid that falls, h is negative. The noise and its corrections follow the length of a step.
-        length, direction = abs(h), (h < 0).where(-1.0, 1.0)
-        params = [inputs[name] for name in drift.parameters]
-        x = [family.state(value) for value in (x0 if drift.size else [x0])]
-        units = [[lift(float(i == j)) for j in range(noises)] for i in range(noises)]
-        root = rows_of(inputs["root"], noises) if is_correlated else units
+        x = [family.state(value) for value in equation.start(_as_array(x0))]
+        shocks: Vector = []
+        if is_fractional:
+            dw = equation.mixed(equation.vector([inputs["increments"].array], noises))
+        else:
+            shocks = (
+                [family.normal() for _ in range(noises)] if equation.is_apart else [normals(family, noises)]
+            )
+            dw = [abs(h).sqrt() * shock for shock in shocks]
+        change = Step(family, equation, scheme, None if is_fractional else calculus, x, now, h, dw).change()
+        if shocks:  # They are mixed last, so that the search for roots meets one in each noise, and not all.
+            change = rewrite(change, dict(zip(shocks, equation.mixed(shocks), strict=True)).get)
+        family.advance_all(x, combined((1, x), (1, change)))
+        return {"x": x if drift.size or drift.is_complex else x[0]}
 
-        def mixed(shocks: Vector) -> Vector:
-            if not is_correlated:
-                return shocks
-            return [dot(row[: i + 1], shocks[: i + 1]) for i, row in enumerate(root)]
 
-        # Normals are mixed last, so that the search for roots meets one in each noise, and not all of them.
-        normals = [] if is_fractional else [family.normal() for _ in range(noises)]
-        dw = mixed(inputs["increments"]) if is_fractional else [length.sqrt() * normal for normal in normals]
-
-        def applied(b: Vector, w: Vector) -> list[Expr]:
-            if not diffusion.columns:
-                return [entry * shock for entry, shock in zip(b, w, strict=True)]
-            return [dot(row, w) for row in rows_of(b, diffusion.columns)]
-
-        def twice(time: Expr, at: Vector, b: Vector, w: Vector) -> list[Expr]:
-            """The derivative of b w along b w."""
-            return applied(diffusion.slope_at(time, at, params, applied(b, w)), w)
-
-        def change(time: Expr, at: Vector, of_calculus: str) -> list[Expr]:
-            """The change over a step with the coefficients at one point, and the drift ``of_calculus``."""
-            a, b = drift.at(time, at, params), diffusion.at(time, at, params)
-            if of_calculus != calculus and not is_fractional:
-                half = direction * (0.5 if of_calculus == "ito" else -0.5)
-                a = _combined(
-                    (1, a), *[(half, twice(time, at, b, column)) for column in zip(*root, strict=True)]
-                )
-            if scheme == "tamed":
-                size = dot(a, a).sqrt() if drift.size else abs(a[0])
-                a = _combined((1 / (1 + length * size), a))
-            moved = _combined((h, a), (1, applied(b, dw)))
-            is_milstein = of_calculus == "stratonovich" and scheme == "milstein"
-            return _combined((1, moved), (0.5, twice(time, at, b, dw))) if is_milstein else moved
-
-        moved = euler = change(now, x, "ito")
-        if scheme not in ("euler", "tamed"):
-            moved = first = change(now, x, "stratonovich")
-        if scheme == "heun":
-            second = change(now + h, _combined((1, x), (1, first)), "stratonovich")
-            moved = _combined((0.5, first), (0.5, second))
-        if scheme in ("srk2", "srk4"):
-            moved = second = change(now + h / 2, _combined((1, x), (0.5, first)), "stratonovich")
-        if scheme == "srk4":
-            third = change(now + h / 2, _combined((1, x), (0.5, second)), "stratonovich")
-            fourth = change(now + h, _combined((1, x), (1, third)), "stratonovich")
-            moved = _combined((1 / 6, first), (1 / 3, second), (1 / 3, third), (1 / 6, fourth))
-        if normals:
-            moved = with_bounded_roots(x, moved, length, euler)
-            moved = rewrite(moved, dict(zip(normals, mixed(normals), strict=True)).get)
-        family.advance_all(x, _combined((1, x), (1, moved)))
-        return {"x": x if drift.size else x[0]}
+def _as_array(value: Expr | Entries) -> Expr:
+    return value.array if isinstance(value, Entries) else value

@@ -1,6 +1,5 @@
 """The one route from the values of a process to the operator that draws its paths."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +19,7 @@ from torch_tensor0.modelling._hooks import has_program, result_of
 from torch_tensor0.modelling._inputs import inputs_of
 from torch_tensor0.modelling._parameters import refuse_missing
 from torch_tensor0.modelling._results import result_class
+from torch_tensor0.modelling._retracing import with_present_formulas
 from torch_tensor0.modelling._source import Walk, selected
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.ops._rules import call_bare
@@ -43,10 +43,11 @@ class Sampler:
     """
 
     def __init__(self, definition: Definition, values: Values) -> None:
+        definition, captured = with_present_formulas(definition, values)
         self.definition = definition
         self.values = values
         self.batch = values.batch_shape
-        self.inputs = inputs_of(definition, values, self.batch)
+        self.inputs = inputs_of(definition, values, self.batch) | captured
         self.compiled = definition.compiled()
         self.is_direct = definition.is_direct and not values.is_wide and len(self.batch) < 2
         if self.is_direct:
@@ -128,7 +129,10 @@ class Sampler:
         scratch = sum([source.scratch(walk) for source in sources])
         if self.definition.untraced:
             scratch += (2 + 2 * self.compiled.rows) * walk.n
-            scratch += 4 * len(programs_for(self.definition.key).main.initial)
+            scratch += 4 * sum(
+                [value.size for value in programs_for(self.definition.key).main.initial.values()]
+            )
+            scratch += sum([3 * each.entries**2 for each in self.definition.untraced if each.is_solved])
         if is_wide:
             scratch += 2 * stored
             walk = walk._replace(inputs={name: value.double() for name, value in walk.inputs.items()})
@@ -181,28 +185,18 @@ class Sampler:
         operands = [walk.inputs[port.name] for port in program.inputs]
         return selected(step_in_torch(program, operands, draw, walk.n, self._call), walk.columns)
 
-    def _call(self, name: str, *operands: Tensor) -> Sequence[Tensor]:
-        """What the stepper gets for a program's call of the user's function ``name``, or of its slope."""
-        owner, paths = self.values.owner, operands[1]
-        name, _, slope = name.partition(" ")
+    def _call(self, name: str, task: str, operands: list[Tensor]) -> Tensor:
+        """What the stepper gets for a program's call of the user's function ``name``."""
         function = self.values.attributes[name]
 
         def checked(*args: Any, **keywords: Any) -> Any:
             value = function(*args, **keywords)
-            refuse_missing(owner, f"the value of {name}", value)
+            refuse_missing(self.values.owner, f"the value of {name}", value)
             return value
 
         is_function = callable(function) and not isinstance(function, Expr)
         formula = self.definition.options[name]
-        entries = call_in_torch(formula, checked if is_function else function, operands, bool(slope))
-        for entry in entries:
-            sizes = zip(entry.shape[::-1], paths.shape[::-1], strict=False)
-            if entry.dim() > paths.dim() or any(size not in (1, own) for size, own in sizes):
-                raise ValueError(
-                    f"{owner}: {name} gave shape {tuple(entry.shape)} for x of shape {tuple(paths.shape)}. "
-                    "Return one value for each entry of x."
-                )
-        return entries
+        return call_in_torch(formula, checked if is_function else function, task, operands)
 
 
 def _run_text(

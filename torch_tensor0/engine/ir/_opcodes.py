@@ -78,6 +78,6 @@ OPCODES: dict[str, Opcode] = defaultdict(
     sum=Opcode(is_effect=True),
     store=Opcode(is_effect=True),
     # In Python only: a function that PyTorch must call, and the two forms of a step.
-    call=Opcode(varies=True),
+    call=Opcode(varies=True, crosses=True),
     forms=Opcode(varies=True),
 )

@@ -1,6 +1,7 @@
 """A model's draws as a tensor, from a program that draws at the same sites and does nothing else."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_ru
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.operators._operator import paths
-from torch_tensor0.engine.tracing._family import Family, Outputs, skip_sites, trace
+from torch_tensor0.engine.tracing._family import Family, Outputs, normals, skip_sites, trace
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._rules import call
 
@@ -21,6 +22,16 @@ _LINE_VALUES = 32
 
 def normal(family: Family) -> Expr:
     return family.normal()
+
+
+@dataclass(frozen=True)
+class Normals:
+    """The law of an array of normals, at neighbouring sites."""
+
+    size: int
+
+    def __call__(self, family: Family) -> Expr:
+        return normals(family, self.size)
 
 
 def uniform(family: Family) -> Expr:

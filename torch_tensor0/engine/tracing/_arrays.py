@@ -1,151 +1,121 @@
-"""Reductions, scans and products over small arrays of expressions, by the names of torch's operators.
+"""Tensors as a program has them: a flat expression, and where in it each entry is.
 
-A rule gives the entries of its result in order, and its caller knows the shape.
+Moving entries only changes that index. It becomes instructions when arithmetic needs the entries in order.
 """
 
 import math
-import operator
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from torch_tensor0.engine.ir._arrays import constants, gather, join, part, positions, product, spread, take
 from torch_tensor0.engine.ir._expr import Expr, lift
-from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.engine.tracing._record import Untraceable
 
-Row = Sequence[Expr]
-
-
-def array_of(entries: Iterable[Any], shape: Sequence[int]) -> np.ndarray:
-    """An array of expressions with this ``shape``. Numbers among the ``entries`` become constants."""
-    return np.fromiter(map(lift, entries), object).reshape(shape)
+# An index with more runs of neighbours than this is computed, if it has a rule.
+_MOST_LISTED_RUNS = 64
+# An index without a rule is written into the program's text.
+_MOST_LISTED = 1 << 16
 
 
-def entrywise(function: Callable[..., Any], *args: Any, **keywords: Any) -> list[Any]:
-    """``function`` at each entry of the arrays among ``args``, which broadcast."""
-    shape = np.broadcast_shapes(*[arg.shape for arg in args if isinstance(arg, np.ndarray)])
-    count = math.prod(shape)
-    columns = [
-        np.broadcast_to(arg, shape).flat if isinstance(arg, np.ndarray) else [arg] * count for arg in args
+@dataclass(frozen=True, eq=False)
+class Array:
+    """The tensor that has entry ``index[i]`` of ``source`` at each place ``i``."""
+
+    source: Expr
+    index: np.ndarray
+
+    @staticmethod
+    def of(value: Any, shape: Sequence[int] = ()) -> "Array":
+        """The entries of ``value`` row by row, or the scalar ``value`` in every place."""
+        value = lift(value)
+        if value.size == 1:
+            return Array(value, np.broadcast_to(0, shape))
+        return Array(value, np.arange(value.size).reshape(shape))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.index.shape
+
+    def moved(self, move: Callable[..., Any], *args: Any) -> "Array":
+        """The array whose entries are moved as ``move(index, *args)`` moves those of a NumPy array."""
+        return Array(self.source, np.asarray(move(self.index, *args)))
+
+    def compact(self) -> Expr:
+        """The entries row by row, or a scalar if they are all one and the same."""
+        index = self.index.reshape(-1)
+        if not index.size:
+            raise Untraceable("It computes with a tensor that has no entries.")
+        if (index == index[0]).all():
+            return part(self.source, int(index[0]))
+        runs = 1 + np.count_nonzero(np.diff(index) != 1)
+        if runs == 1:
+            return part(self.source, int(index[0]), index.size)
+        if runs > _MOST_LISTED_RUNS and (computed := _computed(self.index)) is not None:
+            return gather(self.source, computed)
+        if runs > _MOST_LISTED_RUNS and index.size > _MOST_LISTED:
+            raise Untraceable(f"It shuffles a value of shape {self.shape}, which is too large for a kernel.")
+        return take(self.source, index.tolist())
+
+    def flat(self) -> Expr:
+        """The entries row by row."""
+        return spread(self.compact(), self.index.size)
+
+    def numbers(self) -> np.ndarray | None:
+        """The values of the entries, if they are known now."""
+        if self.source.op == "constant":
+            return np.full(self.shape, self.source.fields[0])
+        return np.array(self.source.fields)[self.index] if self.source.op == "constants" else None
+
+
+def _computed(index: np.ndarray) -> Expr | None:
+    """``index`` as a sum of a term for each axis, as that of any view is, or None if it is no such sum."""
+    first, counting = int(index.flat[0]), positions(index.size)
+    expected, found = np.asarray(first), lift(first)
+    for axis, length in enumerate(index.shape):
+        offsets = np.moveaxis(index, axis, 0).reshape(length, -1)[:, 0] - first
+        expected = np.add.outer(expected, offsets)
+        if not offsets.any():
+            continue
+        row = (counting / math.prod(index.shape[axis + 1 :])).floor()
+        place = row - length * (row / length).floor()
+        is_even = (offsets == offsets[1] * np.arange(length)).all()
+        found = found + (place * int(offsets[1]) if is_even else gather(constants(offsets.tolist()), place))
+    return found if (expected == index).all() else None
+
+
+def pooled(arrays: Sequence[Array]) -> list[Array]:
+    """``arrays`` with one source, which joins theirs."""
+    starts, size = dict[Expr, int](), 0
+    for array in arrays:
+        if array.source not in starts:
+            starts[array.source], size = size, size + array.source.size
+    source = join(starts)
+    return [Array(source, array.index + starts[array.source]) for array in arrays]
+
+
+def entrywise(function: Callable[..., Any], *args: Any, **keywords: Any) -> Array:
+    """``function`` of expressions, at each entry of the arrays among ``args``, which broadcast."""
+    shape = np.broadcast_shapes(*[arg.shape for arg in args if isinstance(arg, Array)])
+    first, *rest = [
+        arg.moved(np.broadcast_to, shape).compact() if isinstance(arg, Array) else arg for arg in args
     ]
-    return [function(lift(first), *rest, **keywords) for first, *rest in zip(*columns, strict=True)]
+    return Array.of(function(lift(first), *rest, **keywords), shape)
 
 
-def _rows(x: np.ndarray, dim: int | Sequence[int] | None) -> np.ndarray:
-    """``x`` as a matrix, whose rows run over the axes ``dim``, or over all if it names none."""
-    axes = [dim] if isinstance(dim, int) else list(dim or range(x.ndim))
-    moved = np.moveaxis(x, axes, range(-len(axes), 0))
-    return moved.reshape(math.prod(moved.shape[: -len(axes)]), math.prod(moved.shape[-len(axes) :]))
+def matrix_product(left: Array, right: Array) -> Array:
+    """``left @ right``, for vectors and matrices. A factor that is stored as its transpose stays so."""
+    depth, shape = right.shape[0], left.shape[:-1] + right.shape[1:]
+    if not depth:
+        return Array.of(0.0, shape)
+    (a, left_turned), (b, right_turned) = _oriented(left), _oriented(right)
+    return Array.of(product(a, b, depth, left_turned=left_turned, right_turned=right_turned), shape)
 
 
-def _sum(row: Iterable[Expr]) -> Expr:
-    return sum(row, lift(0.0))
-
-
-def _largest(row: Iterable[Expr]) -> Expr:
-    return reduce(Expr.max, row)
-
-
-def _variance(row: Row, correction: float | None) -> Expr:
-    mean = _sum(row) * (1 / len(row))
-    squares = _sum((entry - mean) ** 2 for entry in row)
-    return squares / lift(max(len(row) - (1 if correction is None else correction), 0))
-
-
-def _norm(row: Row, order: float) -> Expr:
-    if order == 2:
-        return dot(row, row).sqrt()
-    sizes = [abs(entry) for entry in row]
-    if math.isinf(order):
-        return reduce(Expr.max if order > 0 else Expr.min, sizes)
-    return (
-        _sum(size != 0 for size in sizes)
-        if order == 0
-        else _sum(size**order for size in sizes) ** (1 / order)
+def _oriented(factor: Array) -> tuple[Expr, bool]:
+    is_turned = (
+        len(factor.shape) == 2 and 1 not in factor.shape and (np.diff(factor.index.T.ravel()) == 1).all()
     )
-
-
-def _log_sum_exp(row: Row) -> Expr:
-    largest = _largest(row)
-    return largest + _sum((entry - largest).exp() for entry in row).ln()
-
-
-def _softmax(row: Row) -> list[Expr]:
-    largest = _largest(row)
-    weights = [(entry - largest).exp() for entry in row]
-    share = 1 / _sum(weights)
-    return [weight * share for weight in weights]
-
-
-def _log_softmax(row: Row) -> list[Expr]:
-    total = _log_sum_exp(row)
-    return [entry - total for entry in row]
-
-
-def _reduction(of_row: Callable[[Row], Expr]) -> Callable[..., list[Expr]]:
-    return lambda x, dim=None, keepdim=False, dtype=None: [of_row(row) for row in _rows(x, dim)]
-
-
-def _scan(of_row: Callable[[Row], Iterable[Expr]]) -> Callable[..., Iterable[Expr]]:
-    def rule(x: np.ndarray, dim: int, half_to_float: bool = False, dtype: Any = None) -> Iterable[Expr]:
-        scanned = array_of(
-            [entry for row in _rows(x, dim) for entry in of_row(row)], np.moveaxis(x, dim, -1).shape
-        )
-        return np.moveaxis(scanned, -1, dim).flat
-
-    return rule
-
-
-def _vector_norm(
-    x: np.ndarray, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
-) -> list[Expr]:
-    return [_norm(row, ord) for row in _rows(x, dim)]
-
-
-def _variances(
-    x: np.ndarray, dim: Any = None, *, correction: Any = None, keepdim: bool = False
-) -> list[Expr]:
-    return [_variance(row, correction) for row in _rows(x, dim)]
-
-
-def _product(a: np.ndarray, b: np.ndarray) -> list[Expr]:
-    """The entries of ``a @ b``, for vectors and matrices."""
-    columns = b.T if b.ndim == 2 else b[None]
-    return [dot(row, column) for row in np.atleast_2d(a) for column in columns]
-
-
-def _affine(bias: np.ndarray, a: np.ndarray, b: np.ndarray, beta: float = 1, alpha: float = 1) -> list[Expr]:
-    product = array_of(_product(a, b), a.shape[:-1] + b.shape[1:])
-    return entrywise(lambda first, second: alpha * second + (beta * first if beta else 0.0), bias, product)
-
-
-# The operators that combine the entries along some axes of their first argument.
-ALONG_AXES: dict[str, Callable[..., Iterable[Expr]]] = {
-    "sum": _reduction(_sum),
-    "mean": _reduction(lambda row: _sum(row) / len(row)),
-    "prod": _reduction(lambda row: math.prod(row, start=lift(1.0))),
-    "amax": _reduction(_largest),
-    "amin": _reduction(lambda row: reduce(Expr.min, row)),
-    "max": lambda x: [_largest(x.flat)],
-    "min": lambda x: [reduce(Expr.min, x.flat)],
-    "any": _reduction(lambda row: _sum(entry != 0 for entry in row) > 0),
-    "all": _reduction(lambda row: _sum(entry == 0 for entry in row) == 0),
-    "logsumexp": _reduction(_log_sum_exp),
-    "linalg_vector_norm": _vector_norm,
-    "var": _variances,
-    "std": lambda *args, **keywords: [variance.sqrt() for variance in _variances(*args, **keywords)],
-    "cumsum": _scan(accumulate),
-    "cumprod": _scan(lambda row: accumulate(row, operator.mul)),
-    "_softmax": _scan(_softmax),
-    "_log_softmax": _scan(_log_softmax),
-}
-PRODUCTS: dict[str, Callable[..., Iterable[Expr]]] = {
-    "dot": _product,
-    "mv": _product,
-    "mm": _product,
-    "bmm": lambda a, b: [entry for pair in zip(a, b, strict=True) for entry in _product(*pair)],
-    "addmv": _affine,
-    "addmm": _affine,
-}
+    return (factor.moved(np.transpose) if is_turned else factor).flat(), bool(is_turned)

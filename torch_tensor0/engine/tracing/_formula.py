@@ -4,7 +4,10 @@ A function that can be traced becomes instructions. For any other, a program hol
 stepper can run.
 """
 
-from collections.abc import Sequence
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,31 +15,41 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.autodiff._tangent import push_forward
+from torch_tensor0.engine.ir._arrays import filled, join, part, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.tracing._in_torch import apply_in_torch
+from torch_tensor0.engine.tracing._record import GROUPS
 
-# Each is an opcode, the numbers of its operands, and its fields. The last lists the entries of the result.
-Instructions: TypeAlias = tuple[tuple[str, tuple[int, ...], tuple[Any, ...]], ...]
+# Each is an opcode, the numbers of its operands, its fields, and its size if it is an array. The last lists
+# the parts of the result. An ``argument`` reads the entries of t, x and the parameters, in that order.
+Instructions: TypeAlias = tuple[tuple[Any, ...], ...]
 # What a function raises when it was not written for the kind of value that it is given.
 UNSUITED = (TypeError, AttributeError, ValueError, RuntimeError, LookupError)
-# More paths than any state has components, so that a trial call shows which axis of a result is theirs.
-TRIAL_PATHS = 257
 
 
 class Formula(NamedTuple):
-    """A function of time, state and parameters. Unlike a lambda it compares by value, and can be stored."""
+    """A function of time, state and parameters. Unlike a lambda it compares by value, and can be stored.
+
+    One with neither instructions nor a reason stands for a function that captures tensors. Those may be
+    others next time, so each draw traces it again.
+    """
 
     name: str
-    instructions: Instructions | None = None  # None if only PyTorch can call the function.
-    reason: str | None = None  # Why it has no instructions.
+    instructions: Instructions | None = None  # None if the process holds the function itself.
+    reason: str | None = None  # Why only PyTorch can call it.
     size: int = 0  # The components of the state, or 0 if the state is one value.
     parameters: tuple[str, ...] = ()
     columns: int = 0  # Of a result that is a matrix.
     is_one: bool = True  # It gives one value for all components.
     is_per_path: bool = False  # PyTorch has to call it through vmap, as it takes one path and not many.
+    shapes: tuple[tuple[int, ...], ...] = ()  # Of the parameters, if any has axes.
+    is_complex: bool = False  # The state and the result are. A program has their real parts first.
+    is_solved: bool = False  # A step solves an equation in it, in a loop, which takes no arrays.
+    captured: tuple[int, ...] = (0,) * len(GROUPS)  # The entries of each input that its instructions read.
 
     def __call__(self, t: Any, x: Any = None) -> Tensor:
-        """The value in PyTorch, for a formula with instructions, one value as its state and no parameters."""
+        """The value in PyTorch, for a formula of scalars with one value as its state and no parameters."""
         t = torch.as_tensor(t, dtype=None if isinstance(t, Tensor) else torch.float64)
         arguments = t, t if x is None else torch.as_tensor(x).to(t)
         *steps, (_, (result,), _) = self.instructions or ()
@@ -48,57 +61,123 @@ class Formula(NamedTuple):
                 values.append(t.new_full((), fields[0]) if op == "constant" else arguments[fields[0]])
         return values[result]
 
+    @property
+    def state_entries(self) -> int:
+        """The real numbers in the state."""
+        return (self.size or 1) * (1 + self.is_complex)
+
+    @property
+    def entries(self) -> int:
+        """The real numbers in the result, if one value for all components counts once for each."""
+        return self.state_entries * (self.columns or 1)
+
+    @property
+    def parameter_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return self.shapes or ((),) * len(self.parameters)
+
+    @property
+    def ports(self) -> list[Port]:
+        """The inputs that a program needs for the tensors that the function captured."""
+        widths = zip(GROUPS, self.captured, strict=True)
+        return [Port("param", f"{self.name}.{group}", width) for group, width in widths if width]
+
+    def reading_inputs(self, names: Sequence[str]) -> "Formula":
+        """The formula for a program whose inputs have these ``names``, with its ``ports`` among them."""
+
+        def renumbered(op: str, operands: Any, fields: Any, *size: int) -> tuple[Any, ...]:
+            own = (names.index(f"{self.name}.{GROUPS[fields[0]]}"), fields[1]) if op == "param" else fields
+            return op, operands, own, *size
+
+        return self._replace(instructions=tuple(renumbered(*each) for each in self.instructions or ()))
+
     def at(self, t: Expr, x: Sequence[Expr], params: Sequence[Expr] = ()) -> list[Expr]:
-        """The entries of the result in a program, row by row."""
+        """The result in a program, row by row. Like ``x``, it is scalars and arrays that follow each other.
+
+        A result that ``is_one`` may be a single scalar.
+        """
         if self.instructions is None:
-            return self._called(self.name, t, *x, *params)
+            return [self.called("", t, x, *params)]
+        values = self.values(_Arguments([t, *x, *params]))
+        return [values[number] for number in self.instructions[-1][1]]
+
+    def values(self, read: Callable[[int, int], Expr] | None = None) -> list[Expr]:
+        """The expression of each instruction. ``read(first, size)`` gives those of the arguments."""
         values: list[Expr] = []
-        for op, operands, fields in self.instructions:
-            values.append(node(op, *(values[number] for number in operands), fields=fields))
-        return _filled_in(values[-1].operands, [t, *x, *params])
+        for op, numbers, fields, *given in (self.instructions or ())[:-1]:
+            size = given[0] if given else 1
+            if read and op == "argument":
+                values.append(read(fields[0], size))
+            else:
+                values.append(node(op, *(values[number] for number in numbers), fields=fields, size=size))
+        return values
 
     def slope_at(
         self, t: Expr, x: Sequence[Expr], params: Sequence[Expr], direction: Sequence[Expr]
     ) -> list[Expr]:
-        """The derivative of each entry as the state moves along ``direction``."""
+        """The derivative of the result as each part of ``x`` moves along its part of ``direction``."""
+        moves = [spread(move, own.size) for move, own in zip(direction, x, strict=True)]
         if self.instructions is None:
-            return self._called(f"{self.name} slope", t, *x, *params, *direction)
-        time, state, others = self.placeholders()
-        moves = _placeholders(1 + len(state) + len(others), len(state))
-        entries = self.at(time, state, others)
-        slopes = push_forward(entries, dict(zip(state, moves, strict=True)))
-        return _filled_in([slopes.get(entry, lift(0.0)) for entry in entries], [t, *x, *params, *direction])
+            return [self.called("slope", t, x, *params, join(moves))]
+        # The time and the parameters may be computed from the state, but they are held fixed.
+        given = [t, *x, *params]
+        stand_ins = [node("argument", size=value.size) for value in given]
+        state = stand_ins[1 : 1 + len(x)]
+        parts = self.at(stand_ins[0], state, stand_ins[1 + len(x) :])
+        slopes = push_forward(parts, dict(zip(state, moves, strict=True)))
+        found = [slopes.get(value, filled(0.0, value.size)) for value in parts]
+        return rewrite(found, dict(zip(stand_ins, given, strict=True)).get)
 
-    def placeholders(self) -> tuple[Expr, list[Expr], list[Expr]]:
+    def called(self, task: str, t: Expr, x: Sequence[Expr], *others: Expr) -> Expr:
+        """A call of the function in PyTorch, for one of the tasks of ``call_in_torch``."""
+        is_single = self.is_one and not self.is_complex and task != "implicit"
+        return node(
+            "call", t, join(x), *others, fields=(self.name, task), size=1 if is_single else self.entries
+        )
+
+    def placeholders(self) -> tuple[Expr, Expr, list[Expr]]:
         """What stands for the time, the state and the parameters in the instructions."""
-        count = self.size or 1
-        return _placeholders(0, 1)[0], _placeholders(1, count), _placeholders(1 + count, len(self.parameters))
+        sizes = [1, self.state_entries, *map(math.prod, self.parameter_shapes)]
+        places = zip(accumulate(sizes, initial=0), sizes, strict=False)
+        t, x, *params = (node("argument", fields=(first,), size=size) for first, size in places)
+        return t, x, params
 
-    def _called(self, name: str, *operands: Expr) -> list[Expr]:
-        call = node("call", *operands, fields=(name,))
-        return [node("entry", call, fields=(i,)) for i in range((self.size or 1) * (self.columns or 1))]
+
+class _Arguments:
+    """Reads a run of entries from ``values``, which follow each other."""
+
+    def __init__(self, values: Sequence[Expr]) -> None:
+        self.values = values
+        self.starts = list(accumulate((value.size for value in values), initial=0))
+
+    def __call__(self, first: int, size: int) -> Expr:
+        parts, end = [], first + size
+        while first < end:
+            number = bisect_right(self.starts, first) - 1
+            length = min(end, self.starts[number + 1]) - first
+            parts.append(part(self.values[number], first - self.starts[number], length))
+            first += length
+        return join(parts)
 
 
 def formula_of_expr(name: str, value: Expr) -> Formula:
     """The formula of an expression in ``Expr.t()`` and ``Expr.x()``."""
-    t, (x,), _ = Formula(name).placeholders()
+    t, x, _ = Formula(name).placeholders()
     return Formula(name, instructions_of([value(t, x)]))
 
 
-def _placeholders(first: int, count: int) -> list[Expr]:
-    return [node("argument", fields=(place,)) for place in range(first, first + count)]
+def instructions_of(parts: Sequence[Any]) -> Instructions:
+    """The instructions that compute ``parts``, which are expressions or numbers."""
 
+    def read_directly(value: Expr) -> Expr | None:
+        if value.op != "slice" or value.operands[0].op != "argument":
+            return None
+        return node("argument", fields=(value.operands[0].fields[0] + value.fields[0],), size=value.size)
 
-def _filled_in(values: Sequence[Expr], arguments: Sequence[Expr]) -> list[Expr]:
-    return rewrite(list(values), lambda value: arguments[value.fields[0]] if value.op == "argument" else None)
-
-
-def instructions_of(entries: Sequence[Any]) -> Instructions:
-    """The instructions that compute ``entries``, which are expressions or numbers."""
-    values = operands_first([node("entries", *map(lift, entries))])
+    values = operands_first([node("entries", *rewrite(list(map(lift, parts)), read_directly), size=1)])
     numbers = {value: number for number, value in enumerate(values)}
     return tuple(
-        (value.op, tuple(numbers[operand] for operand in value.operands), value.fields) for value in values
+        (value.op, tuple(numbers[x] for x in value.operands), value.fields, *[value.size][: value.size > 1])
+        for value in values
     )
 
 
@@ -111,35 +190,35 @@ def value_of(formula: Formula, function: Any, t: Any, x: Any, params: Sequence[A
     return function(t, x, **dict(zip(formula.parameters, params, strict=True)))
 
 
-def entries_of(formula: Formula, value: Any) -> list[Any]:
-    """The entries of ``value``, which has the shape of ``formula``, row by row."""
-    if formula.is_one:
-        return [value] * (formula.size or 1)
-    return [entry for row in value for entry in row] if formula.columns else list(value)
-
-
-def _length(value: Any) -> int | None:
-    """The number of entries of ``value``, or None for one value, which may be a tensor over the paths."""
+def _shape(value: Any, paths: int | None) -> tuple[int, ...] | None:
+    """The shape of ``value`` without a last axis for the ``paths``, or None if its items differ in shape."""
     if isinstance(value, (Tensor, np.ndarray)):
-        return None if value.shape in ((), (TRIAL_PATHS,)) else len(value)
-    return len(value) if isinstance(value, (list, tuple)) else None
+        return tuple(value.shape[:-1] if value.shape[-1:] == (paths,) else value.shape)
+    if not isinstance(value, (list, tuple)):
+        return ()
+    own, *others = {_shape(item, paths) for item in value} or {()}
+    return None if others or own is None else (len(value), *own)
 
 
-def shaped(owner: str, blank: Formula, value: Any) -> Formula:
-    """``blank`` with the shape of ``value``, which its function gave."""
-    rows = _length(value)
-    widths = {_length(row) for row in value} if rows else {None}
-    columns, *other_widths = widths
-    is_valid = rows in (None, blank.size or None) and not other_widths
-    if is_valid and columns is not None:
-        is_flat = all(_length(entry) is None for row in value for entry in row)
-        is_valid = is_flat and blank.name != "drift" and 0 < columns < TRIAL_PATHS - 1
-    if not is_valid:
-        lengths = f" of lengths {widths}" if columns else ""
-        found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"{rows} entries{lengths}"
+def shaped(owner: str, blank: Formula, value: Any, paths: int | None = None) -> Formula:
+    """``blank`` with the shape of ``value``, which its function gave for one path or for many ``paths``."""
+    shape = _shape(value, paths)
+    if (
+        not blank.size
+        and paths is None
+        and isinstance(value, (Tensor, np.ndarray))
+        and set(value.shape) == {1}
+    ):
+        shape = ()
+    most_axes = (1 if blank.name == "drift" else 2) if blank.size else 0
+    if shape is None or len(shape) > most_axes or 0 in shape or shape[:1] not in ((), (blank.size,)):
+        is_array = isinstance(value, (Tensor, np.ndarray))
+        found = f"shape {tuple(value.shape)}" if is_array else f"{len(value)} entries"
+        found += " of unequal lengths" if shape is None else ""
+        many = f" over {paths} paths" if paths else ""
         raise ValueError(
             f"{owner}: {blank.name} gave {found}, for a state of {blank.size or 'one value and no'} "
-            f"components over {TRIAL_PATHS} paths. Give one value for each component, or for diffusion one "
-            "row; the paths go last."
+            f"components{many}. Give one value for each component, or for diffusion one row; the paths "
+            "go last."
         )
-    return blank._replace(columns=columns or 0, is_one=rows is None)
+    return blank._replace(columns=shape[1] if len(shape) == 2 else 0, is_one=not shape)

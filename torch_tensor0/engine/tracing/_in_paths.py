@@ -1,50 +1,63 @@
-"""Calls a user's function, which could not be traced, on many paths at once.
+"""Calls a user's function in PyTorch, on many paths at once.
 
 Such a function means what it means on one path, and ``vmap`` then does the rest. One that works as it is on
 a state with the components first and the paths last, and does not mix those, is called in that way.
 """
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.tracing._formula import (
-    TRIAL_PATHS,
-    UNSUITED,
-    Formula,
-    entries_of,
-    shaped,
-    value_of,
-)
+from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, shaped, value_of
+from torch_tensor0.engine.tracing._newton import implicit_change
 from torch_tensor0.ops._modes import is_readable
 
 
-def call_in_torch(
-    formula: Formula, function: Any, operands: Sequence[Tensor], is_slope: bool = False
-) -> Sequence[Tensor]:
-    """The entries of a program's call of ``function``. The second operand has the shape of all paths."""
-    count, like = formula.size or 1, operands[1]
-    others = [operands[0], *operands[1 + count : 1 + count + len(formula.parameters)]]
+class MixesPaths(ValueError):
+    """The value of a function on one path depends on the other paths."""
+
+
+def complex_value_error(name: str) -> TypeError:
+    return TypeError(f"{name} gave a complex value, but the state is real. Give an Sde a complex x0.")
+
+
+def call_in_torch(formula: Formula, function: Any, task: str, operands: Sequence[Tensor]) -> Tensor:
+    """The value of a program's call of ``function``.
+
+    Each operand, and the result, has its entries on a first axis, and then the axes of the paths. Those have
+    their full length in the state, and may have length 1 elsewhere.
+
+    Args:
+        formula: The formula that stands for the function.
+        function: The function, or its constant value.
+        task: "" for the value. "slope" for its derivative along one more operand. "implicit" for the change
+            c of the state at which c = h f(x + c) + noise, where h and the noise are two more operands.
+        operands: The time, the state, the parameters, and those of the task.
+    """
+    count = len(formula.parameters)
+    t, x, params, others = operands[0], operands[1], operands[2 : 2 + count], operands[2 + count :]
+    paths = x.shape[1:]
     # A matrix acts on the first axis of a state only if it has two, so a batch joins the paths.
-    is_flat = like.dim() > 1 and (formula.size > 0 or formula.is_per_path)
-    if is_flat:
-        others = [value.expand(like.shape).reshape(-1) if value.dim() else value for value in others]
+    is_flat = formula.size > 0 or formula.is_per_path
 
-    def joined(components: Sequence[Tensor]) -> Tensor:
-        stacked = torch.stack([component.expand(like.shape) for component in components])
-        stacked = stacked.flatten(1) if is_flat else stacked
-        return stacked if formula.size else stacked[0]
+    def argument(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+        if value[0].numel() == 1:
+            return value.reshape(shape)
+        return value.expand(-1, *paths).reshape(*shape, -1) if is_flat else value[0]
 
-    def entries(x: Tensor) -> tuple[Tensor, ...]:
-        return tuple(_entries_on_paths(formula, function, others[0], x, others[1:]))
+    time, given = argument(t, ()), list(map(argument, params, formula.parameter_shapes))
 
-    x = joined(operands[1 : 1 + count])
-    found = torch.func.jvp(entries, (x,), (joined(operands[-count:]),))[1] if is_slope else entries(x)
-    return [
-        entry.reshape(like.shape) if is_flat and entry.numel() == like.numel() else entry for entry in found
-    ]
+    def value_at(state: Tensor) -> Tensor:
+        found = _on_paths(formula, function, time, state.flatten(1) if is_flat else state, given)
+        return found.unflatten(1, paths if found.shape[1] != 1 else [1] * len(paths)) if is_flat else found
+
+    if task == "slope":
+        return torch.func.jvp(value_at, (x.contiguous(),), (others[0].expand(x.shape).contiguous(),))[1]
+    return implicit_change(value_at, x, *others) if task == "implicit" else value_at(x)
 
 
 def tried_formula(owner: str, blank: Formula, function: Any, one: Tensor) -> Formula:
@@ -52,103 +65,141 @@ def tried_formula(owner: str, blank: Formula, function: Any, one: Tensor) -> For
 
     Those have the device and the dtype of ``one``.
     """
-    x, params = _trial_states(blank, one), [one] * len(blank.parameters)
-    try:
-        formula = on_paths_last(owner, blank, function, one)
-    except UNSUITED as error:
-        formula, failure = None, error
-    else:
-        failure = ValueError(
-            f"{owner}: {blank.name} mixes the paths, as a mean or a norm over all of x does, so each would "
-            "depend on how many are drawn together. Let its value depend on one path alone."
-        )
-        if formula is None and not blank.size:
-            raise MixesPaths(*failure.args)
-    if formula is not None:
-        return formula
+    failure: Exception | None = None
+    if _may_take_many_paths(blank):
+        try:
+            if formula := _on_paths_last(owner, blank, function, one):
+                return formula
+        except UNSUITED as error:
+            failure = error
+        else:
+            failure = MixesPaths(
+                f"{owner}: {blank.name} mixes the paths, as a mean or a norm over all of x does, so each "
+                "would depend on how many are drawn together. Let its value depend on one path alone."
+            )
+            if not blank.size:
+                raise failure
+    x, params = _trial_states(blank, one), [one.expand(shape) for shape in blank.parameter_shapes]
     try:
         with torch.no_grad(), _same_randomness(one):
-            value = value_of(blank, function, one, x[..., 0], params)
-            is_single = not blank.size and isinstance(value, Tensor) and value.numel() == 1
-            formula = (blank if is_single else shaped(owner, blank, value))._replace(is_per_path=True)
-            _entries_on_paths(formula, function, one, x, params)
+            value = value_of(blank, function, one, _as_state(blank, x[:, 0]), params)
+            formula = shaped(owner, blank, value)._replace(is_per_path=True)
+            _on_paths(formula, function, one, x, params)
     except UNSUITED as error:
+        if failure is None:
+            raise
         if str(error) != str(failure):
             failure.add_note(f"On one path: {type(error).__name__}: {error}")
         raise failure from None
     return formula
 
 
-class MixesPaths(ValueError):
-    """The value of a function on one path depends on the other paths."""
+def layout_of(owner: str, formula: Formula, function: Any, one: Tensor) -> Formula:
+    """``formula``, which has the shape that ``function`` gives on one path, with the way to call that."""
+    with suppress(*UNSUITED):
+        if _may_take_many_paths(formula) and _on_paths_last(owner, formula, function, one) == formula:
+            return formula
+    return formula._replace(is_per_path=True)
 
 
-def on_paths_last(owner: str, blank: Formula, function: Any, one: Tensor) -> Formula | None:
+def means_otherwise_on_paths(owner: str, formula: Formula, function: Any, one: Tensor) -> bool:
+    """Whether ``function`` also works on many paths at once, but otherwise, as ``w[:, None] * x`` does.
+
+    ``formula`` has the shape that it gives on one path.
+    """
+    if not formula.size or not _may_take_many_paths(formula):
+        return False
+    try:
+        many = _on_paths_last(owner, formula, function, one)
+    except UNSUITED:
+        return False
+    if many != formula:
+        return many is not None
+    x, params = _trial_states(formula, one), [one] * len(formula.parameters)
+    with torch.no_grad():
+        first = _on_paths(formula, function, one, x.clone(), params)[:, 0]
+        alone = _on_paths(formula, function, one, x[:, 0], params)
+        return not _holds(torch.isclose(first, alone, 1e-4, 1e-5, equal_nan=True))
+
+
+def _may_take_many_paths(formula: Formula) -> bool:
+    return not formula.shapes and not formula.is_complex
+
+
+def _on_paths_last(owner: str, blank: Formula, function: Any, one: Tensor) -> Formula | None:
     """``blank`` with the shape of what ``function`` gives on many paths at once, or None if it mixes them."""
     x, params = _trial_states(blank, one), [one] * len(blank.parameters)
     with torch.no_grad():
         with _same_randomness(one):
-            formula = shaped(owner, blank, value_of(blank, function, one, x.clone(), params))
+            value = value_of(blank, function, one, _as_state(blank, x.clone()), params)
+            formula = shaped(owner, blank, value, x.shape[1])
 
         def on_even_paths(states: Tensor) -> Tensor:
             with _same_randomness(one):
-                entries = _entries_on_paths(formula, function, one, states.clone(), params)
-            return torch.stack([entry.expand(TRIAL_PATHS) for entry in entries])[:, ::2]
+                return _on_paths(formula, function, one, states.clone(), params)[:, ::2]
 
         # The odd paths move both ways, and further up, so that no sum or extreme over the paths stays.
         moved = x.clone()
-        moved[..., 1::2] = 1.6 * x[..., 1::2].flip(-1) - 0.3
+        moved[:, 1::2] = 1.6 * x[:, 1::2].flip(-1) - 0.3
         usual = on_even_paths(x)
         is_mixed = not _is_same(usual, on_even_paths(moved)) and _is_same(usual, on_even_paths(x))
     return None if is_mixed else formula
 
 
-def differs_on_one_path(formula: Formula, function: Any, one: Tensor) -> bool:
-    """Whether ``function``, which fits ``formula`` on many paths, gives something else on one of them."""
-    x, params = _trial_states(formula, one), [one] * len(formula.parameters)
-    with torch.no_grad():
-        many = [
-            entry.expand(TRIAL_PATHS)[0]
-            for entry in _entries_on_paths(formula, function, one, x.clone(), params)
-        ]
-        alone = _entries_on_paths(formula, function, one, x[..., 0], params)
-    return not all(
-        first.shape == second.shape and torch.allclose(first, second, 1e-4, 1e-5, equal_nan=True)
-        for first, second in zip(many, alone, strict=True)
-    )
+def _on_paths(formula: Formula, function: Any, t: Tensor, x: Tensor, params: Sequence[Tensor]) -> Tensor:
+    """The entries of the value on a first axis. ``x`` has those of the state there, and then the paths."""
 
-
-def _entries_on_paths(
-    formula: Formula, function: Any, t: Tensor, x: Tensor, params: Sequence[Tensor]
-) -> Sequence[Tensor]:
-    def entries(t: Tensor, x: Tensor, *params: Tensor) -> list[Tensor]:
-        value = value_of(formula, function, t, x, params)
-        return [_real(formula.name, entry, x) for entry in entries_of(formula, value)]
+    def entries(t: Tensor, x: Tensor, *params: Tensor) -> Tensor:
+        value = value_of(formula, function, t, _as_state(formula, x), params)
+        shape = () if formula.is_one else (formula.size, formula.columns)[: 1 + bool(formula.columns)]
+        found = _stacked(formula, value, shape, x)
+        if not formula.is_complex:
+            return found
+        found = found.expand(formula.entries // 2, *found.shape[1:])
+        return torch.cat([found.real, found.imag])
 
     if not formula.is_per_path:
         return entries(t, x, *params)
-    in_dims = [-1 if value.dim() else None for value in (t, x, *params)]
-
-    def on_one_path(*args: Tensor) -> Tensor:
-        return torch.stack([entry.reshape(()) for entry in entries(*args)])
-
-    return torch.vmap(on_one_path, tuple(in_dims), -1, randomness="different")(t, x, *params).unbind()
+    own_ranks = zip((t, x, *params), (0, 1, *map(len, formula.parameter_shapes)), strict=True)
+    in_dims = tuple([-1 if value.dim() > rank else None for value, rank in own_ranks])
+    return torch.vmap(entries, in_dims, -1, randomness="different")(t, x, *params)
 
 
-def _real(name: str, value: Any, like: Tensor) -> Tensor:
-    if isinstance(value, complex) or (isinstance(value, Tensor) and value.is_complex()):
-        raise TypeError(
-            f"{name} gave a complex value, but the state is real. Make its real and imaginary parts two "
-            "components."
+def _as_state(formula: Formula, x: Tensor) -> Tensor:
+    """The state as a function sees it, from its real entries on the first axis of ``x``."""
+    x = torch.complex(*x.chunk(2)) if formula.is_complex else x
+    return x if formula.size else x[0]
+
+
+def _stacked(formula: Formula, value: Any, shape: tuple[int, ...], x: Tensor) -> Tensor:
+    """``value``, which has this ``shape`` on each path of ``x``, with its entries on a first axis."""
+    paths = x.shape[1:]
+    if isinstance(value, (list, tuple)) and (len(value),) == shape[:1]:
+        return torch.cat(torch.broadcast_tensors(*[_stacked(formula, item, shape[1:], x) for item in value]))
+    is_complex = value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
+    if is_complex and not formula.is_complex:
+        raise complex_value_error(formula.name)
+    dtype = x.dtype.to_complex() if formula.is_complex else x.dtype
+    tensor = torch.as_tensor(value, dtype=dtype, device=x.device)
+    if formula.is_per_path and tensor.numel() == 1 == math.prod(shape):
+        return tensor.reshape(1)
+    rest = (1,) * (len(shape) + len(paths) - tensor.dim()) + tuple(tensor.shape[len(shape) :])
+    fits = len(rest) == len(paths) and all(own in (1, full) for own, full in zip(rest, paths, strict=True))
+    if tensor.shape[: len(shape)] != shape or not fits:
+        raise ValueError(
+            f"{formula.name} gave shape {tuple(tensor.shape)} for x of shape "
+            f"{tuple(_as_state(formula, x).shape)}. Return one value for each entry of x."
         )
-    return torch.as_tensor(value, dtype=like.dtype, device=like.device)
+    return tensor.reshape(math.prod(shape), *rest)
 
 
 def _trial_states(formula: Formula, one: Tensor) -> Tensor:
     """States between 0.3 and 0.8, where most functions are defined. No two entries are equal."""
-    shape = (formula.size, TRIAL_PATHS) if formula.size else (TRIAL_PATHS,)
-    numbers = torch.arange(1, (formula.size or 1) * TRIAL_PATHS + 1, dtype=torch.float64, device=one.device)
-    return (0.3 + 0.5 * (numbers * 0.5**0.5).frac()).to(one.dtype).reshape(shape)
+    # No axis of a result may be as long as that of the paths. A wide state gets few, to bound the memory.
+    paths = 257 if formula.size < 128 else 37
+    paths += 2 * (paths == formula.columns)
+    numbers = torch.arange(1, formula.state_entries * paths + 1, dtype=torch.float64, device=one.device)
+    return (0.3 + 0.5 * (numbers * 0.5**0.5).frac()).to(one.dtype).reshape(-1, paths)
 
 
 def _same_randomness(one: Tensor) -> Any:
@@ -157,6 +208,11 @@ def _same_randomness(one: Tensor) -> Any:
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
-    """Whether two trials agree to the bit, in every member under ``vmap``. Those that cannot be read do."""
-    agree = torch.func.debug_unwrap((first == second) | (first.isnan() & second.isnan()))
-    return not is_readable(agree) or bool(agree.all())
+    """Whether two trials agree to the bit."""
+    return _holds((first == second) | (first.isnan() & second.isnan()))
+
+
+def _holds(condition: Tensor) -> bool:
+    """Whether ``condition`` holds in every entry, also under ``vmap``. One that cannot be read does."""
+    condition = torch.func.debug_unwrap(condition)
+    return not is_readable(condition) or bool(condition.all())

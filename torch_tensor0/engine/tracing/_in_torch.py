@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.ir._expr import Expr
+
 
 def program_sqrt(x: Tensor) -> Tensor:
     """The square root as a program has it, with a slope of 0 at 0."""
@@ -45,3 +47,27 @@ _IN_TORCH: dict[str, Callable[..., Tensor]] = {
 
 def apply_in_torch(op: str, operands: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     return (_IN_TORCH[op] if op in _IN_TORCH else getattr(torch, op))(*operands).to(dtype)
+
+
+def across_in_torch(value: Expr, operands: Sequence[Tensor]) -> Tensor:
+    """An opcode that crosses entries. Those are on the first axis, and the other axes broadcast."""
+    if value.op == "slice":
+        return operands[0].narrow(0, value.fields[0], value.size)
+    left, right = operands
+    if value.op == "product":
+        depth, turned = value.fields
+        left = (
+            left.unflatten(0, (depth, -1)).transpose(0, 1) if turned & 1 else left.unflatten(0, (-1, depth))
+        )
+        right = (
+            right.unflatten(0, (-1, depth)).transpose(0, 1) if turned & 2 else right.unflatten(0, (depth, -1))
+        )
+        return torch.einsum("ik...,kj...->ij...", left, right).flatten(0, 1)
+    others = torch.broadcast_shapes(left.shape[1:], right.shape[1:])
+    left, right = left.expand(-1, *others), right.expand(-1, *others)
+    if value.op == "join":
+        return torch.cat([left, right])
+    index = right.nan_to_num(0.0).clamp(0, len(left) - 1 if value.op == "gather" else value.size - 1).long()
+    if value.op == "gather":
+        return left.gather(0, index)
+    return left.new_zeros(value.size, *others).scatter_add(0, index, left)

@@ -1,10 +1,12 @@
-"""Runs a user's function on real tensors, and follows each of torch's operators with expressions.
+"""Runs a user's function on real tensors, and records each of torch's operators.
 
-Each storage has an array of expressions beside it. So a view needs no rule, and a write through one is seen.
+A record follows storages, so a view needs no entry, and a write through one is seen. What the function does
+with captured tensors alone is left to PyTorch, with its autograd. Where such a tensor meets any other, a
+stand-in takes its place, and the tensor becomes an input of the program.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,227 +14,255 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torch_tensor0.engine.ir._expr import Expr, lift
-from torch_tensor0.engine.tracing._arrays import ALONG_AXES, PRODUCTS, array_of, entrywise
-from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE, truncated
+from torch_tensor0.engine.tracing._indexing import READS_BY_INDEX
+from torch_tensor0.engine.tracing._record import (
+    ARGUMENT,
+    CAPTURED,
+    GROUPS,
+    LITERAL,
+    Call,
+    Detaches,
+    Place,
+    Record,
+    Untraceable,
+    leaves,
+    mapped,
+)
+from torch_tensor0.engine.tracing._rules import has_rule
 from torch_tensor0.ops._modes import is_real_tensor, outside_traces
-from torch_tensor0.ops._pytrees import tree_leaves, tree_map
+from torch_tensor0.ops._pytrees import tree_map
 from torch_tensor0.ops._watching import effects_of, watching
 
-CAPTURED = (
-    "It uses a tensor that it captured. To keep it in the kernel, make that a parameter of the process."
-)
 _DETACHES = "It detaches a value, or has a derivative of its own."
-# A program holds an instruction for each entry, and the time to compile it grows faster than their number.
-_MOST_ENTRIES = 1 << 12
+_WRITES = "It writes into a tensor that it captured."
+# More known numbers than this are an input of the program, and stay out of its text.
+_MOST_LITERALS = 1 << 12
+_MOST_ENTRIES = 1 << 21
 # These would read the values of the trial, past torch's dispatcher.
 _CONVERSIONS = ("__array__", "__bool__", "__complex__", "__dlpack__", "__float__", "__index__", "__int__")
 _READING = (*_CONVERSIONS, "data_ptr", "item", "numpy", "tolist")
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 # Operators that give a view, though their schemas do not say so.
 _VIEWS = ("_unsafe_view", "squeeze_", "unsqueeze_", "t_", "transpose_")
-# Operators that only move the entries of their first argument, or put zeros between them.
-_MOVING = (
-    "cat",
-    "stack",
-    "roll",
-    "flip",
-    "index",
-    "index_select",
-    "gather",
-    "repeat",
-    "tril",
-    "triu",
-    "diag_embed",
-)
-# Operators that fill a tensor, with the position of the value.
+# Operators that fill a tensor, with the position of the number, or else with the number.
 _FILLING = {"scalar_tensor": 0, "full": 1, "full_like": 1, "new_full": 2}
-_SHAPED_LIKE = ("zeros_like", "ones_like", "new_zeros", "new_ones", "zero")
-_OF_TRUTH_VALUES: dict[str, Callable[..., Expr]] = {
-    "bitwise_and": Expr.__and__,
-    "bitwise_or": Expr.__or__,
-    "bitwise_not": Expr.__invert__,
-    "add": Expr.__or__,
-}
-
-
-class Untraceable(ValueError):
-    """A function does something that a program cannot hold. The message says what."""
-
-
-class Detaches(Untraceable):
-    """A function steers autograd, which its value alone does not show."""
-
-
-class ReducesOneValue(Untraceable):
-    """A function sums, or otherwise combines, the entries of a value that has no components."""
+_FILLED = {"zero": 0, "zeros": 0, "zeros_like": 0, "new_zeros": 0, "ones": 1, "ones_like": 1, "new_ones": 1}
 
 
 class Recording(TorchFunctionMode):
-    """One call of a function. Every tensor in it comes from ``argument``, or from an operator."""
+    """One call of a function, on tensors from ``argument`` with the device of ``like``."""
 
     def __init__(self, like: Tensor) -> None:
         super().__init__()
         self._like = like
-        # By address: a tensor that keeps the storage alive, and the expression of each of its entries.
-        self._storages: dict[int, tuple[Tensor, np.ndarray]] = {}
+        self._calls: list[Call] = []
+        # By address: the number of a storage, and a tensor that keeps it alive.
+        self._storages: dict[int, tuple[int, Tensor]] = {}
+        self._constant: set[int] = set()  # The addresses of storages whose values follow from numbers alone.
+        self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}  # By the id of the captured tensor.
+        self._read_only: set[int] = set()  # The addresses of the stand-ins.
+        self._left_alone: list[Tensor] = []  # The arguments of a call that is now being left to PyTorch.
         self._refusal: Untraceable | None = None
+        self.captured: list[list[Tensor]] = [[] for _ in GROUPS]
+        self.captures = False  # It touched a tensor from outside, so another call may differ.
         self.has_matrix = False  # Some value had two axes or more.
 
-    def argument(self, entries: Sequence[Expr], shape: tuple[int, ...]) -> Tensor:
-        """A tensor that stands for these expressions."""
+    def argument(self, first: int, shape: tuple[int, ...], is_complex: bool = False) -> Tensor:
+        """A tensor that stands for the entries of a formula's arguments from ``first`` on."""
+        dtype = self._like.dtype.to_complex() if is_complex else self._like.dtype
         with outside_traces(), torch.inference_mode(False):
-            tensor = torch.full(shape, 0.5, dtype=self._like.dtype, device=self._like.device)
-        self._write(tensor, entries)
+            tensor = torch.full(shape, 0.5, dtype=dtype, device=self._like.device)
+        self._append(ARGUMENT, tensor, (first,))
         return tensor
 
-    def result_of(self, function: Callable[[], Any]) -> Any:
-        """What ``function`` gives, with an expression or an array of them in place of each tensor."""
-        with outside_traces(), torch.inference_mode(False), torch.enable_grad(), watching(self._follow), self:
-            result = function()
-        if self._refusal:  # The function has caught it.
-            raise self._refusal
-        return tree_map(lambda leaf: self._read(leaf)[()] if isinstance(leaf, Tensor) else leaf, result)
+    def run(self, function: Callable[[], Any]) -> tuple[Any, Record]:
+        """What ``function`` gives, and the record of how it got there."""
+        with outside_traces(), torch.inference_mode(False):
+            with torch.enable_grad(), watching(self._follow), self:
+                value = function()
+            if self._refusal:  # The function has caught it.
+                raise self._refusal
+            results = tuple([part for leaf in leaves(value) for part in self._parts(leaf)])
+        return value, Record(tuple(self._calls), results)
+
+    def _parts(self, leaf: Any) -> list[Any]:
+        if isinstance(leaf, Tensor):
+            return [self._place(self._followed(leaf))]
+        numbers = np.asarray(leaf)
+        if numbers.dtype.kind not in "biufc":
+            raise Untraceable(f"It gives a {type(leaf).__name__}, and not numbers or tensors.")
+        if numbers.size > _MOST_LITERALS:
+            return self._parts(torch.tensor(numbers))
+        return numbers.reshape(-1).tolist()
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, keywords = getattr(function, "__name__", ""), kwargs or {}
-        tensors = [leaf for leaf in tree_leaves((args, keywords)) if isinstance(leaf, Tensor)]
         try:
-            arrays = [self._read(tensor) for tensor in tensors]
-            in_a_list = name in _FROM_DATA and len(tensors) > sum(
-                isinstance(arg, Tensor) for arg in (*args, *keywords.values())
-            )
-            if (name in _READING or in_a_list) and any(map(_varies, arrays)):
-                raise Untraceable(
-                    f"It reads the value of a tensor, by {name}. Use torch.where and torch.stack."
-                )
-            if name == "requires_grad_" or function == Tensor.data.__get__:  # type: ignore[attr-defined]
-                raise Detaches(_DETACHES)
-            if function == Tensor.T.__get__ and args[0].dim() < 2:  # type: ignore[attr-defined]
-                return args[0]  # Torch would warn, though the function may only ever get a matrix.
-            return function(*args, **keywords)
+            return self._called(function, args, kwargs or {})
         except Untraceable as refusal:
             self._refusal = self._refusal or refusal
             raise
 
+    def _called(self, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
+        name, given = getattr(function, "__name__", ""), (*args, *keywords.values())
+        tensors = _tensors(given)
+        is_listed = name in _FROM_DATA and len(tensors) > sum(isinstance(arg, Tensor) for arg in given)
+        outside = [tensor for tensor in tensors if not self._is_followed(tensor)]
+        if (name in _READING or is_listed) and not all(map(self._is_constant, tensors)):
+            whose = "a tensor that it captured" if outside else "a tensor"
+            raise Untraceable(f"It reads the value of {whose}, by {name}. Use torch.where and torch.stack.")
+        self.captures |= bool(outside)
+        if outside and len(outside) == len(tensors) and all(map(is_real_tensor, tensors)):
+            self._left_alone = tensors
+            try:
+                return function(*args, **keywords)
+            finally:
+                self._left_alone = []
+        if name == "requires_grad_" or function == Tensor.data.__get__:  # type: ignore[attr-defined]
+            raise Detaches(_DETACHES)
+        if outside:
+            args, keywords = tree_map(self._followed, (args, keywords))
+        if function == Tensor.T.__get__ and args[0].dim() < 2:  # type: ignore[attr-defined]
+            return args[0]  # Torch would warn, though the function may only ever get a matrix.
+        return self._item_of(*args) if name == "__getitem__" else function(*args, **keywords)
+
+    def _item_of(self, tensor: Tensor, key: Any) -> Tensor:
+        """``tensor[key]``. Torch would read the value of an index without axes, so that is given one."""
+        indices = _tensors(key)
+        are_single = all(not index.dim() and index.dtype != torch.bool for index in indices)
+        if isinstance(key, list) or not are_single or all(map(self._is_constant, indices)):
+            return tensor[key]
+        shape = tensor[mapped(Tensor, lambda index: 0, key)].shape
+        return tensor[mapped(Tensor, lambda index: index.reshape(1), key)].reshape(shape)
+
+    def _followed(self, value: Any) -> Any:
+        """``value``, or its stand-in if it is a captured tensor."""
+        if not isinstance(value, Tensor) or self._is_followed(value):
+            return value
+        if value.layout != torch.strided or value.is_meta or value.is_nested:
+            raise Untraceable("It uses a captured tensor that is not dense.")
+        if id(value) not in self._stand_ins:
+            with outside_traces():
+                stand_in = torch.ones(value.shape, dtype=value.dtype, device=value.device)
+            self._stand_ins[id(value)] = value, stand_in
+            self._read_only.add(_address(stand_in))
+            self._capture(value, stand_in)
+        return self._stand_ins[id(value)][1]
+
+    def _capture(self, tensor: Tensor, stand_in: Tensor) -> None:
+        group = int(not tensor.requires_grad)
+        first = sum(held.numel() * (1 + held.is_complex()) for held in self.captured[group])
+        if first + tensor.numel() > _MOST_ENTRIES:
+            raise Untraceable(f"It captures over {_MOST_ENTRIES} numbers, which is too large for a kernel.")
+        self.captures = True
+        if tensor.numel():
+            self.captured[group].append(tensor)
+            self._append(CAPTURED, stand_in, (group, first))
+
     def _follow(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         effects = effects_of(operator)
         name = operator.overloadpacket.__name__ if effects.is_known else str(operator)
-        if name == "lift_fresh":  # A tensor that was made from numbers.
-            self._write(args[0], _numbers(args[0]))
-            return args[0]
-        if effects.is_random or not effects.is_known:
+        if effects.is_random or not (effects.is_known or self._left_alone):
             raise Untraceable(f"It calls {name}, which no kernel can.")
-        arrays = tree_map(
-            lambda leaf: self._read(leaf) if isinstance(leaf, Tensor) else leaf, (args, keywords)
-        )
-        is_constant = not any(map(_varies, tree_leaves(arrays)))
+        written = _tensors([args[i] if i < len(args) else keywords.get(key) for i, key in effects.written])
+        protected = set(map(_address, self._left_alone)) if self._left_alone else self._read_only
+        if any(tensor.numel() and _address(tensor) in protected for tensor in written):
+            raise Untraceable(_WRITES)
+        if self._left_alone:
+            return operator(*args, **keywords)
+        if name == "lift_fresh":  # A tensor that was made from numbers.
+            self._append_literal(args[0], is_new=True)
+            return args[0]
+        tensors = _tensors((args, *keywords.values()))
+        if not all(map(self._is_followed, tensors)):
+            raise Untraceable(f"It gives {name} a tensor that was made out of sight of torch's operators.")
+        is_constant = all(map(self._is_constant, tensors))
         if not is_constant and (name.startswith("detach") or not torch.is_grad_enabled()):
             raise Detaches(_DETACHES)
-        result = operator(*args, **keywords)
         if effects.is_view or name in _VIEWS:
-            return result
+            return operator(*args, **keywords)
         name = name.removesuffix("_")
-        if name in _MOVING and not effects.written:
-            self._write(result, self._moved(operator, args, keywords))
-        elif effects.is_blank:
-            self._write(result, [math.nan] * result.numel())
-        elif isinstance(result, Tensor) and (entries := _by_rule(name, arrays, result)) is not None:
-            self._write(result, entries)
-        elif name in _SHAPED_LIKE or is_constant:
-            for tensor in tree_leaves(result):
-                if isinstance(tensor, Tensor):
-                    self._write(tensor, _numbers(tensor))
-        else:
+        if effects.is_blank or name in _FILLING or name in _FILLED:
+            return self._filled(name, operator(*args, **keywords), args, is_new=not written)
+        if not is_constant and not has_rule(name):
             raise Untraceable(f"It calls {name}, which no kernel has.")
+        result = operator(*(args if is_constant else self._harmless(name, args)), **keywords)
+        results = _tensors(result)
+        if is_constant and not (has_rule(name) and len(results) == 1 and results[0].is_floating_point()):
+            for tensor in results:
+                self._append_literal(tensor, is_new=not written)
+            return result
+        # The tensor has rounded its numbers, so even a constant is computed again in the program.
+        self._append(name, results[0], args, keywords, operator)
+        (self._constant.add if is_constant else self._constant.discard)(_address(results[0]))
+        for tensor in results[1:]:
+            self._place(tensor)
         return result
 
-    def _moved(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Expr]:
-        """The entries of the result, found by giving ``operator`` the numbers of its argument's entries."""
-        data, *rest = args
-        if any(_varies(self._read(leaf)) for leaf in tree_leaves(rest) if isinstance(leaf, Tensor)):
-            raise Untraceable("It indexes by a value that it computed.")
-        entries = [lift(0.0)]
+    def _harmless(self, name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """``args`` with 0 for each index that was computed, since that of the trial may be out of range."""
+        if name not in (*READS_BY_INDEX, "index_put"):
+            return args
 
-        def numbered(tensor: Tensor) -> Tensor:
-            first = len(entries)
-            entries.extend(self._read(tensor).flat)
-            return torch.arange(first, len(entries), device=tensor.device).reshape(tensor.shape)
+        def zeroed(index: Tensor) -> Tensor:
+            if index.is_floating_point() or index.is_complex() or self._is_constant(index):
+                return index
+            if index.dtype == torch.bool and name != "index_put":
+                raise Untraceable("It selects by a mask that it computed. Use torch.where.")
+            return torch.zeros_like(index)
 
-        return [entries[number] for number in _numbers(operator(tree_map(numbered, data), *rest, **keywords))]
+        return args[0], *tree_map(lambda x: zeroed(x) if isinstance(x, Tensor) else x, args[1:])
 
-    def _read(self, tensor: Tensor) -> np.ndarray:
-        if is_real_tensor(tensor) and tensor.layout == torch.strided and not tensor.requires_grad:
-            if not tensor.numel():
-                return array_of([], tensor.shape)
-            owner, entries = self._storages.get(tensor.untyped_storage().data_ptr(), (None, None))
-            if owner is not None and entries is not None and owner.dtype == tensor.dtype:
-                return entries[_places(tensor)].reshape(tensor.shape)
-        raise Untraceable(CAPTURED)
+    def _filled(self, name: str, result: Tensor, args: tuple[Any, ...], is_new: bool) -> Tensor:
+        number = args[_FILLING[name]] if name in _FILLING else _FILLED.get(name, math.nan)
+        if name in _FILLING and not (result.is_floating_point() or result.is_complex()):
+            number = bool(number) if result.dtype == torch.bool else int(number)
+        self._append(LITERAL, result, (number,))
+        if is_new and (name in _FILLING or name in _FILLED):  # Blank memory holds anything.
+            self._constant.add(_address(result))
+        return result
 
-    def _write(self, tensor: Tensor, entries: Any) -> None:
-        if tensor.is_complex() or tensor.dtype in (torch.float16, torch.bfloat16):
-            raise Untraceable(f"It computes in {tensor.dtype}, which no kernel does.")
-        if tensor.numel() > _MOST_ENTRIES:
-            raise Untraceable(
-                f"It has a value of shape {tuple(tensor.shape)}, which is too large for a kernel."
-            )
-        self.has_matrix |= tensor.dim() > 1
-        storage = tensor.untyped_storage()
-        if tensor.numel():
-            blank = np.full(storage.nbytes() // tensor.itemsize, None)
-            _, held = self._storages.setdefault(storage.data_ptr(), (tensor, blank))
-            held[_places(tensor)] = array_of(entries, [tensor.numel()])
+    def _append_literal(self, tensor: Tensor, is_new: bool) -> None:
+        if tensor.numel() > _MOST_LITERALS:
+            self._capture(tensor.clone(), tensor)
+        else:
+            self._append(LITERAL, tensor, tuple(tensor.reshape(-1).tolist()))
+        if is_new:
+            self._constant.add(_address(tensor))
 
+    def _append(
+        self, name: str, result: Tensor, args: tuple[Any, ...], keywords: Any = None, operator: Any = None
+    ) -> None:
+        if result.dtype in (torch.float16, torch.bfloat16, torch.complex32):
+            raise Untraceable(f"It computes in {result.dtype}, which no kernel does.")
+        if result.numel() > _MOST_ENTRIES:
+            raise Untraceable(f"It has a value of shape {tuple(result.shape)}, too large for a kernel.")
+        self.has_matrix |= result.dim() > 1
+        if result.numel():
+            named = tuple([(key, value) for key, value in (keywords or {}).items() if key != "out"])
+            args, named = mapped(Tensor, self._place, (args, named)) if operator else (args, named)
+            self._calls.append(Call(name, operator, args, named, self._place(result)))
 
-def _places(tensor: Tensor) -> np.ndarray:
-    """Where each entry of ``tensor`` is in its storage."""
-    places = np.array([tensor.storage_offset()])
-    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
-        places = np.add.outer(places, stride * np.arange(size)).reshape(-1)
-    return places
+    def _place(self, tensor: Tensor) -> Place:
+        number, owner = self._storages.setdefault(_address(tensor), (len(self._storages), tensor))
+        dtype = tensor.dtype.to_real()
+        if tensor.numel() and dtype != owner.dtype.to_real():
+            raise Untraceable(f"It views the bits of a {owner.dtype} as a {tensor.dtype}.")
+        length = tensor.untyped_storage().nbytes() // dtype.itemsize
+        layout = int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
+        return Place(number, length, *layout, tensor.dtype, tensor.is_conj(), tensor.is_neg())
 
+    def _is_followed(self, tensor: Tensor) -> bool:
+        if not is_real_tensor(tensor) or tensor.layout != torch.strided or tensor.requires_grad:
+            return False
+        return not tensor.numel() or _address(tensor) in self._storages
 
-def _numbers(tensor: Tensor) -> list[Any]:
-    return tensor.reshape(-1).tolist() if tensor.numel() <= _MOST_ENTRIES else []
-
-
-def _varies(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and any(entry.varies for entry in array.flat)
-
-
-def _by_rule(name: str, arguments: Any, result: Tensor) -> Any:
-    """The entries of an operator's ``result``, or None without a rule. Arrays stand for its tensors."""
-    arrays, keywords = arguments
-    keywords = {key: value for key, value in keywords.items() if key != "out"}
-    if name in _FILLING:  # The tensor has rounded the number, which a float64 process would show.
-        return [
-            arrays[_FILLING[name]] if result.is_floating_point() else _numbers(result)[0]
-        ] * result.numel()
-    if name in ("clone", "_to_copy", "copy", "fill"):
-        place = int(name in ("copy", "fill"))
-        entries = np.broadcast_to(arrays[place], result.shape).flat
-        return [_converted(lift(entry), result.dtype) for entry in entries]
-    if result.dtype == torch.bool and name in _OF_TRUTH_VALUES:
-        return entrywise(_OF_TRUTH_VALUES[name], *arrays)
-    if name in PRODUCTS:
-        if arrays[-1].size * result.numel() > _MOST_ENTRIES * (
-            result.shape[-1] if arrays[-1].ndim > 1 else 1
-        ):
-            raise Untraceable(
-                f"It has a product of shape {arrays[-2].shape}, which is too large for a kernel."
-            )
-        return PRODUCTS[name](*arrays, **keywords)
-    if name in ALONG_AXES and _varies(arrays[0]):
-        if not arrays[0].ndim:
-            raise ReducesOneValue(f"It takes the {name} of one value.")
-        return ALONG_AXES[name](*arrays, **keywords)
-    if name in ELEMENTWISE and name not in ALONG_AXES and name not in _SHAPED_LIKE:
-        return entrywise(ELEMENTWISE[name], *arrays, **keywords)
-    return None
+    def _is_constant(self, tensor: Tensor) -> bool:
+        return self._is_followed(tensor) and (not tensor.numel() or _address(tensor) in self._constant)
 
 
-def _converted(value: Expr, dtype: torch.dtype) -> Expr:
-    if dtype == torch.bool:
-        return value != 0
-    return value if dtype.is_floating_point else truncated(value)
+def _tensors(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from torch_tensor0.engine.autodiff._adjoint import pull_back
 from torch_tensor0.engine.autodiff._calculus import smooth_operands
+from torch_tensor0.engine.autodiff._tangent import push_forward
+from torch_tensor0.engine.ir._arrays import spread, total
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
 from torch_tensor0.engine.tracing._functions import dot, power
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
     damped,
+    detached,
     euler_crossing_time,
     with_slopes_of,
 )
@@ -65,6 +68,27 @@ class _RootSlope(NamedTuple):
         return (excess > self.threshold).where(1 / excess, 1.0)
 
 
+class _Motion(NamedTuple):
+    """How what is under a root moves in a step."""
+
+    pull: Expr  # Its mean change.
+    variance: Expr
+    decay: Expr  # The share of a shock that the step forgets.
+
+
+def _root_slope(root: Expr, motion: _Motion, h: Expr, states: set[Expr]) -> _RootSlope:
+    radicand, (pull, variance, decay) = root.operands[0], motion
+    exponent = lift(0.5) if root.op == "sqrt" else root.operands[1]
+    breaks_feller = 2 * pull * radicand < variance
+    is_reached = (exponent < 0.5) | ((exponent < 1) & breaks_feller)
+    crossing_steps = euler_crossing_time(decay / h, h) / h
+    excess = 2 * exponent * (variance * crossing_steps).sqrt() / radicand
+    # A low power rises mostly next to 0. A wider layer gives back the slope that it loses there.
+    threshold = (2 * exponent).min(1)
+    is_near = is_reached & ((excess > threshold) | (radicand * radicand < _REACH**2 * variance))
+    return _RootSlope(is_reached.where(excess, 0.0), threshold, is_near, states)
+
+
 class _EulerSteps:
     """The drift and the noise of some states over one step, read from their changes.
 
@@ -107,9 +131,7 @@ class _EulerSteps:
         return with_slopes_of(change, surrogate)
 
     def _slope_of(self, root: Expr) -> _RootSlope:
-        radicand = root.operands[0]
-        exponent = lift(0.5) if root.op == "sqrt" else root.operands[1]
-        slopes = _slopes(radicand, self.states)
+        slopes = _slopes(root.operands[0], self.states)
         pull = dot(list(slopes.values()), [self.drifts[state] for state in slopes])
         decay = lift(0.0)
         moves: dict[Expr, Expr] = defaultdict(lambda: lift(0.0))
@@ -118,14 +140,7 @@ class _EulerSteps:
             for normal, loading in self.loadings[state].items():
                 moves[normal] += slope * loading
         variance = dot(list(moves.values()), list(moves.values()))
-        breaks_feller = 2 * pull * radicand < variance
-        is_reached = (exponent < 0.5) | ((exponent < 1) & breaks_feller)
-        crossing_steps = euler_crossing_time((decay + self.fading) / self.h, self.h) / self.h
-        excess = 2 * exponent * (variance * crossing_steps).sqrt() / radicand
-        # A low power rises mostly next to 0. A wider layer gives back the slope that it loses there.
-        threshold = (2 * exponent).min(1)
-        is_near = is_reached & ((excess > threshold) | (radicand * radicand < _REACH**2 * variance))
-        return _RootSlope(is_reached.where(excess, 0.0), threshold, is_near, set(slopes))
+        return _root_slope(root, _Motion(pull, variance, decay + self.fading), self.h, set(slopes))
 
 
 def with_bounded_roots(
@@ -147,6 +162,51 @@ def with_bounded_roots(
     steps = _EulerSteps(states, rows[len(states) :], step_size)
     bounded = [steps.bounded(state, change) for state, change in zip(states, rows, strict=False)]
     return rewrite(bounded, {stand_in: value for value, stand_in in stand_ins.items()}.get)
+
+
+class EulerParts(NamedTuple):
+    """The Euler step of an array of components."""
+
+    drift: Expr
+    noise: Expr
+    spread: Expr  # The standard deviation of each component's noise.
+    is_the_scheme: bool
+
+
+def with_bounded_array_roots(x: Expr, change: Expr, h: Expr, euler: EulerParts) -> Expr:
+    """``with_bounded_roots`` for the array ``x``, at a cost that does not grow with its size.
+
+    The layers are the same where each entry of a root is of one component, and enters the noise of that one.
+    A root of several components takes their noises to be independent if it is one value, and else equal.
+    """
+
+    def along(value: Expr, direction: Operand) -> Expr | None:
+        return push_forward([value], {x: spread(direction, x.size)}).get(value)
+
+    # What a component pulls back by itself: a sum over others is no part of that.
+    (own_drift,) = rewrite([euler.drift], lambda value: detached(value) if value.op == "product" else None)
+    own_slope = along(own_drift, 1.0)
+    decays = lift(0.0) if own_slope is None else (-own_slope).max(0)
+    slopes: dict[Expr, _RootSlope] = {}
+    for root in filter(_may_be_steep, operands_first([euler.noise])):
+        radicand = root.operands[0]
+        pull, move, unit, decay = (along(radicand, d) for d in (euler.drift, euler.spread, 1.0, decays))
+        if pull is None or move is None or unit is None or decay is None:
+            continue
+        variance = (
+            total((_slopes(radicand, [x])[x] * euler.spread) ** 2) if radicand.size == 1 else move * move
+        )
+        motion = _Motion(pull, variance, (unit == 0).where(0.0, decay / unit).max(0))
+        slopes[root] = _root_slope(root, motion, h, {x})
+    if not slopes:
+        return change
+    (noise,) = rewrite([euler.noise], lambda y: damped(y, slopes[y].share(x)) if y in slopes else None)
+    surrogate = euler.drift + noise
+    if not euler.is_the_scheme:
+        nearness = [(root == 0) | slope.is_near for root, slope in slopes.items()]
+        by_component = [near if near.size == x.size else total(near) > 0 for near in nearness]
+        surrogate = reduce(Expr.__or__, by_component).where(surrogate, change)
+    return with_slopes_of(change, surrogate)
 
 
 def bounded_diffusion(x: Expr, drift: Expr, diffusion: Expr, h: Expr, gain: Expr, fading: Expr) -> Expr:

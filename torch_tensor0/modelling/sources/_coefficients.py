@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._formula import UNSUITED, Formula
 from torch_tensor0.engine.tracing._in_paths import MixesPaths, tried_formula
-from torch_tensor0.engine.tracing._tracer import traced_formula
+from torch_tensor0.engine.tracing._tracer import to_trace_again, traced
 from torch_tensor0.modelling._arguments import Argument
 from torch_tensor0.modelling._draft import Draft, Replacer, another_function
 from torch_tensor0.modelling._parameters import device_of, dtype_of, tensors_in
@@ -43,7 +43,9 @@ def take_coefficient(draft: Draft, name: str, value: Any) -> None:
 
 @never_compiled
 def _formula_of(owner: str, name: str, function: Any, one: Tensor) -> Formula:
-    formula = traced_formula(owner, Formula(name), function, one)
+    formula, captured, _ = traced(owner, Formula(name), function, one)
+    if captured is not None:
+        return to_trace_again(owner, formula, function, one)
     try:
         return tried_formula(owner, formula, function, one) if formula.reason else formula
     except MixesPaths:
@@ -72,5 +74,5 @@ def hold_formula(
 ) -> None:
     """Make ``formula`` an option. If it has no instructions, the process holds ``function``, to call it."""
     draft.set_option(formula.name, formula)
-    if formula.reason:
+    if not formula.instructions:
         draft.keep(formula.name, function, replacer)  # A module becomes a child, with its parameters.

@@ -5,18 +5,20 @@ n^(1 - 2H), so below H = 1/2 the paths collapse as the grid is refined, and just
 slowly. At 1/2 the sum is Ito's correction, and the schemes of higher order would solve another equation.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._expr import Expr, operands_first
+from torch_tensor0.engine.tracing._dependence import dependence_of
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._formula import UNSUITED, Formula
 from torch_tensor0.engine.tracing._in_paths import call_in_torch
 from torch_tensor0.modelling._parameters import as_parameter, tensors_in
 from torch_tensor0.modelling.dynamics._matrices import lower_root
+from torch_tensor0.modelling.dynamics._sde_steps import EULER_LIKE
 from torch_tensor0.ops._modes import is_real_tensor
 
 # No round numbers, at which a factor such as 1 - k would hide the state.
@@ -33,37 +35,26 @@ def multiplied_noises(diffusion: Formula, function: Any, horizon: Tensor) -> tup
     """
     count = diffusion.columns or diffusion.size or 1
     try:
-        entries = _tried(diffusion, function, horizon) if diffusion.reason else _traced(diffusion)
+        if diffusion.instructions:
+            entries = dependence_of(diffusion).on_the_state.tolist()
+        else:
+            entries = _tried(diffusion, function, horizon)
     except UNSUITED:  # It takes some states and not others.
         return (True,) * count
     return tuple(any(entries[column::count]) for column in range(count))
 
 
-def _traced(formula: Formula) -> list[bool]:
-    """Whether each entry of ``formula`` depends on the state."""
-    t, state, params = formula.placeholders()
-    entries = formula.at(t, state, params)
-    depends: dict[Expr, bool] = {}
-    for value in operands_first(entries):
-        is_state = value.op == "argument" and 1 <= value.fields[0] <= len(state)
-        operands = value.operands
-        # People add 0 * x to give a constant the shape of x.
-        if value.op in ("mul", "fma") and any(x.op == "constant" and x.fields[0] == 0 for x in operands[:2]):
-            operands = operands[2:]
-        depends[value] = is_state or any(depends[operand] for operand in operands)
-    return [depends[entry] for entry in entries]
-
-
 def _tried(formula: Formula, function: Any, horizon: Tensor) -> list[bool]:
     """Whether each entry differs between states of both signs and many sizes."""
     sizes = torch.logspace(-3, 3, _TRIAL_STATES // 2, dtype=horizon.dtype, device=horizon.device)
-    states = [torch.cat([sizes, -sizes]).roll(7 * component) for component in range(formula.size or 1)]
-    params = [horizon.new_full((), _TRIAL_PARAMETER)] * len(formula.parameters)
+    both = torch.cat([sizes, -sizes])
+    states = torch.stack([both.roll(7 * component) for component in range(formula.state_entries)])
+    params = [horizon.new_full((math.prod(shape), 1), _TRIAL_PARAMETER) for shape in formula.parameter_shapes]
     spreads = []
     with torch.no_grad():
         for fraction in _TRIAL_FRACTIONS:
-            entries = call_in_torch(formula, function, [horizon * fraction, *states, *params])
-            values = torch.stack([entry.expand(_TRIAL_STATES) for entry in entries])
+            operands = [(horizon * fraction).reshape(1, 1), states, *params]
+            values = call_in_torch(formula, function, "", operands).expand(formula.entries, -1)
             first = values[:, :1]
             is_same = ((values - first).abs() <= _ROUNDING * first.abs()) | (values.isnan() & first.isnan())
             spreads.append(~is_same.all(1))
@@ -91,7 +82,7 @@ def convergence_conditions(
         return ()
 
     def is_smooth(hurst: Any) -> Any:
-        return hurst >= 0.5 if scheme in ("euler", "tamed") else hurst > 0.5
+        return hurst >= 0.5 if scheme in EULER_LIKE else hurst > 0.5
 
     def holds(hurst: Tensor, correlation: Tensor | None = None) -> Tensor:
         if correlation is None:

@@ -62,10 +62,10 @@ void define_programs(py::module_& module) {
     return std::to_array(
         philox<ScalarWords>({{counter[0], counter[1], counter[2], counter[3]}}, {key[0], key[1]}).at);
   });
-  module.def("cuda_source",
-             [](std::string_view text, bool double_precision, bool is_skewed, const Hardware& hardware) {
-               return cuda::render_paths(*load_program(text), double_precision, is_skewed, hardware).text;
-             });
+  module.def(
+      "cuda_source", [](std::string_view text, bool double_precision, int rows, const Hardware& hardware) {
+        return cuda::render_paths(*load_program(text), double_precision, cuda::Rows(rows), hardware).text;
+      });
   module.def("fourier_sources",
              [](int log_length, bool double_precision, int source, int sink, const Hardware& hardware) {
                py::list texts;

@@ -8,6 +8,7 @@
 
 #include "core/integer.h"
 #include "core/text_cache.h"
+#include "cuda/crew_plan.h"
 #include "cuda/jit/path_launch.h"
 #include "cuda/kernel_cache.h"
 #include "cuda/path_source.h"
@@ -20,48 +21,66 @@ constexpr int kLeavesAtOnce = 512;
 constexpr int64_t kOversubscription = 16;
 // A row this short has no window between its first and its last, so skewing it would gain nothing.
 constexpr int64_t kShortRowBytes = 256;
+// With so few stored points, a crew writes them itself.
+constexpr int64_t kFewColumns = 4;
+constexpr int64_t kFewestGroups = 1024;
 
 struct LoadedKernels {
-  cudaKernel_t paths, finish;
-  int64_t max_planes;
-  int64_t resident_planes;
+  cudaKernel_t setup, paths, finish;
+  PathGeometry geometry;
+  int64_t resident_teams;
 };
 
 // The library is never unloaded: a captured graph may launch its kernels at any later time.
-LoadedKernels load_kernels(const Program& program, bool double_precision, bool is_skewed, int device) {
+LoadedKernels load_kernels(const Program& program, bool double_precision, Rows rows, int device) {
+  constexpr const char* kAction = "loading a path kernel";
   const Hardware& device_hardware = hardware(device);
-  const PathSource source = render_paths(program, double_precision, is_skewed, device_hardware);
-  const CompiledKernel compiled = compile_cached(source.text, architecture(device));
+  const auto [source, geometry] = render_paths(program, double_precision, rows, device_hardware);
+  const CompiledKernel compiled = compile_cached(source, architecture(device));
   cudaLibrary_t library;
   check(cudaLibraryLoadData(&library, compiled.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-        "loading a path kernel");
-  LoadedKernels kernels{nullptr, nullptr, source.max_planes, 0};
-  check(cudaLibraryGetKernel(&kernels.paths, library, "tensor0_paths"), "loading a path kernel");
-  check(cudaLibraryGetKernel(&kernels.finish, library, "tensor0_paths_finish"), "loading a path kernel");
+        kAction);
+  LoadedKernels kernels{nullptr, nullptr, nullptr, geometry, 0};
+  check(cudaLibraryGetKernel(&kernels.setup, library, "tensor0_paths_setup"), kAction);
+  check(cudaLibraryGetKernel(&kernels.paths, library, "tensor0_paths"), kAction);
+  check(cudaLibraryGetKernel(&kernels.finish, library, "tensor0_paths_finish"), kAction);
+  check(cudaKernelSetAttributeForDevice(kernels.paths, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        static_cast<int>(geometry.shared_bytes), device),
+        kAction);
   int cubes = 0;
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-            &cubes, static_cast<const void*>(kernels.paths),
-            static_cast<int>(source.max_planes * device_hardware.plane_dim()), 0),
+  const int64_t units = geometry.max_teams * geometry.team_planes * device_hardware.plane_dim();
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&cubes, static_cast<const void*>(kernels.paths),
+                                                      static_cast<int>(units), geometry.shared_bytes),
         "sizing a path kernel");
-  kernels.resident_planes = std::max(cubes, 1) * source.max_planes * device_hardware.workers().value_or(1);
+  kernels.resident_teams = std::max(cubes, 1) * geometry.max_teams * device_hardware.workers().value_or(1);
   return kernels;
+}
+
+Rows rows_of(const PathCall& call, int device) {
+  const Program& program = *call.program;
+  if (needs_crew(program)) {
+    const bool has_stream = std::ranges::count(program.inputs, Kind::stream, &Port::kind) > 0;
+    return call.columns() <= kFewColumns && !has_stream ? Rows::direct : Rows::aligned;
+  }
+  const int64_t row_bytes = call.columns() * call.real_bytes();
+  const bool is_skewed = !program.is_adjoint() && row_bytes > kShortRowBytes &&
+                         row_bytes % hardware(device).transaction_bytes() != 0;
+  return is_skewed ? Rows::skewed : Rows::aligned;
 }
 
 LoadedKernels kernels_for(const PathCall& call, int device) {
   const Program& program = *call.program;
-  const int64_t row_bytes = call.columns() * call.real_bytes();
-  const bool is_skewed = !program.is_adjoint() && row_bytes > kShortRowBytes &&
-                         row_bytes % hardware(device).transaction_bytes() != 0;
   struct Variants {
     mutable std::mutex mutex;
-    mutable std::map<std::tuple<int, bool, bool>, LoadedKernels> loaded;
+    mutable std::map<std::tuple<int, bool, Rows>, LoadedKernels> loaded;
   };
   static TextCache<Variants> cache(1 << 14, 256 << 20);
   const auto variants = cache.get(program.text, [] { return std::make_shared<Variants>(); });
   const std::lock_guard lock(variants->mutex);
-  const std::tuple variant(device, call.double_precision, is_skewed);
+  const Rows rows = rows_of(call, device);
+  const std::tuple variant(device, call.double_precision, rows);
   if (!variants->loaded.contains(variant))
-    variants->loaded.emplace(variant, load_kernels(program, call.double_precision, is_skewed, device));
+    variants->loaded.emplace(variant, load_kernels(program, call.double_precision, rows, device));
   return variants->loaded.at(variant);
 }
 
@@ -102,10 +121,10 @@ void describe_points(const PathCall& call, const Queue& queue, PathLaunch& launc
   launch.at = static_cast<const int*>(table);
 }
 
-void launch_generated(cudaKernel_t kernel, int64_t cubes, int64_t units, PathLaunch& launch,
-                      std::vector<Channel>& ports, const Queue& queue) {
+void launch_generated(cudaKernel_t kernel, int64_t cubes, int64_t units, int64_t shared_bytes,
+                      PathLaunch& launch, std::vector<Channel>& ports, const Queue& queue) {
   void* arguments[] = {&launch, ports.data()};
-  check(cudaLaunchKernel(static_cast<const void*>(kernel), dim3(cubes), dim3(units), arguments, 0,
+  check(cudaLaunchKernel(static_cast<const void*>(kernel), dim3(cubes), dim3(units), arguments, shared_bytes,
                          static_cast<cudaStream_t>(queue.stream)),
         "launching a path kernel");
 }
@@ -117,7 +136,8 @@ void run_paths(const PathCall& call, const Queue& queue) {
   const Hardware& device = hardware(queue.device);
   const LoadedKernels kernels = kernels_for(call, queue.device);
   const int64_t plane = device.plane_dim();
-  const SumPlan plan = plan_sums(call, plane, 1024);
+  const PathGeometry& geometry = kernels.geometry;
+  const SumPlan plan = plan_sums(call, plane, kFewestGroups, geometry.member_bytes);
   std::vector<Channel> ports = call.inputs;
   ports.insert(ports.end(), call.outputs.begin(), call.outputs.end());
 
@@ -128,36 +148,46 @@ void run_paths(const PathCall& call, const Queue& queue) {
   launch.steps = static_cast<int>(call.steps);
   launch.steps_taken = static_cast<int>(call.steps_taken());
   launch.row_length = plan.row_length;
-  launch.step_tape_values = round_up(call.steps_taken() + 1, 4) * program.step_saves * plane;
-  launch.tape_values = launch.step_tape_values + call.columns() * program.observe_saves * plane;
+  launch.tiles_per_group = plan.tiles_per_group;
+  launch.step_tape_end = tape_values(round_up(call.steps_taken() + 1, 4), program.step_saves, plane);
+  launch.observe_tape_end = launch.step_tape_end + tape_values(call.columns(), program.observe_saves, plane);
+  launch.team_values = launch.observe_tape_end + round_up(geometry.team_values, plane);
   describe_points(call, queue, launch);
 
-  // Each plane in flight has a tape, so the budget caps how many there are.
+  // Each team in flight has a tape, so the budget caps how many there are.
   const int64_t sum_bytes = (plan.partial_count() + plan.wave_members * plan.row_length) * sizeof(double);
-  const int64_t tape_bytes = launch.tape_values * call.real_bytes();
-  const int64_t planes_in_flight =
-      tape_bytes ? std::clamp<int64_t>(call.tape_budget() / tape_bytes, 1, kernels.resident_planes)
-                 : kernels.resident_planes * kOversubscription;
-  const int64_t planes = device.plane_count_per_cube(
-      std::min({kernels.max_planes, plan.wave_groups, planes_in_flight}) * plane, plane);
+  const int64_t tape_bytes = launch.team_values * call.real_bytes();
+  const int64_t teams_in_flight =
+      tape_bytes ? std::clamp<int64_t>(call.tape_budget() / tape_bytes, 1, kernels.resident_teams)
+                 : kernels.resident_teams * kOversubscription;
+  const int64_t teams = device.plane_count_per_cube(
+      std::min({geometry.max_teams, plan.wave_groups, teams_in_flight}) * plane, plane);
   const auto cubes_for = [&](int64_t members, int64_t groups) {
-    const int64_t items = members * ceil_div(groups, planes);
-    return ceil_div(items, ceil_div(items, planes_in_flight / planes));
+    const int64_t items = members * ceil_div(groups, teams);
+    return ceil_div(items, ceil_div(items, teams_in_flight / teams));
   };
   if (sum_bytes) {
     launch.partials = static_cast<double*>(queue.allocate(sum_bytes));
     launch.totals = launch.partials + plan.partial_count();
   }
   const int64_t most_cubes = cubes_for(plan.wave_members, plan.wave_groups);
-  if (tape_bytes) launch.tape = queue.allocate(most_cubes * planes * tape_bytes);
+  if (tape_bytes) launch.tape = queue.allocate(most_cubes * teams * tape_bytes);
+  if (geometry.member_bytes)
+    launch.member_memory = static_cast<char*>(queue.allocate(plan.wave_members * geometry.member_bytes));
+  const auto launch_for_members = [&](cudaKernel_t kernel) {
+    const int64_t cubes =
+        std::min<int64_t>(launch.members, device.cubes_to_fill(geometry.setup_units).value_or(1));
+    launch_generated(kernel, cubes, geometry.setup_units, 0, launch, ports, queue);
+  };
 
   for (launch.first_member = 0; launch.first_member < call.members;
        launch.first_member += plan.wave_members) {
     launch.members = std::min<int64_t>(plan.wave_members, call.members - launch.first_member);
+    if (geometry.member_bytes) launch_for_members(kernels.setup);
     for (launch.first_group = 0; launch.first_group < plan.groups; launch.first_group += plan.wave_groups) {
       launch.groups = std::min<int64_t>(plan.wave_groups, plan.groups - launch.first_group);
       launch_generated(kernels.paths, std::min(most_cubes, cubes_for(launch.members, launch.groups)),
-                       planes * plane, launch, ports, queue);
+                       teams * geometry.team_planes * plane, geometry.shared_bytes, launch, ports, queue);
       if (plan.row_length == 0) continue;
       const int64_t units = device.cube_dim_1d(
           std::min<int64_t>(kLeavesAtOnce, round_up(ceil_div(launch.groups, kGroupsPerLeaf), plane)));
@@ -166,11 +196,7 @@ void run_paths(const PathCall& call, const Queue& queue) {
       add_leaves<<<cubes, units, 0, static_cast<cudaStream_t>(queue.stream)>>>(launch);
       check(cudaGetLastError(), "summing gradients");
     }
-    if (program.is_adjoint()) {
-      launch_generated(kernels.finish,
-                       std::min<int64_t>(launch.members, device.cubes_to_fill(plane).value_or(1)), plane,
-                       launch, ports, queue);
-    }
+    if (program.is_adjoint()) launch_for_members(kernels.finish);
   }
 }
 

@@ -8,7 +8,7 @@
 namespace tensor0::fuzz {
 namespace {
 
-constexpr int64_t kMostRows = 256;
+constexpr int64_t kMostRows = 2048, kMostWork = 1 << 16;
 // No program is likely to compute this, and it is exact in float32.
 constexpr double kUnwritten = -0x1.5A5A5Ap77;
 
@@ -64,12 +64,15 @@ void check_runs(const Program& program, int64_t steps, std::optional<std::span<c
 
 void check_program(const Program& program) {
   const size_t choice = std::hash<std::string>()(program.text);
-  cuda::render_paths(program, choice & 1, choice & 2, some_gpu());
+  cuda::render_paths(program, choice & 1, cuda::Rows(choice % 3), some_gpu());
   int64_t rows = program.states;
   for (const auto& ports : {program.inputs, program.outputs}) {
     for (const Port& port : ports) rows += port.rows();
   }
-  if (rows > kMostRows) return;
+  int64_t work = 0;
+  for (const Instruction& in : program.instructions)
+    work += int64_t{in.size} * (in.op == Op::product ? in.slot : 1);
+  if (rows > kMostRows || work > kMostWork) return;
   constexpr int64_t kSteps[] = {0, 1, 5, 18};
   const int64_t steps = kSteps[choice >> 2 & 3], points[] = {steps / 2, steps};
   const auto at = choice & 16 ? std::optional(std::span(points).last(steps ? 2 : 1)) : std::nullopt;

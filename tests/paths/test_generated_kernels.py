@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.array_programs import ArrayRecursion
 from support.models import text_of
 from support.programs import LOOPS, PROBE
 
@@ -69,6 +70,16 @@ def test_every_opcode_compiles(double_precision, architecture):
         adjoint(LOOPS, (0, 2), (0,)),
     ):
         assert_compiles(text, double_precision, architecture)
+
+
+# The first keeps its arrays in registers, and the second has too many entries for them.
+@pytest.mark.parametrize(
+    ("seed", "width", "operations", "double_precision"), [(2, 9, 8, False), (3, 300, 2, True)]
+)
+def test_arrays_compile(seed, width, operations, double_precision):
+    assert_compiles(
+        adjoint(ArrayRecursion(seed, width, operations).text(), (1, 2, 3), (0,)), double_precision
+    )
 
 
 def test_no_name_reaches_the_source():

@@ -74,69 +74,122 @@ TENSOR0_FORMULA unsigned uniform(unsigned value) {
 #endif
 }
 
+// What tensor0_paths_setup leaves for one member.
+struct MemberMemory {
+  char* start;
+
+  TENSOR0_FORMULA MemberMemory(const PathLaunch& launch, long long wave_member)
+      : start(launch.member_memory + wave_member * kMemberBytes) {}
+  TENSOR0_FORMULA double* scratch() const { return reinterpret_cast<double*>(start); }
+  TENSOR0_FORMULA Real* tables() const { return reinterpret_cast<Real*>(start + kScratchBytes); }
+  TENSOR0_FORMULA Real* invariants() const { return reinterpret_cast<Real*>(start + kArrayBytes); }
+};
+
+TENSOR0_FORMULA void share_invariants(const PathLaunch& launch, const Ports& ports, long long wave_member,
+                                      Real* shared) {
+  __syncthreads();
+  if constexpr (kMemberBytes > 0) {
+    const Real* const invariants = MemberMemory(launch, wave_member).invariants();
+    for (int i = threadIdx.x; i < kInvariants; i += blockDim.x) shared[i] = invariants[i];
+  } else if (threadIdx.x == 0) {
+    // Setup is in float64, which many devices run slowly, so one thread does it for the cube.
+    set_up(launch, ports, launch.first_member + wave_member, nullptr, nullptr, shared);
+  }
+  __syncthreads();
+}
+
+TENSOR0_FORMULA void wait_for_team() { kHasCrew ? __syncthreads() : __syncwarp(); }
+
+// In a crew, one plane saves a scalar on the tape and all of them read it.
+TENSOR0_FORMULA void walk_tile(Model& model, const Walker& walker) {
+  if (kHasCrew) __syncthreads();
+  model.start_fetch(walker, 0);
+  model.start(walker, 0, 0, 0);
+  sweep_forward(model, walker);
+  if constexpr (Model::kAdjoint) {
+    if (kHasCrew) __syncthreads();
+    sweep_backward(model, walker);
+    model.start_back_fetch(walker, 0);
+    model.start_back(walker, 0, 0, 0);
+  }
+}
+
+// A team takes a group of tiles. It is one plane, or else a crew, which is the whole cube.
 extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
     tensor0_paths(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
-  __shared__ Real tiles[kWindow && kTiles ? kMaxPlanes * kTiles * kTileValues : 1];
-  __shared__ Real shared_invariants[Model::kSharesSetup ? Model::kInvariants + 1 : 1];
-  const int planes = blockDim.x / kPlaneSize, lane = threadIdx.x % kPlaneSize;
-  const int plane = uniform(threadIdx.x / kPlaneSize);
-  const long long cubes_per_member = (launch.groups + planes - 1) / planes;
+  __shared__ Real lone_tiles[kWindow && kTiles && !kHasCrew ? kMaxPlanes * kTiles * kTileValues : 1];
+  __shared__ Real shared_invariants[kSharesInvariants ? kInvariants + 1 : 1];
+  extern __shared__ Real crew_memory[];
+  const int lane = threadIdx.x % kPlaneSize, plane = uniform(threadIdx.x / kPlaneSize);
+  const int teams = kHasCrew ? 1 : blockDim.x / kPlaneSize, team = kHasCrew ? 0 : plane;
+  const long long cubes_per_member = (launch.groups + teams - 1) / teams;
   long long prepared = -1;
   for (long long item = blockIdx.x; item < launch.members * cubes_per_member; item += gridDim.x) {
     const long long wave_member = item / cubes_per_member, member = launch.first_member + wave_member;
-    const long long group = (item - wave_member * cubes_per_member) * planes + plane;
-    // Setup is in float64, which many devices run slowly, so one thread does it for the cube.
-    if (Model::kSharesSetup && member != prepared) {
-      __syncthreads();
-      if (threadIdx.x == 0) Model::setup(launch, ports, member, shared_invariants);
-      __syncthreads();
-      prepared = member;
-    }
+    const long long group = (item - wave_member * cubes_per_member) * teams + team;
+    if (kSharesInvariants && member != prepared)
+      share_invariants(launch, ports, wave_member, shared_invariants);
+    prepared = member;
     if (group >= launch.groups) continue;
 
     Model model;
-    Real invariants[Model::kSharesSetup ? 1 : Model::kInvariants + 1];
-    if constexpr (Model::kSharesSetup) {
-      model.bind(shared_invariants);
-    } else {
-      Model::setup(launch, ports, member, invariants);
-      model.bind(invariants);
+    const MemberMemory from_setup(launch, wave_member);
+    model.bind(kSharesInvariants ? shared_invariants : from_setup.invariants());
+    double* const partials = launch.partials + (wave_member * launch.groups + group) * launch.row_length;
+    if constexpr (kAccumulates) {
+      for (long long i = kHasCrew ? threadIdx.x : lane; i < launch.row_length; i += kCrewPlanes * kPlaneSize)
+        partials[i] = 0;
+      wait_for_team();
     }
-    const long long first_row = (launch.first_group + group) * kPlaneSize;
-    const unsigned long long path = launch.first_path + first_row + lane;
+    Real* const tiles = kHasCrew ? crew_memory + kSharedExchange : lone_tiles;
+    Real* const tape = static_cast<Real*>(launch.tape) +
+                       (static_cast<long long>(blockIdx.x) * teams + team) * launch.team_values;
+    Real* const exchange = kSharedExchange ? crew_memory : tape + launch.observe_tape_end + kHeldValues;
     const auto* key = static_cast<const unsigned long long*>(launch.key.data) + member * launch.key.member;
     const PhiloxKey drawn = draw_key(key[0], key[launch.key.row]);
-    const Walker walker{launch,
-                        ports,
-                        {static_cast<unsigned>(path),
-                         static_cast<unsigned>(path >> 32),
-                         {uniform(drawn.low), uniform(drawn.high)}},
-                        member,
-                        first_row,
-                        lane,
-                        static_cast<int>(min(launch.paths - first_row, static_cast<long long>(kPlaneSize))),
-                        tiles + (kWindow ? plane * kTiles * kTileValues : 0),
-                        static_cast<Real*>(launch.tape) +
-                            (static_cast<long long>(blockIdx.x) * planes + plane) * launch.tape_values + lane,
-                        launch.partials + (wave_member * launch.groups + group) * launch.row_length};
-    model.start_fetch(walker, 0);
-    model.start(walker, 0, 0, 0);
-    sweep_forward(model, walker);
-    if constexpr (Model::kAdjoint) {
-      sweep_backward(model, walker);
-      model.start_back_fetch(walker, 0);
-      model.start_back(walker, 0, 0, 0);
+    const long long tile_count = kAccumulates ? launch.tiles_per_group : 1;
+    for (long long tile = 0; tile < tile_count; ++tile) {
+      const long long first_row = ((launch.first_group + group) * tile_count + tile) * kPlaneSize;
+      if (kAccumulates && first_row >= launch.paths) break;
+      const unsigned long long path = launch.first_path + first_row + lane;
+      const Walker walker{launch,
+                          ports,
+                          {static_cast<unsigned>(path),
+                           static_cast<unsigned>(path >> 32),
+                           {uniform(drawn.low), uniform(drawn.high)}},
+                          member,
+                          first_row,
+                          lane,
+                          static_cast<int>(min(launch.paths - first_row, static_cast<long long>(kPlaneSize))),
+                          kHasCrew ? plane : 0,
+                          tiles + (kWindow ? plane * kTiles * kTileValues : 0),
+                          tape + lane,
+                          partials,
+                          from_setup.tables(),
+                          exchange + lane};
+      walk_tile(model, walker);
+    }
+  }
+}
+
+// Setup runs ahead of the paths if it has arrays, or more scalars than shared memory holds.
+extern "C" __global__ void __launch_bounds__(kSetupUnits)
+    tensor0_paths_setup(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
+  if constexpr (kMemberBytes > 0) {
+    for (long long member = blockIdx.x; member < launch.members; member += gridDim.x) {
+      const MemberMemory memory(launch, member);
+      set_up(launch, ports, launch.first_member + member, memory.scratch(), memory.tables(),
+             memory.invariants());
     }
   }
 }
 
 // One cube for each member turns its totals into gradients.
-extern "C" __global__ void tensor0_paths_finish(const __grid_constant__ PathLaunch launch,
-                                                const __grid_constant__ Ports ports) {
-  if constexpr (Model::kAdjoint) {
-    for (long long member = blockIdx.x; member < launch.members; member += gridDim.x) {
-      Model::finish(launch, ports, launch.first_member + member, launch.totals + member * launch.row_length);
-    }
+extern "C" __global__ void __launch_bounds__(kSetupUnits)
+    tensor0_paths_finish(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
+  for (long long member = blockIdx.x; Model::kAdjoint && member < launch.members; member += gridDim.x) {
+    finish(launch, ports, launch.first_member + member, MemberMemory(launch, member).scratch(),
+           launch.totals + member * launch.row_length);
   }
 }
 

@@ -1,6 +1,6 @@
 // What a generated model can reach while one thread walks one path: noise, tensors, tape and sums.
 //
-// The renderer defines Real, kPlaneSize, kMaxPlanes, kPorts, kTiles, kWindow, kSkew and kTilePitch first.
+// render_paths in path_source.cpp defines Real and the constants that are not defined here.
 namespace tensor0 {
 
 using M = DeviceMath<Real>;
@@ -130,9 +130,24 @@ struct Walker {
   long long member, first_row;
   int lane;
   int paths;  // Of this plane. Lanes past the last path walk along, but touch no tensor.
+  int plane;  // Within its crew; see [Crews] in crew_plan.h.
   Real* tiles;
   Real* tape;
   double* partials;
+  const Real* tables;
+  Real* exchange;
+
+  TENSOR0_FORMULA Real& published(long long entry) const { return exchange[entry * kExchangePitch]; }
+
+  // This thread's room for the arrays that are too long for its registers.
+  TENSOR0_FORMULA Real& held(long long place) const {
+    return tape[launch.observe_tape_end + (place * kCrewPlanes + plane) * kPlaneSize];
+  }
+
+  TENSOR0_FORMULA void hold_block(long long first, const Four<Real>& block) const {
+#pragma unroll
+    for (int phase = 0; phase < 4; ++phase) held(first + phase) = block.at[phase];
+  }
 
   TENSOR0_FORMULA Real* address(int port, int row, int position) const {
     const Channel& channel = ports.at[port];
@@ -189,7 +204,7 @@ struct Walker {
   }
 
   TENSOR0_FORMULA Real& observe_slot(int saves, int slot, int column) const {
-    return tape[launch.step_tape_values + (static_cast<long long>(column) * saves + slot) * kPlaneSize];
+    return tape[launch.step_tape_end + (static_cast<long long>(column) * saves + slot) * kPlaneSize];
   }
 
   // The tape has room for a whole last block, so this needs no guard.
@@ -204,7 +219,13 @@ struct Walker {
 #pragma unroll
     for (int distance = kPlaneSize / 2; distance; distance /= 2)
       total += __shfl_down_sync(0xFFFFFFFF, total, distance);
-    if (lane == 0) partials[place] = total;
+    if constexpr (kAccumulates) {
+      // No other thread touches this sum meanwhile. The atomic only saves waiting for the old value.
+      if (lane == 0) atomicAdd(partials + place, total);
+      __syncwarp();
+    } else if (lane == 0) {
+      partials[place] = total;
+    }
   }
 
   // Curve `curve` counts the components of all curve outputs.
@@ -217,11 +238,12 @@ struct Walker {
   }
 };
 
-TENSOR0_FORMULA void write_curve(const PathLaunch& launch, const Channel& port, long long member, int row,
-                                 const double* totals) {
-  Real* const curve = static_cast<Real*>(port.data) + member * port.member + row * port.row;
-  for (int step = threadIdx.x; step < launch.steps_taken; step += blockDim.x)
-    curve[step * port.step] = static_cast<Real>(totals[step]);
+TENSOR0_FORMULA void write_curves(const PathLaunch& launch, const Channel& port, long long member, int rows,
+                                  const double* totals) {
+  Real* const curves = static_cast<Real*>(port.data) + member * port.member;
+  for (long long i = threadIdx.x; i < static_cast<long long>(rows) * launch.steps_taken; i += blockDim.x)
+    curves[i / launch.steps_taken * port.row + i % launch.steps_taken * port.step] =
+        static_cast<Real>(totals[i]);
 }
 
 }  // namespace tensor0

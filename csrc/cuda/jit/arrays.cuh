@@ -1,0 +1,187 @@
+// The operations that cross the entries of arrays; see [Crews] in crew_plan.h. Each adds in a fixed order.
+namespace tensor0 {
+
+template <int kLeftSize, int kRightSize, int kTerms, int kTurned>
+struct Product {
+  static constexpr int kDepth = kTerms, kRows = kLeftSize / kDepth, kColumns = kRightSize / kDepth;
+  static constexpr int kSize = kRows * kColumns;
+
+  static TENSOR0_FORMULA ProductShape shape() {
+    return product_shape(kLeftSize, kRightSize, kDepth, kTurned);
+  }
+  // Spelled out, so that the compiler sees that all entries of a product with a vector read the same vector.
+  static TENSOR0_FORMULA int row(int e) { return kRows == 1 ? 0 : e / kColumns; }
+  static TENSOR0_FORMULA int column(int e) { return kRows == 1 ? e : e % kColumns; }
+};
+
+// A factor gives `kCount` terms of one of its rows or columns, from term `first` on.
+template <int kOuter, int kInner>
+struct PublishedFactor {
+  const Real* entries;
+
+  // `lanes` counts from this thread's path to the one that is read.
+  TENSOR0_FORMULA Real term(int outer, int k, int lanes = 0) const {
+    return entries[(outer * kOuter + k * kInner) * kExchangePitch + lanes];
+  }
+
+  template <int kCount>
+  TENSOR0_FORMULA Packet terms(int outer, int first) const {
+    Packet packet;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) packet.at[i] = term(outer, first + i);
+    return packet;
+  }
+};
+
+template <int kPitch>
+struct TableFactor {
+  const Real* rows;
+
+  template <int kCount>
+  TENSOR0_FORMULA Packet terms(int outer, int first) const {
+    const int4 bits = __ldg(reinterpret_cast<const int4*>(rows + outer * kPitch + first));
+    Packet packet;
+    memcpy(&packet, &bits, sizeof packet);
+    return packet;
+  }
+};
+
+// Adds `kCount` terms to each of `kBlock` entries of a product: those that this thread has from slot `first`.
+template <class P, int kCount, int kBlock, class Left, class Right>
+TENSOR0_FORMULA void add_terms(const Walker& w, Left left, Right right, int first, int k,
+                               Real (&sums)[kBlock]) {
+#pragma unroll
+  for (int slot = 0; slot < kBlock; ++slot) {
+    const int e = min((first + slot) * kCrewPlanes + w.plane, P::kSize - 1);
+    const Packet a = left.template terms<kCount>(P::row(e), k),
+                 b = right.template terms<kCount>(P::column(e), k);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[slot] = fma(a.at[i], b.at[i], sums[slot]);
+  }
+}
+
+template <class P, class Left, class Right, class Write>
+TENSOR0_FORMULA void multiply(const Walker& w, Left left, Right right, Write write) {
+  constexpr int kSlots = (P::kSize + kCrewPlanes - 1) / kCrewPlanes, kBlock = kSlots < 8 ? kSlots : 8;
+  constexpr int kWholePackets = P::kDepth / kVector * kVector;
+  const auto multiply_block = [&](int first) {
+    Real sums[kBlock] = {};
+#pragma unroll 2
+    for (int k = 0; k < kWholePackets; k += kVector) add_terms<P, kVector>(w, left, right, first, k, sums);
+    if constexpr (kWholePackets < P::kDepth)
+      add_terms<P, P::kDepth - kWholePackets>(w, left, right, first, kWholePackets, sums);
+#pragma unroll
+    for (int slot = 0; slot < kBlock; ++slot) {
+      if (first + slot < kSlots) write(first + slot, sums[slot]);
+    }
+  };
+  if constexpr (kSlots == kBlock) {
+    if (P::kSize >= kCrewPlanes || w.plane < P::kSize) multiply_block(0);
+  } else {
+#pragma unroll 1
+    for (int first = 0; first < kSlots; first += kBlock) multiply_block(first);
+  }
+}
+
+TENSOR0_FORMULA Real total_of_planes(const Walker& w, long long first) {
+  Real total = w.published(first);
+#pragma unroll
+  for (int plane = 1; plane < kCrewPlanes; ++plane) total += w.published(first + plane);
+  return total;
+}
+
+// Each plane adds the amounts that go to its own entries.
+template <class Amounts, class Indices>
+TENSOR0_FORMULA void scatter(const Walker& w, long long first, int size, int count, Amounts amounts,
+                             Indices indices) {
+  for (int e = w.plane; e < size; e += kCrewPlanes) w.published(first + e) = 0;
+#pragma unroll 4
+  for (int k = 0; k < count; ++k) {
+    const unsigned e = entry_at(indices(k), size);
+    if (e % kCrewPlanes == w.plane) w.published(first + e) += amounts(k);
+  }
+}
+
+// Adds the products of the paths of a tile to the sums from `first` on. The paths are one more axis to sum
+// over, so here a thread takes a block of entries of all paths.
+template <class P, class Left, class Right>
+TENSOR0_FORMULA void sum_product(const Walker& w, int first, Left left, Right right) {
+  constexpr int kThreads = kCrewPlanes * kPlaneSize;
+  constexpr int kSide = P::kSize >= 6 * kThreads ? 4 : P::kSize >= 2 * kThreads ? 2 : 1;
+  constexpr int kHigh = kSide < P::kRows ? kSide : P::kRows,
+                kWide = kSide < P::kColumns ? kSide : P::kColumns;
+  constexpr int kDown = (P::kRows + kHigh - 1) / kHigh, kAcross = (P::kColumns + kWide - 1) / kWide;
+#pragma unroll 1
+  for (int block = threadIdx.x; block < kDown * kAcross; block += kThreads) {
+    const int top = block / kAcross, side = block % kAcross;
+    Real sums[kHigh][kWide] = {};
+#pragma unroll 1
+    for (int k = 0; k < P::kDepth; ++k) {
+#pragma unroll 4
+      for (int path = 0; path < w.paths; ++path) {
+#pragma unroll
+        for (int n = 0; n < kHigh * kWide; ++n) {
+          const Real a = left.term(min(top + n / kWide * kDown, P::kRows - 1), k, path - w.lane);
+          const Real b = right.term(min(side + n % kWide * kAcross, P::kColumns - 1), k, path - w.lane);
+          sums[n / kWide][n % kWide] = fma(a, b, sums[n / kWide][n % kWide]);
+        }
+      }
+    }
+#pragma unroll
+    for (int n = 0; n < kHigh * kWide; ++n) {
+      const int row = top + n / kWide * kDown, column = side + n % kWide * kAcross;
+      if (row < P::kRows && column < P::kColumns)
+        atomicAdd(w.partials + first + row * P::kColumns + column, sums[n / kWide][n % kWide]);
+    }
+  }
+}
+
+// A whole plane adds an amount from each lane to `sums[e]`, or none where `e` is negative. Lanes that name
+// one entry first add up pairwise, so no two of them touch it. The atomic only saves waiting for the old sum.
+template <class T>
+TENSOR0_FORMULA void add_from_lanes(double* sums, int e, T amount) {
+  const unsigned lane = threadIdx.x % kPlaneSize, alike = __match_any_sync(0xFFFFFFFF, e);
+  const unsigned rank = __popc(alike & ((1u << lane) - 1));
+  unsigned later = alike & (0xFFFFFFFE << lane);
+  for (unsigned bit = 1; __any_sync(0xFFFFFFFF, later); bit *= 2) {
+    const T other = __shfl_sync(0xFFFFFFFF, amount, __ffs(later) - 1);
+    if (later) amount += other;
+    later &= __ballot_sync(0xFFFFFFFF, !(rank & bit));
+  }
+  if (rank == 0 && e >= 0) atomicAdd(sums + e, amount);
+  __syncwarp();
+}
+
+template <class Amounts, class Indices>
+TENSOR0_FORMULA void sum_scatter(const Walker& w, int first, int size, int count, Amounts amounts,
+                                 Indices indices) {
+  if (w.plane != 0) return;
+#pragma unroll 1
+  for (int k = 0; k < count; ++k)
+    add_from_lanes(w.partials + first, w.lane < w.paths ? entry_at(indices(k), size) : -1, amounts(k));
+}
+
+// The rest serve setup and finish, where a cube shares out the entries of each array.
+template <class P, class Left, class Right>
+TENSOR0_FORMULA double product_entry(int e, Left left, Right right) {
+  const ProductShape shape = P::shape();
+  const int left_start = P::row(e) * shape.left.outer, right_start = P::column(e) * shape.right.outer;
+  double sum = 0;
+#pragma unroll 4
+  for (int k = 0; k < P::kDepth; ++k)
+    sum = fma(left(left_start + k * shape.left.inner), right(right_start + k * shape.right.inner), sum);
+  return sum;
+}
+
+template <class Amounts, class Indices>
+TENSOR0_FORMULA void scatter_once(double* result, int size, int count, Amounts amounts, Indices indices) {
+  for (int e = threadIdx.x; e < size; e += blockDim.x) result[e] = 0;
+  __syncthreads();
+  for (int first = 0; threadIdx.x < kPlaneSize && first < count; first += kPlaneSize) {
+    const int k = first + threadIdx.x;
+    add_from_lanes(result, k < count ? entry_at(indices(k), size) : -1, k < count ? amounts(k) : 0);
+  }
+  __syncthreads();
+}
+
+}  // namespace tensor0

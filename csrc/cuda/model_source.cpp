@@ -1,0 +1,422 @@
+#include "cuda/model_source.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "core/integer.h"
+#include "cuda/formula_source.h"
+
+namespace tensor0::cuda {
+namespace {
+
+// Unrolling a block of four steps pays for short steps; for long ones it only slows the compiler.
+constexpr int32_t kMaxUnrolledInstructions = 160;
+// Further invariants are read where they are used: in registers they would only be spilled.
+constexpr int32_t kMaxBoundInvariants = 64;
+// A thread keeps at most this many entries of an array in registers.
+constexpr int64_t kMostSlotsInRegisters = 8;
+
+// Value k is `vk`, state k is `sk`, the block of four that value k comes from is `bk`, and an invariant k in
+// the precision of the paths is `uk`. An array k that outlives its phase is `ak`; see [Crews] in crew_plan.h.
+// In the loop over an array, `e` is the entry and `slot` is its place among those of this thread.
+class ModelWriter {
+ public:
+  ModelWriter(const Program& program, const CrewPlan& crew)
+      : program_(program), crew_(crew), names_(program.instructions.size()), states_(program.states) {
+    const auto length = [&](Section section) { return program.end(section) - program.begin(section); };
+    unrolled_ = !crew.has_crew() && !program.has_loop() &&
+                length(Section::step) + length(Section::step_back) + length(Section::observe) <=
+                    kMaxUnrolledInstructions;
+    int64_t curves = 0;
+    for (const Port& port : program.outputs) {
+      first_curves_.push_back(curves);
+      if (port.kind == Kind::curve) curves += port.rows();
+    }
+  }
+
+  ModelSource write() && {
+    for (int index = 1; index < kSectionCount - 1; ++index) {
+      section_ = static_cast<Section>(index);
+      if (section_ == Section::observe_back) tile_ = 0;  // The way back reuses the tiles.
+      write_section();
+    }
+    std::string bind;
+    for (const auto& [number, place] : invariants_.scalars()) {
+      if (place >= kMaxBoundInvariants) continue;
+      members_ += concat("  Real u", number, ";\n");
+      bind += concat("    u", number, " = invariants[", place, "];\n");
+    }
+    std::string text =
+        concat(std::boolalpha, "namespace tensor0 {\nstruct Model {\n  static constexpr bool kAdjoint = ",
+               program_.is_adjoint(), ", kUnrolled = ", unrolled_, ";\n", members_,
+               "  const Real* unbound;\n  TENSOR0_FORMULA void bind(const Real* invariants) {\n", bind,
+               "    unbound = invariants;\n  }\n", methods_, "};\n}\n");
+    return {std::move(text), std::move(invariants_), tiles_, held_values_};
+  }
+
+ private:
+  // One loop over all arrays of one size. It changes states last, when it has read them.
+  struct Run {
+    std::string body, sets;
+  };
+
+  // Its parts run in this order.
+  struct Phase {
+    std::string scalars, products;
+    std::map<int32_t, Run> runs;
+    std::string endings;
+  };
+
+  struct OpenLoop {
+    int32_t number;
+    size_t position;  // Among the scalars: where to declare what outlives a turn.
+  };
+
+  const Instruction& at(int32_t number) const { return program_.instructions[number]; }
+  Phase& phase() { return phases_[phase_]; }
+  int64_t slots_of(int32_t size) const { return ceil_div(size, crew_.planes()); }
+  bool fits_registers(int32_t size) const { return slots_of(size) <= kMostSlotsInRegisters; }
+
+  void write_section() {
+    phases_.assign(crew_.phases(section_), {});
+    fetch_ = stage_in_ = stage_out_ = "";
+    bool has_sums = false;
+    for (int32_t number = program_.begin(section_); number < program_.end(section_); ++number) {
+      if (!crew_[number].is_needed || crew_[number].is_inlined) continue;
+      has_sums |= at(number).op == Op::sum;
+      phase_ = crew_[number].phase;
+      write_instruction(number);
+    }
+    // Other planes may still be reading the exchange, or adding to sums, in the section before.
+    std::string body = crew_.has_crew() && (has_sums || phases_.size() > 1) ? "    __syncthreads();\n" : "";
+    for (const Phase& each : phases_) {
+      if (&each != phases_.data()) body += "    __syncthreads();\n";
+      body += each.scalars + each.products;
+      for (const auto& [size, run] : each.runs) body += for_entries(size, run.body + run.sets);
+      body += each.endings;
+    }
+    write_method("_fetch", "int block", fetch_);
+    write_method("_stage_in", "int position, int positions", stage_in_);
+    write_method("", "int index, int position, int phase", body);
+    write_method("_stage_out", "int position, int positions", stage_out_);
+  }
+
+  void write_method(const char* suffix, const char* arguments, const std::string& body) {
+    methods_ += concat("  TENSOR0_FORMULA void ", kSectionNames[static_cast<int>(section_)], suffix,
+                       "(const Walker& w, ", arguments, ") {", body.empty() ? "" : "\n" + body + "  ", "}\n");
+  }
+
+  std::string for_entries(int32_t size, const std::string& body) const {
+    return concat("#pragma unroll", fits_registers(size) ? "" : " 2", "\n    for (int slot = 0; slot < ",
+                  slots_of(size), "; ++slot) {\n    const int e = slot * kCrewPlanes + w.plane;\n",
+                  "    if ((slot + 1) * kCrewPlanes > ", size, " && e >= ", size, ") break;\n", body,
+                  "    }\n");
+  }
+
+  // Whether `in` goes in a loop over entries. A crew's effects do, so that one plane alone performs each.
+  bool is_shared_out(const Instruction& in) const {
+    return in.size > 1 || (crew_.has_crew() && is_effect(in.op) && in.op != Op::set);
+  }
+
+  std::string shared_out(const Instruction& in, const std::string& statement) const {
+    return is_shared_out(in) ? for_entries(in.size, statement) : statement;
+  }
+
+  // The site, row or place of the entry at hand, when that of entry 0 is `first`.
+  static std::string at_entry(const Instruction& in, int64_t first) {
+    return concat(first, in.size > 1 ? " + e" : "");
+  }
+
+  // Room for an array, which `declarations` may get. Gives the expression for the entry at hand.
+  std::string declare_array(const std::string& name, int32_t size, std::string& declarations) {
+    if (!fits_registers(size)) return concat("w.held(", take_held(slots_of(size)), " + slot)");
+    declarations += concat("    Real ", name, "[", slots_of(size), "];\n");
+    return name + "[slot]";
+  }
+
+  int64_t take_held(int64_t values) { return std::exchange(held_values_, held_values_ + values); }
+
+  void write_instruction(int32_t number) {
+    const Instruction& in = at(number);
+    if (in.op == Op::loop) return open_loop(number);
+    if (in.op == Op::next) return number == at(loops_.back().number).row ? close_loop() : void();
+    if (in.op == Op::set) return write_set(in);
+    if (program_.reader(number) != number) return write_crossing_sum(number);
+    if (is_effect(in.op)) {
+      const std::string statement = concat("    ", effect(in), ";\n");
+      (is_shared_out(in) ? phase().runs[in.size].body : phase().scalars) += statement;
+      return;
+    }
+    in.size > 1 ? write_array(number) : write_scalar(number);
+    if (crew_[number].published_in < 0) return;
+    phase_ = crew_[number].published_in;
+    const std::string entry = name_of(number);
+    phase().runs[in.size].body +=
+        concat("    w.published(", crew_[number].published_at, " + e) = ", entry, ";\n");
+  }
+
+  void write_scalar(int32_t number) {
+    const std::string computed = value(number);
+    phase().scalars +=
+        concat(at(number).op == Op::carry ? "    " : "    const ", "Real v", number, " = ", computed, ";\n");
+  }
+
+  void write_array(int32_t number) {
+    const Instruction& in = at(number);
+    if (crew_.is_leaf(number)) {
+      names_[number] = value(number);
+      return;
+    }
+    if (in.op == Op::product || crew_[number].last_own_read > phase_)
+      names_[number] = declare_array(concat("a", number), in.size, phase().products);
+    if (in.op == Op::product) {
+      const std::string left = factor(number, 0), right = factor(number, 1);
+      phase().products += concat("    multiply<", product_type(program_, number), ">(w, ", left, ", ", right,
+                                 ", [&](int slot, Real sum) { ", names_[number], " = sum; });\n");
+      return;
+    }
+    const std::string computed = value(number);
+    std::string& body = phase().runs[in.size].body;
+    body += concat("    const Real v", number, " = ", computed, ";\n");
+    if (!names_[number].empty()) body += concat("    ", names_[number], " = v", number, ";\n");
+  }
+
+  void write_set(const Instruction& in) {
+    std::string& state = states_[in.slot];
+    if (section_ == Section::start) {
+      state = concat("s", in.slot);
+      if (in.size > 1) state = declare_array(state, in.size, members_);
+      if (in.size == 1) members_ += concat("  Real ", state, ";\n");
+    }
+    const std::string next = concat("    const Real next", in.slot, " = ", name_of(in.operands[0]), ";\n");
+    (in.size > 1 ? phase().runs[in.size].body : phase().scalars) += next;
+    (in.size > 1 ? phase().runs[in.size].sets : phase().endings) +=
+        concat("    ", state, " = next", in.slot, ";\n");
+  }
+
+  // The value of `operand` in this phase: a scalar, or the entry at hand of an array.
+  std::string name_of(int32_t operand) {
+    const int32_t number = program_.source(operand);
+    if (program_.is_invariant(number)) return entry_of(number, "e");
+    const bool is_local =
+        !crew_.is_leaf(number) && at(number).op != Op::product && crew_[number].phase == phase_;
+    return at(number).size == 1 || is_local ? concat("v", number) : names_[number];
+  }
+
+  // Any entry of `number`, whichever plane has it.
+  std::string entry_of(int32_t number, const std::string& e) {
+    const Instruction& in = at(number);
+    if (in.op == Op::constant) return concat("Real(", literal(in.value), ")");
+    if (program_.is_invariant(number) && in.size > 1)
+      return concat("__ldg(w.tables + ", invariants_.place_of({number, 1, in.size, 0, 1}), " + ", e, ")");
+    if (program_.is_invariant(number)) {
+      const int32_t place = invariants_.place_of_scalar(number);
+      return place < kMaxBoundInvariants ? concat("u", number) : concat("fresh(unbound + ", place, ")");
+    }
+    if (in.size == 1) return concat("v", number);
+    return crew_[number].is_inlined ? moved(number, e)
+                                    : concat("w.published(", crew_[number].published_at, " + ", e, ")");
+  }
+
+  std::string moved(int32_t number, const std::string& e) {
+    return moved_entry(program_, number, e,
+                       [&](int32_t value, const std::string& where) { return entry_of(value, where); });
+  }
+
+  std::string factor(int32_t product, int side) {
+    const ProductShape shape = program_.shape(product);
+    const Factor& layout = side ? shape.right : shape.left;
+    const int32_t number = program_.operand(product, side);
+    if (!program_.is_invariant(number)) {
+      return concat("PublishedFactor<", layout.outer, ", ", layout.inner, ">{&w.published(",
+                    crew_[number].published_at, ")}");
+    }
+    const Invariants::Table table{number, layout.count, shape.depth, layout.outer, layout.inner};
+    return concat("TableFactor<", table.pitch(), ">{w.tables + ", invariants_.place_of(table), "}");
+  }
+
+  // Writes the work of the phase before, and gives the expression that reads its result.
+  std::string collected(int32_t number) {
+    const Instruction& in = at(number);
+    const int64_t place = crew_[number].collected_at;
+    --phase_;
+    if (in.op == Op::scatter) {
+      const std::string terms = scatter_terms(number);
+      phase().products += concat("    scatter(w, ", place, ", ", terms, ");\n");
+    } else {
+      const std::string left = name_of(in.operands[0]), right = name_of(in.operands[1]);
+      phase().products += concat("    Real dot", number, " = 0;\n");
+      phase().runs[in.slot].body +=
+          concat("    dot", number, " = fma(", left, ", ", right, ", dot", number, ");\n");
+      phase().endings += concat("    w.published(", place, " + w.plane) = dot", number, ";\n");
+    }
+    ++phase_;
+    return in.op == Op::scatter ? concat("w.published(", at_entry(in, place), ")")
+                                : concat("total_of_planes(w, ", place, ")");
+  }
+
+  // "size, count, amounts, indices".
+  std::string scatter_terms(int32_t number) {
+    std::string terms = concat(at(number).size, ", ", at(at(number).operands[0]).size);
+    for (int i = 0; i < 2; ++i)
+      terms += concat(", [&](int k) -> Real { return ", entry_of(program_.operand(number, i), "k"), "; }");
+    return terms;
+  }
+
+  void write_crossing_sum(int32_t number) {
+    const int32_t reader = program_.reader(number), offset = at(number).offset;
+    if (at(reader).op == Op::scatter) {
+      const std::string terms = scatter_terms(reader);
+      phase().scalars += concat("    sum_scatter(w, ", offset, ", ", terms, ");\n");
+      return;
+    }
+    const std::string left = factor(reader, 0), right = factor(reader, 1);
+    phase().products += concat("    sum_product<", product_type(program_, reader), ">(w, ", offset, ", ",
+                               left, ", ", right, ");\n");
+  }
+
+  std::string noise() const { return loops_.empty() ? "w.noise" : concat("noise", loops_.back().number); }
+  std::string turn() const { return loops_.empty() ? "index" : concat("turn", loops_.back().number); }
+
+  // A lane past the last path may hold anything, and so takes no turn.
+  void open_loop(int32_t number) {
+    std::string& body = phase().scalars;
+    body += concat("    const Noise<M> noise", number, "{w.noise.path_low, w.noise.path_high, loop_key(",
+                   noise(), ".key, ", loops_.size(), ", ", turn(), ")};\n");
+    loops_.push_back({number, body.size()});
+    body += concat("#pragma unroll 1\n    for (unsigned ", turn(), " = 0; v", at(number).slot, " > 0 && ",
+                   turn(), " < kMaxTurns && w.lane < w.paths; ++", turn(), ") {\n");
+  }
+
+  void close_loop() {
+    const int32_t loop = loops_.back().number, last = at(loop).row;
+    std::string writes;
+    for (int32_t number = last - (loop - at(loop).slot) + 1; number <= last; ++number) {
+      phase().scalars += concat("    const Real v", number, " = ", name_of(at(number).operands[0]), ";\n");
+      writes += concat("    v", at(number).slot, " = v", number, ";\n");
+    }
+    phase().scalars += writes + "    }\n";
+    loops_.pop_back();
+  }
+
+  std::string draw_in_loop(int32_t number) {
+    const Instruction& in = at(number);
+    phase().scalars.insert(loops_.back().position, concat("    Four<Real> b", number, "{};\n"));
+    phase().scalars += concat("    if (", turn(), " % 4 == 0) b", number, " = ", info(in.op).name, "s(",
+                              noise(), ", ", in.slot, "u, ", turn(), " / 4);\n");
+    return concat("pick(b", number, ", ", turn(), " % 4)");
+  }
+
+  std::string tape_slot(const Instruction& in) const {
+    const bool stepping = section_ == Section::step || section_ == Section::step_back;
+    return concat(stepping ? "w.step_slot(" : "w.observe_slot(",
+                  stepping ? program_.step_saves : program_.observe_saves, ", ", at_entry(in, in.offset),
+                  ", position)");
+  }
+
+  std::string from_block(int32_t number, const std::string& block) {
+    const Instruction& in = at(number);
+    if (!fits_registers(in.size)) {
+      const std::string place = concat(take_held(4 * slots_of(in.size)), " + 4 * slot");
+      fetch_ += for_entries(in.size, concat("    w.hold_block(", place, ", ", block, ");\n"));
+      return concat("w.held(", place, " + phase)");
+    }
+    const std::string name = concat("b", number, in.size > 1 ? "[slot]" : "[0]");
+    members_ += concat("  Four<Real> b", number, "[", slots_of(in.size), "];\n");
+    fetch_ += shared_out(in, concat("    ", name, " = ", block, ";\n"));
+    return concat("pick(", name, ", phase)");
+  }
+
+  // "port, row, tile" for a tensor whose entries each go through a tile of their own.
+  std::string take_tiles(int64_t port, const Instruction& in) {
+    const int64_t first = std::exchange(tile_, tile_ + slots_of(in.size));
+    tiles_ = std::max(tiles_, tile_);
+    return concat(port, ", ", at_entry(in, in.row), ", ", first, in.size > 1 ? " + slot" : "");
+  }
+
+  std::string value(int32_t number) {
+    const Instruction& in = at(number);
+    const char* const name = info(in.op).name;
+    switch (in.op) {
+      case Op::index:
+        return "static_cast<Real>(index)";
+      case Op::get:
+        return states_[in.slot];
+      case Op::uniform:
+      case Op::normal:
+      case Op::exponential:
+        if (!loops_.empty()) return draw_in_loop(number);
+        return from_block(number, concat(name, "s(w.noise, ", at_entry(in, in.slot), ", block >> 2)"));
+      case Op::gamma:
+      case Op::poisson:
+        return concat(name, "<M>(", noise(), ", ", in.slot, "u, ", turn(), ", ", name_of(in.operands[0]),
+                      in.op == Op::poisson ? ", " + name_of(in.operands[1]) : "", ")");
+      case Op::carry:
+        return name_of(in.operands[0]);
+      case Op::lookup:
+        return concat("w.look_up(", in.slot, ", ", program_.inputs[in.slot].rows(), ", ",
+                      name_of(in.operands[0]), ", position)");
+      case Op::restore:
+        if (section_ != Section::step_back || !unrolled_) return tape_slot(in);
+        return from_block(number,
+                          concat("w.restore_block(", program_.step_saves, ", ", in.offset, ", block)"));
+      case Op::load: {
+        if (program_.inputs[in.slot].kind == Kind::curve)
+          return concat("__ldg(w.address(", in.slot, ", ", at_entry(in, in.row), ", position))");
+        const std::string where = take_tiles(in.slot, in);
+        stage_in_ += shared_out(in, concat("    w.move<false>(", where, ", position, positions);\n"));
+        return concat("w.load(", where, ", position, phase)");
+      }
+      case Op::slice:
+      case Op::join:
+        return moved(number, in.size > 1 ? "e" : "0");
+      case Op::gather:
+        return entry_of(program_.operand(number, 0),
+                        position_at(name_of(in.operands[1]), at(in.operands[0]).size));
+      case Op::scatter:
+      case Op::product:
+        return collected(number);
+      default:
+        return math_call(in, [&](int32_t operand) { return name_of(operand); });
+    }
+  }
+
+  std::string effect(const Instruction& in) {
+    const std::string operand = name_of(in.operands[0]);
+    if (in.op == Op::save) return concat(tape_slot(in), " = ", operand);
+    if (in.op == Op::sum) return concat("w.sum(", at_entry(in, in.offset), ", ", operand, ")");
+    if (program_.outputs[in.slot].kind == Kind::curve) {
+      return concat("w.sum_curve(", program_.sums, ", ", at_entry(in, first_curves_[in.slot] + in.row),
+                    ", position, ", operand, ")");
+    }
+    const std::string where = take_tiles(std::ssize(program_.inputs) + in.slot, in);
+    stage_out_ += shared_out(in, concat("    w.move<true>(", where, ", position, positions);\n"));
+    return concat("w.store(", where, ", position, phase, ", operand, ")");
+  }
+
+  const Program& program_;
+  const CrewPlan& crew_;
+  bool unrolled_;
+  std::vector<int64_t> first_curves_;
+  // The expression for the entry at hand of each array that can be read in a later phase, and of each state.
+  std::vector<std::string> names_, states_;
+  Invariants invariants_;
+  int64_t tile_ = 0, tiles_ = 0, held_values_ = 0;
+  std::string members_, methods_;
+
+  // These belong to the section that is being written.
+  Section section_ = Section::start;
+  std::vector<Phase> phases_;
+  int32_t phase_ = 0;
+  std::vector<OpenLoop> loops_;
+  std::string fetch_, stage_in_, stage_out_;
+};
+
+}  // namespace
+
+ModelSource render_model(const Program& program, const CrewPlan& crew) {
+  return ModelWriter(program, crew).write();
+}
+
+}  // namespace tensor0::cuda

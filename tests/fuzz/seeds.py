@@ -5,6 +5,7 @@ from pathlib import Path
 from random import Random
 
 import torch
+from support.array_programs import ArrayRecursion
 from support.layouts import block_matrix, random_records
 from support.programs import LOOPS, PROBE, loop_inputs, probe_inputs, run
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -36,6 +37,10 @@ def programs():
         ):
             inputs = [tensor.requires_grad_(index != fixed) for index, tensor in enumerate(inputs)]
             run(text, inputs, 1, 3, "cpu")[0].sum().backward()
+        for seed in range(20):
+            recursion = ArrayRecursion(seed, 9 + seed % 4, operations=3)
+            inputs = [tensor.requires_grad_() for tensor in recursion.inputs(1, 3)]
+            run(recursion.text(), inputs, 1, 3, "cpu")[0].sum().backward()
     return sorted(recorder.texts)
 
 

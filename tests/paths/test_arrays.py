@@ -3,7 +3,13 @@
 import pytest
 import torch
 from support.array_programs import ArrayRecursion
+from support.checks import assert_same_bits
 from support.programs import run
+
+from torch_tensor0.engine.autodiff._adjoint import adjoint
+from torch_tensor0.engine.ir import _arrays
+from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.tracing._family import normals, trace
 
 # The narrowest are unrolled into scalars.
 WIDTHS = (2, 3, 9, 17, 40, 131)
@@ -45,3 +51,98 @@ def test_values_gradients_and_tangents(device, seed):
     found = torch.func.jvp(engine, tuple(inputs), tuple(x.cos() for x in inputs))
     expected = torch.func.jvp(recursion.in_torch, tuple(on_cpu), tuple(x.cos() for x in on_cpu))
     _assert_close([*found[0], *found[1]], [*expected[0], *expected[1]])
+
+
+@pytest.mark.parametrize(("seed", "width"), [(30, 12), (31, 100), (32, 400)])
+@pytest.mark.parametrize("at", [None, [4, 36]], ids=str)
+def test_float32_on_a_grid_of_several_windows(device, seed, width, at):
+    recursion, m, n = ArrayRecursion(seed, width, operations=2), 33, 38
+    engine = _engine(recursion, m, n, device, torch.float32, at=at)
+
+    def in_torch(*inputs):
+        return [output[..., at or slice(None)] for output in recursion.in_torch(*inputs)]
+
+    inputs, on_cpu = recursion.inputs(m, n, device, torch.float32), recursion.inputs(m, n)
+    _assert_close(engine(*inputs), in_torch(*on_cpu), 1e-3)
+    _assert_close(_gradients(engine, inputs), _gradients(in_torch, on_cpu), 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_second_derivatives(device, seed):
+    recursion, m, n = ArrayRecursion(seed + 40, 11, operations=4), 9, 4
+
+    def second(function, inputs):
+        leaves = [x.clone().requires_grad_() for x in inputs]
+        first = torch.autograd.grad(_weighted(function)(*leaves), leaves[:3], create_graph=True)
+        return torch.autograd.grad(sum(x.sin().sum() for x in first), leaves, materialize_grads=True)
+
+    found = second(_engine(recursion, m, n, device), recursion.inputs(m, n, device))
+    _assert_close(found, second(recursion.in_torch, recursion.inputs(m, n)), 1e-9)
+
+
+def test_each_member_of_a_batch_has_its_own_matrix(device):
+    recursion, m, n = ArrayRecursion(4, 40), 40, 5
+    gain, vector, matrix, *others = recursion.inputs(m, n, device)
+    matrices = torch.stack([matrix, matrix.flip(0), -matrix])
+
+    def gradient(matrix, **options):
+        loss = _weighted(_engine(recursion, m, n, device, **options))
+        return torch.func.grad(loss, argnums=2)(gain, vector, matrix, *others)
+
+    expected = torch.stack([gradient(member) for member in matrices])
+    assert_same_bits(torch.func.vmap(gradient)(matrices), expected)
+    assert_same_bits(torch.func.vmap(gradient)(matrices, budget=1), expected)
+
+
+@pytest.mark.parametrize(("seed", "width"), [(0, 2), (2, 9), (4, 40)])
+def test_gradients_are_the_same_bits_for_any_budget_and_thread_count(device, seed, width):
+    recursion, m, n = ArrayRecursion(seed, width), 9000, 3
+    inputs = recursion.inputs(m, n, device, torch.float32)
+    expected = _gradients(_engine(recursion, m, n, device, torch.float32), inputs)
+    for threads, budget in ((1, 2**30), (3, 1), (2, 2**22)):
+        torch.set_num_threads(threads)
+        engine = _engine(recursion, m, n, device, torch.float32, budget=budget)
+        assert_same_bits(_gradients(engine, inputs), expected)
+
+
+def test_the_gradient_of_a_large_table_counts_its_visits(device):
+    size, m, n = 20_000, 300_000, 3  # So many tiles of paths share each row of partial sums.
+
+    def declare(family, table):
+        total, visited = family.state(0.0), family.state(0.0)
+        place = (family.uniform() ** 4 * size).floor()
+        family.advance_all([total, visited], [total + _arrays.gather(table.array, place), place])
+        return {"total": total, "visited": visited}
+
+    table = torch.rand(size, dtype=torch.float64, device=device, requires_grad=True)
+    total, visited = run(trace(declare, [Port("param", "table", size)]), [table], m, n, device)
+    visits = visited[:, 1:].long()
+    torch.testing.assert_close(total[:, -1], table[visits].sum(-1))
+    (gradient,) = torch.autograd.grad(total[:, -1].sum(), table)
+    assert torch.equal(gradient, visits.flatten().bincount(minlength=size).double())
+
+
+def test_an_index_outside_a_table_reads_its_nearest_end(device):
+    def declare(family, table, index):
+        found = family.state(_arrays.filled(0.0, 300))
+        family.advance(found, _arrays.gather(table.array, index.array))
+        return {"found": found}
+
+    text = trace(declare, [Port("param", "table", 5), Port("stream", "index", 300)])
+    index = torch.tensor([-1e30, -torch.inf, torch.nan, 1.9, 5.0, torch.inf], device=device).repeat(50)
+    table = torch.arange(5.0, device=device, requires_grad=True)
+    (found,) = run(text, [table, index[None, :, None]], 1, 2, device, torch.float32, at=[1])
+    assert found.flatten().tolist() == [0, 0, 0, 1, 4, 4] * 50
+    assert torch.autograd.grad(found.sum(), table)[0].tolist() == [150, 50, 0, 0, 100]
+
+
+def test_the_text_does_not_grow_with_the_width():
+    def words(width):
+        def declare(family, matrix):
+            x = family.state(_arrays.filled(1.0, width))
+            family.advance(x, _arrays.product(matrix.array, x, width).tanh() + normals(family, width))
+            return {"x": x}
+
+        return len(adjoint(trace(declare, [Port("param", "matrix", width * width)]), (0,), (0,)).split())
+
+    assert words(50) == words(1000)

@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from support.array_programs import ArrayRecursion
 from support.programs import PROBE, probe_inputs, run
 
 from torch_tensor0.engine.autodiff._adjoint import adjoint
@@ -30,12 +31,67 @@ get 0
 mul 5 0
 set 6 0"""
 
+# Version 2: x starts at (0, 1, 2), and at each step is rolled by one entry and multiplied by a matrix.
+ROLLING = """tensor0-program 2
+input param matrix 9
+output path x 3
+states 1
+setup
+param [9] 0 0
+range [3]
+start
+set 1 0
+observe
+get [3] 0
+store 3 0 0
+step
+get [3] 0
+slice 5 2
+slice [2] 5 0
+join [3] 6 7
+product [3] 0 8 3 0
+set 9 0"""
+
 
 def test_a_program_written_by_hand_runs_and_differentiates(device):
     rate = torch.tensor(2.0, device=device, requires_grad=True)
     (x,) = run(GROWTH, [rate], 1, 4, device)
     assert x.tolist() == [[1, 2, 4, 8]]
     assert torch.autograd.grad(x[0, -1], rate)[0] == 12
+
+
+def test_a_program_with_arrays_written_by_hand_runs(device):
+    matrix = torch.tensor([[1.0, 0, 0], [0, 2, 0], [1, 0, 3]], device=device)
+    (x,) = run(ROLLING, [matrix.flatten()], 1, 3, device)
+    assert x[0].T.tolist() == [[0, 1, 2], [2, 0, 5], [5, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("range [3]", "range [0]", r"a size is 0, outside \[1, 4194304\]"),
+        ("range [3]", "range [3", r"expected a size but found '\[3'"),
+        ("range [3]", "constants [3] 1 2", "expected a number but found 'start'"),
+        ("range [3]", "range [4194304]\n" * 8, "more than 33554432 entries in all"),
+        ("range [3]", "range [2]", "'get' has size 3, but its place has size 2"),
+        ("param [9] 0 0", "param [9] 0 1", "a component is 1"),
+        ("slice [2] 5 0", "slice [2] 5 2", "'slice' of size 2 does not fit"),
+        ("join [3] 6 7", "join [3] 7 7", "'join' of size 3 does not fit"),
+        ("join [3] 6 7", "add [3] 5 7", "'add' of size 3 does not fit"),
+        ("join [3] 6 7", "gather [3] 5 7", "'gather' of size 3 does not fit"),
+        ("join [3] 6 7", "scatter [3] 5 7", "'scatter' of size 3 does not fit"),
+        ("join [3] 6 7", "gamma [3] 5 0", "'gamma' of size 3 does not fit"),
+        ("join [3] 6 7", "normal [3] 65534", "a draw site is 65534"),
+        ("8 3 0", "8 2 0", "'product' of size 3 does not fit"),
+        ("8 3 0", "8 0 0", "a depth is 0"),
+        ("8 3 0", "8 3 4", "a choice of turned factors is 4"),
+        ("store 3 0 0", "store 3 0 0\nstore 1 0 0", "writes the same place twice"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_arrays_whose_sizes_disagree_are_refused(old, new, message):
+    with pytest.raises(ValueError, match=message):
+        run(ROLLING.replace(old, new), [torch.ones(9)], 1, 3, "cpu")
 
 
 def test_tracing_merges_equal_work_hoists_invariants_and_drops_dead_states():
@@ -133,10 +189,16 @@ def test_tensors_on_two_devices_are_refused(cuda):
         run(GROWTH, [torch.tensor(2.0, device=cuda)], 1, 4, "cpu")
 
 
-def test_a_mutated_program_runs_or_is_refused():
+@pytest.mark.parametrize("has_arrays", [False, True])
+def test_a_mutated_program_runs_or_is_refused(has_arrays):
     generator, ran = random.Random(0), 0
-    inputs = [*probe_inputs(5, 6, "cpu", torch.float64), torch.ones(5, 6, dtype=torch.float64)]
-    words = adjoint(PROBE, (0, 1, 3, 4), (0,)).partition("origin")[0].split()
+    if has_arrays:
+        recursion = ArrayRecursion(2, 9)
+        text, inputs = adjoint(recursion.text(), (1, 2, 3, 5), (1,)), recursion.inputs(5, 6)
+    else:
+        text, inputs = adjoint(PROBE, (0, 1, 3, 4), (0,)), probe_inputs(5, 6, "cpu", torch.float64)
+    inputs = [*inputs, torch.ones(5, 6, dtype=torch.float64)]
+    words = text.partition("origin")[0].split()
     for _ in range(3000):
         mutant = list(words)
         mutant[generator.randrange(len(words))] = generator.choice([*generator.sample(words, 3), "-1", ""])

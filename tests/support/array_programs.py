@@ -3,6 +3,7 @@
 import random
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 
 from support.noise import Noise
@@ -144,8 +145,8 @@ class ArrayRecursion:
         noise, width = Noise(1, len(stream)), self.width
 
         def drawn(first, step):
-            sites = range(first, first + width)
-            return torch.stack([torch.from_numpy(noise.normal(site, step)) for site in sites], -1)
+            sites = np.arange(first, first + width)[:, None]
+            return torch.from_numpy(noise.normal(sites, step)).T
 
         given = SimpleNamespace(
             gain=gain.reshape(1, 1), vector=vector[None], matrix=matrix[None], table=table[None]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import Entries
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import correlation, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
@@ -111,8 +112,8 @@ class Mcgns(Process):
         draft.set_shape((size, size), "rho")
 
     @staticmethod
-    def _declare(family: Family, noises: int, *, root: list[Expr], t: Expr, **_: Any) -> Outputs:
-        return {"x": _increments(family, t, correlated_normals(family, root, noises))}
+    def _declare(family: Family, noises: int, *, root: Entries, t: Expr, **_: Any) -> Outputs:
+        return {"x": _increments(family, t, [correlated_normals(family, root, noises).array])}
 
 
 class Bm(Process):

@@ -11,7 +11,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, renamed
-from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs, side_by_side
 from torch_tensor0.engine.tracing._functions import dot, polynomial
 from torch_tensor0.modelling._arguments import (
     argument,
@@ -57,7 +57,7 @@ def _pair_changes(
     """One step's changes in two states with linear ``drifts``, whose noise is ``scale`` times a constant."""
     if scheme == "exact":
         moves = [dot(row, drifts) for row in rows_of(given["flow"], 2)]
-        noises = correlated_normals(family, given["root"], 2)
+        noises = list(correlated_normals(family, given["root"], 2))
     else:
         h = family.step_size(given["t"])
         normals = correlated_pair(family, given["rho"])
@@ -324,9 +324,9 @@ class Adg(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, k: Expr, theta: Expr, t: Expr, **given: Any) -> Outputs:
         quadratic = [at_points(family, name, given) for name in ("phi", "b", "c")]
-        rows = zip(given["x0"], given["sigma"], strict=True)
-        factors = [ou(family, scheme, x0, k, theta, sigma, family.step_size(t)) for x0, sigma in rows]
-        return {"r": [polynomial(quadratic, x) for x in factors]}
+        x0, sigma, h = given["x0"].array, given["sigma"].array, family.step_size(t)
+        factors = side_by_side(family, x0.size, lambda each: ou(each, scheme, x0, k, theta, sigma, h))
+        return {"r": [polynomial(quadratic, factors)]}
 
     def short_rate(self, rows: Tensor, at: Points | None = None, *, at_times: Value | None = None) -> Tensor:
         """The short rate of the model with all the factors: the sum of their rates, with ``phi`` only once.

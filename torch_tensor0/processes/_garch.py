@@ -1,50 +1,49 @@
 """Series X = sqrt(h) Z whose variance h follows their past. Every lag starts at its stationary mean."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import Entries, every, scanned, total
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.modelling._arguments import grid_points, parameter
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.modelling.dynamics._lags import padded, set_lags, weighted
+from torch_tensor0.modelling.dynamics._lags import padded, set_lags
 from torch_tensor0.processes._process import Process
 
 
-def _total(terms: Sequence[Expr]) -> Expr:
-    return sum(terms, lift(0.0))
+def _by_lag(given: dict[str, Entries], *names: str) -> list[Expr]:
+    """The coefficients ``names`` as arrays of one length, which is at least 1."""
+    order = max(1, *(len(given[name]) for name in names))
+    return [padded(given[name], order) for name in names]
+
+
+def _reversed(values: Expr) -> Expr:
+    return every(values, values.size - 1, -1, values.size)
 
 
 def _series(
     family: Family,
     omega: Expr,
-    beta: Sequence[Expr],
+    beta: Expr | None,
     level: Expr,
-    mean_news: Sequence[Expr],
-    news: Callable[[Expr, Expr], Sequence[Expr]],
+    mean_news: Expr,
+    news: Callable[[Expr, Expr], Expr],
     is_logarithm: bool = False,
 ) -> Outputs:
     """Declare a series whose h, or ln h, is omega + past ``news(X, Z)`` + beta . its own past.
 
-    Before index 0 it was ``level``, and the news was ``mean_news``.
+    Before index 0 it was ``level``, and the news was ``mean_news``. Arrays have an entry for each lag.
     """
-    order, one = max(len(beta), len(mean_news)), lift(1.0)
-
-    def amounts(shocks: Sequence[Expr], h: Expr) -> list[Expr]:
-        return [
-            weighted((a, one), (b, h))
-            for a, b in zip(padded(shocks, order), padded(beta, order), strict=True)
-        ]
-
-    buffer = family.lag_buffer(list(itertools.accumulate(amounts(mean_news, level)[::-1]))[::-1])
+    mean_amounts = mean_news if beta is None else mean_news + beta * level
+    buffer = family.lag_buffer(_reversed(scanned(_reversed(mean_amounts), Expr.__add__)))
     h, z = omega + buffer.due, family.normal()
     x = ((0.5 * h).exp() if is_logarithm else h.sqrt()) * z
-    buffer.post(amounts(news(x, z), h))
+    buffer.post(news(x, z), *([] if beta is None else [beta * h]))
     family.step_before_the_first_point()
     return {"x": family.holding(x)}
 
@@ -74,10 +73,10 @@ class Arch(Process):
         set_lags(draft, "alpha")
 
     @staticmethod
-    def _declare(family: Family, *, omega: Expr, alpha: list[Expr]) -> Outputs:
-        level = (_total(alpha) < 1).where(omega / (1 - _total(alpha)), 0.0)
-        means = [a * level for a in alpha]
-        return _series(family, omega, [], level, means, lambda x, z: [a * (x * x) for a in alpha])
+    def _declare(family: Family, *, omega: Expr, **given: Entries) -> Outputs:
+        (alpha,) = _by_lag(given, "alpha")
+        level = (total(alpha) < 1).where(omega / (1 - total(alpha)), 0.0)
+        return _series(family, omega, None, level, alpha * level, lambda x, z: alpha * (x * x))
 
 
 class Garch(Process):
@@ -106,10 +105,10 @@ class Garch(Process):
         set_lags(draft, "alpha", "beta")
 
     @staticmethod
-    def _declare(family: Family, *, omega: Expr, alpha: list[Expr], beta: list[Expr]) -> Outputs:
-        level = omega / (1 - _total(alpha + beta))
-        means = [a * level for a in alpha]
-        return _series(family, omega, beta, level, means, lambda x, z: [a * (x * x) for a in alpha])
+    def _declare(family: Family, *, omega: Expr, **given: Entries) -> Outputs:
+        alpha, beta = _by_lag(given, "alpha", "beta")
+        level = omega / (1 - total(alpha + beta))
+        return _series(family, omega, beta, level, alpha * level, lambda x, z: alpha * (x * x))
 
 
 class GjrGarch(Process):
@@ -145,15 +144,15 @@ class GjrGarch(Process):
         draft.shapes["gamma_"] = draft.shapes["alpha"]
 
     @staticmethod
-    def _declare(
-        family: Family, *, omega: Expr, alpha: list[Expr], gamma_: list[Expr], beta: list[Expr]
-    ) -> Outputs:
-        def news(x: Expr, z: Expr) -> list[Expr]:
-            return [(x < 0).where(a + g, a) * (x * x) for a, g in zip(alpha, gamma_, strict=True)]
+    def _declare(family: Family, *, omega: Expr, **given: Entries) -> Outputs:
+        alpha, gamma, beta = _by_lag(given, "alpha", "gamma_", "beta")
 
-        means = [a + g / 2 for a, g in zip(alpha, gamma_, strict=True)]
-        level = omega / (1 - _total(means + beta))
-        return _series(family, omega, beta, level, [mean * level for mean in means], news)
+        def news(x: Expr, z: Expr) -> Expr:
+            return (x < 0).where(alpha + gamma, alpha) * (x * x)
+
+        mean_weights = alpha + gamma / 2
+        level = omega / (1 - total(mean_weights + beta))
+        return _series(family, omega, beta, level, mean_weights * level, news)
 
 
 class Agarch(Process):
@@ -179,13 +178,11 @@ class Agarch(Process):
         draft.shapes["delta"] = draft.shapes["alpha"]
 
     @staticmethod
-    def _declare(
-        family: Family, *, omega: Expr, alpha: list[Expr], delta: list[Expr], beta: list[Expr]
-    ) -> Outputs:
-        lags = list(zip(alpha, delta, strict=True))
-        level = (omega + _total([a * d * d for a, d in lags])) / (1 - _total(alpha + beta))
-        means = [a * (level + d * d) for a, d in lags]
-        return _series(family, omega, beta, level, means, lambda x, z: [a * (x - d) ** 2 for a, d in lags])
+    def _declare(family: Family, *, omega: Expr, **given: Entries) -> Outputs:
+        alpha, delta, beta = _by_lag(given, "alpha", "delta", "beta")
+        level = (omega + total(alpha * delta * delta)) / (1 - total(alpha + beta))
+        mean_news = alpha * (level + delta * delta)
+        return _series(family, omega, beta, level, mean_news, lambda x, z: alpha * (x - delta) ** 2)
 
 
 def _is_stationary(coefficients: Tensor) -> Tensor:
@@ -228,11 +225,11 @@ class Egarch(Process):
         draft.shapes["gamma_"] = draft.shapes["alpha"]
 
     @staticmethod
-    def _declare(
-        family: Family, *, omega: Expr, alpha: list[Expr], gamma_: list[Expr], beta: list[Expr]
-    ) -> Outputs:
-        def news(x: Expr, z: Expr) -> list[Expr]:
-            return [a * (abs(z) - math.sqrt(2 / math.pi)) + g * z for a, g in zip(alpha, gamma_, strict=True)]
+    def _declare(family: Family, *, omega: Expr, **given: Entries) -> Outputs:
+        alpha, gamma, beta = _by_lag(given, "alpha", "gamma_", "beta")
 
-        level = omega / (1 - _total(beta))
-        return _series(family, omega, beta, level, [lift(0.0)] * len(alpha), news, is_logarithm=True)
+        def news(x: Expr, z: Expr) -> Expr:
+            return alpha * (abs(z) - math.sqrt(2 / math.pi)) + gamma * z
+
+        level = omega / (1 - total(beta))
+        return _series(family, omega, beta, level, lift(0.0), news, is_logarithm=True)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import Entries, total
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs, side_by_side
 from torch_tensor0.modelling._arguments import (
     argument,
     choice,
@@ -250,7 +251,13 @@ class MultifactorHeston(Process):
         draft.set_shape((draft.length_of(*vectors, most=MAX_DIMENSION),), *vectors)
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: list[Expr]) -> Outputs:
-        rows = list(zip(*(given[name] for name in ("kappa", "theta", "sigma", "rho", "v0")), strict=True))
-        s, v = _factors(family, scheme, rows, mu, s0, t)
-        return {"s": s, "v": v}
+    def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: Entries) -> Outputs:
+        columns = [given[name] for name in ("kappa", "theta", "sigma", "rho", "v0")]
+        if scheme == "exact":  # Gamma and Poisson draws are scalars.
+            s, v = _factors(family, scheme, list(zip(*columns, strict=True)), mu, s0, t)
+            return {"s": s, "v": v}
+        kappa, theta, sigma, rho, v0 = (column.array for column in columns)
+        h = family.step_size(t)
+        factors = HestonFactor(kappa, kappa * theta, sigma, rho, v0, h)
+        step = side_by_side(family, v0.size, lambda each: factors.square_root(each, scheme))
+        return {"s": s0 * family.running_sum(mu * h + total(step.log_return)).exp(), "v": [step.variance]}

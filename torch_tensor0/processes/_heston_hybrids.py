@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import Entries
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
@@ -97,7 +98,7 @@ class Heston2D(Process):
         draft.set_shape((6,), "rho")
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, t: Expr, **given: list[Expr]) -> Outputs:
+    def _declare(family: Family, scheme: str, *, t: Expr, **given: Entries) -> Outputs:
         h = family.step_size(t)
         root = rows_of(given["root"], 4)
         normals = correlated_normals(family, given["root"], 4)
@@ -163,7 +164,7 @@ class HestonHullWhite2F(Process):
         draft.set_shape((4, 4), "rho")
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, root: list[Expr], kappa: Expr, **given: Expr) -> Outputs:
+    def _declare(family: Family, scheme: str, *, root: Entries, kappa: Expr, **given: Expr) -> Outputs:
         h = family.step_size(given["t"])
         zx, zv, zr, zu = correlated_normals(family, root, 4)
         rho = dot(*rows_of(root, 4)[:2])

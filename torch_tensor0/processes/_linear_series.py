@@ -1,49 +1,51 @@
 """Linear time series. Each starts at rest, so it needs no stationarity, and reaches it after a burn-in."""
 
-from collections.abc import Sequence
-
+from torch_tensor0.engine.ir._arrays import Entries, filled
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import finite, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._functions import select
+from torch_tensor0.engine.tracing._family import Family, LagBuffer, Outputs
+from torch_tensor0.engine.tracing._functions import entry_of
 from torch_tensor0.modelling._arguments import argument, grid_points, parameter, whole_number
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.modelling.dynamics._lags import MAX_LAG, padded, set_lags, weighted
+from torch_tensor0.modelling.dynamics._lags import MAX_LAG, padded, set_lags
 from torch_tensor0.processes._process import Process
 
-# Each lag is a state of a program, which has a size limit.
+# Each difference adds instructions to a program, and a power of n to the size of the series.
 _MAX_DIFFERENCES = 16
+
+
+def _at_rest(family: Family, lags: int, period: int) -> LagBuffer:
+    """An empty delay line for this many ``lags``, which are ``period`` steps apart."""
+    return LagBuffer(family, family.state(filled(0.0, lags * period)), period)
 
 
 def _filtered(
     family: Family,
     shock: Expr,
-    ar: Sequence[Expr],
-    ma: Sequence[Expr],
+    ar: Entries | None = None,
+    ma: Entries | None = None,
     period: int = 1,
-    given: Sequence[Expr] = (),
+    given: Entries | None = None,
 ) -> Expr:
     """X = shock + ar . past X + ma . past shocks, at lags that are multiples of ``period``.
 
     X starts with ``given``.
     """
-    order = max(len(ar), len(ma))
-    buffer = family.lag_buffer([0.0] * (order * period))
+    order = max(len(ar or ()), len(ma or ()))
+    if not order:
+        return shock
+    buffer = _at_rest(family, order, period)
     x = buffer.due + shock
     if given:
-        x = (family.index + 1 < len(given)).where(select(family.index + 1, given), x)
-    amounts = [lift(0.0)] * (order * period)
-    amounts[period - 1 :: period] = [
-        weighted((a, x), (b, shock)) for a, b in zip(padded(ar, order), padded(ma, order), strict=True)
-    ]
-    buffer.post(amounts)
+        x = (family.index + 1 < len(given)).where(entry_of(given, family.index + 1), x)
+    buffer.post(*(padded(weights, order) * value for weights, value in ((ar, x), (ma, shock)) if weights))
     return x
 
 
 def _summed(family: Family, x: Expr, times: int, period: int = 1) -> Expr:
     for _ in range(times):
-        x = _filtered(family, x, [lift(1.0)], [], period)
+        x = _filtered(family, x, ar=Entries(lift(1.0)), period=period)
     return x
 
 
@@ -69,8 +71,8 @@ class ARp(Process):
         draft.shapes["x0"] = draft.shapes["phi"]
 
     @staticmethod
-    def _declare(family: Family, *, phi: list[Expr], sigma: Expr, x0: Sequence[Expr] = ()) -> Outputs:
-        return _observed(family, _filtered(family, sigma * family.normal(), phi, [], given=x0))
+    def _declare(family: Family, *, phi: Entries, sigma: Expr, x0: Entries | None = None) -> Outputs:
+        return _observed(family, _filtered(family, sigma * family.normal(), ar=phi, given=x0))
 
 
 class MAq(Process):
@@ -88,8 +90,8 @@ class MAq(Process):
         set_lags(draft, "theta")
 
     @staticmethod
-    def _declare(family: Family, *, theta: list[Expr], sigma: Expr) -> Outputs:
-        return _observed(family, _filtered(family, sigma * family.normal(), [], theta))
+    def _declare(family: Family, *, theta: Entries, sigma: Expr) -> Outputs:
+        return _observed(family, _filtered(family, sigma * family.normal(), ma=theta))
 
 
 class Arima(Process):
@@ -109,9 +111,7 @@ class Arima(Process):
         set_lags(draft, "ar_coefs", "ma_coefs")
 
     @staticmethod
-    def _declare(
-        family: Family, d: int, *, ar_coefs: list[Expr], ma_coefs: list[Expr], sigma: Expr
-    ) -> Outputs:
+    def _declare(family: Family, d: int, *, ar_coefs: Entries, ma_coefs: Entries, sigma: Expr) -> Outputs:
         arma = _filtered(family, sigma * family.normal(), ar_coefs, ma_coefs)
         return _observed(family, _summed(family, arma, d))
 
@@ -145,7 +145,7 @@ class Sarima(Process):
 
     @staticmethod
     def _declare(
-        family: Family, d: int, d_seasonal: int, s: int, *, sigma: Expr, **given: list[Expr]
+        family: Family, d: int, d_seasonal: int, s: int, *, sigma: Expr, **given: Entries
     ) -> Outputs:
         ar, ma, seasonal_ar, seasonal_ma = (given[name] for name in _SARIMA_VECTORS)
         x = _filtered(family, _filtered(family, sigma * family.normal(), ar, ma), seasonal_ar, seasonal_ma, s)

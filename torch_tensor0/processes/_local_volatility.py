@@ -8,7 +8,6 @@ from torch import Tensor
 from torch_tensor0.engine.ir._arrays import Entries
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
-from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import (
@@ -26,55 +25,52 @@ from torch_tensor0.engine.tracing._functions import look_up, search
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Composite, Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.modelling._source import Options, Source, Walk
-from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._source import Options, Source, Table
 from torch_tensor0.modelling.dynamics._blocks import correlated_pair
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, HestonPaths
 from torch_tensor0.modelling.sources._coefficients import Coefficient, take_coefficient
-from torch_tensor0.modelling.sources._curves import at_every_step, interpolate
 from torch_tensor0.processes._process import Process
 
-# The gradient of a table takes a sum over paths for each spot and step.
 _MAX_KNOTS = 4096
+# A gradient names the table a dozen times, and the entries of a program have a limit.
+_MAX_ENTRIES = 1 << 21
 
 
-def _leverage_curves(n: int, *, leverage_times: Tensor, leverage_values: Tensor, t: Tensor) -> Tables:
-    """The leverage table's row for the start of each step, with the spots first."""
+def _places_in_time(n: int, *, leverage_times: Tensor, t: Tensor) -> Tables:
+    """For the start of each step, the table's row before it, and its share of the way to the next row."""
     starts = (t.unsqueeze(-1) * counting(0, n - 1, t) / max(n - 1, 1)).unsqueeze(-1)
     knots = leverage_times.unsqueeze(-2)
     position = ((starts - knots[..., :-1]) / knots.diff()).clamp(0, 1).sum(-1)
-    return {
-        "leverage_values": interpolate(leverage_values.mT.unsqueeze(-2), position.unsqueeze(-2)).flatten(-2)
-    }
+    row = position.detach().nan_to_num().floor().clamp(max=max(knots.shape[-1] - 2, 0))
+    return {"leverage_row": row, "leverage_share": position - row}
 
 
-def _along_spots(spots: Entries, values: Entries, s: Expr) -> Expr:
-    if len(spots) == 1:
-        return values[0]
-    left = search(spots, s, 1, len(spots) - 2)
-    (low, high), (first, second) = ([look_up(table, left + k) for k in (0, 1)] for table in (spots, values))
-    return first + ((s - low) / (high - low)).clamp(0, 1) * (second - first)
+def _between(first: Expr, second: Expr, share: Expr) -> Expr:
+    return first + share * (second - first)
 
 
-class _LeverageTable(Source):
-    """Gives the kernel the spots of a leverage table, and the table's row for each step."""
+def _from_table(spots: Entries, values: Entries, row: Expr, share: Expr, s: Expr) -> Expr:
+    """The leverage at the price ``s``, this ``share`` of the way from ``row`` of ``values`` to the next."""
+    width = len(spots)
 
-    conditions = rising("leverage_spots", "leverage_times") + throughout(finite("leverage_values"), axes=2)
+    def at_spot(column: Expr | float) -> Expr:
+        place = row * width + column
+        earlier = look_up(values, place)
+        return earlier if len(values) == width else _between(earlier, look_up(values, place + width), share)
 
-    def __init__(self, spots: int) -> None:
-        self.spots = spots
-        self.ports = Port("curve", "leverage_spots", spots), Port("curve", "leverage_values", spots)
-        self.widths = {"leverage_values": 1}
+    if width == 1:
+        return at_spot(0.0)
+    left = search(spots, s, 1, width - 2)
+    low, high = look_up(spots, left), look_up(spots, left + 1)
+    return _between(at_spot(left), at_spot(left + 1), ((s - low) / (high - low)).clamp(0, 1))
 
-    def tables(self, values: Values) -> Tables:
-        curves = values.tabulate(_leverage_curves, (values.n,), "leverage_times", "leverage_values", "t")
-        return {**curves, "leverage_spots": values.tensors["leverage_spots"].to(values.dtype)}
 
-    def streams(self, walk: Walk, draw: Draw) -> Tables:
-        return {
-            "leverage_spots": at_every_step(walk.inputs["leverage_spots"], walk.n),
-            "leverage_values": walk.inputs["leverage_values"].unflatten(-1, (self.spots, walk.n - 1)),
-        }
+def _table_source() -> Source:
+    ports = Port("curve", "leverage_row"), Port("curve", "leverage_share")
+    source = Table(_places_in_time, ("leverage_times", "t"), *ports)
+    source.conditions = rising("leverage_spots", "leverage_times")
+    source.conditions += throughout(finite("leverage_values"), axes=2)
+    return source
 
 
 class HestonSlv(Process):
@@ -115,7 +111,7 @@ class HestonSlv(Process):
 
     @staticmethod
     def _sources(options: Options) -> list[Source]:
-        return [_LeverageTable(options["spots"])] if options["spots"] else []
+        return [_table_source()] if options["spots"] else []
 
     _result = HestonPaths
 
@@ -135,6 +131,11 @@ class HestonSlv(Process):
         draft.adopt("leverage", leverage, "leverage_")
         spots = draft.length_of("leverage_spots", most=_MAX_KNOTS)
         times = draft.length_of("leverage_times", most=_MAX_KNOTS)
+        if times * spots > _MAX_ENTRIES:
+            raise ValueError(
+                f"{draft.owner}: leverage has {times} x {spots} values, but a table holds at most "
+                f"{_MAX_ENTRIES}. Use fewer times or spots."
+            )
         draft.shapes |= {
             "leverage_spots": (spots,),
             "leverage_times": (times,),
@@ -143,13 +144,12 @@ class HestonSlv(Process):
         draft.options |= {"spots": spots, "leverage": None}
 
     @staticmethod
-    def _declare(
-        family: Family, scheme: str, spots: int, leverage: Formula, *, kappa: Expr, **given: Any
-    ) -> Outputs:
+    def _declare(family: Family, scheme: str, leverage: Formula, *, kappa: Expr, **given: Any) -> Outputs:
         h, log_growth = family.step_size(given["t"]), family.state(0.0)
         s = given["s0"] * log_growth.exp()
-        if spots:
-            factor = _along_spots(given["leverage_spots"], given["leverage_values"], s)
+        if "leverage_values" in given:
+            spots, values, row, share = (given[f"leverage_{x}"] for x in ("spots", "values", "row", "share"))
+            factor = _from_table(spots, values, row, share, s)
         else:
             # A leverage with no bound at 0 can take the price there, and then it stays.
             factor = (s == 0).where(0.0, *leverage.at(family.time(given["t"]), [s]))

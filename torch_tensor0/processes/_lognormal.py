@@ -1,7 +1,9 @@
 """Geometric Brownian motion and its relatives."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 
+from torch_tensor0.engine.ir._arrays import Entries
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs
@@ -11,11 +13,17 @@ from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._variant import PerPath, PerStep
-from torch_tensor0.modelling.dynamics._blocks import euler, gbm, price_drift, require_one_drift
+from torch_tensor0.modelling.dynamics._blocks import (
+    correlated_gbm,
+    euler,
+    gbm,
+    price_drift,
+    require_one_drift,
+)
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
-    correlated_normals,
     correlation_matrix,
+    lower_product,
     root_source,
 )
 from torch_tensor0.modelling.sources._curves import Curve, curve_argument
@@ -187,11 +195,9 @@ class MultiGbm(Process):
         draft.set_shape((size,), "mu", "sigma", "x0")
 
     @staticmethod
-    def _declare(family: Family, scheme: str, assets: int, *, t: Expr, **given: list[Expr]) -> Outputs:
-        normals = correlated_normals(family, given["root"], assets)
-        rows = zip(given["x0"], given["mu"], given["sigma"], normals, strict=True)
-        h = family.step_size(t)
-        return {"x": [gbm(family, scheme, x0, mu, sigma, h, z) for x0, mu, sigma, z in rows]}
+    def _declare(family: Family, scheme: str, *, t: Expr, root: Entries, **given: Entries) -> Outputs:
+        x0, mu, sigma = (given[name].array for name in ("x0", "mu", "sigma"))
+        return {"x": [correlated_gbm(family, scheme, x0, mu, sigma, t, partial(lower_product, root))]}
 
 
 class LinearSDE(Process):

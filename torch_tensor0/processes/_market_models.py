@@ -1,32 +1,32 @@
 """Market models of simple forward rates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._expr import Expr, lift, rewrite
+from torch_tensor0.engine.ir._arrays import Entries, part, positions, spread, total
+from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, correlation, nonnegative, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.engine.tracing._family import Family, Outputs, normals, side_by_side
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, default
 from torch_tensor0.modelling._source import Options, Source, Table
-from torch_tensor0.modelling.dynamics._blocks import gbm
+from torch_tensor0.modelling.dynamics._blocks import correlated_gbm
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
-    correlated_normals,
     correlation_matrix,
     is_correlation,
+    lower_product,
     root_source,
     root_table,
-    rows_of,
 )
 from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
 from torch_tensor0.modelling.sources._tenor import TenorGrid, tenor_and_horizon
@@ -36,66 +36,49 @@ from torch_tensor0.processes._process import Process, definition_of
 _MARKET_SCHEMES = ("predictor_corrector", "log_euler", "euler")
 
 
-def _until_reset(sigmas: Sequence[Expr], given: Mapping[str, Any]) -> list[Expr]:
+def _until_reset(sigmas: Expr, given: Mapping[str, Any]) -> Expr:
     """The volatilities, with 0 for each rate that has reset, which so has no drift either."""
-    return [(given["reset"] <= i).where(sigma, 0.0) for i, sigma in enumerate(sigmas)]
+    return (given["reset"] <= positions(sigmas.size)).where(sigmas, 0.0)
 
 
-def _drifts(rates: Sequence[Expr], sigmas: Sequence[Expr], given: Mapping[str, Any]) -> list[Expr]:
+def _lower_triangle(*, corr: Tensor) -> Tables:
+    return {"lower": ((corr + corr.mT) / 2).tril().flatten(-2)}
+
+
+def _drifts(rates: Expr, sigmas: Expr, given: Mapping[str, Any]) -> Expr:
     """The relative drift of each rate under the spot measure, over its volatility."""
-    accrued = [accrual * rate for accrual, rate in zip(given["accruals"], rates, strict=True)]
-    terms = [sigma * gain / (1 + gain) for sigma, gain in zip(sigmas, accrued, strict=True)]
-    if "corr" not in given:
-        return terms
-    corr = rows_of(given["corr"], len(rates))
-    return [
-        dot([(corr[i][j] + corr[j][i]) / 2 for j in range(i + 1)], terms[: i + 1]) for i in range(len(rates))
-    ]
+    # In this form a rate that has overflowed gives no NaN, which the product would pass to earlier rates.
+    terms = sigmas - sigmas / (1 + given["accruals"].array * rates)
+    return lower_product(given["lower"], terms) if "lower" in given else terms
 
 
-def _corrected(
-    stepped: Callable[[Sequence[Expr]], list[Expr]],
-    rates: Sequence[Expr],
-    sigmas: Sequence[Expr],
-    given: Mapping[str, Any],
-) -> list[Expr]:
+def _corrected(stepped: Callable[[Expr], Expr], rates: Expr, sigmas: Expr, given: Mapping[str, Any]) -> Expr:
     """The rates ``stepped`` with the mean of their drifts before a step and after a predicted one."""
     early = _drifts(rates, sigmas, given)
     late = _drifts(stepped(early), sigmas, given)
-    return stepped([0.5 * (old + new) for old, new in zip(early, late, strict=True)])
+    return stepped(0.5 * (early + late))
 
 
 def _forwards(
-    family: Family,
-    scheme: str,
-    starts: Sequence[Expr],
-    sigmas: Sequence[Expr],
-    normals: Sequence[Expr],
-    given: Mapping[str, Any],
-) -> list[Expr]:
+    family: Family, scheme: str, starts: Expr, sigmas: Expr, z: Expr, given: Mapping[str, Any]
+) -> Expr:
     """Declare rates under the spot measure, whose volatilities are held over each step."""
-    h, rates, sigmas = given["h"], [family.state(start) for start in starts], _until_reset(sigmas, given)
+    h, rates, sigmas = given["h"], family.state(starts), _until_reset(sigmas, given)
 
-    def stepped(drifts: Sequence[Expr]) -> list[Expr]:
-        rows = zip(rates, sigmas, drifts, normals, strict=True)
+    def stepped(drifts: Expr) -> Expr:
         if scheme == "euler":
-            return [rate + rate * sigma * (drift * h + h.sqrt() * z) for rate, sigma, drift, z in rows]
-        return [
-            rate * (sigma * ((drift - 0.5 * sigma) * h + h.sqrt() * z)).exp()
-            for rate, sigma, drift, z in rows
-        ]
+            return rates + rates * sigmas * (drifts * h + h.sqrt() * z)
+        return rates * (sigmas * ((drifts - 0.5 * sigmas) * h + h.sqrt() * z)).exp()
 
     if scheme == "predictor_corrector":
-        family.advance_all(rates, _corrected(stepped, rates, sigmas, given))
+        family.advance(rates, _corrected(stepped, rates, sigmas, given))
     else:
-        family.advance_all(rates, stepped(_drifts(rates, sigmas, given)))
+        family.advance(rates, stepped(_drifts(rates, sigmas, given)))
     return rates
 
 
-def _normals(family: Family, count: int, given: Mapping[str, Any]) -> list[Expr]:
-    if "root" in given:
-        return correlated_normals(family, given["root"], count)
-    return [family.normal() for _ in range(count)]
+def _correlated(given: Mapping[str, Any], independent: Expr) -> Expr:
+    return lower_product(given["root"], independent) if "root" in given else independent
 
 
 def _prepare_rates(draft: Draft, *vectors: str) -> None:
@@ -114,9 +97,18 @@ def _prepare_rates(draft: Draft, *vectors: str) -> None:
     draft.set_shape((count, count), "corr")
 
 
-def _rate_sources(options: Options, vector: str) -> list[Source]:
+def _tenor_sources(options: Options, vector: str) -> list[Source]:
+    """The grid, and the correlations that enter the drifts."""
     grid = TenorGrid(options["has_tenor"], options["count"], vector)
-    return [grid, root_source("corr", options["count"])] if options["has_corr"] else [grid]
+    if not (options["has_tenor"] and options["has_corr"]):
+        return [grid]
+    port = Port("param", "lower", options["count"] ** 2)
+    return [grid, Table(_lower_triangle, ("corr",), port, takes_n=False)]
+
+
+def _rate_sources(options: Options, vector: str) -> list[Source]:
+    roots = [root_source("corr", options["count"])] if options["has_corr"] else []
+    return [*_tenor_sources(options, vector), *roots]
 
 
 class _Market(Process):
@@ -168,9 +160,10 @@ class Lmm(_Market):
 
     @staticmethod
     def _declare(
-        family: Family, scheme: str, count: int, *, l0: list[Expr], sigma: list[Expr], **given: Any
+        family: Family, scheme: str, count: int, *, l0: Entries, sigma: Entries, **given: Any
     ) -> Outputs:
-        return {"rates": _forwards(family, scheme, l0, sigma, _normals(family, count, given), given)}
+        z = _correlated(given, normals(family, count))
+        return {"rates": [_forwards(family, scheme, l0.array, sigma.array, z, given)]}
 
 
 class Bgm(_Market):
@@ -207,12 +200,10 @@ class Bgm(_Market):
 
     @staticmethod
     def _declare(family: Family, scheme: str, count: int, has_tenor: bool, **given: Any) -> Outputs:
-        normals = _normals(family, count, given)
+        x0, sigmas, mixed = given["x0"].array, given["lambda_"].array, partial(_correlated, given)
         if has_tenor:
-            return {"rates": _forwards(family, scheme, given["x0"], given["lambda_"], normals, given)}
-        h = family.step_size(given["t"])
-        rows = zip(given["x0"], given["lambda_"], normals, strict=True)
-        return {"rates": [gbm(family, scheme, x0, 0.0, sigma, h, z) for x0, sigma, z in rows]}
+            return {"rates": [_forwards(family, scheme, x0, sigmas, mixed(normals(family, count)), given)]}
+        return {"rates": [correlated_gbm(family, scheme, x0, 0.0, sigmas, given["t"], mixed)]}
 
 
 def _with_variance_driver(rho: Tensor, corr: Tensor | None = None) -> Tensor:
@@ -243,26 +234,20 @@ _COMMON_VARIANCE = tuple(
 
 
 def _forwards_on_qe(
-    family: Family, block: SquareRoot, v0: Expr, z: Expr, normals: Sequence[Expr], given: Mapping[str, Any]
-) -> tuple[list[Expr], Expr]:
-    """Declare rates under the spot measure, and their common variance, whose QE steps ``z`` drives."""
+    family: Family, block: SquareRoot, v0: Expr, drivers: Drivers, given: Mapping[str, Any]
+) -> tuple[Expr, Expr]:
+    """Declare rates under the spot measure, and their common variance, which takes QE steps."""
     pull, speed, nu, h = block
-    rates, loadings = [family.state(x0) for x0 in given["x0"]], _until_reset(given["lambda_"], given)
-    steps = [
-        HestonFactor(speed, pull, nu, rho, v0, h, loading).square_root(family, "qe", drivers=Drivers(z, own))
-        for rho, loading, own in zip(given["rho"], loadings, normals, strict=True)
-    ]
-    # Each factor declared the same variance. Once all read the first, the program drops the others.
-    v = steps[0].variance
-    returns = rewrite([step.log_return for step in steps], {step.variance: v for step in steps}.get)
-    transition = block.quadratic_exponential(family, v, z).transition
+    rates, loadings = family.state(given["x0"].array), _until_reset(given["lambda_"].array, given)
+    factor = HestonFactor(speed, pull, nu, given["rho"].array, v0, h, loadings)
+    v, returns = factor.square_root(family, "qe", drivers=drivers)
+    transition = block.quadratic_exponential(family, v, drivers.variance).transition
     integral = h / 2 * (v + block.steadied(transition.value, transition))
 
-    def stepped(drifts: Sequence[Expr]) -> list[Expr]:
-        rows = zip(rates, loadings, drifts, returns, strict=True)
-        return [rate * (loading * drift * integral + change).exp() for rate, loading, drift, change in rows]
+    def stepped(drifts: Expr) -> Expr:
+        return rates * (loadings * drifts * integral + returns).exp()
 
-    family.advance_all(rates, _corrected(stepped, rates, loadings, given))
+    family.advance(rates, _corrected(stepped, rates, loadings, given))
     return rates, v
 
 
@@ -309,11 +294,11 @@ class WuZhangD(_Market):
 
     @staticmethod
     def _sources(options: Options) -> list[Source]:
-        grid = TenorGrid(options["has_tenor"], options["count"], "x0")
+        sources = _tenor_sources(options, "x0")
         if not options["has_tenor"]:
-            return [grid]
+            return sources
         port = Port("param", "root", (options["count"] + 1) ** 2)
-        return [grid, Table(_joint_root, _joint_names(options), port, takes_n=False)]
+        return [*sources, Table(_joint_root, _joint_names(options), port, takes_n=False)]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
@@ -326,22 +311,19 @@ class WuZhangD(_Market):
 
     @staticmethod
     def _declare(family: Family, scheme: str, count: int, has_tenor: bool, **given: Any) -> Outputs:
-        names = ("alpha", "beta", "nu", "v0")
-        if has_tenor:
-            alpha, beta, nu, v0 = (sum(given[name], lift(0.0)) / count for name in names)
-            z, *normals = _normals(family, count + 1, given)
-            block = SquareRoot(alpha * beta, beta, nu, given["h"])
-            if scheme == "qe":
-                rates, v = _forwards_on_qe(family, block, v0, z, normals, given)
-                return {"rows": rates + [v] * count}
-            step = block.euler(family, v0, scheme, z)
-            sigmas = [loading * step.root for loading in given["lambda_"]]
-            rates = _forwards(family, "log_euler", given["x0"], sigmas, normals, given)
-            return {"rows": rates + [step.level] * count}
-        h, pairs = family.step_size(given["t"]), []
-        for alpha, beta, nu, v0, rho, loading, x0 in zip(
-            *(given[name] for name in (*names, "rho", "lambda_", "x0")), strict=True
-        ):
-            factor = HestonFactor(beta, alpha * beta, nu, rho, v0, h, loading).square_root(family, scheme)
-            pairs.append((x0 * family.running_sum(factor.log_return).exp(), factor.variance))
-        return {"rows": [forward for forward, _ in pairs] + [variance for _, variance in pairs]}
+        x0, loadings, rho = (given[name].array for name in ("x0", "lambda_", "rho"))
+        alpha, beta, nu, v0 = (given[name].array for name in ("alpha", "beta", "nu", "v0"))
+        if not has_tenor:
+            factors = HestonFactor(beta, alpha * beta, nu, rho, v0, family.step_size(given["t"]), loadings)
+            v, returns = side_by_side(family, count, lambda each: factors.square_root(each, scheme))
+            return {"rows": [x0 * family.running_sum(returns).exp(), v]}
+        alpha, beta, nu, v0 = (total(values) / count for values in (alpha, beta, nu, v0))
+        block = SquareRoot(alpha * beta, beta, nu, given["h"])
+        z = _correlated(given, normals(family, count + 1))
+        drivers = Drivers(part(z, 0), part(z, 1, count))
+        if scheme == "qe":
+            rates, v = _forwards_on_qe(family, block, v0, drivers, given)
+            return {"rows": [rates, spread(v, count)]}
+        step = block.euler(family, v0, scheme, drivers.variance)
+        rates = _forwards(family, "log_euler", x0, loadings * step.root, drivers.price, given)
+        return {"rows": [rates, spread(step.level, count)]}

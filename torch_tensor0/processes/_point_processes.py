@@ -2,19 +2,20 @@
 
 import math
 from dataclasses import KW_ONLY
-from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.ir._arrays import filled, folded, gather, pattern, positions
+from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.tracing._domain import Condition, increasing, nonnegative, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
+from torch_tensor0.engine.tracing._family import Family, Outputs, discrete, side_by_side
 from torch_tensor0.modelling._arguments import parameter
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.modelling.dynamics._matrices import identity_like, rows_of
+from torch_tensor0.modelling.dynamics._matrices import identity_like
 from torch_tensor0.modelling.dynamics._self_excitation import excited_wait, hawkes_step
 from torch_tensor0.modelling.sources._events import (
     Entries,
@@ -277,18 +278,16 @@ class MultivariateHawkes(Process):
         ]
 
     @staticmethod
-    def _declare(family: Family, entries: Entries, **inputs: list[Expr]) -> Outputs:
-        size = len(inputs["mu"])
-        excess = [family.state(0.0) for _ in inputs["beta"]]
-        clocks = rows_of(
-            [excited_wait(family, *pair) for pair in zip(excess, inputs["beta"], strict=True)], size
-        )
-        wait, label = lift(math.inf), lift(0.0)
-        for i, mu in enumerate(inputs["mu"]):
-            earliest = reduce(Expr.min, clocks[i], family.exponential() * (1 / mu))
-            wait, label = wait.min(earliest), (earliest < wait).where(i, label)
-        label = discrete(label, wait)
-        jumps = [(label == pair % size) * alpha for pair, alpha in enumerate(inputs["alpha"])]
-        rows = zip(excess, inputs["beta"], jumps, strict=True)
-        family.advance_all(excess, [old * (-beta * wait).exp() + jump for old, beta, jump in rows])
+    def _declare(family: Family, entries: Entries, **inputs: Any) -> Outputs:
+        mu, alpha, beta = (inputs[name].array for name in ("mu", "alpha", "beta"))
+        size, pairs = mu.size, beta.size
+        excess = family.state(filled(0.0, pairs))
+        clocks = side_by_side(family, pairs, lambda each: excited_wait(each, excess, beta))
+        baselines = side_by_side(family, size, Family.exponential) * (1 / mu)
+        transposed = pattern(pairs, lambda place: place * size - np.floor(place / size) * (pairs - 1))
+        earliest = baselines.min(folded(gather(clocks, transposed), Expr.min, size))
+        wait = folded(earliest, Expr.min)
+        label = discrete(folded((earliest == wait).where(positions(size), size - 1), Expr.min), wait)
+        columns = pattern(pairs, lambda place: place - np.floor(place / size) * size)
+        family.advance(excess, excess * (-beta * wait).exp() + (label == columns) * alpha)
         return event_outputs(family, Event(wait, label=label), entries, inputs)

@@ -12,7 +12,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive, turn_limit
 from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, discrete, is_scored, log_ratio
-from torch_tensor0.engine.tracing._functions import look_up, search, select
+from torch_tensor0.engine.tracing._functions import entry_of, look_up, search, select
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
@@ -139,10 +139,10 @@ class RegimeSwitchingDiffusion(Process):
             )
         else:
             updated = following(regime)
-            s = gbm(family, scheme, given["s0"], mu, select(regime, vols), h)
+            s = gbm(family, scheme, given["s0"], mu, entry_of(vols, regime), h)
         if is_scored(family):
             add_score(
-                family, score if scheme == "exact" else log_ratio(select(regime * count + updated, chances))
+                family, score if scheme == "exact" else log_ratio(entry_of(chances, regime * count + updated))
             )
         family.advance(regime, updated if is_scored(family) else discrete(updated, h, chances[0]))
         return {"s": s, "regime": regime}

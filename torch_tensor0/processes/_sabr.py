@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import Entries, total
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._spectra import counting
@@ -175,10 +176,10 @@ class MultifactorSabr(Process):
 
     @staticmethod
     def _declare(
-        family: Family, scheme: str, *, knots: list[Expr], f0: Expr, v0: Expr, t: Expr, **given: Any
+        family: Family, scheme: str, *, knots: Entries, f0: Expr, v0: Expr, t: Expr, **given: Any
     ) -> Outputs:
         pieces = {name: given[f"{name}_curve"] for name in ("nu", "beta", "rho")}
-        t = discrete(t, t, *knots) if knots else t
+        t = discrete(t, t, total(knots.array)) if knots else t
         return _sabr(family, scheme, **pieces, absorbs=given["absorbs"][0] > 0, f0=f0, v0=v0, t=t)
 
 

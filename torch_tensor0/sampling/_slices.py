@@ -91,6 +91,12 @@ def _step_cost(text: str) -> tuple[float, bool]:
     return _cost(roots, _USUAL_TURNS) + _ARITHMETIC, bool(_loops_under(roots))
 
 
+@lru_cache(maxsize=1024)
+def _point_cost(text: str) -> float:
+    """The cost of the results that a program stores at a point."""
+    return _cost([store.value for store in parse_recursion(text).stores()], _USUAL_TURNS)
+
+
 @lru_cache(maxsize=256)
 def _meter(text: str) -> str:
     """A program that takes the steps of ``text``, and whose result is their cost so far."""
@@ -143,6 +149,7 @@ class SlicedDraw(Draw):
         if has_loops and self.key.is_cpu and self.m >= _TILES_TO_COUNT * fewest and not transforms_active():
             # A tile turns until its last path is done, so a few turns cost more than they count.
             path_cost = max(path_cost, self._counted_path_cost(text, inputs, n, last))
+        path_cost += _point_cost(text) * (n if at is None else len(at))
         path_cost *= _DOUBLE_PRECISION if self.dtype == torch.float64 else 1
         most = _SLICE_NANOSECONDS * threads / (path_cost * members)
         if self.m > most / _ADJOINT and is_differentiated(inputs):

@@ -11,6 +11,8 @@ from torch_tensor0.engine.ir._opcodes import OPCODES
 # The most operations that the arrays of a path may turn into, and those that are computed once.
 MOST_UNROLLED = 256
 MOST_UNROLLED_INVARIANTS = 2048
+# A long step is still unrolled if that makes it only so many times as long, as its arrays are then short.
+_MOST_GROWTH = 4
 
 
 def unrolled(roots: Sequence[Expr]) -> list[list[Expr]] | None:
@@ -20,9 +22,7 @@ def unrolled(roots: Sequence[Expr]) -> list[list[Expr]] | None:
     """
     values = operands_first(roots)
     arrays = [value for value in values if value.size > 1 or OPCODES[value.op].crosses]
-    if not arrays or sum(_cost(value) for value in arrays if value.varies) > MOST_UNROLLED:
-        return None
-    if sum(root.size for root in roots if root.size > 1 and not root.varies) > MOST_UNROLLED:
+    if not arrays or _is_better_kept(arrays, roots):
         return None
     keeps_invariants = sum(_cost(value) for value in arrays if not value.varies) > MOST_UNROLLED_INVARIANTS
     entries: dict[Expr, Sequence[Expr]] = {}
@@ -32,6 +32,13 @@ def unrolled(roots: Sequence[Expr]) -> list[list[Expr]] | None:
         else:
             entries[value] = _entries(value, [entries[operand] for operand in value.operands])
     return [list(entries[root]) for root in roots]
+
+
+def _is_better_kept(arrays: Sequence[Expr], roots: Sequence[Expr]) -> bool:
+    """Whether unrolling ``arrays``, which lie under ``roots``, would make too long a program."""
+    costs = [_cost(value) for value in arrays if value.varies]
+    copied = sum(root.size for root in roots if root.size > 1 and not root.varies)
+    return max(sum(costs), copied) > max(MOST_UNROLLED, _MOST_GROWTH * len(costs))
 
 
 def _is_table_read(value: Expr) -> bool:

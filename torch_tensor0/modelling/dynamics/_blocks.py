@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch_tensor0.engine.ir._expr import Expr, Operand
-from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs, normals
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
 from torch_tensor0.modelling.dynamics._root_slopes import without_slope
@@ -55,6 +55,21 @@ def gbm(
         family.advance(x, x + x * (mu * h + noise))
         return x
     return x0 * family.running_sum((mu - sigma * sigma / 2) * h + noise).exp()
+
+
+def correlated_gbm(
+    family: Family, scheme: str, x0: Expr, mu: Operand, sigma: Expr, t: Expr, mixed: Callable[[Expr], Expr]
+) -> Expr:
+    """Declare an array of ``gbm`` prices, whose drivers are the linear map ``mixed`` of independent ones.
+
+    ``mu`` and ``sigma`` must not change with time. Exact steps then only add up the independent drivers, and
+    these are mixed at the points that are observed.
+    """
+    h, z = family.step_size(t), normals(family, x0.size)
+    if scheme == "euler":
+        return gbm(family, scheme, x0, mu, sigma, h, mixed(z))
+    drivers = mixed(family.running_sum(h.sqrt() * z))
+    return x0 * ((mu - sigma * sigma / 2) * family.time(t) + sigma * drivers).exp()
 
 
 def logistic_step(x: Expr, r: Operand, q: Expr, s: Expr, h: Expr, z: Expr) -> tuple[Expr, Expr]:

@@ -3,20 +3,23 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._arrays import Entries, pattern, product
+from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
-from torch_tensor0.engine.tracing._family import Family
-from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.engine.tracing._family import Family, normals
 from torch_tensor0.modelling._source import Source, Table
 from torch_tensor0.modelling.dynamics._root_slopes import table_without_slope
 
-# A correlated step takes half its square in instructions, and a program has a size limit.
+# A kernel holds the matrix of a correlated step, and a sum over paths for each of its entries.
 MAX_DIMENSION = 255
+# A product with a triangle of at most this side may be unrolled, and then skips the zeros that it is shown.
+_MOST_MASKED = 16
 # A singular matrix passes for definite once this is added to its unit diagonal, or else, as it may have been
 # rounded to float32, once TOLERANCE is.
 _JITTER, TOLERANCE = 1e-14, 2e-6
@@ -81,10 +84,18 @@ def root_table(**given: Tensor) -> Tables:
     return {"root": table_without_slope(root, matrix, is_singular).flatten(-2)}
 
 
-def correlated_normals(family: Family, root: Sequence[Expr], count: int) -> list[Expr]:
+def lower_product(matrix: Entries, vector: Expr) -> Expr:
+    """``matrix`` times ``vector``. The matrix is listed row by row, and is 0 above its diagonal."""
+    size, entries = vector.size, matrix.array
+    if size <= _MOST_MASKED:
+        is_lower = pattern(size * size, lambda place: place <= np.floor(place / size) * (size + 1))
+        entries = node("where", is_lower, entries, 0.0)
+    return product(entries, vector, size)
+
+
+def correlated_normals(family: Family, root: Entries, count: int) -> Entries:
     """Draw ``count`` normals, mixed by the lower triangular matrix that ``root`` lists row by row."""
-    normals = [family.normal() for _ in range(count)]
-    return [dot(row[: i + 1], normals[: i + 1]) for i, row in enumerate(rows_of(root, count))]
+    return Entries(lower_product(root, normals(family, count)))
 
 
 def flow_integral(matrix: Tensor, h: Tensor) -> Tensor:

@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 import torch
 from support.checks import parts
+from support.models import text_of
 
 from catalogue.markets import HESTON
 from catalogue.wide import correlations, leverage_table, wide_example, wide_examples
 from models.test_every_gradient import differences, differentiable, keeps_quantiles, moving
 from torch_tensor0 import processes as p
+from torch_tensor0.engine.autodiff._adjoint import adjoint
 from torch_tensor0.engine.ir import _unrolling
+from torch_tensor0.engine.ir._program import parse
 
 WIDTH = 20
 WIDE = list(wide_examples(WIDTH))
@@ -55,6 +58,20 @@ def test_gradients_are_those_of_differences(device, example, no_unrolling):
     if not keeps_quantiles(example):
         (slope,) = differences(lambda y: bounded(y * direction), x.new_zeros(1), 1e-6)
         torch.testing.assert_close(gradient @ direction, slope, rtol=1e-6, atol=1e-8)
+
+
+def instructions(example):
+    """Those of a step and its results, and of their adjoint."""
+    text = text_of(example.build()).partition(";origin")[0]
+    wrt = [place for place, port in enumerate(parse(text).inputs) if port.name in differentiable(example)]
+    texts = [text, adjoint(text, tuple(wrt), (0,)).partition(";origin")[0]] if wrt else [text]
+    return sum(each.count(";") for each in texts)
+
+
+def test_programs_hardly_grow_with_the_width(no_unrolling):
+    for narrow, wide in zip(wide_examples(20), wide_examples(60), strict=True):
+        counts = [instructions(with_own_programs(example)) for example in (narrow, wide)]
+        assert counts[1] < 1.5 * counts[0], str(narrow)
 
 
 @pytest.mark.parametrize("name", ["MultiGbm-exact", "MultifactorHeston-qe", "Adg-xn"])

@@ -3,9 +3,9 @@
 The newest step uses the true kernel, and older ones the exponentials (Bennedsen, Lunde and Pakkanen 2017).
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from torch_tensor0.engine.ir._arrays import filled, total
 from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.tracing._family import Family
@@ -21,10 +21,10 @@ _LEAST_MEAN = 1e-20
 
 
 class Lift(NamedTuple):
-    """The terms of a step. A memory is one node's share of the next value."""
+    """The terms of a step. Its arrays have an entry for each node, whose *memory* is its share of X."""
 
-    decays: Sequence[Expr]  # Less 1, since float32 would misstate a slow decay.
-    gains: Sequence[Expr]
+    decays: Expr  # Less 1, since float32 would misstate a slow decay.
+    gains: Expr
     integral: Expr  # Of the kernel over one step.
     mean: Expr
     residual: Expr  # The deviation of that step's stochastic integral, given its Brownian increment.
@@ -33,29 +33,26 @@ class Lift(NamedTuple):
     @classmethod
     def of(cls, kernel: str, inputs: dict[str, Any]) -> "Lift":
         integral, mean, residual = inputs["first_cell"]
-        return cls(inputs["decays"], inputs["gains"], integral, mean, residual, kernel == "exponential")
+        decays, gains = inputs["decays"].array, inputs["gains"].array
+        return cls(decays, gains, integral, mean, residual, kernel == "exponential")
 
-    def remembering(self, memories: Sequence[Expr], change: Expr) -> list[Expr]:
-        return [
-            memory + (decay * memory + gain * change)
-            for memory, decay, gain in zip(memories, self.decays, self.gains, strict=True)
-        ]
+    def remembering(self, memories: Expr, change: Expr) -> Expr:
+        return memories + (self.decays * memories + self.gains * change)
 
     def fading(self) -> Expr:
         """The share of a shock that is gone a step later. The factors of a derivative fade likewise."""
-        return 1 - sum(self.gains[1:], self.gains[0]) / self.mean
+        return 1 - total(self.gains) / self.mean
 
-    def memories(self, family: Family) -> list[Expr]:
-        return [family.state(0.0) for _ in self.decays]
+    def memories(self, family: Family) -> Expr:
+        return family.state(filled(0.0, self.decays.size))
 
     def gaussian(self, family: Family, h: Expr, drift: Operand = 0.0, diffusion: Operand = 1.0) -> Expr:
         """Declare the memories, and give X - x0 after the step. It draws at two sites."""
         memories = self.memories(family)
         change = drift * h + diffusion * (h.sqrt() * family.normal())
-        past = sum(memories[1:], memories[0])
-        value = past + self.mean * change + self.residual * (diffusion * family.normal())
-        updated = [value + self.decays[0] * value] if self.is_exact else self.remembering(memories, change)
-        family.advance_all(memories, updated)
+        value = total(memories) + self.mean * change + self.residual * (diffusion * family.normal())
+        updated = value + self.decays * value if self.is_exact else self.remembering(memories, change)
+        family.advance(memories, updated)
         return value
 
 
@@ -75,7 +72,7 @@ def square_root_lift(
     no truncation. Its V is the average over the step that ends at each point.
     """
     v, memories = family.state(v0), lift.memories(family)
-    past = sum(memories, v0)
+    past = v0 + total(memories)
     if scheme == "euler":
         edge = Edge(kappa * theta * lift.mean, kappa + lift.fading() / h, (nu * lift.mean) ** 2)
         layer = edge.euler_layer(h)
@@ -91,7 +88,7 @@ def square_root_lift(
         own_noise, root = noise, integral.sqrt()
     change = kappa * (theta * h - integral) + nu * own_noise
     family.advance(v, (past + lift.mean * change).max(0) if scheme == "euler" else integral * (1 / h))
-    family.advance_all(memories, lift.remembering(memories, change))
+    family.advance(memories, lift.remembering(memories, change))
     return VarianceStep(v, integral, root, noise)
 
 

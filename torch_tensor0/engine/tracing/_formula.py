@@ -119,13 +119,11 @@ class Formula(NamedTuple):
         if self.instructions is None:
             return [self.called("slope", t, x, *params, join(moves))]
         # The time and the parameters may be computed from the state, but they are held fixed.
-        given = [t, *x, *params]
-        stand_ins = [node("argument", size=value.size) for value in given]
-        state = stand_ins[1 : 1 + len(x)]
-        parts = self.at(stand_ins[0], state, stand_ins[1 + len(x) :])
+        state = [node("argument", size=value.size) for value in x]
+        parts = self.at(t, state, params)
         slopes = push_forward(parts, dict(zip(state, moves, strict=True)))
         found = [slopes.get(value, filled(0.0, value.size)) for value in parts]
-        return rewrite(found, dict(zip(stand_ins, given, strict=True)).get)
+        return rewrite(found, dict(zip(state, x, strict=True)).get)
 
     def called(self, task: str, t: Expr, x: Sequence[Expr], *others: Expr) -> Expr:
         """A call of the function in PyTorch, for one of the tasks of ``call_in_torch``."""

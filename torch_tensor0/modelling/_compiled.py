@@ -20,7 +20,16 @@ from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.modelling._hooks import conditions_of, declared, has_program, sources_of
 from torch_tensor0.modelling._source import Options
 from torch_tensor0.modelling._statistics import with_statistics
-from torch_tensor0.modelling._variant import JUMPS, ORIGIN, REACHED, STEP, VALID, VALID_THROUGHOUT, Variant
+from torch_tensor0.modelling._variant import (
+    CONTEXT,
+    JUMPS,
+    ORIGIN,
+    REACHED,
+    STEP,
+    VALID,
+    VALID_THROUGHOUT,
+    Variant,
+)
 from torch_tensor0.ops._dynamo import constant_under_compile
 
 # Each parameter's name, with the number of its components if it is an array.
@@ -178,6 +187,7 @@ def _declared(key: ProgramKey) -> tuple[Program, bool]:
 
 def _rewritten(program: Program, is_scored: bool, variant: Variant) -> Programs:
     streams = [port.name for port in program.inputs if port.kind == "stream"]
+    streams = [name for name in streams if not name.startswith(CONTEXT)]
     shocks = [name for name in streams if name != JUMPS]
     draws = tuple(draw.op for draw in _rewrites.replaceable_draws(program))
     first_point: Program | None = None

@@ -15,6 +15,8 @@ VALID, VALID_THROUGHOUT = "valid", "valid_throughout"
 ORIGIN, STEP, REACHED = "times_origin", "times", "times_reached"
 # The one stream that is independent of the kernel's draws, and whose sign means something.
 JUMPS = "jumps"
+# An input whose name begins with this holds a user's data. Even as a stream, it is no noise.
+CONTEXT = "context"
 
 
 @dataclass(frozen=True)

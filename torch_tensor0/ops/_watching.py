@@ -47,6 +47,13 @@ def effects_of(operator: Any) -> Effects:
     )
 
 
+@cache
+@needs("torch.ops.aten.alias.default._schema", feature="sdeint")
+def signature_of(operator: Any) -> dict[str, Any]:
+    """The names of an operator's arguments in their order, each with its default or None."""
+    return {argument.name: argument.default_value for argument in operator._schema.arguments}
+
+
 @needs("torch.Tensor._is_zerotensor", feature=_REPLAY)
 def is_dense(tensor: Tensor) -> bool:
     """Whether a storage, a dtype, a shape and strides are all there is to ``tensor``."""

@@ -37,7 +37,7 @@ _DETACHES = "It detaches a value, or has a derivative of its own."
 _WRITES = "It writes into a tensor that it captured."
 # More known numbers than this are an input of the program, and stay out of its text.
 _MOST_LITERALS = 1 << 12
-_MOST_ENTRIES = 1 << 21
+MOST_ENTRIES = 1 << 21
 # These would read the values of the trial, past torch's dispatcher.
 _CONVERSIONS = ("__array__", "__bool__", "__complex__", "__dlpack__", "__float__", "__index__", "__int__")
 _READING = (*_CONVERSIONS, "data_ptr", "item", "numpy", "tolist")
@@ -50,11 +50,15 @@ _FILLED = {"zero": 0, "zeros": 0, "zeros_like": 0, "new_zeros": 0, "ones": 1, "o
 
 
 class Recording(TorchFunctionMode):
-    """One call of a function, on tensors from ``argument`` with the device of ``like``."""
+    """One call of a function, on tensors from ``argument`` with the device of ``like``.
 
-    def __init__(self, like: Tensor) -> None:
+    A function of a batch may have tensors that are larger by the number of its ``paths``.
+    """
+
+    def __init__(self, like: Tensor, paths: int = 1) -> None:
         super().__init__()
         self._like = like
+        self._most_entries = MOST_ENTRIES * paths
         self._calls: list[Call] = []
         # By address: the number of a storage, and a tensor that keeps it alive.
         self._storages: dict[int, tuple[int, Tensor]] = {}
@@ -106,7 +110,7 @@ class Recording(TorchFunctionMode):
         name, given = getattr(function, "__name__", ""), (*args, *keywords.values())
         tensors = _tensors(given)
         is_listed = name in _FROM_DATA and len(tensors) > sum(isinstance(arg, Tensor) for arg in given)
-        outside = [tensor for tensor in tensors if not self._is_followed(tensor)]
+        outside = [tensor for tensor in tensors if not self.is_followed(tensor)]
         if (name in _READING or is_listed) and not all(map(self._is_constant, tensors)):
             whose = "a tensor that it captured" if outside else "a tensor"
             raise Untraceable(f"It reads the value of {whose}, by {name}. Use torch.where and torch.stack.")
@@ -136,7 +140,7 @@ class Recording(TorchFunctionMode):
 
     def _followed(self, value: Any) -> Any:
         """``value``, or its stand-in if it is a captured tensor."""
-        if not isinstance(value, Tensor) or self._is_followed(value):
+        if not isinstance(value, Tensor) or self.is_followed(value):
             return value
         if value.layout != torch.strided or value.is_meta or value.is_nested:
             raise Untraceable("It uses a captured tensor that is not dense.")
@@ -151,8 +155,8 @@ class Recording(TorchFunctionMode):
     def _capture(self, tensor: Tensor, stand_in: Tensor) -> None:
         group = int(not tensor.requires_grad)
         first = sum(held.numel() * (1 + held.is_complex()) for held in self.captured[group])
-        if first + tensor.numel() > _MOST_ENTRIES:
-            raise Untraceable(f"It captures over {_MOST_ENTRIES} numbers, which is too large for a kernel.")
+        if first + tensor.numel() > self._most_entries:
+            raise Untraceable(f"It captures over {MOST_ENTRIES} numbers, which is too large for a kernel.")
         self.captures = True
         if tensor.numel():
             self.captured[group].append(tensor)
@@ -168,12 +172,14 @@ class Recording(TorchFunctionMode):
         if any(tensor.numel() and _address(tensor) in protected for tensor in written):
             raise Untraceable(_WRITES)
         if self._left_alone:
+            if any(self.is_followed(x) and not self._is_constant(x) for x in _tensors(args)):
+                raise Untraceable("It reads the value of a tensor, as the end of a slice. Use an index.")
             return operator(*args, **keywords)
         if name == "lift_fresh":  # A tensor that was made from numbers.
             self._append_literal(args[0], is_new=True)
             return args[0]
         tensors = _tensors((args, *keywords.values()))
-        if not all(map(self._is_followed, tensors)):
+        if not all(map(self.is_followed, tensors)):
             raise Untraceable(f"It gives {name} a tensor that was made out of sight of torch's operators.")
         is_constant = all(map(self._is_constant, tensors))
         if not is_constant and (name.startswith("detach") or not torch.is_grad_enabled()):
@@ -234,7 +240,7 @@ class Recording(TorchFunctionMode):
     ) -> None:
         if result.dtype in (torch.float16, torch.bfloat16, torch.complex32):
             raise Untraceable(f"It computes in {result.dtype}, which no kernel does.")
-        if result.numel() > _MOST_ENTRIES:
+        if result.numel() > self._most_entries:
             raise Untraceable(f"It has a value of shape {tuple(result.shape)}, too large for a kernel.")
         self.has_matrix |= result.dim() > 1
         if result.numel():
@@ -251,13 +257,14 @@ class Recording(TorchFunctionMode):
         layout = int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
         return Place(number, length, *layout, tensor.dtype, tensor.is_conj(), tensor.is_neg())
 
-    def _is_followed(self, tensor: Tensor) -> bool:
+    def is_followed(self, tensor: Tensor) -> bool:
+        """Whether the record knows how ``tensor`` came about. Any other counts as captured."""
         if not is_real_tensor(tensor) or tensor.layout != torch.strided or tensor.requires_grad:
             return False
         return not tensor.numel() or _address(tensor) in self._storages
 
     def _is_constant(self, tensor: Tensor) -> bool:
-        return self._is_followed(tensor) and (not tensor.numel() or _address(tensor) in self._constant)
+        return self.is_followed(tensor) and (not tensor.numel() or _address(tensor) in self._constant)
 
 
 def _tensors(value: Any) -> list[Tensor]:

@@ -151,12 +151,13 @@ def _recorded(owner: str, blank: Formula, function: Any, one: Tensor) -> Traced:
     others = [recording.argument(parameter.fields[0], shape) for parameter, shape in shapes]
     value, record = recording.run(lambda: value_of(blank, function, time, state, others))
     widths = [sum(x.numel() * (1 + x.is_complex()) for x in tensors) for tensors in recording.captured]
-    formula = _lowered(shaped(owner, blank, value)._replace(captured=tuple(widths)), record)
+    formula = formula_of_record(shaped(owner, blank, value)._replace(captured=tuple(widths)), record)
     return Traced(formula, recording.captured if recording.captures else None, recording.has_matrix)
 
 
 @lru_cache(maxsize=256)
-def _lowered(formula: Formula, record: Record) -> Formula:
+def formula_of_record(formula: Formula, record: Record) -> Formula:
+    """``formula``, which has the shape of the value of ``record``, with the instructions for that."""
     results = lowered(record)
     if not formula.is_complex and any(isinstance(result, ComplexArray) for result in results):
         raise complex_value_error(formula.name)

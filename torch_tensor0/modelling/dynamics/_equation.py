@@ -98,10 +98,10 @@ class Equation:
             return abs(b)
         return product(b * b, filled(1.0, self.noises), self.noises).sqrt()
 
-    def twice(self, t: Expr, x: Vector, b: Vector, w: Vector) -> list[Expr]:
-        """The derivative of b w along b w."""
+    def twice(self, t: Expr, x: Vector, b: Vector, w: Vector, v: Vector | None = None) -> list[Expr]:
+        """The derivative of b v along b w. By default ``v`` is ``w``."""
         slopes = self.diffusion.slope_at(t, x, self.params, self.applied(b, w))
-        return self.applied(self.vector(slopes, self.diffusion.entries), w)
+        return self.applied(self.vector(slopes, self.diffusion.entries), v or w)
 
     @cached_property
     def directions(self) -> list[Vector]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch_tensor0.engine.ir._arrays import Entries, spread
+from torch_tensor0.engine.ir._arrays import Entries, filled, spread
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.modelling.dynamics._bounded_roots import (
@@ -17,6 +17,9 @@ from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
 SCHEMES = ("euler", "tamed", "implicit", "milstein", "heun", "srk2", "srk4")
 # The schemes that take the noise as Euler's does, and so solve Ito's equation unless they are corrected.
 EULER_LIKE = ("euler", "tamed", "implicit")
+# Milstein's scheme for Ito's equation in one derivative of b. It is the same for one noise, or where each
+# entry of a diagonal b follows its own component. For any other its term has mean 0, and its order is 1/2.
+UNCOUPLED_MILSTEIN = "uncoupled_milstein"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,14 @@ class Step:
         if self.scheme == "implicit":
             return self._implicit()
         euler = self._frozen(self.now, self.x, "ito")
+        if self.scheme == UNCOUPLED_MILSTEIN:
+            return self._bounded(combined((1, euler), (0.5, self._uncoupled_term())), euler)
         return self._bounded(euler if self.scheme in EULER_LIKE else self._of_higher_order(), euler)
+
+    def _uncoupled_term(self) -> list[Expr]:
+        squares = [shock * shock - abs(self.h) for shock in self.dw]
+        ones = [filled(1.0, shock.size) for shock in self.dw]
+        return self.equation.twice(self.now, self.x, self.equation.b(self.now, self.x), squares, ones)
 
     def _of_higher_order(self) -> list[Expr]:
         def stage(share: float, change: Vector) -> list[Expr]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from benchmarks import path_peers as peers
 from benchmarks.harness import Work, beside, duration, optional, race, table
-from torch_tensor0 import sdeint
+from torch_tensor0 import sdeint, sdeint_fallback
 
 PATHS, STATE, HIDDEN, STEPS = 1024, 4, 64, 100
 DT = 1 / 128  # A power of two, so that rounding adds no step for a peer.
@@ -116,6 +116,7 @@ def with_diffrax(model: Model, y0: Tensor, method: str) -> Work | None:
 def row(layers: int, method: str, device: str) -> list[str]:
     torch.manual_seed(0)
     model, y0 = Model(layers).to(device), torch.randn(PATHS, STATE, device=device)
+    assert sdeint_fallback(model, y0, TIMES, method=method, dt=DT) is None
     times = race(
         {**in_torch(model, y0, method), "diffrax": with_diffrax(model, y0, method)}, device, rounds=3
     )

@@ -115,8 +115,9 @@ def test_a_neural_sde_learns_the_drift(tutorial):
 
 
 def test_the_prior_of_a_latent_sde_learns_to_oscillate(tutorial):
-    printed = tutorial("latent_sde.py", "--iterations", 60)
-    assert numbers("error", printed)[0] < 0.8 * numbers("of", printed)[-1]
+    printed = tutorial("latent_sde.py", "--iterations", 150)
+    assert "in one kernel" in printed
+    assert numbers("error", printed)[0] < numbers("of", printed)[-1] / 2
 
 
 def test_the_torchrun_job(device, tmp_path):

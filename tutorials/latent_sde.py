@@ -76,7 +76,7 @@ class LatentSde(nn.Module):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
-    parser.add_argument("--iterations", type=int, default=1000)
+    parser.add_argument("--iterations", type=int, default=300)
     parser.add_argument("--plot", type=Path, default=Path(__file__).parent / "output" / "latent_sde.png")
     options = parser.parse_args()
     torch.manual_seed(0)

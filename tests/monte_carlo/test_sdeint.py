@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from torch_tensor0 import processes as p
-from torch_tensor0 import sdeint
-from torch_tensor0.batched import _legs
+from torch_tensor0 import sdeint, sdeint_fallback
+from torch_tensor0.batched import _legs, _lowered
 from torch_tensor0.engine.ir import _compensation
 
 # The batch is as large as the state and the layers, so no size tells which axis has the paths.
@@ -63,10 +63,12 @@ def by_hand(sde, y, bm, method="euler"):
     return (ys, torch.stack(divergences)[[0, 2, 6]].diff(dim=0)) if hasattr(sde, "h") else (ys,)
 
 
-def check(sde, device, tensors=(), method="euler", noises=D, paths=B):
-    """Compare values and gradients with the loop's."""
+def check(sde, device, tensors=(), method="euler", noises=D, reason=None, paths=B):
+    """Compare values and gradients with the loop's. ``reason`` is a part of why no kernel runs."""
     y0, bm = leaf(paths, D, device=device), motion(noises, device, paths)
     options = {"method": method, "dt": DT, "logqp": hasattr(sde, "h")}
+    fallback = sdeint_fallback(sde, y0, TS, **options)
+    assert fallback is None if reason is None else reason in fallback, fallback
     ours = sdeint(sde, y0, TS, bm, **options)
 
     def with_gradients(results):
@@ -104,13 +106,15 @@ def test_every_noise_type_and_method(device, noise_type, sde_type, method):
     net, (noises, g) = network(D + 1, D, device), DIFFUSIONS[noise_type]
     sde = equation(lambda t, y: net(torch.cat([y, t.expand(B, 1)], 1)), g, noise_type, sde_type)
     check(sde, device, list(net.parameters()), method, noises)
+    drift, sde.f = sde.f, lambda t, y: drift(t, y) + 0 * float(t)
+    check(sde, device, list(net.parameters()), method, noises, reason="reads the time")
 
 
 @pytest.mark.parametrize("noise_type", DIFFUSIONS)
 def test_logqp_is_the_integral_of_girsanovs_term(device, noise_type):
     rate, (noises, g) = leaf(D, device=device), DIFFUSIONS[noise_type]
     sde = equation(lambda t, y: rate * y, g, noise_type, h=lambda t, y: -y.sin())
-    check(sde, device, [rate], noises=noises)
+    check(sde, device, [rate], noises=noises, reason="pinv" if noises == 2 else None)
 
 
 def filled_in_place(t, y, c):
@@ -135,25 +139,32 @@ IN_THE_KERNEL = {
     "filled with the time": lambda t, y, c: (
         torch.full_like(y, fill_value=t) * c.masked_fill(c > 0, -math.inf).exp()
     ),
+    "any function of time": lambda t, y, c: torch.linalg.matrix_exp(t * c)[0] * y + torch.lgamma(t) * c,
+    "table by state": lambda t, y, c: c.flatten()[torch.bucketize(y, y.new_tensor([-1, 0, 1]))],
+    "layer norm": lambda t, y, c: nn.functional.layer_norm(y, [D], c[0], c[1]),
     "filled in place": filled_in_place,
     "branch that holds": lambda t, y, c: c * y if t < 2 else y,
 }
 STEPPED = {
     "across the paths": lambda t, y, c: c * (y.mean(0) - y),
     "calls mm": lambda t, y, c: c @ y,
-    "calls view": lambda t, y, c: y.reshape(-1)[: B * D - 1].sum() * c,
+    "takes a view": lambda t, y, c: y.reshape(-1)[: B * D - 1].sum() * c,
     "pairs paths": lambda t, y, c: y.T * y + c,
     "reads the time": lambda t, y, c: c * y if t < 0.6 else math.sin(t) * y,
     "torch.where": lambda t, y, c: c * y if y.sum() > 0 else c,
-    "turns gradients": lambda t, y, c: c * torch.no_grad()(torch.sin)(y),
-    "tolist": lambda t, y, c: c * y * t.tolist(),
+    "detaches": lambda t, y, c: c * torch.no_grad()(torch.sin)(y),
+    "as `if` or float(t)": lambda t, y, c: c * y * t.tolist(),
+    "under vmap": lambda t, y, c: c.flatten()[c.flatten() > t - 9].mean() * y,
+    "reads the time in Python": lambda t, y, c: c[(3 * t).long() :][0] * y,
+    "from the time without gradients": lambda t, y, c: torch.no_grad()(torch.mul)(c, t) * y + c,
+    "other numbers for each path": lambda t, y, c: y.new_tensor([[1], [2], [3]]) * y + c,
 }
 
 
 @pytest.mark.parametrize("name", [*IN_THE_KERNEL, *STEPPED])
 def test_a_function_means_what_it_means_on_the_batch(device, name):
     c, drift = leaf(B, D, device=device), (IN_THE_KERNEL | STEPPED)[name]
-    check(equation(lambda t, y: drift(t, y, c)), device, [c])
+    check(equation(lambda t, y: drift(t, y, c)), device, [c], reason=None if name in IN_THE_KERNEL else name)
 
 
 def test_one_path_and_none(device):
@@ -177,17 +188,32 @@ def test_a_context_may_be_indexed_by_time(device, method):
     check(sde, device, [context, shared], method)
 
 
-def test_each_call_reads_the_object_afresh(device):
+@pytest.mark.parametrize(
+    "row",
+    [lambda knots, t: torch.searchsorted(knots, t, right=True), lambda knots, t: int((knots <= t).sum())],
+)
+def test_the_end_of_a_step_is_the_time_that_was_asked_for(device, row):
+    """In float32, a time plus the length of a step may fall short of it."""
+    ts = torch.linspace(0, 1.7, 31, dtype=torch.float64)
+    knots, rates = ts.to(device, torch.float32), torch.arange(32.0, device=device)
+    sde = equation(lambda t, y: rates[row(knots, t)] + 0 * y, lambda t, y: 0 * y)
+    ys = sdeint(sde, torch.zeros(2, 1, device=device), ts, method="heun", dt=1)
+    assert ys[-1, 0].item() == pytest.approx(1.7 * 16)
+
+
+def test_each_call_reads_the_object_afresh_and_lowers_nothing(device):
     net = network(D, D, device)
     sde = equation(
         lambda t, y: sde.scale * net(y) + sde.context, scale=0.5, context=leaf(B, D, device=device)
     )
     check(sde, device, [sde.context, *net.parameters()])
+    lowerings = _lowered.lowered_of.cache_info().misses
     torch.optim.SGD(net.parameters(), 1.0).step()
     net[0].weight.data.mul_(2)
-    net[2], sde.scale, sde.context = nn.Linear(B, D).to(sde.context), 0.7, leaf(B, D, device=device)
+    net[2], sde.context = nn.Linear(B, D).to(sde.context), leaf(B, D, device=device)
     check(sde, device, [sde.context, *net.parameters()])
-    net[1] = nn.Sigmoid()
+    assert _lowered.lowered_of.cache_info().misses == lowerings
+    net[1], sde.scale = nn.Sigmoid(), 0.7
     check(sde, device, [sde.context, *net.parameters()])
 
 
@@ -236,6 +262,19 @@ def test_many_small_steps_in_float32_are_not_lost(device, monkeypatch):
     sde = equation(lambda t, y: 1e-6 + 0 * y @ weight, lambda t, y: 0 * y)
     ys = sdeint(sde, torch.ones(1, 1, device=device), [0, 1], dt=0.01)
     assert (ys.dtype, ys[-1].item()) == (torch.float32, pytest.approx(1 + 1e-6, abs=1e-7))
+
+
+def test_a_slice_whose_end_follows_the_time_is_not_frozen(device):
+    rows = torch.arange(4.0, device=device)
+    drift, y0 = lambda t, y: rows[t.long() :][0] + 0 * y, torch.zeros(2, 1, device=device)
+    assert sdeint(equation(drift, lambda t, y: 0 * y), y0, [0, 4], dt=1)[-1].tolist() == [[6], [6]]
+    assert not p.Sde(drift, 0.0, 0.0, 5, 4.0, device=device).device_ready()
+
+
+def test_milsteins_step_has_the_right_mean_where_diagonal_noise_is_coupled(device):
+    sde = equation(lambda t, y: 0 * y, lambda t, y: 0.5 * y.sum(1, keepdim=True).expand_as(y))
+    ys = sdeint(sde, torch.ones(40_000, 2, device=device), [0, 1], method="milstein", dt=DT, key=1)
+    assert (ys[-1].mean(0) - 1).abs().max() < 0.03
 
 
 def test_rounded_times_add_no_step():

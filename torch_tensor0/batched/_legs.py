@@ -28,6 +28,11 @@ class Leg(NamedTuple):
     def steps(self) -> int:
         return len(self.grid) - 1
 
+    def times(self, stages: tuple[float, ...], like: Tensor) -> Tensor:
+        """The times at these fractions of the steps, one fraction after another, converted to ``like``."""
+        times = torch.cat([torch.lerp(self.grid[:-1], self.grid[1:], fraction) for fraction in stages])
+        return times.to(like.dtype).to(like.device, non_blocking=True)
+
 
 class Schedule(NamedTuple):
     """The times that a user asks for, and how many steps lead from the first to each."""

@@ -7,10 +7,14 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.batched._equation import Equation
+from torch_tensor0.batched._kernel import Kernel
 from torch_tensor0.batched._legs import Leg, Schedule
 from torch_tensor0.batched._model import Setting
 from torch_tensor0.batched._stepped import Stepped
 from torch_tensor0.engine.ir._compensation import needs_compensation
+from torch_tensor0.engine.tracing._formula import UNSUITED
+from torch_tensor0.engine.tracing._record import Untraceable
+from torch_tensor0.modelling.dynamics._sde_steps import UNCOUPLED_MILSTEIN
 from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._modes import transforms_active
 from torch_tensor0.sampling._replay import Recorder
@@ -44,8 +48,7 @@ class Solver:
     def __init__(self, equation: Equation, y0: Tensor, schedule: Schedule, method: Method) -> None:
         self._y0, self._schedule = y0, schedule
         self._setting = _setting_of(equation, y0, schedule, method)
-        t0 = y0.new_full((), schedule.times[0])
-        self.route = Stepped(equation, t0, y0, self._setting, "Its functions take the whole batch.")
+        self.route = _route_of(equation, y0, schedule, self._setting)
 
     def states(self, key: Tensor, normals_of: Callable[[Leg], Tensor] | None = None) -> Tensor:
         """The states at the schedule's times, along the first axis. ``normals_of`` replaces the noise."""
@@ -69,10 +72,21 @@ class Solver:
         return torch.cat(found)
 
 
+def _route_of(equation: Equation, y0: Tensor, schedule: Schedule, setting: Setting) -> Kernel | Stepped:
+    try:
+        return Kernel(equation, y0, schedule, setting)
+    except UNSUITED as error:  # If a function itself is at fault, it fails again on real values.
+        detail = str(error) if isinstance(error, Untraceable) else f"{type(error).__name__}: {error}"
+    reason = f"The equation cannot be traced, so it is stepped in PyTorch. {detail}"
+    return Stepped(equation, y0, schedule, setting, reason)
+
+
 def _setting_of(equation: Equation, y0: Tensor, schedule: Schedule, method: Method) -> Setting:
     scheme, calculus = method.scheme, equation.calculus
     if equation.noise_type == "additive":  # Every correction is 0, which the stepper could not see.
         scheme, calculus = ("euler", "ito") if len(method.stages) == 1 else (scheme, "stratonovich")
+    if (scheme, calculus) == ("milstein", "ito") and equation.noise_type != "general":
+        scheme = UNCOUPLED_MILSTEIN
     # A leg hands on its states alone, so compensated sums would lose their residues.
     dtype = torch.float64 if needs_compensation(schedule.steps + 1, y0.dtype) else y0.dtype
-    return Setting(scheme, calculus, tuple(y0.shape), y0.device, dtype)
+    return Setting(scheme, calculus, method.stages, tuple(y0.shape), y0.device, dtype)

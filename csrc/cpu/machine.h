@@ -20,9 +20,10 @@ inline constexpr int64_t kStagedPositions = 32;
 // `result` and `operands` number registers, with these exceptions. `set` is a plain copy. `load` reads, and
 // `store` writes, the staging registers that start at `place`. `save` and `restore` use slot `place` of
 // the tape. A block draw keeps its four values in the registers that start at `place`. `lookup` reads input
-// `site`, which has `place` rows. The operand of `loop` is its condition, and its body the next `place`
-// operations. The `site` after those are not run, but name what outlives a turn: a `carry` its result, and
-// a `uniform` its block. `next` gives its second operand where that condition holds, and else its third.
+// `site`, which has `place` rows, and `gather` the `place` shared entries from `site` on. The operand of
+// `loop` is its condition, and its body the next `place` operations. The `site` after those are not run, but
+// name what outlives a turn: a `carry` its result, and a `uniform` its block. `next` gives its second operand
+// where that condition holds, and else its third.
 struct Operation {
   Op op;
   int32_t result;
@@ -42,6 +43,7 @@ struct Tile {
   uint64_t first_path;
   PhiloxKey key;
   const Channel* inputs = nullptr;
+  const void* shared = nullptr;  // The entries that all paths share.
   int64_t member = 0;
   int64_t step = 0;             // Inside a loop, where `index` counts turns, this is still the step.
   const char* lanes = nullptr;  // Inside a loop: the path of each lane, as an offset from `first_path`.

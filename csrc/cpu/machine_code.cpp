@@ -63,8 +63,11 @@ class Assembler {
   bool is_emitted(int32_t number) const {
     return is_needed(number) && at(number).op != Op::get && at(number).op != Op::set;
   }
+  bool reads_table(int32_t number) const {
+    return at(number).op == Op::gather && program_.is_invariant(operand(number, 0));
+  }
   bool is_entrywise(int32_t number) const {
-    return !crosses_entries(at(number).op) && at(number).op != Op::sum;
+    return reads_table(number) || (!crosses_entries(at(number).op) && at(number).op != Op::sum);
   }
 
   SectionCode assemble_scalar(Section section) const {
@@ -196,7 +199,7 @@ class Assembler {
     const Instruction& in = at(number);
     Value& value = values_[number];
     Operation first{in.op, 0, {}, in.offset, static_cast<uint32_t>(in.slot)}, step{in.op, 0, {}, 1, 1};
-    for (int i = 0; i < operand_count(number); ++i) {
+    for (int i = reads_table(number); i < operand_count(number); ++i) {
       const Place from = place_of(operand(number, i));
       first.operands[i] = from.first;
       step.operands[i] = at(operand(number, i)).size > 1 ? from.step : 0;
@@ -215,6 +218,11 @@ class Assembler {
     }
     if (is_block_draw(in.op)) first.place = reserve((step.place = 4) * in.size);
     if (in.op == Op::lookup) first.place = program_.inputs[in.slot].rows();
+    if (reads_table(number)) {
+      first.place = at(operand(number, 0)).size;
+      first.site = shared_place_of(operand(number, 0)).first;
+      step.place = step.site = 0;
+    }
     if (in.op == Op::load || in.op == Op::store) {
       first.place = reserve((step.place = kStagedPositions) * in.size);
       code_.staging_registers += kStagedPositions * in.size;

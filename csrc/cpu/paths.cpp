@@ -105,6 +105,7 @@ class TileRunner {
     const auto* key = static_cast<const uint64_t*>(call_.key.data) + member * call_.key.member;
     tile_.key = draw_key(key[0], key[call_.key.row]);
     tile_.inputs = call_.inputs.data();
+    tile_.shared = shared_;
     tile_.member = member;
   }
 

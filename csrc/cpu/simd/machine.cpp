@@ -74,15 +74,27 @@ struct Machine {
     R::template apply<1, identity>(to, from, nullptr, nullptr, bytes);
   }
 
+  // As entry_at, but the positions are found a vector at a time.
+  static void read_table(char* result, const char* rows, const T* table, int32_t size, int64_t stride,
+                         int64_t bytes) {
+    typedef int32_t Positions __attribute__((vector_size(M::kCount * sizeof(int32_t))));
+    alignas(kVectorBytes) int32_t positions[kRegisterBytes / sizeof(T)];
+    const Real last = M::splat(size - 1);
+    for (int64_t i = 0; i < bytes; i += kVectorBytes) {
+      const Real row = load<Real>(rows + i), raised = row > M::splat(0) ? row : M::splat(0);
+      const Positions found = __builtin_convertvector(raised < last ? raised : last, Positions);
+      __builtin_memcpy(positions + i / sizeof(T), &found, sizeof found);
+    }
+#pragma GCC unroll 8
+    for (int64_t lane = 0; lane < bytes / static_cast<int64_t>(sizeof(T)); ++lane)
+      store(result + lane * sizeof(T), table[positions[lane] * stride]);
+  }
+
   static void look_up(char* result, const char* rows, const Operation& operation, const Tile& tile) {
     const Channel& input = tile.inputs[operation.site];
     const T* const table =
         static_cast<const T*>(input.data) + tile.member * input.member + tile.step * input.step;
-    const T last = static_cast<T>(operation.place - 1);
-    for (int64_t i = 0; i < tile.bytes; i += sizeof(T)) {
-      const T row = load<T>(rows + i), raised = row > 0 ? row : 0;
-      store(result + i, table[static_cast<int64_t>(raised < last ? raised : last) * input.row]);
-    }
+    read_table(result, rows, table, operation.place, input.row, tile.bytes);
   }
 
   TENSOR0_INLINE static Real next_if(Real condition, Real value, Real old) {
@@ -160,6 +172,10 @@ struct Machine {
           break;
         case Op::lookup:
           look_up(result, a, *operation, tile);
+          break;
+        case Op::gather:
+          read_table(result, b, static_cast<const T*>(tile.shared) + operation->site, operation->place, 1,
+                     bytes);
           break;
         case Op::loop:
           run_loop(operation, a, tile);

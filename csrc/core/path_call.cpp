@@ -57,16 +57,17 @@ int64_t tape_values(int64_t positions, int64_t entries, int64_t lanes) {
   return std::min(saturating_product(positions, entries, lanes), int64_t{1} << 48);
 }
 
-SumPlan plan_sums(const PathCall& call, int64_t tile_paths, int64_t fewest_groups, int64_t member_bytes) {
+SumPlan plan_sums(const PathCall& call, RowSums sums, int64_t tile_paths, int64_t fewest_groups,
+                  int64_t member_bytes) {
   constexpr int64_t kAccumulatingBytes = 64 << 20, kMostAccumulatingGroups = 8192;
   SumPlan plan;
-  plan.row_length = call.program->sums;
+  plan.row_length = sums.entries;
   for (const Port& port : call.program->outputs) {
     plan.curve_starts.push_back(plan.row_length);
     if (port.kind == Kind::curve) plan.row_length += port.rows() * call.steps_taken();
   }
   const int64_t tiles = ceil_div(call.paths, tile_paths), row_bytes = plan.row_length * sizeof(double);
-  if (call.program->accumulates) {
+  if (sums.accumulates) {
     const int64_t groups = std::clamp(kAccumulatingBytes / row_bytes, fewest_groups, kMostAccumulatingGroups);
     plan.tiles_per_group = ceil_div(tiles, groups);
   }

@@ -65,10 +65,17 @@ struct SumPlan {
   int64_t partial_count() const { return wave_members * wave_groups * row_length; }
 };
 
-// A group is one tile, unless the program accumulates. Its rows may then be as long as a matrix or a table,
-// so groups grow to keep them few, though no fewer than `fewest_groups`. `member_bytes` is what else the
-// executor keeps for each member of a wave.
-SumPlan plan_sums(const PathCall& call, int64_t tile_paths, int64_t fewest_groups, int64_t member_bytes = 0);
+// The program's sums that an executor keeps in rows.
+struct RowSums {
+  int64_t entries = 0;
+  bool accumulates = false;  // Whether a tile adds to some entry more than once.
+};
+
+// A group is one tile, unless the sums accumulate. Rows may then be as long as a matrix or a table, so groups
+// grow to keep them few, though no fewer than `fewest_groups`. `member_bytes` is what else the executor keeps
+// for each member of a wave.
+SumPlan plan_sums(const PathCall& call, RowSums sums, int64_t tile_paths, int64_t fewest_groups,
+                  int64_t member_bytes = 0);
 
 // The values on the tape of `positions` steps or points that save `entries` each, for a tile of `lanes`. It
 // sticks at a number that no allocation has, and that is safe to add up and to count in bytes.

@@ -284,8 +284,6 @@ class ProgramReader {
       in.is_only_summed =
           is_per_path && (in.op == Op::scatter || (in.op == Op::product && varies(0) && varies(1)));
     }
-    for (int32_t number = 0; number < size(); ++number)
-      program_.accumulates |= program_.reader(number) != number;
   }
 
   void check_kind(const Port& port, bool fits) const {

@@ -65,7 +65,7 @@ struct Program : Memos {
   int32_t states = 0;
   // These count entries.
   int32_t state_entries = 0, sums = 0, observe_saves = 0, step_saves = 0;
-  // Whether a tile of paths adds to some sum more than once, or to a part of it alone.
+  // Whether a path adds to some sum more than once.
   bool accumulates = false;
   // What the Python side needs to differentiate an adjoint again. Executors ignore it.
   std::string origin;

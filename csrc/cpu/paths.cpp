@@ -246,7 +246,8 @@ template <class T>
 void run_in_precision(const PathCall& call, const Threads& threads) {
   const MachineCode& code = machine_code(*call.program);
   const WorkerMemory layout(call, code);
-  const SumPlan plan = plan_sums(call, layout.pitch / sizeof(T), kFewestGroups);
+  const RowSums sums{call.program->sums, call.program->accumulates};
+  const SumPlan plan = plan_sums(call, sums, layout.pitch / sizeof(T), kFewestGroups);
   const int64_t total_count = plan.wave_members * plan.row_length;
   const int64_t sum_bytes = (plan.partial_count() + total_count) * sizeof(double);
   const int64_t tiles = plan.wave_members * plan.wave_groups;

@@ -20,11 +20,10 @@ int32_t widest_array(const Program& program) {
   for (int32_t number = program.begin(Section::start); number < program.begin(Section::finish); ++number) {
     const Instruction& in = program.instructions[number];
     if (is_marker(in.op) || program.reader(number) != number) continue;
-    const bool is_scalar_scatter =
-        in.op == Op::scatter && in.is_only_summed && program.instructions[in.operands[0]].size == 1;
-    if (is_scalar_scatter) continue;
-    if (in.size > 1 || in.op == Op::product || in.op == Op::scatter)
-      widest = std::max(widest, in.is_only_summed ? 1 : in.size);
+    const bool uses_exchange = in.op == Op::product || (in.op == Op::scatter && !in.is_only_summed);
+    const int32_t summed_entries = in.op == Op::scatter ? program.instructions[in.operands[0]].size : 1;
+    const int32_t entries = in.is_only_summed ? summed_entries : in.size;
+    if (entries > 1 || uses_exchange) widest = std::max(widest, entries);
   }
   return widest;
 }
@@ -69,6 +68,7 @@ bool CrewPlan::is_leaf(int32_t number) const {
 bool CrewPlan::reads_across(int32_t reader, int operand) const {
   const Op op = at(reader).op;
   if (op == Op::product) return !is_dot(reader);
+  if (at(reader).is_only_summed) return false;
   return crosses_entries(op) && at(program_.operand(reader, operand)).size > 1 &&
          (op != Op::gather || operand == 0);
 }
@@ -117,7 +117,8 @@ int32_t CrewPlan::earliest_phase(int32_t first, int32_t last) const {
 int32_t CrewPlan::find_phases(int32_t begin, int32_t end) {
   // Terms of one sum keep their order if the same threads add them, or else if a barrier is between them.
   struct Adder {
-    int32_t threads, phase;
+    int32_t threads;  // Which threads add: the rows of a product, or 0 for the planes that have the entries.
+    int32_t phase;
   };
   std::map<int32_t, Adder> adders;
   int32_t phases = 1;
@@ -127,10 +128,9 @@ int32_t CrewPlan::find_phases(int32_t begin, int32_t end) {
     while (at(last).op == Op::carry) ++last;
     if (at(last).op == Op::loop) last = at(last).row;
     int32_t phase = earliest_phase(number, last) + is_collected(number);
-    if (at(number).op == Op::sum) {
-      const int32_t reader = program_.reader(number);
-      const int32_t threads =
-          at(reader).op == Op::product ? program_.shape(reader).left.count : -(reader != number);
+    const int32_t reader = program_.reader(number);
+    if (at(number).op == Op::sum && at(reader).op != Op::scatter) {
+      const int32_t threads = at(reader).op == Op::product ? program_.shape(reader).left.count : 0;
       Adder& before = adders.try_emplace(at(number).slot, Adder{threads, phase}).first->second;
       phase = std::max(phase, before.phase + (before.threads != threads));
       before = {threads, phase};

@@ -22,8 +22,12 @@ constexpr int64_t kMostSlotsInRegisters = 8;
 // In the loop over an array, `e` is the entry and `slot` is its place among those of this thread.
 class ModelWriter {
  public:
-  ModelWriter(const Program& program, const CrewPlan& crew)
-      : program_(program), crew_(crew), names_(program.instructions.size()), states_(program.states) {
+  ModelWriter(const Program& program, const CrewPlan& crew, const SumLayout& sums)
+      : program_(program),
+        crew_(crew),
+        sums_(sums),
+        names_(program.instructions.size()),
+        states_(program.states) {
     const auto length = [&](Section section) { return program.end(section) - program.begin(section); };
     unrolled_ = !crew.has_crew() && !program.has_loop() &&
                 length(Section::step) + length(Section::step_back) + length(Section::observe) <=
@@ -242,8 +246,10 @@ class ModelWriter {
     const int64_t place = crew_[number].collected_at;
     --phase_;
     if (in.op == Op::scatter) {
-      const std::string terms = scatter_terms(number);
-      phase().products += concat("    scatter(w, ", place, ", ", terms, ");\n");
+      const std::string amounts = reader_of(program_.operand(number, 0)),
+                        indices = reader_of(program_.operand(number, 1));
+      phase().products += concat("    scatter(w, ", place, ", ", in.size, ", ", at(in.operands[0]).size, ", ",
+                                 amounts, ", ", indices, ");\n");
     } else {
       const std::string left = name_of(in.operands[0]), right = name_of(in.operands[1]);
       phase().products += concat("    Real dot", number, " = 0;\n");
@@ -256,24 +262,22 @@ class ModelWriter {
                                 : concat("total_of_planes(w, ", place, ")");
   }
 
-  // "size, count, amounts, indices".
-  std::string scatter_terms(int32_t number) {
-    std::string terms = concat(at(number).size, ", ", at(at(number).operands[0]).size);
-    for (int i = 0; i < 2; ++i)
-      terms += concat(", [&](int k) -> Real { return ", entry_of(program_.operand(number, i), "k"), "; }");
-    return terms;
+  std::string reader_of(int32_t number) {
+    return concat("[&](int k) -> Real { return ", entry_of(number, "k"), "; }");
   }
 
   void write_crossing_sum(int32_t number) {
-    const int32_t reader = program_.reader(number), offset = at(number).offset;
-    if (at(reader).op == Op::scatter) {
-      const std::string terms = scatter_terms(reader);
-      phase().scalars += concat("    sum_scatter(w, ", offset, ", ", terms, ");\n");
+    const int32_t reader = program_.reader(number), slot = at(number).slot;
+    if (const Instruction& in = at(reader); in.op == Op::scatter) {
+      const std::string amount = name_of(in.operands[0]),
+                        entry = position_at(name_of(in.operands[1]), in.size);
+      (crew_.has_crew() ? phase().runs[at(in.operands[0]).size].body : phase().scalars) +=
+          concat("    sum_exactly(w, ", sums_.exact.at(slot), " + ", entry, ", ", amount, ");\n");
       return;
     }
     const std::string left = factor(reader, 0), right = factor(reader, 1);
-    phase().products += concat("    sum_product<", product_type(program_, reader), ">(w, ", offset, ", ",
-                               left, ", ", right, ");\n");
+    phase().products += concat("    sum_product<", product_type(program_, reader), ">(w, ",
+                               sums_.in_row.at(slot), ", ", left, ", ", right, ");\n");
   }
 
   std::string noise() const { return loops_.empty() ? "w.noise" : concat("noise", loops_.back().number); }
@@ -385,9 +389,9 @@ class ModelWriter {
   std::string effect(const Instruction& in) {
     const std::string operand = name_of(in.operands[0]);
     if (in.op == Op::save) return concat(tape_slot(in), " = ", operand);
-    if (in.op == Op::sum) return concat("w.sum(", at_entry(in, in.offset), ", ", operand, ")");
+    if (in.op == Op::sum) return concat("w.sum(", at_entry(in, sums_.in_row.at(in.slot)), ", ", operand, ")");
     if (program_.outputs[in.slot].kind == Kind::curve) {
-      return concat("w.sum_curve(", program_.sums, ", ", at_entry(in, first_curves_[in.slot] + in.row),
+      return concat("w.sum_curve(", sums_.row.entries, ", ", at_entry(in, first_curves_[in.slot] + in.row),
                     ", position, ", operand, ")");
     }
     const std::string where = take_tiles(std::ssize(program_.inputs) + in.slot, in);
@@ -397,6 +401,7 @@ class ModelWriter {
 
   const Program& program_;
   const CrewPlan& crew_;
+  const SumLayout& sums_;
   bool unrolled_;
   std::vector<int64_t> first_curves_;
   // The expression for the entry at hand of each array that can be read in a later phase, and of each state.
@@ -415,8 +420,8 @@ class ModelWriter {
 
 }  // namespace
 
-ModelSource render_model(const Program& program, const CrewPlan& crew) {
-  return ModelWriter(program, crew).write();
+ModelSource render_model(const Program& program, const CrewPlan& crew, const SumLayout& sums) {
+  return ModelWriter(program, crew, sums).write();
 }
 
 }  // namespace tensor0::cuda

@@ -16,6 +16,6 @@ struct ModelSource {
   int64_t held_values;  // Of each thread, for the arrays that are too long for its registers.
 };
 
-ModelSource render_model(const Program& program, const CrewPlan& crew);
+ModelSource render_model(const Program& program, const CrewPlan& crew, const SumLayout& sums);
 
 }  // namespace tensor0::cuda

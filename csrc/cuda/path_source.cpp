@@ -14,7 +14,8 @@ constexpr int64_t kPlaneSize = 32;  // The shuffles and tiles of walker.cuh assu
 constexpr int64_t kPreferredPlanes = 4;
 constexpr int64_t kStaticSharedBytes = 48 << 10;
 constexpr int64_t kSharedSetupBytes = 8 << 10;
-constexpr int64_t kArraySetupUnits = 256;
+// Setup takes a thread for each entry of its widest array. Only a very wide one repays having few registers.
+constexpr int64_t kMostSetupUnits = 256, kVeryWideArray = 1 << 13, kVeryWideSetupUnits = 1024;
 // The banks of shared memory span this much, and a row of a window should too.
 constexpr int64_t kBankBytes = 128;
 // With this pitch, neither reading across paths nor across entries hits a bank twice.
@@ -70,16 +71,19 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
                          " units, but path kernels need ", kPlaneSize, "."));
   }
   const CrewPlan crew(program);
-  const ModelSource model = render_model(program, crew);
-  const SetupSource setup = render_setup(program, model.invariants);
+  const SumLayout sums(program);
+  const ModelSource model = render_model(program, crew, sums);
+  const SetupSource setup = render_setup(program, model.invariants, sums);
   const int64_t real_bytes = double_precision ? 8 : 4;
 
   const int64_t scalars = std::ssize(model.invariants.scalars()), scalar_bytes = (scalars + 1) * real_bytes;
   const bool shares_scalars = scalar_bytes <= kSharedSetupBytes;
   const int64_t scratch_bytes = round_up(setup.scratch_values * 8, 16);
   const int64_t array_bytes = scratch_bytes + model.invariants.table_values() * real_bytes;
-  const bool has_arrays = std::ranges::any_of(program.instructions, [](auto& in) { return in.size > 1; });
-  const int64_t setup_units = has_arrays ? kArraySetupUnits : kPlaneSize;
+  const int64_t widest = std::ranges::max(program.instructions, {}, &Instruction::size).size;
+  const int64_t setup_units = hardware.cube_dim_1d(
+      widest >= kVeryWideArray ? kVeryWideSetupUnits
+                               : std::min(round_up(widest, kPlaneSize), kMostSetupUnits));
   const int64_t member_bytes = array_bytes || !shares_scalars ? round_up(array_bytes + scalar_bytes, 16) : 0;
 
   // The kernel's own declarations may be padded.
@@ -95,17 +99,17 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
                                     std::min(room, kStaticSharedBytes - own_bytes));
   const int64_t held_values = model.held_values * crew.planes() * kPlaneSize;
 
-  const std::string constants =
-      concat(std::boolalpha, "using Real = ", double_precision ? "double" : "float",
-             ";\nconstexpr int kPlaneSize = ", kPlaneSize, ", kMaxPlanes = ", tiles.planes,
-             ", kPorts = ", program.inputs.size() + program.outputs.size(), ", kTiles = ", model.tiles,
-             ", kWindow = ", tiles.window, ", kSkew = ", tiles.skew, ", kTilePitch = ", tiles.pitch,
-             ";\nconstexpr int kCrewPlanes = ", crew.planes(), ", kExchangePitch = ", kExchangePitch,
-             ", kSharedExchange = ", shared_exchange, ", kInvariants = ", scalars,
-             ", kSetupUnits = ", setup_units, ";\nconstexpr bool kHasCrew = ", crew.has_crew(),
-             ", kAccumulates = ", program.accumulates, ", kSharesInvariants = ", shares_scalars,
-             ";\nconstexpr long long kHeldValues = ", held_values, ", kScratchBytes = ", scratch_bytes,
-             ", kArrayBytes = ", array_bytes, ", kMemberBytes = ", member_bytes, ";\n");
+  const std::string constants = concat(
+      std::boolalpha, "using Real = ", double_precision ? "double" : "float",
+      ";\nconstexpr int kPlaneSize = ", kPlaneSize, ", kMaxPlanes = ", tiles.planes,
+      ", kPorts = ", program.inputs.size() + program.outputs.size(), ", kTiles = ", model.tiles,
+      ", kWindow = ", tiles.window, ", kSkew = ", tiles.skew, ", kTilePitch = ", tiles.pitch,
+      ";\nconstexpr int kCrewPlanes = ", crew.planes(), ", kExchangePitch = ", kExchangePitch,
+      ", kSharedExchange = ", shared_exchange, ", kInvariants = ", scalars, ", kSetupUnits = ", setup_units,
+      ";\nconstexpr bool kHasCrew = ", crew.has_crew(), ", kAccumulates = ", sums.row.accumulates,
+      ", kSharesInvariants = ", shares_scalars, ";\nconstexpr long long kHeldValues = ", held_values,
+      ", kExactEntries = ", sums.exact_entries, ", kScratchBytes = ", scratch_bytes,
+      ", kArrayBytes = ", array_bytes, ", kMemberBytes = ", member_bytes, ";\n");
   using namespace embedded;
   return {concat(philox_h, draws_h, gamma_slope_h, channel_h, array_shapes_h, path_launch_h, math_cuh,
                  constants, walker_cuh, arrays_cuh, setup.text, model.text, sweeps_cuh),
@@ -114,7 +118,10 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
            .shared_bytes = crew.has_crew() ? (shared_exchange + tiles.values(model.tiles)) * real_bytes : 0,
            .team_values = held_values + exchange_values - shared_exchange,
            .member_bytes = member_bytes,
-           .setup_units = setup_units}};
+           .setup_units = setup_units,
+           .row_sums = sums.row,
+           .exact_entries = sums.exact_entries,
+           .exact_terms = sums.exact_terms}};
 }
 
 }  // namespace tensor0::cuda

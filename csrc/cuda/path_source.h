@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/hardware.h"
-#include "core/program.h"
+#include "core/path_call.h"
 
 namespace tensor0::cuda {
 
@@ -23,6 +23,8 @@ struct PathGeometry {
   int64_t team_values;   // Of global memory, besides the tape.
   int64_t member_bytes;  // Where tensor0_paths_setup leaves its results. 0 if it need not run.
   int64_t setup_units;   // For each cube of that kernel, and of tensor0_paths_finish.
+  RowSums row_sums;
+  int64_t exact_entries, exact_terms;  // As in SumLayout.
 };
 
 struct PathSource {

@@ -12,11 +12,11 @@
 #include "cuda/jit/path_launch.h"
 #include "cuda/kernel_cache.h"
 #include "cuda/path_source.h"
+#include "cuda/path_sums.h"
 
 namespace tensor0::cuda {
 namespace {
 
-constexpr int kLeavesAtOnce = 512;
 // Without a tape, cubes beyond those that fill the device cost nothing and even out the finish.
 constexpr int64_t kOversubscription = 16;
 // A row this short has no window between its first and its last, so skewing it would gain nothing.
@@ -84,30 +84,6 @@ LoadedKernels kernels_for(const PathCall& call, int device) {
   return variants->loaded.at(variant);
 }
 
-// One cube for each total; see [Sums over paths] in path_call.h.
-__global__ void add_leaves(const PathLaunch launch) {
-  __shared__ double leaves[kLeavesAtOnce];
-  const int64_t leaf_count = (launch.groups + kGroupsPerLeaf - 1) / kGroupsPerLeaf;
-  for (int64_t place = blockIdx.x; place < launch.members * launch.row_length; place += gridDim.x) {
-    const double* partials = launch.partials + place / launch.row_length * launch.groups * launch.row_length +
-                             place % launch.row_length;
-    double total = threadIdx.x == 0 && launch.first_group ? launch.totals[place] : 0;
-    for (int64_t first = 0; first < leaf_count; first += blockDim.x) {
-      const int64_t begin = (first + threadIdx.x) * kGroupsPerLeaf;
-      double leaf = 0;
-#pragma unroll 16
-      for (int64_t group = begin; group < begin + kGroupsPerLeaf; ++group) {
-        leaf += group < launch.groups ? partials[group * launch.row_length] : 0;
-      }
-      leaves[threadIdx.x] = leaf;
-      __syncthreads();
-      for (int i = 0; threadIdx.x == 0 && i < blockDim.x && first + i < leaf_count; ++i) total += leaves[i];
-      __syncthreads();
-    }
-    if (threadIdx.x == 0) launch.totals[place] = total;
-  }
-}
-
 // Evenly spaced points, which include the whole grid and any one or two, need no table.
 void describe_points(const PathCall& call, const Queue& queue, PathLaunch& launch) {
   launch.columns = static_cast<int>(call.columns());
@@ -137,7 +113,9 @@ void run_paths(const PathCall& call, const Queue& queue) {
   const LoadedKernels kernels = kernels_for(call, queue.device);
   const int64_t plane = device.plane_dim();
   const PathGeometry& geometry = kernels.geometry;
-  const SumPlan plan = plan_sums(call, plane, kFewestGroups, geometry.member_bytes);
+  const ExactSums exact(call, geometry, plane);
+  const SumPlan plan =
+      plan_sums(call, geometry.row_sums, plane, kFewestGroups, geometry.member_bytes + exact.member_bytes());
   std::vector<Channel> ports = call.inputs;
   ports.insert(ports.end(), call.outputs.begin(), call.outputs.end());
 
@@ -174,6 +152,7 @@ void run_paths(const PathCall& call, const Queue& queue) {
   if (tape_bytes) launch.tape = queue.allocate(most_cubes * teams * tape_bytes);
   if (geometry.member_bytes)
     launch.member_memory = static_cast<char*>(queue.allocate(plan.wave_members * geometry.member_bytes));
+  exact.allocate(plan.wave_members, queue, launch);
   const auto launch_for_members = [&](cudaKernel_t kernel) {
     const int64_t cubes =
         std::min<int64_t>(launch.members, device.cubes_to_fill(geometry.setup_units).value_or(1));
@@ -183,19 +162,15 @@ void run_paths(const PathCall& call, const Queue& queue) {
   for (launch.first_member = 0; launch.first_member < call.members;
        launch.first_member += plan.wave_members) {
     launch.members = std::min<int64_t>(plan.wave_members, call.members - launch.first_member);
+    exact.clear(launch, queue);
     if (geometry.member_bytes) launch_for_members(kernels.setup);
     for (launch.first_group = 0; launch.first_group < plan.groups; launch.first_group += plan.wave_groups) {
       launch.groups = std::min<int64_t>(plan.wave_groups, plan.groups - launch.first_group);
       launch_generated(kernels.paths, std::min(most_cubes, cubes_for(launch.members, launch.groups)),
                        teams * geometry.team_planes * plane, geometry.shared_bytes, launch, ports, queue);
-      if (plan.row_length == 0) continue;
-      const int64_t units = device.cube_dim_1d(
-          std::min<int64_t>(kLeavesAtOnce, round_up(ceil_div(launch.groups, kGroupsPerLeaf), plane)));
-      const int64_t cubes =
-          std::min<int64_t>(launch.members * plan.row_length, device.cubes_to_fill(units).value_or(1));
-      add_leaves<<<cubes, units, 0, static_cast<cudaStream_t>(queue.stream)>>>(launch);
-      check(cudaGetLastError(), "summing gradients");
+      add_rows(launch, queue);
     }
+    exact.round(launch, queue);
     if (program.is_adjoint()) launch_for_members(kernels.finish);
   }
 }

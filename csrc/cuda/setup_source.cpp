@@ -10,14 +10,17 @@ namespace {
 
 // Beyond this many, the parameters are read through a call.
 constexpr int64_t kMostInlinedReads = 64;
+// A thread has so many entries of such an array that it should wait for several at once.
+constexpr int32_t kLeastUnrolledSize = 1 << 13;
 
 // Every thread computes each scalar k, as `vk`. They share out the entries of an array, which is in the
 // scratch.
 class SetupWriter {
  public:
-  SetupWriter(const Program& program, const Invariants& invariants)
+  SetupWriter(const Program& program, const Invariants& invariants, const SumLayout& sums)
       : program_(program),
         invariants_(invariants),
+        sums_(sums),
         reads_many_(std::ranges::count(program.instructions, Op::param, &Instruction::op) >
                     kMostInlinedReads) {}
 
@@ -28,7 +31,8 @@ class SetupWriter {
     text_ += concat("TENSOR0_FORMULA void set_up", shared, "Real* tables, Real* invariants) {\n");
     write_section(Section::setup);
     write_tables();
-    text_ += concat("}\nTENSOR0_FORMULA void finish", shared, "const double* totals) {\n");
+    text_ += concat("}\nTENSOR0_FORMULA void finish", shared,
+                    "const double* totals, const double* exact_totals) {\n");
     if (program_.is_adjoint()) {
       is_finishing_ = true;
       scratch_values_ = 0;
@@ -119,7 +123,7 @@ class SetupWriter {
       case Op::steps:
         return "launch.steps";
       case Op::total:
-        return concat("totals[", in.offset, " + ", e, "]");
+        return total(in.slot, e);
       case Op::param:
         return concat(reads_many_ ? "read_one_of_many" : "read_param", "(ports.at[", in.slot, "], member, ",
                       in.row, " + ", e, ")");
@@ -135,6 +139,13 @@ class SetupWriter {
       default:
         return math_call(in, [&](int32_t operand) { return entry(operand, e); });
     }
+  }
+
+  std::string total(int32_t slot, const std::string& e) const {
+    const auto part = [&](const char* name, const std::map<int32_t, int64_t>& places) {
+      return places.contains(slot) ? concat("__ldg(", name, " + ", places.at(slot), " + ", e, ")") : "-0.0";
+    };
+    return concat("(", part("totals", sums_.in_row), " + ", part("exact_totals", sums_.exact), ")");
   }
 
   // All threads write a scalar, with the same value.
@@ -167,7 +178,7 @@ class SetupWriter {
       const Port& port = program_.outputs[slot];
       if (port.kind != Kind::curve) continue;
       text_ += concat("  write_curves(launch, ", output(slot), ", member, ", port.rows(), ", totals + ",
-                      program_.sums, " + ", curves, "ll * launch.steps_taken);\n");
+                      sums_.row.entries, " + ", curves, "ll * launch.steps_taken);\n");
       curves += port.rows();
     }
   }
@@ -176,7 +187,8 @@ class SetupWriter {
   void for_entries(int32_t size, const std::string& statement) {
     if (size != loop_size_) {
       close_loop();
-      text_ += concat("#pragma unroll 1\n  for (int e = threadIdx.x; e < ", size, "; e += blockDim.x) {\n");
+      text_ += concat("#pragma unroll ", size < kLeastUnrolledSize ? 1 : 4,
+                      "\n  for (int e = threadIdx.x; e < ", size, "; e += blockDim.x) {\n");
     }
     loop_size_ = size;
     text_ += concat("    ", statement, ";\n");
@@ -193,6 +205,7 @@ class SetupWriter {
 
   const Program& program_;
   const Invariants& invariants_;
+  const SumLayout& sums_;
   const bool reads_many_;
   bool is_finishing_ = false, has_unshared_writes_ = false;
   int32_t loop_size_ = 0;
@@ -209,8 +222,8 @@ int64_t Invariants::place_of(const Table& table) {
   return found->second;
 }
 
-SetupSource render_setup(const Program& program, const Invariants& invariants) {
-  return SetupWriter(program, invariants).write();
+SetupSource render_setup(const Program& program, const Invariants& invariants, const SumLayout& sums) {
+  return SetupWriter(program, invariants, sums).write();
 }
 
 }  // namespace tensor0::cuda

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "core/program.h"
+#include "cuda/sum_layout.h"
 
 namespace tensor0::cuda {
 
@@ -39,6 +39,6 @@ struct SetupSource {
   int64_t scratch_values;  // The doubles that hold their arrays. Finish reads what setup left there.
 };
 
-SetupSource render_setup(const Program& program, const Invariants& invariants);
+SetupSource render_setup(const Program& program, const Invariants& invariants, const SumLayout& sums);
 
 }  // namespace tensor0::cuda

@@ -136,11 +136,11 @@ TENSOR0_FORMULA void sum_product(const Walker& w, int first, Left left, Right ri
   }
 }
 
-// A whole plane adds an amount from each lane to `sums[e]`, or none where `e` is negative. Lanes that name
-// one entry first add up pairwise, so no two of them touch it. The atomic only saves waiting for the old sum.
+// The lanes of a plane that name the same `entry` add up their amounts pairwise. The first of them gets the
+// sum, and the others get 0.
 template <class T>
-TENSOR0_FORMULA void add_from_lanes(double* sums, int e, T amount) {
-  const unsigned lane = threadIdx.x % kPlaneSize, alike = __match_any_sync(0xFFFFFFFF, e);
+TENSOR0_FORMULA T merged_by_entry(int entry, T amount) {
+  const unsigned lane = threadIdx.x % kPlaneSize, alike = __match_any_sync(0xFFFFFFFF, entry);
   const unsigned rank = __popc(alike & ((1u << lane) - 1));
   unsigned later = alike & (0xFFFFFFFE << lane);
   for (unsigned bit = 1; __any_sync(0xFFFFFFFF, later); bit *= 2) {
@@ -148,17 +148,33 @@ TENSOR0_FORMULA void add_from_lanes(double* sums, int e, T amount) {
     if (later) amount += other;
     later &= __ballot_sync(0xFFFFFFFF, !(rank & bit));
   }
-  if (rank == 0 && e >= 0) atomicAdd(sums + e, amount);
-  __syncwarp();
+  return rank == 0 ? amount : 0;
 }
 
-template <class Amounts, class Indices>
-TENSOR0_FORMULA void sum_scatter(const Walker& w, int first, int size, int count, Amounts amounts,
-                                 Indices indices) {
-  if (w.plane != 0) return;
-#pragma unroll 1
-  for (int k = 0; k < count; ++k)
-    add_from_lanes(w.partials + first, w.lane < w.paths ? entry_at(indices(k), size) : -1, amounts(k));
+// Adds the amount of each path to its entry; see [Exact sums] in sum_layout.h.
+TENSOR0_FORMULA void sum_exactly(const Walker& w, int entry, Real amount) {
+  using Format = ExactFormat<Real>;
+  constexpr unsigned long long kLimbMask = (1 << Format::kLimbBits) - 1,
+                               kLeadingBit = 1ull << Format::kFractionBits;
+  const Real term = merged_by_entry(entry, w.lane < w.paths ? amount : 0);
+  if (term == 0) return;
+  unsigned long long bits = 0;
+  memcpy(&bits, &term, sizeof term);
+  const unsigned field = (bits >> Format::kFractionBits) & Format::kTopExponent, exponent = max(field, 1u);
+  unsigned long long* word = w.exact_sums + entry;
+  if (field == Format::kTopExponent) {
+    atomicAdd(reinterpret_cast<double*>(word + Format::kLimbs * kExactEntries), term);
+    return;
+  }
+  word += exponent / Format::kLimbBits * kExactEntries;
+  const unsigned shift = exponent % Format::kLimbBits;
+  const unsigned long long digits = (bits & (kLeadingBit - 1)) | (field ? kLeadingBit : 0);
+  const unsigned long long upper = digits >> (Format::kLimbBits - shift);
+#pragma unroll
+  for (int i = 0; i < Format::kPieces; ++i, word += kExactEntries) {
+    const unsigned long long piece = (i ? upper >> (i - 1) * Format::kLimbBits : digits << shift) & kLimbMask;
+    if (piece) atomicAdd(word, term < 0 ? -piece : piece);
+  }
 }
 
 // The rest serve setup and finish, where a cube shares out the entries of each array.
@@ -179,7 +195,10 @@ TENSOR0_FORMULA void scatter_once(double* result, int size, int count, Amounts a
   __syncthreads();
   for (int first = 0; threadIdx.x < kPlaneSize && first < count; first += kPlaneSize) {
     const int k = first + threadIdx.x;
-    add_from_lanes(result, k < count ? entry_at(indices(k), size) : -1, k < count ? amounts(k) : 0);
+    const int e = k < count ? entry_at(indices(k), size) : 0;
+    const double amount = merged_by_entry(e, k < count ? amounts(k) : 0);
+    if (amount != 0) atomicAdd(result + e, amount);  // The atomic only saves waiting for the old sum.
+    __syncwarp();
   }
   __syncthreads();
 }

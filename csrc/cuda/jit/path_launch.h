@@ -8,6 +8,20 @@
 
 namespace tensor0 {
 
+// An exact sum is a row of limbs, each 2^kLimbBits times the one before; see [Exact sums] in sum_layout.h.
+// The rest of a limb's 64 bits take the carries. One more word is a double, for the terms that are not
+// finite.
+template <class T>
+struct ExactFormat {
+  static constexpr int kLimbBits = 24;
+  static constexpr int kFractionBits = sizeof(T) == 8 ? 52 : 23, kTopExponent = sizeof(T) == 8 ? 2047 : 255;
+  static constexpr int kPieces =
+      (kFractionBits + 2 * kLimbBits - 1) / kLimbBits;  // The limbs that a term spans.
+  static constexpr int kLimbs = kTopExponent / kLimbBits + kPieces, kWords = kLimbs + 1;
+  static constexpr int kLowestPower = -(kTopExponent / 2 + kFractionBits);
+  static constexpr long long kMostTerms = 1ll << (63 - kLimbBits);
+};
+
 struct PathLaunch {
   Channel key;
   long long first_member, members;  // Those of this wave; see [Sums over paths] in path_call.h.
@@ -17,6 +31,10 @@ struct PathLaunch {
   long long row_length;
   double* partials;
   double* totals;
+  // By member, copy, word and entry. Groups spread over the copies, so that they seldom want the same word.
+  unsigned long long* exact_sums;
+  long long exact_copies;
+  double* exact_totals;
   void* tape;
   // A team has the tape of step, then that of observe, then its own values. These say where each ends.
   long long step_tape_end, observe_tape_end, team_values;

@@ -141,6 +141,10 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
         partials[i] = 0;
       wait_for_team();
     }
+    const long long exact_copy =
+        kExactEntries ? wave_member * launch.exact_copies + group % launch.exact_copies : 0;
+    unsigned long long* const exact_sums =
+        launch.exact_sums + exact_copy * ExactFormat<Real>::kWords * kExactEntries;
     Real* const tiles = kHasCrew ? crew_memory + kSharedExchange : lone_tiles;
     Real* const tape = static_cast<Real*>(launch.tape) +
                        (static_cast<long long>(blockIdx.x) * teams + team) * launch.team_values;
@@ -165,6 +169,7 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
                           tiles + (kWindow ? plane * kTiles * kTileValues : 0),
                           tape + lane,
                           partials,
+                          exact_sums,
                           from_setup.tables(),
                           exchange + lane};
       walk_tile(model, walker);
@@ -189,7 +194,7 @@ extern "C" __global__ void __launch_bounds__(kSetupUnits)
     tensor0_paths_finish(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
   for (long long member = blockIdx.x; Model::kAdjoint && member < launch.members; member += gridDim.x) {
     finish(launch, ports, launch.first_member + member, MemberMemory(launch, member).scratch(),
-           launch.totals + member * launch.row_length);
+           launch.totals + member * launch.row_length, launch.exact_totals + member * kExactEntries);
   }
 }
 

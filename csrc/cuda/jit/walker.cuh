@@ -102,8 +102,8 @@ __device__ __noinline__ void store_skewed(Real* tile, Real* rows, long long path
 
 TENSOR0_FORMULA double read_param(const Channel& port, long long member, int row) {
   const long long offset = member * port.member + row * port.row;
-  return port.is_double ? static_cast<const double*>(port.data)[offset]
-                        : static_cast<const float*>(port.data)[offset];
+  return port.is_double ? __ldg(static_cast<const double*>(port.data) + offset)
+                        : __ldg(static_cast<const float*>(port.data) + offset);
 }
 
 // Hundreds of inlined reads would take the compiler half a minute.
@@ -134,6 +134,7 @@ struct Walker {
   Real* tiles;
   Real* tape;
   double* partials;
+  unsigned long long* exact_sums;
   const Real* tables;
   Real* exchange;
 

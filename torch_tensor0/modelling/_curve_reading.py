@@ -85,9 +85,8 @@ def _mixes_times(function: Callable[..., Any], times: list[Tensor], table: Tenso
         except UNSUITED:  # It takes the whole grid, as one that adds a tensor of its length does.
             return False
         expected = table.detach().flatten()[end]
-        if alone.numel() <= 2 and not torch.allclose(
-            alone, expected, 1e-4, 1e-6 * table.abs().max().item(), equal_nan=True
-        ):
+        scale = table.detach().abs().nan_to_num(0.0, 0.0).max().item()
+        if alone.numel() <= 2 and not torch.allclose(alone, expected, 1e-4, 1e-6 * scale, equal_nan=True):
             return True
     return False
 

@@ -27,6 +27,7 @@ SUB_FOLDERS = {
     "engine": ["ir", "autodiff", "tracing", "operators", "noise"],
     "tensor": ["_symmetry", "_spaces", "_planning", "_backends", "_maps", "_operations"],
     "modelling": ["", "dynamics", "sources"],
+    "jax": ["_functions", ""],
 }
 MAY_INCLUDE = {"core": set(), "cpu": {"core"}, "cuda": {"core"}, "bindings": {"core", "cpu", "cuda"}}
 # The only package that may use the private names of each library.

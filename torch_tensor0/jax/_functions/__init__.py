@@ -1,0 +1,1 @@
+"""Users' functions in ``jax.numpy``, as functions of torch tensors that the one tracer can record."""

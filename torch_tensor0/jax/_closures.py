@@ -6,12 +6,15 @@ variable at a value that it had some other time.
 
 import dis
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import jax
 import numpy as np
+
+from torch_tensor0.jax._arguments import is_traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,3 +95,17 @@ def closure_of(function: FunctionType, callers: tuple[FunctionType, ...] = ()) -
         if not isinstance(value, (ModuleType, type, BuiltinFunctionType))
     )
     return Closure(function, variables) if variables else function
+
+
+def needs_jax(value: Any, callers: tuple[FunctionType, ...] = ()) -> bool:
+    """Whether a function is seen to use JAX or to hold a tracer, so that only JAX can call it."""
+    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    is_code = callable(value) or isinstance(value, ModuleType)
+    if is_code and str(module).partition(".")[0] in ("jax", "jaxlib"):
+        return True
+    if isinstance(value, partial):
+        return any(needs_jax(part, callers) for part in (value.func, *value.args, *value.keywords.values()))
+    if isinstance(value, FunctionType) and value not in callers:
+        is_own = not callers or value.__globals__ is callers[0].__globals__
+        return is_own and any(needs_jax(part, (*callers, value)) for part in _variables_of(value).values())
+    return any(map(is_traced, jax.tree.leaves(value)))

@@ -29,8 +29,8 @@ _NARROW = {torch.float64: torch.float32, torch.complex128: torch.complex64, torc
 
 
 @dataclass(frozen=True)
-class _Leaf:
-    pass
+class Leaf:
+    """The place of a JAX array in a recipe."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Numbers:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The call ``function(*args, **keywords)``, with a ``_Leaf`` in place of each JAX array."""
+    """The call ``function(*args, **keywords)``, with a ``Leaf`` in place of each JAX array."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -63,7 +63,7 @@ def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
         if not (is_traced(value) or jnp.issubdtype(value.dtype, jnp.inexact)):
             return _split(name, value.tolist(), leaves)
         leaves.append(value if jnp.issubdtype(value.dtype, jnp.inexact) else value.astype(float))
-        return _Leaf()
+        return Leaf()
     if isinstance(value, np.ndarray):
         refuse_missing("torch_tensor0.jax", name, value)
         return _Numbers(value.tobytes(), value.dtype, value.shape)
@@ -92,7 +92,7 @@ def built(recipe: Any, device: torch.device, tensors: Sequence[Tensor]) -> Any:
     def build(part: Any) -> Any:
         if isinstance(part, tuple):
             return tuple([build(item) for item in part])
-        if isinstance(part, _Leaf):
+        if isinstance(part, Leaf):
             return next(remaining)
         if isinstance(part, _Numbers):
             return np.frombuffer(part.content, part.dtype).reshape(part.shape).copy()
@@ -206,7 +206,7 @@ class Deferred:
             if isinstance(part, Recipe):
                 named = [f"{name}={shown(value)}" for name, value in part.keywords]
                 return f"{part.function.__name__}({', '.join([*map(shown, part.args), *named])})"
-            return "<array>" if isinstance(part, (_Leaf, _Numbers)) else repr(part)
+            return "<array>" if isinstance(part, (Leaf, _Numbers)) else repr(part)
 
         return shown(self._recipe)
 

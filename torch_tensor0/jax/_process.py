@@ -12,9 +12,11 @@ from torch import Tensor
 
 from torch_tensor0.engine.operators._keys import key_from
 from torch_tensor0.engine.tracing._domain import unchecked_tensors
+from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.jax._arguments import as_jax_dtype, is_traced
 from torch_tensor0.jax._conversion import array_from_jax, array_to_jax
 from torch_tensor0.jax._deferred import Deferred, Example, Recipe, built, narrowed, recipe_of, shape_of
+from torch_tensor0.jax._function_arguments import with_staged_functions
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
 from torch_tensor0.modelling._definition import has_open_width
 from torch_tensor0.ops._arguments import as_dtype
@@ -136,8 +138,17 @@ class Process(Deferred):
             _, leaves = recipe_of(type(self), given, {})
             firm = [leaf.dtype for leaf in leaves if not jax.typeof(leaf).weak_type]
             of_parts = [part.dtype for part in given if isinstance(part, Process)]
-            dtype = jnp.result_type(*firm, *of_parts, float)
-        super().__init__(*args, **keywords, dtype=as_dtype(as_jax_dtype(dtype)))
+            dtype = jnp.finfo(jnp.result_type(*firm, *of_parts, float)).dtype  # Real, for a complex x0.
+        plain = recipe_of(self._torch_class, args, keywords | {"dtype": as_dtype(as_jax_dtype(dtype))})
+        self._recipe, self._leaves, notes = with_staged_functions(*plain)
+        try:
+            process = self._on_cpu()
+            if notes:
+                process.device_fallback()  # This calls the functions that a model only needs for its program.
+        except UNSUITED as error:
+            for note in notes:
+                error.add_note(note)
+            raise
 
     @property
     def dtype(self) -> np.dtype:

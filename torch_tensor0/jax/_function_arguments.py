@@ -1,0 +1,150 @@
+"""Finds the functions among the arguments of a process, and stages those that JAX can trace.
+
+This has to happen when the process is built, since what a function captures may be a tracer. The torch class
+knows what each function takes, so it is built once with probes in their place. A function that is written for
+torch, NumPy or ``Expr`` stays as it is.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from torch import Tensor
+
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.tracing._domain import unchecked_tensors
+from torch_tensor0.engine.tracing._formula import UNSUITED
+from torch_tensor0.jax._closures import Closure, needs_jax
+from torch_tensor0.jax._deferred import Leaf, Recipe, built, shape_of, stand_ins
+from torch_tensor0.jax._functions._staged import InTorch, Staged
+from torch_tensor0.jax._functions._staging import Unsupported, graph_of
+from torch_tensor0.jax._torch_function import CPU
+
+Arguments: TypeAlias = tuple[tuple[Tensor, ...], dict[str, Tensor]]
+
+
+class _Probe:
+    """Stands for a function, and notes the tensors of its first call, which are those of one path."""
+
+    def __init__(self) -> None:
+        self.arguments: Arguments | None = None
+
+    def __call__(self, *args: Any, **keywords: Any) -> float:
+        if self.arguments is None and args and all(isinstance(arg, Tensor) for arg in args):
+            self.arguments = args, keywords
+        return 0.0
+
+
+def _is_function(part: Any) -> bool:
+    return isinstance(part, Closure) or (callable(part) and not isinstance(part, (Expr, type)))
+
+
+def _replaced(name: str, part: Any, replacement: Callable[[str, Any], Any]) -> Any:
+    """``part`` of a recipe, with the ``replacement`` of each thing in it, in the order of the leaves."""
+    if isinstance(part, tuple):
+        return tuple(_replaced(name, item, replacement) for item in part)
+    if not isinstance(part, Recipe):
+        return replacement(name, part)
+    args = _replaced(name, part.args, replacement)
+    keywords = tuple(
+        (key, _replaced(f"{name}[{key!r}]" if part.function is dict else name, value, replacement))
+        for key, value in part.keywords
+    )
+    return replace(part, args=args, keywords=keywords)
+
+
+def _with_arguments_replaced(recipe: Recipe, replacement: Callable[[str, Any], Any]) -> Recipe:
+    names: Iterator[str] = iter(inspect.signature(recipe.function).parameters)
+    args = tuple(_replaced(next(names, "an argument"), part, replacement) for part in recipe.args)
+    keywords = tuple((name, _replaced(name, part, replacement)) for name, part in recipe.keywords)
+    return Recipe(recipe.function, args, keywords)
+
+
+def with_staged_functions(
+    recipe: Recipe, leaves: list[jax.Array]
+) -> tuple[Recipe, list[jax.Array], list[str]]:
+    """The recipe of a process with its functions staged, its leaves, and notes on the other functions.
+
+    The arrays that a function captures become leaves. The notes explain why PyTorch gets a function as it is,
+    in case that fails.
+    """
+    calls = _calls_in(recipe, leaves)
+    if not calls:
+        return recipe, leaves, []
+    owner, remaining_leaves, remaining_calls = recipe.function.__name__, iter(leaves), iter(calls)
+    all_leaves, notes = [], []
+
+    def staged(name: str, part: Any) -> Any:
+        if isinstance(part, Leaf):
+            all_leaves.append(next(remaining_leaves))
+        if not _is_function(part):
+            return part
+        function = part.bound() if isinstance(part, Closure) else part
+        arguments = next(remaining_calls)
+        if arguments is None:
+            if needs_jax(function):
+                notes.append(
+                    f"{owner}: {name} uses JAX, as only a drift, diffusion, coefficient or curve may."
+                )
+            return part
+        try:
+            closed = _jaxpr_of(function, arguments)
+        except Exception as error:  # Any library may raise its own kind when it gets a tracer.
+            reason = f"{owner}: JAX cannot trace {name}. {type(error).__name__}: {str(error).strip()}"
+            if needs_jax(function):
+                raise TypeError(reason) from error
+            notes.append(reason.partition("\n")[0])
+            return part
+        try:
+            graph, captured = graph_of(closed, name)
+        except Unsupported as error:
+            raise TypeError(
+                f"{owner}: {name} {error}, so it cannot run in a process. docs/jax.md lists what can."
+            ) from None
+        all_leaves.extend(x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float) for x in captured)
+        shapes = tuple(tuple(aval.shape) for aval in closed.in_avals)
+        return Recipe(
+            InTorch, (Staged(graph, jax.tree.structure(arguments), shapes), *[Leaf()] * len(captured)), ()
+        )
+
+    return _with_arguments_replaced(recipe, staged), all_leaves, notes
+
+
+def _calls_in(recipe: Recipe, leaves: list[jax.Array]) -> list[Arguments | None]:
+    """For each function in ``recipe``, the tensors that it gets on one path; None if it gets other things."""
+    probes: list[_Probe] = []
+
+    def probed(name: str, part: Any) -> Any:
+        if not _is_function(part):
+            return part
+        probes.append(_Probe())
+        return probes[-1]
+
+    trial = _with_arguments_replaced(recipe, probed)
+    if probes:
+        with suppress(*UNSUITED), unchecked_tensors():  # A true fault shows again when the process is built.
+            built(trial, CPU, stand_ins(leaves))
+    return [probe.arguments for probe in probes]
+
+
+def _jaxpr_of(function: Callable[..., Any], arguments: Arguments) -> Any:
+    """The closed jaxpr of ``function`` for arguments like these tensors. Its result is one array."""
+    state = tuple(arguments[0][-1].shape)
+
+    # JAX finds a trace by the identity of its function, and this one is new each time.
+    def call(args: Any, keywords: Any) -> jax.Array:
+        value = jnp.asarray(function(*args, **keywords))
+        if not state and value.size != 1:
+            raise ValueError(f"It takes single numbers and must give one, but gave shape {value.shape}.")
+        if state and value.shape[:1] not in ((), state):
+            raise ValueError(f"It gave shape {value.shape}, for a state of {state[0]} components.")
+        return value if state else value.reshape(())
+
+    def like(tensor: Tensor) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(tensor.shape, jax.dtypes.canonicalize_dtype(shape_of(tensor).dtype))
+
+    return jax.make_jaxpr(call)(*jax.tree.map(like, arguments))

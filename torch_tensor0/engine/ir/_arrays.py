@@ -139,6 +139,10 @@ def product(
 
 def total(value: Expr) -> Expr:
     """The sum of the entries of ``value``."""
+    if value.op == "mul" and value.size > 1:
+        weights, other = sorted(value.operands, key=lambda factor: factor.varies)
+        if weights.size == other.size and not weights.varies:
+            return product(weights, other, value.size)
     return product(filled(1.0, value.size), value, value.size)
 
 

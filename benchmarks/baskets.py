@@ -23,7 +23,7 @@ def market(assets: int) -> list[Any]:
 def ours(assets: int, scheme: str, is_asian: bool, m: int, device: str) -> Work:
     leaves = [torch.tensor(values, device=device, requires_grad=True) for values in market(assets)]
     x0, sigma, rho = leaves
-    statistics = {"average": p.RunningMean(lambda point: sum(point.x) / assets)} if is_asian else None
+    statistics = {"average": p.RunningMean(lambda point: point.x.mean())} if is_asian else None
     model = p.MultiGbm(RATE, sigma, rho, STEPS + 1, x0, scheme=scheme, statistics=statistics)
 
     def work() -> tuple[torch.Tensor, ...]:

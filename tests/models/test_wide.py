@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -153,3 +154,74 @@ def test_a_rate_that_overflows_leaves_the_earlier_ones_alone(device):
     )
     assert overflowing[:, -1].isinf().any()
     torch.testing.assert_close(overflowing[:, :-1], usual[:, :-1])
+
+
+OF_A_BASKET = {
+    "mean": lambda point: point.x.mean(),
+    "worst": lambda point: (point.x / point.x0).amin(),
+    "doubled": lambda point: (2 * point.x)[-1] + (point.x + point.sigma)[1],
+    "weighted": lambda point: point.x[:2] @ point.x.new_tensor([0.3, 0.7]) * point.t,
+    "by entries": lambda point: sum(point.x[1:]) - point.x[0],
+    "ties": lambda point: (point.x == point.x0).sum(),
+}
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_a_statistic_of_a_vector_means_what_it_means_in_pytorch(device, width):
+    example = wide_example("MultiGbm-exact", width)
+    leaves = {name: torch.tensor(example.values[name]).double().to(device) for name in ("x0", "sigma")}
+    wrt = [leaf.requires_grad_() for leaf in leaves.values()]
+    statistics = {f"sum{place}": p.RunningSum(of) for place, of in enumerate(OF_A_BASKET.values())}
+    statistics["moves"] = p.Accumulator(lambda total, a, b: total + (b.x - a.x).square().sum())
+    process = example.build(4, **leaves, statistics=statistics)
+    x, *found = process.sample_par(3, key=1)
+
+    def along(of, path):
+        points = [SimpleNamespace(x=row, t=t, **leaves) for row, t in zip(path.T, process.times, strict=True)]
+        return torch.stack([of(point) for point in points]).cumsum(0).double()
+
+    expected = [torch.stack([along(of, path) for path in x]) for of in OF_A_BASKET.values()]
+    expected.append(x.diff(prepend=x[..., :1]).square().sum(1).cumsum(-1))
+    torch.testing.assert_close(found, expected)
+    losses = [torch.stack(each).sin().sum() for each in (found, expected)]
+    torch.testing.assert_close(*(torch.autograd.grad(loss, wrt, retain_graph=True) for loss in losses))
+
+
+def test_the_program_of_a_mean_over_assets_does_not_grow_with_them():
+    examples = [wide_example("MultiGbm-exact", width) for width in (30, 100)]
+    texts = [text_of(each.build(statistics={"a": p.RunningMean(OF_A_BASKET["mean"])})) for each in examples]
+    assert texts[0].count(";") == texts[1].count(";")
+
+
+CAPTURED = torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    ("of", "message"),
+    [
+        ("x", "is of 3 rows"),
+        (lambda point: point.x[1:], "is of 2 rows"),
+        (lambda point: 2 * point.x, "is of 3 rows"),
+        (lambda point: (point.x * CAPTURED).sum(), "statistic a cannot be traced.\nOn tensors: .*captured"),
+        (lambda point: max(point.x), "statistic a cannot be traced.\nOn tensors: .*reads the value"),
+    ],
+)
+def test_a_statistic_that_is_not_one_traced_value_is_refused(of, message):
+    with pytest.raises(ValueError, match=message):
+        wide_example("MultiGbm-exact", 3).build(statistics={"a": p.RunningSum(of)}).sample()
+
+
+def test_a_statistic_of_a_vector_is_traced_inside_compile_and_vmap(fresh_compiler):
+    rho, sigma = torch.tensor(correlations(3)), torch.tensor([0.1, 0.2, 0.3])
+
+    def basket(sigma):
+        statistics = {"a": p.RunningMean(lambda point: point.x @ torch.tensor([0.5, 0.3, 0.2]))}
+        return p.MultiGbm(0.0, sigma, rho, 4, 1.0, statistics=statistics)
+
+    def average(process):
+        return process.sample_par(2, key=1).a
+
+    expected = average(basket(sigma))
+    compiled = torch.compile(average, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(basket(sigma)), expected)
+    torch.testing.assert_close(torch.vmap(lambda x: average(basket(x)))(sigma[None])[0], expected)

@@ -4,19 +4,18 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from torch_tensor0.engine.ir._arrays import Entries
+from torch_tensor0.engine.ir._arrays import Entries, join, part
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.ir._rewrites import after_step, at_start
 from torch_tensor0.engine.tracing._family import discrete
-from torch_tensor0.engine.tracing._tracer import refusing_tensors
 from torch_tensor0.modelling._parameters import Value, choose
+from torch_tensor0.modelling._point_functions import Point, value_at
 
-# The name of a result, a function of a point that gives an Expr, or None for the first result.
-Subject = str | Callable[[Any], Operand] | None
+# The name of a result, a function of a point, or None for the first result.
+Subject = str | Callable[[Any], Any] | None
 
 
 @dataclass(frozen=True)
@@ -166,69 +165,73 @@ def statistics_from(specs: Sequence[StatisticSpec], parameters: Mapping[str, Any
     return statistics
 
 
-def _point(program: Program, rows: Sequence[Expr], parameters: Mapping[str, Any]) -> SimpleNamespace:
-    """A grid point as a user's function sees it. ``rows`` are those of every result, and then the time."""
-    remaining, results = iter(rows), {}
-    for port in program.outputs:
-        own = tuple(next(remaining) for _ in range(port.width or 1))
-        results[port.name] = own if port.width else own[0]
-    return SimpleNamespace(**{**parameters, **results, "t": next(remaining)})
+def _point(program: Program, values: Sequence[Expr], parameters: Point) -> Point:
+    """A grid point at which the program observes ``values``. The last of them is the time."""
+    remaining, point = iter(values), dict(parameters)
+    for port, observed in zip(program.outputs, program.observed, strict=True):
+        result = join(next(remaining) for _ in observed)
+        point[port.name] = Entries(result) if port.width else result
+    return point | {"t": next(remaining)}
 
 
-def _value(name: str, source: Subject, program: Program, point: SimpleNamespace) -> Expr:
+def _one_value(name: str, value: Expr | Entries, program: Program) -> Expr:
+    if isinstance(value, Expr) and value.size == 1:
+        return value
+    rows, first = value.size if isinstance(value, Expr) else len(value), program.outputs[0].name
+    raise ValueError(
+        f"The statistic {name} is of {rows} rows. Choose one, as in lambda p: p.{first}[0], or combine "
+        f"them, as in lambda p: p.{first}.mean()."
+    )
+
+
+def _subject(name: str, source: Subject, program: Program, point: Point) -> Expr:
     names = [port.name for port in program.outputs]
     if not (callable(source) or source is None or source in names):
         raise ValueError(f"The statistic {name} is of {source!r}, but the results are {', '.join(names)}.")
-    value = source(point) if callable(source) else getattr(point, source or names[0])
-    if isinstance(value, tuple):
-        raise ValueError(
-            f"The statistic {name} is of {len(value)} rows. Choose one, as in lambda p: p.{names[0]}[0]."
-        )
-    return lift(value)
+    value = value_at(name, source, point) if callable(source) else point[source or names[0]]
+    return _one_value(name, value, program)
 
 
-def _recursion(
-    spec: StatisticSpec, program: Program, total: Expr, *points: SimpleNamespace
-) -> tuple[Operand, Operand]:
+def _recursion(spec: StatisticSpec, program: Program, total: Expr, *points: Any) -> tuple[Operand, Operand]:
     """The first value of a statistic and its next, from the first point and the two ends of a step."""
     first, before, after = points
     if spec.kind is Accumulator:
-        initial = spec.initial(first) if callable(spec.initial) else spec.initial
-        return initial, spec.update(total, before, after)
-    start, old, new = (_value(spec.name, spec.of, program, point) for point in points)
+        initial = value_at(spec.name, spec.initial, first) if callable(spec.initial) else lift(spec.initial)
+        updated = value_at(spec.name, spec.update, total, before, after)
+        return _one_value(spec.name, initial, program), _one_value(spec.name, updated, program)
+    start, old, new = (_subject(spec.name, spec.of, program, point) for point in points)
     if spec.kind is TimeIntegral:
-        return 0.0, total + (after.t - before.t) / 2 * (old + new)
+        return 0.0, total + (after["t"] - before["t"]) / 2 * (old + new)
     if spec.kind is FirstPassage:
-        level, sign = getattr(first, f"{spec.name}_level"), 1 if spec.direction == "up" else -1
+        level, sign = first[f"{spec.name}_level"], 1 if spec.direction == "up" else -1
 
         def passed(value: Expr, time: Expr, earlier: Expr) -> Expr:
             found = ((earlier == math.inf) & (sign * (value - level) >= 0)).where(time, earlier)
             return discrete(node("guard", found, (value == value) & (level == level)), value, level, time)
 
-        return passed(start, first.t, lift(math.inf)), passed(new, after.t, total)
+        return passed(start, first["t"], lift(math.inf)), passed(new, after["t"], total)
     if spec.kind is RunningMax:
         return start, total.max(new)
     return start, total.min(new) if spec.kind is RunningMin else total + new
 
 
 def with_statistics(
-    program: Program, specs: Sequence[StatisticSpec], time: Expr, parameters: Mapping[str, Any]
+    program: Program, specs: Sequence[StatisticSpec], time: Expr, parameters: Point
 ) -> Program:
-    rows = [*(row for values in program.observed for value in values for row in Entries(value)), time]
+    rows = [*(value for values in program.observed for value in values), time]
     firsts, nexts = at_start(program, rows), after_step(program, rows)
     count = len(program.initial)
     # States carry the earlier point along, so that a step computes the results once and not twice.
     initial = {**program.initial, **dict(enumerate(firsts, count))}
     updated = {**program.updated, **dict(enumerate(nexts, count))}
-    earlier = [state(count + place) for place in range(len(rows))]
+    earlier = [state(number, row.size) for number, row in enumerate(rows, count)]
     points = [_point(program, values, parameters) for values in (firsts, earlier, nexts)]
     observed = []
     for spec in specs:
         total = state(number := len(initial))
-        with refusing_tensors():
-            initial[number], updated[number] = map(lift, _recursion(spec, program, total, *points))
+        initial[number], updated[number] = map(lift, _recursion(spec, program, total, *points))
         value = total / (node("index") + 1) if spec.kind is RunningMean else total
-        observed.append((node("guard", value, rows[0] == rows[0]),))
+        observed.append((node("guard", value, part(rows[0], 0) == part(rows[0], 0)),))
     outputs = (*program.outputs, *(Port("path", spec.name) for spec in specs))
     return replace(
         program, outputs=outputs, initial=initial, updated=updated, observed=(*program.observed, *observed)

@@ -108,9 +108,12 @@ def has_tangent(tensor: torch.Tensor) -> bool:
 
 def is_real_tensor(tensor: torch.Tensor) -> bool:
     """Whether ``tensor`` is real data, and not a stand-in of a trace or a transform."""
-    if _is_compiling() or type(tensor) not in REAL_TYPES or tensor.is_meta:
-        return False
-    return not _is_wrapped(tensor)
+    return not _is_compiling() and holds_data(tensor)
+
+
+def holds_data(tensor: torch.Tensor) -> bool:
+    """``is_real_tensor``, for code that runs eagerly even while a compiler traces its caller."""
+    return type(tensor) in REAL_TYPES and not tensor.is_meta and not _is_wrapped(tensor)
 
 
 def is_readable(tensor: torch.Tensor) -> bool:

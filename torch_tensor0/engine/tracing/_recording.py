@@ -29,7 +29,7 @@ from torch_tensor0.engine.tracing._record import (
     mapped,
 )
 from torch_tensor0.engine.tracing._rules import has_rule
-from torch_tensor0.ops._modes import is_real_tensor, outside_traces
+from torch_tensor0.ops._modes import holds_data, is_real_tensor, outside_traces
 from torch_tensor0.ops._pytrees import tree_map
 from torch_tensor0.ops._watching import effects_of, watching
 
@@ -259,7 +259,7 @@ class Recording(TorchFunctionMode):
 
     def is_followed(self, tensor: Tensor) -> bool:
         """Whether the record knows how ``tensor`` came about. Any other counts as captured."""
-        if not is_real_tensor(tensor) or tensor.layout != torch.strided or tensor.requires_grad:
+        if not holds_data(tensor) or tensor.layout != torch.strided or tensor.requires_grad:
             return False
         return not tensor.numel() or _address(tensor) in self._storages
 

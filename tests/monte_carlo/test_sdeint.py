@@ -157,6 +157,7 @@ STEPPED = {
     "under vmap": lambda t, y, c: c.flatten()[c.flatten() > t - 9].mean() * y,
     "reads the time in Python": lambda t, y, c: c[(3 * t).long() :][0] * y,
     "from the time without gradients": lambda t, y, c: torch.no_grad()(torch.mul)(c, t) * y + c,
+    "torch.func": lambda t, y, c: torch.func.jvp(torch.sin, (y,), (c,))[1],
     "other numbers for each path": lambda t, y, c: y.new_tensor([[1], [2], [3]]) * y + c,
 }
 
@@ -277,6 +278,13 @@ def test_milsteins_step_has_the_right_mean_where_diagonal_noise_is_coupled(devic
     assert (ys[-1].mean(0) - 1).abs().max() < 0.03
 
 
+@pytest.mark.parametrize("time", [lambda t: t, float])
+def test_a_function_that_writes_into_its_argument_changes_no_state(device, time):
+    y0 = torch.ones(2, 1, device=device)
+    ours, usual = (equation(f) for f in (lambda t, y: y.mul_(time(t)), lambda t, y: y * t))
+    torch.testing.assert_close(*(sdeint(sde, y0, TS, dt=DT, key=1) for sde in (ours, usual)))
+
+
 def test_rounded_times_add_no_step():
     assert _legs.schedule_of(torch.linspace(0, 10, 1001), 0.01).steps == 1000
     assert _legs.schedule_of([0, 0.101, 0.102], 0.01).reached.tolist() == [0, 11, 12]
@@ -338,6 +346,7 @@ def test_methods_may_have_other_names():
         ({"ts": 1.0}, "ts must be a vector"),
         ({"ts": torch.ones(1, requires_grad=True)}, "ts cannot have a derivative"),
         ({"y0": torch.ones(3)}, r"y0 must be .* shape \(3,\)"),
+        ({"y0": torch.ones(1, 40_000)}, "^sdeint: .* 40000 entries"),
         ({"logqp": True}, "no method h"),
         ({"names": {"drift": "a"}}, "no method a"),
         ({"names": {"f": "a"}}, "names must be a dict with keys"),

@@ -84,7 +84,7 @@ def _checked(role: str, function: Any, noise_type: str) -> Function:
                 f"sdeint: the {role} must be real and on {y.device}, as y0 is; "
                 f"got {value.dtype} on {value.device}."
             )
-        return value.to(y.dtype)
+        return value if value.dtype == y.dtype else value.to(y.dtype)
 
     return checked
 

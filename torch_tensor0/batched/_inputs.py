@@ -47,7 +47,7 @@ class Input(NamedTuple):
         """The entries on one path and at one stage."""
         return sum(self.sizes)
 
-    def packed(self, tensors: Sequence[Tensor], paths: int, steps: int, dtype: torch.dtype) -> Tensor:
+    def packed(self, tensors: Sequence[Tensor], paths: int, dtype: torch.dtype) -> Tensor:
         """The value of the input. If it changes by step, ``tensors`` begin with the axes stage and step."""
         front = tuple(tensors[0].shape[:2]) if self.kind.by_step else ()
         if self.kind.by_path:
@@ -58,6 +58,4 @@ class Input(NamedTuple):
             front = (*front, paths)
         rows = [tensor.reshape(*front, -1) for tensor in tensors]
         joined = (torch.cat(rows, -1) if len(rows) > 1 else rows[0]).to(dtype)
-        if self.kind.by_step:
-            return joined.movedim((0, 1), (-3, -1)).flatten(-3, -2)
-        return joined.unsqueeze(-1).expand(-1, -1, steps) if self.kind.by_path else joined
+        return joined.movedim((0, 1), (-3, -1)).flatten(-3, -2) if self.kind.by_step else joined

@@ -86,6 +86,9 @@ class _SdeOfALeg(Sde):
         draft.options["scheme"] = scheme
 
 
+_SdeOfALeg.__name__ = "sdeint"  # Errors begin with it.
+
+
 @lru_cache(maxsize=1024)
 def model_of(drift: Formula, diffusion: Formula, setting: Setting, steps: int) -> Model:
     """The model of a leg of so many ``steps``."""
@@ -102,4 +105,4 @@ def model_of(drift: Formula, diffusion: Formula, setting: Setting, steps: int) -
             dtype=setting.dtype,
         )
     definition = definition_of(sde)._replace(conditions=())
-    return Model(definition, values_of(sde)._replace(owner="sdeint", tensors={}))
+    return Model(definition, values_of(sde)._replace(tensors={}))

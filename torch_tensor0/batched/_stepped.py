@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from torch_tensor0.batched._equation import Equation, Function
@@ -44,7 +45,8 @@ class Stepped:
 
     def _called(self, function: Function, times: Tensor, t: Tensor, x: Tensor) -> Tensor:
         """``function`` as the stepper calls it, with the paths last, at one of the ``times``."""
-        t = t.flatten()[0].to(times.dtype)
+        t = t.flatten()[0].to(times.dtype, copy=True)
         if len(self._setting.stages) > 1:  # A rounded sum may miss a time at which a context changes.
             t = times.take((times - t).abs().argmin())
-        return function(t, x.T.to(times.dtype).contiguous()).movedim(0, -1)
+        y = x.T.to(times.dtype, copy=True, memory_format=torch.contiguous_format)
+        return function(t, y).movedim(0, -1)

@@ -4,6 +4,7 @@ The time counts as a captured tensor. So PyTorch does all that follows only it a
 such as picking a row of a context. Those calls are noted, and repeated for all times of a leg at once.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +18,11 @@ from torch_tensor0.ops._modes import outside_traces
 from torch_tensor0.ops._pytrees import tree_map
 
 _READING = ("__bool__", "__float__", "__index__", "__int__", "item", "tolist")
+# These tell nothing that could change from step to step.
+_DESCRIBING = {
+    *[getattr(Tensor, name).__get__ for name in ("device", "dtype", "ndim", "shape")],
+    *[getattr(Tensor, name) for name in ("__len__", "dim", "is_complex", "size")],
+}
 # These take a Python number to fill in, at this position.
 _FILLING = {"full": 1, "full_like": 1, "new_full": 2}
 
@@ -52,12 +58,15 @@ class Timeline(Recording):
         """What the tensors ``wanted``, which follow the time, would be at ``times``, on a new first axis."""
         return self._replayed(times, [self._slots[id(tensor)] for tensor in wanted])
 
-    def check(self, times: Tensor) -> None:
-        """Raise ``Untraceable`` unless the functions would make the same calls at all of ``times``."""
+    def check(self, legs: Iterable[Tensor]) -> None:
+        """Raise ``Untraceable`` unless the functions would make the same calls at all times of ``legs``."""
         if self._has_detached:
             raise Untraceable("It computes from the time without gradients, or with a derivative of its own.")
-        if not self._notes and not self._readings:
-            return
+        if self._notes or self._readings:
+            for times in legs:
+                self._check_at(times)
+
+    def _check_at(self, times: Tensor) -> None:
         try:
             with torch.no_grad():
                 found = self._replayed(times, [slot for slot, _ in self._readings])
@@ -82,6 +91,8 @@ class Timeline(Recording):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, keywords = getattr(function, "__name__", ""), kwargs or {}
+        if function in _DESCRIBING:
+            return function(*args, **keywords)
         given = leaves((args, *keywords.values()))
         tensors = _tensors(given)
         # Torch reads the ends of a slice as ints, and tells no mode of it.

@@ -29,7 +29,7 @@ from torch_tensor0.engine.tracing._record import (
     mapped,
 )
 from torch_tensor0.engine.tracing._rules import has_rule
-from torch_tensor0.ops._modes import holds_data, is_real_tensor, outside_traces
+from torch_tensor0.ops._modes import holds_data, is_real_tensor, outside_traces, transforms_active
 from torch_tensor0.ops._pytrees import tree_map
 from torch_tensor0.ops._watching import effects_of, watching
 
@@ -108,6 +108,8 @@ class Recording(TorchFunctionMode):
 
     def _called(self, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
         name, given = getattr(function, "__name__", ""), (*args, *keywords.values())
+        if transforms_active():  # Its wrappers would pass for captured tensors.
+            raise Untraceable("It uses a transform of torch.func.")
         tensors = _tensors(given)
         is_listed = name in _FROM_DATA and len(tensors) > sum(isinstance(arg, Tensor) for arg in given)
         outside = [tensor for tensor in tensors if not self.is_followed(tensor)]
@@ -124,7 +126,8 @@ class Recording(TorchFunctionMode):
         if name == "requires_grad_" or function == Tensor.data.__get__:  # type: ignore[attr-defined]
             raise Detaches(_DETACHES)
         if outside:
-            args, keywords = tree_map(self._followed, (args, keywords))
+            args = [self._all_followed(arg) for arg in args]
+            keywords = {key: self._all_followed(value) for key, value in keywords.items()}
         if function == Tensor.T.__get__ and args[0].dim() < 2:  # type: ignore[attr-defined]
             return args[0]  # Torch would warn, though the function may only ever get a matrix.
         return self._item_of(*args) if name == "__getitem__" else function(*args, **keywords)
@@ -137,6 +140,10 @@ class Recording(TorchFunctionMode):
             return tensor[key]
         shape = tensor[mapped(Tensor, lambda index: 0, key)].shape
         return tensor[mapped(Tensor, lambda index: index.reshape(1), key)].reshape(shape)
+
+    def _all_followed(self, value: Any) -> Any:
+        """``value`` with a stand-in for each captured tensor in it. A pytree is slow, and seldom needed."""
+        return self._followed(value) if isinstance(value, Tensor) else tree_map(self._followed, value)
 
     def _followed(self, value: Any) -> Any:
         """``value``, or its stand-in if it is a captured tensor."""

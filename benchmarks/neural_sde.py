@@ -13,6 +13,7 @@ from torch_tensor0 import sdeint, sdeint_fallback
 PATHS, STATE, HIDDEN, STEPS = 1024, 4, 64, 100
 DT = 1 / 128  # A power of two, so that rounding adds no step for a peer.
 TIMES = torch.arange(0, STEPS + 1, 10) * DT
+METHODS = ("euler", "milstein")
 jax, jnp, diffrax, torchsde = peers.jax, peers.jnp, optional("diffrax"), optional("torchsde")
 
 
@@ -33,6 +34,13 @@ class Model(nn.Module):
 
     def g(self, t: Tensor, y: Tensor) -> Tensor:
         return self.diffusion(y).sigmoid()
+
+
+class Untraceable(Model):
+    """Its drift reads the time in Python, so PyTorch takes the steps."""
+
+    def f(self, t: Tensor, y: Tensor) -> Tensor:
+        return self.drift(y) if float(t) >= 0 else y
 
 
 class Increments:
@@ -124,13 +132,21 @@ def row(layers: int, method: str, device: str) -> list[str]:
     return [str(layers), f"`{method}`", duration(times["ours"]), *others]
 
 
+def stepped_row(method: str, device: str) -> list[str]:
+    model, y0 = Untraceable(1).to(device), torch.randn(PATHS, STATE, device=device)
+    times = race(in_torch(model, y0, method), device, rounds=3)
+    others = [beside(times, peer) for peer in ("torchsde", "increments")]
+    return ["1, stepped in PyTorch", f"`{method}`", duration(times["ours"]), *others, "-"]
+
+
 def rows(device: str) -> Iterator[list[str]]:
-    return (row(layers, method, device) for layers in (1, 2) for method in ("euler", "milstein"))
+    yield from (row(layers, method, device) for layers in (1, 2) for method in METHODS)
+    yield from (stepped_row(method, device) for method in METHODS)
 
 
 def run(device: str) -> None:
     table(
         f"Training a neural SDE: {HIDDEN} hidden units, {STATE} components, {PATHS} paths, {STEPS} steps",
-        ["Hidden layers", "Method", "`sdeint`", "torchsde", "torchsde on plain increments", "diffrax"],
+        ["Hidden layers", "Method", "`sdeint`", "torchsde", "torchsde on plain increments", "Jitted diffrax"],
         rows(device),
     )

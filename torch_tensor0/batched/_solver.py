@@ -16,6 +16,7 @@ from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.engine.tracing._record import Untraceable
 from torch_tensor0.modelling.dynamics._sde_steps import UNCOUPLED_MILSTEIN
 from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._heap import release_free_pages
 from torch_tensor0.ops._modes import transforms_active
 from torch_tensor0.sampling._replay import Recorder
 
@@ -66,6 +67,8 @@ class Solver:
             key = key + constant([0, _KEY_SPACING], key.dtype, key.device) if number else key
             arguments = (leg, state, key, normals_of(leg) if normals_of else None)
             points = recorder(walk, *arguments) if recorder else walk(*arguments)
+            if recorder and self.route.fallback and points.is_cpu and points.requires_grad:
+                release_free_pages()
             state = points[-1]
             if leg.wanted:
                 found.append(points[: len(leg.wanted)].to(self._y0.dtype))

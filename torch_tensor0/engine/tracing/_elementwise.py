@@ -43,6 +43,20 @@ def _erf(x: Expr) -> Expr:
     return (abs(x) < _SERIES_END).where(x * polynomial(terms, x * x), 1 - _erfc(x))
 
 
+def with_torchs_slopes(value: Expr, surrogate: Expr) -> Expr:
+    """``value``, with the derivatives of an equal ``surrogate``, which has those of torch at a kink."""
+    return node("steer", node("detach", value), surrogate, 1.0)
+
+
+def _sign(x: Expr) -> Expr:
+    return (x > 0) - (x < 0)
+
+
+def _extreme(pick: Callable[[Expr, Operand], Expr]) -> Callable[[Expr, Operand], Expr]:
+    """The larger or the smaller of two values, which share the slope at a tie."""
+    return lambda a, b: with_torchs_slopes(pick(a, b), node("where", a == b, 0.5 * (a + b), pick(a, b)))
+
+
 def _odd(of_size: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """The odd function that is ``of_size`` from 0 on."""
 
@@ -114,8 +128,11 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "fmod": lambda a, b: _odd(lambda size: _remainder(size, abs(b)))(a),
     "addcmul": lambda a, b, c, value=1: a + value * b * c,
     "lerp": lambda a, b, weight: a + weight * (b - a),
-    "sign": lambda x: (x > 0) - (x < 0),
-    "sgn": lambda x: (x > 0) - (x < 0),
+    "abs": lambda x: with_torchs_slopes(abs(x), x * _sign(x)),
+    "maximum": _extreme(Expr.max),
+    "minimum": _extreme(Expr.min),
+    "sign": _sign,
+    "sgn": _sign,
     "ceil": lambda x: -(-x).floor(),
     "trunc": truncated,
     "frac": lambda x: x - truncated(x),
@@ -149,5 +166,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "gelu": _gelu,
     "elu": _elu,
     "leaky_relu": lambda x, negative_slope=0.01: (x > 0).where(x, negative_slope * x),
-    "hardtanh": lambda x, min_val=-1, max_val=1: x.clamp(min_val, max_val),
+    "hardtanh": lambda x, min_val=-1, max_val=1: node(
+        "where", x <= min_val, min_val, node("where", x >= max_val, max_val, x)
+    ),
 }

@@ -14,7 +14,7 @@ import numpy as np
 from torch_tensor0.engine.ir._arrays import folded, scanned
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._arrays import Array, entrywise, matrix_product
-from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE
+from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE, with_torchs_slopes
 
 # The axes to combine. None and an empty list mean all.
 Axes: TypeAlias = int | Sequence[int] | None
@@ -53,8 +53,21 @@ def _scan(combine: Combine, x: Array, dim: int, dtype: Any = None) -> Array:
     return Array.of(found, rows.shape).moved(np.moveaxis, 0, dim)
 
 
-def _extreme(combine: Combine, x: Array, other: Any = None, keepdim: bool = False) -> Array:
-    return entrywise(combine, x, other) if isinstance(other, Array) else _fold(combine, x, other)
+def _shared_extreme(pick: Combine, x: Array, dim: Axes = None, keepdim: bool = False) -> Array:
+    """The largest or the smallest entry. Those that tie share its slope."""
+    extreme = _fold(pick, x, dim)
+    ties = entrywise(operator.eq, x, extreme)
+    chosen = entrywise(lambda is_tie, entry: node("where", is_tie, entry, 0.0), ties, x)
+    return entrywise(
+        with_torchs_slopes, extreme, entrywise(operator.truediv, _sum(chosen, dim), _sum(ties, dim))
+    )
+
+
+def _extreme(pick: Combine, x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
+    """``max`` or ``min``. Along an axis, the first of the entries that tie has all of the slope."""
+    if dim is None:
+        return _shared_extreme(pick, x)
+    return _scan(pick, x, dim).moved(np.take, [-1], dim)
 
 
 def _any(x: Array, dim: Axes = None, keepdim: bool = False) -> Array:
@@ -72,11 +85,12 @@ def _variance(x: Array, dim: Axes = None, *, correction: Any = None, keepdim: bo
 
 
 def _norm(x: Array, ord: float = 2, dim: Axes = None, keepdim: bool = False, dtype: Any = None) -> Array:
+    size = ELEMENTWISE["abs"]
     if math.isinf(ord):
-        return _fold(Expr.max if ord > 0 else Expr.min, entrywise(abs, x), dim)
+        return _shared_extreme(Expr.max if ord > 0 else Expr.min, entrywise(size, x), dim)
     if ord == 0:
         return _sum(entrywise(operator.ne, x, 0), dim)
-    powers = entrywise(lambda entry: entry * entry if ord == 2 else abs(entry) ** ord, x)
+    powers = entrywise(lambda entry: entry * entry if ord == 2 else size(entry) ** ord, x)
     return entrywise(operator.pow, _sum(powers, dim), 1 / ord)
 
 
@@ -122,8 +136,8 @@ ALONG_AXES: dict[str, Callable[..., Array]] = {
     "sum": _sum,
     "mean": _mean,
     "prod": partial(_fold, operator.mul),
-    "amax": partial(_fold, Expr.max),
-    "amin": partial(_fold, Expr.min),
+    "amax": partial(_shared_extreme, Expr.max),
+    "amin": partial(_shared_extreme, Expr.min),
     "max": partial(_extreme, Expr.max),
     "min": partial(_extreme, Expr.min),
     "any": _any,

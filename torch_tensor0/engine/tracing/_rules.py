@@ -40,7 +40,7 @@ def real_result(call: Call, args: Sequence[Any]) -> Array:
         return moved(call, args)
     if name in _OF_TRUTH_VALUES and call.result.dtype == torch.bool:
         return entrywise(_OF_TRUTH_VALUES[name], *args)
-    if name in ALONG_AXES and not args[0].shape and not any(isinstance(arg, Array) for arg in args[1:]):
+    if name in ALONG_AXES and not args[0].shape:
         raise ReducesOneValue(f"It takes the {name} of one value.")
     if name in _OF_ARRAYS:
         return _OF_ARRAYS[name](*args, **keywords)

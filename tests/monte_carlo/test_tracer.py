@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from support.equations import assert_same_ends, euler_ends, normals
 from support.models import stepped, text_of
 from torch.nn import functional
 
@@ -58,6 +59,24 @@ def test_an_elementwise_function_has_the_values_and_slopes_of_torch(device, name
     torch.testing.assert_close(*slopes, rtol=1e-10, atol=1e-13)
 
 
+@pytest.mark.parametrize("size", [6, 300])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.abs() + x.norm(1) + (x - 1).norm(math.inf),
+        lambda x: torch.max(x, 0 * x) + torch.min(x, 0 * x).expm1(),
+        lambda x: x.relu() + x.clamp(0, 1) + functional.hardtanh(x) + functional.leaky_relu(x),
+        lambda x: x * (x.max() + 2 * x.amin(0)),
+        lambda x: x * (x.max(0).values + 2 * x.min(0).values),
+    ],
+)
+def test_a_kink_has_the_slope_of_torch(device, function, size):
+    x0 = torch.tensor([0.0, 1.0, 0.0] * (size // 3), dtype=torch.float64, device=device, requires_grad=True)
+    sde = p.Sde(lambda t, x: function(x), 0.0, x0, 2)
+    assert sde.device_ready(), sde.device_fallback()
+    assert_same_ends(sde.sample()[1], x0 + function(x0), [x0])
+
+
 def test_the_tails_keep_their_digits(device):
     x = torch.tensor([-40.0, -9.0, 5.0, 25.0], dtype=torch.float64, device=device)
     for function in (torch.erfc, torch.sigmoid, functional.softplus):
@@ -72,39 +91,67 @@ def written_in_place(v):
     return out
 
 
+def assigned_by_index(v):
+    out = v.clone()
+    out[[2, 0]] = v[:2].sin()
+    return out
+
+
+def square(v):
+    return v.reshape(-1, math.isqrt(len(v)))
+
+
+def shuffled(v):
+    return v[random.Random(0).choices(range(len(v)), k=len(v))]
+
+
+def computed_index(v):
+    return (len(v) * v.sin()).floor().clamp(max=len(v) - 1).long()
+
+
 SIZE = 4
+# Each takes a vector whose length is an even square, and gives another of order 1.
 UNARY = [
     torch.neg,
     torch.tanh,
-    torch.sin,
     written_in_place,
+    assigned_by_index,
+    shuffled,
     lambda v: 2 * v,
     lambda v: v.roll(1),
     lambda v: v.flip(0),
-    lambda v: v.cumsum(0) / SIZE,
-    lambda v: v.cos().cumprod(-1),
+    lambda v: v.cumsum(0) / len(v),
+    lambda v: v.cos().cumprod(-1) + v.logcumsumexp(0) / 5,
     lambda v: v.softmax(-1),
-    lambda v: v.log_softmax(0),
+    lambda v: v.log_softmax(0) / 5,
     lambda v: v - v.mean(),
     lambda v: v / (1 + v.norm()),
     lambda v: v / (1 + v.norm(1)) + v.std() - v.var(correction=0),
-    lambda v: v + v.logsumexp(0) - v.amax(-1, keepdim=True) + v.min(),
-    lambda v: v[[2, 0, 0, 1]],
+    lambda v: v + v.logsumexp(0) / 5 - v.amax(-1, keepdim=True) + v.min() - v.max(0).values,
     lambda v: torch.cat([v[2:], v[:2].diff(), v[:1]]),
-    lambda v: torch.stack([v[3], -v[0], v.prod().atan(), v.sum()]),
-    lambda v: v.reshape(2, 2).T.reshape(-1),
-    lambda v: v.reshape(2, 2).sum(0).repeat(2),
-    lambda v: v.reshape(2, 2).softmax(0).flatten(),
-    lambda v: v.new_tensor([[0.0, 1, 0, 0], [-1, 0, 0.5, 0], [0, 0, 0, 2], [0.25, 0, 0, 0]]) @ v,
-    lambda v: functional.linear(v, torch.outer(v.cos(), v.sin()).tril(), v.tanh()),
-    lambda v: v @ torch.diag(v.sin()).triu(),
-    lambda v: v.where(v > 0.1, -0.3 * v) * (v > -5).all(),
+    lambda v: torch.stack([v[3], -v[0], v[:4].prod().atan(), v.mean()]).repeat(len(v) // 4),
+    lambda v: torch.stack([v[1::2], v[::2]], -1).flatten() * torch.linspace(0, 1, len(v)).to(v),
+    lambda v: functional.pad(v[1:-1], (1, 1), value=0.4) + functional.pad(v[None, 2:], (1, 1), "reflect")[0],
+    lambda v: square(v).T.reshape(-1),
+    lambda v: square(v).roll((1, -1), (0, 1)).flip(1).flatten(),
+    lambda v: (square(v).mean(0) + square(v).amin(1)[:, None]).flatten(),
+    lambda v: (square(v).softmax(0) + square(v).cumsum(1) / 5).flatten(),
+    lambda v: (square(v) @ square(v).cos().T).tanh().flatten(),
+    lambda v: torch.einsum("ij,ij->i", square(v), square(v).sin()).tanh().repeat_interleave(len(square(v))),
+    lambda v: functional.layer_norm(square(v), square(v).shape[1:], eps=0.1).flatten(),
+    lambda v: torch.eye(len(v), dtype=v.dtype, device=v.device).roll(1, 0) @ v,
+    lambda v: functional.linear(square(v), square(v).cos().tril(), square(v)[0]).tanh().flatten(),
+    lambda v: (square(v) @ torch.diag(square(v)[0].sin()).triu()).flatten(),
+    lambda v: v.where(v > 0.1, -0.3 * v) * (v > -50).all() * (v < 50).any(),
+    lambda v: v[computed_index(v)] + v.index_select(0, computed_index(v).abs() // 2),
+    lambda v: square(v).gather(0, square(computed_index(v) % len(square(v)))).flatten(),
+    lambda v: (square(v) + square(v)[:, computed_index(v)[0] % 2]).flatten(),
 ]
 BINARY = [
     torch.add,
     torch.sub,
     torch.mul,
-    lambda a, b: a * (a @ b).tanh(),
+    lambda a, b: a * (a @ b / len(a)).tanh(),
     lambda a, b: torch.maximum(a, b + 0.1),
 ]
 
@@ -115,50 +162,49 @@ def random_function(generator, depth):
     first, second = random_function(generator, depth - 1), random_function(generator, depth // 2)
     if generator.random() < 0.7:
         unary = generator.choice(UNARY)
-        return lambda *args: unary(first(*args))
+        return lambda t, x, k: unary(first(t, x, k)).atan()
     binary = generator.choice(BINARY)
-    return lambda *args: binary(first(*args), second(*args))
+    return lambda t, x, k: binary(first(t, x, k), second(t, x, k))
 
 
-def euler_loop(drift, diffusion, x0, k, noise):
-    """The ends of the paths, from one call of each function for each path and step."""
-    steps, ends = noise.shape[-1], []
-    for shocks in noise:
-        x = x0
-        for step, shock in enumerate(shocks.unbind(-1)):
-            t = x0.new_tensor(step / steps)
-            x = x + drift(t, x, k) / steps + diffusion(t, x, k) * shock / math.sqrt(steps)
-        ends.append(x)
-    return torch.stack(ends)
-
-
-def assert_solves(drift, diffusion, device, is_traced):
-    x0 = torch.tensor([0.3, -0.8, 1.1, 0.6], dtype=torch.float64, device=device, requires_grad=True)
+def assert_solves(drift, diffusion, device, is_traced, size=SIZE):
+    x0 = normals(size, device=device, seed=1).requires_grad_()
     k = torch.tensor(0.7, dtype=torch.float64, device=device, requires_grad=True)
-    noise = torch.randn(3, SIZE, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0)).to(
-        device
-    )
-    sde = p.Sde(lambda t, x, k: drift(t, x, k), lambda t, x, k: diffusion(t, x, k), x0, 4, params={"k": k})
+    noise = normals(2, size, 3, device=device)
+    sde = p.Sde(drift, diffusion, x0, 4, params={"k": k})
     assert sde.device_ready() == is_traced, sde.device_fallback()
-    found, expected = sde.sample_par(3, noise=noise)[:, -1], euler_loop(drift, diffusion, x0, k, noise)
-    torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-12)
-    gradients = [torch.autograd.grad(ends.sin().sum() + k, (x0, k)) for ends in (found, expected)]
-    torch.testing.assert_close(*gradients, rtol=1e-8, atol=1e-10)
+    expected = euler_ends(drift, diffusion, x0, noise, lambda path: {"k": k})
+    assert_same_ends(sde.sample_par(2, noise=noise)[:, -1], expected, (x0, k))
 
 
 @pytest.mark.parametrize("number", range(len(UNARY)))
-def test_each_vector_operation_runs_in_the_kernel(device, number):
-    assert_solves(lambda t, x, k: UNARY[number](k * x), lambda t, x, k: 0.2, device, is_traced=True)
+@pytest.mark.parametrize("size", [SIZE, 324])
+def test_each_vector_operation_runs_in_the_kernel(device, number, size):
+    assert_solves(lambda t, x, k: UNARY[number](k * x), lambda t, x, k: 0.2, device, True, size)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_functions_agree_with_a_loop_in_the_kernel_and_outside_it(device, seed):
-    generator = random.Random(seed)
+    generator, size = random.Random(seed), (SIZE, 16, 36, 100)[seed % 4]
     drift, diffusion = random_function(generator, 4), random_function(generator, 2)
-    assert_solves(drift, diffusion, device, is_traced=True)
-    weights = torch.tensor([1.0, 0.5, -1.0, 2.0], dtype=torch.float64, device=device)
-    assert_solves(lambda *args: weights * drift(*args), diffusion, device, is_traced=True)
-    assert_solves(stepped(drift), diffusion, device, is_traced=False)
+    weights = normals(size, device=device)
+    assert_solves(lambda t, x, k: weights * drift(t, x, k), diffusion, device, True, size)
+    assert_solves(stepped(drift), diffusion, device, False, size)
+
+
+def test_an_assignment_under_a_mask_runs_in_the_kernel(device):
+    def drift(t, x, k):
+        out = k * square(x)
+        out[out < -0.2] = -0.3
+        out[out[:, 0] > 0] = k
+        return out.flatten()
+
+    assert_solves(drift, lambda t, x, k: 0.2, device, True, 36)
+
+
+def test_a_stepped_norm_is_over_the_components_though_a_comparison_hides_it(device):
+    drift = stepped(lambda t, x, k: k * x * (x.norm(dim=-1, keepdim=True) < 2))
+    assert_solves(drift, lambda t, x, k: 0.2, device, is_traced=False)
 
 
 class Doubled(torch.autograd.Function):
@@ -187,10 +233,14 @@ def without_a_gradient(x):
         (Doubled.apply, "derivative of its own"),
         (lambda x: x.sort(0).values, "sort"),
         (lambda x: x.exp().lgamma(), "lgamma"),
+        (lambda x: x * x.max(0).indices, "indices of a maximum"),
+        (lambda x: x.half().double().round(), "float16"),
     ],
 )
 def test_what_no_kernel_can_do_keeps_its_meaning_in_pytorch(device, function, reason):
-    assert reason in p.Sde(lambda t, x: function(x), 0.1, [1.0] * SIZE, 3, device=device).device_fallback()
+    fallback = p.Sde(lambda t, x: function(x), 0.1, [1.0] * SIZE, 3, device=device).device_fallback()
+    assert fallback.startswith("drift cannot be traced")
+    assert reason in fallback
     assert_solves(lambda t, x, k: k * function(x), lambda t, x, k: 0.2, device, is_traced=False)
 
 

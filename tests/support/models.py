@@ -5,7 +5,7 @@ import pytest
 from catalogue.markets import HESTON
 from catalogue.table import DEFAULTS, EXAMPLES
 from torch_tensor0.processes import Bm, Cir, Gbm, Heston, Ou
-from torch_tensor0.processes._process import definition_of, sampler_of
+from torch_tensor0.processes._process import sampler_of
 
 # Between them these use each step of a square-root state, so the costlier tests stop at them.
 CORE = [example for example in EXAMPLES if example.model in (Bm, Gbm, Ou, Cir, Heston)]
@@ -26,7 +26,7 @@ def heston(n=19, **overrides):
 
 def text_of(process):
     """The text of the program that samples ``process``."""
-    return definition_of(process).compiled().main.text
+    return sampler_of(process).compiled.main.text
 
 
 def inputs_of(process):

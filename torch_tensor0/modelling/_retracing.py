@@ -10,6 +10,7 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._tracer import captured_inputs, traced
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._values import Values
+from torch_tensor0.ops._dynamo import never_compiled
 
 
 def with_present_formulas(definition: Definition, values: Values) -> tuple[Definition, Tables]:
@@ -17,12 +18,15 @@ def with_present_formulas(definition: Definition, values: Values) -> tuple[Defin
 
     If one cannot be traced now, all are stepped in PyTorch.
     """
+    is_traced_again = [formula.reason is None for formula in definition.untraced]
+    return _traced_again(definition, values) if is_traced_again and all(is_traced_again) else (definition, {})
+
+
+@never_compiled
+def _traced_again(definition: Definition, values: Values) -> tuple[Definition, Tables]:
+    if torch.compiler.is_compiling():  # Only torch.export gets here, and it records the stepper instead.
+        return definition, {}
     held = definition.untraced
-    if not held or any([formula.reason for formula in held]):
-        return definition, {}
-    # A trace runs operators and reads their results, which neither a compiler nor a CUDA graph can follow.
-    if torch.compiler.is_compiling() or (values.like.is_cuda and torch.cuda.is_current_stream_capturing()):
-        return definition, {}
     formulas = {}
     inputs: Tables = {}
     for old in held:

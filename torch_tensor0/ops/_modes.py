@@ -23,7 +23,7 @@ outside_transforms = private(
     "torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack", _KEPT_TENSORS
 )
 get_proxy_mode = private("torch.fx.experimental.proxy_tensor.get_proxy_mode", TRACING)
-_outside_proxy_modes = private("torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing", TRACING)
+outside_proxy_modes = private("torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing", TRACING)
 _outside_modes = private("torch.utils._python_dispatch._disable_current_modes", _KEPT_TENSORS)
 _set_forward_mode = private("torch.autograd.forward_ad._set_fwd_grad_enabled", DERIVATIVES)
 _unpack_dual = private("torch._unpack_dual", EVERY_CALL)
@@ -93,7 +93,7 @@ def is_differentiated(values: Iterable[Any]) -> bool:
         return False
     # A traced graph enters forward mode without telling forward_ad, so only the tensors know.
     are_real = all(type(tensor) in REAL_TYPES for tensor in tensors)
-    with nullcontext() if are_real else _outside_proxy_modes():
+    with nullcontext() if are_real else outside_proxy_modes():
         return any(_unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
 
 

@@ -17,7 +17,7 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, finite, fraction, may_check, throughout
 from torch_tensor0.engine.tracing._family import Family, Outputs, normals
 from torch_tensor0.engine.tracing._formula import Formula
-from torch_tensor0.engine.tracing._in_paths import means_otherwise_on_paths, tried_formula
+from torch_tensor0.engine.tracing._in_paths import can_stand_for
 from torch_tensor0.engine.tracing._tracer import formulas_of
 from torch_tensor0.modelling._arguments import argument, choice, grid_points, horizon, parameter
 from torch_tensor0.modelling._assignment import fixed_error
@@ -58,16 +58,19 @@ def _spectra(increments: int, noises: int, *, hurst: Tensor, t: Tensor) -> Table
     return {"amplitudes": fgn_table(increments, hurst=hurst, t=t.unsqueeze(-1))["amplitudes"].flatten(-2)}
 
 
-def _as_real_pairs(x0: Any) -> Any:
-    """A complex ``x0`` with a last axis for its two parts, or None if it is real. A tensor gives a view."""
-    if isinstance(x0, Tensor):
-        return torch.view_as_real(x0.resolve_conj()) if x0.is_complex() else None
-    if not isinstance(x0, (list, tuple)):
-        return np.stack([np.real(x0), np.imag(x0)], -1) if np.iscomplexobj(x0) else None
-    pairs = [_as_real_pairs(item) for item in x0]
-    if all(pair is None for pair in pairs):
-        return None
-    return [_as_real_pairs(item + 0j) if pair is None else pair for item, pair in zip(x0, pairs, strict=True)]
+def _is_complex(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(map(_is_complex, value))
+    return value.is_complex() if isinstance(value, Tensor) else bool(np.iscomplexobj(value))
+
+
+def _as_real_pairs(value: Any) -> Any:
+    """``value`` with a last axis for its real and imaginary parts. A complex tensor gives a view."""
+    if isinstance(value, (list, tuple)):
+        return [_as_real_pairs(item) for item in value]
+    if isinstance(value, Tensor):
+        return torch.view_as_real(value.resolve_conj() if value.is_complex() else value + 0j)
+    return np.stack([np.real(value), np.imag(value)], -1)
 
 
 def _take_state(draft: Draft) -> tuple[int, bool]:
@@ -76,9 +79,9 @@ def _take_state(draft: Draft) -> tuple[int, bool]:
     is_by_path = isinstance(x0, PerPath)
     values = x0.values if is_by_path else x0
     is_complex = isinstance(drift, Formula) and drift.is_complex  # A stored process has the pairs already.
-    if (pairs := _as_real_pairs(values)) is not None:
-        values, is_complex = pairs, True
-        draft.parameters["x0"] = PerPath(pairs) if is_by_path else pairs
+    if _is_complex(values):
+        values, is_complex = _as_real_pairs(values), True
+        draft.given["x0"] = draft.parameters["x0"] = PerPath(values) if is_by_path else values
     start = as_parameter(draft.owner, "x0", values)
     size = 0
     if isinstance(start, Tensor) and start.dim() > is_by_path + is_complex:
@@ -113,9 +116,9 @@ def _take_parameter_shapes(draft: Draft) -> tuple[tuple[int, ...], ...]:
     return shapes if any(shapes) else ()
 
 
-def _take_functions(draft: Draft, one: Tensor) -> Formula:
+def _take_functions(draft: Draft, size: int, is_complex: bool, one: Tensor) -> Formula:
     """Record the formulas of the drift and the diffusion as options, and give the diffusion's."""
-    (size, is_complex), shapes = _take_state(draft), _take_parameter_shapes(draft)
+    shapes = _take_parameter_shapes(draft)
     functions = {name: draft.given[name] for name in _FUNCTIONS}
     formulas = list(functions.values())
     if not all(isinstance(formula, Formula) and formula.name in functions for formula in formulas):
@@ -132,11 +135,8 @@ def _take_functions(draft: Draft, one: Tensor) -> Formula:
 
 def _of_the_same_shape(formula: Formula, values: Values, name: str, function: Any) -> Any:
     """The replacer for a function that the process holds, which has to keep its shape and layout."""
-    function, one = another_function(values, name, function), values.like.new_ones(())
-    blank = formula._replace(columns=0, is_one=True, is_per_path=False)
-    if tried_formula(values.owner, blank, function, one) != formula:
-        raise fixed_error(values.owner, name, function)
-    if not formula.reason and means_otherwise_on_paths(values.owner, formula, function, one):
+    function = another_function(values, name, function)
+    if not can_stand_for(values.owner, formula, function, values.like.new_ones(())):
         raise fixed_error(values.owner, name, function)
     return function
 
@@ -264,12 +264,13 @@ class Sde(Process):
                 f"{draft.owner}: with hurst={hurst!r} the equation is pathwise, so calculus='stratonovich' "
                 "does not apply. Drop one."
             )
+        size, is_complex = _take_state(draft)
         functions = [draft.given[name] for name in _FUNCTIONS]
         one = trial_value(draft, *functions)
         if any(isinstance(each, torch.nn.Module) and list(each.parameters()) for each in functions):
             draft.given |= {"device": one.device, "dtype": one.dtype}
-        diffusion = _take_functions(draft, one)
-        noises = diffusion.columns or diffusion.size or 1
+        diffusion = _take_functions(draft, size, is_complex, one)
+        noises = diffusion.columns or size or 1
         draft.shapes |= {"hurst": (noises,)} if noises > 1 else {}
         draft.set_shape((noises, noises), "correlation")
         # A stored process may come without its function, which each call checks anyway.

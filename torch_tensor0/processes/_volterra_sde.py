@@ -22,9 +22,10 @@ class VolterraSde(Process):
 
     The coefficients are taken at the start of each step. Under a rough kernel the strong order is near H.
 
-    A function is traced once, so the numbers that it captures are fixed from then on. One that cannot be
-    traced, such as a network or one that captures a tensor, is stepped in PyTorch on the same noise, and
-    :meth:`device_fallback` says why. It then gets all paths as ``x``, and a ``t`` that broadcasts to them.
+    A function is traced once, so the numbers that it captures are fixed from then on. One that captures
+    tensors, such as a network, is traced at each draw. One that cannot be traced is stepped in PyTorch on the
+    same noise, and :meth:`device_fallback` says why. It then gets all paths as ``x``, and a ``t`` that
+    broadcasts to them.
     """
 
     kernel: Kernel = kernel_argument("The kernel K, a ``Kernel`` such as ``RlKernel``.")

@@ -22,6 +22,7 @@ from torch_tensor0.modelling._results import result_class
 from torch_tensor0.modelling._retracing import with_present_formulas
 from torch_tensor0.modelling._source import Walk, selected
 from torch_tensor0.modelling._values import Values
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._rules import call_bare
 from torch_tensor0.sampling._chunks import within_budget
 from torch_tensor0.sampling._points import Located, Selection
@@ -128,11 +129,7 @@ class Sampler:
         stored = self.compiled.rows * walk.stored_points
         scratch = sum([source.scratch(walk) for source in sources])
         if self.definition.untraced:
-            scratch += (2 + 2 * self.compiled.rows) * walk.n
-            scratch += 4 * sum(
-                [value.size for value in programs_for(self.definition.key).main.initial.values()]
-            )
-            scratch += sum([3 * each.entries**2 for each in self.definition.untraced if each.is_solved])
+            scratch += self._stepping_scratch(walk.n)
         if is_wide:
             scratch += 2 * stored
             walk = walk._replace(inputs={name: value.double() for name, value in walk.inputs.items()})
@@ -180,6 +177,17 @@ class Sampler:
         if launch is not None:
             operands = [walk.inputs[name] for name in launch.inputs]
             return _run_text(launch.text, operands, draw, walk.n, walk.columns)
+        return self._stepped(key, walk, draw, is_first_point)
+
+    @never_compiled
+    def _stepping_scratch(self, n: int) -> int:
+        """The values that a path holds in the stepper: its noise, its points, its states and any Jacobian."""
+        states = sum(value.size for value in programs_for(self.definition.key).main.initial.values())
+        jacobians = sum(each.entries**2 for each in self.definition.untraced if each.is_solved)
+        return (2 + 2 * self.compiled.rows) * n + 4 * states + 3 * jacobians
+
+    @never_compiled
+    def _stepped(self, key: ProgramKey, walk: Walk, draw: Draw, is_first_point: bool) -> list[Tensor]:
         programs = programs_for(key)
         program = programs.first_point if is_first_point and programs.first_point else programs.main
         operands = [walk.inputs[port.name] for port in program.inputs]

@@ -1,12 +1,14 @@
 """Calls a user's function in PyTorch, on many paths at once.
 
-Such a function means what it means on one path, and ``vmap`` then does the rest. One that works as it is on
-a state with the components first and the paths last, and does not mix those, is called in that way.
+Such a function means what it means on one path, and ``vmap`` then does the rest. One that only works, or
+works otherwise, on a state with the components first and the paths last, and does not mix those, is
+called so.
 """
 
+import logging
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,7 +16,10 @@ from torch import Tensor
 
 from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, shaped, value_of
 from torch_tensor0.engine.tracing._newton import implicit_change
-from torch_tensor0.ops._modes import is_readable
+from torch_tensor0.ops._modes import is_readable, outside_proxy_modes
+
+# A share of the largest entry. Products in TF32 have about this error.
+_ROUNDING = 2e-3
 
 
 class MixesPaths(ValueError):
@@ -23,6 +28,22 @@ class MixesPaths(ValueError):
 
 def complex_value_error(name: str) -> TypeError:
     return TypeError(f"{name} gave a complex value, but the state is real. Give an Sde a complex x0.")
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """A trial may well fail. Under ``make_fx`` torch would keep the failed call, and log it as an error."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    logger.addFilter(drop)
+    try:
+        with outside_proxy_modes():
+            yield
+    finally:
+        logger.removeFilter(drop)
 
 
 def call_in_torch(formula: Formula, function: Any, task: str, operands: Sequence[Tensor]) -> Tensor:
@@ -60,6 +81,7 @@ def call_in_torch(formula: Formula, function: Any, task: str, operands: Sequence
     return implicit_change(value_at, x, *others) if task == "implicit" else value_at(x)
 
 
+@_unrecorded()
 def tried_formula(owner: str, blank: Formula, function: Any, one: Tensor) -> Formula:
     """``blank`` with the shape of what ``function`` gives and the way to call it, from calls on trial paths.
 
@@ -69,7 +91,7 @@ def tried_formula(owner: str, blank: Formula, function: Any, one: Tensor) -> For
     if _may_take_many_paths(blank):
         try:
             if formula := _on_paths_last(owner, blank, function, one):
-                return formula
+                return _per_path_if_alike(formula, function, one)
         except UNSUITED as error:
             failure = error
         else:
@@ -94,14 +116,44 @@ def tried_formula(owner: str, blank: Formula, function: Any, one: Tensor) -> For
     return formula
 
 
+@_unrecorded()
 def layout_of(owner: str, formula: Formula, function: Any, one: Tensor) -> Formula:
     """``formula``, which has the shape that ``function`` gives on one path, with the way to call that."""
     with suppress(*UNSUITED):
         if _may_take_many_paths(formula) and _on_paths_last(owner, formula, function, one) == formula:
-            return formula
+            return _per_path_if_alike(formula, function, one)
     return formula._replace(is_per_path=True)
 
 
+@_unrecorded()
+def can_stand_for(owner: str, formula: Formula, function: Any, one: Tensor) -> bool:
+    """Whether ``function`` has the shape of ``formula``, and can be called as that says."""
+    if not formula.reason and means_otherwise_on_paths(owner, formula, function, one):
+        return False
+    blank = formula._replace(columns=0, is_one=True, is_per_path=False)
+    found = tried_formula(owner, blank, function, one)
+    if found.is_per_path and not formula.is_per_path:
+        with suppress(*UNSUITED):
+            return _on_paths_last(owner, blank, function, one) == formula
+    return found == formula
+
+
+def _per_path_if_alike(formula: Formula, function: Any, one: Tensor) -> Formula:
+    """``formula``, which fits ``function`` on many paths at once, but through vmap if that gives the same.
+
+    The two may still differ on other states, as under ``x.softmax(-1).clamp(min=0.5)``. One path then counts.
+    """
+    if not formula.size or not callable(function):
+        return formula
+    x, params = _trial_states(formula, one), [one] * len(formula.parameters)
+    per_path = formula._replace(is_per_path=True)
+    with suppress(*UNSUITED), torch.no_grad(), _same_randomness(one):
+        if _is_close(*(_on_paths(each, function, one, x.clone(), params) for each in (formula, per_path))):
+            return per_path
+    return formula
+
+
+@_unrecorded()
 def means_otherwise_on_paths(owner: str, formula: Formula, function: Any, one: Tensor) -> bool:
     """Whether ``function`` also works on many paths at once, but otherwise, as ``w[:, None] * x`` does.
 
@@ -109,6 +161,7 @@ def means_otherwise_on_paths(owner: str, formula: Formula, function: Any, one: T
     """
     if not formula.size or not _may_take_many_paths(formula):
         return False
+    formula = formula._replace(is_per_path=False)
     try:
         many = _on_paths_last(owner, formula, function, one)
     except UNSUITED:
@@ -119,7 +172,7 @@ def means_otherwise_on_paths(owner: str, formula: Formula, function: Any, one: T
     with torch.no_grad():
         first = _on_paths(formula, function, one, x.clone(), params)[:, 0]
         alone = _on_paths(formula, function, one, x[:, 0], params)
-        return not _holds(torch.isclose(first, alone, 1e-4, 1e-5, equal_nan=True))
+        return not _is_close(first, alone)
 
 
 def _may_take_many_paths(formula: Formula) -> bool:
@@ -143,7 +196,20 @@ def _on_paths_last(owner: str, blank: Formula, function: Any, one: Tensor) -> Fo
         moved[:, 1::2] = 1.6 * x[:, 1::2].flip(-1) - 0.3
         usual = on_even_paths(x)
         is_mixed = not _is_same(usual, on_even_paths(moved)) and _is_same(usual, on_even_paths(x))
-    return None if is_mixed else formula
+        return (
+            None
+            if is_mixed or (blank.size and _follows_the_number_of_paths(formula, function, one))
+            else formula
+        )
+
+
+def _follows_the_number_of_paths(formula: Formula, function: Any, one: Tensor) -> bool:
+    """Whether a few paths get other values alone. A clamp can hide a sum over many from any other test."""
+    x, params = _trial_states(formula, one), [one] * len(formula.parameters)
+    with suppress(*UNSUITED), _same_randomness(one):
+        many, again, few = (_on_paths(formula, function, one, y.clone(), params) for y in (x, x, x[:, :2]))
+        return _is_same(many, again) and not _is_close(many[:, :2], few)
+    return False
 
 
 def _on_paths(formula: Formula, function: Any, t: Tensor, x: Tensor, params: Sequence[Tensor]) -> Tensor:
@@ -162,7 +228,8 @@ def _on_paths(formula: Formula, function: Any, t: Tensor, x: Tensor, params: Seq
         return entries(t, x, *params)
     own_ranks = zip((t, x, *params), (0, 1, *map(len, formula.parameter_shapes)), strict=True)
     in_dims = tuple([-1 if value.dim() > rank else None for value, rank in own_ranks])
-    return torch.vmap(entries, in_dims, -1, randomness="different")(t, x, *params)
+    # With out_dims=-1, torch fails on a value that is the same for all paths.
+    return torch.vmap(entries, in_dims, randomness="different")(t, x, *params).T
 
 
 def _as_state(formula: Formula, x: Tensor) -> Tensor:
@@ -210,6 +277,12 @@ def _same_randomness(one: Tensor) -> Any:
 def _is_same(first: Tensor, second: Tensor) -> bool:
     """Whether two trials agree to the bit."""
     return _holds((first == second) | (first.isnan() & second.isnan()))
+
+
+def _is_close(first: Tensor, second: Tensor) -> bool:
+    """Whether two trials agree, but for the rounding of products that torch computes in other ways."""
+    scale = first.abs().nan_to_num(0.0, 0.0).amax()
+    return _holds(((first - second).abs() <= _ROUNDING * scale) | (first == second) | first.isnan())
 
 
 def _holds(condition: Tensor) -> bool:

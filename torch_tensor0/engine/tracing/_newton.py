@@ -27,8 +27,8 @@ def implicit_change(drift: Callable[[Tensor], Tensor], x: Tensor, h: Tensor, noi
         return change - h * drift(x + change) - noise
 
     def jacobian(change: Tensor) -> Tensor:
-        columns = torch.vmap(lambda along: torch.func.jvp(residual, (change,), (along,))[1])(directions)
-        return columns.detach().movedim((1, 0), (-2, -1))
+        (rows,) = torch.vmap(torch.func.vjp(residual, change)[1])(directions)
+        return rows.detach().movedim((0, 1), (-2, -1))
 
     def solved(matrix: Tensor, vector: Tensor) -> Tensor:
         return torch.linalg.solve_ex(matrix, vector.movedim(0, -1)[..., None]).result[..., 0].movedim(-1, 0)

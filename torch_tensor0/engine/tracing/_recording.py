@@ -134,12 +134,20 @@ class Recording(TorchFunctionMode):
 
     def _item_of(self, tensor: Tensor, key: Any) -> Tensor:
         """``tensor[key]``. Torch would read the value of an index without axes, so that is given one."""
-        indices = _tensors(key)
-        are_single = all(not index.dim() and index.dtype != torch.bool for index in indices)
-        if isinstance(key, list) or not are_single or all(map(self._is_constant, indices)):
+        items = key if isinstance(key, tuple) else (key,)
+        places = [place for place, item in enumerate(items) if isinstance(item, (Tensor, list))]
+        singles = [
+            place
+            for place, item in enumerate(items)
+            if isinstance(item, Tensor)
+            and not (item.dim() or item.dtype == torch.bool or self._is_constant(item))
+        ]
+        # Where indices with axes lie apart, one more of them would change the order of the result's axes.
+        if not singles or (singles != places and places[-1] - places[0] >= len(places)):
             return tensor[key]
-        shape = tensor[mapped(Tensor, lambda index: 0, key)].shape
-        return tensor[mapped(Tensor, lambda index: index.reshape(1), key)].reshape(shape)
+        shape = tensor[tuple([0 if place in singles else item for place, item in enumerate(items)])].shape
+        key = tuple([item.reshape(1) if place in singles else item for place, item in enumerate(items)])
+        return tensor[key].reshape(shape)
 
     def _all_followed(self, value: Any) -> Any:
         """``value`` with a stand-in for each captured tensor in it. A pytree is slow, and seldom needed."""
@@ -170,6 +178,8 @@ class Recording(TorchFunctionMode):
             self._append(CAPTURED, stand_in, (group, first))
 
     def _follow(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if operator is torch.ops.prim.device.default:  # A fake tensor is asked where it is.
+            return operator(*args)
         effects = effects_of(operator)
         name = operator.overloadpacket.__name__ if effects.is_known else str(operator)
         if effects.is_random or not (effects.is_known or self._left_alone):
@@ -196,6 +206,8 @@ class Recording(TorchFunctionMode):
         name = name.removesuffix("_")
         if effects.is_blank or name in _FILLING or name in _FILLED:
             return self._filled(name, operator(*args, **keywords), args, is_new=not written)
+        if not is_constant and name == "_local_scalar_dense":
+            raise Untraceable("It uses the value of a tensor as a number. Use torch.where and torch.stack.")
         if not is_constant and not has_rule(name):
             raise Untraceable(f"It calls {name}, which no kernel has.")
         result = operator(*(args if is_constant else self._harmless(name, args)), **keywords)
@@ -235,6 +247,10 @@ class Recording(TorchFunctionMode):
         return result
 
     def _append_literal(self, tensor: Tensor, is_new: bool) -> None:
+        if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise Untraceable(
+                "It makes a tensor of numbers, which cannot be read while a CUDA graph is captured."
+            )
         if tensor.numel() > _MOST_LITERALS:
             self._capture(tensor.clone(), tensor)
         else:

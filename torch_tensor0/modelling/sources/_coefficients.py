@@ -13,6 +13,7 @@ from torch_tensor0.engine.tracing._tracer import to_trace_again, traced
 from torch_tensor0.modelling._arguments import Argument
 from torch_tensor0.modelling._draft import Draft, Replacer, another_function
 from torch_tensor0.modelling._parameters import device_of, dtype_of, tensors_in
+from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._dynamo import never_compiled
@@ -58,9 +59,11 @@ def trial_value(draft: Draft, *functions: Any) -> Tensor:
     """A 1 on which to try ``functions``: like the weights of a network among them, or else like the paths."""
     networks = [function for function in functions if isinstance(function, torch.nn.Module)]
     weights: list[Tensor] = [weight for network in networks for weight in network.parameters()]
-    tensors = weights[:1] or tensors_in(
-        [value for name, value in draft.given.items() if name in draft.parameters]
-    )
+    parameters = [
+        value.values if isinstance(value, (PerPath, PerStep)) else value
+        for value in draft.parameters.values()
+    ]
+    tensors = weights[:1] or tensors_in(parameters)
     device, dtype = draft.given["device"], draft.given["dtype"]
     return torch.ones(
         (),

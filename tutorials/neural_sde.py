@@ -1,6 +1,6 @@
 """A neural drift learns a double well from sample paths alone.
 
-A network cannot be traced into a kernel, so it is stepped in PyTorch, on the noise that a kernel would draw.
+The network is traced into the kernel, and its weights are inputs of that.
 The loss compares sorted values at each time, which is the Wasserstein distance of the marginals.
 """
 
@@ -40,7 +40,7 @@ def main() -> None:
     starts = PerPath(torch.linspace(-1.6, 1.6, PATHS, device=options.device))
     data = Sde(double_well, NOISE, starts, POINTS).sample_par(PATHS)
     model = Sde(Drift().to(options.device), NOISE, starts, POINTS)
-    print(model.device_fallback())
+    assert model.device_ready(), model.device_fallback()
     optimiser, target = torch.optim.Adam(model.parameters(), 0.03), data.sort(0).values
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, options.iterations)
     for _ in range(options.iterations):

@@ -3,30 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "core/integer.h"
-
 namespace tensor0::cuda {
 namespace {
 
-constexpr int64_t kMostPlanes = 16;
-// A plane repeats the work on scalars, which is worth it for this many entries.
-constexpr int64_t kLeastEntriesPerPlane = 4;
+// A matrix this large is applied to the whole tile at once.
+constexpr int32_t kLeastTiledRows = 12, kLeastTiledDepth = 8;
 // Slices and joins are inlined into each other up to this depth.
 constexpr int32_t kDeepestInlining = 12;
-
-// The entries of the widest array that a path holds; 0 if it needs no crew.
-int32_t widest_array(const Program& program) {
-  int32_t widest = 0;
-  for (int32_t number = program.begin(Section::start); number < program.begin(Section::finish); ++number) {
-    const Instruction& in = program.instructions[number];
-    if (is_marker(in.op) || program.reader(number) != number) continue;
-    const bool uses_exchange = in.op == Op::product || (in.op == Op::scatter && !in.is_only_summed);
-    const int32_t summed_entries = in.op == Op::scatter ? program.instructions[in.operands[0]].size : 1;
-    const int32_t entries = in.is_only_summed ? summed_entries : in.size;
-    if (entries > 1 || uses_exchange) widest = std::max(widest, entries);
-  }
-  return widest;
-}
 
 // Entries of the exchange that are written in phase `first` and read until phase `last`.
 struct Lease {
@@ -37,14 +20,11 @@ struct Lease {
 
 }  // namespace
 
-bool needs_crew(const Program& program) { return widest_array(program) > 0; }
-
 CrewPlan::CrewPlan(const Program& program)
-    : program_(program), values_(program.instructions.size()), has_crew_(needs_crew(program)) {
-  if (has_crew_) {
-    const int64_t widest = widest_array(program);
-    planes_ = ceil_div(widest, std::max(kLeastEntriesPerPlane, ceil_div(widest, kMostPlanes)));
-  }
+    : program_(program),
+      values_(program.instructions.size()),
+      has_crew_(needs_crew(program)),
+      size_(crew_size(program)) {
   for (int index = 1; index < kSectionCount - 1; ++index) {
     const int32_t begin = program.section_starts[index], end = program.section_starts[index + 1];
     find_needed(begin, end);
@@ -57,8 +37,16 @@ bool CrewPlan::is_dot(int32_t number) const {
   return at(number).op == Op::product && at(number).size == 1 && !at(number).is_only_summed;
 }
 
+bool CrewPlan::is_tiled(int32_t number) const {
+  if (at(number).op != Op::product) return false;
+  const bool is_left = program_.is_invariant(program_.operand(number, 0));
+  const ProductShape shape = program_.shape(number);
+  return is_left != program_.is_invariant(program_.operand(number, 1)) && shape.depth >= kLeastTiledDepth &&
+         (is_left ? shape.left : shape.right).count >= kLeastTiledRows;
+}
+
 bool CrewPlan::is_collected(int32_t number) const {
-  return is_dot(number) || (at(number).op == Op::scatter && !at(number).is_only_summed);
+  return is_dot(number) || is_tiled(number) || (at(number).op == Op::scatter && !at(number).is_only_summed);
 }
 
 bool CrewPlan::is_leaf(int32_t number) const {
@@ -154,7 +142,7 @@ void CrewPlan::place_in_exchange(int32_t begin, int32_t end, int32_t phases) {
     const int32_t phase = values_[number].phase - is_collected(number);
     if (is_collected(number))
       leases.push_back(
-          {phase, phase + 1, is_dot(number) ? planes_ : at(number).size, &values_[number].collected_at});
+          {phase, phase + 1, is_dot(number) ? planes() : at(number).size, &values_[number].collected_at});
     visit_reads(number, [&](int32_t read, bool is_across) {
       Value& value = values_[read];
       if (!is_across) {

@@ -11,11 +11,9 @@
 #include <functional>
 #include <vector>
 
-#include "core/program.h"
+#include "cuda/crew_size.h"
 
 namespace tensor0::cuda {
-
-bool needs_crew(const Program& program);
 
 class CrewPlan {
  public:
@@ -34,13 +32,16 @@ class CrewPlan {
 
   const Value& operator[](int32_t number) const { return values_[number]; }
   bool has_crew() const { return has_crew_; }
-  int32_t planes() const { return planes_; }
+  int32_t planes() const { return size_.planes; }
+  int32_t register_slots() const { return size_.register_slots; }
   int64_t exchange_entries() const { return exchange_entries_; }
   int32_t phases(Section section) const { return phases_[static_cast<int>(section)]; }
 
   // A product with one entry. Each plane adds up its own terms, so neither factor is published.
   bool is_dot(int32_t number) const;
-  // A dot or a scatter. It is added up in the exchange, in the phase before its own.
+  // A product with a large matrix that all paths share. A thread takes a few rows of a few paths.
+  bool is_tiled(int32_t number) const;
+  // One of those two, or a scatter. It is added up in the exchange, in the phase before its own.
   bool is_collected(int32_t number) const;
   // An array without operands. It is read afresh at each use, and so takes no registers.
   bool is_leaf(int32_t number) const;
@@ -59,7 +60,7 @@ class CrewPlan {
   const Program& program_;
   std::vector<Value> values_;
   bool has_crew_;
-  int32_t planes_ = 1;
+  CrewSize size_;
   int64_t exchange_entries_ = 0;
   std::array<int32_t, kSectionCount> phases_{};
 };

@@ -14,8 +14,6 @@ namespace {
 constexpr int32_t kMaxUnrolledInstructions = 160;
 // Further invariants are read where they are used: in registers they would only be spilled.
 constexpr int32_t kMaxBoundInvariants = 64;
-// A thread keeps at most this many entries of an array in registers.
-constexpr int64_t kMostSlotsInRegisters = 8;
 
 // Value k is `vk`, state k is `sk`, the block of four that value k comes from is `bk`, and an invariant k in
 // the precision of the paths is `uk`. An array k that outlives its phase is `ak`; see [Crews] in crew_plan.h.
@@ -56,7 +54,7 @@ class ModelWriter {
                program_.is_adjoint(), ", kUnrolled = ", unrolled_, ";\n", members_,
                "  const Real* unbound;\n  TENSOR0_FORMULA void bind(const Real* invariants) {\n", bind,
                "    unbound = invariants;\n  }\n", methods_, "};\n}\n");
-    return {std::move(text), std::move(invariants_), tiles_, held_values_};
+    return {std::move(text), std::move(invariants_), tiles_, held_values_, pending_values_};
   }
 
  private:
@@ -80,7 +78,11 @@ class ModelWriter {
   const Instruction& at(int32_t number) const { return program_.instructions[number]; }
   Phase& phase() { return phases_[phase_]; }
   int64_t slots_of(int32_t size) const { return ceil_div(size, crew_.planes()); }
-  bool fits_registers(int32_t size) const { return slots_of(size) <= kMostSlotsInRegisters; }
+  bool fits_registers(int32_t size) const { return slots_of(size) <= crew_.register_slots(); }
+
+  bool is_multiplied_in_place(int32_t number) const {
+    return at(number).op == Op::product && !crew_.is_collected(number);
+  }
 
   void write_section() {
     phases_.assign(crew_.phases(section_), {});
@@ -172,9 +174,9 @@ class ModelWriter {
       names_[number] = value(number);
       return;
     }
-    if (in.op == Op::product || crew_[number].last_own_read > phase_)
+    if (is_multiplied_in_place(number) || crew_[number].last_own_read > phase_)
       names_[number] = declare_array(concat("a", number), in.size, phase().products);
-    if (in.op == Op::product) {
+    if (is_multiplied_in_place(number)) {
       const std::string left = factor(number, 0), right = factor(number, 1);
       phase().products += concat("    multiply<", product_type(program_, number), ">(w, ", left, ", ", right,
                                  ", [&](int slot, Real sum) { ", names_[number], " = sum; });\n");
@@ -204,7 +206,7 @@ class ModelWriter {
     const int32_t number = program_.source(operand);
     if (program_.is_invariant(number)) return entry_of(number, "e");
     const bool is_local =
-        !crew_.is_leaf(number) && at(number).op != Op::product && crew_[number].phase == phase_;
+        !crew_.is_leaf(number) && !is_multiplied_in_place(number) && crew_[number].phase == phase_;
     return at(number).size == 1 || is_local ? concat("v", number) : names_[number];
   }
 
@@ -240,6 +242,20 @@ class ModelWriter {
     return concat("TableFactor<", table.pitch(), ">{w.tables + ", invariants_.place_of(table), "}");
   }
 
+  // The matrix is stored column by column, so that one packet serves several rows.
+  void write_tiled_product(int32_t number) {
+    const ProductShape shape = program_.shape(number);
+    const int side = program_.is_invariant(program_.operand(number, 1));
+    const Factor& matrix = side ? shape.right : shape.left;
+    const Invariants::Table columns{program_.operand(number, side), shape.depth, matrix.count, matrix.inner,
+                                    matrix.outer};
+    const std::string vectors = factor(number, 1 - side);
+    phase().products +=
+        concat("    multiply_tile<", product_type(program_, number), ", ", side, ">(w, TableFactor<",
+               columns.pitch(), ">{w.tables + ", invariants_.place_of(columns), "}, ", vectors, ", ",
+               crew_[number].collected_at, ");\n");
+  }
+
   // Writes the work of the phase before, and gives the expression that reads its result.
   std::string collected(int32_t number) {
     const Instruction& in = at(number);
@@ -250,6 +266,8 @@ class ModelWriter {
                         indices = reader_of(program_.operand(number, 1));
       phase().products += concat("    scatter(w, ", place, ", ", in.size, ", ", at(in.operands[0]).size, ", ",
                                  amounts, ", ", indices, ");\n");
+    } else if (crew_.is_tiled(number)) {
+      write_tiled_product(number);
     } else {
       const std::string left = name_of(in.operands[0]), right = name_of(in.operands[1]);
       phase().products += concat("    Real dot", number, " = 0;\n");
@@ -258,8 +276,8 @@ class ModelWriter {
       phase().endings += concat("    w.published(", place, " + w.plane) = dot", number, ";\n");
     }
     ++phase_;
-    return in.op == Op::scatter ? concat("w.published(", at_entry(in, place), ")")
-                                : concat("total_of_planes(w, ", place, ")");
+    return crew_.is_dot(number) ? concat("total_of_planes(w, ", place, ")")
+                                : concat("w.published(", at_entry(in, place), ")");
   }
 
   std::string reader_of(int32_t number) {
@@ -276,8 +294,10 @@ class ModelWriter {
       return;
     }
     const std::string left = factor(reader, 0), right = factor(reader, 1);
-    phase().products += concat("    sum_product<", product_type(program_, reader), ">(w, ",
-                               sums_.in_row.at(slot), ", ", left, ", ", right, ");\n");
+    const int64_t pending = std::exchange(pending_values_, pending_values_ + at(number).size);
+    phase().products +=
+        concat("    sum_product<", product_type(program_, reader), ">(w, ", sums_.in_row.at(slot), ", ",
+               pending, ", position, ", left, ", ", right, ");\n");
   }
 
   std::string noise() const { return loops_.empty() ? "w.noise" : concat("noise", loops_.back().number); }
@@ -407,7 +427,7 @@ class ModelWriter {
   // The expression for the entry at hand of each array that can be read in a later phase, and of each state.
   std::vector<std::string> names_, states_;
   Invariants invariants_;
-  int64_t tile_ = 0, tiles_ = 0, held_values_ = 0;
+  int64_t tile_ = 0, tiles_ = 0, held_values_ = 0, pending_values_ = 0;
   std::string members_, methods_;
 
   // These belong to the section that is being written.

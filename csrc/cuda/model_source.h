@@ -12,8 +12,9 @@ namespace tensor0::cuda {
 struct ModelSource {
   std::string text;
   Invariants invariants;
-  int64_t tiles;        // Of each plane, for its tensors.
-  int64_t held_values;  // Of each thread, for the arrays that are too long for its registers.
+  int64_t tiles;           // Of each plane, for its tensors.
+  int64_t held_values;     // Of each thread, for the arrays that are too long for its registers.
+  int64_t pending_values;  // The entries of all products that are summed over paths.
 };
 
 ModelSource render_model(const Program& program, const CrewPlan& crew, const SumLayout& sums);

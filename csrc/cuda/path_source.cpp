@@ -18,8 +18,8 @@ constexpr int64_t kSharedSetupBytes = 8 << 10;
 constexpr int64_t kMostSetupUnits = 256, kVeryWideArray = 1 << 13, kVeryWideSetupUnits = 1024;
 // The banks of shared memory span this much, and a row of a window should too.
 constexpr int64_t kBankBytes = 128;
-// With this pitch, neither reading across paths nor across entries hits a bank twice.
-constexpr int64_t kExchangePitch = kPlaneSize + 1;
+// Each entry in the exchange is padded by a packet, so that packets of neighbouring entries hit other banks.
+constexpr int64_t kPacketBytes = 16;
 
 struct TileGeometry {
   int64_t window, skew, pitch, planes;
@@ -89,39 +89,45 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
   // The kernel's own declarations may be padded.
   const int64_t own_bytes = (shares_scalars ? scalar_bytes : real_bytes) + (crew.has_crew() ? 64 : 0);
   const int64_t room = hardware.shared_memory_budget() - own_bytes;
-  const int64_t exchange_values = crew.exchange_entries() * kExchangePitch;
+  const int64_t exchange_pitch = kPlaneSize + kPacketBytes / real_bytes;
+  const int64_t exchange_values = crew.exchange_entries() * exchange_pitch;
   const int64_t shared_exchange = exchange_values * real_bytes <= room ? exchange_values : 0;
+  const int64_t spare = room - shared_exchange * real_bytes;
+  const int64_t pending_values = model.pending_values * real_bytes <= spare / 2 ? model.pending_values : 0;
   const TileChooser chooser{model.tiles, real_bytes, hardware};
   const TileGeometry tiles =
       crew.has_crew()
-          ? chooser.for_crew(crew.planes(), rows == Rows::direct ? -1 : room - shared_exchange * real_bytes)
+          ? chooser.for_crew(crew.planes(), rows == Rows::direct ? -1 : spare - pending_values * real_bytes)
           : chooser.for_lone_planes(rows == Rows::skewed && !program.is_adjoint(),
                                     std::min(room, kStaticSharedBytes - own_bytes));
   const int64_t held_values = model.held_values * crew.planes() * kPlaneSize;
 
-  const std::string constants = concat(
-      std::boolalpha, "using Real = ", double_precision ? "double" : "float",
-      ";\nconstexpr int kPlaneSize = ", kPlaneSize, ", kMaxPlanes = ", tiles.planes,
-      ", kPorts = ", program.inputs.size() + program.outputs.size(), ", kTiles = ", model.tiles,
-      ", kWindow = ", tiles.window, ", kSkew = ", tiles.skew, ", kTilePitch = ", tiles.pitch,
-      ";\nconstexpr int kCrewPlanes = ", crew.planes(), ", kExchangePitch = ", kExchangePitch,
-      ", kSharedExchange = ", shared_exchange, ", kInvariants = ", scalars, ", kSetupUnits = ", setup_units,
-      ";\nconstexpr bool kHasCrew = ", crew.has_crew(), ", kAccumulates = ", sums.row.accumulates,
-      ", kSharesInvariants = ", shares_scalars, ";\nconstexpr long long kHeldValues = ", held_values,
-      ", kExactEntries = ", sums.exact_entries, ", kScratchBytes = ", scratch_bytes,
-      ", kArrayBytes = ", array_bytes, ", kMemberBytes = ", member_bytes, ";\n");
+  const std::string constants =
+      concat(std::boolalpha, "using Real = ", double_precision ? "double" : "float",
+             ";\nconstexpr int kPlaneSize = ", kPlaneSize, ", kMaxPlanes = ", tiles.planes,
+             ", kPorts = ", program.inputs.size() + program.outputs.size(), ", kTiles = ", model.tiles,
+             ", kWindow = ", tiles.window, ", kSkew = ", tiles.skew, ", kTilePitch = ", tiles.pitch,
+             ";\nconstexpr int kCrewPlanes = ", crew.planes(), ", kExchangePitch = ", exchange_pitch,
+             ", kPendingValues = ", pending_values, ", kSharedExchange = ", shared_exchange,
+             ", kInvariants = ", scalars, ", kSetupUnits = ", setup_units,
+             ";\nconstexpr bool kHasCrew = ", crew.has_crew(), ", kAccumulates = ", sums.row.accumulates,
+             ", kSharesInvariants = ", shares_scalars, ";\nconstexpr long long kHeldValues = ", held_values,
+             ", kExactEntries = ", sums.exact_entries, ", kScratchBytes = ", scratch_bytes,
+             ", kArrayBytes = ", array_bytes, ", kMemberBytes = ", member_bytes, ";\n");
   using namespace embedded;
-  return {concat(philox_h, draws_h, gamma_slope_h, channel_h, array_shapes_h, path_launch_h, math_cuh,
-                 constants, walker_cuh, arrays_cuh, setup.text, model.text, sweeps_cuh),
-          {.team_planes = crew.planes(),
-           .max_teams = crew.has_crew() ? 1 : tiles.planes,
-           .shared_bytes = crew.has_crew() ? (shared_exchange + tiles.values(model.tiles)) * real_bytes : 0,
-           .team_values = held_values + exchange_values - shared_exchange,
-           .member_bytes = member_bytes,
-           .setup_units = setup_units,
-           .row_sums = sums.row,
-           .exact_entries = sums.exact_entries,
-           .exact_terms = sums.exact_terms}};
+  return {
+      concat(philox_h, draws_h, gamma_slope_h, channel_h, array_shapes_h, path_launch_h, math_cuh, constants,
+             walker_cuh, arrays_cuh, setup.text, model.text, sweeps_cuh),
+      {.team_planes = crew.planes(),
+       .max_teams = crew.has_crew() ? 1 : tiles.planes,
+       .shared_bytes =
+           crew.has_crew() ? (shared_exchange + pending_values + tiles.values(model.tiles)) * real_bytes : 0,
+       .team_values = held_values + exchange_values - shared_exchange,
+       .member_bytes = member_bytes,
+       .setup_units = setup_units,
+       .row_sums = sums.row,
+       .exact_entries = sums.exact_entries,
+       .exact_terms = sums.exact_terms}};
 }
 
 }  // namespace tensor0::cuda

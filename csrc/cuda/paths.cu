@@ -8,7 +8,7 @@
 
 #include "core/integer.h"
 #include "core/text_cache.h"
-#include "cuda/crew_plan.h"
+#include "cuda/crew_size.h"
 #include "cuda/jit/path_launch.h"
 #include "cuda/kernel_cache.h"
 #include "cuda/path_source.h"

@@ -6,7 +6,7 @@ FLAGS := -std=c++20 -O1 -g -Icsrc $(addprefix -I,$(wildcard build/temp.*)) -ffp-
 	-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
 	-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 SOURCES := $(wildcard csrc/core/*.cpp csrc/core/stride/*.cpp csrc/cpu/*.cpp csrc/cpu/stride/*.cpp \
-	csrc/cuda/stride/*.cpp csrc/cuda/*_source.cpp) csrc/cuda/crew_plan.cpp tests/fuzz/harness.cpp
+	csrc/cuda/stride/*.cpp csrc/cuda/*_source.cpp csrc/cuda/crew_*.cpp) tests/fuzz/harness.cpp
 SETS := baseline $(if $(filter x86_64,$(shell uname -m)),avx2 avx512)
 OBJECTS := $(SOURCES:%.cpp=$(OUT)/%.o) $(SETS:%=$(OUT)/simd-%.o)
 avx2 := -mavx2 -mfma

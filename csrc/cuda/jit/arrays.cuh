@@ -24,6 +24,11 @@ struct PublishedFactor {
     return entries[(outer * kOuter + k * kInner) * kExchangePitch + lanes];
   }
 
+  // That term of kVector neighbouring paths.
+  TENSOR0_FORMULA Packet of_paths(int outer, int k, int lanes) const {
+    return *reinterpret_cast<const Packet*>(entries + (outer * kOuter + k * kInner) * kExchangePitch + lanes);
+  }
+
   template <int kCount>
   TENSOR0_FORMULA Packet terms(int outer, int first) const {
     Packet packet;
@@ -83,6 +88,36 @@ TENSOR0_FORMULA void multiply(const Walker& w, Left left, Right right, Write wri
   }
 }
 
+// A product whose left factor (or right, if `kIsRight`) is a matrix for all paths, of which `columns` gives a
+// packet of rows for each term. Reading an operand costs four times what a term does, so a thread takes a
+// packet of rows of a packet of paths. The result goes to the exchange, from entry `first` on.
+template <class P, bool kIsRight, class Columns, class Vectors>
+TENSOR0_FORMULA void multiply_tile(const Walker& w, Columns columns, Vectors vectors, long long first) {
+  constexpr int kRows = kIsRight ? P::kColumns : P::kRows, kVectors = P::kSize / kRows;
+  constexpr int kRowPackets = (kRows + kVector - 1) / kVector;
+  const int lanes = -(w.lane % kVector);
+#pragma unroll 1
+  for (int item = w.plane * kVector + w.lane % kVector; item < kRowPackets * kVectors;
+       item += kCrewPlanes * kVector) {
+    const int top = item % kRowPackets * kVector, vector = item / kRowPackets;
+    Packet sums[kVector] = {};
+#pragma unroll 4
+    for (int k = 0; k < P::kDepth; ++k) {
+      const Packet a = columns.template terms<kVector>(k, top), x = vectors.of_paths(vector, k, lanes);
+#pragma unroll
+      for (int n = 0; n < kVector * kVector; ++n) {
+        Real& sum = sums[n / kVector].at[n % kVector];
+        sum = fma(a.at[n / kVector], x.at[n % kVector], sum);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      const int e = kIsRight ? vector * kRows + top + i : (top + i) * kVectors + vector;
+      if (top + i < kRows) *reinterpret_cast<Packet*>(&w.published(first + e) + lanes) = sums[i];
+    }
+  }
+}
+
 TENSOR0_FORMULA Real total_of_planes(const Walker& w, long long first) {
   Real total = w.published(first);
 #pragma unroll
@@ -103,35 +138,58 @@ TENSOR0_FORMULA void scatter(const Walker& w, long long first, int size, int cou
 }
 
 // Adds the products of the paths of a tile to the sums from `first` on. The paths are one more axis to sum
-// over, so here a thread takes a block of entries of all paths.
+// over, so here a thread takes a block of entries of all paths. If shared memory has room, the terms of
+// kPendingPositions steps first gather there, from `pending` on. The way back ends at position 0.
 template <class P, class Left, class Right>
-TENSOR0_FORMULA void sum_product(const Walker& w, int first, Left left, Right right) {
-  constexpr int kThreads = kCrewPlanes * kPlaneSize;
-  constexpr int kSide = P::kSize >= 6 * kThreads ? 4 : P::kSize >= 2 * kThreads ? 2 : 1;
+TENSOR0_FORMULA void sum_product(const Walker& w, int first, int pending, int position, Left left,
+                                 Right right) {
+  constexpr int kThreads = kCrewPlanes * kPlaneSize, kPendingPositions = 32;
+  constexpr int kSide = P::kSize >= 3 * kThreads ? 4 : P::kSize >= kThreads ? 2 : 1;
   constexpr int kHigh = kSide < P::kRows ? kSide : P::kRows,
                 kWide = kSide < P::kColumns ? kSide : P::kColumns;
   constexpr int kDown = (P::kRows + kHigh - 1) / kHigh, kAcross = (P::kColumns + kWide - 1) / kWide;
+  // Four neighbouring lanes take two by two blocks, as shared memory serves such pairs of lanes at once.
+  constexpr int kPairsAcross = (kAcross + 1) / 2, kBlocks = (kDown + 1) / 2 * kPairsAcross * 4;
 #pragma unroll 1
-  for (int block = threadIdx.x; block < kDown * kAcross; block += kThreads) {
-    const int top = block / kAcross, side = block % kAcross;
-    Real sums[kHigh][kWide] = {};
+  for (int block = threadIdx.x; block < kBlocks; block += kThreads) {
+    const int top = block / 4 / kPairsAcross * 2 + block / 2 % 2,
+              side = block / 4 % kPairsAcross * 2 + block % 2;
+    const auto row = [&](int n) { return top + n / kWide * kDown; };
+    const auto column = [&](int n) { return side + n % kWide * kAcross; };
+    Real sums[kHigh * kWide] = {};
 #pragma unroll 1
     for (int k = 0; k < P::kDepth; ++k) {
-#pragma unroll 4
-      for (int path = 0; path < w.paths; ++path) {
+      int path = 0;
+#pragma unroll 1
+      for (; path + kVector <= w.paths; path += kVector) {
 #pragma unroll
         for (int n = 0; n < kHigh * kWide; ++n) {
-          const Real a = left.term(min(top + n / kWide * kDown, P::kRows - 1), k, path - w.lane);
-          const Real b = right.term(min(side + n % kWide * kAcross, P::kColumns - 1), k, path - w.lane);
-          sums[n / kWide][n % kWide] = fma(a, b, sums[n / kWide][n % kWide]);
+          const Packet a = left.of_paths(min(row(n), P::kRows - 1), k, path - w.lane);
+          const Packet b = right.of_paths(min(column(n), P::kColumns - 1), k, path - w.lane);
+#pragma unroll
+          for (int i = 0; i < kVector; ++i) sums[n] = fma(a.at[i], b.at[i], sums[n]);
+        }
+      }
+#pragma unroll 1
+      for (; path < w.paths; ++path) {
+#pragma unroll
+        for (int n = 0; n < kHigh * kWide; ++n) {
+          sums[n] = fma(left.term(min(row(n), P::kRows - 1), k, path - w.lane),
+                        right.term(min(column(n), P::kColumns - 1), k, path - w.lane), sums[n]);
         }
       }
     }
+    if (top >= kDown || side >= kAcross) continue;
+    const bool is_due = kPendingValues == 0 || position % kPendingPositions == 0;
 #pragma unroll
     for (int n = 0; n < kHigh * kWide; ++n) {
-      const int row = top + n / kWide * kDown, column = side + n % kWide * kAcross;
-      if (row < P::kRows && column < P::kColumns)
-        atomicAdd(w.partials + first + row * P::kColumns + column, sums[n / kWide][n % kWide]);
+      if (row(n) >= P::kRows || column(n) >= P::kColumns) continue;
+      const int e = row(n) * P::kColumns + column(n);
+      if constexpr (kPendingValues > 0) {
+        sums[n] += w.pending[pending + e];
+        w.pending[pending + e] = is_due ? 0 : sums[n];
+      }
+      if (is_due) atomicAdd(w.partials + first + e, sums[n]);
     }
   }
 }

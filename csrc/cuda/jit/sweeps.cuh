@@ -119,7 +119,10 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
     tensor0_paths(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
   __shared__ Real lone_tiles[kWindow && kTiles && !kHasCrew ? kMaxPlanes * kTiles * kTileValues : 1];
   __shared__ Real shared_invariants[kSharesInvariants ? kInvariants + 1 : 1];
-  extern __shared__ Real crew_memory[];
+  extern __shared__ Packet crew_packets[];
+  Real* const crew_memory = reinterpret_cast<Real*>(crew_packets);
+  Real* const pending = crew_memory + kSharedExchange;
+  for (int i = threadIdx.x; i < kPendingValues; i += blockDim.x) pending[i] = 0;
   const int lane = threadIdx.x % kPlaneSize, plane = uniform(threadIdx.x / kPlaneSize);
   const int teams = kHasCrew ? 1 : blockDim.x / kPlaneSize, team = kHasCrew ? 0 : plane;
   const long long cubes_per_member = (launch.groups + teams - 1) / teams;
@@ -145,7 +148,7 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
         kExactEntries ? wave_member * launch.exact_copies + group % launch.exact_copies : 0;
     unsigned long long* const exact_sums =
         launch.exact_sums + exact_copy * ExactFormat<Real>::kWords * kExactEntries;
-    Real* const tiles = kHasCrew ? crew_memory + kSharedExchange : lone_tiles;
+    Real* const tiles = kHasCrew ? pending + kPendingValues : lone_tiles;
     Real* const tape = static_cast<Real*>(launch.tape) +
                        (static_cast<long long>(blockIdx.x) * teams + team) * launch.team_values;
     Real* const exchange = kSharedExchange ? crew_memory : tape + launch.observe_tape_end + kHeldValues;
@@ -171,7 +174,8 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
                           partials,
                           exact_sums,
                           from_setup.tables(),
-                          exchange + lane};
+                          exchange + lane,
+                          pending};
       walk_tile(model, walker);
     }
   }

@@ -137,6 +137,7 @@ struct Walker {
   unsigned long long* exact_sums;
   const Real* tables;
   Real* exchange;
+  Real* pending;  // See sum_product in arrays.cuh.
 
   TENSOR0_FORMULA Real& published(long long entry) const { return exchange[entry * kExchangePitch]; }
 

@@ -14,6 +14,8 @@ namespace {
 constexpr int32_t kMaxUnrolledInstructions = 160;
 // Further invariants are read where they are used: in registers they would only be spilled.
 constexpr int32_t kMaxBoundInvariants = 64;
+// The lanes of a plane merge this many terms of an exact sum together.
+constexpr int64_t kMergedTerms = 4;
 
 // Value k is `vk`, state k is `sk`, the block of four that value k comes from is `bk`, and an invariant k in
 // the precision of the paths is `uk`. An array k that outlives its phase is `ak`; see [Crews] in crew_plan.h.
@@ -68,6 +70,8 @@ class ModelWriter {
     std::string scalars, products;
     std::map<int32_t, Run> runs;
     std::string endings;
+    // The terms of exact sums, by the size of their amounts and by their sum. They join the runs last.
+    std::map<std::pair<int32_t, int32_t>, std::vector<std::string>> scattered;
   };
 
   struct OpenLoop {
@@ -96,7 +100,8 @@ class ModelWriter {
     }
     // Other planes may still be reading the exchange, or adding to sums, in the section before.
     std::string body = crew_.has_crew() && (has_sums || phases_.size() > 1) ? "    __syncthreads();\n" : "";
-    for (const Phase& each : phases_) {
+    for (Phase& each : phases_) {
+      write_exact_sums(each);
       if (&each != phases_.data()) body += "    __syncthreads();\n";
       body += each.scalars + each.products;
       for (const auto& [size, run] : each.runs) body += for_entries(size, run.body + run.sets);
@@ -106,6 +111,19 @@ class ModelWriter {
     write_method("_stage_in", "int position, int positions", stage_in_);
     write_method("", "int index, int position, int phase", body);
     write_method("_stage_out", "int position, int positions", stage_out_);
+  }
+
+  void write_exact_sums(Phase& phase) const {
+    for (const auto& [place, terms] : phase.scattered) {
+      const auto [size, slot] = place;
+      std::string& body = crew_.has_crew() ? phase.runs[size].body : phase.scalars;
+      for (int64_t first = 0; first < std::ssize(terms); first += kMergedTerms) {
+        const int64_t count = std::min(kMergedTerms, std::ssize(terms) - first);
+        body += concat("    sum_exactly<", count, ">(w, ", sums_.exact.at(slot), ", {");
+        for (int64_t i = 0; i < count; ++i) body += terms[first + i] + ", ";
+        body += "});\n";
+      }
+    }
   }
 
   void write_method(const char* suffix, const char* arguments, const std::string& body) {
@@ -289,8 +307,8 @@ class ModelWriter {
     if (const Instruction& in = at(reader); in.op == Op::scatter) {
       const std::string amount = name_of(in.operands[0]),
                         entry = position_at(name_of(in.operands[1]), in.size);
-      (crew_.has_crew() ? phase().runs[at(in.operands[0]).size].body : phase().scalars) +=
-          concat("    sum_exactly(w, ", sums_.exact.at(slot), " + ", entry, ", ", amount, ");\n");
+      std::vector<std::string>& terms = phase().scattered[{at(in.operands[0]).size, slot}];
+      terms.push_back(concat("{", entry, ", ", amount, "}"));
       return;
     }
     const std::string left = factor(reader, 0), right = factor(reader, 1);

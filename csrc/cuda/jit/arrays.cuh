@@ -194,44 +194,75 @@ TENSOR0_FORMULA void sum_product(const Walker& w, int first, int pending, int po
   }
 }
 
-// The lanes of a plane that name the same `entry` add up their amounts pairwise. The first of them gets the
-// sum, and the others get 0.
 template <class T>
-TENSOR0_FORMULA T merged_by_entry(int entry, T amount) {
-  const unsigned lane = threadIdx.x % kPlaneSize, alike = __match_any_sync(0xFFFFFFFF, entry);
+struct Term {
+  int entry;
+  T amount;
+};
+
+// Lanes that agree with the first of their kind in all `terms`' entries add up their amounts pairwise. That
+// lane gets the sums, and the others get 0. The neighbours that an interpolation reads always agree together.
+template <class T, int kCount>
+TENSOR0_FORMULA void merge_lanes(Term<T> (&terms)[kCount]) {
+  const unsigned lane = threadIdx.x % kPlaneSize;
+  unsigned alike = __match_any_sync(0xFFFFFFFF, terms[0].entry);
+  if constexpr (kCount > 1) {
+    bool agrees = true;
+#pragma unroll
+    for (int i = 1; i < kCount; ++i)
+      agrees &= __shfl_sync(0xFFFFFFFF, terms[i].entry, __ffs(alike) - 1) == terms[i].entry;
+    const unsigned agreeing = __ballot_sync(0xFFFFFFFF, agrees);
+    alike = agrees ? alike & agreeing : 0;
+  }
   const unsigned rank = __popc(alike & ((1u << lane) - 1));
   unsigned later = alike & (0xFFFFFFFE << lane);
   for (unsigned bit = 1; __any_sync(0xFFFFFFFF, later); bit *= 2) {
-    const T other = __shfl_sync(0xFFFFFFFF, amount, __ffs(later) - 1);
-    if (later) amount += other;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const T other = __shfl_sync(0xFFFFFFFF, terms[i].amount, __ffs(later) - 1);
+      if (later) terms[i].amount += other;
+    }
     later &= __ballot_sync(0xFFFFFFFF, !(rank & bit));
   }
-  return rank == 0 ? amount : 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) terms[i].amount = rank == 0 ? terms[i].amount : 0;
 }
 
-// Adds the amount of each path to its entry; see [Exact sums] in sum_layout.h.
-TENSOR0_FORMULA void sum_exactly(const Walker& w, int entry, Real amount) {
+TENSOR0_FORMULA unsigned bits_of(float value) { return __float_as_uint(value); }
+TENSOR0_FORMULA unsigned long long bits_of(double value) { return __double_as_longlong(value); }
+
+// `word` is the first of the words of one sum; see [Exact sums] in sum_layout.h.
+TENSOR0_FORMULA void add_exactly(unsigned long long* word, Real amount) {
   using Format = ExactFormat<Real>;
-  constexpr unsigned long long kLimbMask = (1 << Format::kLimbBits) - 1,
-                               kLeadingBit = 1ull << Format::kFractionBits;
-  const Real term = merged_by_entry(entry, w.lane < w.paths ? amount : 0);
-  if (term == 0) return;
-  unsigned long long bits = 0;
-  memcpy(&bits, &term, sizeof term);
-  const unsigned field = (bits >> Format::kFractionBits) & Format::kTopExponent, exponent = max(field, 1u);
-  unsigned long long* word = w.exact_sums + entry;
+  using Digits = decltype(bits_of(amount));
+  constexpr Digits kLimbMask = (1 << Format::kLimbBits) - 1, kLeadingBit = Digits{1} << Format::kFractionBits;
+  const unsigned field = (bits_of(amount) >> Format::kFractionBits) & Format::kTopExponent,
+                 exponent = max(field, 1u);
   if (field == Format::kTopExponent) {
-    atomicAdd(reinterpret_cast<double*>(word + Format::kLimbs * kExactEntries), term);
+    atomicAdd(reinterpret_cast<double*>(word + Format::kLimbs * kExactEntries), amount);
     return;
   }
   word += exponent / Format::kLimbBits * kExactEntries;
   const unsigned shift = exponent % Format::kLimbBits;
-  const unsigned long long digits = (bits & (kLeadingBit - 1)) | (field ? kLeadingBit : 0);
-  const unsigned long long upper = digits >> (Format::kLimbBits - shift);
+  const Digits digits = (bits_of(amount) & (kLeadingBit - 1)) | (field ? kLeadingBit : 0);
+  const Digits upper = digits >> (Format::kLimbBits - shift);
 #pragma unroll
   for (int i = 0; i < Format::kPieces; ++i, word += kExactEntries) {
-    const unsigned long long piece = (i ? upper >> (i - 1) * Format::kLimbBits : digits << shift) & kLimbMask;
-    if (piece) atomicAdd(word, term < 0 ? -piece : piece);
+    const int piece = (i ? upper >> (i - 1) * Format::kLimbBits : digits << shift) & kLimbMask;
+    atomicAdd(word, static_cast<unsigned long long>(amount < 0 ? -piece : piece));
+  }
+}
+
+// Adds each path's amounts to their entries among the exact sums from `first` on.
+template <int kCount>
+TENSOR0_FORMULA void sum_exactly(const Walker& w, int first, const Term<Real> (&given)[kCount]) {
+  Term<Real> terms[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) terms[i] = {given[i].entry, w.lane < w.paths ? given[i].amount : 0};
+  merge_lanes(terms);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (terms[i].amount != 0) add_exactly(w.exact_sums + first + terms[i].entry, terms[i].amount);
   }
 }
 
@@ -253,9 +284,11 @@ TENSOR0_FORMULA void scatter_once(double* result, int size, int count, Amounts a
   __syncthreads();
   for (int first = 0; threadIdx.x < kPlaneSize && first < count; first += kPlaneSize) {
     const int k = first + threadIdx.x;
-    const int e = k < count ? entry_at(indices(k), size) : 0;
-    const double amount = merged_by_entry(e, k < count ? amounts(k) : 0);
-    if (amount != 0) atomicAdd(result + e, amount);  // The atomic only saves waiting for the old sum.
+    Term<double> term[1] = {};
+    if (k < count) term[0] = {entry_at(indices(k), size), amounts(k)};
+    merge_lanes(term);
+    // The atomic only saves waiting for the old sum.
+    if (term[0].amount != 0) atomicAdd(result + term[0].entry, term[0].amount);
     __syncwarp();
   }
   __syncthreads();

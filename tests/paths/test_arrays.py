@@ -10,6 +10,8 @@ from torch_tensor0.engine.autodiff._adjoint import adjoint
 from torch_tensor0.engine.ir import _arrays
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.tracing._family import normals, trace
+from torch_tensor0.engine.tracing._functions import look_up, search
+from torch_tensor0.ops._library import native
 
 # The narrowest are unrolled into scalars.
 WIDTHS = (2, 3, 9, 17, 40, 131)
@@ -120,6 +122,50 @@ def test_the_gradient_of_a_large_table_counts_its_visits(device):
     torch.testing.assert_close(total[:, -1], table[visits].sum(-1))
     (gradient,) = torch.autograd.grad(total[:, -1].sum(), table)
     assert torch.equal(gradient, visits.flatten().bincount(minlength=size).double())
+
+
+@pytest.mark.parametrize("width", [1, 300])
+def test_the_gradient_of_a_table_spans_the_range_of_its_precision(device, dtype, width):
+    def declare(family, table, first, second, weight):
+        x = family.state(0.0)
+        reads = _arrays.gather(table.array, first.array) - 2 * _arrays.gather(table.array, second.array)
+        family.advance(x, _arrays.total(reads * weight.array))
+        return {"x": x}
+
+    # Entries k and k + 8 get terms of scale k. The two reads of a path are unrelated within that.
+    limits, m, generator = torch.finfo(dtype), 500, torch.Generator().manual_seed(0)
+    scales = [limits.tiny * 64, 1e-20, -1e-3, 1.0, 3e7, limits.max / 2**24, torch.inf, torch.nan]
+    kind = torch.randint(8, (m, width, 1), generator=generator)
+    first, second = (
+        kind + 8 * torch.randint(2, kind.shape, generator=generator) * (kind < 6) for _ in range(2)
+    )
+    weight = torch.tensor(scales, dtype=dtype)[kind] * torch.randint(1, 9, kind.shape, generator=generator)
+    second[kind == 6] = 14
+    ports = [
+        Port("param", "table", 300),
+        *(Port("stream", name, width) for name in ("first", "second", "weight")),
+    ]
+    table = torch.ones(300, dtype=torch.float64, device=device, requires_grad=True)
+    streams = [values.to(device, dtype) for values in (first, second, weight)]
+    (x,) = run(trace(declare, ports), [table, *streams], m, 2, device, dtype, at=[1])
+    expected = torch.zeros(300, dtype=torch.float64).index_add(0, first.flatten(), weight.flatten().double())
+    expected.index_add_(0, second.flatten(), weight.flatten().double(), alpha=-2)
+    (found,) = torch.autograd.grad(x.sum(), table)
+    # A tile may add up in the precision of the paths. The reference rounds at each of its terms.
+    rounding = 32 * limits.eps + kind.numel() / 8 * torch.finfo(torch.float64).eps
+    torch.testing.assert_close(found.cpu(), expected, rtol=rounding, atol=0, equal_nan=True)
+
+
+def test_a_search_in_a_table_is_taped_and_not_repeated():
+    def declare(family, knots, slopes):
+        x = family.state(0.5)
+        family.advance(x, x * look_up(slopes, search(knots, x, 1, 998)))
+        return {"x": x}
+
+    text = adjoint(trace(declare, [Port("param", name, 1000) for name in ("knots", "slopes")]), (1,), (0,))
+    gathers = [section for section, op, *_ in native.parse_program(text)[2] if op == "gather"]
+    assert gathers.count("step") > 8
+    assert gathers.count("step_back") <= 1
 
 
 def test_an_index_outside_a_table_reads_its_nearest_end(device):

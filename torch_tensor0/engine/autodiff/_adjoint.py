@@ -129,7 +129,7 @@ class _AdjointBuilder:
     def text(self, origin: str) -> str:
         program = self.program
         observe, observe_back = taped(program, self._observe_back())
-        step, step_back = taped(program, self._step_back())
+        step, step_back = taped(program, self._step_back(), list(program.updated.values()))
         start_back = self._start_back()
         zeros = dict.fromkeys(range(len(program.initial), self.state_count), lift(0.0))
         sections = {

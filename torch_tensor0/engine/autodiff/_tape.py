@@ -8,18 +8,35 @@ from torch_tensor0.engine.ir._program import Effect, Program
 
 # An entry of a product of this depth costs more to compute again than to write and read.
 _LEAST_TAPED_DEPTH = 16
+# Any other value is taped if that spares about this many machine instructions for each of its entries.
+_LEAST_SPARED_COST = 70
+_COSTS = {
+    **dict.fromkeys(("div", "sqrt", "gather", "lookup", "exp"), 8),
+    **dict.fromkeys(("expm1", "log", "log1p", "pow", "sin", "cos", "atan", "tanh"), 20),
+    **dict.fromkeys(("uniform", "normal", "exponential"), 20),
+}
 
 
-def taped(program: Program, backward: list[Effect]) -> tuple[list[Effect], list[Effect]]:
-    """The saves that the effects ``backward`` need from a section of ``program``, and those reading them."""
+def taped(
+    program: Program, backward: list[Effect], results: Sequence[Expr] = ()
+) -> tuple[list[Effect], list[Effect]]:
+    """The saves that the effects ``backward`` need from a section of ``program``, and those reading them.
+
+    ``results`` are what the section computes on the way out in any case.
+    """
     roots, forward = [effect.value for effect in backward], set(operands_first(program.roots()))
 
-    def is_taped(value: Expr) -> bool:
+    def is_always_taped(value: Expr) -> bool:
         if value.op == "get":  # A state that never changes still has its value on the way back.
             return value.fields[0] in program.updated
         if value.op == "product":
             return value.varies and value in forward and value.fields[0] >= _LEAST_TAPED_DEPTH
         return OPCODES[value.op].is_taped
+
+    costly = _costly_to_repeat(roots, is_always_taped) & set(_evaluated(results, is_always_taped))
+
+    def is_taped(value: Expr) -> bool:
+        return value in costly or is_always_taped(value)
 
     def is_part_of_a_state(value: Expr) -> bool:
         return value.op == "slice" and value.operands[0].op == "get" and is_taped(value.operands[0])
@@ -33,6 +50,41 @@ def taped(program: Program, backward: list[Effect]) -> tuple[list[Effect], list[
     saves = [Effect("save", value, (slot,)) for slot, value in enumerate(saved)]
     values = rewrite(roots, restores.get)
     return saves, [effect._replace(value=value) for effect, value in zip(backward, values, strict=True)]
+
+
+def _evaluated_operands(value: Expr) -> Sequence[Expr]:
+    return value.operands[:1] if OPCODES[value.op].is_marker else value.operands
+
+
+def _evaluated(roots: Sequence[Expr], is_taped: Callable[[Expr], bool]) -> list[Expr]:
+    """What each path computes for ``roots`` from the tape. A value comes before its operands."""
+    reached, found = set(roots), []
+    for value in reversed(operands_first(roots)):
+        if value in reached and value.varies and not is_taped(value):
+            found.append(value)
+            reached.update(_evaluated_operands(value))
+    return found
+
+
+def _costly_to_repeat(roots: Sequence[Expr], is_taped: Callable[[Expr], bool]) -> set[Expr]:
+    """The values that stand between ``roots`` and much work, such as a search in a table.
+
+    A value spares the work that ``roots`` reach through it alone, which is what it dominates.
+    """
+    order = _evaluated(roots, is_taped)
+    place = {value: position for position, value in enumerate(order)}
+    dominator = {place[root]: -1 for root in roots if root in place}
+    for position, value in enumerate(order):
+        for operand in (place[x] for x in _evaluated_operands(value) if x in place):
+            first, second = position, dominator.get(operand, position)
+            while first != second:
+                first, second = min(first, second), dominator[max(first, second)]
+            dominator[operand] = first
+    spared = dict.fromkeys([-1, *dominator], 0)
+    for position, value in reversed(list(enumerate(order))):
+        spared[position] += value.size * _COSTS.get(value.op, 0 if OPCODES[value.op].is_marker else 1)
+        spared[dominator[position]] += spared[position]
+    return {value for value in order if spared[place[value]] >= _LEAST_SPARED_COST * value.size}
 
 
 def _first_found(roots: Sequence[Expr], matches: Callable[[Expr], bool]) -> list[Expr]:

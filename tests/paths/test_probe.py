@@ -9,6 +9,7 @@ from support.programs import LOOPS, MIXTURE, PROBE, loop_inputs, probe_in_torch,
 from catalogue.table import DEFAULTS
 from torch_tensor0.engine.autodiff._adjoint import adjoint
 from torch_tensor0.engine.autodiff._tangent import tangent
+from torch_tensor0.engine.ir._arrays import constants
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.tracing._family import trace
 from torch_tensor0.ops._library import native
@@ -41,6 +42,7 @@ def test_the_probes_use_every_opcode():
         MIXTURE,
         LOOPS,
         *(adjoint(ArrayRecursion(seed, 40).text(), (2, 3), (0,)) for seed in range(6)),
+        trace(lambda family, x: {"x": x.array * constants(range(3000))}, [Port("param", "x", 3000)]),
     ]
     assert {op for text in texts for _, op, *_ in native.parse_program(text)[2]} == set(native.OPCODES)
 

@@ -1,4 +1,8 @@
-"""A call on a basket of correlated assets, with its gradient in every spot, volatility and correlation."""
+"""A call on a basket of correlated assets, with its gradient in every spot, volatility and correlation.
+
+JAX runs at its default precision. On a GPU such as the H100 its float32 matrix products are then in TF32, on
+the tensor cores, with factors rounded to 11 significant bits. Ours keep all 24 bits of float32.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial

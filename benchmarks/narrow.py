@@ -16,8 +16,8 @@ WIDTHS = {
     "MultiGbm-exact": (3, 8, 16),
     "Lmm-tenor-predictor_corrector": (3, 8),
     "WuZhangD-xn-qe": (3,),
-    "ARp": (8, 128),
-    "VolterraSquareRoot-SumOfExponentials-implicit": (16, 64),
+    "ARp": (8, 128, 160),
+    "VolterraSquareRoot-SumOfExponentials-implicit": (16, 64, 80),
 }
 POINTS = 129
 

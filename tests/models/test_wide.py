@@ -75,6 +75,15 @@ def test_programs_hardly_grow_with_the_width(no_unrolling):
         assert counts[1] < 1.5 * counts[0], str(narrow)
 
 
+@pytest.mark.parametrize(
+    ("name", "widest"),
+    [("ARp", 128), ("VolterraSquareRoot-SumOfExponentials-implicit", 64), ("MultiGbm-exact", 12)],
+)
+def test_arrays_take_over_at_the_documented_width(name, widest):
+    scalars, arrays = (text_of(wide_example(name, width).build()) for width in (widest, widest + 1))
+    assert scalars.count(";") > 3 * arrays.count(";")
+
+
 @pytest.mark.parametrize("name", ["MultiGbm-exact", "MultifactorHeston-qe", "Adg-xn"])
 def test_supplied_noise_and_twins_reach_the_same_entries(name):
     def draws(example):

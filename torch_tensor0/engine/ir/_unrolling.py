@@ -13,6 +13,9 @@ MOST_UNROLLED = 256
 MOST_UNROLLED_INVARIANTS = 2048
 # A long step is still unrolled if that makes it only so many times as long, as its arrays are then short.
 _MOST_GROWTH = 4
+# Arrays gain little without a matrix, so then this many entries of states are not counted. Scalars would stay
+# faster for longer, but NVRTC would take more than a few seconds over their adjoint.
+_MOST_FREE_STATES = 128
 
 
 def unrolled(roots: Sequence[Expr]) -> list[list[Expr]] | None:
@@ -36,9 +39,12 @@ def unrolled(roots: Sequence[Expr]) -> list[list[Expr]] | None:
 
 def _is_better_kept(arrays: Sequence[Expr], roots: Sequence[Expr]) -> bool:
     """Whether unrolling ``arrays``, which lie under ``roots``, would make too long a program."""
-    costs = [_cost(value) for value in arrays if value.varies]
+    varying = [value for value in arrays if value.varies]
+    states = sum(value.size for value in varying if value.op == "get")
+    has_matrix = any(value.op == "product" and value.size > 1 for value in varying)
+    most = MOST_UNROLLED + (0 if has_matrix else min(states, _MOST_FREE_STATES))
     copied = sum(root.size for root in roots if root.size > 1 and not root.varies)
-    return max(sum(costs), copied) > max(MOST_UNROLLED, _MOST_GROWTH * len(costs))
+    return max(sum(map(_cost, varying)), copied) > max(most, _MOST_GROWTH * len(varying))
 
 
 def _is_table_read(value: Expr) -> bool:

@@ -33,7 +33,7 @@ class Definition(NamedTuple):
     grid: Grid  # One of the sources, unless it is the default.
     conditions: tuple[Condition, ...]
     checks: tuple[Condition, ...]  # What is checked of the parameters as they are given.
-    checked_whole: tuple[str, ...]  # The parameters with conditions that the kernel cannot check itself.
+    checked_whole: tuple[str, ...]  # The parameters with conditions that no kernel or source checks.
     key: ProgramKey
     untraced: tuple[Formula, ...]  # If there are any, PyTorch steps the program.
     settings: Mapping[str, Any]  # The arguments that are neither parameters nor attributes.
@@ -86,7 +86,8 @@ def definition_from(draft: Draft) -> Definition:
             for each in checks
             if not set(each.names) & set(variant.varying) or (len(each.names) == 1 and not each.is_whole)
         ]
-    whole = [each.names for each in conditions if each.is_whole and set(each.names) <= set(draft.parameters)]
+    asked = [each.names for each in conditions if each.is_whole and not each.is_tabulated]
+    whole = [names for names in asked if set(names) <= set(draft.parameters)]
     widths = {name: _width(name, draft.shapes, variant) for name in (*declared, *variant.extras)}
     for source in sources:
         widths |= {name: width for name, width in source.widths.items() if name in widths}

@@ -17,11 +17,12 @@ from torch_tensor0.modelling._variant import GRID, ORIGIN, REACHED, STEP, VALID,
 
 def inputs_of(definition: Definition, values: Values, batch: torch.Size) -> Tables:
     """The parameters and tables as the operators take them, with the ``batch`` flattened to one axis."""
-    tables: Tables = {}
-    for source in definition.sources:
-        tables.update(source.tables(values))
+    made = [source.tables(values) for source in definition.sources]
     if definition.checked_whole:
-        tables.update(values.tabulate(_validity, (definition.key,), *definition.checked_whole))
+        made.append(values.tabulate(_validity, (definition.key,), *definition.checked_whole))
+    tables = {name: table for each in made for name, table in each.items()}
+    if VALID in tables:
+        tables[VALID] = reduce(torch.mul, [each[VALID] for each in made if VALID in each])
     if definition.variant.varying or definition.variant.is_uneven:
         tables.update(_varied_tables(definition, values))
     device, shapes = values.device, definition.shapes
@@ -43,7 +44,9 @@ def _validity(key: ProgramKey, /, **values: Tensor) -> Tables:
     checks = [
         condition.holds(*[values[name].detach() for name in condition.names])
         for condition in conditions_of(key.model, options, sources_of(key.model, options))
-        if condition.is_whole and all(name in values for name in condition.names)
+        if condition.is_whole
+        and not condition.is_tabulated
+        and all(name in values for name in condition.names)
     ]
     return {VALID: torch.stack(torch.broadcast_tensors(*checks), -1).all(-1, keepdim=True)}
 

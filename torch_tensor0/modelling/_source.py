@@ -52,7 +52,10 @@ class Source:
         return ()
 
     def tables(self, values: Values) -> Tables:
-        """What a call computes once from the parameters. Each table has one axis after the batch axes."""
+        """What a call computes once from the parameters. Each table has one axis after the batch axes.
+
+        One named ``VALID`` says whether the conditions hold that are marked ``is_tabulated``.
+        """
         return {}
 
     def streams(self, walk: Walk, draw: Draw) -> Tables:

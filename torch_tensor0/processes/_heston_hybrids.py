@@ -87,6 +87,7 @@ class Heston2D(Process):
             "must make a positive semidefinite matrix",
             lambda rho: is_correlation(_four_drivers(rho)),
             is_whole=True,
+            is_tabulated=True,
         ),
     )
     _sources = (Table(_four_driver_root, ("rho",), Port("param", "root", 16), takes_n=False),)

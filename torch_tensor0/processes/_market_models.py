@@ -290,7 +290,8 @@ class WuZhangD(_Market):
         if not options["has_tenor"]:
             return ()
         requirement = "must make a correlation matrix of the variance and the rates"
-        return *_COMMON_VARIANCE, Condition(_joint_names(options), requirement, _is_joint, is_whole=True)
+        joint = Condition(_joint_names(options), requirement, _is_joint, is_whole=True, is_tabulated=True)
+        return *_COMMON_VARIANCE, joint
 
     @staticmethod
     def _sources(options: Options) -> list[Source]:

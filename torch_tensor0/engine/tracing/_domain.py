@@ -16,12 +16,14 @@ class Condition(NamedTuple):
     """``holds`` takes the values of ``names``, entry by entry, with the operators that ``Expr`` has too.
 
     If ``is_whole`` it takes float64 tensors instead, and gives one answer for each member of their batch.
+    If also ``is_tabulated``, a source finds that answer as it makes its tables, so a call need not ask again.
     """
 
     names: tuple[str, ...]
     requirement: str
     holds: Callable[..., Any]
     is_whole: bool = False
+    is_tabulated: bool = False
 
 
 def _each(requirement: str, holds: Callable[[Any], Any]) -> Callable[..., tuple[Condition, ...]]:
@@ -64,7 +66,7 @@ def throughout(conditions: tuple[Condition, ...], axes: int = 1) -> tuple[Condit
     """``conditions`` for arrays with ``axes`` of their own, which the kernel cannot check entry by entry."""
     return tuple(
         Condition(names, requirement, lambda x, holds=holds: holds(x).flatten(-axes).all(-1), is_whole=True)
-        for names, requirement, holds, _ in conditions
+        for names, requirement, holds, *_ in conditions
     )
 
 

@@ -1,7 +1,7 @@
 """Correlation matrices, their roots, and the exact step of a linear equation."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Family, normals
 from torch_tensor0.modelling._source import Source, Table
-from torch_tensor0.modelling.dynamics._root_slopes import table_without_slope
+from torch_tensor0.modelling._variant import VALID
 
 # A kernel holds the matrix of a correlated step, and a sum over paths for each of its entries.
 MAX_DIMENSION = 255
@@ -43,45 +43,69 @@ def identity_like(matrix: Tensor) -> Tensor:
     return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
 
 
-def _is_definite(matrix: Tensor) -> Tensor:
-    return torch.linalg.cholesky_ex(matrix.nan_to_num(-1.0)).info == 0
-
-
 def is_semidefinite(matrix: Tensor) -> Tensor:
     scale = matrix.abs().amax((-1, -2), keepdim=True)
     unit = matrix / scale.where(scale != 0, 1)
     is_symmetric = ((unit - unit.mT).abs() <= TOLERANCE).flatten(-2).all(-1)
-    return is_symmetric & _is_definite(unit + TOLERANCE * identity_like(matrix))
+    raised = (unit + TOLERANCE * identity_like(matrix)).nan_to_num(-1.0)
+    return is_symmetric & (torch.linalg.cholesky_ex(raised).info == 0)
 
 
 def is_correlation(matrix: Tensor) -> Tensor:
-    return is_semidefinite(matrix) & ((matrix.diagonal(0, -2, -1) - 1).abs() <= TOLERANCE).all(-1)
+    return root_table(matrix=matrix)[VALID].squeeze(-1)
 
 
 def correlation_matrix(name: str) -> tuple[Condition]:
+    """The condition on a parameter that has a ``root_source``."""
     requirement = (
         "must be a correlation matrix: symmetric and positive semidefinite, with ones on its diagonal"
     )
-    return (Condition((name,), requirement, is_correlation, is_whole=True),)
+    return (Condition((name,), requirement, is_correlation, is_whole=True, is_tabulated=True),)
+
+
+class _Factor(NamedTuple):
+    root: Tensor
+    is_kept: Tensor  # A row of flags. The other columns of the root hold nothing but the jitter.
+    failed_pivot: Tensor  # Counted from 1, and 0 if the matrix is semidefinite.
+
+
+def _factor(unit: Tensor, identity: Tensor) -> _Factor:
+    """The Cholesky factor of the symmetric part of a matrix with ones on its diagonal.
+
+    Each call that differentiates the matrix runs this, and on a GPU an operator costs more to launch than to
+    run. So there are few of them, and none reads a value back.
+    """
+    raised = ((unit + unit.mT) / 2).add(identity, alpha=_JITTER)
+    needs_more = torch.linalg.cholesky_ex(raised.detach(), upper=True).info.sign()[..., None, None]
+    raised = raised.addcmul(identity, needs_more, value=TOLERANCE - _JITTER)
+    upper, failed_pivot = torch.linalg.cholesky_ex(raised, upper=True)
+    root = upper.mT  # This lies row by row in memory, as a table does.
+    is_kept = torch.linalg.vector_norm(root.detach(), dim=-2, keepdim=True) > 10 * _JITTER**0.5
+    return _Factor(root, is_kept, failed_pivot)
 
 
 def lower_root(covariance: Tensor) -> Tensor:
     """The Cholesky factor. A singular matrix gets a column of zeros for each direction that it lacks."""
-    variances = covariance.diagonal(0, -2, -1)
-    scale = variances.where(variances > 0, 1).sqrt().detach()
-    identity = identity_like(covariance)
-    unit = (covariance + covariance.mT) / 2 / (scale.unsqueeze(-1) * scale.unsqueeze(-2))
-    is_enough = _is_definite(unit.detach() + _JITTER * identity)[..., None, None]
-    root = torch.linalg.cholesky_ex(unit + (_JITTER * identity).where(is_enough, TOLERANCE * identity)).L
-    return scale.unsqueeze(-1) * root * (root.detach().square().sum(-2, keepdim=True) > 100 * _JITTER)
+    variances = covariance.detach().diagonal(0, -2, -1)
+    scale = variances.where(variances > 0, 1).sqrt().unsqueeze(-1)
+    factor = _factor(covariance / (scale * scale.mT), identity_like(covariance))
+    return scale * factor.root * factor.is_kept
 
 
 def root_table(**given: Tensor) -> Tables:
-    """The Cholesky factor of a correlation matrix. At a singular one its infinite slope is given as NaN."""
+    """The Cholesky factor of a correlation matrix, and whether it is one.
+
+    At a singular matrix the infinite slope of the factor is given as NaN.
+    """
     (matrix,) = given.values()
-    root = lower_root(matrix)
-    is_singular = (root.detach().diagonal(0, -2, -1) == 0).any(-1)[..., None, None]
-    return {"root": table_without_slope(root, matrix, is_singular).flatten(-2)}
+    identity, entries = identity_like(matrix), matrix.detach()
+    factor = _factor(matrix, identity)
+    # A column that is divided by 0 gets both the value 0 and the slope NaN.
+    root = (factor.root / factor.is_kept).nan_to_num(0.0, 0.0, 0.0)
+    expected = entries.mT.lerp(identity, identity)  # The transpose, with ones on its diagonal.
+    largest_error = torch.linalg.vector_norm(entries - expected, torch.inf, (-1, -2))
+    is_valid = largest_error + factor.failed_pivot <= TOLERANCE
+    return {"root": root.flatten(-2), VALID: is_valid.unsqueeze(-1)}
 
 
 def lower_product(matrix: Entries, vector: Expr) -> Expr:

@@ -114,6 +114,12 @@ def test_a_table_is_interpolated_in_time_and_state(device, shape):
     assert_same_ends(sde.sample_par(3, noise=noise)[:, -1], euler_ends(drift, diffusion, x0, noise), [table])
 
 
+def test_a_table_may_end_with_the_last_step(device):
+    table = torch.tensor([[1.0, 2.0], [3.0, 4.0]], device=device)
+    sde = p.Sde(lambda t, x: table[(2 * t).long()[None]][0], 0.0, [0.0, 0.0], 3, device=device)
+    assert sde.sample()[-1].tolist() == [2, 3]
+
+
 def test_an_index_that_is_out_of_range_gives_nan(device):
     table = torch.tensor([1.0, 2.0, 3.0], device=device)
     sde = p.Sde(lambda t, x: table[x.long()], 0.0, p.PerPath([2.0, -3.0, 3.0, -4.0]), 2, device=device)

@@ -103,3 +103,17 @@ def test_a_complex_start_comes_in_any_form_and_is_stored(z0, shape):
 
 def test_an_operator_without_a_complex_rule_is_named():
     assert "tanh on a complex value" in p.Sde(lambda t, z: z.tanh(), 0.1, 1j, 3).device_fallback()
+
+
+def test_a_complex_dtype_makes_a_real_start_complex():
+    assert p.Sde(lambda t, z: 1j * z, 0.0, 2.0, 2, dtype=torch.complex128).sample().tolist() == [2, 2 + 2j]
+
+
+def test_a_trained_start_is_followed_through_a_conversion():
+    z0 = torch.nn.Parameter(torch.tensor([1j, 2]))
+    sde, optimiser = p.Sde(0.0, 0.0, z0, 2).double(), torch.optim.SGD([z0], 0.25)
+    for _ in range(2):
+        optimiser.zero_grad()
+        sde.sample()[-1].abs().sum().backward()
+        optimiser.step()
+    assert sde.sample()[-1].tolist() == [0.5j, 1.5]

@@ -27,8 +27,10 @@ ELEMENTWISE = {
     },
     **{
         name: getattr(functional, name)
-        for name in ["softplus", "silu", "gelu", "elu", "leaky_relu", "hardtanh"]
+        for name in ["softplus", "silu", "gelu", "elu", "leaky_relu", "hardtanh", "mish", "logsigmoid"]
     },
+    "celu and prelu": lambda x: functional.celu(x, 0.5) + functional.prelu(x, x.new_tensor([0.2])),
+    "decimals": lambda x: x.round(decimals=1).addcdiv(x, 2 + x * x, value=3),
     "ndtr": torch.special.ndtr,
     "sharp softplus": lambda x: functional.softplus(x, 3.0, 5.0),
     "tanh gelu": lambda x: functional.gelu(x, approximate="tanh"),
@@ -334,6 +336,25 @@ def test_a_reduction_over_the_paths_is_refused(scale):
     ):
         with pytest.raises(ValueError, match=r"(drift|leverage) .*depend on how many are drawn"):
             build()
+
+
+def test_a_drift_may_be_the_gradient_of_a_potential():
+    def drift(t, x):
+        y = x.detach().requires_grad_()
+        return -torch.autograd.grad(y.square().sum(), y)[0]
+
+    assert p.Sde(drift, 0.0, [1.0, 2.0], 2).sample()[-1].tolist() == [-1, -2]
+
+
+def test_a_tensor_from_numpy_is_known_numbers():
+    sde = p.Sde(lambda t, x: torch.from_numpy(np.arange(2.0)).float() * x, 0.0, [1.0, 2.0], 2)
+    assert sde.device_ready()
+    assert sde.sample()[-1].tolist() == [1, 4]
+
+
+def test_a_function_that_returns_nothing_is_named():
+    with pytest.raises(TypeError, match="diffusion gave None"):
+        p.Sde(0.0, lambda t, x: None, [1.0, 2.0], 3)
 
 
 def test_a_complex_value_is_refused():

@@ -89,7 +89,7 @@ class Holder(nn.Module):
         super()._apply(fn, recurse)
         for name, held in before.items():
             moved: Any = self._buffers[name]
-            if isinstance(base := base_of(held), nn.Parameter):
+            if isinstance(base := base_of(held), nn.Parameter) and not base.is_complex():
                 self._buffers[name] = _view_after(fn, base, held)
             elif held.requires_grad and not (held.is_meta or moved.is_meta):
                 self._buffers[name] = held

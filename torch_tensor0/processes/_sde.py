@@ -79,7 +79,11 @@ def _take_state(draft: Draft) -> tuple[int, bool]:
     is_by_path = isinstance(x0, PerPath)
     values = x0.values if is_by_path else x0
     is_complex = isinstance(drift, Formula) and drift.is_complex  # A stored process has the pairs already.
-    if _is_complex(values):
+    dtype = draft.given["dtype"]
+    is_asked_for = isinstance(dtype, torch.dtype) and dtype.is_complex
+    if is_asked_for:
+        draft.given["dtype"] = dtype.to_real()
+    if is_asked_for or _is_complex(values):
         values, is_complex = _as_real_pairs(values), True
         draft.given["x0"] = draft.parameters["x0"] = PerPath(values) if is_by_path else values
     start = as_parameter(draft.owner, "x0", values)

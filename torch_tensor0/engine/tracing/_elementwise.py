@@ -72,8 +72,10 @@ def truncated(x: Expr) -> Expr:
     return (x < 0).where(-(-x).floor(), x.floor())
 
 
-def _round(x: Expr) -> Expr:
+def _round(x: Expr, decimals: int = 0) -> Expr:
     """The nearest whole number, and at a tie the even one."""
+    if decimals:
+        return _round(x * 10.0**decimals) / 10.0**decimals
     low = x.floor()
     rest, is_odd = x - low, low != 2 * (0.5 * low).floor()
     return low + ((rest > 0.5) | ((rest == 0.5) & is_odd))
@@ -127,6 +129,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "remainder": _remainder,
     "fmod": lambda a, b: _odd(lambda size: _remainder(size, abs(b)))(a),
     "addcmul": lambda a, b, c, value=1: a + value * b * c,
+    "addcdiv": lambda a, b, c, value=1: a + value * b / c,
     "lerp": lambda a, b, weight: a + weight * (b - a),
     "abs": lambda x: with_torchs_slopes(abs(x), x * _sign(x)),
     "maximum": _extreme(Expr.max),
@@ -165,6 +168,10 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "silu": lambda x: x * NAMED["sigmoid"](x),
     "gelu": _gelu,
     "elu": _elu,
+    "celu": lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
+    "mish": lambda x: x * _log_add_exp(x, 0.0).tanh(),
+    "log_sigmoid_forward": lambda x: -_log_add_exp(-x, 0.0),
+    "_prelu_kernel": lambda x, slope: node("where", x > 0, x, slope * x),
     "leaky_relu": lambda x, negative_slope=0.01: (x > 0).where(x, negative_slope * x),
     "hardtanh": lambda x, min_val=-1, max_val=1: node(
         "where", x <= min_val, min_val, node("where", x >= max_val, max_val, x)

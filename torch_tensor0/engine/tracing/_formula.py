@@ -200,6 +200,8 @@ def _shape(value: Any, paths: int | None) -> tuple[int, ...] | None:
 
 def shaped(owner: str, blank: Formula, value: Any, paths: int | None = None) -> Formula:
     """``blank`` with the shape of ``value``, which its function gave for one path or for many ``paths``."""
+    if value is None or isinstance(value, (str, dict)):
+        raise TypeError(f"{owner}: {blank.name} gave {value!r}. Return a number, a tensor or a list of them.")
     shape = _shape(value, paths)
     if (
         not blank.size

@@ -8,15 +8,18 @@ called so.
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, shaped, value_of
+from torch_tensor0.engine.tracing._indexing import READS_BY_INDEX
 from torch_tensor0.engine.tracing._newton import implicit_change
+from torch_tensor0.engine.tracing._record import mapped
 from torch_tensor0.ops._modes import is_readable, outside_proxy_modes
+from torch_tensor0.ops._watching import intercepting
 
 # A share of the largest entry. Products in TF32 have about this error.
 _ROUNDING = 2e-3
@@ -40,7 +43,7 @@ def _unrecorded() -> Iterator[None]:
     logger = logging.getLogger("torch._subclasses.fake_tensor")
     logger.addFilter(drop)
     try:
-        with outside_proxy_modes():
+        with outside_proxy_modes(), torch.enable_grad():  # A drift may be the gradient of a potential.
             yield
     finally:
         logger.removeFilter(drop)
@@ -103,7 +106,7 @@ def tried_formula(owner: str, blank: Formula, function: Any, one: Tensor) -> For
                 raise failure
     x, params = _trial_states(blank, one), [one.expand(shape) for shape in blank.parameter_shapes]
     try:
-        with torch.no_grad(), _same_randomness(one):
+        with _trial(one):
             value = value_of(blank, function, one, _as_state(blank, x[:, 0]), params)
             formula = shaped(owner, blank, value)._replace(is_per_path=True)
             _on_paths(formula, function, one, x, params)
@@ -147,7 +150,7 @@ def _per_path_if_alike(formula: Formula, function: Any, one: Tensor) -> Formula:
         return formula
     x, params = _trial_states(formula, one), [one] * len(formula.parameters)
     per_path = formula._replace(is_per_path=True)
-    with suppress(*UNSUITED), torch.no_grad(), _same_randomness(one):
+    with suppress(*UNSUITED), _trial(one):
         if _is_close(*(_on_paths(each, function, one, x.clone(), params) for each in (formula, per_path))):
             return per_path
     return formula
@@ -169,10 +172,10 @@ def means_otherwise_on_paths(owner: str, formula: Formula, function: Any, one: T
     if many != formula:
         return many is not None
     x, params = _trial_states(formula, one), [one] * len(formula.parameters)
-    with torch.no_grad():
+    with suppress(*UNSUITED), _trial(one):
         first = _on_paths(formula, function, one, x.clone(), params)[:, 0]
-        alone = _on_paths(formula, function, one, x[:, 0], params)
-        return not _is_close(first, alone)
+        return not _is_close(first, _on_paths(formula, function, one, x[:, 0], params))
+    return False
 
 
 def _may_take_many_paths(formula: Formula) -> bool:
@@ -182,31 +185,28 @@ def _may_take_many_paths(formula: Formula) -> bool:
 def _on_paths_last(owner: str, blank: Formula, function: Any, one: Tensor) -> Formula | None:
     """``blank`` with the shape of what ``function`` gives on many paths at once, or None if it mixes them."""
     x, params = _trial_states(blank, one), [one] * len(blank.parameters)
-    with torch.no_grad():
-        with _same_randomness(one):
-            value = value_of(blank, function, one, _as_state(blank, x.clone()), params)
-            formula = shaped(owner, blank, value, x.shape[1])
+    with _trial(one):
+        value = value_of(blank, function, one, _as_state(blank, x.clone()), params)
+        formula = shaped(owner, blank, value, x.shape[1])
 
-        def on_even_paths(states: Tensor) -> Tensor:
-            with _same_randomness(one):
-                return _on_paths(formula, function, one, states.clone(), params)[:, ::2]
+    def on_even_paths(states: Tensor) -> Tensor:
+        with _trial(one):
+            return _on_paths(formula, function, one, states.clone(), params)[:, ::2]
 
-        # The odd paths move both ways, and further up, so that no sum or extreme over the paths stays.
-        moved = x.clone()
-        moved[:, 1::2] = 1.6 * x[:, 1::2].flip(-1) - 0.3
-        usual = on_even_paths(x)
-        is_mixed = not _is_same(usual, on_even_paths(moved)) and _is_same(usual, on_even_paths(x))
-        return (
-            None
-            if is_mixed or (blank.size and _follows_the_number_of_paths(formula, function, one))
-            else formula
-        )
+    # The odd paths move both ways, and further up, so that no sum or extreme over the paths stays.
+    moved = x.clone()
+    moved[:, 1::2] = 1.6 * x[:, 1::2].flip(-1) - 0.3
+    usual = on_even_paths(x)
+    is_mixed = not _is_same(usual, on_even_paths(moved)) and _is_same(usual, on_even_paths(x))
+    if is_mixed or (blank.size and _follows_the_number_of_paths(formula, function, one)):
+        return None
+    return formula
 
 
 def _follows_the_number_of_paths(formula: Formula, function: Any, one: Tensor) -> bool:
     """Whether a few paths get other values alone. A clamp can hide a sum over many from any other test."""
     x, params = _trial_states(formula, one), [one] * len(formula.parameters)
-    with suppress(*UNSUITED), _same_randomness(one):
+    with suppress(*UNSUITED), _trial(one):
         many, again, few = (_on_paths(formula, function, one, y.clone(), params) for y in (x, x, x[:, :2]))
         return _is_same(many, again) and not _is_close(many[:, :2], few)
     return False
@@ -269,9 +269,19 @@ def _trial_states(formula: Formula, one: Tensor) -> Tensor:
     return (0.3 + 0.5 * (numbers * 0.5**0.5).frac()).to(one.dtype).reshape(-1, paths)
 
 
-def _same_randomness(one: Tensor) -> Any:
+@contextmanager
+def _trial(one: Tensor) -> Iterator[None]:
     """A function with dropout draws the same in each trial, and leaves torch's generators as they were."""
-    return torch.random.fork_rng([one.device] if one.is_cuda else [])
+    checks = intercepting(_with_checked_indices) if one.is_cuda and is_readable(one) else nullcontext()
+    with torch.random.fork_rng([one.device] if one.is_cuda else []), checks:
+        yield
+
+
+def _with_checked_indices(operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The time of a trial may be past the end of a table. A CPU raises then, where a GPU would be lost."""
+    if getattr(operator, "__name__", "").partition(".")[0] in (*READS_BY_INDEX, "take", "embedding"):
+        operator(*mapped(Tensor, Tensor.cpu, args), **keywords)
+    return operator(*args, **keywords)
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:

@@ -251,12 +251,13 @@ class Recording(TorchFunctionMode):
             raise Untraceable(
                 "It makes a tensor of numbers, which cannot be read while a CUDA graph is captured."
             )
+        if is_new:  # It comes first, since reading the numbers may pass through this mode.
+            self._storages.setdefault(_address(tensor), (len(self._storages), tensor))
+            self._constant.add(_address(tensor))
         if tensor.numel() > _MOST_LITERALS:
             self._capture(tensor.clone(), tensor)
         else:
             self._append(LITERAL, tensor, tuple(tensor.reshape(-1).tolist()))
-        if is_new:
-            self._constant.add(_address(tensor))
 
     def _append(
         self, name: str, result: Tensor, args: tuple[Any, ...], keywords: Any = None, operator: Any = None

@@ -169,7 +169,7 @@ sigma = torch.tensor(0.2, requires_grad=True)
 refused(lambda: p.Gbm(0.0, sigma, 9).sample(), "derivatives", "_SingleLevelFunction")
 refused(lambda: p.Gbm(0.0, 0.2, 9, sampler="sobol").sample_par(32), "Sobol", "_disable_current_modes")
 law = torch.distributions.Beta(2.0, 3.0)
-refused(lambda: p.CompoundPoisson(law, 3.0, t_max=1.0).sample(), "laws", "TorchDispatchMode")
+refused(lambda: p.CompoundPoisson(law, 50.0, t_max=1.0).sample(), "laws", "TorchDispatchMode")
 assert tensor.dim(tensor.space(tensor.U1Irrep, {0: 2})) == 2
 assert torch._dynamo.variables.BuiltinVariable.call_function is usual
 """

@@ -324,5 +324,5 @@ def test_an_error_names_the_function_and_the_operation(diffusion, message):
 def test_an_error_names_a_vector_function_or_a_statistic():
     with pytest.raises(TypeError, match=r"drift.*shape \(3,\), for a state of 2 components"):
         processes.Sde(lambda t, x: jnp.ones(3) * x[0], 0.1, [1.0, 2.0], 3)
-    with pytest.raises(TypeError, match=r"Gbm: statistics\['mean'\] uses JAX"):
+    with pytest.raises(ValueError, match=r"Gbm: statistics\['mean'\] uses JAX"):
         processes.Gbm(0.0, 0.2, 3, statistics={"mean": processes.RunningMean(lambda at: jnp.exp(at.x))})

@@ -28,10 +28,11 @@ class ModelWriter {
         sums_(sums),
         names_(program.instructions.size()),
         states_(program.states) {
-    const auto length = [&](Section section) { return program.end(section) - program.begin(section); };
-    unrolled_ = !crew.has_crew() && !program.has_loop() &&
-                length(Section::step) + length(Section::step_back) + length(Section::observe) <=
-                    kMaxUnrolledInstructions;
+    const int64_t steps = unrolled_length(Section::step) + unrolled_length(Section::step_back);
+    unrolls_points_ =
+        !program.has_loop() && steps + unrolled_length(Section::observe) <= kMaxUnrolledInstructions;
+    unrolls_steps_ =
+        unrolls_points_ || (crew.has_crew() && !program.has_loop() && steps <= kMaxUnrolledInstructions);
     int64_t curves = 0;
     for (const Port& port : program.outputs) {
       first_curves_.push_back(curves);
@@ -51,11 +52,12 @@ class ModelWriter {
       members_ += concat("  Real u", number, ";\n");
       bind += concat("    u", number, " = invariants[", place, "];\n");
     }
-    std::string text =
-        concat(std::boolalpha, "namespace tensor0 {\nstruct Model {\n  static constexpr bool kAdjoint = ",
-               program_.is_adjoint(), ", kUnrolled = ", unrolled_, ";\n", members_,
-               "  const Real* unbound;\n  TENSOR0_FORMULA void bind(const Real* invariants) {\n", bind,
-               "    unbound = invariants;\n  }\n", methods_, "};\n}\n");
+    std::string text = concat(
+        std::boolalpha,
+        "namespace tensor0 {\nstruct Model {\n  static constexpr bool kAdjoint = ", program_.is_adjoint(),
+        ", kUnrollsSteps = ", unrolls_steps_, ", kUnrollsPoints = ", unrolls_points_, ";\n", members_,
+        "  const Real* unbound;\n  TENSOR0_FORMULA void bind(const Real* invariants) {\n", bind,
+        "    unbound = invariants;\n  }\n", methods_, "};\n}\n");
     return {std::move(text), std::move(invariants_), tiles_, held_values_, pending_values_};
   }
 
@@ -86,6 +88,14 @@ class ModelWriter {
 
   bool is_multiplied_in_place(int32_t number) const {
     return at(number).op == Op::product && !crew_.is_collected(number);
+  }
+
+  // A section that waits at barriers gains nothing from being unrolled, and counts as too long.
+  int64_t unrolled_length(Section section) const {
+    int64_t length = crew_.phases(section) > 1 ? kMaxUnrolledInstructions + 1 : 0;
+    for (int32_t number = program_.begin(section); number < program_.end(section); ++number)
+      length += crew_.has_crew() ? slots_of(at(number).size) : 1;
+    return length;
   }
 
   void write_section() {
@@ -400,7 +410,7 @@ class ModelWriter {
         return concat("w.look_up(", in.slot, ", ", program_.inputs[in.slot].rows(), ", ",
                       name_of(in.operands[0]), ", position)");
       case Op::restore:
-        if (section_ != Section::step_back || !unrolled_) return tape_slot(in);
+        if (section_ != Section::step_back || !unrolls_steps_ || crew_.has_crew()) return tape_slot(in);
         return from_block(number,
                           concat("w.restore_block(", program_.step_saves, ", ", in.offset, ", block)"));
       case Op::load: {
@@ -440,7 +450,7 @@ class ModelWriter {
   const Program& program_;
   const CrewPlan& crew_;
   const SumLayout& sums_;
-  bool unrolled_;
+  bool unrolls_steps_, unrolls_points_;  // The second is for blocks that store every point.
   std::vector<int64_t> first_curves_;
   // The expression for the entry at hand of each array that can be read in a later phase, and of each state.
   std::vector<std::string> names_, states_;

@@ -8,12 +8,12 @@ TENSOR0_FORMULA void sweep_forward(Model& model, const Walker& walker) {
   for (int block = 0;; block += 4) {
     if (block % kWindowOrOne == 0) model.step_stage_in(walker, block, steps);
     model.step_fetch(walker, block);
-    if (Model::kUnrolled && next_point >= block + 4) {
+    if (Model::kUnrollsSteps && next_point >= block + 4) {
 #pragma unroll
       for (int phase = 0; phase < 4; ++phase) model.step(walker, block + phase, block + phase, phase);
       continue;
     }
-    if (Model::kUnrolled && columns == steps + 1 && block + 4 < columns) {
+    if (Model::kUnrollsPoints && columns == steps + 1 && block + 4 < columns) {
 #pragma unroll
       for (int phase = 0; phase < 4; ++phase) {
         model.observe(walker, block + phase, block + phase, phase);
@@ -46,7 +46,7 @@ TENSOR0_FORMULA void sweep_backward(Model& model, const Walker& walker) {
   for (int block = steps & ~3; block >= 0; block -= 4) {
     if ((block + 4) % kWindowOrOne == 0 || block + 4 > steps) model.step_back_stage_in(walker, block, steps);
     model.step_back_fetch(walker, block);
-    if (Model::kUnrolled && next_point < block) {
+    if (Model::kUnrollsSteps && next_point < block) {
 #pragma unroll
       for (int phase = 3; phase >= 0; --phase) model.step_back(walker, block + phase, block + phase, phase);
     } else {

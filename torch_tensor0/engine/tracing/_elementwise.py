@@ -107,7 +107,8 @@ def _log_add_exp(a: Expr, b: Operand) -> Expr:
 
 
 def _softplus(x: Expr, beta: float = 1, threshold: float = 20) -> Expr:
-    return (beta * x > threshold).where(x, _log_add_exp(beta * x, 0.0) * (1 / beta))
+    """Torch's formula. The threshold keeps it from overflowing, in half the steps of ``_log_add_exp``."""
+    return (beta * x > threshold).where(x, (beta * x).min(threshold).exp().log1p() * (1 / beta))
 
 
 def _gelu(x: Expr, approximate: str = "none") -> Expr:

@@ -101,7 +101,12 @@ struct Lanes {
   }
 
   TENSOR0_INLINE static Real tanh(Real x) {
-    const Real growth = expm1(clamp(abs(x + x), 0, 40));
+    // This is expm1 of a number from 0 to 40, for which one power of two will do.
+    const Real doubled = abs(x + x);
+    Bits exponent;
+    const Real fraction = reduce_exponential(splat(40) < doubled ? splat(40) : doubled, exponent);
+    const Real power = (Real)((exponent + kBias) << kMantissa),
+               growth = fma(fraction, power, power - splat(1));
     return with_sign_of(growth / (growth + splat(2)), x);
   }
 
@@ -184,15 +189,23 @@ struct Lanes {
     }
   }
 
+  // exp(x) = (1 + result) * 2^exponent.
+  TENSOR0_INLINE static Real reduce_exponential(Real x, Bits& exponent) {
+    const Real shifted = fma(x, splat(1.4426950408889634), splat(kRounder));
+    const Real whole = shifted - splat(kRounder);
+    const Real r = fma(whole, splat(-kLn2Low), fma(whole, splat(-kLn2High), x));
+    exponent = (Bits)shifted - (Bits)splat(kRounder);
+    return fma(factorial_series<2, kDouble ? 13 : 7, 1>(r), r * r, r);
+  }
+
   // exp(x) = (1 + result) * first * second. Two powers of two reach the subnormals and overflow cleanly.
   TENSOR0_INLINE static Real split_exponential(Real x, Real& first, Real& second) {
-    const Real shifted = fma(x, splat(1.4426950408889634), splat(kRounder));
-    const Real exponent = shifted - splat(kRounder);
-    const Real r = fma(exponent, splat(-kLn2Low), fma(exponent, splat(-kLn2High), x));
-    const Bits biased = (Bits)shifted - (Bits)splat(kRounder) + 2 * kBias, half = biased >> 1;
+    Bits exponent;
+    const Real fraction = reduce_exponential(x, exponent);
+    const Bits biased = exponent + 2 * kBias, half = biased >> 1;
     first = (Real)(half << kMantissa);
     second = (Real)((biased - half) << kMantissa);
-    return fma(factorial_series<2, kDouble ? 13 : 7, 1>(r), r * r, r);
+    return fraction;
   }
 
   // log(x / 2^scaled) for a positive normal x: 2 atanh((m - 1)/(m + 1)) with m in [sqrt(1/2), sqrt(2)).

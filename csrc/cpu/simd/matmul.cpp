@@ -14,7 +14,7 @@ constexpr int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 template <class T>
 struct TileOperands {
-  int64_t depth, columns, left_pitch, out_pitch;
+  int64_t depth, columns, left_pitch, strip_pitch, out_pitch;
   const T *left, *strip;
   T* out;
   bool adds;
@@ -26,6 +26,7 @@ template <class T, int kRows, int kVectors>
   constexpr int kLanes = kVectorBytes / sizeof(T);
   const T *left = tile.left, *strip = tile.strip;
   const int64_t pitch = tile.left_pitch, out_pitch = tile.out_pitch, columns = tile.columns;
+  const int64_t strip_pitch = tile.strip_pitch;
   T* const out = tile.out;
   V totals[kRows][kVectors];
 #pragma GCC unroll 6
@@ -34,7 +35,7 @@ template <class T, int kRows, int kVectors>
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) totals[i][j] = V{};
   }
-  for (const T* const end = left + tile.depth; left != end; ++left, strip += kVectors * kLanes) {
+  for (const T* const end = left + tile.depth; left != end; ++left, strip += strip_pitch) {
     V row[kVectors];
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) row[j] = load<V>(strip + j * kLanes);
@@ -97,17 +98,20 @@ void pack_strip(T* strip, const T* right, stride::MatrixStrides steps, int64_t d
 
 template <class T, int kParts>
 void multiply(const Panel& panel) {
-  constexpr int64_t kStripWidth = kTileVectors * kVectorBytes / sizeof(T);
+  constexpr int64_t kLanes = kVectorBytes / sizeof(T), kStripWidth = kTileVectors * kLanes;
   const int64_t columns = panel.columns * kParts, whole_depth = panel.depth * kParts;
   const int64_t slices = (whole_depth + kPanelDepth - 1) / kPanelDepth;
   const int64_t slice = (panel.depth + slices - 1) / slices * kParts;
   const auto [left_row, left_column] = panel.left_strides;
   T* const strips = reinterpret_cast<T*>(panel.scratch);
   T turned[kTileRows * kPanelDepth];
+  // A strip that one group of rows reads once is not worth packing, if it lies in whole vectors already.
+  const bool packs =
+      kParts > 1 || panel.rows > kTileRows || panel.right_strides.column != 1 || columns % kLanes != 0;
   for (int64_t start = 0; start < whole_depth; start += slice) {
     const int64_t depth = least(slice, whole_depth - start);
     const T* const right = reinterpret_cast<const T*>(panel.right) + start * panel.right_strides.row;
-    for (int64_t j = 0; j < columns; j += kStripWidth) {
+    for (int64_t j = 0; packs && j < columns; j += kStripWidth) {
       pack_strip<T, kParts>(strips + j * depth, right + j * panel.right_strides.column, panel.right_strides,
                             depth, least(kStripWidth, columns - j));
     }
@@ -115,7 +119,7 @@ void multiply(const Panel& panel) {
       const int64_t rows = least(kTileRows, panel.rows - i);
       const T* const left =
           reinterpret_cast<const T*>(panel.left) + i * left_row * kParts + start * left_column;
-      TileOperands<T> tile = {depth, 0,       left_row * kParts, panel.out_pitch * kParts,
+      TileOperands<T> tile = {depth, 0,       left_row * kParts, 0,        panel.out_pitch * kParts,
                               left,  nullptr, nullptr,           start > 0};
       if (left_column != 1) {
         for (int64_t p = 0; p < depth; p += kParts) {
@@ -127,7 +131,8 @@ void multiply(const Panel& panel) {
       }
       for (int64_t j = 0; j < columns; j += kStripWidth) {
         tile.columns = least(kStripWidth, columns - j);
-        tile.strip = strips + j * depth;
+        tile.strip = packs ? strips + j * depth : right + j;
+        tile.strip_pitch = packs ? (tile.columns + kLanes - 1) / kLanes * kLanes : panel.right_strides.row;
         tile.out = reinterpret_cast<T*>(panel.out) + i * tile.out_pitch + j;
         multiply_any_tile(rows, tile);
       }

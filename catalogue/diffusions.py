@@ -115,6 +115,7 @@ DIFFUSIONS = [
         {"k": 1.5, "x0": 0.8, **T},
         "euler",
         "tamed",
+        "implicit",
         "milstein",
         "heun",
         "srk2",

@@ -1,5 +1,7 @@
 """Each argument of each operator is spoilt in turn. The call must raise, and a right one must still work."""
 
+import re
+
 import pytest
 import torch
 from support.checks import assert_same_bits
@@ -69,7 +71,7 @@ def wrong_tensors(operator, name, tensor, has_company):
 
 def wrong_texts(text):
     words = text.replace(";", " ").split()
-    yield from ("", "\0", "é" * 50, text + " 1", text.replace(" 1", " 2", 1), "tensor0-alias 0")
+    yield from ("", "\0", "é" * 50, text + " 1", re.sub(r" \d", " 9", text, count=1), "tensor0-alias 0")
     for place in range(2, len(words)):
         yield " ".join(words[:place])
         if words[place].isdecimal() and words[place - 1] != "constant":

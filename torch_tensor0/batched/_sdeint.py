@@ -99,14 +99,20 @@ def sdeint_fallback(
     sde: Any,
     y0: Tensor,
     ts: Value,
-    *,
+    bm: Motion | None = None,
     method: str | None = None,
     dt: float | Tensor = 1e-3,
+    *,
     logqp: bool = False,
     names: Mapping[str, str] | None = None,
+    key: int | Tensor | None = None,
+    **others: Any,
 ) -> str | None:
-    """Why :func:`sdeint` would take its steps in PyTorch for these arguments; None if a kernel would."""
-    return _solver(sde, y0, ts, method, dt, logqp, names, {}).route.fallback
+    """Why :func:`sdeint` would take its steps in PyTorch for these arguments; None if a kernel would.
+
+    The noise, from ``bm`` or ``key``, has no say in that.
+    """
+    return _solver(sde, y0, ts, method, dt, logqp, names, others).route.fallback
 
 
 def _solver(

@@ -15,6 +15,8 @@ LINES = {
     "Fractional noise, against torch.fft": ("`torch.fft` pipeline",),
     "Rough Bergomi, against PyTorch": ("PyTorch, by FFT", "PyTorch, by matrix product"),
     "Your own Sde, against diffrax": ("diffrax",),
+    "Baskets, against the best JAX scan": ("The best JAX `scan`",),
+    "Neural SDEs, against jitted diffrax": ("Jitted diffrax",),
     "Permutations, against the best peer": ("CPU, best peer", "GPU f32, best peer", "GPU f64, best peer"),
     "Arithmetic, against contiguous torch": ("CPU, torch", "GPU, torch"),
     "Small records, against a gather": ("Precomputed gather index",),

@@ -45,9 +45,6 @@ py::tuple parse_program(std::string_view text) {
 void define_programs(py::module_& module) {
   module.attr("PROGRAM_VERSION") = kProgramVersion;
   module.attr("MAX_INSTRUCTIONS") = kMaxInstructions;
-  module.attr("MAX_ARRAY_SIZE") = kMaxArraySize;
-  module.attr("MAX_ENTRIES") = kMaxEntries;
-  module.attr("MAX_SITES") = kMaxSlots;
   module.attr("MAX_GRID_POINTS") = kMaxGridPoints;
   module.attr("MAX_PATH_INDEX") = kMaxPathIndex;
   module.attr("MAX_TURNS") = kMaxTurns;

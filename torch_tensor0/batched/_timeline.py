@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.tracing._formula import UNSUITED
-from torch_tensor0.engine.tracing._record import Untraceable, leaves
+from torch_tensor0.engine.tracing._record import Untraceable, leaves, tensors_among
 from torch_tensor0.engine.tracing._recording import Recording
 from torch_tensor0.ops._modes import outside_traces
 from torch_tensor0.ops._pytrees import tree_map
@@ -84,7 +84,7 @@ class Timeline(Recording):
 
             for function, *arguments in self._notes:
                 args, keywords = tree_map(filled, arguments)
-                timed += _tensors(function(*args, **keywords))
+                timed += tensors_among(function(*args, **keywords))
             return [time, *[timed[slot] for slot in slots]]
 
         return list(torch.vmap(at_one_time)(times)[1:])
@@ -94,7 +94,7 @@ class Timeline(Recording):
         if function in _DESCRIBING:
             return function(*args, **keywords)
         given = leaves((args, *keywords.values()))
-        tensors = _tensors(given)
+        tensors = tensors_among(given)
         # Torch reads the ends of a slice as ints, and tells no mode of it.
         ends = [
             end for each in given if isinstance(each, slice) for end in (each.start, each.stop, each.step)
@@ -116,7 +116,7 @@ class Timeline(Recording):
             lambda x: _Slot(self._slots[id(x)]) if self.follows_time(x) else x, (args, keywords)
         )
         self._notes.append(_Note(function, *arguments))
-        for tensor in _tensors(result):
+        for tensor in tensors_among(result):
             # A call may hand back a captured tensor as it is, as w.to(t) does.
             if not any(tensor is given for given in tensors):
                 self._slots[id(tensor)] = len(self._timed)
@@ -130,7 +130,3 @@ class Timeline(Recording):
         zeros = super().__torch_function__(function, (), (*args, zero), others)
         converted = self.__torch_function__(Tensor.to, (), (value, zeros.dtype))
         return self.__torch_function__(torch.add, (), (zeros, converted))
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]

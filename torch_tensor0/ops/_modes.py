@@ -112,7 +112,7 @@ def is_real_tensor(tensor: torch.Tensor) -> bool:
 
 
 def holds_data(tensor: torch.Tensor) -> bool:
-    """``is_real_tensor``, for code that runs eagerly even while a compiler traces its caller."""
+    """Whether ``tensor`` has data of its own, even while a compiler is tracing the caller."""
     return type(tensor) in REAL_TYPES and not tensor.is_meta and not _is_wrapped(tensor)
 
 

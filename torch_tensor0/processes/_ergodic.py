@@ -7,12 +7,11 @@ from typing import Any
 from torch_tensor0.engine.ir._expr import Expr, lift
 from torch_tensor0.engine.tracing._domain import Condition, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs
-from torch_tensor0.engine.tracing._functions import starting_at
+from torch_tensor0.engine.tracing._functions import starting_at, with_slopes_of
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._blocks import euler, positive_root
 from torch_tensor0.modelling.dynamics._bounded_roots import visible_power, with_bounded_roots
-from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
 from torch_tensor0.processes._process import Process
 
 

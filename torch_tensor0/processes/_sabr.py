@@ -20,7 +20,7 @@ from torch_tensor0.engine.tracing._domain import (
     rising,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
-from torch_tensor0.engine.tracing._functions import power
+from torch_tensor0.engine.tracing._functions import power, with_slopes_of
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
@@ -28,7 +28,6 @@ from torch_tensor0.modelling._source import Table
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, skewed_step, steadied
 from torch_tensor0.modelling.dynamics._blocks import complement, correlated_pair, phi
 from torch_tensor0.modelling.dynamics._heston_factor import FactorStep, HestonPaths, heston_paths
-from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
 from torch_tensor0.modelling.sources._curves import interpolate
 from torch_tensor0.processes._process import Process
 

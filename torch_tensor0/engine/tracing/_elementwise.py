@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torch_tensor0.engine.ir._expr import NAMED, Expr, Operand, lift, node
-from torch_tensor0.engine.tracing._functions import atanh, polynomial
+from torch_tensor0.engine.tracing._functions import atanh, polynomial, with_slopes_of
 
 # Below this, erf is its Taylor series. Above, it is 1 - erfc, which no longer cancels.
 _SERIES_END, _SERIES_TERMS = 0.5, 13
@@ -43,18 +43,13 @@ def _erf(x: Expr) -> Expr:
     return (abs(x) < _SERIES_END).where(x * polynomial(terms, x * x), 1 - _erfc(x))
 
 
-def with_torchs_slopes(value: Expr, surrogate: Expr) -> Expr:
-    """``value``, with the derivatives of an equal ``surrogate``, which has those of torch at a kink."""
-    return node("steer", node("detach", value), surrogate, 1.0)
-
-
 def _sign(x: Expr) -> Expr:
     return (x > 0) - (x < 0)
 
 
 def _extreme(pick: Callable[[Expr, Operand], Expr]) -> Callable[[Expr, Operand], Expr]:
     """The larger or the smaller of two values, which share the slope at a tie."""
-    return lambda a, b: with_torchs_slopes(pick(a, b), node("where", a == b, 0.5 * (a + b), pick(a, b)))
+    return lambda a, b: with_slopes_of(pick(a, b), node("where", a == b, 0.5 * (a + b), pick(a, b)))
 
 
 def _odd(of_size: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
@@ -107,7 +102,7 @@ def _log_add_exp(a: Expr, b: Operand) -> Expr:
 
 
 def _softplus(x: Expr, beta: float = 1, threshold: float = 20) -> Expr:
-    """Torch's formula. The threshold keeps it from overflowing, in half the steps of ``_log_add_exp``."""
+    """log(1 + exp(x)) as torch has it. The threshold keeps it from overflowing."""
     return (beta * x > threshold).where(x, (beta * x).min(threshold).exp().log1p() * (1 / beta))
 
 
@@ -132,7 +127,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "addcmul": lambda a, b, c, value=1: a + value * b * c,
     "addcdiv": lambda a, b, c, value=1: a + value * b / c,
     "lerp": lambda a, b, weight: a + weight * (b - a),
-    "abs": lambda x: with_torchs_slopes(abs(x), x * _sign(x)),
+    "abs": lambda x: with_slopes_of(abs(x), x * _sign(x)),
     "maximum": _extreme(Expr.max),
     "minimum": _extreme(Expr.min),
     "sign": _sign,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from torch_tensor0.engine.ir._arrays import Entries, gather
+from torch_tensor0.engine.ir._arrays import Entries, gather, spread
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.tracing._family import Family
 
@@ -50,6 +50,11 @@ def select(index: Expr, values: Sequence[Expr]) -> Expr:
     for position, value in enumerate(values[1:], start=1):
         chosen = (index == position).where(value, chosen)
     return chosen
+
+
+def with_slopes_of(value: Expr, surrogate: Expr) -> Expr:
+    """``value``, with the derivatives of ``surrogate``. Only derivative programs compute the surrogate."""
+    return node("steer", node("detach", spread(value, max(value.size, surrogate.size))), surrogate, 1.0)
 
 
 def entry_of(values: Entries, index: Expr) -> Expr:

@@ -65,3 +65,8 @@ def mapped(kind: Any, function: Callable[[Any], Any], value: Any) -> Any:
 def leaves(value: Any) -> list[Any]:
     """What nested lists and tuples hold, in order."""
     return [leaf for item in value for leaf in leaves(item)] if isinstance(value, (list, tuple)) else [value]
+
+
+def tensors_among(value: Any) -> list[torch.Tensor]:
+    """The tensors that nested lists and tuples hold, in order."""
+    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]

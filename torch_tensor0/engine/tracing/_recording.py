@@ -27,6 +27,7 @@ from torch_tensor0.engine.tracing._record import (
     Untraceable,
     leaves,
     mapped,
+    tensors_among,
 )
 from torch_tensor0.engine.tracing._rules import has_rule
 from torch_tensor0.ops._modes import holds_data, is_real_tensor, outside_traces, transforms_active
@@ -110,7 +111,7 @@ class Recording(TorchFunctionMode):
         name, given = getattr(function, "__name__", ""), (*args, *keywords.values())
         if transforms_active():  # Its wrappers would pass for captured tensors.
             raise Untraceable("It uses a transform of torch.func.")
-        tensors = _tensors(given)
+        tensors = tensors_among(given)
         is_listed = name in _FROM_DATA and len(tensors) > sum(isinstance(arg, Tensor) for arg in given)
         outside = [tensor for tensor in tensors if not self.is_followed(tensor)]
         if (name in _READING or is_listed) and not all(map(self._is_constant, tensors)):
@@ -184,18 +185,20 @@ class Recording(TorchFunctionMode):
         name = operator.overloadpacket.__name__ if effects.is_known else str(operator)
         if effects.is_random or not (effects.is_known or self._left_alone):
             raise Untraceable(f"It calls {name}, which no kernel can.")
-        written = _tensors([args[i] if i < len(args) else keywords.get(key) for i, key in effects.written])
+        written = tensors_among(
+            [args[i] if i < len(args) else keywords.get(key) for i, key in effects.written]
+        )
         protected = set(map(_address, self._left_alone)) if self._left_alone else self._read_only
         if any(tensor.numel() and _address(tensor) in protected for tensor in written):
             raise Untraceable(_WRITES)
         if self._left_alone:
-            if any(self.is_followed(x) and not self._is_constant(x) for x in _tensors(args)):
+            if any(self.is_followed(x) and not self._is_constant(x) for x in tensors_among(args)):
                 raise Untraceable("It reads the value of a tensor, as the end of a slice. Use an index.")
             return operator(*args, **keywords)
         if name == "lift_fresh":  # A tensor that was made from numbers.
             self._append_literal(args[0], is_new=True)
             return args[0]
-        tensors = _tensors((args, *keywords.values()))
+        tensors = tensors_among((args, *keywords.values()))
         if not all(map(self.is_followed, tensors)):
             raise Untraceable(f"It gives {name} a tensor that was made out of sight of torch's operators.")
         is_constant = all(map(self._is_constant, tensors))
@@ -211,7 +214,7 @@ class Recording(TorchFunctionMode):
         if not is_constant and not has_rule(name):
             raise Untraceable(f"It calls {name}, which no kernel has.")
         result = operator(*(args if is_constant else self._harmless(name, args)), **keywords)
-        results = _tensors(result)
+        results = tensors_among(result)
         if is_constant and not (has_rule(name) and len(results) == 1 and results[0].is_floating_point()):
             for tensor in results:
                 self._append_literal(tensor, is_new=not written)
@@ -289,10 +292,6 @@ class Recording(TorchFunctionMode):
 
     def _is_constant(self, tensor: Tensor) -> bool:
         return self.is_followed(tensor) and (not tensor.numel() or _address(tensor) in self._constant)
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
 def _address(tensor: Tensor) -> int:

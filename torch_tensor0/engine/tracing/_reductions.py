@@ -14,7 +14,8 @@ import numpy as np
 from torch_tensor0.engine.ir._arrays import folded, scanned
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._arrays import Array, entrywise, matrix_product
-from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE, with_torchs_slopes
+from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE
+from torch_tensor0.engine.tracing._functions import with_slopes_of
 
 # The axes to combine. None and an empty list mean all.
 Axes: TypeAlias = int | Sequence[int] | None
@@ -58,9 +59,7 @@ def _shared_extreme(pick: Combine, x: Array, dim: Axes = None, keepdim: bool = F
     extreme = _fold(pick, x, dim)
     ties = entrywise(operator.eq, x, extreme)
     chosen = entrywise(lambda is_tie, entry: node("where", is_tie, entry, 0.0), ties, x)
-    return entrywise(
-        with_torchs_slopes, extreme, entrywise(operator.truediv, _sum(chosen, dim), _sum(ties, dim))
-    )
+    return entrywise(with_slopes_of, extreme, entrywise(operator.truediv, _sum(chosen, dim), _sum(ties, dim)))
 
 
 def _extreme(pick: Combine, x: Array, dim: int | None = None, keepdim: bool = False) -> Array:

@@ -95,7 +95,7 @@ def to_trace_again(owner: str, formula: Formula, function: Any, one: Tensor) -> 
 
 
 def _for_one_path(owner: str, blank: Formula, function: Any, one: Tensor) -> Traced:
-    """``traced``, unless ``function`` also works on many paths at once, but otherwise."""
+    """The trace of ``function``, or the reason that it is written for many paths and means another thing."""
     trace = traced(owner, blank, function, one)
     if trace.has_matrix and means_otherwise_on_paths(owner, trace.formula, function, one):
         return _untraced(blank, "It is written for a state with the paths on its last axis.")

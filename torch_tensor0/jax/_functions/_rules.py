@@ -42,11 +42,6 @@ def _round(x: Tensor, *, rounding_method: Any) -> Tensor:
     return (x + 0.5 * x.sign()).trunc().where(x.frac().abs() == 0.5, x.round())
 
 
-def _extreme(choose: Rule) -> Rule:
-    """The larger or smaller of two values. At a tie it has the mean of their slopes, which ``celu`` needs."""
-    return lambda a, b: choose(a, b) if _is_whole(a) else (0.5 * a + 0.5 * b).where(a == b, choose(a, b))
-
-
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     return (a + b).where((a - b).isnan(), torch.logaddexp(a, b))
 
@@ -190,8 +185,8 @@ RULES: dict[str, Rule] = {
     "add_any": torch.add,
     "div": _divide,
     "rem": torch.fmod,
-    "max": _extreme(torch.maximum),
-    "min": _extreme(torch.minimum),
+    "max": torch.maximum,
+    "min": torch.minimum,
     "clamp": lambda low, x, high: x.maximum(low).minimum(high),
     "integer_pow": _integer_power,
     "one_minus_square": lambda x: (1 + x) * (1 - x),

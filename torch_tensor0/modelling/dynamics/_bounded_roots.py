@@ -10,13 +10,12 @@ from torch_tensor0.engine.autodiff._calculus import smooth_operands
 from torch_tensor0.engine.autodiff._tangent import push_forward
 from torch_tensor0.engine.ir._arrays import spread, total
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
-from torch_tensor0.engine.tracing._functions import dot, power
+from torch_tensor0.engine.tracing._functions import dot, power, with_slopes_of
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
     damped,
     detached,
     euler_crossing_time,
-    with_slopes_of,
 )
 
 # Standard deviations of one step.
@@ -174,9 +173,10 @@ class EulerParts(NamedTuple):
 
 
 def with_bounded_array_roots(x: Expr, change: Expr, h: Expr, euler: EulerParts) -> Expr:
-    """``with_bounded_roots`` for the array ``x``, at a cost that does not grow with its size.
+    """The ``change`` of the array ``x`` in a step, with its slopes bounded near the zero of each root.
 
-    The layers are the same where each entry of a root is of one component, and enters the noise of that one.
+    The cost does not grow with the size of ``x``. The layers are those of ``with_bounded_roots`` where each
+    entry of a root is of one component, and enters the noise of that one.
     A root of several components takes their noises to be independent if it is one value, and else equal.
     """
 

@@ -31,6 +31,12 @@ def combined(*terms: tuple[Any, Vector]) -> list[Expr]:
     return [dot(factors, column) for column in zip(*vectors, strict=True)]
 
 
+def scalars_of(parts: Vector, size: int) -> list[Expr]:
+    """The ``size`` entries that ``parts`` fill in turn, or that one scalar fills throughout."""
+    entries = [entry for value in parts for entry in Entries(value)]
+    return entries * (size // len(entries))
+
+
 class Equation:
     """dX = a dt + b dW in a program. ``root`` mixes the ``noises`` components of W, unless it is None."""
 
@@ -48,10 +54,7 @@ class Equation:
 
     def vector(self, parts: Sequence[Expr], size: int) -> list[Expr]:
         """The vector of ``size`` entries that ``parts`` fill in turn, or that one scalar fills throughout."""
-        if not self.is_apart:
-            return [join(parts)]
-        entries = [entry for value in parts for entry in Entries(value)]
-        return entries * (size // len(entries))
+        return scalars_of(parts, size) if self.is_apart else [join(parts)]
 
     def start(self, x0: Expr) -> list[Expr]:
         """The state at ``x0``. A complex ``x0`` has pairs, and the state has all real parts first."""

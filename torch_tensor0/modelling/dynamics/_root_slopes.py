@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.ir._arrays import spread
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
+from torch_tensor0.engine.tracing._functions import with_slopes_of
 
 # A root that drives another state, as a variance drives its price, compounds nothing. This share of the layer
 # is enough for it.
@@ -23,11 +23,6 @@ PASSIVE_SHARE = 1 / 16
 def detached(value: Operand) -> Expr:
     """``value``, with no derivative."""
     return node("detach", value)
-
-
-def with_slopes_of(value: Expr, surrogate: Expr) -> Expr:
-    """``value``, with the derivatives of ``surrogate``. Only derivative programs compute the surrogate."""
-    return node("steer", detached(spread(value, max(value.size, surrogate.size))), surrogate, 1.0)
 
 
 def without_slope(value: Expr, parameter: Expr, is_singular: Expr) -> Expr:

@@ -1,18 +1,19 @@
 """One step of a user's equation, by each of the schemes of an ``Sde``."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from torch_tensor0.engine.ir._arrays import Entries, filled, spread
+from torch_tensor0.engine.ir._arrays import filled, spread
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._functions import with_slopes_of
 from torch_tensor0.modelling.dynamics._bounded_roots import (
     EulerParts,
     with_bounded_array_roots,
     with_bounded_roots,
 )
-from torch_tensor0.modelling.dynamics._equation import Equation, Vector, combined
+from torch_tensor0.modelling.dynamics._equation import Equation, Vector, combined, scalars_of
 from torch_tensor0.modelling.dynamics._implicit import implicit_change
-from torch_tensor0.modelling.dynamics._root_slopes import with_slopes_of
 
 SCHEMES = ("euler", "tamed", "implicit", "milstein", "heun", "srk2", "srk4")
 # The schemes that take the noise as Euler's does, and so solve Ito's equation unless they are corrected.
@@ -113,10 +114,7 @@ class Step:
         if not equation.drift.instructions:
             return [equation.drift.called("implicit", end, self.x, *equation.params, h, explicit[0])]
 
-        def scalars(parts: Vector) -> list[Expr]:
-            entries = [entry for value in parts for entry in Entries(value)]
-            return entries * (equation.size // len(entries))
-
+        scalars = partial(scalars_of, size=equation.size)
         x, noise = scalars(self.x), scalars(explicit)
 
         def residual(change: Vector) -> list[Expr]:

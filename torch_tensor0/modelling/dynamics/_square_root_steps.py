@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.tracing._family import Family
+from torch_tensor0.engine.tracing._functions import with_slopes_of
 from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
 from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
 from torch_tensor0.modelling.dynamics._root_slopes import (
@@ -13,7 +14,6 @@ from torch_tensor0.modelling.dynamics._root_slopes import (
     bounded_root,
     detached,
     feedback_noise,
-    with_slopes_of,
     without_slope,
 )
 

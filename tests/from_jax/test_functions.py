@@ -291,6 +291,25 @@ def test_a_function_for_another_library_still_runs(function):
     assert_close(*[processes.Gbm(mu, 0.2, 3).sample(0) for mu in (function, jnp.cos)], rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__")
+def test_a_function_written_for_the_paths_last_keeps_that_meaning():
+    column = np.array([[0.1], [0.5]])
+
+    def paths(diffusion):
+        return processes.Sde(0.0, diffusion, jnp.array([1.0, 2.0]), 3).sample_par(5, key=KEY)
+
+    by_component = paths(lambda t, x: jnp.stack([-0.1 * x[0], -0.5 * x[1]]))
+    assert_close(paths(lambda t, x: -x * column), by_component, rtol=1e-6)
+
+
+def test_components_that_tie_share_the_slope_of_their_maximum():
+    def end(x0):
+        sde = processes.Sde(lambda t, x: jnp.max(x) + jnp.minimum(x, 1.0), 0.0, x0, 2)
+        return sde.sample(KEY)[-1, 0]
+
+    assert_close(jax.grad(end)(jnp.ones(4)), np.array([1.75, 0.25, 0.25, 0.25]), rtol=1e-6)
+
+
 @jax.custom_vjp
 def clipped_gradient(x):
     return x

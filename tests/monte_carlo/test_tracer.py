@@ -382,3 +382,14 @@ def test_equal_functions_have_one_program():
 
     assert definition_of(build(0.5)).compiled() is definition_of(build(0.5)).compiled()
     assert text_of(build(0.5)) != text_of(build(0.6))
+
+
+@pytest.mark.filterwarnings("ignore:__array_wrap__")
+def test_a_numpy_column_is_read_with_the_paths_last():
+    column = np.array([[0.1], [0.5]])
+
+    def paths(diffusion):
+        return p.Sde(0.0, diffusion, [1.0, 2.0], 3).sample_par(5, key=1)
+
+    by_component = paths(lambda t, x: [-0.1 * x[0], -0.5 * x[1]])
+    torch.testing.assert_close(paths(lambda t, x: -x * column), by_component)

@@ -105,6 +105,8 @@ def with_staged_functions(
             raise TypeError(
                 f"{owner}: {name} {error}, so it cannot run in a process. docs/jax.md lists what can."
             ) from None
+        if not captured and not needs_jax(function) and _takes_the_paths_last(function, arguments, closed):
+            return part
         all_leaves.extend(x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(float) for x in captured)
         shapes = tuple(tuple(aval.shape) for aval in closed.in_avals)
         return Recipe(
@@ -131,6 +133,29 @@ def _calls_in(recipe: Recipe, leaves: list[jax.Array]) -> list[Arguments | None]
     return [probe.arguments for probe in probes]
 
 
+def _takes_the_paths_last(function: Callable[..., Any], arguments: Arguments, closed: Any) -> bool:
+    """Whether ``function``, whose jaxpr on one path is ``closed``, is written for a state of shape (d, m).
+
+    Such a one, as ``x * w[:, None]``, gives a matrix on one path, but only a vector for each of many.
+    """
+    (*others, state), keywords = arguments
+    if state.dim() != 1 or closed.out_avals[0].ndim != 2:
+        return False
+    many = state.new_empty(len(state), 1 + max(closed.out_avals[0].shape))
+    try:
+        found = jax.eval_shape(
+            lambda args, named: jnp.asarray(function(*args, **named)),
+            *jax.tree.map(_like, ((*others, many), keywords)),
+        )
+    except UNSUITED:
+        return False
+    return bool(found.shape == many.shape)
+
+
+def _like(tensor: Tensor) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(tensor.shape, jax.dtypes.canonicalize_dtype(shape_of(tensor).dtype))
+
+
 def _jaxpr_of(function: Callable[..., Any], arguments: Arguments) -> Any:
     """The closed jaxpr of ``function`` for arguments like these tensors. Its result is one array."""
     state = tuple(arguments[0][-1].shape)
@@ -144,7 +169,4 @@ def _jaxpr_of(function: Callable[..., Any], arguments: Arguments) -> Any:
             raise ValueError(f"It gave shape {value.shape}, for a state of {state[0]} components.")
         return value if state else value.reshape(())
 
-    def like(tensor: Tensor) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(tensor.shape, jax.dtypes.canonicalize_dtype(shape_of(tensor).dtype))
-
-    return jax.make_jaxpr(call)(*jax.tree.map(like, arguments))
+    return jax.make_jaxpr(call)(*jax.tree.map(_like, arguments))

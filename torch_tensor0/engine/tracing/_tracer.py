@@ -116,7 +116,8 @@ def traced(owner: str, blank: Formula, function: Any, one: Tensor) -> Traced:
         failure = error
     if not isinstance(failure, Detaches):
         with suppress(*UNSUITED):
-            return Traced(_on_expressions(owner, blank, function))
+            formula = _on_expressions(owner, blank, function)
+            return Traced(formula, has_matrix=formula.columns > 0)
     if isinstance(failure, ReducesOneValue):
         raise MixesPaths(
             f"{owner}: {blank.name} means what it means on one path. {failure} Over the other paths, each "

@@ -77,12 +77,29 @@ def estimates(mesh, device):
     def call(x):
         return (x[:, 0] - strike).relu()
 
+    def first(x):
+        return x[:, 0]
+
+    def smooth(x):
+        return {"powers": torch.cat([x, x**2, x**3], -1), "root": x[:, 0].sqrt()}
+
     for options in ({"mesh": mesh}, {}):
         strike, options = 100, {"at_times": [1], "key": 1, **options}
         greeks = gbm.greeks(call, 333, sigma, **options)
         price = gbm.expectation(call, 333, target_stderr=10, **options)
+        wide = gbm.greeks(smooth, 333, sigma, jacobian=True, order=2, control=(first, 100), **options)
+        named = gbm.expectation(smooth, 333, control=(first, 100), **options)
         strike = 0
-        found.append((greeks, price, torch.autograd.grad(price.mean, sigma)))
+        found.append(
+            (
+                greeks,
+                wide,
+                named,
+                torch.autograd.grad(named["root"].mean, sigma),
+                price,
+                torch.autograd.grad(price.mean, sigma),
+            )
+        )
     torch.testing.assert_close(*found)
     rare = p.Bm(2, device=device).expectation(lambda x: x[:, 1] > 4, 2**30, key=1, mesh=mesh, target_stderr=1)
     assert abs(rare.mean - 3.167e-5) < 4 * rare.stderr

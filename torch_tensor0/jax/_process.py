@@ -20,14 +20,22 @@ from torch_tensor0.jax._function_arguments import with_staged_functions
 from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
 from torch_tensor0.modelling._definition import has_open_width
 from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.processes import Estimate
 from torch_tensor0.processes._process import definition_of, sampler_of, values_of
+from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._calls import chunks_of, drawn, path_range
-from torch_tensor0.sampling._estimates import Arrays, check_multiple, estimate_of, moments_of
-from torch_tensor0.sampling._payoffs import check_one_value, result_by_path
+from torch_tensor0.sampling._estimates import Arrays, check_multiple
+from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._points import point_numbers, point_times, selection_of
+from torch_tensor0.sampling._question import Question
 
-_JAX = Arrays(jnp, jax.lax.stop_gradient)
+_JAX = Arrays(
+    jnp,
+    detach=jax.lax.stop_gradient,
+    moveaxis=jnp.moveaxis,
+    cast=jnp.astype,
+    converted=lambda values, like: jnp.asarray(values, like.dtype),
+    is_inexact=lambda values: jnp.issubdtype(values.dtype, jnp.inexact),
+)
 
 
 @jax.jit
@@ -206,21 +214,22 @@ class Process(Deferred):
 
     def expectation(
         self,
-        f: Callable[[Any], jax.Array],
+        f: Callable[[Any], Any],
         m: int,
         *,
         key: Any,
         at: Any = None,
         at_times: Any = None,
         first_path: int = 0,
-    ) -> Estimate:
+        control: Any = None,
+    ) -> Any:
         """The mean of ``f`` over ``m`` paths with its standard error, as ``Estimate(mean, stderr)``.
 
-        ``f`` takes a chunk of paths, and returns an array with one entry for each on axis ``len(B)``. The
-        keywords are as in :meth:`sample_par`.
+        ``f`` takes a chunk of paths, and returns an array with one entry for each on axis ``len(B)``, or a
+        dict of such, which gives a dict of estimates. ``control`` is a pair ``(g, known_mean)`` of a control
+        variate and its exact mean, or a list of such. The other keywords are as in :meth:`sample_par`.
         """
-        if not callable(f):
-            raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
+        question = Question("expectation", f, control, jax.Array)
         process = self._on_cpu()
         span = path_range(m, first_path, 1)
         definition = definition_of(process)
@@ -229,12 +238,11 @@ class Process(Deferred):
         request = self._request(*span, at, at_times)
         is_scored = any(map(is_traced, self._leaves)) and definition.can_be_scored()
         has_points = () not in (request.at, request.at_times)
-        values, *weights = self._mapped(f, request._replace(is_scored=is_scored and has_points), key)
-        is_inexact = jnp.issubdtype(check_one_value(values, jax.Array).dtype, jnp.inexact)
-        if not is_inexact or values.dtype.itemsize < 4:
-            values = values.astype(self.dtype)
-        run = moments_of(_JAX, sampler, len(process.batch_shape), values, weights[0] if weights else None)
-        return estimate_of(_JAX, sampler, [run])
+        request = request._replace(is_scored=is_scored and has_points)
+        answers, *weights = self._mapped(question.answers, request, key)
+        averaging = Averaging(_JAX, question, sampler, len(process.batch_shape), self.dtype, *span)
+        run = averaging.run(question.flattened(answers), weights[0] if weights else None, request.first_path)
+        return question.structured(averaging.estimates([run]))
 
     def _request(self, m: int, first_path: int, at: Any, at_times: Any) -> _Request:
         """A request with checked points, since a cache would take 1.0 or True for the 1 that it knows."""

@@ -60,14 +60,16 @@ from torch_tensor0.ops._device import DeviceLike, resolve_device
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_real_tensor, may_differentiate_real
 from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
-from torch_tensor0.sampling import _calls
+from torch_tensor0.sampling import _calls, _greeks
 from torch_tensor0.sampling._calls import path_range
-from torch_tensor0.sampling._estimates import Estimate
 from torch_tensor0.sampling._points import Located, selection_of
+from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling._sampler import Sampler
 
 Key = int | Tensor
 Points = int | Sequence[int] | Tensor
+Payoff = Callable[[Any], Tensor | Mapping[Any, Tensor]]
+Control = tuple[Callable[[Any], Tensor], Value]
 
 _DEFAULT_BUDGET = 1 << 30
 _MAX_BUDGET = 1 << 60
@@ -301,7 +303,7 @@ class Process(Holder, Hooks, _Shared):
 
     def expectation(
         self,
-        f: Callable[[Any], Tensor],
+        f: Payoff,
         m: int,
         *,
         at: Points | None = None,
@@ -310,9 +312,10 @@ class Process(Holder, Hooks, _Shared):
         first_path: int = 0,
         noise: Any = None,
         mesh: Any = None,
+        control: Control | Sequence[Control] | None = None,
         target_stderr: float | None = None,
         progress: bool = False,
-    ) -> Estimate:
+    ) -> Any:
         """The mean of ``f`` over ``m`` paths with its standard error, as ``Estimate(mean, stderr)``.
 
         The gradient of the mean includes a likelihood ratio for rates of jumps and of regimes. Keywords that
@@ -320,7 +323,10 @@ class Process(Holder, Hooks, _Shared):
 
         Args:
             f: It takes a chunk of paths, and returns a tensor with one entry for each on axis ``len(B)``.
+                If it returns a dict of such, the result is a dict of estimates.
             mesh: The ranks share the paths. Each gets the whole estimate, and its whole gradient.
+            control: A pair ``(g, known_mean)`` of a control variate and its exact mean, or a list of such.
+                ``g`` is a function like ``f``. Each entry of ``f`` is regressed on all the controls' entries.
             target_stderr: Stop before ``m`` paths once every standard error is at most this, and rests on
                 enough paths to be believed. With ``PerPath`` values or ``noise``, all paths are used.
             progress: Show a bar. It needs tqdm.
@@ -332,29 +338,39 @@ class Process(Holder, Hooks, _Shared):
             >>> bool(abs(call.mean - 7.966) < 3 * call.stderr)
             True
         """
-        if not callable(f):
-            raise TypeError(f"expectation takes the function first and then m, but f is {f!r}.")
+        question = Question("expectation", f, control, Tensor)
         call = self._call(*path_range(m, first_path, 1), at, at_times, key)
-        return _calls.expectation(call._replace(noise=noise, mesh=mesh), f, target_stderr, progress)
+        return _calls.expectation(call._replace(noise=noise, mesh=mesh), question, target_stderr, progress)
 
     def greeks(
         self,
-        f: Callable[[Any], Tensor],
+        f: Payoff,
         m: int,
         wrt: Sequence[Tensor],
         *,
         at: Points | None = None,
         at_times: Value | None = None,
         key: Key | None = None,
+        first_path: int = 0,
+        noise: Any = None,
         mesh: Any = None,
+        control: Control | Sequence[Control] | None = None,
+        jacobian: bool = False,
+        order: int = 1,
         progress: bool = False,
-    ) -> tuple[Estimate, tuple[Estimate, ...]]:
+    ) -> Any:
         """The mean of ``f`` and its gradient in each tensor of ``wrt``, as ``(estimate, estimates)``.
 
-        They come from 32 independent batches, which share at least ``m`` paths. If the mean has several
-        entries, the gradients are those of their sum. The first ``m`` values of a ``PerPath`` parameter are
-        dealt among the batches at random, and the mean is then that of :meth:`expectation`, which also
-        explains the other arguments.
+        The paths and the mean are those of :meth:`expectation`, which explains the keywords that are not
+        listed here. If ``f`` returns a dict, each estimate becomes a dict of them.
+
+        Args:
+            wrt: Tensors that require a gradient, and that the process or ``f`` uses.
+            control: Control variates, on which each derivative is regressed with weights of its own.
+            jacobian: Give each entry of the mean its own derivatives, of shape ``(*mean.shape,
+                *tensor.shape)``. Otherwise they are those of the sum of its entries.
+            order: With 2, the result is ``(estimate, first, second)``. ``second[i][j]`` is the derivative of
+                ``first[i]`` in ``wrt[j]``, whose axes come last. A payoff with a kink or a jump is refused.
 
         Example:
             >>> import torch
@@ -365,9 +381,11 @@ class Process(Holder, Hooks, _Shared):
             >>> round(delta.mean.item(), 2)
             0.54
         """
+        question = Question("greeks", f, control, Tensor)
+        derivatives = _greeks.derivatives_from(wrt, order, jacobian)
         with torch.enable_grad():
-            call = self._call(*path_range(m, 0, 1), at, at_times, key)
-        return _calls.greeks(call._replace(mesh=mesh), f, wrt, progress)
+            call = self._call(*path_range(m, first_path, 1), at, at_times, key)
+            return _greeks.greeks(call._replace(noise=noise, mesh=mesh), question, derivatives, progress)
 
     def extra_repr(self) -> str:
         """The arguments of the process, as ``repr`` shows them."""

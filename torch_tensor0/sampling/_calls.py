@@ -1,7 +1,6 @@
 """The calls of a process that work in chunks, on supplied noise, or over several ranks."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,11 +12,13 @@ from torch_tensor0.modelling._parameters import as_parameter
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_differentiated, is_readable
+from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._estimates import MULTIPLES, Estimate, check_multiple, even_shares
-from torch_tensor0.sampling._expectation import BATCHES, Target, expectation_of, greeks_of, progress_bar
+from torch_tensor0.sampling._estimates import TORCH, check_multiple
+from torch_tensor0.sampling._expectation import Target, expectation_of, progress_bar
 from torch_tensor0.sampling._host_output import draw_into
 from torch_tensor0.sampling._points import Located, Selection
+from torch_tensor0.sampling._question import Function, Question
 from torch_tensor0.sampling._ranks import Ranks
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._slices import Pace, SlicedDraw
@@ -26,7 +27,6 @@ from torch_tensor0.sampling._slices import Pace, SlicedDraw
 _BUDGET_SHARES = 4
 # Path steps in a chunk, by device. A costlier program than the simplest runs each chunk in slices.
 _MOST_STEPS = {"cpu": 1 << 28, "cuda": 1 << 35}
-Function = Callable[[Any], Any]
 
 
 class Call(NamedTuple):
@@ -58,6 +58,11 @@ class Call(NamedTuple):
         key = self.next_key() if ranks is None else ranks.shared(self.next_key())
         draw = self.sampler.draw(key, self.m, self.first_path)
         return draw._replace(noise=noise, noise_start=self.first_path), ranks
+
+    def averaging(self, question: Question) -> Averaging:
+        """How the answers to ``question`` on these paths are averaged."""
+        kind, dtype = self.sampler.definition.variant.sampler, self.sampler.values.dtype
+        return Averaging(TORCH, question, kind, len(self.sampler.batch), dtype, self.m, self.first_path)
 
 
 def path_range(m: Any, first_path: Any, fewest: int) -> tuple[int, int]:
@@ -144,7 +149,7 @@ def sample_map(call: Call, f: Function) -> Any:
     return ranks.distributed(results, chunks.axis, call.m) if ranks else results
 
 
-def expectation(call: Call, f: Function, stderr: float | None, progress: bool) -> Estimate:
+def expectation(call: Call, question: Question, stderr: float | None, progress: bool) -> Any:
     variant = call.sampler.definition.variant
     check_multiple("expectation", variant.sampler, call.m, call.first_path)
     if stderr is not None and (isinstance(stderr, str) or not stderr > 0):
@@ -154,58 +159,5 @@ def expectation(call: Call, f: Function, stderr: float | None, progress: bool) -
     whole, ranks = call.begin()
     is_shown = progress and (ranks is None or ranks.rank == 0)
     with progress_bar(is_shown, call.m // (ranks.size if ranks else 1)) as report:
-        chunks = chunks_of(call.sampler, f, whole, call.columns, may_score=True, report=report)
-        return expectation_of(chunks, variant.sampler, whole, target, ranks)
-
-
-def greeks(
-    call: Call, f: Function, wrt: Sequence[Tensor], progress: bool
-) -> tuple[Estimate, tuple[Estimate, ...]]:
-    tensors = [wrt] if isinstance(wrt, Tensor) else list(wrt)
-    if not tensors or not all(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors):
-        raise ValueError(f"greeks: wrt must list tensors that require a gradient, got {wrt!r}.")
-    m, variant = call.m, call.sampler.definition.variant
-    if variant.per_path:
-        check_multiple("greeks", variant.sampler, m, 0)
-    whole, ranks = call.begin()
-    # Each batch has a key of its own, far along the stream, as Sobol points of one key are not independent.
-    offsets = torch.arange(2, device=whole.key.device) << 40
-    multiple = MULTIPLES[variant.sampler]
-
-    def estimate(sampler: Sampler, number: int, count: int) -> Estimate:
-        draw = whole._replace(key=whole.key + number * offsets, m=count)
-        chunks = chunks_of(sampler, f, draw, call.columns, may_score=True)
-        return expectation_of(chunks, variant.sampler, draw, None, ranks)
-
-    if variant.per_path:
-        with torch.no_grad():
-            price = estimate(call.sampler, 0, m)
-        # The values may be sorted or periodic. Dealt at random, each batch's are a fair sample of them all.
-        counts = [count for count in even_shares(m, BATCHES, multiple) if count]
-        lots = Draw(whole.key + BATCHES * offsets, m, 0, torch.float64, whole.budget).normals(1)
-        hands = lots.flatten().argsort(stable=True).split(counts)
-    else:
-        counts = [-(-m // (BATCHES * multiple)) * multiple] * BATCHES
-
-    with progress_bar(progress and (ranks is None or ranks.rank == 0), sum(counts)) as report:
-
-        def batch(number: int) -> Tensor:
-            sampler = _with_values_in_front(call.sampler, hands[number]) if variant.per_path else call.sampler
-            mean = estimate(sampler, number, counts[number]).mean
-            if report:
-                report(counts[number])
-            return mean
-
-        mean, *slopes = greeks_of(batch, counts, tensors)
-    return price if variant.per_path else mean, tuple(slopes)
-
-
-def _with_values_in_front(sampler: Sampler, paths: Tensor) -> Sampler:
-    """A sampler whose first paths have the ``PerPath`` values of these ``paths``."""
-    moved = copy.copy(sampler)
-    moved.inputs = dict(sampler.inputs)
-    for name in sampler.definition.variant.per_path:
-        values = sampler.inputs[name].unflatten(-1, (sampler.definition.shapes[name][0], -1))
-        reordered = torch.cat([values.index_select(-2, paths), values[..., len(paths) :, :]], -2)
-        moved.inputs[name] = reordered.flatten(-2)
-    return moved
+        chunks = chunks_of(call.sampler, question.answers, whole, call.columns, may_score=True, report=report)
+        return question.structured(expectation_of(chunks, call.averaging(question), target, ranks))

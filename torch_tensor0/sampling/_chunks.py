@@ -82,10 +82,11 @@ class Chunks(NamedTuple):
     def map(self, count: int, first: int, total: int) -> list[Any]:
         """The results for ``count`` paths, which are part of ``total`` in all."""
         if total <= self.size or count == 0:
-            return self._apply(count, first)
-        return in_chunks(self._apply, count, first, self.size, self.axis)
+            return self.apply(count, first)
+        return in_chunks(self.apply, count, first, self.size, self.axis)
 
-    def _apply(self, count: int, first: int) -> list[Any]:
+    def apply(self, count: int, first: int) -> list[Any]:
+        """The results for ``count`` paths, as one chunk."""
         paths, *others = self.draw(count, first)
         return [result_by_path(self.f, paths, self.axis, count, Tensor), *others]
 

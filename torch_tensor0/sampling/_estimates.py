@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.noise._sobol import REPLICATES
+from torch_tensor0.modelling._parameters import as_parameter
+from torch_tensor0.ops._arguments import constant
 
 # A number of paths must be a multiple of this.
 MULTIPLES = {"independent": 1, "antithetic": 2, "sobol": REPLICATES}
@@ -31,21 +33,54 @@ class Estimate(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """A summary of the units among ``count`` paths. For Sobol points, ``mean`` has an axis of replicates."""
+    """A summary of the units among ``count`` paths.
+
+    If they are in replicates, ``mean`` has a last axis for those, and ``spread`` is 0. An entry is then a
+    replicate's sum over the mean size of a replicate, so that runs merge by their counts alone.
+    """
 
     count: int  # type: ignore[assignment]
     mean: Any
     spread: Any  # Their standard deviation, which unlike a variance has the range of the values.
 
 
+class Replicates(NamedTuple):
+    """Unit j of a run is in replicate ``(first_unit + j) % number``."""
+
+    number: int
+    first_unit: int
+
+
 class Arrays(NamedTuple):
-    """A library: torch or jax.numpy, and its way to stop a gradient."""
+    """A library, torch or jax.numpy, with the operations that the two spell differently."""
 
     xp: Any
     detach: Callable[[Any], Any]
+    moveaxis: Callable[[Any, int, int], Any]  # Torch's function of that name fails under vmap.
+    cast: Callable[[Any, Any], Any]  # An array in this dtype.
+    converted: Callable[[Any, Any], Any]  # Numbers or an array, with the dtype and device of the second.
+    is_inexact: Callable[[Any], bool]
 
 
-TORCH = Arrays(torch, torch.detach)
+def _converted(values: Any, like: Tensor) -> Tensor:
+    """``values`` with the dtype and the device of ``like``, without waiting for that device."""
+    if isinstance(values, (list, tuple)) and all([isinstance(value, (int, float)) for value in values]):
+        return constant(values, like.dtype, like.device)
+    given = values if isinstance(values, Tensor) else as_parameter("control", "known_mean", values)
+    if isinstance(given, Tensor):
+        return given.to(like.device, like.dtype, non_blocking=like.is_cuda)
+    return like.new_full((), given)
+
+
+def _cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return values.to(dtype)
+
+
+def _is_inexact(values: Tensor) -> bool:
+    return values.is_floating_point() or values.is_complex()
+
+
+TORCH = Arrays(torch, torch.detach, torch.movedim, _cast, _converted, _is_inexact)
 
 
 def check_multiple(call: str, sampler: str, m: int, first_path: int) -> None:
@@ -62,13 +97,13 @@ def even_shares(m: int, parts: int, multiple: int) -> list[int]:
     return [(each + (part < spare)) * multiple for part in range(parts)]
 
 
-def _scale_of(arrays: Arrays, values: Any) -> Any:
+def scale_of(arrays: Arrays, values: Any) -> Any:
     """A divisor for each row, after which squares neither overflow nor vanish in float32."""
     xp = arrays.xp
     return xp.clip(xp.amax(abs(arrays.detach(values)), axis=-1), 1e-30, 1e30)
 
 
-def _root(xp: Any, variance: Any) -> Any:
+def root(xp: Any, variance: Any) -> Any:
     """The square root, with a slope of 0 at 0.
 
     An infinite slope would turn the gradient of the mean into NaN when compiled.
@@ -77,36 +112,46 @@ def _root(xp: Any, variance: Any) -> Any:
     return xp.where(is_zero, 0, xp.sqrt(xp.where(is_zero, 1, variance)))
 
 
-def _spread(arrays: Arrays, units: Any, mean: Any, log_weights: Any = None) -> Any:
+def spread_of(arrays: Arrays, units: Any, mean: Any, log_weights: Any = None) -> Any:
     """The standard deviation along the last axis."""
     if log_weights is None and isinstance(units, Tensor):
         # Torch's own has a slope of 0 at 0, and on a CPU it adds in float64. A small call feels the rest.
         if units.is_cpu or units.dtype == torch.float64:
             return units.std(-1, correction=0)
-        scale = _scale_of(arrays, units)
+        scale = scale_of(arrays, units)
         return scale * (units / scale[..., None]).std(-1, correction=0)
-    xp, detach = arrays
-    scale = _scale_of(arrays, units)
+    xp, detach = arrays.xp, arrays.detach
+    scale = scale_of(arrays, units)
     variance = xp.var(units / scale[..., None], axis=-1, correction=0)
     if log_weights is not None:
         # A variance is a mean of squares, so its derivative takes the likelihood ratio like any other.
         squares = abs((units - mean[..., None]) / scale[..., None]) ** 2
         weighted = (squares + (squares - detach(variance)[..., None]) * xp.expm1(log_weights)).mean(-1)
         variance = detach(variance) + (weighted - detach(weighted))
-    return scale * _root(xp, variance)
+    return scale * root(xp, variance)
 
 
-def moments_of(arrays: Arrays, sampler: str, axis: int, values: Any, log_weights: Any) -> Moments:
+def moments_of(
+    arrays: Arrays,
+    sampler: str,
+    axis: int,
+    values: Any,
+    log_weights: Any,
+    replicates: Replicates | None = None,
+    baseline: Any = None,
+) -> Moments:
     """The moments of ``values``, which have their paths along ``axis``.
 
-    ``log_weights`` are 0, or None. Their derivatives are the scores of each path's discrete draws.
+    ``log_weights`` are 0, or None. Their derivatives are the scores of each path's discrete draws. They
+    multiply the values less a ``baseline``, which lowers the variance, and must be independent of the paths.
+    By default each unit has the mean of the others.
     """
-    xp, detach = arrays
+    xp, detach = arrays.xp, arrays.detach
     count, multiple = values.shape[axis], MULTIPLES[sampler]
 
     def by_unit(array: Any) -> Any:
         """``array`` with the axes (..., unit, path within it)."""
-        split = xp.moveaxis(array, axis, -1)
+        split = arrays.moveaxis(array, axis, -1)
         split = split.reshape((*split.shape[:-1], count // multiple, multiple))
         return split.mT if sampler == "sobol" else split
 
@@ -116,16 +161,32 @@ def moments_of(arrays: Arrays, sampler: str, axis: int, values: Any, log_weights
     grouped = by_unit(values)
     units = weighted = unit_means(grouped)
     if log_weights is not None:
-        # The mean of the other units is a baseline that lowers the variance and adds no bias.
-        own = detach(units)[..., None]
-        baseline = (own.sum(-2)[..., None] - own) / max(own.shape[-2] - 1, 1)
+        if baseline is None:
+            own = detach(units)[..., None]
+            baseline = (own.sum(-2)[..., None] - own) / max(own.shape[-2] - 1, 1)
+        else:
+            baseline = baseline[..., None, None]
         scores = by_unit(log_weights.reshape((*log_weights.shape, *[1] * (values.ndim - log_weights.ndim))))
         weighted = units + unit_means((grouped - baseline) * xp.expm1(scores))
         log_weights = unit_means(scores)
-    if sampler == "sobol":
-        return Moments(count, weighted, xp.zeros_like(units.real))
+    if replicates is not None:
+        weighted = _by_replicate(xp, weighted, replicates)
+    if replicates is not None or sampler == "sobol":
+        return Moments(count, weighted, xp.zeros_like(weighted.real))
     mean = weighted.mean(-1)
-    return Moments(count, mean, _spread(arrays, units, mean, log_weights))
+    return Moments(count, mean, spread_of(arrays, units, mean, log_weights))
+
+
+def _by_replicate(xp: Any, units: Any, replicates: Replicates) -> Any:
+    """Each replicate's sum of ``units``, over the mean size of a replicate."""
+    *shape, count = units.shape
+    before = replicates.first_unit % replicates.number
+    after = -(before + count) % replicates.number
+    if before or after:
+        zeros = [xp.broadcast_to(xp.zeros_like(units[..., :1]), (*shape, size)) for size in (before, after)]
+        units = xp.concatenate([zeros[0], units, zeros[1]], -1)
+    rows = units.reshape((*shape, (before + count + after) // replicates.number, replicates.number))
+    return rows.sum(-2) * (replicates.number / count)
 
 
 def merged(arrays: Arrays, runs: Sequence[Moments]) -> Moments:
@@ -139,8 +200,8 @@ def merged(arrays: Arrays, runs: Sequence[Moments]) -> Moments:
     mean = origin + xp.stack([run.count / count * (run.mean - origin) for run in runs]).sum(0)
     terms = [(run.count / count) ** 0.5 * term for run in runs for term in (run.spread, abs(run.mean - mean))]
     deviations = xp.stack(terms, -1)
-    scale = _scale_of(arrays, deviations)
-    return Moments(count, mean, scale * _root(xp, ((deviations / scale[..., None]) ** 2).sum(-1)))
+    scale = scale_of(arrays, deviations)
+    return Moments(count, mean, scale * root(xp, ((deviations / scale[..., None]) ** 2).sum(-1)))
 
 
 def estimate_from(arrays: Arrays, mean: Any, spread: Any, units: int) -> Estimate:
@@ -148,9 +209,9 @@ def estimate_from(arrays: Arrays, mean: Any, spread: Any, units: int) -> Estimat
     return Estimate(mean, spread / (units - 1) ** 0.5 if units > 1 else arrays.xp.full_like(spread, math.nan))
 
 
-def estimate_of(arrays: Arrays, sampler: str, runs: Sequence[Moments]) -> Estimate:
-    count, mean, spread = merged(arrays, runs)
+def estimate_of(arrays: Arrays, sampler: str, moments: Moments) -> Estimate:
+    count, mean, spread = moments
     if sampler == "sobol":
         replicates, mean = mean, mean.mean(-1)
-        return estimate_from(arrays, mean, _spread(arrays, replicates, mean), REPLICATES)
+        return estimate_from(arrays, mean, spread_of(arrays, replicates, mean), REPLICATES)
     return estimate_from(arrays, mean, spread, count // MULTIPLES[sampler])

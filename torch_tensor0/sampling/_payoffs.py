@@ -71,11 +71,3 @@ def _check_only_axis_follows(shape: Any, smaller: Any, axis: int, fewer: int) ->
             f"f pairs every path with every other: it gave {found}. A factor of shape (m, 1) may have met "
             "one of shape (m,): index both alike, as in x[:, 0]."
         )
-
-
-def check_one_value(values: Any, array: type) -> Any:
-    if not isinstance(values, array):
-        raise TypeError(
-            f"expectation: f must return one tensor, got {type(values).__name__}. Use stack(values, -1)."
-        )
-    return values

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torch_tensor0.ops._graphs import steps_behind
 from torch_tensor0.ops._modes import has_tangent, transforms_active
 from torch_tensor0.ops._pytrees import tree_flatten, tree_unflatten
 from torch_tensor0.sampling._estimates import Moments
@@ -20,15 +21,7 @@ def _leaves_of(results: Sequence[Tensor]) -> list[Tensor]:
 
     Their order does not depend on how many chunks a rank has, since each chunk repeats the first.
     """
-    leaves, seen = [], set()
-    pending: list[Any] = [result.grad_fn for result in reversed(results)]
-    while pending:
-        step = pending.pop()
-        if step is not None and step not in seen:
-            seen.add(step)
-            leaves += [step.variable] if hasattr(step, "variable") else []
-            pending += [earlier for earlier, _ in reversed(step.next_functions)]
-    return leaves
+    return [step.variable for step in steps_behind(results) if hasattr(step, "variable")]
 
 
 class _Total(torch.autograd.Function):
@@ -51,10 +44,7 @@ class _Total(torch.autograd.Function):
             retain_graph=True,
             materialize_grads=True,
         )
-        totals = [grad.to(ctx.ranks.device, copy=True, memory_format=torch.contiguous_format) for grad in own]
-        for total in totals:
-            dist.all_reduce(total, group=ctx.ranks.group)
-        return None, None, *(total.to(leaf.device) for total, leaf in zip(totals, ctx.leaves, strict=True))
+        return None, None, *map(ctx.ranks.total, own)
 
 
 class Ranks:
@@ -99,6 +89,16 @@ class Ranks:
             dist.all_gather(parts, tensor.detach().contiguous(), self.group)
             fields.append([*parts[: self.rank], tensor, *parts[self.rank + 1 :]])
         return list(map(type(own), shares, *fields))
+
+    def gathered_runs(self, own: list[Moments], shares: list[int]) -> list[list[Moments]]:
+        """Every rank's moments of each array of a question."""
+        return [list(run) for run in zip(*[self.gathered(each, shares) for each in own], strict=True)]
+
+    def total(self, own: Tensor) -> Tensor:
+        """The sum of every rank's tensor."""
+        total = own.to(self.device, copy=True, memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=self.group)
+        return total.to(own.device)
 
     def with_total_gradients(self, results: Sequence[Tensor]) -> list[Tensor]:
         if any(map(has_tangent, results)):

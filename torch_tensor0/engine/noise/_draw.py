@@ -31,6 +31,8 @@ class Draw(NamedTuple):
     noise_start: int = 0
     is_scored: bool = False  # A likelihood ratio is wanted as one more output.
     may_compensate: bool = True  # False if a longer run has to continue the same paths, bit for bit.
+    # A first path and a length. From that path on, each Sobol replicate in turn serves that many paths.
+    replicate_span: tuple[int, int] | None = None
 
     def run(self, text: str, inputs: list[Tensor], n: int, at: list[int] | None = None) -> list[Tensor]:
         text = text_to_run(text, self.may_compensate and needs_compensation(n, self.dtype))

@@ -2,6 +2,7 @@
 
 Path i is point i // REPLICATES of replicate i % REPLICATES. Each replicate has its own scrambling by torch,
 and a digital shift from the key, which makes the replicates independent and each of their points uniform.
+A draw with a ``replicate_span`` has the same points, sorted by replicate. It must lie within one of them.
 """
 
 from functools import lru_cache
@@ -83,11 +84,17 @@ def sobol_normals(draw: Draw, rows: int, steps: int) -> Tensor:
         uniform, {}, rows * steps, _SHIFT_SITE
     )
     shifts = (uniforms * 2**_BITS).int().clamp(max=2**_BITS - 1)
+    directions, first_path = _directions(rows * steps, device), draw.first_path
+    if draw.replicate_span is not None:
+        origin, length = draw.replicate_span
+        replicate, place = divmod(first_path - origin, length)
+        directions, shifts = directions[:, replicate : replicate + 1], shifts[replicate : replicate + 1]
+        first_path = origin // REPLICATES + place
     size = max(_HOST_BLOCK // (rows * steps or 1), 4 * REPLICATES) if device.type == "cpu" else draw.m
     normals = shifts.new_empty((draw.m, rows, steps), dtype=torch.float64)
     for start in range(0, draw.m, size):
-        (first, skipped), count = divmod(draw.first_path + start, REPLICATES), min(size, draw.m - start)
-        points = _points(_directions(rows * steps, device), first, -(-(skipped + count) // REPLICATES))
+        (first, skipped), count = divmod(first_path + start, len(shifts)), min(size, draw.m - start)
+        points = _points(directions, first, -(-(skipped + count) // len(shifts)))
         shifted = (points ^ shifts).flatten(0, 1)[skipped : skipped + count]
         increments = _increments(shifted.T.contiguous().view(steps, rows, count))
         normals[start : start + count] = increments.permute(2, 1, 0)

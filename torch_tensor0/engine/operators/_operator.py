@@ -15,6 +15,7 @@ from torch_tensor0.engine.autodiff._adjoint import Origin, adjoint, origin_of
 from torch_tensor0.engine.autodiff._tangent import tangent
 from torch_tensor0.engine.ir._program import parse
 from torch_tensor0.engine.operators._batches import batch_size, merge_mapped
+from torch_tensor0.ops._graphs import is_awaited
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
 
@@ -151,6 +152,10 @@ class _Paths(Derivatives):
         call = _Call(ctx)
         wrt = tuple(index for index, needed in enumerate(ctx.needs_input_grad[_Paths.LEADING :]) if needed)
         origin = origin_of(call.text)
+        if origin is not None:
+            # A derivative in the cotangents alone is a first one, which a model without second ones has too.
+            _, *edges = ctx.next_functions  # The key comes first.
+            wrt = tuple(index for index in wrt if is_awaited(edges[index][0]))
         if not wrt or all(grad is None for grad in grads):
             found = {}
         elif origin is None:

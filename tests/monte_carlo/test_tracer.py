@@ -233,9 +233,9 @@ def without_a_gradient(x):
         (lambda x: x * x.data, "detaches"),
         (lambda x: x * without_a_gradient(x), "detaches"),
         (Doubled.apply, "derivative of its own"),
-        (lambda x: x.sort(0).values, "sort"),
+        (lambda x: x.repeat(9).sort(0).values[: len(x)], "sorts"),
         (lambda x: x.exp().lgamma(), "lgamma"),
-        (lambda x: x * x.max(0).indices, "indices of a maximum"),
+        (lambda x: x * x.median(0).indices, "second result"),
         (lambda x: x.half().double().round(), "float16"),
     ],
 )

@@ -6,9 +6,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from torch_tensor0.batched._inputs import STAGE_TIMES, Input, Kind
-from torch_tensor0.batched._one_path import OnePath
 from torch_tensor0.engine.ir._arrays import part
 from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, instructions_of
+from torch_tensor0.engine.tracing._one_path import OnePath
 from torch_tensor0.engine.tracing._record import ARGUMENT, CAPTURED, GROUPS, Call, Place, Record, Untraceable
 from torch_tensor0.engine.tracing._recording import MOST_ENTRIES
 from torch_tensor0.engine.tracing._tracer import formula_of_record

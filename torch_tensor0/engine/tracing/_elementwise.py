@@ -101,6 +101,13 @@ def _log_add_exp(a: Expr, b: Operand) -> Expr:
     return a.max(b) + (-abs(a - b)).exp().log1p()
 
 
+def finite(largest: float, x: Expr, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Expr:
+    """``nan_to_num``, in a dtype with this ``largest`` number."""
+    found = node("where", x == math.inf, largest if posinf is None else posinf, x)
+    found = node("where", x == -math.inf, -largest if neginf is None else neginf, found)
+    return node("where", x == x, found, 0.0 if nan is None else nan)
+
+
 def _softplus(x: Expr, beta: float = 1, threshold: float = 20) -> Expr:
     """log(1 + exp(x)) as torch has it. The threshold keeps it from overflowing."""
     return (beta * x > threshold).where(x, (beta * x).min(threshold).exp().log1p() * (1 / beta))
@@ -139,6 +146,12 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "eq": Expr.__eq__,
     "ne": Expr.__ne__,
     "isnan": lambda x: x != x,
+    "isposinf": lambda x: x == math.inf,
+    "isneginf": lambda x: x == -math.inf,
+    "isinf": lambda x: abs(x) == math.inf,
+    "heaviside": lambda x, at_zero: node("where", x == 0, at_zero, x > 0),
+    "xlogy": lambda x, y: node("where", (x == 0) & (lift(y) == y), 0.0, x * lift(y).ln()),
+    "threshold": lambda x, threshold, value: node("where", x <= threshold, value, x),
     "logical_not": Expr.__invert__,
     "logical_and": lambda a, b: (a != 0) & (b != 0),
     "logical_or": lambda a, b: (a != 0) | (b != 0),
@@ -147,7 +160,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "exp2": lambda x: (math.log(2) * x).exp(),
     "log2": lambda x: x.ln() * (1 / math.log(2)),
     "log10": lambda x: x.ln() * (1 / math.log(10)),
-    "logaddexp": _log_add_exp,
+    "logaddexp": lambda a, b: node("where", abs(a.max(b)) == math.inf, a.max(b), _log_add_exp(a, b)),
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
     "tan": lambda x: x.sin() / x.cos(),
     "asin": lambda x: 2 * (x / (1 + ((1 - x) * (1 + x)).sqrt())).atan(),

@@ -36,7 +36,7 @@ def moved(call: Call, args: Sequence[Any]) -> Array:
 
     def numbered(value: Any) -> Any:
         numbers = torch.from_numpy(np.array(next(remaining).index, dtype=np.float64))
-        return numbers if isinstance(value, Array) else numbers.item()
+        return numbers.item() if call.name == "constant_pad_nd" and not numbers.dim() else numbers
 
     def known(array: Any, place: Any) -> Any:
         if isinstance(place, Place):
@@ -50,16 +50,21 @@ def moved(call: Call, args: Sequence[Any]) -> Array:
     return Array(zero.source, call.operator(*given, **dict(call.keywords)).long().numpy())
 
 
+def is_masked_fill(call: Call) -> bool:
+    """Whether a call of ``index_put`` puts one value wherever a mask is true."""
+    _, (*whole, mask), value, *accumulates = call.args
+    return not (any(whole) or any(accumulates)) and mask.dtype == torch.bool and math.prod(value.shape) == 1
+
+
 def _by_computed_index(call: Call, args: Sequence[Any]) -> Array:
     if call.name in READS_BY_INDEX:
         if any(isinstance(place, Place) and place.dtype == torch.bool for place in leaves(call.args[1:])):
             raise Untraceable("It selects by a mask, and by an index that it computed.")
         return READS_BY_INDEX[call.name](*args)
-    x, (mask, *others), value, *accumulates = args
-    is_masked = not others and call.args[1][0].dtype == torch.bool
-    if not is_masked or value.index.size > 1 or any(accumulates):
+    x, (*whole, mask), value, *_ = args
+    if not is_masked_fill(call):
         raise Untraceable("It assigns at an index that it computed. Use torch.where.")
-    mask = mask.moved(np.reshape, mask.shape + (1,) * (len(x.shape) - len(mask.shape)))
+    mask = mask.moved(np.reshape, mask.shape + (1,) * (len(x.shape) - len(whole) - len(mask.shape)))
     return entrywise(lambda *operands: node("where", *operands), mask, value.moved(np.reshape, ()), x)
 
 

@@ -18,50 +18,33 @@ from torch_tensor0.engine.tracing._record import (
     Call,
     Place,
     Record,
-    Untraceable,
     leaves,
     mapped,
 )
 from torch_tensor0.engine.tracing._rules import real_result
+from torch_tensor0.engine.tracing._storages import Storages
 from torch_tensor0.ops._modes import outside_traces
-
-_UNWRITTEN = -1
 
 
 class _Memory:
     """The storages of a record. All entries of all expressions are numbered, and a storage holds numbers."""
 
     def __init__(self) -> None:
-        self._storages: dict[int, np.ndarray] = {}
+        self._storages = Storages()
         self._sources: list[Expr] = []
         self._starts = [0]  # The number of the first entry of each source, and then the next free one.
         self._known: dict[Expr, int] = {}
 
     def read(self, place: Place) -> Array | ComplexArray:
-        parts = [self._array(cells) for cells in self._cells(place)]
+        parts = [self._array(cells) for cells in self._storages.read(place)]
         signs = (place.is_neg, place.is_neg != place.is_conj)
         parts = [entrywise(operator.neg, x) if sign else x for x, sign in zip(parts, signs, strict=False)]
         return ComplexArray(*parts) if place.dtype.is_complex else parts[0]
 
     def write(self, place: Place, value: Array | ComplexArray) -> None:
-        if place.is_conj or place.is_neg:
-            raise Untraceable("It writes into a conjugate view.")
         both = as_complex(value)
-        for cells, array in zip(self._cells(place), (both.real, both.imag), strict=False):
-            index = array.index.reshape(place.shape) if array.index.size == cells.size else array.index
-            cells[...] = self._start_of(array.source) + index
-
-    def _cells(self, place: Place) -> list[np.ndarray]:
-        """Views of a storage: at the entries of ``place``, or at their real and at their imaginary parts."""
-        count = 2 if place.dtype.is_complex else 1
-        if not math.prod(place.shape):
-            return [np.zeros(place.shape, dtype=np.int64)] * count
-        if place.storage not in self._storages:
-            self._storages[place.storage] = np.full(place.length, _UNWRITTEN, dtype=np.int64)
-        storage = self._storages[place.storage]
-        strides = [stride * count * storage.itemsize for stride in place.strides]
-        firsts = range(place.offset * count, (place.offset + 1) * count)
-        return [np.lib.stride_tricks.as_strided(storage[first:], place.shape, strides) for first in firsts]
+        parts = (both.real, both.imag) if place.dtype.is_complex else (both.real,)
+        self._storages.write(place, *[self._start_of(array.source) + array.index for array in parts])
 
     def _start_of(self, source: Expr) -> int:
         if source not in self._known:
@@ -73,8 +56,6 @@ class _Memory:
     def _array(self, cells: np.ndarray) -> Array:
         if not cells.size:
             return Array.of(0.0, cells.shape)
-        if cells.min() == _UNWRITTEN:
-            raise Untraceable("It uses a second result of an operator, such as the indices of a maximum.")
         owners = np.searchsorted(self._starts, cells, side="right") - 1
         used, firsts = np.unique(owners, return_index=True)
         used = used[np.argsort(firsts)]

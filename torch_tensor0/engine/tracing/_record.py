@@ -24,6 +24,10 @@ class ReducesOneValue(Untraceable):
     """A function sums, or otherwise combines, the entries of a value that has no components."""
 
 
+class CombinesPaths(Untraceable):
+    """A function of many paths is shown to compute with several of them at once."""
+
+
 @dataclass(frozen=True, slots=True)
 class Place:
     """A tensor, as where its entries lie in a numbered storage of ``length`` real numbers."""

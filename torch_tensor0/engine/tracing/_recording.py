@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torch_tensor0.engine.tracing._indexing import READS_BY_INDEX
+from torch_tensor0.engine.tracing._ordering import SECOND_RESULTS
 from torch_tensor0.engine.tracing._record import (
     ARGUMENT,
     CAPTURED,
@@ -168,8 +169,11 @@ class Recording(TorchFunctionMode):
             self._capture(value, stand_in)
         return self._stand_ins[id(value)][1]
 
+    def _is_trained(self, tensor: Tensor) -> bool:
+        return tensor.requires_grad
+
     def _capture(self, tensor: Tensor, stand_in: Tensor) -> None:
-        group = int(not tensor.requires_grad)
+        group = int(not self._is_trained(tensor))
         first = sum(held.numel() * (1 + held.is_complex()) for held in self.captured[group])
         if first + tensor.numel() > self._most_entries:
             raise Untraceable(f"It captures over {MOST_ENTRIES} numbers, which is too large for a kernel.")
@@ -222,6 +226,8 @@ class Recording(TorchFunctionMode):
         # The tensor has rounded its numbers, so even a constant is computed again in the program.
         self._append(name, results[0], args, keywords, operator)
         (self._constant.add if is_constant else self._constant.discard)(_address(results[0]))
+        if name in SECOND_RESULTS and len(results) == 2:
+            self._append(SECOND_RESULTS[name], results[1], args, keywords, operator)
         for tensor in results[1:]:
             self._place(tensor)
         return result

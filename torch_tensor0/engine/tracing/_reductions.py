@@ -16,6 +16,7 @@ from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._arrays import Array, entrywise, matrix_product
 from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE
 from torch_tensor0.engine.tracing._functions import with_slopes_of
+from torch_tensor0.engine.tracing._ordering import ORDERING
 
 # The axes to combine. None and an empty list mean all.
 Axes: TypeAlias = int | Sequence[int] | None
@@ -131,7 +132,7 @@ def _products(a: Array, b: Array) -> Array:
 
 
 # The operators that combine the entries along some axes of their first argument.
-ALONG_AXES: dict[str, Callable[..., Array]] = {
+ALONG_AXES: dict[str, Callable[..., Array]] = ORDERING | {
     "sum": _sum,
     "mean": _mean,
     "prod": partial(_fold, operator.mul),
@@ -147,6 +148,8 @@ ALONG_AXES: dict[str, Callable[..., Array]] = {
     "std": lambda *args, **keywords: entrywise(Expr.sqrt, _variance(*args, **keywords)),
     "cumsum": partial(_scan, operator.add),
     "cumprod": partial(_scan, operator.mul),
+    "cummax": partial(_scan, lambda earlier, later: later.max(earlier)),
+    "cummin": partial(_scan, lambda earlier, later: later.min(earlier)),
     "logcumsumexp": partial(_scan, ELEMENTWISE["logaddexp"]),
     "_softmax": _softmax,
     "_log_softmax": lambda x, dim, half_to_float: entrywise(operator.sub, x, _log_sum_exp(x, dim)),

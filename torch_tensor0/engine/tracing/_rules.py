@@ -1,13 +1,14 @@
 """The one table of what a user's function may call: each of torch's operators, as a rule on real arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._arrays import Array, entrywise
-from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE, truncated
+from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE, finite, truncated
 from torch_tensor0.engine.tracing._indexing import MOVING, SEARCHES, moved
 from torch_tensor0.engine.tracing._record import Call, Place, ReducesOneValue, Untraceable
 from torch_tensor0.engine.tracing._reductions import ALONG_AXES, PRODUCTS
@@ -24,7 +25,9 @@ _OF_TRUTH_VALUES: dict[str, Callable[..., Expr]] = {
     "add": Expr.__or__,
 }
 _OF_ARRAYS = ALONG_AXES | PRODUCTS | SEARCHES
-_NAMES = {*COPYING, *MOVING, *_OF_ARRAYS, *_OF_TRUTH_VALUES, *ELEMENTWISE, *_COMPLEX_ONLY}
+# The operators that treat each entry of their operands on its own.
+ENTRYWISE = {*COPYING, *_OF_TRUTH_VALUES, *ELEMENTWISE, "nan_to_num"} - set(ALONG_AXES)
+_NAMES = {*ENTRYWISE, *MOVING, *_OF_ARRAYS, *_COMPLEX_ONLY}
 
 
 def has_rule(name: str) -> bool:
@@ -44,6 +47,11 @@ def real_result(call: Call, args: Sequence[Any]) -> Array:
         raise ReducesOneValue(f"It takes the {name} of one value.")
     if name in _OF_ARRAYS:
         return _OF_ARRAYS[name](*args, **keywords)
+    if name == "nan_to_num":
+        dtype = call.result.dtype
+        return (
+            entrywise(partial(finite, torch.finfo(dtype).max), *args) if dtype.is_floating_point else args[0]
+        )
     if name in ELEMENTWISE:
         return entrywise(ELEMENTWISE[name], *args, **keywords)
     raise Untraceable(f"It calls {name} for a result of {call.result.dtype}, which no kernel has.")

@@ -10,23 +10,37 @@ from dataclasses import replace
 
 import numpy as np
 
-from torch_tensor0.batched._axis_labels import labels_of, places_of
-from torch_tensor0.engine.tracing._record import ARGUMENT, LITERAL, Call, Place, Record, Untraceable, mapped
+from torch_tensor0.engine.tracing._axis_labels import labels_of, places_of
+from torch_tensor0.engine.tracing._record import (
+    ARGUMENT,
+    LITERAL,
+    Call,
+    CombinesPaths,
+    Place,
+    Record,
+    Untraceable,
+    mapped,
+)
+from torch_tensor0.engine.tracing._reductions import ALONG_AXES, PRODUCTS
 
 
 class OnePath:
-    """What ``record`` does on each of its ``paths``, which lie along the first axis of argument and results.
+    """What ``record`` does on each of its ``paths``, which lie along one ``axis`` of arguments and results.
+
+    Messages call them by ``noun``, since the members of a batch can be cut in the same way.
 
     Attributes:
         pitches: The pitch of each storage that holds paths.
         record: The record for a batch of one.
 
     Raises:
-        Untraceable: If an operator cannot be shown to treat each path on its own.
+        CombinesPaths: If an operator is shown to combine paths.
+        Untraceable: If one cannot be shown to treat each path on its own.
     """
 
-    def __init__(self, record: Record, paths: int) -> None:
+    def __init__(self, record: Record, paths: int, axis: int = 0, noun: str = "path") -> None:
         self._paths = paths
+        self._noun = noun
         self.pitches: dict[int, int] = {}
         ends = [call.result for call in record.calls if call.name == ARGUMENT]
         results = [result for result in record.results if isinstance(result, Place)]
@@ -34,15 +48,15 @@ class OnePath:
             self.record = record
             return
         for place in (*ends, *results):
-            self._mark(place, 0)
+            self._mark(place, axis)
         known = -1
         while known < len(self.pitches):  # Paths are followed both with the calls and against them.
             known = len(self.pitches)
             axes = [self._follow(call) for call in record.calls]
-        if any(self._axis_of(result) not in (0, None) for result in results):
-            raise _paired(results[0])
+        if any(self._axis_of(result) not in (axis, None) for result in results):
+            raise Untraceable(f"It gives a result with the {noun}s on another axis.")
         calls = tuple(map(self._cut_call, record.calls, axes))
-        self.record = Record(calls, tuple(self._cut(result, 0) for result in results))
+        self.record = Record(calls, tuple(self._cut(result, axis) for result in results))
 
     def _follow(self, call: Call) -> list[int | None]:
         """The axis of the paths in each place of ``call``, as far as is known. Their storages learn of it."""
@@ -51,10 +65,14 @@ class OnePath:
             raise Untraceable("It computes with complex numbers.")
         labelled = list(zip(places, labels_of(call), strict=True))
         held = {labels[axis] for place, labels in labelled if (axis := self._axis_of(place)) is not None}
+        if None in held and call.name in (*ALONG_AXES, *PRODUCTS):
+            raise CombinesPaths(f"It calls {call.name} across the {self._noun}s.")
         if None in held:
-            raise Untraceable(f"It calls {call.name} across the paths, or in a way that cannot be followed.")
+            raise Untraceable(
+                f"It calls {call.name} across the {self._noun}s, or in a way that cannot be followed."
+            )
         if len(held) > 1:
-            raise _paired(call.result)
+            raise CombinesPaths(self._paired(call.result))
         axes = [_axis_with(held, place, labels) for place, labels in labelled]
         for place, axis in zip(places, axes, strict=True):
             if axis is not None:
@@ -65,7 +83,7 @@ class OnePath:
         """Note that ``axis`` holds the paths. A view may have merged later axes into it."""
         pitch = place.strides[axis] * place.shape[axis] // self._paths
         if pitch and self.pitches.setdefault(place.storage, pitch) != pitch:
-            raise _paired(place)
+            raise Untraceable(self._paired(place))
 
     def _axis_of(self, place: Place) -> int | None:
         """The axis along which ``place`` runs through the paths of its storage, or None if that has none."""
@@ -82,7 +100,10 @@ class OnePath:
             reach = sum((length - 1) * step for length, step in lengths.values() if step % period)
             if place.offset % period + reach < pitch and not place.length % period:
                 return axis
-        raise Untraceable(f"It takes a view of shape {place.shape} across the paths.")
+        raise Untraceable(f"It takes a view of shape {place.shape} across the {self._noun}s.")
+
+    def _paired(self, place: Place) -> str:
+        return f"It pairs {self._noun}s with {self._noun}s, in a tensor of shape {place.shape}."
 
     def _cut(self, place: Place, axis: int | None) -> Place:
         shape = tuple(size // self._paths if own == axis else size for own, size in enumerate(place.shape))
@@ -107,7 +128,7 @@ class OnePath:
             first, *others = np.split(np.reshape(args, call.result.shape), self._paths, axes[-1])
             if not (np.array(others) == first).all():
                 raise Untraceable(
-                    "It makes other numbers for each path. Keep them in a tensor, as a context."
+                    f"It makes other numbers for each {self._noun}. Keep them in a tensor, as a context."
                 )
             args = tuple(first.ravel().tolist())
         return call._replace(args=args, keywords=keywords, result=result)
@@ -116,7 +137,3 @@ class OnePath:
 def _axis_with(held: set[Hashable], place: Place, labels: Sequence[Hashable]) -> int | None:
     """The axis of ``place`` whose label is ``held``. One of length 1 is broadcast, and does not count."""
     return next((axis for axis, label in enumerate(labels) if label in held and place.shape[axis] > 1), None)
-
-
-def _paired(place: Place) -> Untraceable:
-    return Untraceable(f"It pairs paths with paths, in a tensor of shape {place.shape}.")

@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 
 import torch
 
-from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE
 from torch_tensor0.engine.tracing._record import Call, Place, leaves
 from torch_tensor0.engine.tracing._reductions import ALONG_AXES
-from torch_tensor0.engine.tracing._rules import COPYING
+from torch_tensor0.engine.tracing._rules import ENTRYWISE
 from torch_tensor0.ops._watching import signature_of
 
 Shape: TypeAlias = tuple[int, ...]
@@ -31,19 +30,24 @@ def places_of(call: Call) -> list[Place]:
     return [leaf for leaf in leaves((call.args, call.keywords, call.result)) if isinstance(leaf, Place)]
 
 
+def arguments_of(call: Call) -> dict[str, Any]:
+    """All arguments of ``call`` by name, with the defaults of its operator."""
+    defaults = signature_of(call.operator)
+    return defaults | dict(zip(defaults, call.args, strict=False)) | dict(call.keywords)
+
+
 def labels_of(call: Call) -> Labels:
     """The labels of the axes of each of ``places_of(call)``."""
     name, shapes = call.name, [place.shape for place in places_of(call)]
     if call.operator is None:
         return [range(len(call.result.shape))]
-    defaults = signature_of(call.operator)
-    given = defaults | dict(zip(defaults, call.args, strict=False)) | dict(call.keywords)
+    given = arguments_of(call)
     if (spared := _leading_axes_spared(name, given, len(shapes[0]))) is not None:
         first, *others, last = shapes
         return [_leading(first, spared), *_mixed(others), _leading(last, spared)]
     if name in _ALONG and "other" not in given:
         return _along(given.get("dim", given.get("dims")), shapes)
-    if name in ELEMENTWISE or name in COPYING or torch.Tag.pointwise in call.operator.tags:
+    if name in ENTRYWISE or torch.Tag.pointwise in call.operator.tags:
         return [range(-len(shape), 0) for shape in shapes]
     if name in _PRODUCTS or name in _WITH_A_TERM:
         words = _PRODUCTS[_WITH_A_TERM.get(name, name)]
@@ -55,6 +59,8 @@ def labels_of(call: Call) -> Labels:
         return _indexed([*[None] * (given["dim"] % len(shapes[0])), given["index"]], shapes)
     if name == "index":
         return _indexed(given["indices"], shapes)
+    if name == "index_put":
+        return _assigned(given["indices"], shapes)
     return _repeated(*shapes) if name == "repeat" else _mixed(shapes)
 
 
@@ -102,6 +108,20 @@ def _indexed(indices: Sequence[Place | None], shapes: Sequence[Shape]) -> Labels
     end = len(result) - later  # The axes of the indices end here in the result.
     of_table = [*range(first), *[None] * len(keys), *range(end, len(result))]
     return [of_table, *[range(end - len(key), end) for key in keys], range(len(result))]
+
+
+def _assigned(indices: Sequence[Place | None], shapes: Sequence[Shape]) -> Labels:
+    """The labels of ``x[indices] = values``, for one index: a vector, or a mask that gets a single value."""
+    target, key, *_, values, _ = shapes
+    *whole, index = indices
+    if len(shapes) != 4 or index is None:
+        return _mixed(shapes)
+    axes, first = range(len(target)), len(whole)
+    if index.dtype == torch.bool:
+        return _mixed(shapes) if values else [axes, axes[first : first + len(key)], [], axes]
+    spared = [None if axis == first else axis for axis in axes]
+    is_vector = len(key) == 1 and len(values) <= len(target)
+    return [spared, [None], spared[len(target) - len(values) :], spared] if is_vector else _mixed(shapes)
 
 
 def _repeated(source: Shape, result: Shape) -> Labels:

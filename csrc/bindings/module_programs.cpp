@@ -47,6 +47,7 @@ void define_programs(py::module_& module) {
   module.attr("MAX_INSTRUCTIONS") = kMaxInstructions;
   module.attr("MAX_GRID_POINTS") = kMaxGridPoints;
   module.attr("MAX_PATH_INDEX") = kMaxPathIndex;
+  module.attr("MAX_PORTS") = kMaxPorts;
   module.attr("MAX_TURNS") = kMaxTurns;
   module.attr("SHORTEST_TRANSFORM") = 1 << kShortestLogLength;
   module.attr("LONGEST_TRANSFORM") = 1 << kLongestLogLength;

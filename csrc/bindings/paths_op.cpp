@@ -17,12 +17,12 @@ Channel input_channel(const Tensor& tensor, const Port& port, const PathCall& ca
   }
   const bool batched = batch.join(tensor, port_shape(port, call), port.name);
   return port_channel(port, data_of(tensor, port.name.c_str()), strides(tensor), batched,
-                      actual == ScalarType::Double);
+                      actual == ScalarType::Double, call.replicates);
 }
 
 std::vector<Tensor> paths(Text text, Tensor key, std::vector<Tensor> inputs, int64_t m, int64_t first_path,
-                          int64_t n, std::optional<std::vector<int64_t>> at, ScalarType dtype,
-                          int64_t budget) {
+                          int64_t n, std::optional<std::vector<int64_t>> at, ScalarType dtype, int64_t budget,
+                          std::optional<int64_t> replicates) {
   const auto program = load_program(text.view());
   if (dtype != ScalarType::Float && dtype != ScalarType::Double) {
     reject("paths: dtype must be torch.float32 or torch.float64, got ", dtype_name(dtype), ".");
@@ -33,6 +33,7 @@ std::vector<Tensor> paths(Text text, Tensor key, std::vector<Tensor> inputs, int
     reject("paths: the program takes ", program->inputs.size(), " inputs, got ", inputs.size(), ".");
   }
   PathCall call{program.get(), dtype == ScalarType::Double, 1, m, first_path, n - 1, at, budget, {}, {}, {}};
+  call.replicates = replicates;
   check_path_extents(call);
 
   const Place place(key);
@@ -42,7 +43,7 @@ std::vector<Tensor> paths(Text text, Tensor key, std::vector<Tensor> inputs, int
     call.inputs.push_back(input_channel(inputs[i], program->inputs[i], call, dtype, batch));
   }
   call.key = batch.join_key(key);
-  call.members = batch.members(m);
+  call.members = batch.members(std::max(m, replicates.value_or(0)));
 
   std::vector<Tensor> outputs;
   for (const Port& port : program->outputs) {
@@ -54,7 +55,7 @@ std::vector<Tensor> paths(Text text, Tensor key, std::vector<Tensor> inputs, int
         (port.kind == Kind::curve || port.kind == Kind::stream) && call.steps_taken() < call.steps;
     if (m == 0 || has_unreached_steps) torch::stable::zero_(output);
     call.outputs.push_back(port_channel(port, output.mutable_data_ptr(), strides(output),
-                                        batch.size().has_value(), stored == ScalarType::Double));
+                                        batch.size().has_value(), stored == ScalarType::Double, replicates));
   }
   if (m > 0 && call.members > 0) {
     run_on(
@@ -69,7 +70,7 @@ std::vector<Tensor> paths(Text text, Tensor key, std::vector<Tensor> inputs, int
 STABLE_TORCH_LIBRARY_FRAGMENT(tensor0, library) {
   library.def(
       "paths(str program, Tensor key, Tensor[] inputs, SymInt m, SymInt first_path, SymInt n, int[]? at, "
-      "ScalarType dtype, int budget) -> Tensor[]");
+      "ScalarType dtype, int budget, int? replicates=None) -> Tensor[]");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("paths", TORCH_BOX(&paths)); }

@@ -13,7 +13,11 @@ namespace tensor0 {
 
 inline constexpr int64_t kMaxGridPoints = (int64_t{1} << 31) - 64;
 inline constexpr int64_t kMaxPathIndex = int64_t{1} << 48;
+inline constexpr int64_t kMaxReplicates = 1 << 16;
 
+// [Replicates] Row j of a call's paths is in replicate j % replicates, which has parameters and sums of its
+// own. Executors take each replicate of each member as a *series* of paths, and know no difference between
+// them.
 struct PathCall {
   const Program* program;
   bool double_precision;
@@ -24,7 +28,14 @@ struct PathCall {
   int64_t budget;                              // Bytes of scratch.
   Channel key;
   std::vector<Channel> inputs, outputs;
+  std::optional<int64_t> replicates = std::nullopt;  // If given, parameters and curves have an axis for them.
 
+  int64_t path_stride() const { return replicates.value_or(1); }
+  int64_t series() const { return members * path_stride(); }
+  Member member_of(int64_t series) const { return {series / path_stride(), series % path_stride()}; }
+  int64_t paths_of(int64_t replicate) const {
+    return (paths - replicate + path_stride() - 1) / path_stride();
+  }
   int64_t columns() const { return at ? std::ssize(*at) : steps + 1; }
   int64_t point(int64_t column) const { return at ? (*at)[column] : column; }
   // Nothing after the last stored point can matter, so a run stops there.
@@ -41,15 +52,15 @@ void check_budget(const char* operation, int64_t budget);
 // Checks everything about a call that does not involve a tensor.
 void check_path_extents(const PathCall& call);
 
-// The sizes of a port's tensor without its batch axis: (paths, width, steps or columns), as far as it has
-// them.
+// The sizes of a port's tensor without its batch axis: (paths or replicates, width, steps or columns), as far
+// as it has them.
 std::vector<int64_t> port_shape(const Port& port, const PathCall& call);
 
 // The view of a tensor that has `port_shape`, with or without a batch axis before it.
 Channel port_channel(const Port& port, void* data, std::span<const int64_t> strides, bool batched,
-                     bool is_double);
+                     bool is_double, std::optional<int64_t> replicates = std::nullopt);
 
-// [Sums over paths] An adjoint sums over paths in float64, in an order fixed by the number of paths alone.
+// [Sums over paths] A program sums over paths in float64, in an order fixed by the number of paths alone.
 // Each group of neighbouring tiles adds to one row of partial sums; kGroupsPerLeaf rows make a leaf; and
 // leaves are added in order. The executor may take any whole number of leaves at a time, as the budget
 // allows. A row holds the program's sums and then, for each component of a curve output, one value a step.
@@ -59,10 +70,10 @@ struct SumPlan {
   int64_t row_length = 0;
   std::vector<int64_t> curve_starts;  // For each output: where it starts in a row, if it is a curve.
   int64_t tiles_per_group = 1;
-  int64_t groups = 0;  // For each member.
-  int64_t wave_groups = 0, wave_members = 0;
+  int64_t groups = 0;  // For each series.
+  int64_t wave_groups = 0, wave_series = 0;
 
-  int64_t partial_count() const { return wave_members * wave_groups * row_length; }
+  int64_t partial_count() const { return wave_series * wave_groups * row_length; }
 };
 
 // The program's sums that an executor keeps in rows.
@@ -72,10 +83,10 @@ struct RowSums {
 };
 
 // A group is one tile, unless the sums accumulate. Rows may then be as long as a matrix or a table, so groups
-// grow to keep them few, though no fewer than `fewest_groups`. `member_bytes` is what else the executor keeps
-// for each member of a wave.
+// grow to keep them few, though no fewer than `fewest_groups`. `series_bytes` is what else the executor keeps
+// for each series of a wave.
 SumPlan plan_sums(const PathCall& call, RowSums sums, int64_t tile_paths, int64_t fewest_groups,
-                  int64_t member_bytes = 0);
+                  int64_t series_bytes = 0);
 
 // The values on the tape of `positions` steps or points that save `entries` each, for a tile of `lanes`. It
 // sticks at a number that no allocation has, and that is safe to add up and to count in bytes.

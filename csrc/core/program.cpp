@@ -220,9 +220,12 @@ class ProgramReader {
         saves.push_back(new_slot(in, observing ? program_.observe_saves : program_.step_saves));
         return use_slot(in, saves);
       case Op::sum:
+      case Op::sum_squares:
         in.slot = tokens_.integer("a sum", 0, std::ssize(sums_));
-        program_.accumulates |= section_ != Section::start_back || in.slot < std::ssize(sums_);
+        program_.accumulates |= in.slot < std::ssize(sums_);
         if (in.slot == std::ssize(sums_)) sums_.push_back(new_slot(in, program_.sums));
+        program_.accumulates |=
+            section_ == Section::end ? program_.sums > kFewSums : section_ != Section::start_back;
         return use_slot(in, sums_);
       case Op::restore:
         in.slot = tokens_.integer("a tape slot", 0, std::ssize(saves) - 1);
@@ -257,8 +260,8 @@ class ProgramReader {
   void read_row(Instruction& in, const Port& port) {
     const bool stepping = section_ == Section::step || section_ == Section::step_back;
     const bool scalar = section_ == Section::setup || section_ == Section::finish;
-    const bool fits = stepping ? port.kind == Kind::curve || port.kind == Kind::stream
-                               : port.kind == (scalar ? Kind::param : Kind::path);
+    const Kind usual = scalar ? Kind::param : section_ == Section::end ? Kind::payoff : Kind::path;
+    const bool fits = stepping ? port.kind == Kind::curve || port.kind == Kind::stream : port.kind == usual;
     check_kind(port, fits);
     in.row = tokens_.integer("a component", 0, port.rows() - in.size);
   }

@@ -23,11 +23,13 @@ inline constexpr int64_t kMaxSlots = 1 << 16;
 inline constexpr int64_t kMaxArraySize = 1 << 22;
 inline constexpr int64_t kMaxEntries = 1 << 25;  // Of all instructions together.
 inline constexpr int64_t kMaxLoopDepth = 2;
+// An end with more sums than this adds them up in bulk.
+inline constexpr int64_t kFewSums = 32;
 
-// What a tensor holds for each batch member: one value; one for each step; one for each path and step; or
-// one for each path and stored grid point.
-enum class Kind : uint8_t { param, curve, stream, path };
-inline constexpr const char* kKindNames[] = {"param", "curve", "stream", "path"};
+// What a tensor holds for each batch member: one value; one for each step; one for each path and step; one
+// for each path and stored grid point; or one for each path.
+enum class Kind : uint8_t { param, curve, stream, path, payoff };
+inline constexpr const char* kKindNames[] = {"param", "curve", "stream", "path", "payoff"};
 
 // One input or output tensor.
 struct Port {
@@ -36,7 +38,8 @@ struct Port {
   int32_t width;  // The length of its component axis; 0 if it has none.
 
   int32_t rows() const { return width ? width : 1; }
-  bool per_path() const { return kind == Kind::stream || kind == Kind::path; }
+  bool per_path() const { return kind >= Kind::stream; }
+  bool has_positions() const { return kind != Kind::param && kind != Kind::payoff; }
 };
 
 // [Loops] A loop is one or more `carry`, then `loop`, a body, and a `next` for each carry in order. It turns
@@ -65,7 +68,7 @@ struct Program : Memos {
   int32_t states = 0;
   // These count entries.
   int32_t state_entries = 0, sums = 0, observe_saves = 0, step_saves = 0;
-  // Whether a path adds to some sum more than once.
+  // Whether a path adds to some sum more than once, or to so many that tiles should share their sums.
   bool accumulates = false;
   // What the Python side needs to differentiate an adjoint again. Executors ignore it.
   std::string origin;
@@ -73,7 +76,13 @@ struct Program : Memos {
   int32_t begin(Section section) const { return section_starts[static_cast<int>(section)]; }
   int32_t end(Section section) const { return section_starts[static_cast<int>(section) + 1]; }
   bool is_invariant(int32_t number) const { return number < end(Section::setup); }
-  bool is_adjoint() const { return begin(Section::observe_back) < end(Section::finish); }
+  bool is_in(Section section, int32_t number) const {
+    return begin(section) <= number && number < end(section);
+  }
+  bool has_end() const { return begin(Section::end) < end(Section::end); }
+  bool walks_back() const { return begin(Section::observe_back) < end(Section::start_back); }
+  // Whether it has results that are made from sums over paths.
+  bool finishes() const { return begin(Section::observe_back) < end(Section::finish); }
 
   bool has_loop() const {
     return std::ranges::any_of(instructions, [](const Instruction& in) { return in.op == Op::loop; });

@@ -50,6 +50,8 @@ struct Kernels {
   const char* isa;
   int vector_bytes;
   void (*run_operations)(bool double_precision, const Operation* code, size_t count, const Tile& tile);
+  // The sum of `count` values of a register, or of their squares, in float64.
+  double (*sum_lanes)(bool double_precision, const void* values, int64_t count, bool of_squares);
   // For items of 1, 2, 4, 8 or 16 bytes. The two sides must not overlap.
   void (*copy_rectangle)(int64_t item_bytes, char* dst, const char* src, const Rectangle& rectangle);
   const RunKernels& (*run_kernels)(stride::Arithmetic arithmetic);

@@ -44,9 +44,11 @@ struct Tile {
   PhiloxKey key;
   const Channel* inputs = nullptr;
   const void* shared = nullptr;  // The entries that all paths share.
-  int64_t member = 0;
+  Member member = {};
+  uint32_t path_stride = 1;     // From the path of one lane to that of the next.
+  int64_t column = 0;           // Among the stored points.
   int64_t step = 0;             // Inside a loop, where `index` counts turns, this is still the step.
-  const char* lanes = nullptr;  // Inside a loop: the path of each lane, as an offset from `first_path`.
+  const char* lanes = nullptr;  // Inside a loop: the lane in which each path started.
 };
 
 }  // namespace tensor0::cpu

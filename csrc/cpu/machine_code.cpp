@@ -67,7 +67,7 @@ class Assembler {
     return at(number).op == Op::gather && program_.is_invariant(operand(number, 0));
   }
   bool is_entrywise(int32_t number) const {
-    return reads_table(number) || (!crosses_entries(at(number).op) && at(number).op != Op::sum);
+    return reads_table(number) || (!crosses_entries(at(number).op) && !is_sum(at(number).op));
   }
 
   SectionCode assemble_scalar(Section section) const {
@@ -224,8 +224,9 @@ class Assembler {
       step.place = step.site = 0;
     }
     if (in.op == Op::load || in.op == Op::store) {
-      first.place = reserve((step.place = kStagedPositions) * in.size);
-      code_.staging_registers += kStagedPositions * in.size;
+      step.place = program_.is_in(Section::end, number) ? 1 : kStagedPositions;
+      first.place = reserve(step.place * in.size);
+      code_.staging_registers += step.place * in.size;
       for (int32_t e = 0; e < in.size; ++e)
         (in.op == Op::load ? code.loads : code.stores)
             .push_back({in.slot, in.row + e, first.place + e * step.place});
@@ -253,7 +254,7 @@ class Assembler {
     const int32_t reader = program_.reader(number), first = operand(number, 0);
     const Instruction& in = at(reader);
     Place& result = values_[number].place;
-    if (at(number).op != Op::sum && result.first < 0) result = {take_temporary(in.size)};
+    if (!is_sum(at(number).op) && result.first < 0) result = {take_temporary(in.size)};
     if (in.op == Op::slice) {
       const Place whole = place_of(first);
       copy(result.first, {whole.first + in.slot * whole.step}, 1, code.operations);

@@ -33,7 +33,7 @@ struct WorkerMemory {
 
   WorkerMemory(const PathCall& call, const MachineCode& code) {
     const Program& program = *call.program;
-    pitch = std::min(tile_bytes(code), round_up(call.paths * call.real_bytes(), kRegisterAlignment));
+    pitch = std::min(tile_bytes(code), round_up(call.paths_of(0) * call.real_bytes(), kRegisterAlignment));
     product_scratch = ScalarMachine::bytes(code);
     shared = product_scratch + (code.has_product ? kProductScratchBytes : 0);
     registers = shared + round_up(code.shared_entries * call.real_bytes(), kRegisterAlignment);
@@ -61,40 +61,45 @@ class TileRunner {
         tile_{memory + layout.registers, layout.pitch, layout.pitch, nullptr, 0, 0, false, 0, {}} {}
 
   // `partials` is the group's row of sums; see [Sums over paths] in path_call.h.
-  void run(int64_t member, int64_t group, double* partials) {
-    if (member != member_) enter_member(member);
+  void run(int64_t series, int64_t group, double* partials) {
+    if (series != series_) enter_series(series);
     partials_ = partials;
     std::fill_n(partials, plan_.row_length, 0.0);
     const int64_t group_paths = plan_.tiles_per_group * lanes();
-    const int64_t end = std::min(call_.paths, (group + 1) * group_paths);
+    const int64_t end = std::min(paths_, (group + 1) * group_paths);
     for (first_ = group * group_paths; first_ < end; first_ += lanes()) run_tile();
   }
 
  private:
   void run_tile() {
-    count_ = std::min(lanes(), call_.paths - first_);
-    tile_.first_path = call_.first_path + first_;
-    run_once(Section::start);
+    count_ = std::min(lanes(), paths_ - first_);
+    tile_.bytes = round_up(count_ * sizeof(T), kRegisterAlignment);
+    tile_.first_path = call_.first_path + tile_.member.replicate + first_ * call_.path_stride();
+    run_once(Section::start, 0);
     const int64_t columns = call_.columns(), steps = call_.steps_taken();
     for (int64_t column = 0, step = 0; column < columns; ++column) {
       for (; step < call_.point(column); ++step) run_at<Section::step>(step, step, steps);
       run_at<Section::observe>(step, column, columns);
     }
-    if (!program_.is_adjoint()) return;
+    tile_.column = columns - 1;
+    run_once(Section::end, steps);
+    if (!program_.walks_back()) return;
     for (int64_t column = columns - 1, point = steps; column >= 0; --column) {
       run_at<Section::observe_back>(point, column, columns);
       for (const int64_t next = column ? call_.point(column - 1) : 0; point > next; --point) {
         run_at<Section::step_back>(point - 1, point - 1, steps);
       }
     }
-    run_once(Section::start_back);
+    run_once(Section::start_back, 0);
   }
 
   T* reg(int64_t number) const { return reinterpret_cast<T*>(tile_.registers + number * tile_.pitch); }
   int64_t lanes() const { return tile_.pitch / sizeof(T); }
 
-  void enter_member(int64_t member) {
-    member_ = member;
+  void enter_series(int64_t series) {
+    const Member member = call_.member_of(series);
+    series_ = series;
+    paths_ = call_.paths_of(member.replicate);
     scalars_.run(Section::setup, member);
     for (const auto& [instruction, size, place] : code_.invariants) {
       const double* const entries = scalars_.entries(instruction);
@@ -102,11 +107,12 @@ class TileRunner {
       for (int32_t e = 0; e < size && !place.is_shared; ++e)
         std::fill_n(reg(place.first + e), lanes(), static_cast<T>(entries[e]));
     }
-    const auto* key = static_cast<const uint64_t*>(call_.key.data) + member * call_.key.member;
+    const auto* key = static_cast<const uint64_t*>(call_.key.data) + call_.key.start_of(member);
     tile_.key = draw_key(key[0], key[call_.key.row]);
     tile_.inputs = call_.inputs.data();
     tile_.shared = shared_;
     tile_.member = member;
+    tile_.path_stride = static_cast<uint32_t>(call_.path_stride());
   }
 
   void execute(const SectionCode& section) const {
@@ -125,8 +131,9 @@ class TileRunner {
     const int32_t first_size = program_.instructions[in.operands[0]].size;
     const ArrayView<T> result = view(crossing.result), a = view(crossing.operands[0]),
                        b = view(crossing.operands[1]);
-    if (in.op == Op::sum) {
-      for (int32_t e = 0; e < in.size; ++e) partials_[sum.offset + e] += sum_over_paths(a.at(e), a.lane);
+    if (is_sum(in.op)) {
+      for (int32_t e = 0; e < in.size; ++e)
+        partials_[sum.offset + e] += sum_over_paths(a.at(e), a.lane == 0, in.op == Op::sum_squares);
     } else if (sum.op == Op::sum && in.op == Op::product) {
       arrays_.add_product(partials_ + sum.offset, a, b, program_.shape(number), count_);
     } else if (sum.op == Op::sum) {
@@ -141,10 +148,13 @@ class TileRunner {
     }
   }
 
-  void run_once(Section section) {
-    tile_.index = 0;
+  void run_once(Section section, int64_t index) {
+    tile_.index = index;
     tile_.refill = true;
+    tile_.stage = 0;
+    for (const Staged& staged : code_[section].loads) stage_in(staged, 0, 1);
     execute(code_[section]);
+    for (const Staged& staged : code_[section].stores) stage_out(staged, 0, 1);
   }
 
   // `position` counts steps, or stored columns, and `positions` is how many there are.
@@ -155,6 +165,7 @@ class TileRunner {
     const SectionCode& section = code_[kSection];
     if (section.empty()) return;
     tile_.index = tile_.step = index;
+    tile_.column = position;
     tile_.refill = kForward ? index % 4 == 0 : index % 4 == 3 || position == positions - 1;
     tile_.stage = position % kStagedPositions;
     tile_.tape = kStepping ? step_tape_ + position * program_.step_saves * tile_.pitch
@@ -171,8 +182,8 @@ class TileRunner {
   }
 
   char* address(const Channel& channel, const Staged& staged, int64_t position) const {
-    const int64_t offset =
-        member_ * channel.member + first_ * channel.path + staged.row * channel.row + position * channel.step;
+    const int64_t offset = channel.start_of(tile_.member) + first_ * channel.path + staged.row * channel.row +
+                           position * channel.step;
     return reinterpret_cast<char*>(static_cast<T*>(channel.data) + offset);
   }
 
@@ -188,7 +199,7 @@ class TileRunner {
     if (program_.outputs[staged.port].kind == Kind::curve) {
       double* const sums =
           partials_ + plan_.curve_starts[staged.port] + staged.row * call_.steps_taken() + begin;
-      for (int64_t i = 0; i < length; ++i) sums[i] += sum_over_paths(reg(staged.place + i), 1);
+      for (int64_t i = 0; i < length; ++i) sums[i] += sum_over_paths(reg(staged.place + i), false, false);
       return;
     }
     const Channel& output = call_.outputs[staged.port];
@@ -197,10 +208,9 @@ class TileRunner {
                             {count_, length, 1, lanes(), output.path, output.step});
   }
 
-  double sum_over_paths(const T* values, int64_t stride) const {
-    double sum = 0;
-    for (int64_t lane = 0; lane < count_; ++lane) sum += values[lane * stride];
-    return sum;
+  double sum_over_paths(const T* values, bool is_shared, bool of_squares) const {
+    const double sum = kernels_.sum_lanes(sizeof(T) == 8, values, is_shared ? 1 : count_, of_squares);
+    return is_shared ? sum * static_cast<double>(count_) : sum;
   }
 
   const Kernels& kernels_ = kernels();
@@ -214,7 +224,7 @@ class TileRunner {
   char* const step_tape_;
   char* const observe_tape_;
   Tile tile_;
-  int64_t member_ = -1, first_ = 0, count_ = 0;
+  int64_t series_ = -1, paths_ = 0, first_ = 0, count_ = 0;
   double* partials_ = nullptr;
 };
 
@@ -229,13 +239,13 @@ void add_leaves(double* partials, int64_t groups, int64_t row_length, double* to
 }
 
 template <class T>
-void write_curves(const PathCall& call, const SumPlan& plan, int64_t member, const double* totals) {
+void write_curves(const PathCall& call, const SumPlan& plan, Member member, const double* totals) {
   for (size_t port = 0; port < call.outputs.size(); ++port) {
     if (call.program->outputs[port].kind != Kind::curve) continue;
     const Channel& output = call.outputs[port];
     const double* sum = totals + plan.curve_starts[port];
     for (int64_t row = 0; row < call.program->outputs[port].rows(); ++row) {
-      T* const curve = static_cast<T*>(output.data) + member * output.member + row * output.row;
+      T* const curve = static_cast<T*>(output.data) + output.start_of(member) + row * output.row;
       for (int64_t step = 0; step < call.steps_taken(); ++step)
         curve[step * output.step] = static_cast<T>(*sum++);
     }
@@ -248,9 +258,9 @@ void run_in_precision(const PathCall& call, const Threads& threads) {
   const WorkerMemory layout(call, code);
   const RowSums sums{call.program->sums, call.program->accumulates};
   const SumPlan plan = plan_sums(call, sums, layout.pitch / sizeof(T), kFewestGroups);
-  const int64_t total_count = plan.wave_members * plan.row_length;
+  const int64_t total_count = plan.wave_series * plan.row_length;
   const int64_t sum_bytes = (plan.partial_count() + total_count) * sizeof(double);
-  const int64_t tiles = plan.wave_members * plan.wave_groups;
+  const int64_t tiles = plan.wave_series * plan.wave_groups;
   int64_t step_operations = std::ssize(call.program->instructions) + code.product_terms / kTermsPerOperation;
   step_operations = std::max(step_operations, std::ssize(code[Section::step].operations));
   const int64_t operations =
@@ -271,29 +281,30 @@ void run_in_precision(const PathCall& call, const Threads& threads) {
     runners.push_back({{call, code, plan, layout, scratch.data() + worker * layout.bytes}});
   }
 
-  for (int64_t first_member = 0; first_member < call.members; first_member += plan.wave_members) {
-    const int64_t members = std::min(plan.wave_members, call.members - first_member);
+  for (int64_t first_series = 0; first_series < call.series(); first_series += plan.wave_series) {
+    const int64_t count = std::min(plan.wave_series, call.series() - first_series);
     std::fill_n(totals, total_count, 0.0);
     for (int64_t first_group = 0; first_group < plan.groups; first_group += plan.wave_groups) {
       const int64_t groups = std::min(plan.wave_groups, plan.groups - first_group);
       // Neighbouring tiles share a huge page, and two threads that fault on one page wait for each other.
-      const int64_t run_length = ceil_div(members * groups, workers * 8);
-      threads.share(workers, ceil_div(members * groups, run_length), [&](int64_t worker, int64_t run) {
-        for (int64_t tile = run * run_length; tile < std::min(members * groups, (run + 1) * run_length);
+      const int64_t run_length = ceil_div(count * groups, workers * 8);
+      threads.share(workers, ceil_div(count * groups, run_length), [&](int64_t worker, int64_t run) {
+        for (int64_t tile = run * run_length; tile < std::min(count * groups, (run + 1) * run_length);
              ++tile) {
-          runners[worker].runner.run(first_member + tile / groups, first_group + tile % groups,
+          runners[worker].runner.run(first_series + tile / groups, first_group + tile % groups,
                                      partials + tile * plan.row_length);
         }
       });
-      for (int64_t member = 0; member < members && plan.row_length; ++member) {
-        add_leaves(partials + member * groups * plan.row_length, groups, plan.row_length,
-                   totals + member * plan.row_length);
+      for (int64_t series = 0; series < count && plan.row_length; ++series) {
+        add_leaves(partials + series * groups * plan.row_length, groups, plan.row_length,
+                   totals + series * plan.row_length);
       }
     }
-    for (int64_t member = 0; member < members && call.program->is_adjoint(); ++member) {
-      scalars.run(Section::setup, first_member + member);
-      scalars.run(Section::finish, first_member + member, totals + member * plan.row_length);
-      write_curves<T>(call, plan, first_member + member, totals + member * plan.row_length);
+    for (int64_t series = 0; series < count && call.program->finishes(); ++series) {
+      const Member member = call.member_of(first_series + series);
+      scalars.run(Section::setup, member);
+      scalars.run(Section::finish, member, totals + series * plan.row_length);
+      write_curves<T>(call, plan, member, totals + series * plan.row_length);
     }
   }
 }

@@ -4,7 +4,7 @@
 
 namespace tensor0::cpu {
 
-void ScalarMachine::run(Section section, int64_t member, const double* totals) const {
+void ScalarMachine::run(Section section, Member member, const double* totals) const {
   for (int32_t number = program_.begin(section); number < program_.end(section); ++number) {
     if (info(program_.instructions[number].op).operands == 0) read_leaf(number, member, totals);
   }
@@ -16,12 +16,12 @@ void ScalarMachine::run(Section section, int64_t member, const double* totals) c
     if (in.op != Op::store) continue;
     const Channel& output = call_.outputs[in.slot];
     const double* const from = entries(program_.operand(number, 0));
-    double* const to = static_cast<double*>(output.data) + member * output.member + in.row * output.row;
+    double* const to = static_cast<double*>(output.data) + output.start_of(member) + in.row * output.row;
     for (int32_t e = 0; e < in.size; ++e) to[e * output.row] = from[e];
   }
 }
 
-void ScalarMachine::read_leaf(int32_t number, int64_t member, const double* totals) const {
+void ScalarMachine::read_leaf(int32_t number, Member member, const double* totals) const {
   const Instruction& in = program_.instructions[number];
   double* const to = entries(number);
   if (in.op == Op::constant) std::fill_n(to, in.size, in.value);
@@ -32,7 +32,7 @@ void ScalarMachine::read_leaf(int32_t number, int64_t member, const double* tota
   if (in.op == Op::param) {
     const Channel& input = call_.inputs[in.slot];
     for (int64_t e = 0; e < in.size; ++e) {
-      const int64_t offset = member * input.member + (in.row + e) * input.row;
+      const int64_t offset = input.start_of(member) + (in.row + e) * input.row;
       to[e] = input.is_double ? static_cast<double*>(input.data)[offset]
                               : static_cast<float*>(input.data)[offset];
     }

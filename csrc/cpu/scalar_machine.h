@@ -36,10 +36,10 @@ class ScalarMachine {
     return reinterpret_cast<double*>(registers_ + code_.lines[number] * kRegisterAlignment);
   }
 
-  void run(Section section, int64_t member, const double* totals = nullptr) const;
+  void run(Section section, Member member, const double* totals = nullptr) const;
 
  private:
-  void read_leaf(int32_t number, int64_t member, const double* totals) const;
+  void read_leaf(int32_t number, Member member, const double* totals) const;
   void cross(int32_t number) const;
   void complete_last_line(int32_t number) const;
 

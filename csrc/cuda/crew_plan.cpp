@@ -117,7 +117,7 @@ int32_t CrewPlan::find_phases(int32_t begin, int32_t end) {
     if (at(last).op == Op::loop) last = at(last).row;
     int32_t phase = earliest_phase(number, last) + is_collected(number);
     const int32_t reader = program_.reader(number);
-    if (at(number).op == Op::sum && at(reader).op != Op::scatter) {
+    if (is_sum(at(number).op) && at(reader).op != Op::scatter) {
       const int32_t threads = at(reader).op == Op::product ? program_.shape(reader).left.count : 0;
       Adder& before = adders.try_emplace(at(number).slot, Adder{threads, phase}).first->second;
       phase = std::max(phase, before.phase + (before.threads != threads));

@@ -17,11 +17,12 @@ constexpr int64_t kArrayWorkPerRepeat = 4;
 constexpr int64_t kStepOverhead = 30;
 
 // The entries of the widest array that a path holds; 0 if it needs no crew.
-int32_t widest_array(const Program& program) {
+int32_t widest_array(const Program& program, bool with_the_end) {
   int32_t widest = 0;
   for (int32_t number = program.begin(Section::start); number < program.begin(Section::finish); ++number) {
     const Instruction& in = program.instructions[number];
     if (is_marker(in.op) || program.reader(number) != number) continue;
+    if (!with_the_end && program.is_in(Section::end, number)) continue;
     const bool uses_exchange = in.op == Op::product || (in.op == Op::scatter && !in.is_only_summed);
     const int32_t summed_entries = in.op == Op::scatter ? program.instructions[in.operands[0]].size : 1;
     const int32_t entries = in.is_only_summed ? summed_entries : in.size;
@@ -46,9 +47,7 @@ struct StepWork {
   explicit StepWork(const Program& program) {
     for (int32_t number = program.begin(Section::start); number < program.begin(Section::finish); ++number) {
       const Instruction& in = program.instructions[number];
-      const auto is_in = [&](Section section) {
-        return program.begin(section) <= number && number < program.end(section);
-      };
+      const auto is_in = [&](Section section) { return program.is_in(section, number); };
       if (is_marker(in.op) || program.reader(number) != number) continue;
       const bool is_array = in.size > 1 && !(in.op == Op::scatter && in.is_only_summed);
       array_operations += is_array;
@@ -64,10 +63,11 @@ struct StepWork {
 
 }  // namespace
 
-bool needs_crew(const Program& program) { return widest_array(program) > 0; }
+bool needs_crew(const Program& program) { return widest_array(program, true) > 0; }
 
 CrewSize crew_size(const Program& program) {
-  const int64_t widest = std::max(widest_array(program), 1);
+  // The end runs once, which does not repay further planes that would each repeat every step.
+  const int64_t widest = std::max(widest_array(program, false), 1);
   const StepWork work(program);
   const int64_t affordable =
       std::min(kArrayRegisters / work.lasting_arrays, kUnrolledOperations / (work.array_operations + 1));

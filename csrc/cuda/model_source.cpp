@@ -54,7 +54,7 @@ class ModelWriter {
     }
     std::string text = concat(
         std::boolalpha,
-        "namespace tensor0 {\nstruct Model {\n  static constexpr bool kAdjoint = ", program_.is_adjoint(),
+        "namespace tensor0 {\nstruct Model {\n  static constexpr bool kWalksBack = ", program_.walks_back(),
         ", kUnrollsSteps = ", unrolls_steps_, ", kUnrollsPoints = ", unrolls_points_, ";\n", members_,
         "  const Real* unbound;\n  TENSOR0_FORMULA void bind(const Real* invariants) {\n", bind,
         "    unbound = invariants;\n  }\n", methods_, "};\n}\n");
@@ -104,7 +104,7 @@ class ModelWriter {
     bool has_sums = false;
     for (int32_t number = program_.begin(section_); number < program_.end(section_); ++number) {
       if (!crew_[number].is_needed || crew_[number].is_inlined) continue;
-      has_sums |= at(number).op == Op::sum;
+      has_sums |= is_sum(at(number).op);
       phase_ = crew_[number].phase;
       write_instruction(number);
     }
@@ -117,6 +117,8 @@ class ModelWriter {
       for (const auto& [size, run] : each.runs) body += for_entries(size, run.body + run.sets);
       body += each.endings;
     }
+    if (section_ == Section::end && !sums_.in_bulk.empty())
+      body = "    BulkSums bulk;\n" + body + "    bulk.flush(w);\n";
     write_method("_fetch", "int block", fetch_);
     write_method("_stage_in", "int position, int positions", stage_in_);
     write_method("", "int index, int position, int phase", body);
@@ -178,7 +180,9 @@ class ModelWriter {
     if (in.op == Op::set) return write_set(in);
     if (program_.reader(number) != number) return write_crossing_sum(number);
     if (is_effect(in.op)) {
-      const std::string statement = concat("    ", effect(in), ";\n");
+      if (is_in_bulk(number) && is_in_bulk(number - 1) && squares_with(number - 1)) return;
+      const std::string statement =
+          concat("    ", is_in_bulk(number) ? sum_in_bulk(number) : effect(in), ";\n");
       (is_shared_out(in) ? phase().runs[in.size].body : phase().scalars) += statement;
       return;
     }
@@ -393,6 +397,8 @@ class ModelWriter {
     switch (in.op) {
       case Op::index:
         return "static_cast<Real>(index)";
+      case Op::column:
+        return "static_cast<Real>(position)";
       case Op::get:
         return states_[in.slot];
       case Op::uniform:
@@ -416,6 +422,8 @@ class ModelWriter {
       case Op::load: {
         if (program_.inputs[in.slot].kind == Kind::curve)
           return concat("__ldg(w.address(", in.slot, ", ", at_entry(in, in.row), ", position))");
+        if (section_ == Section::end)
+          return concat("w.load_directly(", in.slot, ", ", at_entry(in, in.row), ", 0)");
         const std::string where = take_tiles(in.slot, in);
         stage_in_ += shared_out(in, concat("    w.move<false>(", where, ", position, positions);\n"));
         return concat("w.load(", where, ", position, phase)");
@@ -434,15 +442,40 @@ class ModelWriter {
     }
   }
 
+  std::string place_of_sum(const Instruction& in) const { return at_entry(in, sums_.in_row.at(in.slot)); }
+
+  bool is_in_bulk(int32_t number) const {
+    return is_sum(at(number).op) && program_.reader(number) == number &&
+           sums_.in_bulk.contains(at(number).slot);
+  }
+
+  // Whether the sum `number` is followed by that of its squares, which then takes no row of its own.
+  bool squares_with(int32_t number) const {
+    return at(number).op == Op::sum && number + 1 < program_.end(Section::end) && is_in_bulk(number + 1) &&
+           at(number + 1).op == Op::sum_squares &&
+           program_.operand(number, 0) == program_.operand(number + 1, 0);
+  }
+
+  std::string sum_in_bulk(int32_t number) {
+    const Instruction& in = at(number);
+    const std::string squares = squares_with(number) ? place_of_sum(at(number + 1)) : "-1";
+    const std::string places =
+        in.op == Op::sum ? concat(place_of_sum(in), ", ", squares) : "-1, " + place_of_sum(in);
+    return concat("bulk.add(w, ", places, ", ", name_of(in.operands[0]), ")");
+  }
+
   std::string effect(const Instruction& in) {
     const std::string operand = name_of(in.operands[0]);
     if (in.op == Op::save) return concat(tape_slot(in), " = ", operand);
-    if (in.op == Op::sum) return concat("w.sum(", at_entry(in, sums_.in_row.at(in.slot)), ", ", operand, ")");
+    if (is_sum(in.op)) return concat("w.", info(in.op).name, "(", place_of_sum(in), ", ", operand, ")");
     if (program_.outputs[in.slot].kind == Kind::curve) {
       return concat("w.sum_curve(", sums_.row.entries, ", ", at_entry(in, first_curves_[in.slot] + in.row),
                     ", position, ", operand, ")");
     }
-    const std::string where = take_tiles(std::ssize(program_.inputs) + in.slot, in);
+    const int64_t port = std::ssize(program_.inputs) + in.slot;
+    if (section_ == Section::end)
+      return concat("w.store_directly(", port, ", ", at_entry(in, in.row), ", 0, ", operand, ")");
+    const std::string where = take_tiles(port, in);
     stage_out_ += shared_out(in, concat("    w.move<true>(", where, ", position, positions);\n"));
     return concat("w.store(", where, ", position, phase, ", operand, ")");
   }

@@ -71,7 +71,7 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
                          " units, but path kernels need ", kPlaneSize, "."));
   }
   const CrewPlan crew(program);
-  const SumLayout sums(program);
+  const SumLayout sums(program, crew.planes());
   const ModelSource model = render_model(program, crew, sums);
   const SetupSource setup = render_setup(program, model.invariants, sums);
   const int64_t real_bytes = double_precision ? 8 : 4;
@@ -87,7 +87,11 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
   const int64_t member_bytes = array_bytes || !shares_scalars ? round_up(array_bytes + scalar_bytes, 16) : 0;
 
   // The kernel's own declarations may be padded.
-  const int64_t own_bytes = (shares_scalars ? scalar_bytes : real_bytes) + (crew.has_crew() ? 64 : 0);
+  const int64_t bulk_values = sums.in_bulk.empty() ? 0 : kPlaneSize * (kPlaneSize + 1);
+  const int64_t bulk_bytes =
+      (bulk_values * (crew.has_crew() ? crew.planes() : kPreferredPlanes) + 1) * real_bytes;
+  const int64_t own_bytes =
+      (shares_scalars ? scalar_bytes : real_bytes) + bulk_bytes + (crew.has_crew() ? 64 : 0);
   const int64_t room = hardware.shared_memory_budget() - own_bytes;
   const int64_t exchange_pitch = kPlaneSize + kPacketBytes / real_bytes;
   const int64_t exchange_values = crew.exchange_entries() * exchange_pitch;
@@ -98,7 +102,7 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
   const TileGeometry tiles =
       crew.has_crew()
           ? chooser.for_crew(crew.planes(), rows == Rows::direct ? -1 : spare - pending_values * real_bytes)
-          : chooser.for_lone_planes(rows == Rows::skewed && !program.is_adjoint(),
+          : chooser.for_lone_planes(rows == Rows::skewed && !program.finishes(),
                                     std::min(room, kStaticSharedBytes - own_bytes));
   const int64_t held_values = model.held_values * crew.planes() * kPlaneSize;
 
@@ -109,7 +113,7 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
              ", kWindow = ", tiles.window, ", kSkew = ", tiles.skew, ", kTilePitch = ", tiles.pitch,
              ";\nconstexpr int kCrewPlanes = ", crew.planes(), ", kExchangePitch = ", exchange_pitch,
              ", kPendingValues = ", pending_values, ", kSharedExchange = ", shared_exchange,
-             ", kInvariants = ", scalars, ", kSetupUnits = ", setup_units,
+             ", kBulkValues = ", bulk_values, ", kInvariants = ", scalars, ", kSetupUnits = ", setup_units,
              ";\nconstexpr bool kHasCrew = ", crew.has_crew(), ", kAccumulates = ", sums.row.accumulates,
              ", kSharesInvariants = ", shares_scalars, ";\nconstexpr long long kHeldValues = ", held_values,
              ", kExactEntries = ", sums.exact_entries, ", kScratchBytes = ", scratch_bytes,

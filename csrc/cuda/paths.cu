@@ -63,7 +63,7 @@ Rows rows_of(const PathCall& call, int device) {
     return call.columns() <= kFewColumns && !has_stream ? Rows::direct : Rows::aligned;
   }
   const int64_t row_bytes = call.columns() * call.real_bytes();
-  const bool is_skewed = !program.is_adjoint() && row_bytes > kShortRowBytes &&
+  const bool is_skewed = !program.finishes() && !program.has_end() && row_bytes > kShortRowBytes &&
                          row_bytes % hardware(device).transaction_bytes() != 0;
   return is_skewed ? Rows::skewed : Rows::aligned;
 }
@@ -123,6 +123,7 @@ void run_paths(const PathCall& call, const Queue& queue) {
   launch.key = call.key;
   launch.paths = call.paths;
   launch.first_path = call.first_path;
+  launch.replicates = call.path_stride();
   launch.steps = static_cast<int>(call.steps);
   launch.steps_taken = static_cast<int>(call.steps_taken());
   launch.row_length = plan.row_length;
@@ -133,45 +134,45 @@ void run_paths(const PathCall& call, const Queue& queue) {
   describe_points(call, queue, launch);
 
   // Each team in flight has a tape, so the budget caps how many there are.
-  const int64_t sum_bytes = (plan.partial_count() + plan.wave_members * plan.row_length) * sizeof(double);
+  const int64_t sum_bytes = (plan.partial_count() + plan.wave_series * plan.row_length) * sizeof(double);
   const int64_t tape_bytes = launch.team_values * call.real_bytes();
   const int64_t teams_in_flight =
       tape_bytes ? std::clamp<int64_t>(call.tape_budget() / tape_bytes, 1, kernels.resident_teams)
                  : kernels.resident_teams * kOversubscription;
   const int64_t teams = device.plane_count_per_cube(
       std::min({geometry.max_teams, plan.wave_groups, teams_in_flight}) * plane, plane);
-  const auto cubes_for = [&](int64_t members, int64_t groups) {
-    const int64_t items = members * ceil_div(groups, teams);
+  const auto cubes_for = [&](int64_t series, int64_t groups) {
+    const int64_t items = series * ceil_div(groups, teams);
     return ceil_div(items, ceil_div(items, teams_in_flight / teams));
   };
   if (sum_bytes) {
     launch.partials = static_cast<double*>(queue.allocate(sum_bytes));
     launch.totals = launch.partials + plan.partial_count();
   }
-  const int64_t most_cubes = cubes_for(plan.wave_members, plan.wave_groups);
+  const int64_t most_cubes = cubes_for(plan.wave_series, plan.wave_groups);
   if (tape_bytes) launch.tape = queue.allocate(most_cubes * teams * tape_bytes);
   if (geometry.member_bytes)
-    launch.member_memory = static_cast<char*>(queue.allocate(plan.wave_members * geometry.member_bytes));
-  exact.allocate(plan.wave_members, queue, launch);
-  const auto launch_for_members = [&](cudaKernel_t kernel) {
+    launch.member_memory = static_cast<char*>(queue.allocate(plan.wave_series * geometry.member_bytes));
+  exact.allocate(plan.wave_series, queue, launch);
+  const auto launch_for_series = [&](cudaKernel_t kernel) {
     const int64_t cubes =
-        std::min<int64_t>(launch.members, device.cubes_to_fill(geometry.setup_units).value_or(1));
+        std::min<int64_t>(launch.series, device.cubes_to_fill(geometry.setup_units).value_or(1));
     launch_generated(kernel, cubes, geometry.setup_units, 0, launch, ports, queue);
   };
 
-  for (launch.first_member = 0; launch.first_member < call.members;
-       launch.first_member += plan.wave_members) {
-    launch.members = std::min<int64_t>(plan.wave_members, call.members - launch.first_member);
+  for (launch.first_series = 0; launch.first_series < call.series();
+       launch.first_series += plan.wave_series) {
+    launch.series = std::min<int64_t>(plan.wave_series, call.series() - launch.first_series);
     exact.clear(launch, queue);
-    if (geometry.member_bytes) launch_for_members(kernels.setup);
+    if (geometry.member_bytes) launch_for_series(kernels.setup);
     for (launch.first_group = 0; launch.first_group < plan.groups; launch.first_group += plan.wave_groups) {
       launch.groups = std::min<int64_t>(plan.wave_groups, plan.groups - launch.first_group);
-      launch_generated(kernels.paths, std::min(most_cubes, cubes_for(launch.members, launch.groups)),
+      launch_generated(kernels.paths, std::min(most_cubes, cubes_for(launch.series, launch.groups)),
                        teams * geometry.team_planes * plane, geometry.shared_bytes, launch, ports, queue);
       add_rows(launch, queue);
     }
     exact.round(launch, queue);
-    if (program.is_adjoint()) launch_for_members(kernels.finish);
+    if (program.finishes()) launch_for_series(kernels.finish);
   }
 }
 

@@ -26,14 +26,14 @@ class SetupWriter {
 
   SetupSource write() && {
     const char* const shared =
-        "(const PathLaunch& launch, const Ports& ports, long long member, double* scratch, ";
+        "(const PathLaunch& launch, const Ports& ports, Member member, double* scratch, ";
     write_numbers();
     text_ += concat("TENSOR0_FORMULA void set_up", shared, "Real* tables, Real* invariants) {\n");
     write_section(Section::setup);
     write_tables();
     text_ += concat("}\nTENSOR0_FORMULA void finish", shared,
                     "const double* totals, const double* exact_totals) {\n");
-    if (program_.is_adjoint()) {
+    if (program_.finishes()) {
       is_finishing_ = true;
       scratch_values_ = 0;
       write_curves();

@@ -18,9 +18,11 @@ struct Run {
   std::vector<std::vector<double>> parameters;
   std::vector<T> first_paths;  // What was stored for path 0.
 
-  Run(const Program& program, int64_t paths, int64_t steps, std::optional<std::span<const int64_t>> at) {
+  Run(const Program& program, int64_t paths, int64_t steps, std::optional<std::span<const int64_t>> at,
+      std::optional<int64_t> replicates) {
     uint64_t key[] = {7, 0};
-    PathCall call{&program, sizeof(T) == 8, 1, paths, 0, steps, at, 1 << 20, {key, 0, 0, 1, 0, 0}, {}, {}};
+    PathCall call{&program, sizeof(T) == 8,       1,  paths, 0,         steps, at,
+                  1 << 20,  {key, 0, 0, 1, 0, 0}, {}, {},    replicates};
     for (const Port& port : program.inputs)
       call.inputs.push_back(channel(port, call, [](int64_t i) { return 0.25 + i % 7 * 0.125; }));
     const size_t first_field = fields.size(), first_parameter = parameters.size();
@@ -33,8 +35,9 @@ struct Run {
                 std::all_of(parameters.begin() + first_parameter, parameters.end(), is_written),
             "every output is written");
     for (size_t port = 0; port < program.outputs.size(); ++port) {
+      if (!program.outputs[port].per_path()) continue;
       const T* const row = static_cast<T*>(call.outputs[port].data);
-      first_paths.insert(first_paths.end(), row, row + call.outputs[port].path);
+      first_paths.insert(first_paths.end(), row, row + call.outputs[port].path / call.path_stride());
     }
   }
 
@@ -50,13 +53,13 @@ struct Run {
     };
     const bool is_parameter = port.kind == Kind::param;
     return port_channel(port, is_parameter ? filled(parameters) : filled(fields), strides, false,
-                        is_parameter || sizeof(T) == 8);
+                        is_parameter || sizeof(T) == 8, call.replicates);
   }
 };
 
 template <class T>
 void check_runs(const Program& program, int64_t steps, std::optional<std::span<const int64_t>> at) {
-  const Run<T> alone(program, 1, steps, at), among_others(program, 37, steps, at);
+  const Run<T> alone(program, 1, steps, at, std::nullopt), among_others(program, 37, steps, at, 3);
   require(std::ranges::equal(alone.first_paths, among_others.first_paths,
                              [](T a, T b) { return a == b || (std::isnan(a) && std::isnan(b)); }),
           "a path does not depend on the others");

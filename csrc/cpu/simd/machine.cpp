@@ -93,7 +93,7 @@ struct Machine {
   static void look_up(char* result, const char* rows, const Operation& operation, const Tile& tile) {
     const Channel& input = tile.inputs[operation.site];
     const T* const table =
-        static_cast<const T*>(input.data) + tile.member * input.member + tile.step * input.step;
+        static_cast<const T*>(input.data) + input.start_of(tile.member) + tile.step * input.step;
     read_table(result, rows, table, operation.place, input.row, tile.bytes);
   }
 
@@ -139,6 +139,35 @@ struct Machine {
     while (swapped--) swap(swaps[swapped][0], swaps[swapped][1], 4);
   }
 
+  // There are as many running totals on every instruction set, so that all give the same bits.
+  template <bool kSquares>
+  static double sum_lanes(const T* values, int64_t count) {
+    constexpr int kTotals = 16;
+    const auto term = [&](int64_t lane) {
+      const double value = values[lane];
+      return kSquares ? value * value : value;
+    };
+    double totals[kTotals] = {};
+    int64_t first = 0;
+    for (; first + kTotals <= count; first += kTotals) {
+#pragma GCC unroll 16
+      for (int i = 0; i < kTotals; ++i) totals[i] += term(first + i);
+    }
+    double rest = 0;
+    for (; first < count; ++first) rest += term(first);
+#pragma GCC unroll 4
+    for (int half = kTotals / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+      for (int i = 0; i < half; ++i) totals[i] += totals[i + half];
+    }
+    return totals[0] + rest;
+  }
+
+  static double sum_lanes(const void* values, int64_t count, bool of_squares) {
+    const T* const typed = static_cast<const T*>(values);
+    return of_squares ? sum_lanes<true>(typed, count) : sum_lanes<false>(typed, count);
+  }
+
   static void run(const Operation* code, size_t count, const Tile& tile) {
     char* const registers = tile.registers;
     const int64_t pitch = tile.pitch, bytes = tile.bytes;
@@ -169,6 +198,9 @@ struct Machine {
           break;
         case Op::index:
           for (int64_t i = 0; i < bytes; i += kVectorBytes) store(result + i, M::splat(tile.index));
+          break;
+        case Op::column:
+          for (int64_t i = 0; i < bytes; i += kVectorBytes) store(result + i, M::splat(tile.column));
           break;
         case Op::lookup:
           look_up(result, a, *operation, tile);
@@ -211,6 +243,11 @@ struct Machine {
 
 void run_operations(bool double_precision, const Operation* code, size_t count, const Tile& tile) {
   double_precision ? Machine<double>::run(code, count, tile) : Machine<float>::run(code, count, tile);
+}
+
+double sum_lanes(bool double_precision, const void* values, int64_t count, bool of_squares) {
+  return double_precision ? Machine<double>::sum_lanes(values, count, of_squares)
+                          : Machine<float>::sum_lanes(values, count, of_squares);
 }
 
 }  // namespace tensor0::cpu::TENSOR0_ISA

@@ -9,6 +9,7 @@ namespace tensor0::cpu::TENSOR0_ISA {
 extern constinit const Kernels kKernels = {TENSOR0_NAME_OF(TENSOR0_ISA),
                                            kVectorBytes,
                                            run_operations,
+                                           sum_lanes,
                                            copy_rectangle,
                                            run_kernels,
                                            multiply_panel,

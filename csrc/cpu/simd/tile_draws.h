@@ -22,7 +22,7 @@ struct TileDraws {
 
   TENSOR0_INLINE static Noise<M> noise_of(const Tile& tile, Offsets offsets) {
     Noise<M> noise;
-    M::path_words(tile.first_path, offsets, noise.path_low, noise.path_high);
+    M::path_words(tile.first_path, offsets * tile.path_stride, noise.path_low, noise.path_high);
     noise.key = tile.key;
     return noise;
   }

@@ -24,26 +24,31 @@ struct ExactFormat {
 
 struct PathLaunch {
   Channel key;
-  long long first_member, members;  // Those of this wave; see [Sums over paths] in path_call.h.
-  long long first_group, groups;    // Likewise.
+  long long first_series,
+      series;  // Those of this wave; see [Replicates] and [Sums over paths] in path_call.h.
+  long long first_group, groups;  // Likewise.
   long long tiles_per_group;
-  long long paths, first_path;
+  long long paths, first_path, replicates;
   long long row_length;
   double* partials;
   double* totals;
-  // By member, copy, word and entry. Groups spread over the copies, so that they seldom want the same word.
+  // By series, copy, word and entry. Groups spread over the copies, so that they seldom want the same word.
   unsigned long long* exact_sums;
   long long exact_copies;
   double* exact_totals;
   void* tape;
   // A team has the tape of step, then that of observe, then its own values. These say where each ends.
   long long step_tape_end, observe_tape_end, team_values;
-  char* member_memory;  // Where tensor0_paths_setup leaves its results for each member of the wave.
+  char* member_memory;  // Where tensor0_paths_setup leaves its results for each series of the wave.
   // Stored point k is at[k], or at_first + k * at_stride if `at` is null.
   const int* at;
   int at_first, at_stride;
   int columns;
   int steps, steps_taken;
+
+  TENSOR0_FORMULA Member member_of(long long series_of_wave) const {
+    return {(first_series + series_of_wave) / replicates, (first_series + series_of_wave) % replicates};
+  }
 };
 
 }  // namespace tensor0

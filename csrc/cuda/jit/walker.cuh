@@ -100,19 +100,19 @@ __device__ __noinline__ void store_skewed(Real* tile, Real* rows, long long path
   for (int i = 0; i < kSkew; ++i) tile[i * kTilePitch + lane] = tile[(kWindow + i) * kTilePitch + lane];
 }
 
-TENSOR0_FORMULA double read_param(const Channel& port, long long member, int row) {
-  const long long offset = member * port.member + row * port.row;
+TENSOR0_FORMULA double read_param(const Channel& port, Member member, int row) {
+  const long long offset = port.start_of(member) + row * port.row;
   return port.is_double ? __ldg(static_cast<const double*>(port.data) + offset)
                         : __ldg(static_cast<const float*>(port.data) + offset);
 }
 
 // Hundreds of inlined reads would take the compiler half a minute.
-TENSOR0_LONG_FORMULA double read_one_of_many(const Channel& port, long long member, int row) {
+TENSOR0_LONG_FORMULA double read_one_of_many(const Channel& port, Member member, int row) {
   return read_param(port, member, row);
 }
 
-TENSOR0_FORMULA void write_param(const Channel& port, long long member, int row, double value) {
-  static_cast<double*>(port.data)[member * port.member + row * port.row] = value;
+TENSOR0_FORMULA void write_param(const Channel& port, Member member, int row, double value) {
+  static_cast<double*>(port.data)[port.start_of(member) + row * port.row] = value;
 }
 
 // A read that the compiler cannot move out of the sweep and into a register.
@@ -127,7 +127,8 @@ struct Walker {
   const PathLaunch& launch;
   const Ports& ports;
   Noise<M> noise;
-  long long member, first_row;
+  Member member;
+  long long first_row;  // Among the paths of its replicate.
   int lane;
   int paths;  // Of this plane. Lanes past the last path walk along, but touch no tensor.
   int plane;  // Within its crew; see [Crews] in crew_plan.h.
@@ -138,6 +139,7 @@ struct Walker {
   const Real* tables;
   Real* exchange;
   Real* pending;  // See sum_product in arrays.cuh.
+  Real* bulk;     // See BulkSums.
 
   TENSOR0_FORMULA Real& published(long long entry) const { return exchange[entry * kExchangePitch]; }
 
@@ -153,7 +155,7 @@ struct Walker {
 
   TENSOR0_FORMULA Real* address(int port, int row, int position) const {
     const Channel& channel = ports.at[port];
-    return static_cast<Real*>(channel.data) + member * channel.member + first_row * channel.path +
+    return static_cast<Real*>(channel.data) + channel.start_of(member) + first_row * channel.path +
            row * channel.row + position * channel.step;
   }
 
@@ -164,7 +166,10 @@ struct Walker {
   }
 
   TENSOR0_FORMULA Real load(int port, int row, int tile, int position, int phase) const {
-    if (kWindow) return staged(tile, position, phase);
+    return kWindow ? staged(tile, position, phase) : load_directly(port, row, position);
+  }
+
+  TENSOR0_FORMULA Real load_directly(int port, int row, int position) const {
     return lane < paths ? address(port, row, position)[lane * ports.at[port].path] : Real(0);
   }
 
@@ -177,9 +182,13 @@ struct Walker {
     if (kWindow) {
       const int skew = skew_of(address(port, row, 0) + lane * ports.at[port].path);
       (&staged(tile, position, phase))[skew * kTilePitch] = value;
-    } else if (lane < paths) {
-      address(port, row, position)[lane * ports.at[port].path] = value;
+    } else {
+      store_directly(port, row, position, value);
     }
+  }
+
+  TENSOR0_FORMULA void store_directly(int port, int row, int position, Real value) const {
+    if (lane < paths) address(port, row, position)[lane * ports.at[port].path] = value;
   }
 
   // Moves the window that holds `position`, out of `positions` in all.
@@ -216,7 +225,7 @@ struct Walker {
     return {{first[0], first[stride], first[2 * stride], first[3 * stride]}};
   }
 
-  TENSOR0_FORMULA void sum(long long place, Real value) const {
+  TENSOR0_FORMULA void sum(long long place, double value) const {
     double total = lane < paths ? value : 0;
 #pragma unroll
     for (int distance = kPlaneSize / 2; distance; distance /= 2)
@@ -230,6 +239,8 @@ struct Walker {
     }
   }
 
+  TENSOR0_FORMULA void sum_squares(long long place, double value) const { sum(place, value * value); }
+
   // Curve `curve` counts the components of all curve outputs.
   TENSOR0_FORMULA void sum_curve(int sums, int curve, int step, Real value) const {
     sum(sums + static_cast<long long>(curve) * launch.steps_taken + step, value);
@@ -240,9 +251,43 @@ struct Walker {
   }
 };
 
-TENSOR0_FORMULA void write_curves(const PathLaunch& launch, const Channel& port, long long member, int rows,
+// The lane with these places adds up one row of values. A place below 0 means that the sum is not wanted.
+__device__ __noinline__ void add_row(const Real* row, double* partials, int place, int squares_place) {
+  __builtin_assume(__isShared(row));
+  __syncwarp();
+  double sum = 0, squares = 0;
+#pragma unroll
+  for (int path = 0; path < kPlaneSize; ++path) {
+    const double value = row[path];
+    sum += value;
+    squares = fma(value, value, squares);
+  }
+  if (place >= 0) atomicAdd(partials + place, sum);
+  if (squares_place >= 0) atomicAdd(partials + squares_place, squares);
+  __syncwarp();
+}
+
+// Many sums, to each of which a path adds once. Shuffling each across the plane would cost more than a long
+// path does. So their values wait in the rows of a square in shared memory, and then each lane adds up a row.
+struct BulkSums {
+  static constexpr int kPitch = kPlaneSize + 1;
+  int rows = 0, own_place = -1, own_squares_place = -1;
+
+  TENSOR0_FORMULA void add(const Walker& w, int place, int squares_place, Real value) {
+    w.bulk[rows * kPitch + w.lane] = w.lane < w.paths ? value : 0;
+    if (w.lane == rows) own_place = place, own_squares_place = squares_place;
+    if (++rows == kPlaneSize) flush(w);
+  }
+
+  TENSOR0_FORMULA void flush(const Walker& w) {
+    add_row(w.bulk + w.lane * kPitch, w.partials, own_place, own_squares_place);
+    *this = {};
+  }
+};
+
+TENSOR0_FORMULA void write_curves(const PathLaunch& launch, const Channel& port, Member member, int rows,
                                   const double* totals) {
-  Real* const curves = static_cast<Real*>(port.data) + member * port.member;
+  Real* const curves = static_cast<Real*>(port.data) + port.start_of(member);
   for (long long i = threadIdx.x; i < static_cast<long long>(rows) * launch.steps_taken; i += blockDim.x)
     curves[i / launch.steps_taken * port.row + i % launch.steps_taken * port.step] =
         static_cast<Real>(totals[i]);

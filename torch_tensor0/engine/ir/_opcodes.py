@@ -76,6 +76,7 @@ OPCODES: dict[str, Opcode] = defaultdict(
     set=Opcode(is_effect=True),
     save=Opcode(is_effect=True),
     sum=Opcode(is_effect=True),
+    sum_squares=Opcode(is_effect=True),
     store=Opcode(is_effect=True),
     # In Python only: a function that PyTorch must call, and the two forms of a step.
     call=Opcode(varies=True, crosses=True),

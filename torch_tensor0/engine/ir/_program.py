@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, count, islice
 from typing import Any, NamedTuple
 
-from torch_tensor0.engine.ir._arrays import spread
+from torch_tensor0.engine.ir._arrays import join, spread
 from torch_tensor0.engine.ir._draws import from_its_block, is_strided
 from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite, with_operands
 from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
@@ -16,7 +17,9 @@ from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._unrolling import unrolled
 from torch_tensor0.ops._library import native
 
-SECTIONS = ("setup", "start", "observe", "step", "observe_back", "step_back", "start_back", "finish")
+SECTIONS = ("setup", "start", "observe", "step", "end", "observe_back", "step_back", "start_back", "finish")
+_SUMS = ("sum", "sum_squares")
+_BACKWARD = ("observe_back", "step_back", "start_back")
 # An origin that starts so is the program itself, with its steps in the form that suits a long grid.
 INCREMENTS = "increments;"
 
@@ -33,9 +36,13 @@ class Port(NamedTuple):
         return self.width or 1
 
     @property
+    def is_per_path(self) -> bool:
+        return self.kind in ("stream", "path", "payoff")
+
+    @property
     def rank(self) -> int:
-        """The number of axes, without a batch axis."""
-        return {"param": 0, "curve": 1, "stream": 2, "path": 2}[self.kind] + (self.width > 0)
+        """The number of axes, without those of a batch and of replicates."""
+        return {"param": 0, "curve": 1, "stream": 2, "path": 2, "payoff": 1}[self.kind] + (self.width > 0)
 
     def read(self, index: int) -> Expr:
         """All components of this port, which is input ``index``."""
@@ -43,7 +50,7 @@ class Port(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """An instruction that puts ``value`` somewhere: ``set``, ``save``, ``sum`` or ``store``."""
+    """An instruction that puts ``value`` somewhere: ``set``, ``save``, ``store`` or a sum."""
 
     op: str
     value: Expr
@@ -65,6 +72,9 @@ class Program:
     """A recursion: states start at ``initial``, become ``updated`` at each step, and give ``observed``.
 
     A state has the size of its initial value. The values that an output observes fill its rows in turn.
+    After each stored point the states also become ``noted``. If the outputs are not paths, the program
+    *has an end*: it observes once, after the last stored point. If they are parameters it is also *summed*,
+    and gives the sums of what its paths observe.
     """
 
     inputs: tuple[Port, ...]
@@ -72,6 +82,15 @@ class Program:
     initial: Mapping[int, Expr]
     updated: Mapping[int, Expr]
     observed: tuple[tuple[Expr, ...], ...]
+    noted: Mapping[int, Expr] = field(default_factory=dict)
+
+    @property
+    def has_end(self) -> bool:
+        return any(port.kind != "path" for port in self.outputs)
+
+    @property
+    def is_summed(self) -> bool:
+        return any(port.kind == "param" for port in self.outputs)
 
     def stores(self) -> list[Effect]:
         rows = (
@@ -82,7 +101,28 @@ class Program:
         return [Effect("store", value, (port, row)) for port, row, value in rows]
 
     def roots(self) -> list[Expr]:
-        return [*self.initial.values(), *self.updated.values(), *(store.value for store in self.stores())]
+        return [*self.state_roots(), *(store.value for store in self.stores())]
+
+    def state_roots(self) -> list[Expr]:
+        """Every value that a state is given."""
+        return [*self.initial.values(), *self.updated.values(), *self.noted.values()]
+
+    def sums(self) -> tuple[list[Effect], list[Effect]]:
+        """The effects of ``end`` and of ``finish`` that give the outputs of a summed program."""
+        # Executors add up a value and its squares together if the one follows the other.
+        by_term: dict[Expr, list[tuple[str, Effect]]] = {}
+        for store in self.stores():
+            value = store.value
+            is_square = value.op == "mul" and value.operands[0] is value.operands[1]
+            term, op = (value.operands[0], "sum_squares") if is_square else (value, "sum")
+            by_term.setdefault(term, []).append((op, store))
+        end: list[Effect] = []
+        finish: list[Effect] = []
+        for term, stores in by_term.items():
+            for op, store in stores:
+                finish.append(store._replace(value=node("total", fields=(len(end),), size=term.size)))
+                end.append(Effect(op, term, (len(end),)))
+        return end, finish
 
     def keeping(self, outputs: Sequence[int]) -> Program:
         observed = tuple(self.observed[index] for index in outputs)
@@ -103,8 +143,12 @@ class Program:
             updated={number: chosen[value] for number, value in self.updated.items()},
         )
 
-    def _with_small_arrays_unrolled(self) -> Program:
+    def with_small_arrays_unrolled(self) -> Program:
+        """The program in scalars, if it is narrow. An end may keep arrays that the rest does not."""
         entries = unrolled(self.roots())
+        keeps_end = entries is None and self.has_end
+        if keeps_end:
+            entries = unrolled(self.state_roots())
         if entries is None:
             return self
         places = ((number, entry) for number, value in self.initial.items() for entry in range(value.size))
@@ -112,12 +156,20 @@ class Program:
         scalars = iter(
             rewrite(list(chain(*entries)), lambda x: state(numbers[x.fields]) if x.op == "get" else None)
         )
-        initial, updated = (
+        initial, updated, noted = (
             {numbers[n, entry]: next(scalars) for n, value in values.items() for entry in range(value.size)}
-            for values in (self.initial, self.updated)
+            for values in (self.initial, self.updated, self.noted)
         )
-        observed = tuple(tuple(islice(scalars, port.rows)) for port in self.outputs)
-        return replace(self, initial=initial, updated=updated, observed=observed)
+        if not keeps_end:
+            observed = tuple(tuple(islice(scalars, port.rows)) for port in self.outputs)
+            return Program(self.inputs, self.outputs, initial, updated, observed, noted)
+
+        def joined(x: Expr) -> Expr | None:
+            return join(state(numbers[x.fields[0], e]) for e in range(x.size)) if x.op == "get" else None
+
+        ends = iter(rewrite([store.value for store in self.stores()], joined))
+        observed = tuple(tuple(islice(ends, len(values))) for values in self.observed)
+        return Program(self.inputs, self.outputs, initial, updated, observed, noted)
 
     def _without_strided_draws(self) -> Program:
         steps = rewrite(list(self.updated.values()), lambda x: from_its_block(x) if is_strided(x) else None)
@@ -127,8 +179,12 @@ class Program:
     def text(self) -> str:
         plain = self.in_form(as_increments=False)
         origin = "" if plain is self else INCREMENTS + self.in_form(as_increments=True).text
-        plain = plain._with_small_arrays_unrolled()._without_strided_draws()
-        sections = {"start": sets(plain.initial), "observe": plain.stores(), "step": sets(plain.updated)}
+        plain = plain.with_small_arrays_unrolled()._without_strided_draws()
+        sections = {"start": sets(plain.initial), "observe": sets(plain.noted), "step": sets(plain.updated)}
+        if self.is_summed:
+            sections["end"], sections["finish"] = plain.sums()
+        else:
+            sections.setdefault("end" if self.has_end else "observe", []).extend(plain.stores())
         return assemble(self.inputs, self.outputs, sections, origin)
 
 
@@ -178,9 +234,24 @@ class _Listing:
         self.first = 0
 
     def extend(self, effects: list[Effect]) -> None:
-        places = self._place([effect.value for effect in effects], {}, self.known)
-        for effect, place in zip(effects, places, strict=True):
-            self._append(effect.op, place, fields=self._rendered(effect.op, effect.fields))
+        waiting, places = deque(effects), dict[Expr, _Place]()
+
+        def append_next() -> None:
+            op, value, fields = waiting.popleft()
+            self._append(op, places[value], fields=self._rendered(op, fields))
+
+        for value in _in_runs(operands_first(effect.value for effect in effects)):
+            self._place(value, places, self.known)
+            # A scalar is summed as soon as it is known, so that hundreds of them need few registers.
+            while (
+                waiting
+                and waiting[0].op in _SUMS
+                and waiting[0].value.size == 1
+                and waiting[0].value in places
+            ):
+                append_next()
+        while waiting:
+            append_next()
 
     def _rendered(self, op: str, fields: tuple[Any, ...]) -> tuple[str, ...]:
         return tuple(map(repr, (self.states[fields[0]],) if op in ("get", "set") else fields))
@@ -201,28 +272,28 @@ class _Listing:
             known[line] = self._append(op, *operands, fields=line[2])
         return known[line]
 
-    def _place(
-        self, roots: Sequence[Expr], places: dict[Expr, _Place], known: dict[Any, _Place]
-    ) -> list[_Place]:
-        for value in _in_runs(operands_first(roots)):
-            operands = tuple(places[operand] for operand in value.operands)
-            if value.op == "loop":
-                places[value] = self._append_loop(value.fields[0], operands)
-            elif value.op == "result":
-                places[value] = (self, operands[0][1] + value.fields[0])
-            elif not value.varies:
-                places[value] = self.setup._merge(value, operands, self.setup.known)
-            elif value.op != "local":
-                places[value] = self._merge(value, operands, known)
-        return [places[root] for root in roots]
+    def _place(self, value: Expr, places: dict[Expr, _Place], known: dict[Any, _Place]) -> None:
+        """Add ``value`` to ``places``, which has its operands."""
+        operands = tuple(places[operand] for operand in value.operands)
+        if value.op == "loop":
+            places[value] = self._append_loop(value.fields[0], operands)
+        elif value.op == "result":
+            places[value] = (self, operands[0][1] + value.fields[0])
+        elif not value.varies:
+            places[value] = self.setup._merge(value, operands, self.setup.known)
+        elif value.op != "local":
+            places[value] = self._merge(value, operands, known)
 
     def _append_loop(self, body: Body, operands: tuple[_Place, ...]) -> _Place:
         """Append a loop, and give the place of its first carry. Its body merges with nothing outside."""
         carries = [self._append("carry", first) for first in operands[: len(body.carried)]]
         self._append("loop")
         places = dict(zip(body.locals, [*carries, *operands[len(carries) :]], strict=True))
-        for place in self._place(body.updated, places, {}):
-            self._append("next", place)
+        known: dict[Any, _Place] = {}
+        for value in operands_first(body.updated):
+            self._place(value, places, known)
+        for value in body.updated:
+            self._append("next", places[value])
         return carries[0]
 
     def render(self) -> Iterable[str]:
@@ -312,11 +383,29 @@ def parse(text: str) -> Parsed:
 def parse_recursion(text: str) -> Program:
     """Read a program that only runs forwards."""
     inputs, outputs, sections, _ = parse(text)
-    if any(sections[name] for name in SECTIONS[4:]):
+    if any(sections[name] for name in _BACKWARD):
         raise ValueError("program has backward sections but no origin, so it cannot be differentiated.")
-    initial, updated = (
-        {e.fields[0]: e.value for e in sections[name] if e.op == "set"} for name in ("start", "step")
+    initial, updated, noted = (
+        {e.fields[0]: e.value for e in sections[name] if e.op == "set"}
+        for name in ("start", "step", "observe")
     )
-    stores = sorted((e for e in sections["observe"] if e.op == "store"), key=lambda effect: effect.fields)
+    if len({port.kind for port in outputs}) > 1:
+        raise ValueError(
+            "program has outputs of several kinds but no origin, so it cannot be differentiated."
+        )
+    stores = _summed_values(sections) + [e for e in sections["observe"] + sections["end"] if e.op == "store"]
+    stores.sort(key=lambda effect: effect.fields)
     observed = tuple(tuple(e.value for e in stores if e.fields[0] == index) for index in range(len(outputs)))
-    return Program(inputs, outputs, initial, updated, observed)
+    return Program(inputs, outputs, initial, updated, observed, noted)
+
+
+def _summed_values(sections: Mapping[str, list[Effect]]) -> list[Effect]:
+    """The stores of ``finish``, each with what a path adds to its total."""
+    sums = [effect for effect in sections["end"] if effect.op in _SUMS]
+    terms = {slot: value if op == "sum" else node("mul", value, value) for op, value, (slot,) in sums}
+    if len(terms) < len(sums) or any(e.value.op != "total" for e in sections["finish"]):
+        raise ValueError(
+            "program has no origin, and its outputs are not plain sums over paths, so it cannot be "
+            "differentiated."
+        )
+    return [store._replace(value=terms[store.value.fields[0]]) for store in sections["finish"]]

@@ -20,14 +20,16 @@ from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
 
 paths = torch.ops.tensor0.paths.default
+# The place of that argument among those after the inputs. The dispatcher drops it if it is None.
+_REPLICATES = 6
 
 
-def _ranks(text: str, inputs: Sequence[Tensor]) -> list[int]:
+def _ranks(text: str, inputs: Sequence[Tensor], replicates: int | None) -> list[int]:
     """The numbers of axes of the key and of each input, without a batch axis."""
     ports = parse(text).inputs
     if len(ports) != len(inputs):
         raise ValueError(f"paths: the program takes {len(ports)} inputs, got {len(inputs)}.")
-    return [1, *(port.rank for port in ports)]
+    return [1, *(port.rank + (replicates is not None and not port.is_per_path) for port in ports)]
 
 
 @torch.library.register_fake("tensor0::paths", lib=LIBRARY)  # type: ignore[untyped-decorator]
@@ -41,13 +43,15 @@ def _fake(
     at: list[int] | None,
     dtype: torch.dtype,
     budget: int,
+    replicates: int | None = None,
 ) -> list[Tensor]:
-    members = batch_size((key, *inputs), _ranks(text, inputs))
+    members = batch_size((key, *inputs), _ranks(text, inputs, replicates))
     outputs = []
     for port in parse(text).outputs:
         shape = [] if members is None else [members]
-        shape += [m] * (port.kind in ("stream", "path")) + [port.width] * (port.width > 0)
-        if port.kind != "param":
+        shape += [m] if port.is_per_path else [] if replicates is None else [replicates]
+        shape += [port.width] * (port.width > 0)
+        if port.kind not in ("param", "payoff"):
             shape.append(n - 1 if port.kind != "path" else n if at is None else len(at))
         outputs.append(key.new_empty(shape, dtype=torch.float64 if port.kind == "param" else dtype))
     return outputs
@@ -58,7 +62,8 @@ def _vmap(
     info: Any, in_dims: Any, text: str, key: Tensor, inputs: list[Tensor], *rest: Any
 ) -> tuple[list[Tensor], list[int]]:
     dims = (in_dims[1], *in_dims[2])
-    (key, *inputs), split = merge_mapped(info.batch_size, (key, *inputs), dims, _ranks(text, inputs))
+    ranks = _ranks(text, inputs, rest[_REPLICATES] if len(rest) > _REPLICATES else None)
+    (key, *inputs), split = merge_mapped(info.batch_size, (key, *inputs), dims, ranks)
     outputs = [split(output) for output in paths(text, key, inputs, *rest)]
     return outputs, [0] * len(outputs)
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.array_programs import ArrayRecursion
 from support.checks import assert_paths_agree, assert_same_bits, parts, run_python
+from support.ends import with_an_end
 from support.programs import LOOPS, MIXTURE, PROBE, loop_inputs, probe_in_torch, probe_inputs, run
 
 from catalogue.table import DEFAULTS
@@ -41,6 +42,7 @@ def test_the_probes_use_every_opcode():
         tangent(MIXTURE, (0, 1)),
         MIXTURE,
         LOOPS,
+        with_an_end(PROBE, 40, "param"),
         *(adjoint(ArrayRecursion(seed, 40).text(), (2, 3), (0,)) for seed in range(6)),
         trace(lambda family, x: {"x": x.array * constants(range(3000))}, [Port("param", "x", 3000)]),
     ]

@@ -1,17 +1,17 @@
-"""Reverse mode: the program that replays another's paths and walks back along them."""
+"""Reverse mode: the program that replays another's paths, and gives the gradients of its inputs."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from torch_tensor0.engine.autodiff._calculus import Activity, partials, smooth_operands
-from torch_tensor0.engine.autodiff._linear import Cotangent, pull_across
-from torch_tensor0.engine.autodiff._tangent import push_through_loop
+from torch_tensor0.engine.autodiff._calculus import Activity
+from torch_tensor0.engine.autodiff._carried import Carried, carried
+from torch_tensor0.engine.autodiff._linear import Cotangent
+from torch_tensor0.engine.autodiff._pull_back import PullBack
 from torch_tensor0.engine.autodiff._tape import taped
 from torch_tensor0.engine.ir._arrays import Entries, in_layers, placed
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
-from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
-from torch_tensor0.engine.ir._opcodes import OPCODES
+from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.ir._program import (
     INCREMENTS,
     Effect,
@@ -23,6 +23,8 @@ from torch_tensor0.engine.ir._program import (
     state,
     with_first_rows,
 )
+
+Seeds: TypeAlias = list[tuple[Expr, Expr]]
 
 # A run of zeros in a gradient is stored as scalars up to this length, so that it alone makes no array.
 _MOST_SCALAR_ZEROS = 256
@@ -57,107 +59,111 @@ def adjoint(text: str, wrt: tuple[int, ...], used: tuple[int, ...]) -> str:
     """
     plain = uncompensated(text)
     pruned = parse_recursion(plain or text).keeping(used).text
-    builder, numbers = _AdjointBuilder(parse_recursion(pruned), wrt), " ".join(map(str, wrt))
+    program, numbers = parse_recursion(pruned), " ".join(map(str, wrt))
+    ports = [port._replace(name=f"grad_{port.name}") for port in program.outputs]
+    read, first = "param" if program.is_summed else "load", len(program.inputs)
+    seeds = [
+        (value, node(read, fields=(first + output, row), size=value.size))
+        for _, value, (output, row) in program.stores()
+    ]
+    builder = AdjointBuilder(program, wrt)
+    form = ([*program.inputs, *ports], builder.outputs, builder.sections(seeds))
     if plain is None:
-        return builder.text(f"{numbers};{pruned}")
-    return compensated(builder.text(""), origin=f"{numbers};{compensated(pruned)}")
+        return assemble(*form, f"{numbers};{pruned}")
+    return compensated(assemble(*form), origin=f"{numbers};{compensated(pruned)}")
 
 
-def _loop_slopes(loop: Expr, active: Container[Expr]) -> list[tuple[Expr, dict[int, Expr]]]:
-    """Each active operand with the slopes of the results in it. Forward mode finds them without a tape."""
-    moving = [position for position, operand in enumerate(loop.operands) if operand in active]
-    slopes = push_through_loop(loop, [{position: lift(1.0)} for position in moving])
-    return [(loop.operands[position], found) for position, found in zip(moving, slopes, strict=True)]
+class AdjointBuilder:
+    """Writes the sections that give the gradients of the inputs of ``program`` that are numbered in ``wrt``.
 
+    Where that costs less, a program with an end carries its slopes forwards, and has no way back. The sums of
+    the gradients are numbered from ``first_sum`` on.
+    """
 
-def pull_back(
-    seeds: Iterable[tuple[Expr, Expr]], active: Container[Expr], per_path: bool
-) -> dict[Expr, Cotangent]:
-    """Carry cotangents from ``seeds`` to the leaves. Along a path, an invariant counts as a leaf."""
-    seeds = [(value, cotangent) for value, cotangent in seeds if value in active]
-    cotangents: dict[Expr, Cotangent] = {}
-    leaves: dict[Expr, Cotangent] = {}
-    # The values whose cotangent may be the exact zero of a branch not taken, where slopes can be NaN.
-    selected: set[Expr] = set()
-    loops: dict[Expr, list[tuple[Expr, dict[int, Expr]]]] = {}
-
-    def of(value: Expr) -> Cotangent:
-        return cotangents.setdefault(value, Cotangent(value.size))
-
-    for value, cotangent in seeds:
-        of(value).add(cotangent, value.size)
-    for value in reversed(operands_first(value for value, _ in seeds)):
-        if value not in cotangents:
-            continue
-        if not value.operands or value.op == "lookup" or (per_path and not value.varies):
-            leaves[value] = cotangents[value]
-            continue
-        cotangent = cotangents[value].whole()
-        if value in selected or OPCODES[value.op].selects:
-            selected.update(smooth_operands(value))
-        if value.op == "result":
-            (loop,), (position,) = value.operands, value.fields
-            if loop not in loops:
-                loops[loop] = _loop_slopes(loop, active)
-            for operand, slopes in loops[loop]:
-                if position in slopes:
-                    of(operand).add(node("scale", cotangent, slopes[position]), 1)
-                    selected.add(operand)
-        elif value.op == "slice":
-            of(value.operands[0]).pieces.append((value.fields[0], cotangent))
-        elif OPCODES[value.op].crosses:
-            for position, operand in enumerate(smooth_operands(value)):
-                if operand in active:
-                    of(operand).add_crossed(pull_across(value, position, cotangent))
-        else:
-            for operand, apply in partials(value, zero_wins=value in selected or not per_path):
-                if operand in active:
-                    of(operand).add(apply(cotangent), value.size)
-    return leaves
-
-
-class _AdjointBuilder:
-    def __init__(self, program: Program, wrt: tuple[int, ...]) -> None:
-        self.program, self.wrt = program, wrt
+    def __init__(self, program: Program, wrt: tuple[int, ...], first_sum: int = 0) -> None:
+        self.program, self.wrt, self.first_sum = program, wrt, first_sum
+        self.outputs = [program.inputs[index] for index in wrt]
         self.active = Activity(program, wrt)
+        self.carried = carried(program, self.active)
+        self.pull_back = PullBack(self.active, per_path=True)
         self.state_count = len(program.initial)
         # New states: the cotangent of each active state, and running sums for each invariant, by their size.
         self.cotangent_states = {n: self._new_state(program.initial[n].size) for n in self.active.states}
         self.sum_states: dict[tuple[Expr, int], Expr] = {}
         self.sum_slots: dict[Expr, int] = {}
 
-    def text(self, origin: str) -> str:
+    def sections(self, seeds: Seeds) -> dict[str, list[Effect]]:
+        """The sections for ``seeds``, which pair what the program observes with its cotangent."""
+        sections = self._with_way_back(seeds) if self.carried is None else self._one_way(self.carried, seeds)
+        return sections | {"finish": self._finish()}
+
+    def _one_way(self, states: Carried, seeds: Seeds) -> dict[str, list[Effect]]:
+        leaves = self.pull_back(seeds)
+        for leaf in [leaf for leaf in leaves if leaf.varies]:
+            cotangent = leaves.pop(leaf).whole()
+            for invariant, slope in states.slopes[leaf.fields[0]].items():
+                leaves.setdefault(invariant, Cotangent(1)).add(cotangent * slope, 1)
+        return {
+            "start": sets(states.initial),
+            "observe": sets(states.noted),
+            "step": sets(states.updated),
+            "end": self._sums(leaves),
+        }
+
+    def _with_way_back(self, seeds: Seeds) -> dict[str, list[Effect]]:
         program = self.program
-        observe, observe_back = taped(program, self._observe_back())
-        step, step_back = taped(program, self._step_back(), list(program.updated.values()))
+        end = self._end(seeds) if program.has_end else []
+        at_points, _ = self._section_back(program.noted, [] if program.has_end else seeds)
+        observe, observe_back = taped(program, at_points, list(program.noted.values()))
+        at_steps, leaves = self._section_back(program.updated, [])
+        at_steps += self._gradient_stores(leaves, "load")
+        step, step_back = taped(program, at_steps, list(program.updated.values()))
         start_back = self._start_back()
         zeros = dict.fromkeys(range(len(program.initial), self.state_count), lift(0.0))
-        sections = {
+        return {
             "start": sets({**program.initial, **zeros}),
-            "observe": observe,
+            "observe": observe + sets(program.noted),
             "step": step + sets(program.updated),
+            "end": end,
             "observe_back": observe_back,
             "step_back": step_back,
             "start_back": start_back,
-            "finish": self._finish(),
         }
-        cotangents = [port._replace(name=f"grad_{port.name}") for port in program.outputs]
-        return assemble(
-            [*program.inputs, *cotangents], [program.inputs[index] for index in self.wrt], sections, origin
-        )
 
     def _new_state(self, size: int) -> Expr:
         self.state_count += 1
         return state(self.state_count - 1, size)
 
     def _sum(self, invariant: Expr, term: Expr) -> Effect:
-        return Effect("sum", term, (self.sum_slots.setdefault(invariant, len(self.sum_slots)),))
+        slot = self.sum_slots.setdefault(invariant, self.first_sum + len(self.sum_slots))
+        return Effect("sum", term, (slot,))
 
-    def _add_leaves(self, leaves: dict[Expr, Cotangent], values: dict[int, Expr]) -> list[Effect]:
-        """Add the cotangents of states and invariants to ``values``, or else to the present states.
+    def _sums(self, leaves: dict[Expr, Cotangent]) -> list[Effect]:
+        """The effects that add the cotangents of invariants to their sums over paths."""
+        sums = []
+        for invariant, cotangent in leaves.items():
+            sums += [self._sum(invariant, term) for term in cotangent.crossed]
+            cotangent.crossed = []
+            if cotangent.by_size():
+                sums.append(self._sum(invariant, cotangent.whole()))
+        return sums
+
+    def _end(self, seeds: Seeds) -> list[Effect]:
+        leaves = self.pull_back(seeds)
+        states = [leaf for leaf in leaves if leaf.varies]
+        values = {self.cotangent_states[x.fields[0]].fields[0]: leaves.pop(x).whole() for x in states}
+        return self._sums(leaves) + sets(values)
+
+    def _section_back(
+        self, changed: Mapping[int, Expr], seeds: Seeds
+    ) -> tuple[list[Effect], dict[Expr, Cotangent]]:
+        """The effects that undo a section in which the states become ``changed``, and its leaves.
 
         A path does not keep the cotangent of a matrix or a table. That goes into the sum over paths at once.
         """
+        own = [(changed[old], new) for old, new in self.cotangent_states.items() if old in changed]
+        leaves = self.pull_back([*seeds, *own])
+        values = {new.fields[0]: lift(0.0) for _, new in own}
         sums = []
 
         def add(current: Expr, term: Expr) -> None:
@@ -172,39 +178,19 @@ class _AdjointBuilder:
                     if (leaf, size) not in self.sum_states:
                         self.sum_states[leaf, size] = self._new_state(size)
                     add(self.sum_states[leaf, size], term)
-        return sets(values) + sums
-
-    def _observe_back(self) -> list[Effect]:
-        first = len(self.program.inputs)
-        seeds = [
-            (value, node("load", fields=(first + output, row), size=value.size))
-            for _, value, (output, row) in self.program.stores()
-        ]
-        return self._add_leaves(pull_back(seeds, self.active, per_path=True), {})
-
-    def _step_back(self) -> list[Effect]:
-        updated = self.program.updated
-        seeds = [(updated[old], new) for old, new in self.cotangent_states.items() if old in updated]
-        leaves = pull_back(seeds, self.active, per_path=True)
-        zeros = {new.fields[0]: lift(0.0) for _, new in seeds}
-        return self._add_leaves(leaves, zeros) + self._gradient_stores(leaves, "load")
+        return sets(values) + sums, leaves
 
     def _start_back(self) -> list[Effect]:
-        seeds = [(self.program.initial[old], new) for old, new in self.cotangent_states.items()]
-        leaves = pull_back(seeds, self.active, per_path=True)
+        leaves = self.pull_back(
+            (self.program.initial[old], new) for old, new in self.cotangent_states.items()
+        )
         for (invariant, size), running in self.sum_states.items():
             leaves.setdefault(invariant, Cotangent(invariant.size)).add(running, size)
-        sums = []
-        for invariant, cotangent in leaves.items():
-            sums += [self._sum(invariant, term) for term in cotangent.crossed]
-            cotangent.crossed = []
-            if cotangent.by_size():
-                sums.append(self._sum(invariant, cotangent.whole()))
-        return sums
+        return self._sums(leaves)
 
     def _finish(self) -> list[Effect]:
         totals = [(x, node("total", fields=(slot,), size=x.size)) for x, slot in self.sum_slots.items()]
-        return self._gradient_stores(pull_back(totals, self.active, per_path=False), "param")
+        return self._gradient_stores(PullBack(self.active, per_path=False)(totals), "param")
 
     def _gradient_stores(self, leaves: dict[Expr, Cotangent], op: str) -> list[Effect]:
         pieces: dict[int, list[tuple[int, Expr]]] = {index: [] for index in self.wrt}

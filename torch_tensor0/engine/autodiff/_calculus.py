@@ -50,9 +50,6 @@ _MAPS: dict[str, Callable[..., Sequence[Partial]]] = {
     "abs": lambda a: (lambda d: (a < 0).where(-d, d),),
     "guard": lambda a, valid: (lambda d: node("guard", d, valid),),
     "scale": lambda a, b: (lambda d: node("scale", d, b), lambda d: node("scale", a, d)),
-    "where": lambda condition, a, b: _either(condition),
-    "max": lambda a, b: _either(a < b)[::-1],
-    "min": lambda a, b: _either(b < a)[::-1],
 }
 
 
@@ -61,8 +58,13 @@ def _steering_slope(slope: Expr) -> Expr:
     return slope if slope.op == "steer" or is_constant(slope, 1.0) else node("opaque", slope)
 
 
-def _either(condition: Expr) -> tuple[Partial, Partial]:
-    return lambda d: condition.where(d, 0), lambda d: condition.where(0, d)
+def choice_of(value: Expr) -> tuple[Expr, Expr, Expr]:
+    """A condition, the operand whose slope ``value`` selects if that holds, and the other."""
+    if value.op == "where":
+        condition, if_true, if_false = value.operands
+        return condition, if_true, if_false
+    first, second = value.operands
+    return first < second if value.op == "max" else second < first, second, first
 
 
 def smooth_operands(value: Expr) -> list[Expr]:
@@ -80,6 +82,12 @@ def partials(value: Expr, zero_wins: bool) -> list[tuple[Expr, Partial]]:
     def times(slope: Expr) -> Partial:
         return lambda d: node("scale", d, slope) if zero_wins and slope.op != "constant" else d * slope
 
+    if OPCODES[value.op].selects:
+        condition, if_true, if_false = choice_of(value)
+        return [
+            (if_true, lambda d: node("where", condition, d, 0.0)),
+            (if_false, lambda d: node("where", condition, 0.0, d)),
+        ]
     if value.op == "scale" and zero_wins:
         maps: Sequence[Partial] = [times(operand) for operand in reversed(value.operands)]
     elif value.op in _MAPS:
@@ -114,9 +122,9 @@ class Activity:
     def __contains__(self, value: object) -> bool:
         return isinstance(value, Expr) and bool(self._sources[value])
 
-    def _feeding(self, number: int) -> tuple[Expr, Expr]:
+    def _feeding(self, number: int) -> tuple[Expr, ...]:
         start = self._program.initial[number]
-        return start, self._program.updated.get(number, start)
+        return start, self._program.updated.get(number, start), self._program.noted.get(number, start)
 
     def _link(self, roots: Sequence[Expr]) -> list[Expr]:
         """Record who follows whom, and give every value, those inside loops too."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
-from torch_tensor0.engine.autodiff._calculus import Activity, partials, smooth_operands
+from torch_tensor0.engine.autodiff._calculus import Activity, choice_of, partials, smooth_operands
 from torch_tensor0.engine.autodiff._linear import push_across
 from torch_tensor0.engine.ir._arrays import filled, spread
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
@@ -27,6 +27,10 @@ def push_forward(roots: Iterable[Expr], seeds: Mapping[Expr, Expr]) -> Tangents:
                 tangents[value] = loops[value.operands[0]][value.fields[0]]
         elif not any(operand in tangents for operand in smooth_operands(value)):
             continue
+        elif OPCODES[value.op].selects:
+            condition, *sides = choice_of(value)
+            chosen = node("where", condition, *(tangents.get(side, 0.0) for side in sides))
+            tangents[value] = spread(chosen, value.size)
         elif OPCODES[value.op].crosses:
             tangents[value] = push_across(value, tangents)
         else:
@@ -94,4 +98,5 @@ def tangent(text: str, wrt: tuple[int, ...]) -> str:
     ports = tuple(program.inputs[index]._replace(name=f"d_{program.inputs[index].name}") for index in wrt)
     observed = tuple(tuple(map(of, values)) for values in program.observed)
     initial, updated = with_twins(dict(program.initial)), with_twins(dict(program.updated))
-    return Program(program.inputs + ports, program.outputs, initial, updated, observed).text
+    noted = with_twins(dict(program.noted))
+    return Program(program.inputs + ports, program.outputs, initial, updated, observed, noted).text

@@ -10,6 +10,7 @@ from torch_tensor0.engine.ir._program import Effect, Program
 _LEAST_TAPED_DEPTH = 16
 # Any other value is taped if that spares about this many machine instructions for each of its entries.
 _LEAST_SPARED_COST = 70
+_USUAL_TURNS = 4
 _COSTS = {
     **dict.fromkeys(("div", "sqrt", "gather", "lookup", "exp"), 8),
     **dict.fromkeys(("expm1", "log", "log1p", "pow", "sin", "cos", "atan", "tanh"), 20),
@@ -28,7 +29,7 @@ def taped(
 
     def is_always_taped(value: Expr) -> bool:
         if value.op == "get":  # A state that never changes still has its value on the way back.
-            return value.fields[0] in program.updated
+            return value.fields[0] in program.updated or value.fields[0] in program.noted
         if value.op == "product":
             return value.varies and value in forward and value.fields[0] >= _LEAST_TAPED_DEPTH
         return OPCODES[value.op].is_taped
@@ -50,6 +51,18 @@ def taped(
     saves = [Effect("save", value, (slot,)) for slot, value in enumerate(saved)]
     values = rewrite(roots, restores.get)
     return saves, [effect._replace(value=value) for effect, value in zip(backward, values, strict=True)]
+
+
+def cost_of(value: Expr) -> int:
+    """About how many machine instructions ``value`` takes, apart from its operands."""
+    return value.size * _COSTS.get(value.op, 0 if OPCODES[value.op].is_marker else 1)
+
+
+def work_for(roots: Sequence[Expr]) -> int:
+    """About how many machine instructions a path takes to compute ``roots``."""
+    values = _evaluated(roots, lambda value: value.op == "get")
+    turns = [work_for(value.fields[0].updated) for value in values if value.op == "loop"]
+    return sum(map(cost_of, values)) + _USUAL_TURNS * sum(turns)
 
 
 def _evaluated_operands(value: Expr) -> Sequence[Expr]:
@@ -82,7 +95,7 @@ def _costly_to_repeat(roots: Sequence[Expr], is_taped: Callable[[Expr], bool]) -
             dominator[operand] = first
     spared = dict.fromkeys([-1, *dominator], 0)
     for position, value in reversed(list(enumerate(order))):
-        spared[position] += value.size * _COSTS.get(value.op, 0 if OPCODES[value.op].is_marker else 1)
+        spared[position] += cost_of(value)
         spared[dominator[position]] += spared[position]
     return {value for value in order if spared[place[value]] >= _LEAST_SPARED_COST * value.size}
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from torch_tensor0.engine.autodiff._adjoint import pull_back
 from torch_tensor0.engine.autodiff._calculus import smooth_operands
+from torch_tensor0.engine.autodiff._pull_back import PullBack
 from torch_tensor0.engine.autodiff._tangent import push_forward
 from torch_tensor0.engine.ir._arrays import spread, total
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
@@ -33,7 +33,7 @@ def _slopes(value: Expr, leaves: Sequence[Expr]) -> dict[Expr, Expr]:
     for inner in operands_first([value]):
         if any(operand in following for operand in smooth_operands(inner)):
             following.add(inner)
-    found = pull_back([(value, lift(1.0))], following, per_path=True)
+    found = PullBack(following, per_path=True)([(value, lift(1.0))])
     return {leaf: cotangent.whole() for leaf, cotangent in found.items()}
 
 

@@ -1,0 +1,131 @@
+"""Programs that give the outputs of a summed program and their first derivatives, from one run.
+
+Each takes the inputs of the summed program. Its outputs are those of that program, and then one for each
+input that is numbered in ``wrt``. They have no derivatives of their own.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, reduce
+from itertools import accumulate
+
+from torch_tensor0.engine.autodiff._adjoint import AdjointBuilder
+from torch_tensor0.engine.autodiff._calculus import Activity
+from torch_tensor0.engine.autodiff._carried import Carried, carried
+from torch_tensor0.engine.autodiff._tangent import push_forward
+from torch_tensor0.engine.ir._arrays import filled, part, positions, total
+from torch_tensor0.engine.ir._compensation import compensated, uncompensated
+from torch_tensor0.engine.ir._expr import Expr, lift, operands_first
+from torch_tensor0.engine.ir._program import Port, Program, assemble, parse_recursion, with_first_rows
+
+# The end of a Jacobian is repeated for each entry of the inputs.
+_MOST_DIRECTIONS = 64
+
+
+def _in_its_form(text: str, derive: Callable[[Program], str | None]) -> str | None:
+    """What ``derive`` makes of the program ``text``, with compensated sums if that has them."""
+    plain = uncompensated(text)
+    derived = derive(parse_recursion(plain or text))
+    return compensated(derived) if plain and derived else derived
+
+
+def _runs(program: Program, lengths: tuple[int, ...]) -> list[list[Expr]]:
+    """What the first output observes, cut into runs of rows of these ``lengths``."""
+    ends = list(accumulate(lengths))
+    runs: list[list[Expr]] = [[] for _ in lengths]
+    run = 0
+    for row, value in with_first_rows(program.observed[0]):
+        done = 0
+        while done < value.size and run < len(runs):
+            length = min(value.size - done, ends[run] - row - done)
+            runs[run] += [part(value, done, length)] if length else []
+            done += length
+            run += row + done == ends[run]
+    return runs
+
+
+@lru_cache(maxsize=1024)
+def with_gradient(
+    text: str, wrt: tuple[int, ...], first: int, length: int, if_carried: bool = False
+) -> str | None:
+    """The program for the gradient of the sum of ``length`` rows of the first output, from row ``first`` on.
+
+    With ``if_carried`` it is None unless the gradient needs no way back, and so costs little.
+    """
+
+    def derive(program: Program) -> str | None:
+        end, finish = program.sums()
+        _, values = _runs(program, (first, length))
+        builder = AdjointBuilder(replace(program, observed=(tuple(values),)), wrt, first_sum=len(end))
+        if if_carried and builder.carried is None:
+            return None
+        sections = builder.sections([(value, lift(1.0)) for value in values])
+        sections["end"] = end + sections["end"]
+        for name in ("step_back", "finish"):
+            sections[name] = [
+                e._replace(fields=(len(program.outputs) + e.fields[0], e.fields[1])) if e.op == "store" else e
+                for e in sections.get(name, ())
+            ]
+        sections["finish"] += finish
+        return assemble(program.inputs, [*program.outputs, *builder.outputs], sections)
+
+    return _in_its_form(text, derive)
+
+
+@lru_cache(maxsize=1024)
+def with_jacobian(text: str, wrt: tuple[int, ...], lengths: tuple[int, ...], by_row: bool) -> str | None:
+    """The program for the derivatives of the first output, or None if its paths cannot carry them.
+
+    That output starts with runs of rows of these ``lengths``. Each run is added up, unless ``by_row``. The
+    output for an input has, for each of its entries in turn, the derivative of each such sum or row.
+    """
+
+    def derive(program: Program) -> str | None:
+        inputs = [program.inputs[index] for index in wrt]
+        if (
+            any(port.kind != "param" for port in inputs)
+            or sum(port.rows for port in inputs) > _MOST_DIRECTIONS
+        ):
+            return None
+        count = sum(lengths) if by_row else len(lengths)
+        states = carried(program, Activity(program, wrt), sweeps=count)
+        if states is None:
+            return None
+        runs = _runs(program, lengths)
+        if by_row:
+            values = [value for run in runs for value in run]
+        else:
+            values = [reduce(Expr.__add__, map(total, run), lift(0.0)) for run in runs]
+        observed = [
+            tuple(slope for row in range(port.rows) for slope in _slopes_in(index, row, values, states))
+            for index, port in zip(wrt, inputs, strict=True)
+        ]
+        outputs = [Port("param", f"d_{port.name}", port.rows * count) for port in inputs]
+        return Program(
+            program.inputs,
+            (*program.outputs, *outputs),
+            states.initial,
+            states.updated,
+            (*program.observed, *observed),
+            states.noted,
+        ).text
+
+    return _in_its_form(text, derive)
+
+
+def _slopes_in(index: int, row: int, values: list[Expr], states: Carried) -> list[Expr]:
+    """The slopes of the ``values`` of an end in one entry of an input."""
+    invariants = [invariant for own in states.slopes.values() for invariant in own]
+    leaves = [value for value in operands_first([*values, *invariants]) if not value.operands]
+    seeds = {
+        leaf: lift(1.0) if leaf.size == 1 else positions(leaf.size) == row - leaf.fields[1]
+        for leaf in leaves
+        if leaf.op == "param" and leaf.fields[0] == index and 0 <= row - leaf.fields[1] < leaf.size
+    }
+    moves = push_forward(invariants, seeds)
+    for leaf in leaves:
+        own = states.slopes.get(leaf.fields[0], {}) if leaf.op == "get" else {}
+        if terms := [slope * moves[invariant] for invariant, slope in own.items() if invariant in moves]:
+            seeds[leaf] = reduce(Expr.__add__, terms)
+    found = push_forward(values, seeds)
+    return [found.get(value, filled(0.0, value.size)) for value in values]

@@ -164,6 +164,12 @@ ALONG_TIME = {
     "strikes": lambda x: (x[:, :, None] - STRIKES).relu().mean(1),
     "first passage": lambda x: times(x).exp()[(x > 1.1).double().argmax(1)] + x.min(1).indices,
     "stopped": lambda x: (x * ((x > 1.1).cumsum(1) == 1)).sum(1),
+    "at first passage": lambda x: x.gather(1, (x > 1.1).int().argmax(1, keepdim=True)),
+    "at the lowest": lambda x: (x * times(x))[torch.arange(len(x)), x.min(1).indices],
+    "first difference": lambda x: x.diff(prepend=x[:, :1]).abs().sum(1),
+    "second half": lambda x: x[:, times(x) > 0.5].mean(1),
+    "float32 weights": lambda x: (x * 0.9 ** torch.arange(LONG)).sum(1) + torch.where(x[:, 5] > 1, 0.1, 0.2),
+    "extremes": lambda x: torch.stack([*x.aminmax(dim=1), torch.count_nonzero(x.floor(), 1)], 1),
     "window": lambda x: x.unfold(1, 4, 1).mean(-1).amax(1),
     "table": lambda x: TABLE[torch.bucketize(x, TABLE[:-1])].mul(x).sum(1),
     "reversed": lambda x: (x.flip(1) * times(x)).sum(1),
@@ -183,16 +189,20 @@ BASKETS = {
 }
 AT_POINTS = {
     "call": lambda x: (x[:, -1] - 1.05).relu(),
-    "list": lambda x: x[:, [7, 3, 7]],
+    "list": lambda x: x[:, [7, 3, 7]] + x[:, [2, 2, 2]],
     "loop": autocall,
     "long loop": lambda x: sum((x[:, i + 1] / x[:, i]).sin() for i in range(40)),
     "months": lambda x: x[:, 1:].reshape(len(x), 7, 20).mean(2),
     "centred": lambda x: (x - x.mean(1, keepdim=True))[:, 3],
     "network": lambda x: NETWORK(x[:, [20, -1]]),
     "best date": lambda x: x[:, :9].gather(1, x[:, 1:10].argmax(1, keepdim=True)),
+    "by row": lambda x: x[:, :9][torch.arange(len(x)), (x[:, :9] > 1.02).int().argmax(1)],
+    "other indices": lambda x: x[:, np.array([4, 2])] * x[:, range(2)] + x.index_select(1, DATES[:2]),
     "sorted": lambda x: torch.cat([*x[:, :5].sort(1, True), *x[:, :6].topk(2), x[:, :7].cummax(1)[1]], 1),
     "median": lambda x: x[:, :6].median(1).values + x[:, :6].kthvalue(2).values,
     "not finite": lambda x: (1 / (x[:, 4] > 1).double()).nan_to_num(posinf=3.0) * x[:, 5].isfinite(),
+    "blank": lambda x: torch.empty_like(x[:, :2]).copy_(x[:, 3:5]),
+    "gaps": lambda x: torch.fmax(x[:, 4].where(x[:, 3] > 1, math.nan), x[:, 5]).fmin(x[:, 6]),
     "constant": lambda x: x.new_full((len(x), 2), 3.0),
     "unused mean": lambda x: (x.mean(), x[:, 2])[1],
 }
@@ -248,7 +258,7 @@ def test_columns_in_any_order(f, columns):
     check(f, columns)
 
 
-@pytest.mark.parametrize("batch", [(4,), (2, 3), (1, 2), (13,)])
+@pytest.mark.parametrize("batch", [(4,), (2, 3), (1, 2), (19,)])
 def test_each_member_has_its_own_strike(batch):
     own, last = uniform(*batch, 1).requires_grad_(), uniform(batch[-1], 1, 1).requires_grad_()
     listed = own.tolist()
@@ -300,8 +310,7 @@ def test_combining_paths_is_refused(f):
         (lambda x: x[:, -1] * (WEIGHTS[0] / len(x)), "number of paths"),
         (lambda x: x[:, -1] + random.random(), "random numbers"),
         (lambda x: x[:, -1] + torch.rand(()), "rand"),
-        (lambda x: x[:, -1] - uniform(13), "rand"),
-        (lambda x: x[:, -1] - STRIKES[:13], "an entry for each path"),
+        (lambda x: x[:, -1] - STRIKES[:19], "an entry for each path"),
         (lambda x: x[:, -1].detach(), "detaches"),
         (lambda x: x[:, -1].erfinv(), "erfinv"),
         (lambda x: x.flip(0), "flip across the paths"),
@@ -321,6 +330,11 @@ def test_what_stays_in_pytorch_has_a_reason(f, reason):
 
 def test_combining_members_has_a_reason():
     assert "across the members" in trace(lambda x: x[..., -1] - x[..., -1].mean(0), batch=(3,))
+
+
+@pytest.mark.parametrize("points", [19, 20, 23, 253])
+def test_no_length_is_mistaken_for_the_paths(points):
+    check(lambda x: (x.diff() * times(x)[1:].exp()).sum(1) + x @ times(x).sin(), range(points))
 
 
 def test_no_precision_is_lost():

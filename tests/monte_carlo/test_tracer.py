@@ -42,6 +42,11 @@ ELEMENTWISE = {
     "logic": lambda x: (
         x * (((x > 0) & (x != 0.5)) | ~(x > -2)) + torch.logical_xor(x > 0, x > 1) + ((x > 0) + (x > 1))
     ),
+    "not finite": lambda x: (
+        x.masked_fill(x > 3, math.inf).masked_fill(x < -3, math.nan).nan_to_num(2.0, 5.0) + (1 / x).isinf()
+    ),
+    "heaviside": lambda x: x * torch.heaviside(x.floor().long(), torch.tensor(3, device=x.device)),
+    "xlogy and threshold": lambda x: torch.xlogy(x, 2 + x * x) + functional.threshold(x, 0.5, 2.0),
     "casts": lambda x: x.long() + x.bool() * x,
     "mixing": lambda x: (
         torch.lerp(x, x * x, 0.3).addcmul(x, x, value=2).sub(x, alpha=3).masked_fill(x > 1, 7.0)
@@ -70,6 +75,10 @@ def test_an_elementwise_function_has_the_values_and_slopes_of_torch(device, name
         lambda x: x.relu() + x.clamp(0, 1) + functional.hardtanh(x) + functional.leaky_relu(x),
         lambda x: x * (x.max() + 2 * x.amin(0)),
         lambda x: x * (x.max(0).values + 2 * x.min(0).values),
+        lambda x: x.cummax(0).values + x * x.cummin(0).indices + x[x.argmax()] + x[x.min(0).indices],
+        lambda x: (
+            (x[:6].sort(stable=True, descending=True).values.cumsum(0) * x[:6].argsort(stable=True)).sum() * x
+        ),
     ],
 )
 def test_a_kink_has_the_slope_of_torch(device, function, size):

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -98,12 +98,21 @@ class Product(Node):
     right: np.ndarray
 
 
+class Choice(NamedTuple):
+    """For each row, the one of ``values`` at the place where ``keys`` has its ``argmax`` or ``argmin``."""
+
+    name: str
+    keys: np.ndarray
+    values: np.ndarray
+
+
 @dataclass(eq=False)
 class Whole(Node):
     """Any entry may depend on all of the ``operands``."""
 
     operands: list[np.ndarray]
     rule: Callable[..., Array]
+    choice: Choice | None = None  # Another way to the same entries.
 
 
 class Graph:
@@ -184,7 +193,18 @@ class Graph:
             if name in _LOOKUPS and (cells := self._looked_up(name, rule, operands)) is not None:
                 return cells
         last = max([self.dates[cells].max(initial=TIMELESS) for cells in operands], default=TIMELESS)
-        return self._added(Whole(name, shape, operands, rule), last, operands)
+        choice = self._choice(*args[:3]) if name == "gather" else None
+        return self._added(Whole(name, shape, operands, rule, choice), last, operands)
+
+    def _choice(self, x: np.ndarray, dim: int, index: np.ndarray) -> Choice | None:
+        """A gather as a choice, if its index is the place of an extreme."""
+        owner, *others = [self.nodes[number] for number in np.unique(self.owners[index])]
+        if others or not isinstance(owner, Along) or owner.name not in ("argmax", "argmin"):
+            return None
+        keys, values = owner.terms[index.ravel() - owner.first], np.moveaxis(x, dim, -1)
+        if index.shape[dim] > 1 or values.shape != (*np.delete(index.shape, dim), keys.shape[1]):
+            return None
+        return Choice(owner.name, keys, values.reshape(keys.shape))
 
     def _moved(self, call: Call, args: Sequence[Any]) -> np.ndarray | None:
         """The cells that an operator moves, or None if it takes an index that is not known now."""
@@ -206,7 +226,10 @@ class Graph:
 
     def _known(self, cells: np.ndarray) -> Array:
         owners: list[Any] = [self.nodes[number] for number in self.owners[cells].flat]
-        numbers = [own.value.fields[cell - own.first] for own, cell in zip(owners, cells.flat, strict=True)]
+        numbers = [
+            own.value.fields[cell - own.first if own.value.op == "constants" else 0]
+            for own, cell in zip(owners, cells.flat, strict=True)
+        ]
         return Array.of(constants(numbers) if numbers else 0.0, cells.shape)
 
     def _filled_where(self, x: np.ndarray, indices: Sequence[Any], value: np.ndarray) -> np.ndarray:
@@ -245,8 +268,10 @@ class Graph:
         count = math.prod(others)
         terms = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(count, -1)
         options = {key: given[key] for key in _OPTIONS if key in given}
-        if name in ("any", "all") and call.args[0].dtype != torch.bool:
+        if name in ("any", "all", "count_nonzero") and call.args[0].dtype != torch.bool:
             terms = self._applied(name, lambda term: term != 0, terms)
+        if name == "count_nonzero":
+            return self._along("sum", terms)
         if name == "mean":
             return self._applied(name, lambda total: total / terms.shape[1], self._along("sum", terms))
         if name == "std":

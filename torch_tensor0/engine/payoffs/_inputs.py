@@ -34,7 +34,7 @@ class Input(NamedTuple):
         else:
             parts = [sources[piece.source] for piece in self.pieces]
         dtype = torch.float32 if all(part.dtype == torch.float32 for part in parts) else torch.float64
-        parts = [part.to(device, dtype) for part in parts]
+        parts = [x if (x.device, x.dtype) == (device, dtype) else x.to(device, dtype) for x in parts]
         if self.is_batched:
             parts = [_by_member(x, own.pitches, batch) for x, own in zip(parts, self.pieces, strict=True)]
         else:

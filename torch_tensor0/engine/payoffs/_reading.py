@@ -20,6 +20,7 @@ from torch_tensor0.engine.payoffs._ending import output
 from torch_tensor0.engine.payoffs._graph import (
     TIMELESS,
     Along,
+    Choice,
     Entrywise,
     Given,
     Graph,
@@ -104,6 +105,8 @@ class Reader:
         if (dates != when).any():
             with suppress(_OutOfStep):
                 return self._delayed(cells, when)
+            if (dates == when).any():
+                return self._in_pieces(cells, when, dates == when)
         return self._computed(owner, cells - owner.first, when)
 
     def _at_one_point(self, owner: Node, cells: np.ndarray, when: np.ndarray) -> Array:
@@ -156,9 +159,9 @@ class Reader:
         table = self._in_the_end(cells).flat()
         return Array.of(gather(table, position_among(when) * width + positions(width)), (width,))
 
-    def _in_pieces(self, cells: np.ndarray, when: np.ndarray, owners: np.ndarray) -> Array:
-        """Cells that come from other nodes at other points, as those of ``cat`` along time do."""
-        first, *others = _groups(owners[None])
+    def _in_pieces(self, cells: np.ndarray, when: np.ndarray, kinds: np.ndarray) -> Array:
+        """Cells that are of other ``kinds`` at other points, as those of ``cat`` along time are."""
+        first, *others = _groups(kinds[None])
         if len(others) >= _MOST_PIECES:
             raise _OutOfStep
         found = self._read(cells[first], when[first])
@@ -212,9 +215,20 @@ class Reader:
             raise Untraceable(f"It calls {owner.name} on values that need {error}") from None
 
     def _whole(self, owner: Whole, when: np.ndarray) -> Array:
+        if owner.choice and when[0] == _END[0]:
+            with suppress(_OutOfStep):
+                return self._chosen(owner.choice)
         found = owner.rule(*[self._read(cells[None], when) for cells in owner.operands])
         is_complete = found.index.size == math.prod(owner.shape)
         return (found if is_complete else found.moved(np.broadcast_to, owner.shape)).moved(np.ravel)
+
+    def _chosen(self, choice: Choice) -> Array:
+        """A choice along time, which a state makes anew whenever the keys reach a record."""
+        dates = self._graph.dates[choice.keys].astype(np.int64)
+        if not _is_rising(dates) or (self._graph.dates[choice.values] > dates).any():
+            raise _OutOfStep
+        key, value = (self._read(cells.T, dates[0]).flat() for cells in (choice.keys, choice.values))
+        return Array.of(IN_ORDER[choice.name](self._states, dates[0], key, value).before, dates.shape[:1])
 
     def _entrywise(self, owner: Entrywise, entries: np.ndarray, when: np.ndarray) -> Array:
         if entries.shape == (1, math.prod(owner.shape)):  # With their axes, broadcasts need no table.

@@ -20,12 +20,12 @@ from torch_tensor0.engine.tracing._record import (
 )
 from torch_tensor0.engine.tracing._recording import Recording
 from torch_tensor0.engine.tracing._rules import ENTRYWISE
-from torch_tensor0.ops._modes import has_tangent, holds_data, is_readable, outside_traces
+from torch_tensor0.ops._modes import has_tangent, holds_data, is_readable, may_differentiate, outside_traces
 
 # Numbers are captured too, as one more group.
 NUMBERS = len(GROUPS)
-# The functions that take indices, with the number of arguments that may be such after the tensor.
-_INDEXING = {"__getitem__": 1, "__setitem__": 1, "index_select": 2, "gather": 2, "take_along_dim": 1}
+_TAKING_INDICES = ("index_select", "gather", "take_along_dim")
+_PLAIN_INDICES = (int, slice, type(None), type(...))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,7 @@ class Number:
 
 
 class Recorded(NamedTuple):
+    paths: int
     record: Record
     captured: list[list[Tensor]]  # By group.
     numbers: bytes  # As float64.
@@ -43,50 +44,96 @@ class Recorded(NamedTuple):
 
 
 def recorded(
-    f: Callable[[list[Tensor]], Sequence[Tensor]], shapes: Sequence[tuple[int, ...]], like: Tensor, paths: int
+    f: Callable[[list[Tensor]], Sequence[Tensor]],
+    shapes: Sequence[tuple[int, ...]],
+    like: Tensor,
+    paths: int,
+    members: int,
 ) -> Recorded:
-    """A call of ``f`` on tensors of these ``shapes``, which hold so many ``paths`` of all members."""
-    recording = _PayoffRecording(like, paths)
+    """A call of ``f`` on tensors of these ``shapes``, which hold so many ``paths`` of so many ``members``."""
+    recording = _PayoffRecording(like, paths, members)
     arguments = [recording.argument(number, shape) for number, shape in enumerate(shapes)]
     _, record = recording.run(lambda: f(arguments))
     numbers = array("d")
-    indices = _storages_of_indices(record.calls)
-    calls = tuple([_without_numbers(call, numbers, indices) for call in record.calls])
-    return Recorded(Record(calls, record.results), recording.captured, numbers.tobytes(), (*recording.aside,))
+    indices = recording.indices | _storages_of_indices(record.calls)
+    calls = tuple([_without_numbers(call, numbers, indices, paths) for call in record.calls])
+    return Recorded(
+        paths, Record(calls, record.results), recording.captured, numbers.tobytes(), (*recording.aside,)
+    )
 
 
 class _PayoffRecording(Recording):
-    def __init__(self, like: Tensor, paths: int) -> None:
-        super().__init__(like, paths)
+    def __init__(self, like: Tensor, paths: int, members: int) -> None:
+        super().__init__(like, paths * members)
+        self._paths = paths
         self.aside: list[Any] = []
+        self.indices: set[int] = set()  # The storages of indices that no call shows.
+
+    def _trial(self, shape: Sequence[int], value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+        if device.type == "cuda":  # Filling it would be a launch, and no value can raise an error there.
+            return torch.empty(shape, dtype=dtype, device=device)
+        return super()._trial(shape, value, dtype, device)
 
     def _called(self, function: Any, args: Any, keywords: dict[str, Any]) -> Any:
-        count = _INDEXING.get(getattr(function, "__name__", ""))
-        if count and args and isinstance(args[0], Tensor) and self.is_followed(args[0]):
-            args = (args[0], *map(self._with_known_indices, args[1 : 1 + count]), *args[1 + count :])
-            keywords = {key: self._with_known_indices(value) for key, value in keywords.items()}
+        name = getattr(function, "__name__", "")
+        if name in ("__getitem__", "__setitem__") and self.is_followed(args[0]):
+            # Indices on the host serve any device, and can be read without waiting for it.
+            key = args[1]
+            if type(key) is tuple and not all([type(item) in _PLAIN_INDICES for item in key]):
+                args = (args[0], tuple([self._known_index(item, "cpu") for item in key]), *args[2:])
+        elif name in _TAKING_INDICES and args and self.is_followed(args[0]):
+            args = [self._known_index(arg, args[0].device) for arg in args]
+            keywords = {key: self._known_index(value, args[0].device) for key, value in keywords.items()}
         return super()._called(function, args, keywords)
 
-    def _with_known_indices(self, key: Any) -> Any:
-        """``key`` with a literal for each captured index in it, since an index says which dates are read."""
-        if type(key) is tuple:
-            return tuple(map(self._with_known_indices, key))
-        if not isinstance(key, Tensor) or key.is_floating_point() or self.is_followed(key):
-            return key
-        if not is_readable(key):
-            return key
+    def _known_index(self, index: Any, device: torch.device | str) -> Any:
+        """A literal for ``index`` if it is a list or is captured, since it says which dates are read."""
+        if isinstance(index, (list, range)) and index and all([type(item) is int for item in index]):
+            return torch.tensor(index, device=device)
+        if not isinstance(index, Tensor) or index.is_floating_point() or self.is_followed(index):
+            return index
+        if not is_readable(index) or not index.numel():
+            return index
         with outside_traces():
-            values = key.tolist()
-        return torch.tensor(values, dtype=key.dtype, device=key.device)
+            values = index.tolist()
+        return torch.tensor(values, dtype=index.dtype, device=device)
+
+    def _item_of(self, tensor: Tensor, key: Any) -> Tensor:
+        """``tensor[key]``, where ``x[torch.arange(len(x)), index]`` is a gather that keeps paths apart."""
+        if type(key) is not tuple or len(key) < 2 or not isinstance(key[0], Tensor):
+            return super()._item_of(tensor, key)
+        rows, *between, index = key
+        is_by_row = (
+            isinstance(index, Tensor)
+            and index.dtype == rows.dtype == torch.int64
+            and index.shape == rows.shape == tensor.shape[:1]
+            and all(isinstance(item, slice) and item == slice(None) for item in between)
+            and self._is_constant(rows)
+            and rows.tolist() == list(range(len(rows)))
+        )
+        if not is_by_row or self._is_constant(index):
+            return super()._item_of(tensor, key)
+        self.indices.add(self._place(rows).storage)
+        axis = len(key) - 1
+        shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
+        return tensor.gather(axis, index.reshape(-1, *[1] * (tensor.dim() - 1)).expand(shape)).squeeze(axis)
 
     def _follow(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if self._left_alone:
             self.aside += [x for x in leaves((args, *keywords.values())) if isinstance(x, (int, float))]
         return super()._follow(operator, args, keywords)
 
+    def _is_computed_again(self, constant: Tensor) -> bool:
+        """Only one with an entry for each path is. Others keep torch's rounding, as beside stored paths."""
+        return constant.is_floating_point() and self._paths in constant.shape
+
     def _is_trained(self, tensor: Tensor) -> bool:
+        if tensor.requires_grad or not holds_data(tensor):
+            return True
+        if not may_differentiate([tensor]):
+            return False
         with outside_traces():
-            return tensor.requires_grad or not holds_data(tensor) or has_tangent(tensor)
+            return has_tangent(tensor)
 
 
 def _storages_of_indices(calls: Sequence[Call]) -> set[int]:
@@ -101,7 +148,7 @@ def _storages_of_indices(calls: Sequence[Call]) -> set[int]:
     }
 
 
-def _without_numbers(call: Call, numbers: Any, indices: set[int]) -> Call:
+def _without_numbers(call: Call, numbers: Any, indices: set[int], paths: int) -> Call:
     """``call`` with its data appended to ``numbers``. Indices, axes and exponents stay."""
 
     def taken(value: Any) -> Any:
@@ -113,11 +160,12 @@ def _without_numbers(call: Call, numbers: Any, indices: set[int]) -> Call:
     name, operator, args, keywords, result = call
     if name == LITERAL:
         # Such as a mask that starts as false on all paths.
-        is_uniform = not result.dtype.is_floating_point and len(set(args)) == 1
+        is_uniform = paths in result.shape and len(set(args)) == 1
         if result.storage in indices or result.dtype.is_complex:
             return call
         if is_uniform or len(args) == 1:
-            return Call(name, operator, (taken(args[0]),), keywords, result)
+            number = array("f", args[:1])[0] if result.dtype == torch.float32 else args[0]
+            return Call(name, operator, (taken(number),), keywords, result)
         first = len(numbers)
         numbers.extend(args)
         return Call(CAPTURED, None, (NUMBERS, first), (), result)

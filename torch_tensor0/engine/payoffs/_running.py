@@ -68,17 +68,20 @@ def _variance(states: States, dates: np.ndarray, term: Expr, correction: Any = N
     return State(*[total / freedom for total in states.noted(squares, dates, squares + gap * (gap - step))])
 
 
-def _place_of_extreme(sign: int, states: States, dates: np.ndarray, term: Expr) -> State:
-    """The position of the first largest term, or for a ``sign`` of -1 of the smallest. NaN beats all."""
-    best, place = states.new(term.size, -sign * math.inf), states.new(term.size)
-    is_better = ~(term <= best if sign > 0 else term >= best) & (best == best)
+def _at_extreme(sign: int, states: States, dates: np.ndarray, term: Expr, value: Expr | None = None) -> State:
+    """The ``value``, or else the position, at the first largest term, or for a ``sign`` of -1 the smallest.
+
+    NaN beats all.
+    """
+    best, chosen, position = states.new(term.size), states.new(term.size), position_among(dates)
+    is_better = (position == 0) | (~(term <= best if sign > 0 else term >= best) & (best == best))
     states.noted(best, dates, node("where", is_better, term, best))
-    return states.noted(place, dates, node("where", is_better, position_among(dates), place))
+    return states.noted(chosen, dates, node("where", is_better, position if value is None else value, chosen))
 
 
 # The reductions that take exactly one term at each date, in the order of their axis.
 IN_ORDER: dict[str, Callable[..., State]] = {
     "var": _variance,
-    "argmax": partial(_place_of_extreme, 1),
-    "argmin": partial(_place_of_extreme, -1),
+    "argmax": partial(_at_extreme, 1),
+    "argmin": partial(_at_extreme, -1),
 }

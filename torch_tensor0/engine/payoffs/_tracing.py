@@ -21,8 +21,9 @@ from torch_tensor0.engine.tracing._record import CombinesPaths, Record, Untracea
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import is_real_tensor, outside_traces
 
-# The stand-in paths of a record, and of the one that checks it. Few payoffs have other axes of these lengths.
-_PATHS, _OTHER_PATHS = 13, 11
+# The numbers of stand-in paths. Few payoffs hold such a number, or have another axis of such a length.
+_COUNTS = (19, 23, 29, 31, 37, 41)
+_MOST_STAND_IN_ENTRIES = 1 << 26
 _MOST_REMEMBERED = 64
 # A CUDA graph cannot hold a copy from the host, so there each number takes a launch.
 _MOST_FILLED = 64
@@ -66,7 +67,7 @@ def traced_payoff(
     def record(paths: int) -> Recorded:
         shapes = [(*batch, paths, *[width][:width], len(columns)) for width in widths]
         try:
-            return recorded(f, shapes, like, paths * batch.numel())
+            return recorded(f, shapes, like, paths, batch.numel())
         except Untraceable:
             raise
         except Exception as error:
@@ -74,14 +75,19 @@ def traced_payoff(
 
     if not columns or not batch.numel():
         return "There are no points or no members to trace it on."
+    lengths = {*batch, *widths, len(columns), len(columns) - 1}
+    paths, other_paths = sorted(_COUNTS, key=lengths.__contains__)[:2]
+    entries = batch.numel() * paths * sum([width or 1 for width in widths]) * len(columns)
+    if entries > _MOST_STAND_IN_ENTRIES:
+        return f"To trace it on a few paths of each member would take {entries} values, which is too many."
     try:
-        call = record(_PATHS)
-        plan = _plan_of(call.record, columns, batch)
+        call = record(paths)
+        plan = _plan_of(call.record, columns, batch, paths)
         if isinstance(plan, CombinesPaths):
-            _refuse_if_combining(record(_OTHER_PATHS), batch, plan)
+            _refuse_if_combining(record(other_paths), batch, plan, paths)
         if not isinstance(plan, _Plan):
             return str(plan)
-        numbers = _numbers_of(plan, call, batch, like, lambda: _confirm(call, record(_OTHER_PATHS), batch))
+        numbers = _numbers_of(plan, call, batch, like, lambda: _confirm(call, record(other_paths), batch))
     except Untraceable as error:
         return str(error)
     inputs = [
@@ -100,8 +106,8 @@ def _cut_of(record: Record, batch: torch.Size, paths: int) -> Cut | Untraceable:
 
 
 @lru_cache(maxsize=256)
-def _plan_of(record: Record, columns: Sequence[int], batch: torch.Size) -> _Plan | Untraceable:
-    cut = _cut_of(record, batch, _PATHS)
+def _plan_of(record: Record, columns: Sequence[int], batch: torch.Size, paths: int) -> _Plan | Untraceable:
+    cut = _cut_of(record, batch, paths)
     if isinstance(cut, Untraceable):
         return cut
     inputs = Inputs(record, cut.record, cut.pitches)
@@ -114,11 +120,11 @@ def _plan_of(record: Record, columns: Sequence[int], batch: torch.Size) -> _Plan
         return Untraceable("It is too long a chain of operators on whole paths.")
 
 
-def _refuse_if_combining(other: Recorded, batch: torch.Size, finding: CombinesPaths) -> None:
+def _refuse_if_combining(other: Recorded, batch: torch.Size, finding: CombinesPaths, paths: int) -> None:
     """Raise for a ``finding`` that holds for another count too, and so is no coincidence of sizes."""
-    if isinstance(_cut_of(other.record, batch, _OTHER_PATHS), CombinesPaths):
+    if isinstance(_cut_of(other.record, batch, other.paths), CombinesPaths):
         raise ValueError(
-            f"f must give each path's result from that path alone. {finding} (That was on {_PATHS} paths, "
+            f"f must give each path's result from that path alone. {finding} (That was on {paths} paths, "
             f"which lie along axis {len(batch)}.) Its result would depend on how the paths are chunked. "
             "Check its axes, and take a mean or a fit over paths first, on paths of their own."
         )
@@ -126,7 +132,7 @@ def _refuse_if_combining(other: Recorded, batch: torch.Size, finding: CombinesPa
 
 def _confirm(call: Recorded, other: Recorded, batch: torch.Size) -> None:
     """Refuse ``call`` unless the ``other``, on another number of paths, did the same on each."""
-    cut, other_cut = _cut_of(call.record, batch, _PATHS), _cut_of(other.record, batch, _OTHER_PATHS)
+    cut, other_cut = _cut_of(call.record, batch, call.paths), _cut_of(other.record, batch, other.paths)
     is_same = isinstance(cut, Cut) and isinstance(other_cut, Cut) and cut.record == other_cut.record
     if not is_same or call.numbers != other.numbers or repr(call.aside) != repr(other.aside):
         raise Untraceable(_DEPENDS_ON_COUNT)

@@ -102,6 +102,9 @@ def _indexed(indices: Sequence[Place | None], shapes: Sequence[Shape]) -> Labels
     table, *keys, result = shapes
     first = next(axis for axis, index in enumerate(indices) if index is not None)
     adjacent = indices[first : first + len(keys)]
+    if [index and (index.dtype, len(index.shape)) for index in adjacent] == [(torch.bool, 1)]:
+        spared = [None if axis == first else axis for axis in range(len(table))]
+        return [spared, [None], spared]
     if any(index is None or index.dtype in (torch.bool, torch.uint8) for index in adjacent):
         return _mixed(shapes)
     later = len(table) - first - len(keys)

@@ -96,7 +96,8 @@ ORDERING: dict[str, Callable[..., Array]] = {
     "kthvalue": partial(_kth, _VALUES),
     "median": _median,
 }
-# The rule for the second result of an operator, which a record has as a call of its own.
-SECOND_RESULTS = {"max": "argmax", "min": "argmin"} | {
+# The rules for operators with two results. A record has a call for each.
+FIRST_RESULTS = {"aminmax": "amin"}
+SECOND_RESULTS = {"max": "argmax", "min": "argmin", "aminmax": "amax"} | {
     name.removesuffix(".indices"): name for name in ORDERING if name.endswith(".indices")
 }

@@ -10,6 +10,8 @@ import torch
 ARGUMENT, CAPTURED, LITERAL = "an argument", "a captured tensor", "a literal"
 # The two inputs of a program that hold what a function captures. Only the first needs a gradient.
 GROUPS = ("trained", "fixed")
+# Asking whether a value is a tensor is slow when it is none.
+_NEVER_TENSORS = {int, float, slice}
 
 
 class Untraceable(ValueError):
@@ -28,7 +30,7 @@ class CombinesPaths(Untraceable):
     """A function of many paths is shown to compute with several of them at once."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)  # Never changed. A frozen one takes five times as long to make.
 class Place:
     """A tensor, as where its entries lie in a numbered storage of ``length`` real numbers."""
 
@@ -73,4 +75,10 @@ def leaves(value: Any) -> list[Any]:
 
 def tensors_among(value: Any) -> list[torch.Tensor]:
     """The tensors that nested lists and tuples hold, in order."""
-    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+    found = []
+    for item in value if isinstance(value, (list, tuple)) else [value]:
+        if isinstance(item, (list, tuple)):
+            found += tensors_among(item)
+        elif type(item) not in _NEVER_TENSORS and isinstance(item, torch.Tensor):
+            found.append(item)
+    return found

@@ -6,7 +6,9 @@ stand-in takes its place, and the tensor becomes an input of the program.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torch_tensor0.engine.tracing._indexing import READS_BY_INDEX
-from torch_tensor0.engine.tracing._ordering import SECOND_RESULTS
+from torch_tensor0.engine.tracing._ordering import FIRST_RESULTS, SECOND_RESULTS
 from torch_tensor0.engine.tracing._record import (
     ARGUMENT,
     CAPTURED,
@@ -31,7 +33,13 @@ from torch_tensor0.engine.tracing._record import (
     tensors_among,
 )
 from torch_tensor0.engine.tracing._rules import has_rule
-from torch_tensor0.ops._modes import holds_data, is_real_tensor, outside_traces, transforms_active
+from torch_tensor0.ops._modes import (
+    holds_data,
+    is_real_tensor,
+    is_unrecorded,
+    outside_traces,
+    transforms_active,
+)
 from torch_tensor0.ops._pytrees import tree_map
 from torch_tensor0.ops._watching import effects_of, watching
 
@@ -43,6 +51,7 @@ MOST_ENTRIES = 1 << 21
 # These would read the values of the trial, past torch's dispatcher.
 _CONVERSIONS = ("__array__", "__bool__", "__complex__", "__dlpack__", "__float__", "__index__", "__int__")
 _READING = (*_CONVERSIONS, "data_ptr", "item", "numpy", "tolist")
+_GET_DATA, _GET_TRANSPOSE = Tensor.data.__get__, Tensor.T.__get__  # type: ignore[attr-defined]
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 # Operators that give a view, though their schemas do not say so.
 _VIEWS = ("_unsafe_view", "squeeze_", "unsqueeze_", "t_", "transpose_")
@@ -68,6 +77,7 @@ class Recording(TorchFunctionMode):
         self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}  # By the id of the captured tensor.
         self._read_only: set[int] = set()  # The addresses of the stand-ins.
         self._left_alone: list[Tensor] = []  # The arguments of a call that is now being left to PyTorch.
+        self._just_made: Tensor | None = None  # By the last operator, out of nothing.
         self._refusal: Untraceable | None = None
         self.captured: list[list[Tensor]] = [[] for _ in GROUPS]
         self.captures = False  # It touched a tensor from outside, so another call may differ.
@@ -76,14 +86,17 @@ class Recording(TorchFunctionMode):
     def argument(self, first: int, shape: tuple[int, ...], is_complex: bool = False) -> Tensor:
         """A tensor that stands for the entries of a formula's arguments from ``first`` on."""
         dtype = self._like.dtype.to_complex() if is_complex else self._like.dtype
-        with outside_traces(), torch.inference_mode(False):
-            tensor = torch.full(shape, 0.5, dtype=dtype, device=self._like.device)
+        with _on_real_tensors():
+            tensor = self._trial(shape, 0.5, dtype, self._like.device)
         self._append(ARGUMENT, tensor, (first,))
         return tensor
 
+    def _trial(self, shape: Sequence[int], value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+        return torch.full(shape, value, dtype=dtype, device=device)
+
     def run(self, function: Callable[[], Any]) -> tuple[Any, Record]:
         """What ``function`` gives, and the record of how it got there."""
-        with outside_traces(), torch.inference_mode(False):
+        with _on_real_tensors():
             with torch.enable_grad(), watching(self._follow), self:
                 value = function()
             if self._refusal:  # The function has caught it.
@@ -125,18 +138,20 @@ class Recording(TorchFunctionMode):
                 return function(*args, **keywords)
             finally:
                 self._left_alone = []
-        if name == "requires_grad_" or function == Tensor.data.__get__:  # type: ignore[attr-defined]
+        if name == "requires_grad_" or function == _GET_DATA:
             raise Detaches(_DETACHES)
         if outside:
             args = [self._all_followed(arg) for arg in args]
             keywords = {key: self._all_followed(value) for key, value in keywords.items()}
-        if function == Tensor.T.__get__ and args[0].dim() < 2:  # type: ignore[attr-defined]
+        if function == _GET_TRANSPOSE and args[0].dim() < 2:
             return args[0]  # Torch would warn, though the function may only ever get a matrix.
         return self._item_of(*args) if name == "__getitem__" else function(*args, **keywords)
 
     def _item_of(self, tensor: Tensor, key: Any) -> Tensor:
         """``tensor[key]``. Torch would read the value of an index without axes, so that is given one."""
         items = key if isinstance(key, tuple) else (key,)
+        if not tensors_among(items):
+            return tensor[key]
         places = [place for place, item in enumerate(items) if isinstance(item, (Tensor, list))]
         singles = [
             place
@@ -163,7 +178,7 @@ class Recording(TorchFunctionMode):
             raise Untraceable("It uses a captured tensor that is not dense.")
         if id(value) not in self._stand_ins:
             with outside_traces():
-                stand_in = torch.ones(value.shape, dtype=value.dtype, device=value.device)
+                stand_in = self._trial(value.shape, 1, value.dtype, value.device)
             self._stand_ins[id(value)] = value, stand_in
             self._read_only.add(_address(stand_in))
             self._capture(value, stand_in)
@@ -185,16 +200,11 @@ class Recording(TorchFunctionMode):
     def _follow(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if operator is torch.ops.prim.device.default:  # A fake tensor is asked where it is.
             return operator(*args)
-        effects = effects_of(operator)
-        name = operator.overloadpacket.__name__ if effects.is_known else str(operator)
+        effects, name = effects_of(operator), _name_of(operator)
+        just_made, self._just_made = self._just_made, None
         if effects.is_random or not (effects.is_known or self._left_alone):
             raise Untraceable(f"It calls {name}, which no kernel can.")
-        written = tensors_among(
-            [args[i] if i < len(args) else keywords.get(key) for i, key in effects.written]
-        )
-        protected = set(map(_address, self._left_alone)) if self._left_alone else self._read_only
-        if any(tensor.numel() and _address(tensor) in protected for tensor in written):
-            raise Untraceable(_WRITES)
+        written = effects.written and self._written(effects.written, args, keywords)
         if self._left_alone:
             if any(self.is_followed(x) and not self._is_constant(x) for x in tensors_among(args)):
                 raise Untraceable("It reads the value of a tensor, as the end of a slice. Use an index.")
@@ -205,8 +215,10 @@ class Recording(TorchFunctionMode):
         tensors = tensors_among((args, *keywords.values()))
         if not all(map(self.is_followed, tensors)):
             raise Untraceable(f"It gives {name} a tensor that was made out of sight of torch's operators.")
-        is_constant = all(map(self._is_constant, tensors))
-        if not is_constant and (name.startswith("detach") or not torch.is_grad_enabled()):
+        is_constant = all([_address(x) in self._constant or not x.numel() for x in tensors])
+        # Torch detaches a new tensor that a mode has kept.
+        is_detached = name.startswith("detach") and args[0] is not just_made
+        if not is_constant and (is_detached or not torch.is_grad_enabled()):
             raise Detaches(_DETACHES)
         if effects.is_view or name in _VIEWS:
             return operator(*args, **keywords)
@@ -219,18 +231,31 @@ class Recording(TorchFunctionMode):
             raise Untraceable(f"It calls {name}, which no kernel has.")
         result = operator(*(args if is_constant else self._harmless(name, args)), **keywords)
         results = tensors_among(result)
-        if is_constant and not (has_rule(name) and len(results) == 1 and results[0].is_floating_point()):
+        if is_constant and not (has_rule(name) and len(results) == 1 and self._is_computed_again(results[0])):
             for tensor in results:
                 self._append_literal(tensor, is_new=not written)
             return result
-        # The tensor has rounded its numbers, so even a constant is computed again in the program.
-        self._append(name, results[0], args, keywords, operator)
+        self._append(FIRST_RESULTS.get(name, name), results[0], args, keywords, operator)
         (self._constant.add if is_constant else self._constant.discard)(_address(results[0]))
         if name in SECOND_RESULTS and len(results) == 2:
             self._append(SECOND_RESULTS[name], results[1], args, keywords, operator)
         for tensor in results[1:]:
             self._place(tensor)
         return result
+
+    def _is_computed_again(self, constant: Tensor) -> bool:
+        """Whether the program computes this result of numbers alone, since the tensor has rounded it."""
+        return constant.is_floating_point()
+
+    def _written(
+        self, arguments: tuple[tuple[int, str], ...], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> list[Tensor]:
+        """The tensors that a call writes into, of which none may be captured."""
+        written = tensors_among([args[i] if i < len(args) else keywords.get(key) for i, key in arguments])
+        protected = set(map(_address, self._left_alone)) if self._left_alone else self._read_only
+        if any(tensor.numel() and _address(tensor) in protected for tensor in written):
+            raise Untraceable(_WRITES)
+        return written
 
     def _harmless(self, name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """``args`` with 0 for each index that was computed, since that of the trial may be out of range."""
@@ -251,6 +276,7 @@ class Recording(TorchFunctionMode):
         if name in _FILLING and not (result.is_floating_point() or result.is_complex()):
             number = bool(number) if result.dtype == torch.bool else int(number)
         self._append(LITERAL, result, (number,))
+        self._just_made = result if is_new else None
         if is_new and (name in _FILLING or name in _FILLED):  # Blank memory holds anything.
             self._constant.add(_address(result))
         return result
@@ -273,20 +299,23 @@ class Recording(TorchFunctionMode):
     ) -> None:
         if result.dtype in (torch.float16, torch.bfloat16, torch.complex32):
             raise Untraceable(f"It computes in {result.dtype}, which no kernel does.")
-        if result.numel() > self._most_entries:
+        size = result.numel()
+        if size > self._most_entries:
             raise Untraceable(f"It has a value of shape {tuple(result.shape)}, too large for a kernel.")
         self.has_matrix |= result.dim() > 1
-        if result.numel():
-            named = tuple([(key, value) for key, value in (keywords or {}).items() if key != "out"])
-            args, named = mapped(Tensor, self._place, (args, named)) if operator else (args, named)
+        if size:
+            named = tuple([item for item in keywords.items() if item[0] != "out"]) if keywords else ()
+            if operator:
+                args, named = mapped(Tensor, self._place, args), named and mapped(Tensor, self._place, named)
             self._calls.append(Call(name, operator, args, named, self._place(result)))
 
     def _place(self, tensor: Tensor) -> Place:
-        number, owner = self._storages.setdefault(_address(tensor), (len(self._storages), tensor))
+        storage = tensor.untyped_storage()
+        number, owner = self._storages.setdefault(storage.data_ptr(), (len(self._storages), tensor))
         dtype = tensor.dtype.to_real()
-        if tensor.numel() and dtype != owner.dtype.to_real():
+        if dtype != owner.dtype.to_real() and tensor.numel():
             raise Untraceable(f"It views the bits of a {owner.dtype} as a {tensor.dtype}.")
-        length = tensor.untyped_storage().nbytes() // dtype.itemsize
+        length = storage.nbytes() // dtype.itemsize
         layout = int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
         return Place(number, length, *layout, tensor.dtype, tensor.is_conj(), tensor.is_neg())
 
@@ -298,6 +327,22 @@ class Recording(TorchFunctionMode):
 
     def _is_constant(self, tensor: Tensor) -> bool:
         return self.is_followed(tensor) and (not tensor.numel() or _address(tensor) in self._constant)
+
+
+def _on_real_tensors() -> AbstractContextManager[None]:
+    """A context without traces, transforms or inference mode. Most callers have none to leave."""
+    return nullcontext() if is_unrecorded(()) and not torch.is_inference_mode_enabled() else _outside_modes()
+
+
+@contextmanager
+def _outside_modes() -> Iterator[None]:
+    with outside_traces(), torch.inference_mode(False):
+        yield
+
+
+@cache
+def _name_of(operator: Any) -> str:
+    return str(operator.overloadpacket.__name__ if effects_of(operator).is_known else operator)
 
 
 def _address(tensor: Tensor) -> int:

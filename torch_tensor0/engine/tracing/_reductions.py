@@ -142,6 +142,7 @@ ALONG_AXES: dict[str, Callable[..., Array]] = ORDERING | {
     "min": partial(_extreme, Expr.min),
     "any": _any,
     "all": _all,
+    "count_nonzero": lambda x, dim=None: _sum(entrywise(operator.ne, x, 0), dim),
     "logsumexp": _log_sum_exp,
     "linalg_vector_norm": _norm,
     "var": _variance,

@@ -10,6 +10,7 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._arrays import Array, entrywise
 from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE, finite, truncated
 from torch_tensor0.engine.tracing._indexing import MOVING, SEARCHES, moved
+from torch_tensor0.engine.tracing._ordering import FIRST_RESULTS
 from torch_tensor0.engine.tracing._record import Call, Place, ReducesOneValue, Untraceable
 from torch_tensor0.engine.tracing._reductions import ALONG_AXES, PRODUCTS
 
@@ -27,7 +28,7 @@ _OF_TRUTH_VALUES: dict[str, Callable[..., Expr]] = {
 _OF_ARRAYS = ALONG_AXES | PRODUCTS | SEARCHES
 # The operators that treat each entry of their operands on its own.
 ENTRYWISE = {*COPYING, *_OF_TRUTH_VALUES, *ELEMENTWISE, "nan_to_num"} - set(ALONG_AXES)
-_NAMES = {*ENTRYWISE, *MOVING, *_OF_ARRAYS, *_COMPLEX_ONLY}
+_NAMES = {*ENTRYWISE, *MOVING, *_OF_ARRAYS, *FIRST_RESULTS, *_COMPLEX_ONLY}
 
 
 def has_rule(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A payoff as states and an end: its ending, evaluated in PyTorch, against the payoff on stored paths."""
+"""A payoff as states and an end: its ending in a kernel, against the payoff on stored paths."""
 
 import math
 import random
@@ -8,11 +8,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from torch_tensor0.engine.ir._arrays import filled
 from torch_tensor0.engine.ir._expr import operands_first
-from torch_tensor0.engine.ir._opcodes import OPCODES
-from torch_tensor0.engine.ir._program import Port
+from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.payoffs._tracing import traced_payoff
-from torch_tensor0.engine.tracing._in_torch import across_in_torch, apply_in_torch
 
 ONE = torch.ones((), dtype=torch.float64)
 PATHS, LONG = 6, 141  # More points than a kernel keeps one by one.
@@ -28,47 +27,21 @@ def walks(*shape, dtype=torch.float64):
     return (0.3 / math.sqrt(shape[-1]) * steps.cumsum(-1)).exp().to(dtype).requires_grad_()
 
 
-def evaluated(roots, leaf, dtype):
-    """Each of ``roots`` as a tensor of entries by members by paths, or one that broadcasts to that."""
-    found = {}
-    for value in operands_first(roots):
-        operands = [found[operand] for operand in value.operands]
-        if value.op in ("constant", "constants", "range"):
-            numbers = value.fields or range(value.size)
-            found[value] = torch.tensor(numbers, dtype=dtype).expand(value.size)[:, None, None]
-        elif not operands:
-            found[value] = leaf(value)
-        elif OPCODES[value.op].crosses:
-            found[value] = across_in_torch(value, operands)
-        else:
-            found[value] = apply_in_torch(value.op, operands, dtype)
-        assert len(found[value]) == value.size
-    return [found[root] for root in roots]
-
-
-def run(traced, x, columns, batch=()):
-    """The results of an ending on the stored paths ``x``, as a program would compute them."""
+def run(traced, grid, batch=()):
+    """The results of an ending, in a program that replays the paths ``grid`` from its second point on."""
     ending, inputs = traced
-    members, paths = math.prod(batch), x.shape[len(batch)]
-    rows = x.reshape(members, paths, -1, len(columns)).permute(3, 2, 0, 1)
-    initial, noted, values = ending.attached([Port("path", "x", rows.shape[1]).read(0)], 5, 1)
-    assert [tensor.shape[-1] for tensor in inputs] == [port.width for port in ending.ports]
-
-    def leaf(value):
-        if value.op == "param":
-            table = torch.atleast_2d(inputs[value.fields[0] - 1]).T.to(x.dtype)
-            return table[value.fields[1] :][: value.size, :, None]
-        if value.op == "column":
-            return torch.full((1, 1, 1), column, dtype=x.dtype)
-        return states[value.fields[0]] if value.op == "get" else rows[list(columns).index(point)]
-
-    states = dict(zip(initial, evaluated(list(initial.values()), leaf, x.dtype), strict=True))
-    for column, point in enumerate(ending.points):  # noqa: B007
-        states = dict(zip(noted, evaluated(list(noted.values()), leaf, x.dtype), strict=True))
-    return [
-        value.expand(-1, members, paths).permute(1, 2, 0).reshape(*batch, paths, *shape)
-        for value, shape in zip(evaluated(values, leaf, x.dtype), ending.shapes, strict=True)
-    ]
+    paths, points = grid.shape[len(batch)], grid.shape[-1]
+    stream = grid.reshape(*[math.prod(batch)][: len(batch)], paths, -1, points)
+    port = Port("stream", "x", stream.shape[-2])
+    initial, noted, values = ending.attached([state(0, port.rows)], 1, 1)
+    outputs = tuple(Port("payoff", f"f{number}", value.size) for number, value in enumerate(values))
+    observed = tuple((value,) for value in values)
+    initial[0] = filled(1.0, port.rows)
+    text = Program((port, *ending.ports), outputs, initial, {0: port.read(0)}, observed, noted).text
+    key, stored = torch.tensor([0, 0], device=grid.device), [point + 1 for point in ending.points]
+    inputs = [stream, *[tensor.to(grid.device) for tensor in inputs]]
+    results = torch.ops.tensor0.paths(text, key, inputs, paths, 0, points + 1, stored, grid.dtype, 1 << 30)
+    return [x.reshape(*batch, paths, *shape) for x, shape in zip(results, ending.shapes, strict=True)]
 
 
 def trace(f, columns=range(LONG), width=0, batch=(), like=ONE):
@@ -81,7 +54,7 @@ def check(f, columns=range(LONG), width=0, batch=(), wrt=()):
     assert not isinstance(traced, str), traced
     grid = walks(*batch, PATHS, *[width][:width], max(columns) + 1)
     x = grid[..., list(columns)]
-    (found,), expected = run(traced, x, columns, batch), f(x.clone())
+    (found,), expected = run(traced, grid, batch), f(x.clone())
     torch.testing.assert_close(found, expected.double(), rtol=1e-11, atol=1e-12)
     if expected.requires_grad:
         seed = uniform(*found.shape)
@@ -348,10 +321,10 @@ def test_no_precision_is_lost():
 
 def test_float32_keeps_a_small_variance_and_a_long_sum():
     x = 1000 + walks(PATHS, LONG, dtype=torch.float32).detach()
-    (found,) = run(trace(lambda x: x.var(1), like=ONE.float()), x, range(LONG))
+    (found,) = run(trace(lambda x: x.var(1), like=ONE.float()), x)
     torch.testing.assert_close(found, x.double().var(1).float(), rtol=2e-6, atol=0)
     x = torch.full((1, 2100), 0.1)
-    (found,) = run(trace(lambda x: x.sum(1), range(2100), like=ONE.float()), x, range(2100))
+    (found,) = run(trace(lambda x: x.sum(1), range(2100), like=ONE.float()), x)
     torch.testing.assert_close(found, x.double().sum(1).float(), rtol=2e-7, atol=0)
 
 
@@ -362,9 +335,38 @@ def test_transforms_reach_captured_tensors():
         return (x.mean(1) * k.exp() - k).square().sum()
 
     def fused(k):
-        return run(trace(lambda x: (x.mean(1) * k.exp() - k).square(), range(5)), x, range(5))[0].sum()
+        return run(trace(lambda x: (x.mean(1) * k.exp() - k).square(), range(5)), x)[0].sum()
 
     for transform in (torch.func.grad, torch.func.jacfwd, torch.func.hessian):
         torch.testing.assert_close(*[torch.vmap(transform(f))(TABLE) for f in (fused, plain)])
     with torch.inference_mode():
         torch.testing.assert_close(fused(TABLE[0] + 1), plain(TABLE[0] + 1))
+
+
+def test_a_term_that_is_not_yet_defined_leaves_the_slopes_finite():
+    check(lambda x: (x[:, 1:] / (x[:, :-1] - 1).abs().sqrt() + (x[:, :-1] - 1).abs().log()).sum(1), range(9))
+
+
+def test_indices_literals_and_captured_tensors_on_the_device(device):
+    dates, strikes = DATES.to(device), STRIKES.detach().to(device)
+
+    def f(x):
+        discounts = torch.linspace(1, 0.9, LONG, dtype=x.dtype, device=x.device)
+        drawdown = ((x.cummax(1).values - x) * discounts).amax(1)
+        options = (x[:, dates, None] - strikes).relu().sum(1)
+        return options * (drawdown + x[:, [3, 9]].std(1) + x[:, 2::5].mean(1) - 0.5)[:, None]
+
+    x = walks(PATHS, LONG).to(device)
+    (found,) = run(trace(f, like=ONE.to(device)), x)
+    torch.testing.assert_close(found, f(x))
+    torch.testing.assert_close(*[torch.autograd.grad(y.sum(), x) for y in (found, f(x))])
+
+
+def test_a_cuda_graph_holds_its_own_numbers(cuda):
+    like, graph = ONE.to(cuda), torch.cuda.CUDAGraph()
+    trace(lambda x: 2 * x[:, -1] - 1.5, like=like)
+    with torch.cuda.graph(graph):
+        (numbers,) = trace(lambda x: 2 * x[:, -1] - 1.5, like=like).inputs
+    numbers.zero_()
+    graph.replay()
+    assert numbers.tolist() == [2, 1.5]

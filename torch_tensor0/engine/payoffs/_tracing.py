@@ -17,6 +17,7 @@ from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.engine.payoffs._inputs import Input, Inputs
 from torch_tensor0.engine.payoffs._lowering import Cut, cut_of, ending_of
 from torch_tensor0.engine.payoffs._recording import NUMBERS, Recorded, recorded
+from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.engine.tracing._record import CombinesPaths, Record, Untraceable
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import is_real_tensor, outside_traces
@@ -65,7 +66,7 @@ def traced_payoff(
     columns = columns if isinstance(columns, range) else tuple(columns)
 
     def record(paths: int) -> Recorded:
-        shapes = [(*batch, paths, *[width][:width], len(columns)) for width in widths]
+        shapes = [(*batch, paths, *([width] if width else []), len(columns)) for width in widths]
         try:
             return recorded(f, shapes, like, paths, batch.numel())
         except Untraceable:
@@ -114,10 +115,10 @@ def _plan_of(record: Record, columns: Sequence[int], batch: torch.Size, paths: i
     try:
         with outside_traces():
             return _Plan(ending_of(cut.record, inputs, columns, len(batch) + 1), inputs.inputs)
-    except Untraceable as error:
-        return Untraceable(*error.args)
     except RecursionError:
         return Untraceable("It is too long a chain of operators on whole paths.")
+    except UNSUITED as error:  # A rule may lack an option of its operator.
+        return Untraceable(str(error))
 
 
 def _refuse_if_combining(other: Recorded, batch: torch.Size, finding: CombinesPaths, paths: int) -> None:

@@ -115,9 +115,13 @@ class Grid(Source):
         """Whether steps in ``dtype`` would be too coarse on ``n`` points, even with compensated sums."""
         return False
 
+    def single_walk(self, walk: Walk, draw: Draw) -> tuple[Walk, Draw]:
+        """The one walk that gives the points that ``walk`` asks for, on a grid without a horizon."""
+        return walk, draw
+
     def outputs(self, walk: Walk, draw: Draw, take: Walker) -> list[Tensor]:
         """The outputs at the points that ``walk`` asks for, from as many walks as this grid needs."""
-        return take(walk, draw)
+        return take(*self.single_walk(walk, draw))
 
     def stored_points(self, walk: Walk, take: Walker) -> int:
         """About how many points ``outputs`` has for each path."""

@@ -14,14 +14,16 @@ from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_differentiated, is_readable
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._estimates import TORCH, check_multiple
-from torch_tensor0.sampling._expectation import Target, expectation_of, progress_bar
+from torch_tensor0.sampling._estimates import MULTIPLES, TORCH, check_multiple
+from torch_tensor0.sampling._expectation import Target, check_shares, expectation_of, progress_bar
+from torch_tensor0.sampling._fused import Fused, fused_question
 from torch_tensor0.sampling._host_output import draw_into
 from torch_tensor0.sampling._points import Located, Selection
 from torch_tensor0.sampling._question import Function, Question
 from torch_tensor0.sampling._ranks import Ranks
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._slices import Pace, SlicedDraw
+from torch_tensor0.sampling._sums import summed_expectation
 
 # A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
 _BUDGET_SHARES = 4
@@ -59,6 +61,13 @@ class Call(NamedTuple):
         draw = self.sampler.draw(key, self.m, self.first_path)
         return draw._replace(noise=noise, noise_start=self.first_path), ranks
 
+    def function_for(self, question: Question) -> Function | Fused:
+        """What answers ``question``: the kernel if it can, and else the user's functions on stored paths."""
+        if torch.compiler.is_compiling():  # The compiler makes the kernels of those.
+            return question.answers
+        fused = fused_question(self.sampler, question, self.columns)
+        return question.answers if isinstance(fused, str) else fused
+
     def averaging(self, question: Question) -> Averaging:
         """How the answers to ``question`` on these paths are averaged."""
         kind, dtype = self.sampler.definition.variant.sampler, self.sampler.values.dtype
@@ -83,9 +92,22 @@ def drawn(sampler: Sampler, draw: Draw, columns: Selection) -> list[Any]:
     return [sampler.result(outputs[:-1]), latest]
 
 
+def _needs_scores(sampler: Sampler) -> bool:
+    """Whether a mean has to come with the likelihood ratios of its paths, for the sake of a derivative."""
+    return sampler.definition.can_be_scored() and (
+        torch.compiler.is_compiling() or is_differentiated(sampler.inputs.values())
+    )
+
+
+def chunk_room(sampler: Sampler, whole: Draw, path_values: int) -> tuple[int, int]:
+    """The budget of a chunk of ``whole``, and how many paths of ``path_values`` each fit in that."""
+    share = max(whole.budget // _BUDGET_SHARES, 1)
+    return share, share // max(sampler.batch.numel() * path_values * sampler.values.dtype.itemsize, 1)
+
+
 def chunks_of(
     sampler: Sampler,
-    f: Function,
+    f: Function | Fused,
     whole: Draw,
     columns: Selection,
     *,
@@ -93,20 +115,15 @@ def chunks_of(
     report: Callable[[int], Any] | None = None,
 ) -> Chunks:
     """``f`` of the paths of ``whole``, in chunks that fit its budget. ``report`` gets each one's count."""
-    if not callable(f):
+    if not (callable(f) or isinstance(f, Fused)):
         raise TypeError(f"f must be a function of the paths, got {f!r}.")
     values, members = sampler.values, sampler.batch.numel()
     stored = None if isinstance(columns, Located) else columns
-    is_scored = (
-        may_score
-        and stored != []
-        and sampler.definition.can_be_scored()
-        and (torch.compiler.is_compiling() or is_differentiated(sampler.inputs.values()))
-    )
-    share = max(whole.budget // _BUDGET_SHARES, 1)
-    path_bytes = members * sampler.path_values(stored) * values.dtype.itemsize
+    is_scored = may_score and stored != [] and _needs_scores(sampler)
+    path_values = sum(f.sizes) + sampler.scratch() if isinstance(f, Fused) else sampler.path_values(stored)
+    share, size = chunk_room(sampler, whole, path_values)
     longest = _MOST_STEPS[values.device.type] // max(members * values.n, 1)
-    size = max(min(share // max(path_bytes, 1), longest), 1)
+    size = max(min(size, longest), 1)
     is_paced = whole.m > longest and whole.key.is_cuda and is_readable(whole.key)
     pace = Pace(values.device) if is_paced else None
     if not torch.compiler.is_compiling():
@@ -116,12 +133,12 @@ def chunks_of(
         if pace:
             pace.wait()
         part = whole._replace(m=count, first_path=first, budget=share, is_scored=is_scored)
-        found = drawn(sampler, part, columns)
+        found = f.by_path(sampler, part) if isinstance(f, Fused) else drawn(sampler, part, columns)
         if report:
             report(count)
         return found
 
-    return Chunks(f, draw, size, len(sampler.batch))
+    return Chunks(None if isinstance(f, Fused) else f, draw, size, len(sampler.batch))
 
 
 def sample_par(call: Call, out: Any) -> Any:
@@ -156,8 +173,15 @@ def expectation(call: Call, question: Question, stderr: float | None, progress: 
         raise ValueError(f"expectation: target_stderr must be a number above 0, got {stderr!r}.")
     are_alike = call.noise is None and not variant.per_path
     target = None if stderr is None else Target(float(stderr), may_stop_early=are_alike)
+    sampler, averaging = call.sampler, call.averaging(question)
+    f = call.function_for(question)
     whole, ranks = call.begin()
     is_shown = progress and (ranks is None or ranks.rank == 0)
     with progress_bar(is_shown, call.m // (ranks.size if ranks else 1)) as report:
-        chunks = chunks_of(call.sampler, question.answers, whole, call.columns, may_score=True, report=report)
-        return question.structured(expectation_of(chunks, call.averaging(question), target, ranks))
+        # A target looks at single paths, and the budget, which cuts streams, must not decide a sum's order.
+        if isinstance(f, Fused) and not (target or sampler.has_streams(whole) or _needs_scores(sampler)):
+            check_shares("expectation", call.m, MULTIPLES[variant.sampler], ranks)
+            if estimates := summed_expectation(sampler, f, averaging, whole, ranks, report):
+                return question.structured(estimates)
+        chunks = chunks_of(sampler, f, whole, call.columns, may_score=True, report=report)
+        return question.structured(expectation_of(chunks, averaging, target, ranks))

@@ -72,9 +72,10 @@ class Chunks(NamedTuple):
     """``f`` of the paths that ``draw(count, first)`` gives, ``size`` at a time. Paths run along ``axis``.
 
     ``draw`` gives a list: the paths, and then any other tensors, which are passed along with the result.
+    Without an ``f``, it gives the result in place of the paths.
     """
 
-    f: Callable[[Any], Any]
+    f: Callable[[Any], Any] | None
     draw: Callable[[int, int], list[Any]]
     size: int
     axis: int
@@ -88,7 +89,7 @@ class Chunks(NamedTuple):
     def apply(self, count: int, first: int) -> list[Any]:
         """The results for ``count`` paths, as one chunk."""
         paths, *others = self.draw(count, first)
-        return [result_by_path(self.f, paths, self.axis, count, Tensor), *others]
+        return [paths if self.f is None else result_by_path(self.f, paths, self.axis, count, Tensor), *others]
 
 
 def within_budget(

@@ -56,6 +56,10 @@ class Question:
         self.payoff_count = len(values)
         return [*values, *controls]
 
+    def unflattened(self, values: Sequence[Any]) -> tuple[Any, list[Any]]:
+        """The answers whose arrays are ``values``."""
+        return self.structured(values[: self.payoff_count]), list(values[self.payoff_count :])
+
     def structured(self, results: Sequence[Any]) -> Any:
         """One result for each payoff, arranged as ``f`` arranges the payoffs."""
         return results[0] if self.names is None else dict(zip(self.names, results, strict=True))

@@ -81,14 +81,16 @@ class Ranks:
 
     def gathered(self, own: Summary, shares: list[int]) -> list[Summary]:
         """Every rank's summary of its paths. Only this rank's can be differentiated here."""
-        fields = []
-        for tensor in own[1:]:
-            parts: list[Tensor] = [
-                torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device) for _ in shares
-            ]
-            dist.all_gather(parts, tensor.detach().contiguous(), self.group)
-            fields.append([*parts[: self.rank], tensor, *parts[self.rank + 1 :]])
-        return list(map(type(own), shares, *fields))
+        return list(map(type(own), shares, *map(self._of_each_rank, own[1:])))
+
+    def summed(self, own: Tensor) -> Tensor:
+        """The sum of every rank's tensor. Only this rank's can be differentiated here."""
+        return torch.stack(self._of_each_rank(own)).sum(0)
+
+    def _of_each_rank(self, own: Tensor) -> list[Tensor]:
+        parts = [torch.empty(own.shape, dtype=own.dtype, device=own.device) for _ in range(self.size)]
+        dist.all_gather(parts, own.detach().contiguous(), self.group)
+        return [*parts[: self.rank], own, *parts[self.rank + 1 :]]
 
     def gathered_runs(self, own: list[Moments], shares: list[int]) -> list[list[Moments]]:
         """Every rank's moments of each array of a question."""

@@ -30,7 +30,7 @@ from torch_tensor0.ops._watching import (
 )
 
 # An outside buffer up to this size is copied. A larger one is borrowed, and must stay as it is.
-_MOST_COPIED_BYTES = 1 << 20
+MOST_COPIED_BYTES = 1 << 20
 
 
 class _View(NamedTuple):
@@ -266,7 +266,7 @@ class _Record:
             del self._numbers[storage]  # Something other than an operator may have filled it.
             buffer = None
         if buffer is None:
-            if storage.nbytes() > _MOST_COPIED_BYTES:
+            if storage.nbytes() > MOST_COPIED_BYTES:
                 return self._borrow(tensor)
             buffer = self._recorder.copy_of(storage)
         layout = (int(tensor.storage_offset()), tensor.shape, tensor.stride())

@@ -102,6 +102,42 @@ class Sampler:
         """About how many values one path stores at these points."""
         return self.compiled.rows * self.definition.grid.stored_points(self._walk(columns), self._take)
 
+    def has_streams(self, draw: Draw) -> bool:
+        """Whether a launch for ``draw`` has inputs that are made for each of its paths."""
+        variant = self.definition.variant
+        if draw.noise is not None or variant.per_path or variant.sampler == "sobol":
+            return True
+        return any([port.kind == "stream" for source in self.definition.sources for port in source.ports])
+
+    def scratch(self) -> int:
+        """About how many values one path holds at once in the streams that are made for it."""
+        walk = self._walk(None)
+        return self._sobol_scratch(walk) + sum([source.scratch(walk) for source in self.definition.sources])
+
+    def prepared(self, draw: Draw, points: list[int]) -> tuple[ProgramKey, Walk, Draw]:
+        """The program, the inputs and the draw of one launch that reaches ``points``, whatever the budget.
+
+        An antithetic pair is one path of that draw. With ``PerPath`` values, it is right from point 1 on.
+        """
+        if self.definition.variant.sampler == "antithetic":
+            draw = _in_pairs(draw)
+        walk, draw = self.definition.grid.single_walk(self._walk(points), draw)
+        if self.values.is_wide:
+            walk, draw = _widened(walk), draw._replace(dtype=torch.float64)
+        key, walk = self._completed(walk._replace(inputs=walk.inputs | self._streams(walk, draw)), draw)
+        return key, _held_steady(walk) if key.variant.per_path else walk, draw
+
+    def _sobol_scratch(self, walk: Walk) -> int:
+        return (
+            _SOBOL_COPIES * len(self.compiled.draws) * walk.n * (self.definition.variant.sampler == "sobol")
+        )
+
+    def _streams(self, walk: Walk, draw: Draw) -> Tables:
+        streams: Tables = {}
+        for source in self.definition.sources:
+            streams.update(source.streams(walk, draw))
+        return streams
+
     def _walk(self, columns: list[int] | None) -> Walk:
         return Walk(self.values, self.inputs, self.definition.n, columns)
 
@@ -113,10 +149,9 @@ class Sampler:
         if kind == "independent":
             return outputs_of(draw)
         if kind == "sobol":
-            scratch = _SOBOL_COPIES * len(self.compiled.draws) * walk.n
+            scratch = self._sobol_scratch(walk)
             return within_budget(outputs_of, draw, self.batch, scratch, self.path_values(walk.columns))
-        first, skipped = divmod(draw.first_path, 2)
-        pairs = outputs_of(draw._replace(m=(skipped + draw.m + 1) // 2, first_path=first))
+        pairs, skipped = outputs_of(_in_pairs(draw)), draw.first_path % 2
         singles = self.definition.compiled(sampler="independent", is_scored=draw.is_scored)
         outputs = []
         for output, (_, width) in zip(pairs, singles.outputs, strict=True):
@@ -132,13 +167,11 @@ class Sampler:
             scratch += self._stepping_scratch(walk.n)
         if is_wide:
             scratch += 2 * stored
-            walk = walk._replace(inputs={name: value.double() for name, value in walk.inputs.items()})
+            walk = _widened(walk)
 
         def chunk(part: Draw) -> list[Tensor]:
             part = part._replace(dtype=torch.float64) if is_wide else part
-            streams: Tables = {}
-            for source in sources:
-                streams.update(source.streams(walk, part))
+            streams = self._streams(walk, part)
             if not has_program(self.definition.model):
                 return list(streams.values())
             outputs = self._varied(walk._replace(inputs={**walk.inputs, **streams}), part)
@@ -146,7 +179,8 @@ class Sampler:
 
         return within_budget(chunk, draw, self.batch, scratch, stored) if scratch else chunk(draw)
 
-    def _varied(self, walk: Walk, draw: Draw) -> list[Tensor]:
+    def _completed(self, walk: Walk, draw: Draw) -> tuple[ProgramKey, Walk]:
+        """The program that ``draw`` runs, and ``walk`` with the inputs of its variant."""
         key = self.definition.key
         has_other_options = any([self.definition.options[name] != value for name, value in walk.options])
         if has_other_options or draw.noise is not None or draw.is_scored:
@@ -155,6 +189,10 @@ class Sampler:
             )
         if not key.variant.is_default:
             walk = walk._replace(inputs=variant_inputs(walk, draw, compiled_for(key)))
+        return key, walk
+
+    def _varied(self, walk: Walk, draw: Draw) -> list[Tensor]:
+        key, walk = self._completed(walk, draw)
         if not key.variant.per_path:
             return self._launch(key, walk, draw)
         # The values for each path are streams, which the start cannot read. So point 0 has its own program.
@@ -205,6 +243,16 @@ class Sampler:
         is_function = callable(function) and not isinstance(function, Expr)
         formula = self.definition.options[name]
         return call_in_torch(formula, checked if is_function else function, task, operands)
+
+
+def _in_pairs(draw: Draw) -> Draw:
+    """The draw of the antithetic pairs that hold the paths of ``draw``."""
+    first, skipped = divmod(draw.first_path, 2)
+    return draw._replace(m=(skipped + draw.m + 1) // 2, first_path=first)
+
+
+def _widened(walk: Walk) -> Walk:
+    return walk._replace(inputs={name: value.double() for name, value in walk.inputs.items()})
 
 
 def _run_text(

@@ -36,6 +36,8 @@ _SLICE_NANOSECONDS = 1e9
 _OVERRUN = 1.5
 # A GPU counts as this many threads, and is idle with fewer than this many paths.
 _GPU_THREADS, _GPU_PATHS = 256, 1 << 16
+# The paths that keep the threads of a large CPU busy.
+_CPU_PATHS = 1 << 14
 # The paths that a thread of a CPU steps together.
 _TILE = 128
 # The turns of a loop in a step, unless each thread has so many tiles that it pays to count them on one.
@@ -92,9 +94,17 @@ def _step_cost(text: str) -> tuple[float, bool]:
 
 
 @lru_cache(maxsize=1024)
-def _point_cost(text: str) -> float:
-    """The cost of the results that a program stores at a point."""
-    return _cost([store.value for store in parse_recursion(text).stores()], _USUAL_TURNS)
+def _point_costs(text: str) -> tuple[float, float]:
+    """The cost of each point that a program stores, and that of its end."""
+    program = parse_recursion(text)
+    notes = _cost(list(program.noted.values()), _USUAL_TURNS)
+    results = _cost([store.value for store in program.stores()], _USUAL_TURNS)
+    return (notes, results) if program.has_end else (notes + results, 0.0)
+
+
+def _cost_of_points(text: str, count: int) -> float:
+    each, end = _point_costs(text)
+    return each * count + end
 
 
 @lru_cache(maxsize=256)
@@ -116,13 +126,26 @@ def _split(text: str, inputs: list[Tensor], lengths: list[int]) -> list[list[Ten
     return [[column[run] for column in columns] for run in range(len(lengths))]
 
 
+def steady_slice(text: str, draw: Draw, members: int, at: list[int]) -> int | None:
+    """The paths of a slice that is the same for any number of threads, and so may decide the order of a sum.
+
+    It is None if the cost is uncertain, or so high that such a slice would leave many threads idle.
+    """
+    step_cost, has_loops = _step_cost(text)
+    path_cost = (step_cost * (at[-1] + 1) + _cost_of_points(text, len(at))) * members
+    path_cost *= _DOUBLE_PRECISION if draw.dtype == torch.float64 else 1
+    threads, fewest = (_GPU_THREADS, _GPU_PATHS) if draw.key.is_cuda else (1, _CPU_PATHS)
+    paths = 1 << max(int(_SLICE_NANOSECONDS * threads / path_cost).bit_length() - 1, 0)
+    return None if has_loops or paths < min(draw.m, max(fewest // members, _TILE)) else paths
+
+
 class SlicedDraw(Draw):
     """A draw none of whose launches takes much over a second, in the backward pass too."""
 
     __slots__ = ()
 
     def run(self, text: str, inputs: list[Tensor], n: int, at: list[int] | None = None) -> list[Tensor]:
-        size = _TILE if self.m <= _TILE else self._paths_in_a_slice(text, inputs, n, at)
+        size = _TILE if self.m <= _TILE else self.paths_in_a_slice(text, inputs, n, at)
         if self.m <= _OVERRUN * size:
             return super().run(text, inputs, n, at)
         starts = range(0, self.m, size)
@@ -137,7 +160,10 @@ class SlicedDraw(Draw):
         outputs = zip(parse(text).outputs, zip(*slices, strict=True), strict=True)
         return [torch.cat(parts, -port.rank) for port, parts in outputs]
 
-    def _paths_in_a_slice(self, text: str, inputs: list[Tensor], n: int, at: list[int] | None) -> int:
+    def paths_in_a_slice(
+        self, text: str, inputs: list[Tensor], n: int, at: list[int] | None, may_count: bool = True
+    ) -> int:
+        """The paths of one launch. With ``may_count``, any streams among ``inputs`` must be this draw's."""
         threads = _GPU_THREADS if self.key.is_cuda else torch.get_num_threads()
         members = batch_size(inputs, [port.rank for port in parse(text).inputs]) or 1
         fewest = max((_GPU_PATHS if self.key.is_cuda else _TILE * threads) // members, _TILE)
@@ -146,10 +172,11 @@ class SlicedDraw(Draw):
         step_cost, has_loops = _step_cost(text)
         last = n - 1 if at is None else max(at)
         path_cost = step_cost * (last + 1)
+        has_loops &= may_count
         if has_loops and self.key.is_cpu and self.m >= _TILES_TO_COUNT * fewest and not transforms_active():
             # A tile turns until its last path is done, so a few turns cost more than they count.
             path_cost = max(path_cost, self._counted_path_cost(text, inputs, n, last))
-        path_cost += _point_cost(text) * (n if at is None else len(at))
+        path_cost += _cost_of_points(text, n if at is None else len(at))
         path_cost *= _DOUBLE_PRECISION if self.dtype == torch.float64 else 1
         most = _SLICE_NANOSECONDS * threads / (path_cost * members)
         if self.m > most / _ADJOINT and is_differentiated(inputs):

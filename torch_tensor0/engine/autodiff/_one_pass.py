@@ -4,7 +4,6 @@ Each takes the inputs of the summed program. Its outputs are those of that progr
 input that is numbered in ``wrt``. They have no derivatives of their own.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, reduce
 from itertools import accumulate
@@ -22,11 +21,13 @@ from torch_tensor0.engine.ir._program import Port, Program, assemble, parse_recu
 _MOST_DIRECTIONS = 64
 
 
-def _in_its_form(text: str, derive: Callable[[Program], str | None]) -> str | None:
-    """What ``derive`` makes of the program ``text``, with compensated sums if that has them."""
-    plain = uncompensated(text)
-    derived = derive(parse_recursion(plain or text))
-    return compensated(derived) if plain and derived else derived
+def _plain(text: str) -> Program:
+    return parse_recursion(uncompensated(text) or text)
+
+
+def _in_the_form_of(text: str, derived: str) -> str:
+    """``derived``, with compensated sums if ``text`` has them."""
+    return compensated(derived) if uncompensated(text) else derived
 
 
 def _runs(program: Program, lengths: tuple[int, ...]) -> list[list[Expr]]:
@@ -45,31 +46,42 @@ def _runs(program: Program, lengths: tuple[int, ...]) -> list[list[Expr]]:
 
 
 @lru_cache(maxsize=1024)
-def with_gradient(
-    text: str, wrt: tuple[int, ...], first: int, length: int, if_carried: bool = False
-) -> str | None:
-    """The program for the gradient of the sum of ``length`` rows of the first output, from row ``first`` on.
+def with_gradient(text: str, wrt: tuple[int, ...], first: int, length: int) -> str:
+    """The program for the gradient of the sum of ``length`` rows of the first output, from row ``first``."""
+    program = _plain(text)
+    end, finish = program.sums()
+    _, values = _runs(program, (first, length))
+    builder = AdjointBuilder(replace(program, observed=(tuple(values),)), wrt, first_sum=len(end))
+    sections = builder.sections([(value, lift(1.0)) for value in values])
+    sections["end"] = end + sections["end"]
+    for name in ("step_back", "finish"):
+        sections[name] = [
+            e._replace(fields=(len(program.outputs) + e.fields[0], e.fields[1])) if e.op == "store" else e
+            for e in sections.get(name, ())
+        ]
+    sections["finish"] += finish
+    return _in_the_form_of(text, assemble(program.inputs, [*program.outputs, *builder.outputs], sections))
 
-    With ``if_carried`` it is None unless the gradient needs no way back, and so costs little.
-    """
 
-    def derive(program: Program) -> str | None:
-        end, finish = program.sums()
-        _, values = _runs(program, (first, length))
-        builder = AdjointBuilder(replace(program, observed=(tuple(values),)), wrt, first_sum=len(end))
-        if if_carried and builder.carried is None:
-            return None
-        sections = builder.sections([(value, lift(1.0)) for value in values])
-        sections["end"] = end + sections["end"]
-        for name in ("step_back", "finish"):
-            sections[name] = [
-                e._replace(fields=(len(program.outputs) + e.fields[0], e.fields[1])) if e.op == "store" else e
-                for e in sections.get(name, ())
-            ]
-        sections["finish"] += finish
-        return assemble(program.inputs, [*program.outputs, *builder.outputs], sections)
+@lru_cache(maxsize=1024)
+def with_cheap_gradient(text: str, wrt: tuple[int, ...]) -> str | None:
+    """``with_gradient`` for a first output of one row, if that has a gradient which needs no way back."""
+    program = _plain(text)
+    try:
+        is_cheap = program.outputs[0].rows == 1 and carried(program, Activity(program, wrt)) is not None
+    except NotImplementedError:
+        return None
+    return with_gradient(text, wrt, 0, 1) if is_cheap else None
 
-    return _in_its_form(text, derive)
+
+@lru_cache(maxsize=1024)
+def is_moving(text: str, wrt: tuple[int, ...], row: int) -> bool:
+    """Whether this ``row`` of the first output depends on the inputs numbered in ``wrt``."""
+    program = _plain(text)
+    active = Activity(program, wrt)
+    return any(
+        x in active for first, x in with_first_rows(program.observed[0]) if first <= row < first + x.size
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -79,38 +91,33 @@ def with_jacobian(text: str, wrt: tuple[int, ...], lengths: tuple[int, ...], by_
     That output starts with runs of rows of these ``lengths``. Each run is added up, unless ``by_row``. The
     output for an input has, for each of its entries in turn, the derivative of each such sum or row.
     """
-
-    def derive(program: Program) -> str | None:
-        inputs = [program.inputs[index] for index in wrt]
-        if (
-            any(port.kind != "param" for port in inputs)
-            or sum(port.rows for port in inputs) > _MOST_DIRECTIONS
-        ):
-            return None
-        count = sum(lengths) if by_row else len(lengths)
-        states = carried(program, Activity(program, wrt), sweeps=count)
-        if states is None:
-            return None
-        runs = _runs(program, lengths)
-        if by_row:
-            values = [value for run in runs for value in run]
-        else:
-            values = [reduce(Expr.__add__, map(total, run), lift(0.0)) for run in runs]
-        observed = [
-            tuple(slope for row in range(port.rows) for slope in _slopes_in(index, row, values, states))
-            for index, port in zip(wrt, inputs, strict=True)
-        ]
-        outputs = [Port("param", f"d_{port.name}", port.rows * count) for port in inputs]
-        return Program(
-            program.inputs,
-            (*program.outputs, *outputs),
-            states.initial,
-            states.updated,
-            (*program.observed, *observed),
-            states.noted,
-        ).text
-
-    return _in_its_form(text, derive)
+    program = _plain(text)
+    inputs = [program.inputs[index] for index in wrt]
+    if any(port.kind != "param" for port in inputs) or sum(port.rows for port in inputs) > _MOST_DIRECTIONS:
+        return None
+    count = sum(lengths) if by_row else len(lengths)
+    states = carried(program, Activity(program, wrt), sweeps=count)
+    if states is None:
+        return None
+    runs = _runs(program, lengths)
+    if by_row:
+        values = [value for run in runs for value in run]
+    else:
+        values = [reduce(Expr.__add__, map(total, run), lift(0.0)) for run in runs]
+    observed = [
+        tuple(slope for row in range(port.rows) for slope in _slopes_in(index, row, values, states))
+        for index, port in zip(wrt, inputs, strict=True)
+    ]
+    outputs = [Port("param", f"d_{port.name}", port.rows * count) for port in inputs]
+    derived = Program(
+        program.inputs,
+        (*program.outputs, *outputs),
+        states.initial,
+        states.updated,
+        (*program.observed, *observed),
+        states.noted,
+    )
+    return _in_the_form_of(text, derived.text)
 
 
 def _slopes_in(index: int, row: int, values: list[Expr], states: Carried) -> list[Expr]:

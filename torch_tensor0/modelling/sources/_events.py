@@ -211,27 +211,30 @@ class _EventGrid(Grid):
         most = walk.values.attributes["max_events"]
         return 2 * (largest(_counts(walk, pilot(walk.values), take)) + 1) if most is None else most + 1
 
+    def single_walk(self, walk: Walk, draw: Draw) -> tuple[Walk, Draw]:
+        _require_distinct_times(walk.values, walk.n - 1, "n", walk.n)
+        return _in_mode(_BY_COUNT, walk, draw)
+
     def outputs(self, walk: Walk, draw: Draw, take: Walker) -> list[Tensor]:
         if not self.has_horizon:
-            _require_distinct_times(walk.values, walk.n - 1, "n", walk.n)
-            return _entries(_BY_COUNT, walk, draw, take)
+            return super().outputs(walk, draw, take)
         counts, most = _counts(walk, draw, take), walk.values.attributes["max_events"]
         if most is None:
-            return [*_entries(_PADDED, walk._replace(n=largest(counts) + 1), draw, take), counts]
+            return [*take(*_in_mode(_PADDED, walk._replace(n=largest(counts) + 1), draw)), counts]
         if may_check(counts) and largest(counts) > most:
             raise ValueError(f"{walk.values.owner}: a path has more than max_events={most} events. Raise it.")
-        times, *rest = _entries(_PADDED, walk._replace(n=most + 1), draw, take)
+        times, *rest = take(*_in_mode(_PADDED, walk._replace(n=most + 1), draw))
         fits = counts <= most
         return [times * nan_unless(fits).to(times.dtype).unsqueeze(-1), *rest, counts.where(fits, -1)]
 
 
-def _entries(mode: str, walk: Walk, draw: Draw, take: Walker) -> list[Tensor]:
+def _in_mode(mode: str, walk: Walk, draw: Draw) -> tuple[Walk, Draw]:
     is_long = False  # A branch makes it a constant under torch.compile, where n may be symbolic.
     if mode != _SCAN and needs_compensation(walk.n, draw.dtype):
         is_long = True
     options = (("entries", Entries(mode, draw.dtype, is_long)),)
     # A scan, a count and a horizon run for different lengths, and must find the same times.
-    return take(walk._replace(options=options), draw._replace(may_compensate=False))
+    return walk._replace(options=options), draw._replace(may_compensate=False)
 
 
 def _counts(walk: Walk, draw: Draw, take: Walker) -> Tensor:
@@ -239,7 +242,7 @@ def _counts(walk: Walk, draw: Draw, take: Walker) -> Tensor:
     fixed = walk._replace(inputs={name: value.detach() for name, value in walk.inputs.items()})
 
     def scan(events: int) -> tuple[Tensor, Tensor]:
-        count, progress = _entries(_SCAN, fixed._replace(n=events + 1, columns=[events]), draw, take)
+        count, progress = take(*_in_mode(_SCAN, fixed._replace(n=events + 1, columns=[events]), draw))
         return count.squeeze(-1).nan_to_num(-1).long(), progress
 
     most = walk.values.attributes["max_events"]

@@ -14,7 +14,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._parameters import as_parameter, default
-from torch_tensor0.modelling._source import Grid, Walk, Walker
+from torch_tensor0.modelling._source import Grid, Walk
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION
 from torch_tensor0.ops._dynamo import constant_under_compile
@@ -113,12 +113,12 @@ class TenorGrid(Grid):
     def tables(self, values: Values) -> Tables:
         return values.tabulate(_split_tables, _dates_of(values), self.vector) if self.ports else {}
 
-    def outputs(self, walk: Walk, draw: Draw, take: Walker) -> list[Tensor]:
+    def single_walk(self, walk: Walk, draw: Draw) -> tuple[Walk, Draw]:
         if not self.ports:
-            return take(walk, draw)
+            return walk, draw
         columns = None if walk.columns is None else tuple(walk.columns)
         n, points = _split_points(*_dates_of(walk.values), columns)
-        return take(walk._replace(n=n, columns=None if points is None else list(points)), draw)
+        return walk._replace(n=n, columns=None if points is None else list(points)), draw
 
 
 def _dates_of(values: Values) -> tuple[tuple[float, ...], float, int]:

@@ -1,0 +1,180 @@
+"""A question that runs in the kernel, at the end of the model's own program, so that no path is stored."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.autodiff._calculus import smooth_operands
+from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
+from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Port, parse
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.operators._operator import paths as paths_operator
+from torch_tensor0.engine.payoffs._ending import Ending
+from torch_tensor0.engine.payoffs._tracing import traced_payoff
+from torch_tensor0.modelling._compiled import compiled_for
+from torch_tensor0.modelling._ended import ended_text
+from torch_tensor0.modelling._hooks import has_program
+from torch_tensor0.ops._library import native
+from torch_tensor0.ops._modes import is_differentiated
+from torch_tensor0.ops._rules import call
+from torch_tensor0.sampling._points import Located, Selection
+from torch_tensor0.sampling._question import Question
+from torch_tensor0.sampling._replay import MOST_COPIED_BYTES
+from torch_tensor0.sampling._sampler import Sampler
+
+# A second derivative has each port of a program about this many times.
+_PORT_COPIES = 4
+
+
+class Launch(NamedTuple):
+    """One call of the operator. For a summed program, the paths of its draw are units: paths, or pairs."""
+
+    text: str
+    operands: list[Tensor]
+    draw: Draw
+    n: int
+    at: list[int]
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        return parse(self.text).inputs
+
+    def for_part(self, part: Draw, unit: int) -> "Launch":
+        """The launch for other paths, if it has no streams. It takes ``unit`` paths as one."""
+        return self._replace(draw=self.draw._replace(m=part.m // unit, first_path=part.first_path // unit))
+
+    def with_copies(self) -> "Launch":
+        """If it is differentiated, the launch with copies of its small tensors, which may then change."""
+        if not (torch.is_grad_enabled() and any([operand.requires_grad for operand in self.operands])):
+            return self
+        operands = [x.clone() if x.nbytes <= MOST_COPIED_BYTES else x for x in self.operands]
+        return self._replace(operands=operands, draw=self.draw._replace(key=self.draw.key.clone()))
+
+    def in_its_form(self) -> "Launch":
+        """The launch with compensated sums, if its grid needs them."""
+        is_long = self.draw.may_compensate and needs_compensation(self.n, self.draw.dtype)
+        return self._replace(text=text_to_run(self.text, is_long))
+
+    def replicated(self, replicates: int) -> list[Tensor]:
+        """The operands, with an axis of ``replicates`` in each that is not made for each path."""
+
+        def expanded(tensor: Tensor, port: Port) -> Tensor:
+            if tensor.dim() == port.rank:
+                return tensor.expand(replicates, *tensor.shape)
+            return tensor.unsqueeze(1).expand(-1, replicates, *tensor.shape[1:])
+
+        pairs = zip(self.operands, self.ports, strict=True)
+        return [tensor if port.is_per_path else expanded(tensor, port) for tensor, port in pairs]
+
+    def sums(self, text: str, operands: list[Tensor], replicates: int) -> list[Tensor]:
+        """The outputs of ``text``, this program or a derivative of it, on ``replicated`` operands."""
+        key, m, first_path, dtype, budget, *_ = self.draw
+        return call(
+            paths_operator,
+            operands,
+            text,
+            key,
+            operands,
+            m,
+            first_path,
+            self.n,
+            self.at,
+            dtype,
+            budget,
+            replicates,
+        )
+
+
+class Fused(NamedTuple):
+    """A traced ``question``, with the inputs that hold what it captured in this call."""
+
+    question: Question
+    ending: Ending
+    inputs: list[Tensor]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The entries of each array of the question, for one path."""
+        return [math.prod(shape) for shape in self.ending.shapes]
+
+    def launch(self, sampler: Sampler, draw: Draw, is_summed: bool) -> Launch:
+        key, walk, draw = sampler.prepared(draw, list(self.ending.points))
+        model = compiled_for(key).main
+        assert model is not None
+        assert walk.columns is not None
+        operands = [walk.inputs[name] for name in model.inputs] + self.inputs
+        return Launch(ended_text(key, self.ending, is_summed), operands, draw, walk.n, walk.columns)
+
+    def by_path(self, sampler: Sampler, draw: Draw) -> list[Any]:
+        """The answers on the paths of ``draw`` and, if that is scored, each one's log likelihood ratio."""
+        text, operands, launched, n, at = self.launch(sampler, draw, is_summed=False).with_copies()
+        (rows,) = launched.run(text, operands, n, at)
+        if sampler.definition.variant.sampler == "antithetic":
+            rows = rows.unflatten(-1, (2, -1)).flatten(-3, -2).narrow(-2, draw.first_path % 2, draw.m)
+        leading = (*sampler.batch, draw.m)
+        parts = rows.to(draw.dtype).split([*self.sizes, *[1] * draw.is_scored], -1)
+        values = [
+            part.reshape(leading + shape) for part, shape in zip(parts, self.ending.shapes, strict=False)
+        ]
+        return [
+            self.question.unflattened(values),
+            *[parts[-1].reshape(leading) for _ in range(draw.is_scored)],
+        ]
+
+
+def fused_question(sampler: Sampler, question: Question, columns: Selection) -> Fused | str:
+    """``question`` about the points ``columns`` as the kernel runs it, or else why PyTorch has to."""
+    definition = sampler.definition
+    if not has_program(definition.model):
+        return f"{sampler.values.owner} is no recursion, so its paths are stored."
+    if definition.untraced:
+        return "The process is stepped in PyTorch."
+    if definition.grid.has_horizon:
+        return "Events up to a horizon are counted first, and then stored."
+    if isinstance(columns, Located):
+        return "The points of at_times are known only on the device. Use at."
+    widths = [width for _, width in sampler.compiled.outputs]
+    if definition.variant.sampler == "antithetic":
+        widths = [width for _, width in definition.compiled(sampler="independent").outputs]
+    points = range(definition.n) if columns is None else columns
+    traced = traced_payoff(
+        lambda outputs: question(sampler.result(outputs)), widths, points, sampler.batch, sampler.values.like
+    )
+    if isinstance(traced, str):
+        return f"f stays in PyTorch. {traced}"
+    if definition.variant.per_path and traced.ending.points[0] == 0:
+        return "f reads point 0, which a process with PerPath values draws apart from the others."
+    if _PORT_COPIES * (len(sampler.inputs) + len(traced.inputs)) > native.MAX_PORTS:
+        return "The process and f have too many inputs for one kernel."
+    if is_differentiated([*sampler.inputs.values(), *traced.inputs]) and _only_jumps(traced.ending):
+        return "A result of f, or a tensor that it uses, has no slope."
+    return Fused(question, *traced)
+
+
+@lru_cache(maxsize=256)
+def _only_jumps(ending: Ending) -> bool:
+    """Whether a value follows no output smoothly, or none so follows a tensor that requires a gradient."""
+
+    def leaves(roots: Sequence[Expr], operands_of: Callable[[Expr], Sequence[Expr]]) -> set[Expr]:
+        seen, pending = set(), list(roots)
+        while pending:
+            if (value := pending.pop()) not in seen:
+                seen.add(value)
+                sources = (ending.initial, ending.noted) if value.op == "get" else ()
+                pending += [
+                    *operands_of(value),
+                    *(own[value.fields[0]] for own in sources if value.fields[0] in own),
+                ]
+        trained = [number for number, port in enumerate(ending.ports) if "trained" in port.name]
+        return {x for x in seen if x.op == "output" or (x.op == "param" and x.fields[0] in trained)}
+
+    skipped = leaves(ending.values, attrgetter("operands")) - leaves(ending.values, smooth_operands)
+    return any(x.op == "param" for x in skipped) or not all(
+        leaves([x], smooth_operands) for x in ending.values
+    )

@@ -208,8 +208,8 @@ def test_columns_are_the_gradients_of_the_entries(device, case):
         return paths**2 + (Doubled.apply(paths) if case == "foreign" else 0)
 
     (found,) = process.greeks(f, 8, x, key=1, jacobian=True)[1]
-    (entry,) = process.greeks(lambda paths: f(paths)[:, 2], 8, x, key=1)[1]
-    torch.testing.assert_close([part[2] for part in found], list(entry))
+    (entry,) = process.greeks(lambda paths: f(paths)[:, 3], 8, x, key=1)[1]
+    torch.testing.assert_close([part[3] for part in found], list(entry))
 
 
 @pytest.mark.parametrize("powers", [2.0, [0.5, 2.0], [-1.0, 0.5, 1.0, 2.0, 3.0]], ids=str)

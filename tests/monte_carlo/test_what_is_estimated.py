@@ -94,13 +94,17 @@ def test_a_constant_ends_a_run_that_has_no_practical_limit(device):
 def test_paths_that_are_paired_with_paths_are_refused(device, budget, sigma):
     gbm = p.Gbm(0.0, sigma, 3, device=device, batch_budget=budget)
     for f in (lambda x: x * x.mT, lambda x: x.reshape(*x.shape[:-2], -1, 1) - x.mT - 0 * x.max()):
-        with pytest.raises(ValueError, match="pairs every path with every other"):
+        with pytest.raises(ValueError, match="from that path alone"):
             gbm.expectation(f, 100, at=[-1])
+        with pytest.raises(ValueError, match="pairs every path with every other"):
+            gbm.sample_map(100, f, at=[-1])
 
 
 def test_a_mean_over_the_paths_is_refused_though_it_has_their_number():
-    with pytest.raises(ValueError, match="must keep the paths"):
+    with pytest.raises(ValueError, match="from that path alone"):
         p.Bm(50).expectation(lambda x: x.mean(0), 50)
+    with pytest.raises(ValueError, match="must keep the paths"):
+        p.Bm(50).expectation(lambda x: x.sinc().mean(0), 50)
 
 
 @pytest.mark.parametrize("m", [1, 2, 7])

@@ -211,7 +211,7 @@ BAD_CALLS = [
     (lambda p: p.sample_par(2, key=torch.zeros(2)), ValueError, "key must be an int, or an integer tensor"),
     (lambda p: p.expectation(lambda x: x, 0), ValueError, "m must be between 1"),
     (lambda p: p.expectation(100, lambda x: x), TypeError, "takes the function first"),
-    (lambda p: p.expectation(lambda x: x.mean(), 9), ValueError, r"keep the 9 paths .* got shape \(\)"),
+    (lambda p: p.expectation(lambda x: x.mean(), 9), ValueError, r"from that path alone"),
     (lambda p: p.expectation(lambda x: (x, x), 9), TypeError, "must return one tensor"),
     (lambda p: p.sample_map(9, None), TypeError, "f must be a function"),
 ]

@@ -62,6 +62,8 @@ from torch_tensor0.ops._modes import is_real_tensor, may_differentiate_real
 from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
 from torch_tensor0.sampling import _calls, _greeks
 from torch_tensor0.sampling._calls import path_range
+from torch_tensor0.sampling._derivatives import derivatives_from
+from torch_tensor0.sampling._fused import fused_question
 from torch_tensor0.sampling._points import Located, selection_of
 from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling._sampler import Sampler
@@ -227,9 +229,25 @@ class Process(Holder, Hooks, _Shared):
         """Whether the whole process runs in kernels on its device."""
         return self.device_fallback() is None
 
-    def device_fallback(self) -> str | None:
-        """Why part of the process runs in PyTorch and not in a kernel; None if no part does."""
-        return with_present_formulas(self._definition, values_of(self))[0].fallback()
+    def device_fallback(
+        self, f: Payoff | None = None, *, at: Points | None = None, at_times: Value | None = None
+    ) -> str | None:
+        """Why part of the process runs in PyTorch and not in a kernel; None if no part does.
+
+        With a payoff ``f``, it also says why :meth:`expectation` and :meth:`greeks` would store the points
+        ``at`` or ``at_times`` and leave ``f`` to PyTorch.
+
+        Example:
+            >>> from torch_tensor0.processes import Gbm
+            >>> Gbm(0.05, 0.2, 13).device_fallback(lambda x: (x.mean(1) - 1).relu()) is None
+            True
+        """
+        if f is None:
+            return with_present_formulas(self._definition, values_of(self))[0].fallback()
+        sampler, _, _, columns, *_ = self._call(1, 0, at, at_times, None)
+        fused = fused_question(sampler, Question("device_fallback", f, None, Tensor), columns)
+        reasons = [sampler.definition.fallback(), fused if isinstance(fused, str) else None]
+        return " ".join([reason for reason in reasons if reason]) or None
 
     def sample(
         self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None
@@ -382,7 +400,7 @@ class Process(Holder, Hooks, _Shared):
             0.54
         """
         question = Question("greeks", f, control, Tensor)
-        derivatives = _greeks.derivatives_from(wrt, order, jacobian)
+        derivatives = derivatives_from(wrt, order, jacobian)
         with torch.enable_grad():
             call = self._call(*path_range(m, first_path, 1), at, at_times, key)
             return _greeks.greeks(call._replace(noise=noise, mesh=mesh), question, derivatives, progress)

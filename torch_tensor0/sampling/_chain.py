@@ -1,0 +1,83 @@
+"""The chain rule from the inputs of a program to a user's tensors, for many gradients at once."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._graphs import steps_behind
+from torch_tensor0.sampling._jacobians import jacobians
+
+
+class Chain:
+    """How the ``operands`` of a launch follow from the tensors ``wrt``.
+
+    Attributes:
+        moving: The numbers of the operands that follow from any.
+        indirect_entries: The entries of those that are not themselves leaves among ``wrt``.
+    """
+
+    def __init__(self, operands: Sequence[Tensor], wrt: Sequence[Tensor]) -> None:
+        self._operands, self._wrt = operands, wrt
+        given = set(map(id, wrt))
+        computed = {tensor.grad_fn for tensor in wrt} - {None}
+
+        def is_behind(operand: Tensor) -> bool:
+            steps = steps_behind([operand])
+            return any(step in computed or id(getattr(step, "variable", step)) in given for step in steps)
+
+        self._indirect = [i for i, x in enumerate(operands) if x.grad_fn is not None and is_behind(x)]
+        direct = [i for i, x in enumerate(operands) if x.grad_fn is None and id(x) in given]
+        self.moving = tuple(sorted(direct + self._indirect))
+        self.indirect_entries = sum(operands[index].numel() for index in self._indirect)
+
+    def pulled_back(self, gradients: Sequence[Tensor]) -> list[Tensor | None]:
+        """Each tensor's gradients, from those of the ``moving`` operands. None means that none reaches it.
+
+        All have the shape ``(count, entries)``, and the results are in float64.
+        """
+        by_operand = dict(zip(self.moving, gradients, strict=True))
+        indirect = [by_operand.pop(index) for index in self._indirect]
+        found: list[Tensor | None] = self._through_autograd(indirect) if indirect else [None] * len(self._wrt)
+        places = {id(tensor): place for place, tensor in enumerate(self._wrt)}
+        for index, gradient in by_operand.items():
+            place = places[id(self._operands[index])]
+            earlier = found[place]
+            found[place] = gradient if earlier is None else earlier + gradient
+        return [found[places[id(tensor)]] for tensor in self._wrt]
+
+    def _through_autograd(self, gradients: list[Tensor]) -> list[Tensor | None]:
+        """Pull back one gradient at a time, or through the operands' Jacobian if that takes fewer passes."""
+        operands, wrt, count = (
+            [self._operands[index] for index in self._indirect],
+            self._wrt,
+            len(gradients[0]),
+        )
+        if min(self.indirect_entries, sum(map(Tensor.numel, wrt))) < count:
+            return [_contracted(gradients, blocks) for blocks in zip(*jacobians(operands, wrt), strict=True)]
+        rows = [
+            torch.autograd.grad(
+                operands,
+                wrt,
+                [
+                    gradient[row].view(x.shape).to(x.dtype)
+                    for gradient, x in zip(gradients, operands, strict=True)
+                ],
+                retain_graph=True,
+                allow_unused=True,
+            )
+            for row in range(count)
+        ]
+        return [
+            None if parts[0] is None else torch.stack(parts).reshape(count, -1).to(gradients[0])
+            for parts in zip(*rows, strict=True)
+        ]
+
+
+def _contracted(gradients: Sequence[Tensor], blocks: Sequence[Tensor | None]) -> Tensor | None:
+    terms = [
+        gradient @ block.reshape(gradient.shape[1], -1).to(gradient)
+        for gradient, block in zip(gradients, blocks, strict=True)
+        if block is not None
+    ]
+    return sum(terms[1:], terms[0]) if terms else None

@@ -4,6 +4,7 @@ import pytest
 
 from catalogue.markets import HESTON
 from catalogue.table import DEFAULTS, EXAMPLES
+from support.checks import parts
 from torch_tensor0.processes import Bm, Cir, Gbm, Heston, Ou
 from torch_tensor0.processes._process import sampler_of
 
@@ -40,5 +41,15 @@ def stepped(function):
     def untraceable(t, *args, **params):
         t.detach()
         return function(t, *args, **params)
+
+    return untraceable
+
+
+def on_stored_paths(f):
+    """The same payoff, which an operator that no kernel has keeps in PyTorch."""
+
+    def untraceable(paths):
+        parts(paths)[0].sinc()
+        return f(paths)
 
     return untraceable

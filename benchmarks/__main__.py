@@ -20,6 +20,7 @@ NAMES = (
     "permutations",
     "primitives",
     "monte_carlo",
+    "greeks",
     "neural_sde",
     "roots",
     "tensors",

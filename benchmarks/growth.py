@@ -1,15 +1,11 @@
 """Each job at its usual size and at ten times that, in time and in peak memory."""
 
-import ctypes
-import gc
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import torch
 
-from benchmarks.harness import Work, duration, race, table
+from benchmarks.harness import Work, duration, peak_bytes, race, table
 from benchmarks.paths import HESTON, N, heston, price
 from torch_tensor0 import processes as p
 from torch_tensor0 import stride
@@ -106,25 +102,6 @@ def tensor_jobs(device: str) -> dict[str, Job]:
         "A ring from cold: tensors": lambda k: ring(100 * k),
         "A DMRG sweep from cold: sites": lambda k: from_cold(sweep, 6 * k),
     }
-
-
-def resident_bytes(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def peak_bytes(work: Work, device: str) -> int:
-    """Beyond what was in use before the call, its result included."""
-    gc.collect()
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        work()
-        return torch.cuda.max_memory_allocated() - before
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
-    before = resident_bytes("VmRSS")
-    work()
-    return max(resident_bytes("VmHWM") - before, 0)
 
 
 def rows(device: str) -> Iterator[list[str]]:

@@ -1,13 +1,17 @@
 """Timing and reporting."""
 
+import ctypes
+import gc
 import importlib
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -62,6 +66,25 @@ def race(contenders: Mapping[str, Work | None], device: str, *, rounds: int = 5)
 
     turns = [{name: steady_turn(name) for name in present} for _ in range(rounds)]
     return {name: statistics.median(times[name] for times in turns) for name in present}
+
+
+def resident_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def peak_bytes(work: Work, device: str) -> int:
+    """Beyond what was in use before the call, its result included."""
+    gc.collect()
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
+    before = resident_bytes("VmRSS")
+    work()
+    return max(resident_bytes("VmHWM") - before, 0)
 
 
 def duration(seconds: float | None) -> str:

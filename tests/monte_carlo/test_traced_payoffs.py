@@ -292,6 +292,7 @@ def test_combining_paths_is_refused(f):
         (lambda x: x, "141 points"),
         (lambda x: sum(x[:, i] for i in range(LONG)), "one by one"),
         (lambda x: x @ x.new_ones(LONG, 100), "mm with 14100 weights"),
+        (lambda x: x @ x.new_ones(LONG, 20), "along time with 2820 weights"),
         (lambda x: x[:, LONG], "IndexError"),
         (lambda x: x[:, -1] if x[0, 0] > 0 else x[:, 0], "reads the value"),
     ],

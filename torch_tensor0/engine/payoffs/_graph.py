@@ -41,6 +41,7 @@ TIMELESS = -1  # The date of an entry that is the same on all paths.
 _MOST_MULTIPLIED_DATES = 8
 # Torch multiplies many paths by larger matrices faster than a kernel does.
 _MOST_WEIGHTS = 1 << 13
+_MOST_WEIGHTS_BY_DATE = 1 << 11  # A kernel reads these one by one.
 _MOST_CELLS = 1 << 24
 _LOOKUPS = (*SEARCHES, "index")
 # The arguments that the rules for axes take, but for the tensor and the axes.
@@ -322,6 +323,9 @@ class Graph:
         if max(spans) <= _MOST_MULTIPLIED_DATES:
             dates = np.maximum(self.dates[left].max(2)[:, :, None], self.dates[right].max(2)[:, None])
             return self._added(Product(name, shape, left, right), dates, [left, right])
+        matrices = [x for x in (left, right) if x.shape[1] > 1 and (self.dates[x] == TIMELESS).all()]
+        if (weights := sum(x.size for x in matrices)) > _MOST_WEIGHTS_BY_DATE:
+            raise Untraceable(f"It calls {name} along time with {weights} weights, which torch does faster.")
         if math.prod(shape) * left.shape[2] > MOST_ENTRIES:
             raise Untraceable(
                 f"It calls {name} along time for {math.prod(shape)} results, too many to trace."

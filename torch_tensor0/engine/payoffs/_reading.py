@@ -30,7 +30,7 @@ from torch_tensor0.engine.payoffs._graph import (
     Whole,
 )
 from torch_tensor0.engine.payoffs._running import FOLDS, IN_ORDER, SCANS
-from torch_tensor0.engine.payoffs._states import MOST_KEPT_DATES, State, States, is_among, position_among
+from torch_tensor0.engine.payoffs._states import State, States, is_among, position_among
 from torch_tensor0.engine.tracing._arrays import Array, entrywise, matrix_product, pooled
 from torch_tensor0.engine.tracing._record import Untraceable
 from torch_tensor0.engine.tracing._reductions import ALONG_AXES
@@ -39,6 +39,8 @@ _END = np.array([np.iinfo(np.int32).max], dtype=np.int64)
 # Every piece of a series that was joined along time is computed at every point.
 _MOST_PIECES = 4
 _MOST_LAGS = 64
+# With more kept dates in one operator, torch is faster on stored paths.
+_MOST_DATES_AT_ONCE = 64
 # A deeper node is lowered whole, and before those that read it, so that a long loop needs no deep recursion.
 _MOST_DEPTH = 32
 
@@ -118,9 +120,9 @@ class Reader:
         if not is_past.any() or not self._is_kept(owner, cells[0]):
             return self._computed(owner, cells - owner.first, when)
         groups = _groups(np.where(is_past, dates, TIMELESS)[None])
-        if len(groups) > MOST_KEPT_DATES + 1:
+        if len(groups) > _MOST_DATES_AT_ONCE + 1:
             raise _KeepsTooMany(
-                f"{len(groups)} points at once, and a kernel keeps at most {MOST_KEPT_DATES}."
+                f"{len(groups)} points at once, and a kernel keeps at most {_MOST_DATES_AT_ONCE}."
             )
 
         def read(own: np.ndarray) -> Array:

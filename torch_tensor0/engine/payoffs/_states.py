@@ -17,7 +17,7 @@ from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.engine.tracing._record import Untraceable
 
 # A value that is kept from a single date costs a selection at every stored point.
-MOST_KEPT_DATES = 128
+_MOST_KEPT_DATES = 128
 _MOST_STATES = 512
 _MOST_STATE_ENTRIES = 1 << 13
 # Uneven dates are compared with the column one by one up to this many, and then listed in the text.
@@ -108,9 +108,9 @@ class States:
 
     def _check_cost(self, live: list[int], schedules: set[tuple[int, ...]]) -> None:
         singles = sum(len(dates) == 1 for dates in schedules)
-        if singles > MOST_KEPT_DATES:
+        if singles > _MOST_KEPT_DATES:
             raise Untraceable(
-                f"It reads {singles} points one by one, and a kernel keeps at most {MOST_KEPT_DATES}. "
+                f"It reads {singles} points one by one, and a kernel keeps at most {_MOST_KEPT_DATES}. "
                 "Write a loop over dates with reductions and scans."
             )
         entries = sum(self._initial[number].size for number in live)

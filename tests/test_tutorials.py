@@ -98,8 +98,12 @@ def test_exotic_prices_are_ordered_as_their_payoffs(tutorial):
 
 
 def test_calibration_finds_the_parameters(tutorial):
-    printed = tutorial("calibrate_heston.py", "--paths", 2**13, "--iterations", 30)
-    assert numbers("fit", printed) == pytest.approx(numbers("true", printed), rel=0.2)
+    printed = tutorial("calibrate_heston.py", "--paths", 2**14, "--iterations", 8)
+    fits, errors, truths = (numbers(label, printed) for label in ("fit", r"\+-", "true"))
+    assert len(fits) == 5
+    for fit, error, true in zip(fits, errors, truths, strict=True):
+        assert abs(fit - true) < 4 * error < 0.8 * abs(true)
+    assert fits == pytest.approx(truths, rel=0.2)
 
 
 def test_deep_hedging_comes_close_to_the_delta_hedge(tutorial, fresh_compiler):

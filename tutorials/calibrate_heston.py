@@ -1,11 +1,13 @@
-"""Calibrates Heston to a surface of call prices by gradient descent through the paths.
+"""Calibrates Heston to a surface of call prices by Gauss-Newton steps, and gives the errors of the fit.
 
-The market is Heston's own Fourier formula at known parameters, so the fit can be checked. The key is fixed,
-which makes the loss a smooth function of the parameters, and lets L-BFGS work.
+One call of ``greeks`` gives all 28 prices and their Jacobian in the five parameters. The market is Heston's
+own Fourier formula at known parameters, so the fit can be checked. The standard errors say how far other
+paths would move the fit. They leave out the bias of the time grid.
 """
 
 import argparse
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +16,8 @@ from torch import Tensor
 
 from torch_tensor0.processes import Heston
 
-TRUE = {"kappa": 1.5, "theta": 0.06, "sigma": 0.4, "rho": -0.6, "v0": 0.03}
+# The Feller condition needs sigma^2 <= 2 kappa theta, which is 0.18. Fits to real markets seldom meet it.
+TRUE = {"kappa": 1.5, "theta": 0.06, "sigma": 0.9, "rho": -0.7, "v0": 0.03}
 START = {"kappa": 1.0, "theta": 0.03, "sigma": 0.2, "rho": -0.1, "v0": 0.06}
 STRIKES = np.linspace(0.75, 1.25, 7)
 # The grid is fine where maturities are short. Every eighth point is one of them.
@@ -35,59 +38,91 @@ def market(kappa: float, theta: float, sigma: float, rho: float, v0: float) -> n
     return 1 - np.sqrt(STRIKES) / np.pi * waves.sum(-1) / 20
 
 
-def constrained(free: Tensor) -> dict[str, Tensor]:
-    return {name: x.tanh() if name == "rho" else x.exp() for name, x in zip(START, free, strict=True)}
+def heston(parameters: Tensor) -> Heston:
+    named = dict(zip(START, parameters, strict=True))
+    return Heston(**named, mu=0.0, n=len(TIMES), times=TIMES, sampler="sobol")
 
 
-def surface(free: Tensor, paths: int) -> Tensor:
-    heston, strikes = (
-        Heston(**constrained(free), mu=0.0, n=len(TIMES), times=TIMES, sampler="sobol"),
-        free.new_tensor(STRIKES),
+def calls(paths: Any) -> Tensor:
+    """(path, option). Below the spot a put has less variance, and parity gives the call."""
+    s, strikes = paths.s[..., None], paths.s.new_tensor(STRIKES)
+    return torch.where(strikes < 1, (strikes - s).relu() + 1 - strikes, (s - strikes).relu()).flatten(1)
+
+
+class Step(NamedTuple):
+    """The prices at some parameters, the Gauss-Newton change of those, and its standard errors."""
+
+    prices: Tensor
+    change: Tensor
+    stderr: Tensor
+
+
+def gauss_newton(parameters: Tensor, target: Tensor, paths: int, key: int) -> Step:
+    parameters = parameters.detach().requires_grad_()
+    model, options = heston(parameters), {"at": MATURITIES, "key": key}
+    prices, (jacobian,) = model.greeks(calls, paths, [parameters], jacobian=True, **options)
+    inverse = torch.linalg.pinv(jacobian.mean)
+    # The prices share their paths, so their errors do not add in squares. But each row of the inverse is a
+    # portfolio of the options, and the error of its price is the error of one parameter.
+    with torch.no_grad():
+        portfolios = model.expectation(lambda q: calls(q) @ inverse.T, paths, **options)
+    return Step(prices.mean, inverse @ (target - prices.mean), portfolios.stderr)
+
+
+def shortened(change: Tensor, parameters: Tensor) -> Tensor:
+    """``change``, scaled so that no parameter moves by over half its distance from the edge of its domain."""
+    room = torch.stack(
+        [1 - x.abs() if name == "rho" else x for name, x in zip(START, parameters, strict=True)]
     )
-    # Below the spot a put has less variance, and parity gives the call.
-    signs = torch.where(strikes < 1, -1.0, 1.0)
-    options = heston.expectation(
-        lambda q: (signs * (q.s[..., None] - strikes)).relu(), paths, at=MATURITIES, key=1
-    )
-    return options.mean + (1 - strikes).relu()
+    return change / (2 * change.abs() / room).max().clamp(min=1)
+
+
+def calibrate(target: Tensor, paths: int, key: int, iterations: int) -> tuple[Tensor, list[Step]]:
+    """The fitted parameters, and the steps to them. It stops once a step is no more than noise."""
+    parameters, steps = target.new_tensor(list(START.values())), []
+    for _ in range(iterations):
+        steps.append(step := gauss_newton(parameters, target, paths, key))
+        parameters = parameters + shortened(step.change, parameters)
+        if (step.change.abs() < 2 * step.stderr).all():
+            return parameters, steps
+    raise RuntimeError(f"The fit has not settled after {iterations} steps.")
+
+
+def plot(fitted: Tensor, target: Tensor, errors: list[float], path: Path) -> None:
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    prices, descent = figure.subplots(1, 2)
+    intrinsic = np.maximum(1 - STRIKES, 0)
+    ours, theirs = (x.view(len(MATURITIES), -1).cpu().numpy() - intrinsic for x in (fitted, target))
+    for row, point in enumerate(MATURITIES):
+        prices.plot(STRIKES, ours[row], label=f"T = {TIMES[point]:g}")
+        prices.plot(STRIKES, theirs[row], "k.")
+    prices.set(xlabel="Strike", title="Time value: the fit, and the market as dots")
+    prices.legend()
+    descent.semilogy(errors, "o-")
+    descent.set(xlabel="Step", title="Error, in basis points")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
-    parser.add_argument("--paths", type=int, default=2**15)
-    parser.add_argument("--iterations", type=int, default=50)
+    parser.add_argument("--paths", type=int, default=2**16)
+    parser.add_argument("--iterations", type=int, default=20)
+    parser.add_argument("--key", type=int, default=1)
     parser.add_argument("--plot", type=Path, default=Path(__file__).parent / "output" / "heston.png")
     options = parser.parse_args()
-    start = [np.arctanh(value) if name == "rho" else np.log(value) for name, value in START.items()]
-    free, losses = torch.tensor(start, device=options.device, requires_grad=True), []
-    target = free.new_tensor(market(**TRUE))
-    optimiser = torch.optim.LBFGS([free], max_iter=options.iterations, line_search_fn="strong_wolfe")
+    paths, key = options.paths, options.key
+    target = torch.tensor(market(**TRUE), dtype=torch.float32, device=options.device).flatten()
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        value = (100 * (surface(free, options.paths) - target)).square().mean()
-        value.backward()
-        losses.append(100 * value.item() ** 0.5)
-        return value.detach()
-
-    optimiser.step(loss)
-    for name, value in constrained(free.detach()).items():
-        print(f"{name:6} fit {value:7.3f}   true {TRUE[name]:7.3f}")
-    print(f"error {losses[-1]:.2f} basis points of the spot")
-
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    prices, descent = figure.subplots(1, 2)
-    fitted, intrinsic = surface(free.detach(), options.paths).cpu().numpy(), np.maximum(1 - STRIKES, 0)
-    for row, point in enumerate(MATURITIES):
-        prices.plot(STRIKES, fitted[row] - intrinsic, label=f"T = {TIMES[point]:g}")
-        prices.plot(STRIKES, target[row].cpu().numpy() - intrinsic, "k.")
-    prices.set(xlabel="Strike", title="Time value: the fit, and the market as dots")
-    prices.legend()
-    descent.semilogy(losses)
-    descent.set(xlabel="Gradient", title="Error, in basis points")
-    options.plot.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(options.plot, dpi=110)
+    parameters, steps = calibrate(target, paths, key, options.iterations)
+    for name, value, stderr in zip(START, parameters.tolist(), steps[-1].stderr.tolist(), strict=True):
+        print(f"{name:6} fit {value:7.4f} +- {stderr:.4f}   true {TRUE[name]:7.4f}")
+    fitted = heston(parameters).expectation(calls, paths, at=MATURITIES, key=key).mean
+    surfaces = torch.stack([*(step.prices for step in steps), fitted])
+    errors = (1e4 * (surfaces - target)).square().mean(1).sqrt().tolist()
+    print(f"error {errors[-1]:.2f} basis points of the spot, after {len(steps)} steps")
+    plot(fitted, target, errors, options.plot)
 
 
 if __name__ == "__main__":

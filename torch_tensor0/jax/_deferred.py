@@ -34,12 +34,15 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class _Numbers:
+class Numbers:
     """A NumPy array in a hashable form."""
 
     content: bytes
     dtype: np.dtype
     shape: tuple[int, ...]
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.content, self.dtype).reshape(self.shape).copy()
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
         return Leaf()
     if isinstance(value, np.ndarray):
         refuse_missing("torch_tensor0.jax", name, value)
-        return _Numbers(value.tobytes(), value.dtype, value.shape)
+        return Numbers(value.tobytes(), value.dtype, value.shape)
     if isinstance(value, FunctionType):
         return closure_of(value)
     if isinstance(value, (Tensor, torch.nn.Module)):
@@ -94,8 +97,8 @@ def built(recipe: Any, device: torch.device, tensors: Sequence[Tensor]) -> Any:
             return tuple([build(item) for item in part])
         if isinstance(part, Leaf):
             return next(remaining)
-        if isinstance(part, _Numbers):
-            return np.frombuffer(part.content, part.dtype).reshape(part.shape).copy()
+        if isinstance(part, Numbers):
+            return part.array()
         if isinstance(part, Closure):
             return part.bound()
         if not isinstance(part, Recipe):
@@ -108,6 +111,19 @@ def built(recipe: Any, device: torch.device, tensors: Sequence[Tensor]) -> Any:
     return build(recipe)
 
 
+def process_on(recipe: Recipe, device: torch.device, tensors: Sequence[Tensor]) -> Any:
+    """``built`` for a process. One without leaves is built once for each CUDA stream, to keep its tables."""
+    if tensors:
+        return built(recipe, device, tensors)
+    cuda_stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
+    return _fixed_process(recipe, device, cuda_stream)
+
+
+@lru_cache(maxsize=64)
+def _fixed_process(recipe: Recipe, device: torch.device, cuda_stream: int) -> Any:
+    return built(recipe, device, ())
+
+
 def stand_ins(leaves: Sequence[jax.Array]) -> list[Tensor]:
     """A tensor on the CPU for each of ``leaves``: NaN for a traced array, and for any other its values."""
     return [
@@ -116,6 +132,20 @@ def stand_ins(leaves: Sequence[jax.Array]) -> list[Tensor]:
         else torch.tensor(leaf.tolist(), dtype=as_dtype(leaf.dtype)).reshape(leaf.shape)
         for leaf in leaves
     ]
+
+
+def on_cpu(recipe: Recipe, leaves: Sequence[jax.Array]) -> Any:
+    """What ``recipe`` makes of stand-ins. Building it checks whatever is known of the arguments."""
+    if not any(map(is_traced, leaves)):
+        return built(recipe, CPU, stand_ins(leaves))
+    try:
+        with unchecked_tensors():
+            return built(recipe, CPU, stand_ins(leaves))
+    except (TypeError, ValueError) as error:
+        error.add_note(
+            "A traced argument shows as nan. One that fixes a shape or a grid must be a plain number."
+        )
+        raise
 
 
 @dataclass(frozen=True)
@@ -181,20 +211,10 @@ class Deferred:
         self._on_cpu()
 
     def _on_cpu(self) -> Any:
-        """The torch object on stand-ins. Building it checks whatever is known of the arguments."""
-        if not any(map(is_traced, self._leaves)):
-            return built(self._recipe, CPU, stand_ins(self._leaves))
-        try:
-            with unchecked_tensors():
-                return built(self._recipe, CPU, stand_ins(self._leaves))
-        except (TypeError, ValueError) as error:
-            error.add_note(
-                "A traced argument shows as nan. One that fixes a shape or a grid must be a plain number."
-            )
-            raise
+        return on_cpu(self._recipe, self._leaves)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("sample", "rsample", "greeks") or hasattr(torch.nn.Module, name):
+        if name.startswith("_") or name in ("sample", "rsample") or hasattr(torch.nn.Module, name):
             raise AttributeError(f"{type(self).__name__} of torch_tensor0.jax has no attribute {name!r}.")
         value = getattr(self._on_cpu(), name)
         if inspect.ismethod(value):
@@ -206,7 +226,7 @@ class Deferred:
             if isinstance(part, Recipe):
                 named = [f"{name}={shown(value)}" for name, value in part.keywords]
                 return f"{part.function.__name__}({', '.join([*map(shown, part.args), *named])})"
-            return "<array>" if isinstance(part, (Leaf, _Numbers)) else repr(part)
+            return "<array>" if isinstance(part, (Leaf, Numbers)) else repr(part)
 
         return shown(self._recipe)
 

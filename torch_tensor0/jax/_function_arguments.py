@@ -43,15 +43,15 @@ def _is_function(part: Any) -> bool:
     return isinstance(part, Closure) or (callable(part) and not isinstance(part, (Expr, type)))
 
 
-def _replaced(name: str, part: Any, replacement: Callable[[str, Any], Any]) -> Any:
+def replaced(name: str, part: Any, replacement: Callable[[str, Any], Any]) -> Any:
     """``part`` of a recipe, with the ``replacement`` of each thing in it, in the order of the leaves."""
     if isinstance(part, tuple):
-        return tuple(_replaced(name, item, replacement) for item in part)
+        return tuple(replaced(name, item, replacement) for item in part)
     if not isinstance(part, Recipe):
         return replacement(name, part)
-    args = _replaced(name, part.args, replacement)
+    args = replaced(name, part.args, replacement)
     keywords = tuple(
-        (key, _replaced(f"{name}[{key!r}]" if part.function is dict else name, value, replacement))
+        (key, replaced(f"{name}[{key!r}]" if part.function is dict else name, value, replacement))
         for key, value in part.keywords
     )
     return replace(part, args=args, keywords=keywords)
@@ -59,8 +59,8 @@ def _replaced(name: str, part: Any, replacement: Callable[[str, Any], Any]) -> A
 
 def _with_arguments_replaced(recipe: Recipe, replacement: Callable[[str, Any], Any]) -> Recipe:
     names: Iterator[str] = iter(inspect.signature(recipe.function).parameters)
-    args = tuple(_replaced(next(names, "an argument"), part, replacement) for part in recipe.args)
-    keywords = tuple((name, _replaced(name, part, replacement)) for name, part in recipe.keywords)
+    args = tuple(replaced(next(names, "an argument"), part, replacement) for part in recipe.args)
+    keywords = tuple((name, replaced(name, part, replacement)) for name, part in recipe.keywords)
     return Recipe(recipe.function, args, keywords)
 
 

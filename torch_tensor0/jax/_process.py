@@ -1,122 +1,24 @@
-"""Sampling a deferred process from a JAX key."""
+"""The base class of the processes on JAX arrays."""
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
-from torch import Tensor
 
-from torch_tensor0.engine.operators._keys import key_from
-from torch_tensor0.engine.tracing._domain import unchecked_tensors
 from torch_tensor0.engine.tracing._formula import UNSUITED
-from torch_tensor0.jax._arguments import as_jax_dtype, is_traced
-from torch_tensor0.jax._conversion import array_from_jax, array_to_jax
-from torch_tensor0.jax._deferred import Deferred, Example, Recipe, built, narrowed, recipe_of, shape_of
-from torch_tensor0.jax._function_arguments import with_staged_functions
-from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
-from torch_tensor0.modelling._definition import has_open_width
-from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.processes._process import definition_of, sampler_of, values_of
-from torch_tensor0.sampling._averaging import Averaging
-from torch_tensor0.sampling._calls import chunks_of, drawn, path_range
-from torch_tensor0.sampling._estimates import Arrays, check_multiple
-from torch_tensor0.sampling._payoffs import result_by_path
-from torch_tensor0.sampling._points import point_numbers, point_times, selection_of
-from torch_tensor0.sampling._question import Question
-
-_JAX = Arrays(
-    jnp,
-    detach=jax.lax.stop_gradient,
-    moveaxis=jnp.moveaxis,
-    cast=jnp.astype,
-    converted=lambda values, like: jnp.asarray(values, like.dtype),
-    is_inexact=lambda values: jnp.issubdtype(values.dtype, jnp.inexact),
+from torch_tensor0.jax import _calls
+from torch_tensor0.jax._arguments import as_jax_dtype
+from torch_tensor0.jax._deferred import (
+    Deferred,
+    recipe_of,
 )
-
-
-@jax.jit
-def _words(data: jax.Array) -> jax.Array:
-    """The key of JAX's ``data`` as ours: two int64 in four int32, low word first. Its key 7 is our 7."""
-    halves = jnp.pad(data, (0, 4 - len(data))).reshape(2, 2)[:, ::-1]
-    return jax.lax.bitcast_convert_type(halves.reshape(4), jnp.int32)
-
-
-def _key_words(key: Any) -> jax.Array:
-    if isinstance(key, (int, np.integer)):
-        return _words(np.array(divmod(int(key) % 2**64, 2**32), np.uint32))
-    is_typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    data = jax.random.key_data(key) if is_typed else key
-    if getattr(data, "dtype", None) != jnp.uint32 or data.shape not in ((2,), (4,)):
-        raise TypeError(
-            f"key must be one JAX key, such as jax.random.key(0), got {key!r}. For several, use vmap."
-        )
-    return _words(data)
-
-
-class _Request(NamedTuple):
-    m: int
-    first_path: int
-    at: tuple[int, ...] | None
-    at_times: tuple[float, ...] | None  # Only for a traced grid. Any other has turned them into ``at``.
-    is_scored: bool = False  # The paths come with the logarithms of their likelihood ratios.
-    is_chunk: bool = False  # An array then says how many times m paths come before these.
-
-
-class _Traced(NamedTuple):
-    function: TorchFunction
-    structure: Any
-    axis: int  # The axis of the paths.
-
-
-def _paths(process: Any, request: _Request, words: Tensor, chunk: Tensor | None = None) -> Any:
-    first = request.first_path + (0 if chunk is None else int(chunk) * request.m)
-    sampler = sampler_of(process)
-    draw = sampler.draw(words.contiguous().view(torch.int64).to(process.device), request.m, first)
-    columns = selection_of(sampler.definition, sampler.values, request.at, request.at_times)
-    return drawn(sampler, draw._replace(is_scored=request.is_scored), columns)
-
-
-@lru_cache(maxsize=64)
-def _fixed_process(recipe: Recipe, device: torch.device, cuda_stream: int) -> Any:
-    """The process of a ``recipe`` without leaves, built once for each CUDA stream to keep its tables."""
-    return built(recipe, device, ())
-
-
-@lru_cache(maxsize=256)
-def _traced(recipe: Recipe, example: Example, request: _Request, is_wide: bool) -> _Traced | None:
-    """The draw of ``request`` as a function of JAX arrays; None if only a draw can tell its shapes."""
-    leaves = example.take()
-    count = len(leaves)
-    structures: list[Any] = []
-
-    def coded(request: _Request) -> Callable[..., list[Tensor]]:
-        def code(device: torch.device, *tensors: Tensor) -> list[Tensor]:
-            cuda_stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
-            with unchecked_tensors():
-                if count:
-                    process = built(recipe, device, tensors[:count])
-                else:
-                    process = _fixed_process(recipe, device, cuda_stream)
-                paths = _paths(process, request, *tensors[count:])
-            structures[:] = [jax.tree.structure(paths)]
-            return narrowed(paths, is_wide)
-
-        return code
-
-    with unchecked_tensors():
-        process = built(recipe, CPU, leaves)
-    if has_open_width(definition_of(process), values_of(process)):
-        return None
-    extras = [torch.zeros(4, dtype=torch.int32), *[torch.zeros((), dtype=torch.int32)] * request.is_chunk]
-    trial = tried(coded(request._replace(m=1)), leaves + extras)
-    axis = len(process.batch_shape)
-    outputs = [shape_of(x, (*x.shape[:axis], request.m, *x.shape[axis + 1 :])) for x in trial.outputs]
-    function = TorchFunction(recipe.function.__name__, coded(request), outputs, trial)
-    return _Traced(function, structures[0], axis)
+from torch_tensor0.jax._draws import Model, key_words
+from torch_tensor0.jax._function_arguments import with_staged_functions
+from torch_tensor0.ops._arguments import as_dtype
+from torch_tensor0.sampling._calls import path_range
+from torch_tensor0.sampling._question import Question
 
 
 class Process(Deferred):
@@ -161,7 +63,7 @@ class Process(Deferred):
     @property
     def dtype(self) -> np.dtype:
         """The dtype of the paths."""
-        return jnp.dtype(str(dict(self._recipe.keywords)["dtype"]).removeprefix("torch."))
+        return self._model.dtype
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -172,13 +74,17 @@ class Process(Deferred):
         """Whether the whole process runs in kernels on its device."""
         return self._on_cpu().device_ready()
 
-    def device_fallback(self) -> str | None:
-        """Why part of the process runs in PyTorch and not in a kernel; None if no part does."""
-        return self._on_cpu().device_fallback()
+    def device_fallback(self, f: Any = None, *, at: Any = None, at_times: Any = None) -> str | None:
+        """Why part of the process, or the payoff ``f`` at these points, is not in a kernel; or else None."""
+        reason = self._on_cpu().device_fallback()
+        if f is None:
+            return reason
+        question = Question("device_fallback", f, None, jax.Array)
+        return _calls.fallback(self._call(question, 1, 0, at, at_times, 0), reason)
 
     def sample(self, key: Any, *, at: Any = None, at_times: Any = None) -> Any:
         """One path: an array of shape ``(*B, n)``, or a named tuple of such. See :meth:`sample_par`."""
-        (paths,), axis = self._draw(self._request(1, 0, at, at_times), _key_words(key))
+        (paths,), axis = self._model.draw(self._model.request(1, 0, at, at_times), key_words(key))
         return jax.tree.map(lambda array: array.squeeze(axis), paths)
 
     def sample_par(
@@ -193,7 +99,9 @@ class Process(Deferred):
             at_times: The times of those points, in place of ``at``.
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
         """
-        return self._draw(self._request(*path_range(m, first_path, 0), at, at_times), _key_words(key))[0][0]
+        return self._model.draw(
+            self._model.request(*path_range(m, first_path, 0), at, at_times), key_words(key)
+        )[0][0]
 
     def sample_map(
         self,
@@ -210,7 +118,9 @@ class Process(Deferred):
         ``f`` returns arrays with one entry for each path on axis ``len(B)``. A gradient draws each chunk
         again. The keywords are as in :meth:`sample_par`.
         """
-        return self._mapped(f, self._request(*path_range(m, first_path, 0), at, at_times), key)[0]
+        return self._model.mapped(
+            f, self._model.request(*path_range(m, first_path, 0), at, at_times), key_words(key)
+        )[0]
 
     def expectation(
         self,
@@ -230,72 +140,58 @@ class Process(Deferred):
         variate and its exact mean, or a list of such. The other keywords are as in :meth:`sample_par`.
         """
         question = Question("expectation", f, control, jax.Array)
-        process = self._on_cpu()
-        span = path_range(m, first_path, 1)
-        definition = definition_of(process)
-        sampler = definition.variant.sampler
-        check_multiple("expectation", sampler, *span)
-        request = self._request(*span, at, at_times)
-        is_scored = any(map(is_traced, self._leaves)) and definition.can_be_scored()
-        has_points = () not in (request.at, request.at_times)
-        request = request._replace(is_scored=is_scored and has_points)
-        answers, *weights = self._mapped(question.answers, request, key)
-        averaging = Averaging(_JAX, question, sampler, len(process.batch_shape), self.dtype, *span)
-        run = averaging.run(question.flattened(answers), weights[0] if weights else None, request.first_path)
-        return question.structured(averaging.estimates([run]))
+        return _calls.expectation(self._call(question, m, first_path, at, at_times, key))
 
-    def _request(self, m: int, first_path: int, at: Any, at_times: Any) -> _Request:
-        """A request with checked points, since a cache would take 1.0 or True for the 1 that it knows."""
-        for name, points in (("at", at), ("at_times", at_times)):
-            if any(map(is_traced, jax.tree.leaves(points))):
-                raise TypeError(
-                    f"{name} fixes which points are stored, so it cannot be traced. Pass numbers."
-                )
-        if at_times is None:
-            return _Request(m, first_path, None if at is None else tuple(point_numbers(at)), None)
-        process = self._on_cpu()
-        times = tuple(point_times(at_times))
-        definition = definition_of(process)
-        if at is None and not definition.grid.counts_events and process.times.isnan().any():
-            return _Request(m, first_path, None, times)
-        columns = selection_of(definition, values_of(process), at, times)
-        return _Request(m, first_path, tuple(columns), None)  # type: ignore[arg-type]
+    def greeks(
+        self,
+        f: Callable[..., Any],
+        m: int,
+        wrt: str | Sequence[str],
+        *,
+        key: Any,
+        params: Mapping[str, Any] | None = None,
+        at: Any = None,
+        at_times: Any = None,
+        first_path: int = 0,
+        control: Any = None,
+        jacobian: bool = False,
+        order: int = 1,
+    ) -> Any:
+        """The mean of ``f`` and its gradient in each value that ``wrt`` names, as ``(estimate, estimates)``.
 
-    def _mapped(self, f: Callable[[Any], Any], whole: _Request, key: Any) -> list[Any]:
-        with unchecked_tensors():
-            sampler = sampler_of(self._on_cpu())
-            words = _key_words(key)
-            columns = selection_of(sampler.definition, sampler.values, whole.at, None)
-            _, _, size, axis = chunks_of(sampler, f, sampler.draw(key_from("key", 0, CPU), whole.m), columns)
+        The paths and the mean are those of :meth:`expectation`, which explains the keywords that are not
+        listed here. If ``f`` returns a dict, each estimate becomes a dict of them.
 
-        def apply(request: _Request, *chunk: jax.Array) -> list[Any]:
-            paths, *others = self._draw(request, words, *chunk)[0]
-            return [result_by_path(f, paths, axis, request.m, jax.Array, jax.tree.leaves), *others]
+        Args:
+            wrt: Names of arguments of the process, or of entries of ``params``. A name that is both moves
+                both. A dot leads into a kernel or a law, as in ``"kernel.hurst"``.
+            params: Arrays or numbers by name, which ``f`` takes as keywords after the paths.
+            jacobian: Give each entry of the mean its own derivatives, of shape ``(*mean.shape,
+                *value.shape)``. Otherwise they are those of the sum of its entries.
+            order: With 2, the result is ``(estimate, first, second)``. ``second[i][j]`` is the derivative of
+                ``first[i]`` in ``wrt[j]``, whose axes come last. A payoff with a kink or a jump is refused.
 
-        if whole.m <= size or has_open_width(sampler.definition, sampler.values):
-            return apply(whole)
-        count, rest = divmod(whole.m, size)
-        each = jax.checkpoint(lambda chunk: apply(whole._replace(m=size, is_chunk=True), chunk))
-        stacked = jax.lax.map(each, jnp.arange(count, dtype=jnp.int32))
-        pieces = [jax.tree.map(lambda x: jax.lax.collapse(jnp.moveaxis(x, 0, axis), axis, axis + 2), stacked)]
-        if rest:
-            pieces.append(apply(whole._replace(m=rest, first_path=whole.first_path + whole.m - rest)))
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis), *pieces)
+        Example:
+            >>> import jax
+            >>> from torch_tensor0.jax.processes import Gbm
+            >>> def call(x, strike):
+            ...     return jax.nn.relu(x[:, -1] - strike)
+            >>> process = Gbm(0.0, 0.2, 13, x0=100.0)
+            >>> _, slopes = process.greeks(call, 100_000, ["x0", "strike"], params={"strike": 100}, key=1)
+            >>> [round(float(slope.mean), 2) for slope in slopes]
+            [0.54, -0.46]
+        """
+        question = Question("greeks", f, control, jax.Array)
+        call = self._call(question, m, first_path, at, at_times, key)
+        return _calls.greeks(call, wrt, params or {}, order, jacobian)
 
-    def _draw(self, request: _Request, *extras: jax.Array) -> tuple[Any, int]:
-        traced = _traced(self._recipe, Example.of(self._leaves), request, jax.enable_x64.value)
-        if traced is None:
-            return self._draw_now(request, extras[0]), len(self.batch_shape)
-        return jax.tree.unflatten(traced.structure, traced.function(*self._leaves, *extras)), traced.axis
+    @property
+    def _model(self) -> Model:
+        return Model(self._recipe, self._leaves)
 
-    def _draw_now(self, request: _Request, words: jax.Array) -> Any:
-        if any(map(is_traced, (words, *self._leaves))):
-            raise ValueError(
-                f"{type(self).__name__}: with t_max, the width of the result is that of the longest path, "
-                "which JAX cannot trace. Give max_events."
-            )
-        *tensors, key = map(array_from_jax, (*self._leaves, words))
-        paths = _paths(built(self._recipe, key.device, tensors), request, key)
-        if key.is_cuda:  # JAX may reuse the memory of the inputs as soon as we let go of them.
-            torch.cuda.current_stream(key.device).synchronize()
-        return jax.tree.map(array_to_jax, paths)
+    def _call(
+        self, question: Question, m: int, first_path: int, at: Any, at_times: Any, key: Any
+    ) -> _calls.Call:
+        model = self._model
+        request = model.request(*path_range(m, first_path, 1), at, at_times)
+        return _calls.Call(model, question, request, key_words(key))

@@ -5,6 +5,7 @@ torch refuses is refused then, as an ordinary error, and not later from inside X
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -88,8 +89,11 @@ class TorchFunction:
             i for i, output in enumerate(outputs) if jnp.issubdtype(output.dtype, jnp.inexact)
         )
         self.tangent_of: tuple[TorchFunction, Places] | None = None
+        # A way to the results and the change of the first from one call. It takes the places of the arrays
+        # that change, all the arrays, and their changes.
+        self.with_first_change: Callable[..., tuple[list[jax.Array], jax.Array]] | None = None
         # JAX finds compiled code by the identity of a function, so each derived one is made once.
-        self._derived: dict[Any, TorchFunction] = {}
+        self.derived: dict[Any, TorchFunction] = {}
 
     def __call__(self, *arrays: jax.Array) -> list[jax.Array]:
         return bind(_call_p, *arrays, function=self)
@@ -99,7 +103,7 @@ class TorchFunction:
 
     def tangent(self, wrt: Places) -> "TorchFunction":
         """The function from the arrays and the changes of those in ``wrt``, to those of floating results."""
-        if (key := ("tangent", wrt)) not in self._derived:
+        if (key := ("tangent", wrt)) not in self.derived:
             small, inputs, _ = self.trial
             trial = tried(
                 _tangent(small, wrt, self.floating), inputs + [torch.zeros_like(inputs[i]) for i in wrt]
@@ -107,19 +111,19 @@ class TorchFunction:
             outputs = [self.outputs[place] for place in self.floating]
             function = TorchFunction(f"jvp({self})", _tangent(self.code, wrt, self.floating), outputs, trial)
             function.tangent_of = self, wrt
-            self._derived[key] = function
-        return self._derived[key]
+            self.derived[key] = function
+        return self.derived[key]
 
-    def adjoint(self, wrt: Places, used: Places, outputs: Sequence[Any]) -> "TorchFunction":
+    def adjoint(self, wrt: Places, used: Places, outputs: Sequence[Any]) -> Callable[..., list[jax.Array]]:
         """The function from the arrays and the cotangents of the results ``used``, to those of ``wrt``."""
-        if (key := ("adjoint", wrt, used)) not in self._derived:
+        if (key := ("adjoint", wrt, used)) not in self.derived:
             small, inputs, results = self.trial
             trial = tried(_adjoint(small, wrt, used), inputs + [torch.zeros_like(results[i]) for i in used])
-            self._derived[key] = TorchFunction(f"vjp({self})", _adjoint(self.code, wrt, used), outputs, trial)
-        return self._derived[key]
+            self.derived[key] = TorchFunction(f"vjp({self})", _adjoint(self.code, wrt, used), outputs, trial)
+        return self.derived[key]
 
     def mapped(self, dims: tuple[int | None, ...], members: int) -> "TorchFunction":
-        if (key := ("mapped", dims, members)) not in self._derived:
+        if (key := ("mapped", dims, members)) not in self.derived:
             small, inputs, _ = self.trial
             pairs = [
                 x if dim is None else torch.stack([x, x], dim) for x, dim in zip(inputs, dims, strict=True)
@@ -133,10 +137,18 @@ class TorchFunction:
             outputs = [
                 jax.ShapeDtypeStruct((members, *output.shape), output.dtype) for output in self.outputs
             ]
-            self._derived[key] = TorchFunction(
-                f"vmap({self})", _mapped(self.code, dims, in_turn), outputs, trial
-            )
-        return self._derived[key]
+            function = TorchFunction(f"vmap({self})", _mapped(self.code, dims, in_turn), outputs, trial)
+            if self.with_first_change:
+                function.with_first_change = partial(_mapped_first_change, self.with_first_change, dims)
+            self.derived[key] = function
+        return self.derived[key]
+
+
+def _mapped_first_change(
+    of_member: Callable[..., Any], dims: tuple[int | None, ...], wrt: Places, arrays: Any, changes: Any
+) -> Any:
+    axes = (list(dims), [dims[place] for place in wrt])
+    return jax.vmap(partial(of_member, wrt), axes)(list(arrays), list(changes))
 
 
 def _types(*avals: Any, function: TorchFunction) -> list[Any]:
@@ -152,9 +164,13 @@ def _lowered(*arrays: jax.Array, function: TorchFunction) -> list[jax.Array]:
 
 def _jvp(primals: Any, tangents: Any, *, function: TorchFunction) -> tuple[list[jax.Array], list[Any]]:
     wrt = tuple(i for i, tangent in enumerate(tangents) if not is_zero(tangent))
-    results = function(*primals)
-    found = function.tangent(wrt)(*primals, *[tangents[i] for i in wrt])
-    changes = dict(zip(function.floating, found, strict=True))
+    directions = [tangents[i] for i in wrt]
+    # A change that nothing uses is never computed in reverse mode, or under jit.
+    changes = dict(zip(function.floating, function.tangent(wrt)(*primals, *directions), strict=True))
+    if function.with_first_change:
+        results, changes[0] = function.with_first_change(wrt, primals, directions)
+    else:
+        results = function(*primals)
     return results, [
         changes.get(i, ad.Zero(jax.typeof(result).to_tangent_aval())) for i, result in enumerate(results)
     ]

@@ -19,7 +19,7 @@ py::list port_list(const std::vector<Port>& ports) {
 }
 
 py::tuple parse_program(std::string_view text) {
-  const auto program = load_program(text);
+  const auto program = read_program(text);
   py::list instructions;
   for (int index = 0; index < kSectionCount; ++index) {
     const auto section = static_cast<Section>(index);

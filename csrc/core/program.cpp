@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "core/regions.h"
 #include "core/text_cache.h"
 #include "core/token_reader.h"
 
@@ -315,11 +316,17 @@ class ProgramReader {
 
 }  // namespace
 
+std::shared_ptr<Program> read_program(std::string_view text) {
+  const auto program = std::make_shared<Program>();
+  ProgramReader(text, *program).read();
+  return program;
+}
+
 std::shared_ptr<const Program> load_program(std::string_view text) {
   static TextCache<Program> cache(1024, 64 << 20);
   return cache.get(text, [&] {
-    const auto program = std::make_shared<Program>();
-    ProgramReader(text, *program).read();
+    const auto program = read_program(text);
+    gather_regions(*program);
     return program;
   });
 }

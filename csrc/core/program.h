@@ -56,7 +56,26 @@ struct Instruction {
   int32_t offset = 0;
   // A product or scatter that only sums read. Executors add it to them without forming it for each path.
   bool is_only_summed = false;
+  // The same for all paths, as it follows only invariants, `index` and `column`.
+  bool is_uniform = false;
+  // If not 0, this is a `where` that only sets a state, and this operand is the section's only read of that
+  // state. It may be in a region, and if that is skipped its value is the state's.
+  uint8_t kept_operand = 0;
   double value = 0;
+};
+
+// It is met where `value` is not 0, if it `holds`, and else where that is 0.
+struct Condition {
+  int32_t value;
+  bool holds;
+
+  auto operator<=>(const Condition&) const = default;
+};
+
+// The instructions from `begin` to before `end`; see [Regions] in regions.h.
+struct Region {
+  int32_t begin, end;
+  Condition condition;
 };
 
 struct Program : Memos {
@@ -64,6 +83,7 @@ struct Program : Memos {
   std::vector<Port> inputs, outputs;
   std::vector<Instruction> instructions;
   std::array<int32_t, kSectionCount + 1> section_starts{};
+  std::vector<Region> regions;  // By their beginnings, with an outer one before those inside it.
   std::vector<double> numbers;  // Those of every `constants`.
   int32_t states = 0;
   // These count entries.
@@ -96,6 +116,12 @@ struct Program : Memos {
 
   int32_t operand(int32_t number, int i) const { return source(instructions[number].operands[i]); }
 
+  // The regions that begin at `number`.
+  std::span<const Region> regions_at(int32_t number) const {
+    return {std::ranges::lower_bound(regions, number, {}, &Region::begin),
+            std::ranges::upper_bound(regions, number, {}, &Region::begin)};
+  }
+
   ProductShape shape(int32_t product) const {
     const Instruction& in = instructions[product];
     return product_shape(instructions[in.operands[0]].size, instructions[in.operands[1]].size, in.slot,
@@ -110,9 +136,11 @@ struct Program : Memos {
   }
 };
 
-// Parses and validates `text`, or finds it in a bounded cache. Executors trust the result: every operand
-// and slot is in range and written before it is read, all sizes agree, and every output is stored exactly
-// once.
+// Parses and validates `text`. Executors trust the result: every operand and slot is in range and written
+// before it is read, all sizes agree, and every output is stored exactly once.
+std::shared_ptr<Program> read_program(std::string_view text);
+
+// The program of `text` in the order in which it runs, with its regions. A bounded cache keeps it.
 std::shared_ptr<const Program> load_program(std::string_view text);
 
 }  // namespace tensor0

@@ -129,16 +129,28 @@ class ArrayOperations {
     const auto reg = [&](const T* place) { return static_cast<int32_t>((place - result.data) / lanes_); };
     const int32_t first_left = reg(left.data), left_step = left.entry / lanes_;
     const int32_t first_right = reg(right.data), right_step = right.entry / lanes_;
-    Operation batch[256];
+    Operation batch[kLongestChain + 1];
     size_t count = 0;
-    const auto run = [&] { kernels_.run_operations(sizeof(T) == 8, batch, std::exchange(count, 0), tile); };
+    const auto append = [&](Operation operation) {
+      operation.form = form_of(operation);
+      batch[count++] = operation;
+    };
+    const auto run = [&] {
+      append({.action = Action::stop});
+      kernels_.run_operations(sizeof(T) == 8, batch, std::exchange(count, 0), tile);
+    };
     for (int32_t i = 0, entry = 0; i < shape.left.count; ++i) {
       for (int32_t j = 0; j < shape.right.count; ++j, ++entry) {
         for (int32_t k = 0; k < shape.depth; ++k) {
           const int32_t a = first_left + (i * shape.left.outer + k * shape.left.inner) * left_step;
           const int32_t b = first_right + (j * shape.right.outer + k * shape.right.inner) * right_step;
-          batch[count++] = {k ? Op::fma : Op::mul, entry, {a, b, entry}, 0, 0};
-          if (count == std::size(batch)) run();
+          const Source sum = k == 0 ? Source::none : count == 0 ? Source::own : Source::latest;
+          append({.action = k ? Action::fma : Action::mul,
+                  .sources = {Source::own, Source::own, sum},
+                  .writes_register = k + 1 == shape.depth || count + 1 == kLongestChain,
+                  .result = entry,
+                  .operands = {a, b, entry}});
+          if (count == kLongestChain) run();
         }
       }
     }

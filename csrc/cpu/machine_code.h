@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/program.h"
-#include "cpu/machine.h"
+#include "cpu/operation_list.h"
 
 namespace tensor0::cpu {
 
@@ -31,11 +31,11 @@ struct Crossing {
 };
 
 struct SectionCode {
-  std::vector<Operation> operations;
+  OperationList operations;
   std::vector<Crossing> crossings;
   std::vector<Staged> loads, stores;
 
-  bool empty() const { return operations.empty() && crossings.empty(); }
+  bool empty() const { return operations.size() == 0 && crossings.empty(); }
 };
 
 // The first `size` entries of a value of setup, and where a tile wants them.

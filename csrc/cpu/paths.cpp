@@ -58,7 +58,10 @@ class TileRunner {
         shared_(reinterpret_cast<T*>(memory + layout.shared)),
         step_tape_(memory + layout.step_tape),
         observe_tape_(memory + layout.observe_tape),
-        tile_{memory + layout.registers, layout.pitch, layout.pitch, nullptr, 0, 0, false, 0, {}} {}
+        tile_{memory + layout.registers, layout.pitch, layout.pitch, nullptr, 0, 0, false, 0, {}} {
+    // What a skipped region leaves is still computed with, and stray bits could be slow subnormals.
+    if (!program_.regions.empty()) std::memset(shared_, 0, layout.step_tape - layout.shared);
+  }
 
   // `partials` is the group's row of sums; see [Sums over paths] in path_call.h.
   void run(int64_t series, int64_t group, double* partials) {

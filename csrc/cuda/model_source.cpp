@@ -1,10 +1,12 @@
 #include "cuda/model_source.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <utility>
 
 #include "core/integer.h"
+#include "cuda/branch_source.h"
 #include "cuda/formula_source.h"
 
 namespace tensor0::cuda {
@@ -29,10 +31,8 @@ class ModelWriter {
         names_(program.instructions.size()),
         states_(program.states) {
     const int64_t steps = unrolled_length(Section::step) + unrolled_length(Section::step_back);
-    unrolls_points_ =
-        !program.has_loop() && steps + unrolled_length(Section::observe) <= kMaxUnrolledInstructions;
-    unrolls_steps_ =
-        unrolls_points_ || (crew.has_crew() && !program.has_loop() && steps <= kMaxUnrolledInstructions);
+    unrolls_steps_ = !program.has_loop() && steps <= kMaxUnrolledInstructions;
+    unrolls_points_ = unrolls_steps_ && steps + unrolled_length(Section::observe) <= kMaxUnrolledInstructions;
     int64_t curves = 0;
     for (const Port& port : program.outputs) {
       first_curves_.push_back(curves);
@@ -82,6 +82,9 @@ class ModelWriter {
   };
 
   const Instruction& at(int32_t number) const { return program_.instructions[number]; }
+  const BranchSource::Around& around(int32_t number) const {
+    return branches_.around[number - program_.begin(section_)];
+  }
   Phase& phase() { return phases_[phase_]; }
   int64_t slots_of(int32_t size) const { return ceil_div(size, crew_.planes()); }
   bool fits_registers(int32_t size) const { return slots_of(size) <= crew_.register_slots(); }
@@ -94,19 +97,24 @@ class ModelWriter {
   int64_t unrolled_length(Section section) const {
     int64_t length = crew_.phases(section) > 1 ? kMaxUnrolledInstructions + 1 : 0;
     for (int32_t number = program_.begin(section); number < program_.end(section); ++number)
-      length += crew_.has_crew() ? slots_of(at(number).size) : 1;
+      length += crew_[number].is_needed * (crew_.has_crew() ? slots_of(at(number).size) : 1);
     return length;
   }
 
   void write_section() {
     phases_.assign(crew_.phases(section_), {});
-    fetch_ = stage_in_ = stage_out_ = "";
+    branches_ = render_branches(program_, crew_, section_, [&](int32_t number) { return name_of(number); });
+    members_ += branches_.members;
+    fetch_ = branches_.fetch;
+    stage_in_ = stage_out_ = "";
     bool has_sums = false;
     for (int32_t number = program_.begin(section_); number < program_.end(section_); ++number) {
       if (!crew_[number].is_needed || crew_[number].is_inlined) continue;
       has_sums |= is_sum(at(number).op);
       phase_ = crew_[number].phase;
-      write_instruction(number);
+      phase().scalars += around(number).declarations + around(number).opening;
+      if (!around(number).is_assigned) write_instruction(number);
+      phase().scalars += around(number).assignments + around(number).closing;
     }
     // Other planes may still be reading the exchange, or adding to sums, in the section before.
     std::string body = crew_.has_crew() && (has_sums || phases_.size() > 1) ? "    __syncthreads();\n" : "";
@@ -196,8 +204,10 @@ class ModelWriter {
 
   void write_scalar(int32_t number) {
     const std::string computed = value(number);
-    phase().scalars +=
-        concat(at(number).op == Op::carry ? "    " : "    const ", "Real v", number, " = ", computed, ";\n");
+    const char* const type = around(number).is_inside     ? ""
+                             : at(number).op == Op::carry ? "Real "
+                                                          : "const Real ";
+    phase().scalars += concat("    ", type, "v", number, " = ", computed, ";\n");
   }
 
   void write_array(int32_t number) {
@@ -391,6 +401,13 @@ class ModelWriter {
     return concat(port, ", ", at_entry(in, in.row), ", ", first, in.size > 1 ? " + slot" : "");
   }
 
+  // Whether `number` is kept above the subnormals, whose care would cost a square root three instructions.
+  bool is_normal(int32_t number) const {
+    if (at(number).op != Op::max) return false;
+    const Instruction& bound = at(program_.operand(number, 1));
+    return bound.op == Op::constant && bound.value >= std::numeric_limits<float>::min();
+  }
+
   std::string value(int32_t number) {
     const Instruction& in = at(number);
     const char* const name = info(in.op).name;
@@ -405,6 +422,7 @@ class ModelWriter {
       case Op::normal:
       case Op::exponential:
         if (!loops_.empty()) return draw_in_loop(number);
+        if (around(number).is_inside) return concat("pick(b", number, ", phase)");
         return from_block(number, concat(name, "s(w.noise, ", at_entry(in, in.slot), ", block >> 2)"));
       case Op::gamma:
       case Op::poisson:
@@ -437,6 +455,9 @@ class ModelWriter {
       case Op::scatter:
       case Op::product:
         return collected(number);
+      case Op::sqrt:
+        return concat(is_normal(program_.operand(number, 0)) ? "M::sqrt_positive(" : "op_sqrt(",
+                      name_of(in.operands[0]), ")");
       default:
         return math_call(in, [&](int32_t operand) { return name_of(operand); });
     }
@@ -496,6 +517,7 @@ class ModelWriter {
   std::vector<Phase> phases_;
   int32_t phase_ = 0;
   std::vector<OpenLoop> loops_;
+  BranchSource branches_;
   std::string fetch_, stage_in_, stage_out_;
 };
 

@@ -87,10 +87,18 @@ struct Lanes {
   }
 
   TENSOR0_INLINE static Real exp(Real x) {
+    x = clamp(x, kDouble ? -746 : -104, kDouble ? 710 : 89);
+#if defined(__AVX512F__)
+    // The same two roundings, in fewer instructions.
+    Bits exponent;
+    const Real fraction = reduce_exponential(x, exponent);
+    return times_power_of_two(fraction + splat(1),
+                              (Real)(exponent + (Bits)splat(kRounder)) - splat(kRounder));
+#else
     Real first, second;
-    const Real fraction =
-        split_exponential(clamp(x, kDouble ? -746 : -104, kDouble ? 710 : 89), first, second);
+    const Real fraction = split_exponential(x, first, second);
     return fma(fraction, first, first) * second;
+#endif
   }
 
   TENSOR0_INLINE static Real expm1(Real x) {
@@ -172,8 +180,7 @@ struct Lanes {
 
   // NaN passes through.
   TENSOR0_INLINE static Real clamp(Real x, double low, double high) {
-    x = splat(low) > x ? splat(low) : x;
-    return splat(high) < x ? splat(high) : x;
+    return smaller(splat(high), larger(splat(low), x));
   }
 
   static constexpr double inverse_factorial(int n) { return n ? inverse_factorial(n - 1) / n : 1; }

@@ -1,8 +1,8 @@
 // Executes operations. See [One copy per instruction set] in vector.h.
 #include "cpu/machine.h"
 
-#include "core/gamma_slope.h"
 #include "cpu/kernels.h"
+#include "cpu/simd/chains.h"
 #include "cpu/simd/entry_points.h"
 #include "cpu/simd/tile_draws.h"
 
@@ -15,64 +15,6 @@ struct Machine {
   using Real = typename M::Real;
   using R = Registers<T>;
   using Draws = TileDraws<T>;
-
-  TENSOR0_INLINE static Real flag(auto mask) { return mask ? M::splat(1) : M::splat(0); }
-
-  TENSOR0_INLINE static Real each_lane(Real x, auto function) {
-    for (int lane = 0; lane < M::kCount; ++lane) x[lane] = static_cast<T>(function(x[lane], lane));
-    return x;
-  }
-
-  TENSOR0_INLINE static Real op_add(Real a, Real b) { return a + b; }
-  TENSOR0_INLINE static Real op_sub(Real a, Real b) { return a - b; }
-  TENSOR0_INLINE static Real op_mul(Real a, Real b) { return a * b; }
-  TENSOR0_INLINE static Real op_div(Real a, Real b) { return a / b; }
-  TENSOR0_INLINE static Real op_fma(Real a, Real b, Real c) { return M::fma(a, b, c); }
-  TENSOR0_INLINE static Real op_scale(Real a, Real b) { return a == M::splat(0) ? M::splat(0) : a * b; }
-  TENSOR0_INLINE static Real op_guard(Real a, Real b) { return b != M::splat(0) ? a : M::nan(); }
-  TENSOR0_INLINE static Real op_neg(Real a) { return -a; }
-  TENSOR0_INLINE static Real op_abs(Real a) { return M::abs(a); }
-  TENSOR0_INLINE static Real op_floor(Real a) { return M::floor(a); }
-  TENSOR0_INLINE static Real op_min(Real a, Real b) { return b != b ? b : (b < a ? b : a); }
-  TENSOR0_INLINE static Real op_max(Real a, Real b) { return b != b ? b : (b > a ? b : a); }
-  TENSOR0_INLINE static Real op_sqrt(Real a) { return M::sqrt(a); }
-  TENSOR0_INLINE static Real op_exp(Real a) { return M::exp(a); }
-  TENSOR0_INLINE static Real op_expm1(Real a) { return M::expm1(a); }
-  TENSOR0_INLINE static Real op_log(Real a) { return M::log(a); }
-  TENSOR0_INLINE static Real op_log1p(Real a) { return M::log1p(a); }
-  TENSOR0_INLINE static Real op_tanh(Real a) { return M::tanh(a); }
-  TENSOR0_INLINE static Real op_lt(Real a, Real b) { return flag(a < b); }
-  TENSOR0_INLINE static Real op_le(Real a, Real b) { return flag(a <= b); }
-  TENSOR0_INLINE static Real op_eq(Real a, Real b) { return flag(a == b); }
-  TENSOR0_INLINE static Real op_where(Real a, Real b, Real c) { return a != M::splat(0) ? b : c; }
-  static Real op_gamma_slope(Real a, Real b) { return gamma_slope<M>(a, b); }
-  static Real op_pow(Real a, Real b) {
-    return each_lane(a, [&](T x, int lane) {
-      return M::kDouble ? __builtin_pow(x, b[lane]) : __builtin_powf(x, b[lane]);
-    });
-  }
-  template <bool kSine>
-  [[gnu::noinline]] static Real far_wave(Real a, Real near) {
-    const Real far = each_lane(a, [](T x, int) { return kSine ? __builtin_sin(x) : __builtin_cos(x); });
-    return M::abs(a) > M::splat(M::kLargestAngle) ? far : near;
-  }
-  template <bool kSine>
-  TENSOR0_INLINE static Real wave(Real a) {
-    Real sine, cosine;
-    M::sincos(a, sine, cosine);
-    const Real near = kSine ? sine : cosine;
-    return M::any(M::abs(a) > M::splat(M::kLargestAngle)) ? far_wave<kSine>(a, near) : near;
-  }
-  TENSOR0_INLINE static Real op_sin(Real a) { return wave<true>(a); }
-  TENSOR0_INLINE static Real op_cos(Real a) { return wave<false>(a); }
-  static Real op_atan(Real a) {
-    return each_lane(a, [](T x, int) { return M::kDouble ? __builtin_atan(x) : __builtin_atanf(x); });
-  }
-
-  TENSOR0_INLINE static Real identity(Real a) { return a; }
-  TENSOR0_INLINE static void copy(char* to, const char* from, int64_t bytes) {
-    R::template apply<1, identity>(to, from, nullptr, nullptr, bytes);
-  }
 
   // As entry_at, but the positions are found a vector at a time.
   static void read_table(char* result, const char* rows, const T* table, int32_t size, int64_t stride,
@@ -113,8 +55,7 @@ struct Machine {
     const auto swap = [&](int first, int second, int phase) {
       R::swap_lanes(lanes, first, second);
       for (const Operation* kept = loop + 1 + loop->place; kept <= loop + loop->place + loop->site; ++kept) {
-        if (kept->op == Op::carry) R::swap_lanes(tile.registers + kept->result * tile.pitch, first, second);
-        for (int k = phase; kept->op != Op::carry && k < 4; ++k)
+        for (uint32_t k = kept->site == 4 ? phase : 0; k < kept->site; ++k)
           R::swap_lanes(tile.registers + (kept->place + k) * tile.pitch, first, second);
       }
     };
@@ -168,71 +109,60 @@ struct Machine {
     return of_squares ? sum_lanes<true>(typed, count) : sum_lanes<false>(typed, count);
   }
 
+  static bool is_met(const char* condition, bool holds, int64_t bytes) {
+    auto is_zero = load<Real>(condition) == M::splat(0), is_always_zero = is_zero;
+    for (int64_t i = kVectorBytes; i < bytes; i += kVectorBytes) {
+      is_zero |= load<Real>(condition + i) == M::splat(0);
+      is_always_zero &= load<Real>(condition + i) == M::splat(0);
+    }
+    return M::any(holds ? ~is_always_zero : is_zero);
+  }
+
   static void run(const Operation* code, size_t count, const Tile& tile) {
     char* const registers = tile.registers;
     const int64_t pitch = tile.pitch, bytes = tile.bytes;
     for (const Operation* operation = code; operation != code + count; ++operation) {
+      if (is_chained(*operation)) operation = run_chain<T>(operation, tile);
       char* const result = registers + operation->result * pitch;
       const char* const a = registers + operation->operands[0] * pitch;
       const char* const b = registers + operation->operands[1] * pitch;
       const char* const c = registers + operation->operands[2] * pitch;
-      const int64_t place = operation->place * pitch;
-      switch (operation->op) {
-#define X(name, operands)                                           \
-  case Op::name:                                                    \
-    R::template apply<operands, op_##name>(result, a, b, c, bytes); \
+      switch (operation->action) {
+#define X(name, operands)                                                             \
+  case Action::name:                                                                  \
+    if constexpr (!is_cheap_math(Action::name))                                       \
+      R::template apply<operands, MathOpcodes<T>::op_##name>(result, a, b, c, bytes); \
     break;
         TENSOR0_MATH_OPCODES(X)
 #undef X
-        case Op::uniform:
-        case Op::normal:
-        case Op::exponential:
-          if (tile.refill) Draws::refill(operation->op, operation->site, registers + place, tile);
-          copy(result, registers + place + tile.index % 4 * pitch, bytes);
+        case Action::draw:
+        case Action::draw_late:
+          Draws::refill(operation->law, operation->site, registers + operation->place * pitch, tile);
           break;
-        case Op::gamma:
+        case Action::gamma:
           Draws::gammas(result, a, operation->site, tile);
           break;
-        case Op::poisson:
+        case Action::poisson:
           Draws::counts(result, a, b, operation->site, tile);
           break;
-        case Op::index:
-          for (int64_t i = 0; i < bytes; i += kVectorBytes) store(result + i, M::splat(tile.index));
-          break;
-        case Op::column:
-          for (int64_t i = 0; i < bytes; i += kVectorBytes) store(result + i, M::splat(tile.column));
-          break;
-        case Op::lookup:
+        case Action::lookup:
           look_up(result, a, *operation, tile);
           break;
-        case Op::gather:
-          read_table(result, b, static_cast<const T*>(tile.shared) + operation->site, operation->place, 1,
+        case Action::gather:
+          read_table(result, a, static_cast<const T*>(tile.shared) + operation->site, operation->place, 1,
                      bytes);
           break;
-        case Op::loop:
+        case Action::skip:
+          if (!is_met(a, operation->site, bytes)) operation += operation->place;
+          break;
+        case Action::loop:
           run_loop(operation, a, tile);
           operation += operation->place + operation->site;
           break;
-        case Op::next:
+        case Action::next:
           R::template apply<3, next_if>(result, a, b, c, bytes);
           break;
-        case Op::carry:
-        case Op::set:
-          copy(result, a, bytes);
-          break;
-        case Op::load:
-          copy(result, registers + place + tile.stage * pitch, bytes);
-          break;
-        case Op::store:
-          copy(registers + place + tile.stage * pitch, a, bytes);
-          break;
-        case Op::save:
-          copy(tile.tape + place, a, bytes);
-          break;
-        case Op::restore:
-          copy(result, tile.tape + place, bytes);
-          break;
-        default:  // The other opcodes never reach the machine: they name registers that the executor fills.
+        default:  // A `stop`, as the others never end a chain.
           break;
       }
     }

@@ -133,6 +133,30 @@ TENSOR0_INLINE V square_root(V x) {
 #endif
 }
 
+// These two give `b` if the lanes are equal, or if either is NaN.
+template <class V>
+TENSOR0_INLINE V smaller(V a, V b) {
+#ifdef TENSOR0_INTRINSIC
+  if constexpr (sizeof(a[0]) == 4) return TENSOR0_INTRINSIC(min_ps)(a, b);
+  if constexpr (sizeof(a[0]) == 8) return TENSOR0_INTRINSIC(min_pd)(a, b);
+#endif
+  return a < b ? a : b;
+}
+
+template <class V>
+TENSOR0_INLINE V larger(V a, V b) {
+#ifdef TENSOR0_INTRINSIC
+  if constexpr (sizeof(a[0]) == 4) return TENSOR0_INTRINSIC(max_ps)(a, b);
+  if constexpr (sizeof(a[0]) == 8) return TENSOR0_INTRINSIC(max_pd)(a, b);
+#endif
+  return a > b ? a : b;
+}
+
+#if defined(__AVX512F__)
+TENSOR0_INLINE __m512 times_power_of_two(__m512 x, __m512 whole) { return _mm512_scalef_ps(x, whole); }
+TENSOR0_INLINE __m512d times_power_of_two(__m512d x, __m512d whole) { return _mm512_scalef_pd(x, whole); }
+#endif
+
 // One rounding where the instruction set has it. The build turns contraction off, so nothing else fuses.
 template <class V>
 TENSOR0_INLINE V multiply_add(V a, V b, V c) {

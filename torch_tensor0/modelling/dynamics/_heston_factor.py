@@ -8,13 +8,15 @@ from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import polynomial
 from torch_tensor0.modelling.dynamics._blocks import complement, phi, reciprocal
-from torch_tensor0.modelling.dynamics._root_slopes import PASSIVE_SHARE, bounded_root
+from torch_tensor0.modelling.dynamics._root_slopes import PASSIVE_SHARE, bounded_root, with_slopes
 from torch_tensor0.modelling.dynamics._square_root_steps import EulerStep, QuadraticExponential, SquareRoot
 from torch_tensor0.modelling.dynamics._three_halves import three_halves_log_return
 
 HESTON_SCHEMES = ("qe", "euler", "exact")
 # The mean of a step's growth has a factor like 1 / (1 - pole), and is infinite from a pole of 1 on.
 _HIGHEST_POLE = 0.95
+# Below this, the powers of a pole past its sixth add less than 1e-17 to a cumulant.
+_SERIES_POLE = 0.005
 
 
 class HestonPaths(NamedTuple):
@@ -65,18 +67,22 @@ class HestonFactor(NamedTuple):
         v = family.state(v0)
         qe = block.quadratic_exponential(family, v, z) if scheme == "qe" else None
         step = block.exact(family, v) if qe is None else qe.transition
-        integral = h / 2 * (v + block.advance(family, v, step))
+        ends = v + block.advance(family, v, step)  # The integral of the variance is h / 2 times this.
         # QE can land just above 0 with a slope that does not vanish there. The exact step cannot.
-        floor = PASSIVE_SHARE * h * block.edge().euler_layer(h)
-        root = integral.sqrt() if qe is None else bounded_root(integral, floor)
-        own = drivers.price - rho * drivers.variance if drivers else complement(rho) * family.normal()
+        floor = 2 * PASSIVE_SHARE * block.edge().euler_layer(h)
+        root = ends.sqrt() if qe is None else bounded_root(ends, floor)
+        scale = (h / 2).sqrt() * leverage
+        if drivers:
+            own = scale * (root * (drivers.price - rho * drivers.variance))
+        else:
+            own = complement(rho) * scale * (root * family.normal())
         loading = self._loading(corrected)
-        log_return = loading * step.surprise + (-0.5 * leverage * leverage * integral + leverage * root * own)
+        log_return = own + -h / 4 * leverage * leverage * ends + loading * step.surprise
         if corrected:
             # Given v', the price's own noise averages out and leaves exp(exponent surprise) to be cancelled.
             exponent = loading - sigma * self._convexity()
             log_mean = self._exact_cumulant(v, exponent) if qe is None else self._qe_cumulant(qe, exponent)
-            log_return = log_return + (self._convexity() * (v + step.mean) - log_mean)
+            log_return = log_return + self._convexity() * (v + step.mean) - log_mean
         return FactorStep(v, log_return)
 
     def three_halves(self, family: Family, scheme: str) -> FactorStep:
@@ -120,13 +126,21 @@ class HestonFactor(NamedTuple):
 
     def _qe_cumulant(self, qe: QuadraticExponential, exponent: Expr) -> Expr:
         """ln E exp(exponent surprise) for a QE step."""
-        tilt = exponent * reciprocal(self.sigma)
-        scaled = exponent * qe.scale * qe.scale
-        pole = qe.is_quadratic.where(2 * self.sigma * scaled, tilt * qe.positive_mean)
-        growth = 1 / (1 - pole)
-        logarithm = qe.is_quadratic.where(-pole, qe.positive_share * pole * growth).log1p()
-        quadratic = 2 * exponent * scaled * qe.centre * growth - 0.5 * (logarithm + pole)
-        return qe.is_quadratic.where(quadratic, logarithm - tilt * qe.transition.mean)
+        doubled = 2 * exponent
+        swing = doubled * qe.width
+        pole = qe.bend * swing
+        # No path has a larger pole than this, so only a coarse grid needs a division and a logarithm.
+        is_small = abs(self.sigma * doubled) * phi(self.kappa, self.h) / 3 < _SERIES_POLE
+        square, first_terms = pole * pole, 1 + pole
+        growth = is_small.where(first_terms + first_terms * (square + square * square), 1 / (1 - pole))
+        growth = with_slopes(growth, (pole, growth * growth))
+        series = square * polynomial([1 / (power + 2) for power in range(5)], pole)
+        remainder = with_slopes(is_small.where(series, -(-pole).log1p() - pole), (pole, pole * growth))
+        quadratic = remainder + swing * growth * swing
+
+        far_pole = 0.5 * (doubled * qe.reach)
+        linear = qe.positive_share * far_pole
+        return qe.is_quadratic.where(0.5 * quadratic, (linear / (1 - far_pole)).log1p() - linear)
 
     def _exact_cumulant(self, v: Expr, exponent: Expr) -> Expr:
         """ln E exp(exponent surprise) for an exact step from ``v``."""

@@ -50,17 +50,32 @@ def damped(value: Expr, share: Expr, mean: Operand = 0.0) -> Expr:
     return first_order_only(with_slopes_of(value, surrogate), value, share != 1)
 
 
+def with_slopes(value: Expr, *slopes: tuple[Expr, Expr]) -> Expr:
+    """``value``, as a function of some variables alone. ``slopes`` pairs each with the derivative in it."""
+    value = detached(value)
+    for x, slope in slopes:
+        # A slope that is steered has derivatives of its own.
+        value = node("steer", value, x, with_slopes_of(slope, slope))
+    return value
+
+
+def _root_slope(root: Expr, floor: Expr) -> Expr:
+    # The floor comes before the division, as a GPU divides by 0 slowly.
+    return (root == 0).where(0.0, 0.5 / root.max(floor.sqrt()))
+
+
 def bounded_root(x: Expr, floor: Expr) -> Expr:
     """sqrt(x), with the slope that it has at max(x, floor)."""
     root = x.sqrt()
-    slope = (root == 0).where(0.0, 0.5 / root).min((floor == 0).where(math.inf, 0.5 / floor.sqrt()))
-    # A slope that is steered has derivatives of its own.
-    return node("steer", detached(root), x, with_slopes_of(slope, slope))
+    return with_slopes(root, (x, _root_slope(root, floor)))
 
 
 def feedback_noise(noise: Expr, x: Expr, layer: Expr, shock: Expr) -> Expr:
     """``noise``, which is sqrt(x) shock, with the slopes for the step of ``x`` itself."""
-    return first_order_only(with_slopes_of(noise, bounded_root(x, layer) * shock), x, x < layer)
+    root = x.sqrt()
+    # This is the slope of `bounded_root(x, layer)`, from the division that a passive root has made already.
+    slope = _root_slope(root, PASSIVE_SHARE * layer).min((layer == 0).where(math.inf, 0.5 / layer.sqrt()))
+    return first_order_only(with_slopes_of(noise, with_slopes(root, (x, slope)) * shock), x, x < layer)
 
 
 def compounding_time(speed: Operand, h: Expr) -> Expr:
@@ -104,5 +119,7 @@ class Edge(NamedTuple):
         layer = is_heavy.where(self.variance * (compounding_time(self.speed, h) / 60 - h / 4), 0.0)
         is_inside = (mean > 0) & (mean < layer)
         scaled = detached(drawn / is_inside.where(mean, 1.0)) * mean
-        steadied = with_slopes_of(value, value + is_inside.where(detached(share) * (scaled - drawn), 0.0))
+        # The outer choice is the same for all paths, so that a kernel can skip all the rest.
+        shift = is_heavy.where(is_inside.where(detached(share) * (scaled - drawn), 0.0), 0.0)
+        steadied = with_slopes_of(value, value + shift)
         return first_order_only(steadied, mean, is_inside)

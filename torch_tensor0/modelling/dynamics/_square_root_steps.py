@@ -7,19 +7,22 @@ from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
-from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
+from torch_tensor0.modelling.dynamics._blocks import phi
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
     Edge,
     bounded_root,
     detached,
     feedback_noise,
+    with_slopes,
     without_slope,
 )
 
 TRUNCATED = "euler"
 # Past this shape a gamma variate has a skewness of 2e-5, and float32 cannot tell it from its mean.
 _NORMAL_SHAPE = 1e10
+# Values of 1 - psi / 2. A QE step is quadratic up to a psi of 1.5, and its slopes are folded from 0.1 on.
+_LEAST_ROOM, _MOST_FOLDED_ROOM = 0.25, 0.95
 
 
 class EulerStep(NamedTuple):
@@ -62,14 +65,18 @@ class Transition(NamedTuple):
 
 
 class QuadraticExponential(NamedTuple):
-    """A QE step with the terms of its two laws: (sqrt(centre) + s scale Z)^2, or 0 or an exponential."""
+    """A QE step with the terms of its two laws.
+
+    The surprise of the quadratic law is ``width (2 Z + bend (Z^2 - 1))``. The other law gives 0, or with the
+    chance ``positive_share`` an exponential whose mean is s times ``reach``.
+    """
 
     transition: Transition
     is_quadratic: Expr
-    centre: Expr
-    scale: Expr
+    width: Expr
+    bend: Expr
     positive_share: Expr
-    positive_mean: Expr
+    reach: Expr
 
 
 class SquareRoot(NamedTuple):
@@ -154,37 +161,56 @@ class SquareRoot(NamedTuple):
         A given normal ``z`` drives both of its laws, so that the step can be correlated with other draws.
         """
         a, k, s, h = self
-        f, decayed = phi(k, h), x * (-k * h).exp()
-        mean = decayed + a * f
-        # The variance is s^2 times `spread` times the mean.
-        inverse_mean = (mean > 0).where(1 / mean, 0.0)
-        spread = f * (1 - a * f / 2 * inverse_mean)
-        psi = s * s * spread * inverse_mean
-        is_quadratic = psi <= 1.5
+        f = phi(k, h)
+        mean = x * (-k * h).exp() + a * f
+        is_moving = mean > 0  # A path that has come to rest at 0 has no slopes either.
+        inverse_mean = is_moving.where(1 / mean, 0.0)
+        # The variance over the squared mean, which is Andersen's psi, is 2 s^2 times `spread`.
+        spread = (f / 2 + (-a * f * f / 4) * inverse_mean) * inverse_mean
+        # The second form spares a path from carrying slopes in s^2 as well as in s.
+        room = with_slopes_of(1 + (-s * s) * spread, 1 - s * (s * spread))
+        is_quadratic = room >= _LEAST_ROOM
         z, wait = (family.normal(), family.exponential()) if z is None else (z, exponential_of_normal(z))
 
-        r = (1 - 0.5 * psi.min(1.5)).sqrt()
-        centre, scale = mean * r, (mean > 0).where((spread / (2 + 2 * r)).sqrt(), 0.0)
-        shock, root = scale * z, centre.sqrt()
-        quadratic = root + s * shock
-        quadratic_surprise = s * (shock * shock - scale * scale) + 2 * root * shock
+        r, relative_width, bend = _quadratic_shape(spread, s, room.max(_LEAST_ROOM))
+        centre = with_slopes_of(mean, is_moving.where(mean, 0.0)) * r
+        width = centre * relative_width
+        z = _folded(z, bend, 4 * a < s * s, room < _MOST_FOLDED_ROOM)
+        factor = 1 + bend * z
+        quadratic_surprise = width * (z + z * factor - bend)
 
-        share = 2 / (1 + psi)
-        positive_mean = 0.5 * (mean + s * s * spread)
-        exponential = positive_mean * (share.ln() + wait).max(0)
-        value = is_quadratic.where(quadratic * quadratic, exponential)
-        surprise = is_quadratic.where(quadratic_surprise, (exponential - mean) * reciprocal(s))
+        growth = 1.5 - room
+        share, positive_mean = 1 / growth, mean * growth
+        excess, reach = (share.ln() + wait).max(0), positive_mean / s
 
-        # Two normals give each square, and their slopes differ. Taking the mean of the two more than halves
-        # the spread of a derivative where zero is often reached. It is unbiased unless other noise follows z.
-        width = s * scale
-        is_folded = is_quadratic & (psi > 0.1) & (4 * a < s * s)
-        offset = root / is_folded.where(width, 1.0)
-        imbalance = 2 * quadratic * (((offset + z) * offset).tanh() - 1)
-        folding = is_folded.where(detached(imbalance) * (root - detached(offset) * width), 0.0)
-        transition = Transition(
-            with_slopes_of(value, value + folding),
-            mean,
-            with_slopes_of(surprise, surprise + detached(reciprocal(s)) * folding),
+        value = is_quadratic.where(centre * (factor * factor), positive_mean * excess)
+        surprise = is_quadratic.where(quadratic_surprise, reach * (excess - share))
+        return QuadraticExponential(
+            Transition(value, mean, surprise), is_quadratic, width, bend, share, reach
         )
-        return QuadraticExponential(transition, is_quadratic, centre, scale, share, positive_mean)
+
+
+def _quadratic_shape(spread: Expr, s: Expr, room: Expr) -> tuple[Expr, Expr, Expr]:
+    """The r, w and bend = s w of the law r (1 + bend Z)^2 with mean 1 and variance 2 s^2 ``spread``.
+
+    ``room`` is 1 - s^2 spread, which is r^2. With r = 1 / (1 + bend^2), all slopes take one division.
+    """
+    r = room.sqrt()
+    square = spread / (r + room)
+    w = square.sqrt()
+    bend = s * w
+    in_spread = (w == 0).where(0.0, 0.25 / (r * room * w))
+    steered = with_slopes(w, (spread, in_spread), (s, bend * square * (1.5 + 0.5 * bend * bend)))
+    steered_bend = s * steered
+    return with_slopes(r, (steered_bend, -2 * bend * room)), steered, steered_bend
+
+
+def _folded(z: Expr, bend: Expr, is_heavy: Expr, is_near_zero: Expr) -> Expr:
+    """The normal ``z``, with a slope that averages those of the two normals with the same (1 + bend z)^2.
+
+    That more than halves the spread of a derivative where zero is often reached. It is unbiased unless other
+    noise follows ``z``.
+    """
+    sharpness = 1 / (bend * bend)
+    slope = sharpness * (1 - (sharpness * (1 + bend * z)).tanh())
+    return with_slopes_of(z, z + is_heavy.where(is_near_zero.where(detached(slope) * bend, 0.0), 0.0))

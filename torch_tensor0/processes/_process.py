@@ -401,7 +401,7 @@ class Process(Holder, Hooks, _Shared):
         """
         question = Question("greeks", f, control, Tensor)
         derivatives = derivatives_from(wrt, order, jacobian)
-        with torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad():
             call = self._call(*path_range(m, first_path, 1), at, at_times, key)
             return _greeks.greeks(call._replace(noise=noise, mesh=mesh), question, derivatives, progress)
 

@@ -31,6 +31,14 @@ class Chain:
         self.moving = tuple(sorted(direct + self._indirect))
         self.indirect_entries = sum(operands[index].numel() for index in self._indirect)
 
+    def places(self) -> list[int] | None:
+        """The place among the ``moving`` operands of each tensor, if those are just the tensors ``wrt``."""
+        places = {id(self._operands[index]): place for place, index in enumerate(self.moving)}
+        is_one_to_one = len(places) == len(self.moving) == len(self._wrt)
+        if self._indirect or not is_one_to_one or places.keys() != set(map(id, self._wrt)):
+            return None
+        return [places[id(tensor)] for tensor in self._wrt]
+
     def pulled_back(self, gradients: Sequence[Tensor]) -> list[Tensor | None]:
         """Each tensor's gradients, from those of the ``moving`` operands. None means that none reaches it.
 

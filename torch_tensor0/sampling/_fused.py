@@ -103,6 +103,10 @@ class Fused(NamedTuple):
         """The entries of each array of the question, for one path."""
         return [math.prod(shape) for shape in self.ending.shapes]
 
+    def dtypes(self, of_paths: torch.dtype) -> list[torch.dtype]:
+        """The dtype of each array's mean. Whole numbers are averaged in that ``of_paths``."""
+        return [dtype if dtype.is_floating_point else of_paths for dtype in self.ending.dtypes]
+
     def launch(self, sampler: Sampler, draw: Draw, is_summed: bool) -> Launch:
         key, walk, draw = sampler.prepared(draw, list(self.ending.points))
         model = compiled_for(key).main
@@ -118,13 +122,12 @@ class Fused(NamedTuple):
         if sampler.definition.variant.sampler == "antithetic":
             rows = rows.unflatten(-1, (2, -1)).flatten(-3, -2).narrow(-2, draw.first_path % 2, draw.m)
         leading = (*sampler.batch, draw.m)
-        parts = rows.to(draw.dtype).split([*self.sizes, *[1] * draw.is_scored], -1)
-        values = [
-            part.reshape(leading + shape) for part, shape in zip(parts, self.ending.shapes, strict=False)
-        ]
+        parts = rows.split([*self.sizes, *[1] * draw.is_scored], -1)
+        arrays = zip(parts, self.ending.shapes, self.dtypes(draw.dtype), strict=False)
+        values = [part.to(dtype).reshape(leading + shape) for part, shape, dtype in arrays]
         return [
             self.question.unflattened(values),
-            *[parts[-1].reshape(leading) for _ in range(draw.is_scored)],
+            *[parts[-1].to(draw.dtype).reshape(leading) for _ in range(draw.is_scored)],
         ]
 
 

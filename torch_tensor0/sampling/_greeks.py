@@ -1,5 +1,6 @@
 """The derivatives of an expectation with their errors: from one run if possible, and else in batches."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._calls import Call
-from torch_tensor0.sampling._derivatives import Derivatives, Estimator, unreached_error
+from torch_tensor0.sampling._derivatives import Derivatives, Estimator
 from torch_tensor0.sampling._estimates import (
     MULTIPLES,
     TORCH,
@@ -21,7 +23,9 @@ from torch_tensor0.sampling._in_batches import greeks_in_batches
 from torch_tensor0.sampling._one_run import ByReplicate, OneRun
 from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling._replicates import estimate_from_replicates
-from torch_tensor0.sampling._sums import arrays_in, prices_from
+from torch_tensor0.sampling._sums import error_from_units, has_single_units, in_dtype
+
+Shapes = list[tuple[int, ...]]
 
 
 def greeks(call: Call, question: Question, derivatives: Derivatives, progress: bool) -> Any:
@@ -45,36 +49,62 @@ def greeks(call: Call, question: Question, derivatives: Derivatives, progress: b
 
 
 def _from_one_run(call: Call, fused: Fused, derivatives: Derivatives, found: ByReplicate) -> Any:
-    question, batch, counts, wrt = fused.question, call.sampler.batch, found.counts, derivatives.wrt
+    question, batch, wrt = fused.question, call.sampler.batch, derivatives.wrt
     averaging, payoffs = call.averaging(question), question.payoff_count
-    slopes = [each for each in found.slopes if each is not None]
-    if len(slopes) < len(wrt):
-        raise unreached_error([each is None for each in found.slopes].index(True))
-    prices = prices_from(found.means, found.squares, counts, fused, averaging, batch)
+    array_shapes = [(*batch, *shape) for shape in fused.ending.shapes]
+    leading = array_shapes[:payoffs] if derivatives.is_jacobian else [()] * payoffs
+    wanted = [(*shape, *tensor.shape) for shape in leading for tensor in wrt]
+    slope_shapes = [shape for _, shape in sorted(zip(found.places, wanted, strict=True))]
+    dtypes = fused.dtypes(averaging.dtype)
     if question.controls:
-        control_means = arrays_in(found.means, fused, batch, [len(counts)])[payoffs:]
-        estimator = Estimator(averaging, control_means, counts, batch)
+        prices, slopes = _with_controls(found, array_shapes, slope_shapes, averaging, batch)
     else:
-        slopes = _estimated_together(slopes, counts, wrt)
-
-    def estimate(rows: Tensor, shape: Sequence[int], tensor: Tensor) -> Estimate:
-        leading = (*batch, *shape) if derivatives.is_jacobian else ()
-        rows = rows.reshape(*leading, *tensor.shape, rows.shape[-1])
-        if question.controls:
-            return Estimate(*(part.to(tensor) for part in estimator(rows)))
-        return Estimate(*rows.to(tensor).unbind(-1))
-
-    lengths = fused.sizes[:payoffs] if derivatives.is_jacobian else [1] * payoffs
-    by_payoff = zip(*[each.split(lengths, 1) for each in slopes], strict=True) if payoffs > 1 else [slopes]
-    lists = [
-        [estimate(rows, shape, tensor) for rows, tensor in zip(own, wrt, strict=True)]
-        for own, shape in zip(by_payoff, fused.ending.shapes, strict=False)
-    ]
+        dtype = reduce(torch.promote_types, {*dtypes, *[tensor.dtype for tensor in wrt]})
+        prices, slopes = _all_at_once(found, array_shapes, slope_shapes, averaging, dtype)
+    prices = list(map(in_dtype, prices, dtypes))
+    slopes = [_like(slopes[place], tensor) for place, tensor in zip(found.places, wrt * payoffs, strict=True)]
+    lists = [slopes[start : start + len(wrt)] for start in range(0, len(slopes), len(wrt))]
     return derivatives.arranged(question, prices, lists)
 
 
-def _estimated_together(slopes: list[Tensor], counts: list[int], wrt: list[Tensor]) -> list[Tensor]:
-    """``slopes`` with a mean and its error in place of the replicates. A small call is mostly launches."""
-    both = torch.stack(estimate_from_replicates(TORCH, torch.cat(slopes, 2), counts), -1)
-    dtype = reduce(torch.promote_types, {tensor.dtype for tensor in wrt})
-    return list(both.to(dtype).split_with_sizes([tensor.numel() for tensor in wrt], 2))
+def _all_at_once(
+    found: ByReplicate, price_shapes: Shapes, slope_shapes: Shapes, averaging: Averaging, dtype: torch.dtype
+) -> tuple[list[Estimate], list[Estimate]]:
+    """The estimates of the prices and of the slopes. It takes as many launches for any number of them."""
+    mean, stderr = estimate_from_replicates(TORCH, found.table, found.counts)
+    entries = sum(map(math.prod, price_shapes))
+    sizes = [entries, entries, mean.shape[0] - 2 * entries]
+    price, square, slope = mean.split_with_sizes(sizes)
+    price_error, _, slope_error = stderr.split_with_sizes(sizes)
+    if has_single_units(averaging, found.counts):
+        price_error = error_from_units(price, square, sum(found.counts), price_error)
+    shapes = price_shapes + slope_shapes
+    parts = _blocks(torch.cat([price, slope, price_error, slope_error]).to(dtype), shapes + shapes)
+    estimates = list(map(Estimate, parts[: len(shapes)], parts[len(shapes) :]))
+    return estimates[: len(price_shapes)], estimates[len(price_shapes) :]
+
+
+def _with_controls(
+    found: ByReplicate, array_shapes: Shapes, slope_shapes: Shapes, averaging: Averaging, batch: torch.Size
+) -> tuple[list[Estimate], list[Estimate]]:
+    """The estimates of the prices and of the slopes, each corrected by the controls."""
+    payoffs, arrays = averaging.question.payoff_count, len(array_shapes)
+    blocks = _blocks(found.table, array_shapes + array_shapes + slope_shapes)
+    estimator = Estimator(averaging, blocks[payoffs:arrays], found.counts, batch)
+    return list(map(estimator, blocks[:payoffs])), list(map(estimator, blocks[2 * arrays :]))
+
+
+def _blocks(rows: Tensor, shapes: Shapes) -> Sequence[Tensor]:
+    """``rows`` cut along its first axis into blocks of these ``shapes``."""
+    if not any(shapes):  # For speed: one call makes all the views.
+        return rows.unbind()
+    parts = rows.split_with_sizes([math.prod(shape) for shape in shapes])
+    return [part.reshape((*shape, *rows.shape[1:])) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _like(estimate: Estimate, tensor: Tensor) -> Estimate:
+    """``estimate`` with the dtype and the device of ``tensor``."""
+    mean, stderr = estimate
+    if mean.dtype == tensor.dtype and mean.device == tensor.device:
+        return estimate
+    return Estimate(mean.to(tensor), stderr.to(tensor))

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.autodiff._one_pass import is_moving, with_gradient, with_jacobian
+from torch_tensor0.engine.autodiff._one_pass import in_one_port, is_moving, with_gradient, with_jacobian
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._sobol import REPLICATES
 from torch_tensor0.sampling._calls import chunk_room
 from torch_tensor0.sampling._chain import Chain
+from torch_tensor0.sampling._derivatives import unreached_error
 from torch_tensor0.sampling._estimates import TORCH
 from torch_tensor0.sampling._fused import Fused, Launch
 from torch_tensor0.sampling._jacobians import jacobians
@@ -26,14 +27,15 @@ _MANY_DERIVATIVES = 1 << 12
 
 
 class ByReplicate(NamedTuple):
-    """Means in float64, with the replicates on a last axis. Any batch is flattened to a first axis."""
+    """Means over each replicate, in float64, as the rows of one table, so that few launches estimate all.
+
+    First come the arrays of the question, then their squares, and then the derivatives. Each of these
+    *blocks* has its entries in the order of the tensor that a user gets.
+    """
 
     counts: list[int]
-    means: Tensor  # Of the entries of the question.
-    squares: Tensor
-    # For each tensor: (members, objectives, entries, replicates), with one member unless it is a Jacobian.
-    # None if no derivative reaches it.
-    slopes: list[Tensor | None]
+    table: Tensor  # (rows, replicates).
+    places: Sequence[int]  # For each payoff, for each tensor in wrt: its block among those of derivatives.
 
 
 class OneRun:
@@ -49,19 +51,21 @@ class OneRun:
         self._sampler, self._fused, self._wrt, self._is_jacobian = sampler, fused, wrt, is_jacobian
         self._unit, self._members = unit_of(sampler), sampler.batch.numel()
         self._has_streams = sampler.has_streams(whole)
-        share, self._longest = chunk_room(sampler, whole, sampler.scratch())
-        budget = share if self._has_streams else whole.budget
+        self._longest, budget = whole.m, whole.budget
+        if self._has_streams:
+            budget, self._longest = chunk_room(sampler, whole, sampler.scratch())
         self._whole = whole._replace(is_scored=sampler.definition.can_be_scored(), budget=budget)
         self._sample = fused.launch(sampler, self._whole._replace(m=self._unit), is_summed=True)
         self._chain = Chain(self._sample.operands, wrt)
         self._ratios = int(self._whole.is_scored)
-        self._payoffs = tuple(fused.sizes[: fused.question.payoff_count])
+        self._sizes = fused.sizes
+        self._payoffs = tuple(self._sizes[: fused.question.payoff_count])
         self._lengths = (1,) * sum(self._payoffs) if is_jacobian else self._payoffs
-        ports, operands = self._sample.ports, self._sample.operands
-        self._moves_streams = any([ports[index].is_per_path for index in self._chain.moving])
+        ports, operands, moving = self._sample.ports, self._sample.operands, self._chain.moving
+        self._moves_streams = any([ports[index].is_per_path for index in moving])
+        self._batched = {index for index in moving if operands[index].dim() > ports[index].rank}
         self._entries = [
-            operands[index].numel() // (self._members if self._is_batched(index) else 1)
-            for index in self._chain.moving
+            operands[index].numel() // (self._members if index in self._batched else 1) for index in moving
         ]
 
     @property
@@ -74,34 +78,48 @@ class OneRun:
     def __call__(self, ranks: Ranks | None, report: Report) -> ByReplicate:
         texts = self._texts()
         dealing = self._dealing(ranks)
-        replicates, rows = dealing.replicates, self._ratios + sum(self._fused.sizes)
 
         def sums_of(part: Draw) -> list[Tensor]:
             launch = self._launch_for(part)
             if texts:
-                return [self._from_kernels(launch, texts, replicates).mT]
-            return [self._by_columns(launch, replicates).mT]
+                return [self._from_kernels(launch, texts, dealing.replicates).mT]
+            return [self._by_columns(launch, dealing.replicates).mT]
 
         (table,) = dealing.means(sums_of, report)
-        means, squares = table.narrow(1, 0, rows), table.narrow(1, rows, rows)
-        slopes = table.narrow(1, 2 * rows, table.shape[1] - 2 * rows)
-        entries = sum(self._entries) if texts else sum(map(Tensor.numel, self._wrt))
-        if len(texts) == 1:
+        # For speed: with one member and one objective, the kernel's rows may be the blocks already.
+        is_single = len(texts) == len(self._payoffs) == len(self._lengths) == self._members == 1
+        if is_single and not self._ratios and (places := self._chain.places()):
+            return ByReplicate(dealing.counts, table.flatten(0, -2), places)
+        return self._in_blocks(
+            table.reshape(self._members, -1, dealing.replicates), len(texts), dealing.counts
+        )
+
+    def _in_blocks(self, table: Tensor, programs: int, counts: list[int]) -> ByReplicate:
+        """The result from the ``table`` of so many ``programs``, which is (members, rows, replicates)."""
+        rows = self._ratios + sum(self._sizes)
+        means, squares = table[:, self._ratios : rows], table[:, rows + self._ratios : 2 * rows]
+        by_tensor = self._by_tensor(table[:, 2 * rows :], programs, means, counts)
+        lengths = self._payoffs if self._is_jacobian else [1] * len(self._payoffs)
+        by_payoff = zip(*[slopes.split_with_sizes(lengths, 1) for slopes in by_tensor], strict=True)
+        blocks = [*means.split_with_sizes(self._sizes, 1), *squares.split_with_sizes(self._sizes, 1)]
+        blocks += [block for own in by_payoff for block in own]
+        table = torch.cat([block.flatten(0, -2) for block in blocks])
+        return ByReplicate(counts, table, range(len(lengths) * len(by_tensor)))
+
+    def _by_tensor(self, slopes: Tensor, programs: int, means: Tensor, counts: list[int]) -> list[Tensor]:
+        """The derivatives in each tensor of ``wrt``, as (members, objectives, entries, replicates).
+
+        They have one member unless they are a Jacobian.
+        """
+        sizes = [tensor.numel() for tensor in self._wrt]
+        entries = sum(self._entries if programs else sizes)
+        if programs == 1:
             slopes = slopes.unflatten(1, (entries, -1)).transpose(1, 2)
         else:
             slopes = slopes.unflatten(1, (-1, entries))
-        if self._ratios:
-            means, squares = means[:, 1:], squares[:, 1:]
-        if slopes.shape[1] > len(self._lengths):
-            slopes = slopes[:, 1:] - self._baselines(means, dealing.counts).unsqueeze(2) * slopes[:, :1]
-        if texts:
-            return ByReplicate(dealing.counts, means, squares, self._in_wrt(slopes))
-        parts = slopes.split([tensor.numel() for tensor in self._wrt], 2)
-        found = [part if is_reached else None for part, is_reached in zip(parts, self._reached, strict=True)]
-        return ByReplicate(dealing.counts, means, squares, found)
-
-    def _is_batched(self, index: int) -> bool:
-        return self._sample.operands[index].dim() > self._sample.ports[index].rank
+        if slopes.shape[1] > len(self._lengths):  # The first objective is the likelihood ratio.
+            slopes = slopes[:, 1:] - self._baselines(means, counts).unsqueeze(2) * slopes[:, :1]
+        return self._pulled_back(slopes) if programs else list(slopes.split_with_sizes(sizes, 2))
 
     def _texts(self) -> list[str]:
         """One program for all objectives if there is one, or else one for each. None means by columns."""
@@ -147,11 +165,16 @@ class OneRun:
         return self._sample.for_part(part, self._unit).in_its_form()
 
     def _from_kernels(self, launch: Launch, texts: list[str], replicates: int) -> Tensor:
-        """By member and replicate: the sums, the squares, and the derivatives in the moving operands."""
+        """By any member and by replicate: the sums, the squares, and the slopes in the moving operands."""
         with torch.no_grad():
             operands = launch.replicated(replicates)
-            runs = [launch.sums(text, operands, replicates) for text in texts]
-        outputs = [*runs[0][:2], *[gradient for run in runs for gradient in run[2:]]]
+            runs = [launch.sums(in_one_port(text), operands, replicates) for text in texts]
+        if len(runs) == len(runs[0]) == 1:
+            return runs[0][0]
+        rows = 2 * (self._ratios + sum(self._sizes))
+        outputs = list(runs[0])
+        for run in runs[1:]:  # Each repeats the sums and the squares.
+            outputs += [run[0][..., rows:]] if len(run) == 1 else run[2:]
         return torch.cat([output.view(self._members, replicates, -1) for output in outputs], -1)
 
     def _by_columns(self, launch: Launch, replicates: int) -> Tensor:
@@ -159,12 +182,9 @@ class OneRun:
         sums, squares = launch.sums(launch.text, launch.replicated(replicates), replicates)
         objectives = sums[..., : self._ratios + len(self._lengths)]
         (blocks,) = jacobians([objectives], self._wrt)
-        self._reached = [block is not None for block in blocks]
         columns = [
-            sums.new_zeros((*objectives.shape, x.numel()))
-            if block is None
-            else block.to(sums).view(*objectives.shape, -1)
-            for block, x in zip(blocks, self._wrt, strict=True)
+            block.to(sums).reshape(*objectives.shape, tensor.numel())
+            for block, tensor in zip(_all_reached(blocks), self._wrt, strict=True)
         ]
         table = torch.cat([sums.detach(), squares.detach(), torch.cat(columns, -1).flatten(-2)], -1)
         return table.view(self._members, replicates, -1)
@@ -178,20 +198,28 @@ class OneRun:
         totals = values * units
         return (totals.sum(-1, keepdim=True) - totals) / (sum(counts) - units).clamp(min=1)
 
-    def _in_wrt(self, slopes: Tensor) -> list[Tensor | None]:
-        """The derivatives in ``wrt`` from those in the moving operands, both as in ``ByReplicate``."""
+    def _pulled_back(self, slopes: Tensor) -> list[Tensor]:
+        """The derivatives in ``wrt`` from those in the moving operands, both as in ``_by_tensor``."""
         members, objectives, _, replicates = slopes.shape
         parts = slopes.mT.flatten(1, 2).split(self._entries, -1)
         gradients = []
         for index, part in zip(self._chain.moving, parts, strict=True):
             if members == 1:
                 gradients.append(part[0])
-            elif not self._is_batched(index):
+            elif index not in self._batched:
                 gradients.append(part.flatten(0, 1) if self._is_jacobian else part.sum(0))
             elif self._is_jacobian:
                 gradients.append(part.movedim(0, -1).diag_embed(dim1=0, dim2=2).flatten(2).flatten(0, 1))
             else:
                 gradients.append(part.transpose(0, 1).flatten(1))
         leading = (members if self._is_jacobian else 1, objectives, replicates)
-        pairs = zip(self._chain.pulled_back(gradients), self._wrt, strict=True)
-        return [None if each is None else each.reshape(*leading, x.numel()).mT for each, x in pairs]
+        pairs = zip(_all_reached(self._chain.pulled_back(gradients)), self._wrt, strict=True)
+        return [each.reshape(*leading, tensor.numel()).mT for each, tensor in pairs]
+
+
+def _all_reached(derivatives: Sequence[Tensor | None]) -> list[Tensor]:
+    """The ``derivatives`` in each tensor of ``wrt``, once none is missing."""
+    for place, each in enumerate(derivatives):
+        if each is None:
+            raise unreached_error(place)
+    return [each for each in derivatives if each is not None]

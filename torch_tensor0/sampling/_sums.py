@@ -1,12 +1,14 @@
 """Estimates from the sums that a kernel takes over its paths, replicate by replicate."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.autodiff._one_pass import with_cheap_gradient
+from torch_tensor0.engine.autodiff._one_pass import in_one_port, with_cheap_gradient
+from torch_tensor0.engine.ir._program import parse
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._sobol import REPLICATES
 from torch_tensor0.ops._modes import has_tangent, is_readable, is_real_tensor, transforms_active
@@ -79,30 +81,45 @@ def arrays_in(rows: Tensor, fused: Fused, batch: torch.Size, last: Sequence[int]
     return arrays
 
 
+def has_single_units(averaging: Averaging, counts: list[int]) -> bool:
+    """Whether the replicates are made of independent units, which tell an error more closely than they do."""
+    return averaging.sampler != "sobol" and sum(counts) > 1
+
+
+def error_from_units(mean: Tensor, square: Tensor, units: int, otherwise: Tensor) -> Tensor:
+    """The error of a ``mean`` of so many ``units``, from their mean ``square``, unless they hardly vary."""
+    variance = torch.addcmul(square, mean, mean, value=-1)
+    is_resolved = variance > _LEAST_VARIANCE * square
+    if variance.requires_grad or transforms_active():
+        spread = root(torch, torch.where(is_resolved, variance, 0))
+    else:
+        spread = variance.sqrt()
+    return torch.where(is_resolved, spread / (units - 1) ** 0.5, otherwise)
+
+
 def prices_from(
     means: Tensor, squares: Tensor, counts: list[int], fused: Fused, averaging: Averaging, batch: torch.Size
 ) -> list[Estimate]:
     """The estimate of each payoff, from the means of its entries and of their squares over the replicates."""
-    payoffs = fused.question.payoff_count
+    payoffs, dtypes = fused.question.payoff_count, fused.dtypes(averaging.dtype)
     if fused.question.controls:
         arrays = arrays_in(means, fused, batch, [len(counts)])
         controls: Controls | None = averaging.controls(arrays[payoffs:], counts)
         found = [estimate_from_replicates(TORCH, each, counts, controls) for each in arrays[:payoffs]]
-        return [Estimate(*(part.to(averaging.dtype) for part in each)) for each in found]
+        return list(map(in_dtype, found, dtypes))
     mean, stderr = estimate_from_replicates(TORCH, means, counts)
-    if averaging.sampler != "sobol" and sum(counts) > 1:
-        # Single units tell the error more closely than the replicates do, unless they hardly vary.
+    if has_single_units(averaging, counts):
         is_even = counts[0] == counts[-1]
         square = squares.mean(-1) if is_even else estimate_from_replicates(TORCH, squares, counts).mean
-        variance = torch.addcmul(square, mean, mean, value=-1)
-        is_resolved = variance > _LEAST_VARIANCE * square
-        if variance.requires_grad or transforms_active():
-            spread = root(torch, torch.where(is_resolved, variance, 0))
-        else:
-            spread = variance.sqrt()
-        stderr = torch.where(is_resolved, spread / (sum(counts) - 1) ** 0.5, stderr)
-    parts = [arrays_in(part.to(averaging.dtype), fused, batch) for part in (mean, stderr)]
-    return list(map(Estimate, *parts))
+        stderr = error_from_units(mean, square, sum(counts), stderr)
+    widest = reduce(torch.promote_types, dtypes)
+    found = list(map(Estimate, *[arrays_in(part.to(widest), fused, batch) for part in (mean, stderr)]))
+    return list(map(in_dtype, found, dtypes))
+
+
+def in_dtype(estimate: Estimate, dtype: torch.dtype) -> Estimate:
+    mean, stderr = estimate
+    return estimate if mean.dtype == dtype else Estimate(mean.to(dtype), stderr.to(dtype))
 
 
 def summed_expectation(
@@ -145,6 +162,15 @@ def _differentiable_sums(launch: Launch, replicates: int) -> Sequence[Tensor]:
     return launch.sums(launch.text, operands, replicates)
 
 
+def _outputs_by_one_port(launch: Launch, text: str, operands: list[Tensor], replicates: int) -> list[Tensor]:
+    """The outputs of ``text``, from the kernel that ``greeks`` runs too, so that only one is compiled."""
+    outputs, ports = launch.sums(in_one_port(text), operands, replicates), parse(text).outputs
+    if len(outputs) == len(ports):
+        return outputs
+    parts = outputs[0].split_with_sizes([port.rows for port in ports], -1)
+    return [part if port.width else part.squeeze(-1) for part, port in zip(parts, ports, strict=True)]
+
+
 class _WithGradient(torch.autograd.Function):
     """The sums of one value and of its squares. The backward pass of the first needs no further launch."""
 
@@ -152,7 +178,7 @@ class _WithGradient(torch.autograd.Function):
     def forward(
         ctx: Any, launch: Launch, replicates: int, text: str, wrt: tuple[int, ...], *operands: Tensor
     ) -> tuple[Tensor, Tensor]:
-        sums, squares, *gradients = launch.sums(text, list(operands), replicates)
+        sums, squares, *gradients = _outputs_by_one_port(launch, text, list(operands), replicates)
         ctx.launch, ctx.replicates, ctx.wrt = launch._replace(operands=[]), replicates, wrt
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(launch.draw.key, *operands, *gradients)

@@ -15,7 +15,7 @@ from torch_tensor0.engine.autodiff._tangent import push_forward
 from torch_tensor0.engine.ir._arrays import filled, part, positions, total
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
 from torch_tensor0.engine.ir._expr import Expr, lift, operands_first
-from torch_tensor0.engine.ir._program import Port, Program, assemble, parse_recursion, with_first_rows
+from torch_tensor0.engine.ir._program import Port, Program, assemble, parse, parse_recursion, with_first_rows
 
 # The end of a Jacobian is repeated for each entry of the inputs.
 _MOST_DIRECTIONS = 64
@@ -118,6 +118,23 @@ def with_jacobian(text: str, wrt: tuple[int, ...], lengths: tuple[int, ...], by_
         states.noted,
     )
     return _in_the_form_of(text, derived.text)
+
+
+@lru_cache(maxsize=1024)
+def in_one_port(text: str) -> str:
+    """``text`` with its outputs one after another in a single one, if they are all parameters.
+
+    This is for speed: each output costs an allocation, and joining them costs a launch.
+    """
+    inputs, outputs, sections, _ = parse(text)
+    if any(port.kind != "param" for port in outputs):
+        return text
+    *starts, rows = accumulate([port.rows for port in outputs], initial=0)
+    finish = [
+        e._replace(fields=(0, starts[e.fields[0]] + e.fields[1])) if e.op == "store" else e
+        for e in sections["finish"]
+    ]
+    return assemble(inputs, [Port("param", "table", rows)], {**sections, "finish": finish})
 
 
 def _slopes_in(index: int, row: int, values: list[Expr], states: Carried) -> list[Expr]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
+
 from torch_tensor0.engine.ir._expr import Expr, node, rewrite
 from torch_tensor0.engine.ir._program import Port, state
 
@@ -26,6 +28,7 @@ class Ending:
     initial: Mapping[int, Expr]
     noted: Mapping[int, Expr]
     values: Sequence[Expr]
+    dtypes: tuple[torch.dtype, ...] = ()  # Of each result, as the payoff gives it on stored paths.
 
     def attached(self, outputs: Sequence[Expr], first_state: int, first_input: int) -> Attached:
         """The ending in a program with these ``outputs``, and with so many states and inputs before it."""

@@ -43,31 +43,26 @@ class Recorded(NamedTuple):
     aside: tuple[Any, ...]  # The arguments, but for tensors, of what it did with captured tensors alone.
 
 
-def recorded(
-    f: Callable[[list[Tensor]], Sequence[Tensor]],
-    shapes: Sequence[tuple[int, ...]],
-    like: Tensor,
-    paths: int,
-    members: int,
-) -> Recorded:
-    """A call of ``f`` on tensors of these ``shapes``, which hold so many ``paths`` of so many ``members``."""
-    recording = _PayoffRecording(like, paths, members)
-    arguments = [recording.argument(number, shape) for number, shape in enumerate(shapes)]
-    _, record = recording.run(lambda: f(arguments))
-    numbers = array("d")
-    indices = recording.indices | _storages_of_indices(record.calls)
-    calls = tuple([_without_numbers(call, numbers, indices, paths) for call in record.calls])
-    return Recorded(
-        paths, Record(calls, record.results), recording.captured, numbers.tobytes(), (*recording.aside,)
-    )
+class PayoffRecording(Recording):
+    """One call of a payoff, on so many ``paths`` of so many ``members``."""
 
-
-class _PayoffRecording(Recording):
     def __init__(self, like: Tensor, paths: int, members: int) -> None:
         super().__init__(like, paths * members)
         self._paths = paths
         self.aside: list[Any] = []
         self.indices: set[int] = set()  # The storages of indices that no call shows.
+
+    def of(
+        self, f: Callable[[list[Tensor]], Sequence[Tensor]], shapes: Sequence[tuple[int, ...]]
+    ) -> Recorded:
+        """Record ``f`` on tensors of these ``shapes``."""
+        arguments = [self.argument(number, shape) for number, shape in enumerate(shapes)]
+        _, record = self.run(lambda: f(arguments))
+        numbers = array("d")
+        indices = self.indices | _storages_of_indices(record.calls)
+        calls = tuple([_without_numbers(call, numbers, indices, self._paths) for call in record.calls])
+        record = Record(calls, record.results)
+        return Recorded(self._paths, record, self.captured, numbers.tobytes(), tuple(self.aside))
 
     def _trial(self, shape: Sequence[int], value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
         if device.type == "cuda":  # Filling it would be a launch, and no value can raise an error there.

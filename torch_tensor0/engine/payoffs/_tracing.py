@@ -5,7 +5,7 @@ that a new strike finds the same ending.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,9 +16,10 @@ from torch import Tensor
 from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.engine.payoffs._inputs import Input, Inputs
 from torch_tensor0.engine.payoffs._lowering import Cut, cut_of, ending_of
-from torch_tensor0.engine.payoffs._recording import NUMBERS, Recorded, recorded
+from torch_tensor0.engine.payoffs._recording import NUMBERS, Recorded
+from torch_tensor0.engine.payoffs._repeating import recalled_or_recorded
 from torch_tensor0.engine.tracing._formula import UNSUITED
-from torch_tensor0.engine.tracing._record import CombinesPaths, Record, Untraceable
+from torch_tensor0.engine.tracing._record import CombinesPaths, Place, Record, Untraceable
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import is_real_tensor, outside_traces
 
@@ -68,7 +69,7 @@ def traced_payoff(
     def record(paths: int) -> Recorded:
         shapes = [(*batch, paths, *([width] if width else []), len(columns)) for width in widths]
         try:
-            return recorded(f, shapes, like, paths, batch.numel())
+            return recalled_or_recorded(f, shapes, like, paths, batch.numel())
         except Untraceable:
             raise
         except Exception as error:
@@ -114,11 +115,13 @@ def _plan_of(record: Record, columns: Sequence[int], batch: torch.Size, paths: i
     inputs = Inputs(record, cut.record, cut.pitches)
     try:
         with outside_traces():
-            return _Plan(ending_of(cut.record, inputs, columns, len(batch) + 1), inputs.inputs)
+            ending = ending_of(cut.record, inputs, columns, len(batch) + 1)
     except RecursionError:
         return Untraceable("It is too long a chain of operators on whole paths.")
     except UNSUITED as error:  # A rule may lack an option of its operator.
         return Untraceable(str(error))
+    dtypes = tuple([result.dtype for result in record.results if isinstance(result, Place)])
+    return _Plan(replace(ending, dtypes=dtypes), inputs.inputs)
 
 
 def _refuse_if_combining(other: Recorded, batch: torch.Size, finding: CombinesPaths, paths: int) -> None:

@@ -96,13 +96,18 @@ class Recording(TorchFunctionMode):
 
     def run(self, function: Callable[[], Any]) -> tuple[Any, Record]:
         """What ``function`` gives, and the record of how it got there."""
+        value = self.watched(function)
         with _on_real_tensors():
-            with torch.enable_grad(), watching(self._follow), self:
-                value = function()
-            if self._refusal:  # The function has caught it.
-                raise self._refusal
             results = tuple([part for leaf in leaves(value) for part in self._parts(leaf)])
         return value, Record(tuple(self._calls), results)
+
+    def watched(self, function: Callable[[], Any]) -> Any:
+        """What ``function`` gives, while all that it asks of torch passes through this recording."""
+        with _on_real_tensors(), torch.enable_grad(), watching(self._follow), self:
+            value = function()
+        if self._refusal:  # The function has caught it.
+            raise self._refusal
+        return value
 
     def _parts(self, leaf: Any) -> list[Any]:
         if isinstance(leaf, Tensor):

@@ -264,6 +264,13 @@ class Scheduler {
   std::vector<int32_t> order_, unneeded_;
 };
 
+// Markers mean nothing to an executor. Without readers, they are left with all else that is not needed.
+void look_through_markers(Program& program) {
+  for (Instruction& in : program.instructions) {
+    for (int i = 0; i < info(in.op).operands; ++i) in.operands[i] = program.source(in.operands[i]);
+  }
+}
+
 void mark_uniform(Program& program) {
   for (int32_t number = 0; number < program.begin(Section::finish); ++number) {
     Instruction& in = program.instructions[number];
@@ -283,7 +290,6 @@ bool is_plain(const Program& program, int32_t begin, int32_t end) {
   return true;
 }
 
-// What is needed then names its operands directly, and the markers come last with all else that is not.
 void reorder(Program& program, int32_t begin, const std::vector<int32_t>& order, size_t first_region) {
   std::vector<int32_t> new_numbers(order.size());
   for (int32_t i = 0; i < std::ssize(order); ++i) new_numbers[order[i] - begin] = begin + i;
@@ -303,6 +309,7 @@ void reorder(Program& program, int32_t begin, const std::vector<int32_t>& order,
 }  // namespace
 
 void gather_regions(Program& program) {
+  look_through_markers(program);
   mark_uniform(program);
   for (int index = 1; index < kSectionCount - 1; ++index) {
     const int32_t begin = program.section_starts[index], end = program.section_starts[index + 1];

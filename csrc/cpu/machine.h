@@ -75,7 +75,7 @@ struct Operation {
 TENSOR0_RULE bool is_math(Action action) { return action < Action::copy; }
 
 TENSOR0_RULE bool is_cheap_math(Action action) {
-  return action <= Action::sqrt || (action >= Action::lt && action <= Action::where);
+  return action <= Action::exp || (action >= Action::lt && action <= Action::where);
 }
 
 TENSOR0_RULE size_t operand_count(Action action) {

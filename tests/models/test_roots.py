@@ -1,5 +1,7 @@
 """Derivatives where the Feller condition is broken, or a path otherwise reaches the zero of a root."""
 
+import math
+
 import pytest
 import torch
 from support.checks import assert_mean
@@ -156,3 +158,18 @@ def test_a_local_volatility_of_cheyette_with_a_root_has_a_usable_derivative(devi
     derivatives, differences = RootCase(build, 1.5, call(0.0), "euler").slopes(253, 2**14, device)
     assert derivatives.std() < 3 * differences.std()
     assert_mean(derivatives - differences, 0.0, 0.1 * differences.mean().abs().item())
+
+
+def test_a_qe_step_near_zero_has_the_second_derivatives_of_its_variance(device):
+    def moments(sigma, x0):
+        process = p.Cir(theta=1.0, mu=0.04, sigma=sigma, x0=x0, n=2, t=0.1, scheme="qe")
+        return process.sample_par(400_000, key=1, at=[-1]).square().mean()
+
+    def closed_form(sigma, x0):
+        decay = math.exp(-0.1)
+        mean = 0.04 + (x0 - 0.04) * decay
+        return mean**2 + sigma**2 * (1 - decay) * (x0 * decay + 0.02 * (1 - decay))
+
+    point = tuple(tensors(0.6, 0.035, device=device))
+    actual, expected = (torch.autograd.functional.hessian(f, point) for f in (moments, closed_form))
+    torch.testing.assert_close(actual, expected, rtol=0.02, atol=0)

@@ -111,6 +111,10 @@ class HestonFactor(NamedTuple):
         """The factor on v + v' in half the variance of the part of dx that follows the variance's noise."""
         return (self.leverage * self.rho) ** 2 * self.h / 4
 
+    def _pole_per_exponent(self) -> Expr:
+        """The largest pole that a drawn step of either scheme can have, for an exponent of 1."""
+        return 5 / 6 * self.sigma * phi(self.kappa, self.h)
+
     def _loading(self, corrected: bool) -> Expr:
         """The multiple of the variance's surprise that goes into dx."""
         kappa, _, sigma, rho, _, h, leverage = self
@@ -119,7 +123,7 @@ class HestonFactor(NamedTuple):
         if not corrected:
             return loading
         # With rho sigma h above about 1 the price would have no mean, so the loading is cut to keep one.
-        pole_per_exponent = 5 / 6 * sigma * phi(kappa, h)  # The most that either drawn step can have.
+        pole_per_exponent = self._pole_per_exponent()
         is_cut = (loading - sigma * self._convexity()) * pole_per_exponent > _HIGHEST_POLE
         highest = _HIGHEST_POLE * reciprocal(pole_per_exponent) + sigma * self._convexity()
         return is_cut.where(highest, loading)
@@ -127,20 +131,10 @@ class HestonFactor(NamedTuple):
     def _qe_cumulant(self, qe: QuadraticExponential, exponent: Expr) -> Expr:
         """ln E exp(exponent surprise) for a QE step."""
         doubled = 2 * exponent
-        swing = doubled * qe.width
-        pole = qe.bend * swing
-        # No path has a larger pole than this, so only a coarse grid needs a division and a logarithm.
-        is_small = abs(self.sigma * doubled) * phi(self.kappa, self.h) / 3 < _SERIES_POLE
-        square, first_terms = pole * pole, 1 + pole
-        growth = is_small.where(first_terms + first_terms * (square + square * square), 1 / (1 - pole))
-        growth = with_slopes(growth, (pole, growth * growth))
-        series = square * polynomial([1 / (power + 2) for power in range(5)], pole)
-        remainder = with_slopes(is_small.where(series, -(-pole).log1p() - pole), (pole, pole * growth))
-        quadratic = remainder + swing * growth * swing
-
-        far_pole = 0.5 * (doubled * qe.reach)
-        linear = qe.positive_share * far_pole
-        return qe.is_quadratic.where(0.5 * quadratic, (linear / (1 - far_pole)).log1p() - linear)
+        is_small = abs(exponent) * self._pole_per_exponent() < _SERIES_POLE
+        quadratic = _quadratic_cumulant(doubled * qe.width, qe.bend, is_small)
+        exponential = _mixed_cumulant(0.5 * (doubled * qe.reach), qe.positive_share, is_small)
+        return qe.is_quadratic.where(quadratic, exponential)
 
     def _exact_cumulant(self, v: Expr, exponent: Expr) -> Expr:
         """ln E exp(exponent surprise) for an exact step from ``v``."""
@@ -150,6 +144,37 @@ class HestonFactor(NamedTuple):
         remainder = (abs(pole) < 0.01).where(series, (-(-pole).log1p() - pole) / (pole * pole))
         scale = f * exponent * exponent / 2
         return scale * self.pull * f * remainder + scale * (-self.kappa * self.h).exp() / (1 - pole) * v
+
+
+def _growth(pole: Expr, is_small: Expr) -> Expr:
+    """1 / (1 - pole). It is a series if every pole ``is_small``, as on a fine grid."""
+    square, first_terms = pole * pole, 1 + pole
+    growth = is_small.where(first_terms + first_terms * (square + square * square), 1 / (1 - pole))
+    return with_slopes(growth, (pole, growth * growth))
+
+
+def _log_series(pole: Expr) -> Expr:
+    """-ln(1 - pole) - pole, for a small pole."""
+    return pole * pole * polynomial([1 / (power + 2) for power in range(5)], pole)
+
+
+def _quadratic_cumulant(swing: Expr, bend: Expr, is_small: Expr) -> Expr:
+    """ln E exp(swing (Z + bend (Z^2 - 1) / 2))."""
+    pole = bend * swing
+    growth = _growth(pole, is_small)
+    remainder = is_small.where(_log_series(pole), -(-pole).log1p() - pole)
+    return 0.5 * (with_slopes(remainder, (pole, pole * growth)) + swing * growth * swing)
+
+
+def _mixed_cumulant(pole: Expr, share: Expr, is_small: Expr) -> Expr:
+    """ln E exp(X - E X), where X is 0 or, with the chance ``share``, an exponential of mean ``pole``."""
+    mean = share * pole
+    rest, growth = pole - mean, _growth(pole, is_small)
+    value = is_small.where(_log_series(pole) - _log_series(rest), (mean * growth).log1p() - mean)
+    # Taken term by term, the slope in the pole would cancel where the share is tiny.
+    rest_growth = _growth(rest, is_small)
+    in_pole = mean * growth * rest_growth * (2 - share - rest)
+    return with_slopes(value, (pole, in_pole), (share, pole * rest * rest_growth))
 
 
 def heston_paths(family: Family, s0: Expr, drift: Expr, step: FactorStep) -> Outputs:

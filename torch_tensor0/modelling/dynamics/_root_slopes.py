@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.ir._arrays import spread
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 
@@ -52,7 +53,7 @@ def damped(value: Expr, share: Expr, mean: Operand = 0.0) -> Expr:
 
 def with_slopes(value: Expr, *slopes: tuple[Expr, Expr]) -> Expr:
     """``value``, as a function of some variables alone. ``slopes`` pairs each with the derivative in it."""
-    value = detached(value)
+    value = detached(spread(value, max(each.size for pair in slopes for each in (value, *pair))))
     for x, slope in slopes:
         # A slope that is steered has derivatives of its own.
         value = node("steer", value, x, with_slopes_of(slope, slope))

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torch_tensor0.engine.ir._expr import Expr, node
+from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
-from torch_tensor0.modelling.dynamics._blocks import phi
+from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
     Edge,
     bounded_root,
-    detached,
     feedback_noise,
     with_slopes,
     without_slope,
@@ -164,7 +163,8 @@ class SquareRoot(NamedTuple):
         f = phi(k, h)
         mean = x * (-k * h).exp() + a * f
         is_moving = mean > 0  # A path that has come to rest at 0 has no slopes either.
-        inverse_mean = is_moving.where(1 / mean, 0.0)
+        # The slope of 1 / mean is taken as two factors, since their product overflows for a tiny mean.
+        inverse_mean = is_moving.where(with_slopes(1 / mean, (mean.ln(), -(1 / mean))), 0.0)
         # The variance over the squared mean, which is Andersen's psi, is 2 s^2 times `spread`.
         spread = (f / 2 + (-a * f * f / 4) * inverse_mean) * inverse_mean
         # The second form spares a path from carrying slopes in s^2 as well as in s.
@@ -181,7 +181,9 @@ class SquareRoot(NamedTuple):
 
         growth = 1.5 - room
         share, positive_mean = 1 / growth, mean * growth
-        excess, reach = (share.ln() + wait).max(0), positive_mean / s
+        excess = (wait - growth.ln()).max(0)
+        reach = positive_mean * reciprocal(s)
+        reach = with_slopes(reach, (positive_mean, reciprocal(s)), (s, reach * -reciprocal(s)))
 
         value = is_quadratic.where(centre * (factor * factor), positive_mean * excess)
         surprise = is_quadratic.where(quadratic_surprise, reach * (excess - share))
@@ -212,5 +214,11 @@ def _folded(z: Expr, bend: Expr, is_heavy: Expr, is_near_zero: Expr) -> Expr:
     noise follows ``z``.
     """
     sharpness = 1 / (bend * bend)
-    slope = sharpness * (1 - (sharpness * (1 + bend * z)).tanh())
-    return with_slopes_of(z, z + is_heavy.where(is_near_zero.where(detached(slope) * bend, 0.0), 0.0))
+
+    def moved(position: Expr) -> Expr:
+        slope = sharpness * (1 - (sharpness * (1 + bend * position)).tanh())
+        shift = is_near_zero.where(with_slopes(lift(0.0), (bend, slope)), 0.0)
+        return with_slopes_of(z, z + is_heavy.where(shift, 0.0))
+
+    # The slope follows the normal as it moves, which keeps second derivatives unbiased too.
+    return moved(moved(z))

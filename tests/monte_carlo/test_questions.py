@@ -142,6 +142,17 @@ def test_the_errors_of_greeks_cover_the_truth(sampler):
         assert (abs((sizes < 0.68).sum(0) - 20) <= 9).all()
 
 
+@pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.jacrev, torch.func.jacfwd])
+def test_greeks_refuse_a_transform_that_would_hide_a_term(transform):
+    (spot,) = leaves("cpu", 100.0)
+
+    def delta(scale):
+        return p.Gbm(scale * spot, 0.2, 2, spot).greeks(last, 64, spot, key=1)[1][0].mean
+
+    with pytest.raises(RuntimeError, match="Transform expectation instead"):
+        transform(delta)(torch.tensor([0.001, 0.002], dtype=torch.float64))
+
+
 def test_each_greek_has_its_own_weights(device):
     (spots,) = leaves(device, [100.0, 120.0])
     gbm = p.Gbm(0.0, 0.2, 2, spots)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._modes import transforms_active
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._estimates import (
     TORCH,
@@ -67,6 +68,11 @@ def unreached_error(place: int) -> ValueError:
 
 def derivatives_from(wrt: Any, order: Any, jacobian: Any) -> Derivatives:
     """The arguments of ``greeks``, checked."""
+    if transforms_active():  # Their wrappers hide part of autograd's graph, whose terms would be left out.
+        raise RuntimeError(
+            "greeks cannot run inside a transform of torch.func. Transform expectation instead. In place of "
+            "vmap, give the process a batch of parameters; in place of grad, pass order=2."
+        )
     tensors = [wrt] if isinstance(wrt, Tensor) else list(wrt)
     if not tensors or not all(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors):
         raise ValueError(f"greeks: wrt must list tensors that require a gradient, got {wrt!r}.")

@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -96,6 +97,8 @@ class Group:
 
 def _on_the_device(work: Work) -> list[float]:
     """The seconds of each kernel and copy of a call, whichever library launched it."""
+    # Each profile here has one cycle, so no event is lost.
+    warnings.filterwarnings("ignore", ".*Profiler clears events at the end of each cycle", UserWarning)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         work()
         torch.cuda.synchronize()

@@ -6,6 +6,7 @@ from random import Random
 
 import torch
 from support.array_programs import ArrayRecursion
+from support.ends import VARIANCE, with_an_end
 from support.layouts import block_matrix, random_records
 from support.programs import LOOPS, PROBE, loop_inputs, probe_inputs, run
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -41,7 +42,28 @@ def programs():
             recursion = ArrayRecursion(seed, 9 + seed % 4, operations=3)
             inputs = [tensor.requires_grad_() for tensor in recursion.inputs(1, 3)]
             run(recursion.text(), inputs, 1, 3, "cpu")[0].sum().backward()
-    return sorted(recorder.texts)
+        run_payoffs()
+    ends = [with_an_end(VARIANCE, strikes, kind) for strikes in (1, 11) for kind in ("param", "payoff")]
+    return sorted({*recorder.texts, *ends})
+
+
+def run_payoffs():
+    """Run programs with an end: for each path, summed, with carried slopes, and with a sweep back."""
+    sigma, strikes = torch.tensor(0.2, requires_grad=True), torch.linspace(0.8, 1.2, 9)
+    payoffs = (
+        lambda x: (x[:, -1] - 1).relu(),
+        lambda x: (x[:, [1, 3], None] - strikes).relu(),
+        lambda x: (x * strikes[:5]).mean(1) - x.amin(1) + x.diff().square().sum(1),
+    )
+    for process in (
+        processes.Gbm(0.1, sigma, 5),
+        processes.Gbm(0.1, sigma, 5, sampler="antithetic"),
+        processes.Gbm(0.1, processes.PerStep(sigma.expand(4)), 5),
+        processes.PoissonSubordinator(10 * sigma, 5),
+    ):
+        for f in payoffs:
+            process.expectation(f, 2, key=0)
+            process.greeks(f, 2, [sigma], key=0, jacobian=True)
 
 
 def layouts():

@@ -341,7 +341,8 @@ class Process(Holder, Hooks, _Shared):
 
         Args:
             f: It takes a chunk of paths, and returns a tensor with one entry for each on axis ``len(B)``.
-                If it returns a dict of such, the result is a dict of estimates.
+                If it returns a dict of such, the result is a dict of estimates. It is traced into the kernel
+                on stand-in paths, so it should have no side effects. See :meth:`device_fallback`.
             mesh: The ranks share the paths. Each gets the whole estimate, and its whole gradient.
             control: A pair ``(g, known_mean)`` of a control variate and its exact mean, or a list of such.
                 ``g`` is a function like ``f``. Each entry of ``f`` is regressed on all the controls' entries.

@@ -6,6 +6,7 @@ from random import Random
 
 import torch
 from support.array_programs import ArrayRecursion
+from support.branches import branching
 from support.ends import VARIANCE, with_an_end
 from support.layouts import block_matrix, random_records
 from support.programs import LOOPS, PROBE, loop_inputs, probe_inputs, run
@@ -44,7 +45,7 @@ def programs():
             run(recursion.text(), inputs, 1, 3, "cpu")[0].sum().backward()
         run_payoffs()
     ends = [with_an_end(VARIANCE, strikes, kind) for strikes in (1, 11) for kind in ("param", "payoff")]
-    return sorted({*recorder.texts, *ends})
+    return sorted({*recorder.texts, *ends, *(branching(seed).text for seed in range(20))})
 
 
 def run_payoffs():

@@ -84,7 +84,10 @@ void CrewPlan::find_needed(int32_t begin, int32_t end) {
       const int32_t operand = program_.operand(reader, i);
       if (operand < begin) continue;
       ++reads[operand - begin];
-      if (reads_across(reader, i) && at(reader).op != Op::product)
+      // An end that spreads a few dates over many strikes finds them sooner in the exchange.
+      const bool spreads = at(reader).op == Op::gather && at(reader).size > at(operand).size &&
+                           program_.is_in(Section::end, number);
+      if (reads_across(reader, i) && at(reader).op != Op::product && !spreads)
         depth[operand - begin] = 1 + (value.is_inlined ? depth[number - begin] : 0);
     }
   }

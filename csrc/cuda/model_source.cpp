@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "core/integer.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr int32_t kMaxUnrolledInstructions = 160;
 // Further invariants are read where they are used: in registers they would only be spilled.
 constexpr int32_t kMaxBoundInvariants = 64;
+// A turned run should fill its lanes, and keep its sums in registers.
+constexpr int32_t kFewestTurnedEntries = 16, kMostTurnedSums = 16;
 // The lanes of a plane merge this many terms of an exact sum together.
 constexpr int64_t kMergedTerms = 4;
 
@@ -65,6 +68,11 @@ class ModelWriter {
   // One loop over all arrays of one size. It changes states last, when it has read them.
   struct Run {
     std::string body, sets;
+    // For [Turned runs] in walker.cuh: the scalars that it reads, and its sums in bulk. It cannot be turned
+    // if it reads or writes anything else that only the thread of its path can reach.
+    std::set<int32_t> scalars;
+    int32_t bulk_sums = 0;
+    bool stays_with_path = false;
   };
 
   // Its parts run in this order.
@@ -86,6 +94,10 @@ class ModelWriter {
     return branches_.around[number - program_.begin(section_)];
   }
   Phase& phase() { return phases_[phase_]; }
+  std::string& run_of_own_path(int32_t size) {
+    phase().runs[size].stays_with_path = true;
+    return phase().runs[size].body;
+  }
   int64_t slots_of(int32_t size) const { return ceil_div(size, crew_.planes()); }
   bool fits_registers(int32_t size) const { return slots_of(size) <= crew_.register_slots(); }
 
@@ -122,7 +134,7 @@ class ModelWriter {
       write_exact_sums(each);
       if (&each != phases_.data()) body += "    __syncthreads();\n";
       body += each.scalars + each.products;
-      for (const auto& [size, run] : each.runs) body += for_entries(size, run.body + run.sets);
+      for (const auto& [size, run] : each.runs) body += text_of(size, run);
       body += each.endings;
     }
     if (section_ == Section::end && !sums_.in_bulk.empty())
@@ -137,6 +149,7 @@ class ModelWriter {
     for (const auto& [place, terms] : phase.scattered) {
       const auto [size, slot] = place;
       std::string& body = crew_.has_crew() ? phase.runs[size].body : phase.scalars;
+      if (crew_.has_crew()) phase.runs[size].stays_with_path = true;
       for (int64_t first = 0; first < std::ssize(terms); first += kMergedTerms) {
         const int64_t count = std::min(kMergedTerms, std::ssize(terms) - first);
         body += concat("    sum_exactly<", count, ">(w, ", sums_.exact.at(slot), ", {");
@@ -156,6 +169,28 @@ class ModelWriter {
                   slots_of(size), "; ++slot) {\n    const int e = slot * kCrewPlanes + w.plane;\n",
                   "    if ((slot + 1) * kCrewPlanes > ", size, " && e >= ", size, ") break;\n", body,
                   "    }\n");
+  }
+
+  std::string text_of(int32_t size, const Run& run) const {
+    const bool is_turned = crew_.planes() == 1 && !run.stays_with_path && size >= kFewestTurnedEntries &&
+                           run.bulk_sums > 0 && run.bulk_sums <= kMostTurnedSums;
+    if (!is_turned) return for_entries(size, run.body + run.sets);
+    std::string captures, scalars;
+    for (const int32_t number : run.scalars) {
+      captures += concat(", own", number, " = v", number);
+      scalars += concat("    const Real v", number, " = __shfl_sync(0xFFFFFFFF, own", number, ", path);\n");
+    }
+    return concat("    run_turned<", size, ", ", run.bulk_sums, ">(w, [&", captures,
+                  "](const Walker& w, int e, int path, EntrySums<", run.bulk_sums, ">& bulk) {\n", scalars,
+                  run.body, "    });\n");
+  }
+
+  // Adds `statement` to the run of `size`, which takes over all that was read for it.
+  void append_to_run(int32_t size, const std::string& statement) {
+    Run& run = phase().runs[size];
+    run.body += statement;
+    run.scalars.merge(read_scalars_);
+    run.stays_with_path |= reads_own_array_;
   }
 
   // Whether `in` goes in a loop over entries. A crew's effects do, so that one plane alone performs each.
@@ -183,6 +218,8 @@ class ModelWriter {
 
   void write_instruction(int32_t number) {
     const Instruction& in = at(number);
+    read_scalars_.clear();
+    reads_own_array_ = false;
     if (in.op == Op::loop) return open_loop(number);
     if (in.op == Op::next) return number == at(loops_.back().number).row ? close_loop() : void();
     if (in.op == Op::set) return write_set(in);
@@ -191,14 +228,18 @@ class ModelWriter {
       if (is_in_bulk(number) && is_in_bulk(number - 1) && squares_with(number - 1)) return;
       const std::string statement =
           concat("    ", is_in_bulk(number) ? sum_in_bulk(number) : effect(in), ";\n");
-      (is_shared_out(in) ? phase().runs[in.size].body : phase().scalars) += statement;
+      if (is_shared_out(in) && is_in_bulk(number)) {
+        ++phase().runs[in.size].bulk_sums;
+        return append_to_run(in.size, statement);
+      }
+      (is_shared_out(in) ? run_of_own_path(in.size) : phase().scalars) += statement;
       return;
     }
     in.size > 1 ? write_array(number) : write_scalar(number);
     if (crew_[number].published_in < 0) return;
     phase_ = crew_[number].published_in;
     const std::string entry = name_of(number);
-    phase().runs[in.size].body +=
+    run_of_own_path(in.size) +=
         concat("    w.published(", crew_[number].published_at, " + e) = ", entry, ";\n");
   }
 
@@ -225,9 +266,9 @@ class ModelWriter {
       return;
     }
     const std::string computed = value(number);
-    std::string& body = phase().runs[in.size].body;
-    body += concat("    const Real v", number, " = ", computed, ";\n");
-    if (!names_[number].empty()) body += concat("    ", names_[number], " = v", number, ";\n");
+    append_to_run(in.size, concat("    const Real v", number, " = ", computed, ";\n"));
+    if (!names_[number].empty())
+      run_of_own_path(in.size) += concat("    ", names_[number], " = v", number, ";\n");
   }
 
   void write_set(const Instruction& in) {
@@ -238,7 +279,7 @@ class ModelWriter {
       if (in.size == 1) members_ += concat("  Real ", state, ";\n");
     }
     const std::string next = concat("    const Real next", in.slot, " = ", name_of(in.operands[0]), ";\n");
-    (in.size > 1 ? phase().runs[in.size].body : phase().scalars) += next;
+    (in.size > 1 ? run_of_own_path(in.size) : phase().scalars) += next;
     (in.size > 1 ? phase().runs[in.size].sets : phase().endings) +=
         concat("    ", state, " = next", in.slot, ";\n");
   }
@@ -246,10 +287,11 @@ class ModelWriter {
   // The value of `operand` in this phase: a scalar, or the entry at hand of an array.
   std::string name_of(int32_t operand) {
     const int32_t number = program_.source(operand);
-    if (program_.is_invariant(number)) return entry_of(number, "e");
+    if (program_.is_invariant(number) || at(number).size == 1) return entry_of(number, "e");
     const bool is_local =
         !crew_.is_leaf(number) && !is_multiplied_in_place(number) && crew_[number].phase == phase_;
-    return at(number).size == 1 || is_local ? concat("v", number) : names_[number];
+    reads_own_array_ |= !is_local;
+    return is_local ? concat("v", number) : names_[number];
   }
 
   // Any entry of `number`, whichever plane has it.
@@ -262,7 +304,7 @@ class ModelWriter {
       const int32_t place = invariants_.place_of_scalar(number);
       return place < kMaxBoundInvariants ? concat("u", number) : concat("fresh(unbound + ", place, ")");
     }
-    if (in.size == 1) return concat("v", number);
+    if (in.size == 1) return concat("v", *read_scalars_.insert(number).first);
     return crew_[number].is_inlined ? moved(number, e)
                                     : concat("w.published(", crew_[number].published_at, " + ", e, ")");
   }
@@ -313,7 +355,7 @@ class ModelWriter {
     } else {
       const std::string left = name_of(in.operands[0]), right = name_of(in.operands[1]);
       phase().products += concat("    Real dot", number, " = 0;\n");
-      phase().runs[in.slot].body +=
+      run_of_own_path(in.slot) +=
           concat("    dot", number, " = fma(", left, ", ", right, ", dot", number, ");\n");
       phase().endings += concat("    w.published(", place, " + w.plane) = dot", number, ";\n");
     }
@@ -518,6 +560,9 @@ class ModelWriter {
   int32_t phase_ = 0;
   std::vector<OpenLoop> loops_;
   BranchSource branches_;
+  // What the instruction at hand has read, apart from invariants, the exchange and the values of its own run.
+  std::set<int32_t> read_scalars_;
+  bool reads_own_array_ = false;
   std::string fetch_, stage_in_, stage_out_;
 };
 

@@ -280,10 +280,49 @@ struct BulkSums {
   }
 
   TENSOR0_FORMULA void flush(const Walker& w) {
-    add_row(w.bulk + w.lane * kPitch, w.partials, own_place, own_squares_place);
+    if (rows) add_row(w.bulk + w.lane * kPitch, w.partials, own_place, own_squares_place);
     *this = {};
   }
 };
+
+// [Turned runs] If a loop over entries only adds to sums in bulk, each lane can take an entry and go through
+// the paths instead. It then reads that entry's invariants once, and adds up its sums alone, in the same
+// order.
+template <int kSums>
+struct EntrySums {
+  double sums[kSums] = {}, squares[kSums] = {};
+  int places[kSums] = {}, squares_places[kSums] = {};
+  int next = 0;
+
+  TENSOR0_FORMULA void add(const Walker&, int place, int squares_place, double value) {
+    sums[next] += value;
+    squares[next] = fma(value, value, squares[next]);
+    places[next] = place;
+    squares_places[next++] = squares_place;
+  }
+};
+
+template <int kEntries, int kSums, class Body>
+TENSOR0_FORMULA void run_turned(const Walker& w, Body body) {
+#pragma unroll 1
+  for (int first = 0; first < kEntries; first += kPlaneSize) {
+    EntrySums<kSums> own;
+    Walker of_path = w;
+    of_path.exchange -= w.lane;
+#pragma unroll 8
+    for (int path = 0; path < w.paths; ++path, ++of_path.exchange) {
+      own.next = 0;
+      body(of_path, min(first + w.lane, kEntries - 1), path, own);
+    }
+#pragma unroll
+    for (int k = 0; k < kSums; ++k) {
+      if (first + w.lane >= kEntries) break;
+      if (own.places[k] >= 0) atomicAdd(w.partials + own.places[k], own.sums[k]);
+      if (own.squares_places[k] >= 0) atomicAdd(w.partials + own.squares_places[k], own.squares[k]);
+    }
+    __syncwarp();
+  }
+}
 
 TENSOR0_FORMULA void write_curves(const PathLaunch& launch, const Channel& port, Member member, int rows,
                                   const double* totals) {

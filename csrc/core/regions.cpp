@@ -12,10 +12,9 @@
 namespace tensor0 {
 namespace {
 
-// Costs are in multiplications. A condition is tested if it guards this much in all...
-constexpr int64_t kLeastGuardedCost = 16;
-// ...and then only ahead of regions that cost this much. A uniform one is always worth its test.
-constexpr int64_t kLeastRegionCost = 8, kLeastUniformCost = 2;
+// A region is worth its test if it costs this many multiplications. A uniform condition is far cheaper to
+// test.
+constexpr int64_t kLeastRegionCost = 16, kLeastUniformCost = 2;
 // These bounds keep the analysis linear. Past them a value is only skipped less often.
 constexpr size_t kMostGuards = 6;
 constexpr int kDeepestCondition = 3;
@@ -27,6 +26,10 @@ int64_t cost_of(const Instruction& in) {
   const bool is_function = (in.op >= Op::exp && in.op <= Op::tanh) || in.op == Op::gamma_slope;
   const bool reads_table = in.op == Op::gather || in.op == Op::lookup;
   return is_function || reads_table || (in.op >= Op::uniform && in.op <= Op::poisson) ? 16 : 1;
+}
+
+bool is_worth_a_test(const Program& program, Condition condition, int64_t cost) {
+  return cost >= (program.instructions[condition.value].is_uniform ? kLeastUniformCost : kLeastRegionCost);
 }
 
 // All of these are met wherever a value matters.
@@ -141,9 +144,8 @@ class GuardFinder {
     }
     for (std::optional<Guards>& guards : guards_) {
       if (!guards) continue;
-      std::erase_if(*guards, [&](Condition guard) {
-        return costs[guard] < (at(guard.value).is_uniform ? kLeastUniformCost : kLeastGuardedCost);
-      });
+      std::erase_if(*guards,
+                    [&](Condition guard) { return !is_worth_a_test(program_, guard, costs[guard]); });
       std::ranges::sort(*guards, {}, [&](Condition guard) {
         return std::tuple(-costs[guard], !at(guard.value).is_uniform, guard);
       });
@@ -251,8 +253,7 @@ class Scheduler {
     regions.push_back({next_number(), 0, condition});
     const int64_t cost = run(scope);
     regions[position].end = next_number();
-    if (cost < (at(condition.value).is_uniform ? kLeastUniformCost : kLeastRegionCost))
-      regions.erase(regions.begin() + position);
+    if (!is_worth_a_test(program_, condition, cost)) regions.erase(regions.begin() + position);
     return cost;
   }
 

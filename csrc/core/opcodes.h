@@ -63,6 +63,10 @@ inline constexpr unsigned kDrawing = kStart | kStep | kStepBack | kStartBack;
   X(detach, 1, 0, kAnywhere)                                 \
   X(opaque, 1, 0, kAnywhere)                                 \
   X(discrete, 2, 0, kAnywhere)                               \
+  X(edge, 1, 0, kAnywhere)                                   \
+  X(kink, 1, 0, kAnywhere)                                   \
+  X(chance, 1, 0, kAnywhere)                                 \
+  X(standard, 1, 0, kAnywhere)                               \
   X(steer, 3, 0, kAnywhere)                                  \
   X(constant, 0, 0, kSetup)                                  \
   X(constants, 0, 0, kSetup)                                 \

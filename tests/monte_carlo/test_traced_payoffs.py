@@ -205,7 +205,7 @@ def test_the_ending_does_not_grow_with_the_grid(name):
 @pytest.mark.parametrize(("f", "op"), [(lambda x: x.mean(1), "add"), (lambda x: x.amin(1), "min")])
 def test_a_plain_reduction_is_one_instruction_at_each_point(f, op):
     (noted,) = trace(f).ending.noted.values()
-    assert [value.op for value in operands_first([noted])] == ["get", "output", op]
+    assert [value.op for value in operands_first([noted]) if value.op != "kink"] == ["get", "output", op]
 
 
 def test_only_the_points_that_are_read_are_stored():

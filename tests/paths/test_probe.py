@@ -11,6 +11,8 @@ from catalogue.table import DEFAULTS
 from torch_tensor0.engine.autodiff._adjoint import adjoint
 from torch_tensor0.engine.autodiff._tangent import tangent
 from torch_tensor0.engine.ir._arrays import constants
+from torch_tensor0.engine.ir._expr import node
+from torch_tensor0.engine.ir._opcodes import MARKS
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.tracing._family import trace
 from torch_tensor0.ops._library import native
@@ -45,6 +47,7 @@ def test_the_probes_use_every_opcode():
         with_an_end(PROBE, 40, "param"),
         *(adjoint(ArrayRecursion(seed, 40).text(), (2, 3), (0,)) for seed in range(6)),
         trace(lambda family, x: {"x": x.array * constants(range(3000))}, [Port("param", "x", 3000)]),
+        trace(lambda family, x: {"x": sum(node(mark, x) for mark in MARKS)}, [Port("param", "x")]),
     ]
     assert {op for text in texts for _, op, *_ in native.parse_program(text)[2]} == set(native.OPCODES)
 

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from torch_tensor0.engine.ir._arrays import Entries, join, part
-from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first
+from torch_tensor0.engine.ir._marks import marked
 from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.ir._rewrites import after_step, at_start
 from torch_tensor0.engine.tracing._family import discrete
@@ -58,7 +59,9 @@ class TimeIntegral(Statistic):
 
 @dataclass(frozen=True)
 class FirstPassage(Statistic):
-    """The time of the first grid point at or past a level, and infinity until then. It has no derivative.
+    """The time of the first grid point at or past a level, and infinity until then.
+
+    It has no derivative on a single path, but a mean that uses it has one.
 
     Args:
         of: What has to pass the level, as in :class:`Statistic`.
@@ -203,11 +206,15 @@ def _recursion(spec: StatisticSpec, program: Program, total: Expr, *points: Any)
     if spec.kind is TimeIntegral:
         return 0.0, total + (after["t"] - before["t"]) / 2 * (old + new)
     if spec.kind is FirstPassage:
-        level, sign = first[f"{spec.name}_level"], 1 if spec.direction == "up" else -1
+        level, is_up = first[f"{spec.name}_level"], spec.direction == "up"
 
         def passed(value: Expr, time: Expr, earlier: Expr) -> Expr:
-            found = ((earlier == math.inf) & (sign * (value - level) >= 0)).where(time, earlier)
-            return discrete(node("guard", found, (value == value) & (level == level)), value, level, time)
+            found = ((earlier == math.inf) & (value >= level if is_up else value <= level)).where(
+                time, earlier
+            )
+            found = node("guard", found, (value == value) & (level == level))
+            # No single path has a derivative. The edge says that a mean has one.
+            return discrete(found, node("edge", value + level + time))
 
         return passed(start, first["t"], lift(math.inf)), passed(new, after["t"], total)
     if spec.kind is RunningMax:
@@ -226,10 +233,12 @@ def with_statistics(
     updated = {**program.updated, **dict(enumerate(nexts, count))}
     earlier = [state(number, row.size) for number, row in enumerate(rows, count)]
     points = [_point(program, values, parameters) for values in (firsts, earlier, nexts)]
+    of_the_model = set(operands_first([*firsts, *nexts]))
     observed = []
     for spec in specs:
         total = state(number := len(initial))
-        initial[number], updated[number] = map(lift, _recursion(spec, program, total, *points))
+        own = [lift(value) for value in _recursion(spec, program, total, *points)]
+        initial[number], updated[number] = marked(own, of_the_model)
         value = total / (node("index") + 1) if spec.kind is RunningMean else total
         observed.append((node("guard", value, part(rows[0], 0) == part(rows[0], 0)),))
     outputs = (*program.outputs, *(Port("path", spec.name) for spec in specs))

@@ -9,7 +9,7 @@ import torch
 
 from torch_tensor0.engine.ir._expr import Expr, lift, operands_first
 from torch_tensor0.engine.ir._loop import DRAWING
-from torch_tensor0.engine.tracing._family import Family, Outputs
+from torch_tensor0.engine.tracing._family import Family, Outputs, with_marks
 from torch_tensor0.engine.tracing._tracer import refusing_tensors
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon
 from torch_tensor0.modelling._draft import Draft
@@ -58,11 +58,15 @@ class Recursion(Process):
         with refusing_tensors():
             results = declare(family, t, **params)
         named = results if isinstance(results, Mapping) else {"x": results}
-        for name, value in named.items():
+        rows = {name: [*map(lift, x if isinstance(x, Sequence) else [x])] for name, x in named.items()}
+        for name, own in rows.items():
             check_name("a result", name, ())
-            rows = map(lift, value if isinstance(value, Sequence) else [value])
-            if any(part.op in DRAWING for part in operands_first(rows)):
+            if any(part.op in DRAWING for part in operands_first(own)):
                 raise ValueError(
                     f"the result {name} holds a draw, which belongs to a step. Use family.holding."
                 )
-        return named
+        found = iter(with_marks(family, [row for own in rows.values() for row in own], [t]))
+        return {
+            name: [next(found) for _ in own] if isinstance(named[name], Sequence) else next(found)
+            for name, own in rows.items()
+        }

@@ -88,7 +88,9 @@ class AdjointBuilder:
         self.pull_back = PullBack(self.active, per_path=True)
         self.state_count = len(program.initial)
         # New states: the cotangent of each active state, and running sums for each invariant, by their size.
-        self.cotangent_states = {n: self._new_state(program.initial[n].size) for n in self.active.states}
+        self.cotangent_states = {
+            n: self._new_state(program.initial[n].size) for n in self.active.useful_states()
+        }
         self.sum_states: dict[tuple[Expr, int], Expr] = {}
         self.sum_slots: dict[Expr, int] = {}
 

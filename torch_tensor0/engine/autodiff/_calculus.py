@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, is_constant, lift, node, operands_first
 from torch_tensor0.engine.ir._loop import Body
-from torch_tensor0.engine.ir._opcodes import OPCODES
+from torch_tensor0.engine.ir._opcodes import MARKS, OPCODES
 from torch_tensor0.engine.ir._program import Program
 
 # A partial derivative is a linear map of one real, so forward and reverse mode share it.
@@ -45,6 +45,7 @@ _SLOPES: dict[str, Callable[..., Sequence[Operand]]] = {
 
 _MAPS: dict[str, Callable[..., Sequence[Partial]]] = {
     "sub": lambda a, b: (lambda d: d, lambda d: -d),
+    **dict.fromkeys(MARKS, lambda a: (lambda d: d,)),
     "neg": lambda a: (lambda d: -d,),
     "discrete": lambda a, x: (lambda d: d,),
     "abs": lambda a: (lambda d: (a < 0).where(-d, d),),
@@ -97,10 +98,15 @@ def partials(value: Expr, zero_wins: bool) -> list[tuple[Expr, Partial]]:
     return list(zip(smooth_operands(value), maps, strict=True))
 
 
+def following_inputs(program: Program, wrt: Sequence[int]) -> set[Expr]:
+    """The values of ``program`` that move with the inputs numbered in ``wrt``, whether or not they may."""
+    return Activity(program, wrt, may_refuse=False).values
+
+
 class Activity:
     """The values and states of ``program`` that move with the inputs numbered in ``wrt``."""
 
-    def __init__(self, program: Program, wrt: Sequence[int]) -> None:
+    def __init__(self, program: Program, wrt: Sequence[int], may_refuse: bool = True) -> None:
         self._program = program
         self._followers: dict[Expr, list[Expr]] = defaultdict(list)
         values = self._link(program.roots())
@@ -117,10 +123,28 @@ class Activity:
         self.states = [
             number for number in program.initial if any(value in self for value in self._feeding(number))
         ]
-        self._refuse_what_has_no_derivative(values)
+        self.values = {value for value in values if value in self}
+        if may_refuse:
+            self._refuse_what_has_no_derivative(values)
 
     def __contains__(self, value: object) -> bool:
         return isinstance(value, Expr) and bool(self._sources[value])
+
+    def useful_states(self) -> list[int]:
+        """Those of ``states`` whose derivatives reach an output."""
+        seen: set[Expr] = set()
+        useful: set[int] = set()
+        pending = [store.value for store in self._program.stores()]
+        while pending:
+            value = pending.pop()
+            if value in seen or value not in self:
+                continue
+            seen.add(value)
+            if value.op == "get":
+                useful.add(value.fields[0])
+                pending += self._feeding(value.fields[0])
+            pending += value.operands[0].operands if value.op == "result" else smooth_operands(value)
+        return [number for number in self.states if number in useful]
 
     def _feeding(self, number: int) -> tuple[Expr, ...]:
         start = self._program.initial[number]

@@ -13,6 +13,7 @@ from torch_tensor0.engine.autodiff._calculus import Activity, choice_of
 from torch_tensor0.engine.autodiff._pull_back import PullBack
 from torch_tensor0.engine.autodiff._tape import work_for
 from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node, operands_first
+from torch_tensor0.engine.ir._marks import unmarked
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, state
 
@@ -41,7 +42,7 @@ class Carried:
         self._active = active
         self._along_a_path, self._in_setup = PullBack(active, True), PullBack(active, False)
         self._local_slopes = cache(self._swept)
-        self.slopes: dict[int, Slopes] = {number: {} for number in active.states}
+        self.slopes: dict[int, Slopes] = {number: {} for number in active.useful_states()}
         self._first_state = max(program.initial, default=-1) + 1
         self._count = 0
         sections = (program.initial, program.updated, program.noted)
@@ -85,6 +86,7 @@ class Carried:
             return {}
         if value.varies and value.size == 1 and OPCODES[value.op].selects:
             condition, *sides = choice_of(value)
+            sides = list(map(unmarked, sides))
             if any(side.op == "get" for side in sides):
                 return self._chosen(condition, sides)
         terms = [
@@ -140,7 +142,7 @@ def _added(terms: list[tuple[Expr, Expr, Expr]]) -> Slopes:
 
 def carried(program: Program, active: Activity, sweeps: int = 1) -> Carried | None:
     """The slopes of a ``program`` with an end, or None if so many ``sweeps`` back cost less."""
-    if not program.has_end or len(active.states) > _MOST_STATES:
+    if not program.has_end or len(active.useful_states()) > _MOST_STATES:
         return None
     try:
         found = Carried(program, active)

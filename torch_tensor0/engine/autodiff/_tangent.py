@@ -9,6 +9,7 @@ from torch_tensor0.engine.ir._arrays import filled, spread
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._loop import DRAWING, Body, local, make_loop
+from torch_tensor0.engine.ir._marks import sharpened
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, parse_recursion, state
 
@@ -99,4 +100,5 @@ def tangent(text: str, wrt: tuple[int, ...]) -> str:
     observed = tuple(tuple(map(of, values)) for values in program.observed)
     initial, updated = with_twins(dict(program.initial)), with_twins(dict(program.updated))
     noted = with_twins(dict(program.noted))
-    return Program(program.inputs + ports, program.outputs, initial, updated, observed, noted).text
+    derived = Program(program.inputs + ports, program.outputs, initial, updated, observed, noted)
+    return derived.mapped(sharpened).text

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite
-from torch_tensor0.engine.ir._opcodes import OPCODES
+from torch_tensor0.engine.ir._opcodes import MARKS, OPCODES
 from torch_tensor0.engine.ir._program import Effect, Program
 
 # An entry of a product of this depth costs more to compute again than to write and read.
@@ -55,7 +55,7 @@ def taped(
 
 def cost_of(value: Expr) -> int:
     """About how many machine instructions ``value`` takes, apart from its operands."""
-    return value.size * _COSTS.get(value.op, 0 if OPCODES[value.op].is_marker else 1)
+    return value.size * _COSTS.get(value.op, 0 if OPCODES[value.op].is_marker or value.op in MARKS else 1)
 
 
 def work_for(roots: Sequence[Expr]) -> int:

@@ -183,7 +183,7 @@ def _sum(current: Expr, increment: Expr) -> tuple[Expr, Expr]:
 
 def is_small_change(current: Expr, change: Expr) -> Expr:
     """Whether ``current + change`` keeps the sign of ``current``, and loses no digits by cancelling."""
-    return 2 * abs(change) < abs(current)
+    return node("detach", 2 * abs(change)) < abs(current)
 
 
 def _less_one(factor: Expr) -> Expr:

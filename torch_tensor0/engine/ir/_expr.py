@@ -347,8 +347,9 @@ def _is_comparison(value: Expr) -> bool:
 
 def _sigmoid(x: Expr) -> Expr:
     """1 / (1 + exp(-x)), in a form that neither overflows nor cancels."""
-    small = (-abs(x)).exp()
-    return (x < 0).where(small, 1.0) / (1 + small)
+    is_negative = node("detach", x) < 0  # The two forms are one smooth function.
+    small = is_negative.where(x, -x).exp()
+    return is_negative.where(small, 1.0) / (1 + small)
 
 
 def _multiply(left: Expr, right: Expr) -> Expr:
@@ -404,7 +405,7 @@ NAMED: dict[str, Any] = {name: getattr(Expr, name) for name in _METHODS.split()}
         "square": lambda x: x * x,
         "reciprocal": lambda x: 1 / x,
         "rsqrt": lambda x: 1 / x.sqrt(),
-        "relu": lambda x: (x <= 0).where(0.0, x),
+        "relu": lambda x: (node("kink", x) <= 0).where(0.0, x),
         "sigmoid": _sigmoid,
         "where": lambda condition, a, b: node("where", condition, a, b),
         "zeros_like": lambda x: lift(0.0),

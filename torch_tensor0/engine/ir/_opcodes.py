@@ -3,6 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+# They say what a value is to the derivative of a mean (see _marks.py), and are that value to all else.
+MARKS = ("edge", "kink", "chance", "standard")
+
 
 class Opcode(NamedTuple):
     """The defaults describe a smooth function of its operands, such as ``exp``. Operands go by position."""
@@ -64,6 +67,7 @@ OPCODES: dict[str, Opcode] = defaultdict(
     opaque=Opcode(is_marker=True, terms=(0,)),
     steer=Opcode(smooth=(0, 1), is_marker=True, terms=(0,)),
     discrete=Opcode(smooth=(0,), is_marker=True, may_refuse=True, terms=(0,)),
+    **dict.fromkeys(MARKS, Opcode(terms=(0,))),
     # Draws and loops.
     uniform=Opcode(draws=True, is_replaceable=True),
     normal=Opcode(draws=True, is_replaceable=True),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, count, islice
@@ -123,6 +123,15 @@ class Program:
                 finish.append(store._replace(value=node("total", fields=(len(end),), size=term.size)))
                 end.append(Effect(op, term, (len(end),)))
         return end, finish
+
+    def mapped(self, change: Callable[[list[Expr]], Sequence[Expr]]) -> Program:
+        """The program whose roots are what ``change`` makes of these."""
+        new = iter(change(self.roots()))
+        initial, updated, noted = (
+            {number: next(new) for number in values} for values in (self.initial, self.updated, self.noted)
+        )
+        observed = tuple(tuple(islice(new, len(values))) for values in self.observed)
+        return Program(self.inputs, self.outputs, initial, updated, observed, noted)
 
     def keeping(self, outputs: Sequence[int]) -> Program:
         observed = tuple(self.observed[index] for index in outputs)

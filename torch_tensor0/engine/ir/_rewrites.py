@@ -88,6 +88,7 @@ def with_supplied_noise(program: Program) -> Program:
     loads = {
         draw: every(noise, own[0], own[1] - own[0] if own[1:] else 1, draw.size) for draw, own in rows.items()
     }
+    loads = {draw: node("standard", load) if draw.op == "normal" else load for draw, load in loads.items()}
     return replace(program, inputs=(*program.inputs, port), updated=_rewritten(program.updated, loads))
 
 

@@ -29,7 +29,9 @@ class Fold(NamedTuple):
         excess = states.new(term.size)
         amount = node("sub", term, excess)
         grown = node("add", total, amount)
-        states.noted(excess, dates, node("where", abs(grown) < math.inf, (grown - total) - amount, 0.0))
+        states.noted(
+            excess, dates, node("where", node("detach", abs(grown)) < math.inf, (grown - total) - amount, 0.0)
+        )
         return states.noted(total, dates, grown)
 
 

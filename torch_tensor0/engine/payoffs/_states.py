@@ -12,6 +12,7 @@ import numpy as np
 
 from torch_tensor0.engine.ir._arrays import constants, filled, gather, spread
 from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node, operands_first, with_operands
+from torch_tensor0.engine.ir._marks import marked
 from torch_tensor0.engine.ir._program import Port, state
 from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.engine.tracing._record import Untraceable
@@ -89,6 +90,7 @@ class States:
                 new[value] = spread(operands[1], value.size)
             else:
                 new[value] = with_operands(value, operands)
+        new = dict(zip(roots, marked([new[root] for root in roots]), strict=True))
         return Ending(
             points=tuple(points.tolist()),
             ports=tuple(ports),

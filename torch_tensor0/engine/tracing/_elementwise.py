@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from torch_tensor0.engine.ir._expr import NAMED, Expr, Operand, lift, node
+from torch_tensor0.engine.ir._marks import bending
 from torch_tensor0.engine.tracing._functions import atanh, polynomial, with_slopes_of
 
 # Below this, erf is its Taylor series. Above, it is 1 - erfc, which no longer cancels.
@@ -29,18 +30,24 @@ def _erfc_coefficients() -> list[float]:
     ).tolist()
 
 
+def _seam(x: Expr) -> Expr:
+    """``x`` for a comparison that chooses between two formulas for one smooth function."""
+    return node("detach", x)
+
+
 def _erfc(x: Expr) -> Expr:
-    size = abs(x).min(_ERFC_END)
+    size = (_seam(x) < 0).where(-x, x)
+    size = (_seam(size) > _ERFC_END).where(_ERFC_END, size)
     share = 1 / (size + _ERFC_SHIFT)
     tail = (-size * size).exp() * share * polynomial(_erfc_coefficients(), (size - _ERFC_SHIFT) * share)
-    return (x < 0).where(2 - tail, tail)
+    return (_seam(x) < 0).where(2 - tail, tail)
 
 
 def _erf(x: Expr) -> Expr:
     terms = [
         2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(_SERIES_TERMS)
     ]
-    return (abs(x) < _SERIES_END).where(x * polynomial(terms, x * x), 1 - _erfc(x))
+    return (_seam(abs(x)) < _SERIES_END).where(x * polynomial(terms, x * x), 1 - _erfc(x))
 
 
 def _sign(x: Expr) -> Expr:
@@ -49,29 +56,30 @@ def _sign(x: Expr) -> Expr:
 
 def _extreme(pick: Callable[[Expr, Operand], Expr]) -> Callable[[Expr, Operand], Expr]:
     """The larger or the smaller of two values, which share the slope at a tie."""
-    return lambda a, b: with_slopes_of(pick(a, b), node("where", a == b, 0.5 * (a + b), pick(a, b)))
+    return lambda a, b: with_slopes_of(pick(a, b), node("where", bending(a) == b, 0.5 * (a + b), pick(a, b)))
 
 
 def _odd(of_size: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """The odd function that is ``of_size`` from 0 on."""
 
     def odd(x: Expr) -> Expr:
-        value = of_size(abs(x))
-        return (x < 0).where(-value, value)
+        is_negative = _seam(x) < 0
+        value = of_size(is_negative.where(-x, x))
+        return is_negative.where(-value, value)
 
     return odd
 
 
 def truncated(x: Expr) -> Expr:
     """``x`` rounded towards 0."""
-    return (x < 0).where(-(-x).floor(), x.floor())
+    return (_seam(x) < 0).where(-(-x).floor(), x.floor())
 
 
 def _round(x: Expr, decimals: int = 0) -> Expr:
     """The nearest whole number, and at a tie the even one."""
     if decimals:
         return _round(x * 10.0**decimals) / 10.0**decimals
-    low = x.floor()
+    low = _seam(x).floor()  # Nothing jumps at a whole number.
     rest, is_odd = x - low, low != 2 * (0.5 * low).floor()
     return low + ((rest > 0.5) | ((rest == 0.5) & is_odd))
 
@@ -81,9 +89,9 @@ def _divide(a: Expr, b: Operand, rounding_mode: str | None = None) -> Expr:
         return a / b
     if rounding_mode == "trunc":
         return truncated(a / b)
-    # The quotient may have been rounded up to a whole number. A fused product tells, as it is exact.
-    whole = (a / b).floor()
-    return whole - (node("fma", -whole, b, a) / b < 0)
+    # The quotient is rounded. A fused product tells on which side of a whole number it lies, as it is exact.
+    nearest = _seam(a / b + 0.5).floor()
+    return nearest - (node("fma", -nearest, b, a) / b < 0)
 
 
 def _remainder(a: Expr, b: Operand) -> Expr:
@@ -93,12 +101,14 @@ def _remainder(a: Expr, b: Operand) -> Expr:
 def _atan2(y: Expr, x: Expr) -> Expr:
     side = (y < 0).where(-1.0, 1.0)
     near_the_axis = (y / x).atan() + (x < 0) * side * math.pi
-    angle = (abs(y) <= abs(x)).where(near_the_axis, side * (math.pi / 2) - (x / y).atan())
-    return ((x == 0) & (y == 0)).where(0.0, angle)
+    angle = (_seam(abs(y)) <= abs(x)).where(near_the_axis, side * (math.pi / 2) - (x / y).atan())
+    return ((_seam(x) == 0) & (_seam(y) == 0)).where(0.0, angle)
 
 
 def _log_add_exp(a: Expr, b: Operand) -> Expr:
-    return a.max(b) + (-abs(a - b)).exp().log1p()
+    is_second = _seam(a) < b
+    larger, smaller = is_second.where(b, a), is_second.where(a, b)
+    return larger + (smaller - larger).exp().log1p()
 
 
 def finite(largest: float, x: Expr, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Expr:
@@ -110,7 +120,8 @@ def finite(largest: float, x: Expr, nan: Any = None, posinf: Any = None, neginf:
 
 def _softplus(x: Expr, beta: float = 1, threshold: float = 20) -> Expr:
     """log(1 + exp(x)) as torch has it. The threshold keeps it from overflowing."""
-    return (beta * x > threshold).where(x, (beta * x).min(threshold).exp().log1p() * (1 / beta))
+    is_large = _seam(beta * x) > threshold
+    return is_large.where(x, is_large.where(threshold, beta * x).exp().log1p() * (1 / beta))
 
 
 def _gelu(x: Expr, approximate: str = "none") -> Expr:
@@ -120,7 +131,7 @@ def _gelu(x: Expr, approximate: str = "none") -> Expr:
 
 
 def _elu(x: Expr, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Expr:
-    return scale * (x > 0).where(x, alpha * (input_scale * x).expm1())
+    return scale * (bending(x) > 0).where(x, alpha * (input_scale * x).expm1())
 
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
@@ -134,11 +145,11 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "addcmul": lambda a, b, c, value=1: a + value * b * c,
     "addcdiv": lambda a, b, c, value=1: a + value * b / c,
     "lerp": lambda a, b, weight: a + weight * (b - a),
-    "abs": lambda x: with_slopes_of(abs(x), x * _sign(x)),
+    "abs": lambda x: with_slopes_of(abs(x), x * _sign(bending(x))),
     "maximum": _extreme(Expr.max),
     "minimum": _extreme(Expr.min),
-    "fmax": lambda a, b: node("where", (a >= b) | (b != b), a, b),
-    "fmin": lambda a, b: node("where", (a <= b) | (b != b), a, b),
+    "fmax": lambda a, b: node("where", (bending(a) >= b) | (b != b), a, b),
+    "fmin": lambda a, b: node("where", (bending(a) <= b) | (b != b), a, b),
     "sign": _sign,
     "sgn": _sign,
     "ceil": lambda x: -(-x).floor(),
@@ -152,7 +163,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "isneginf": lambda x: x == -math.inf,
     "isinf": lambda x: abs(x) == math.inf,
     "heaviside": lambda x, at_zero: node("where", x == 0, at_zero, x > 0),
-    "xlogy": lambda x, y: node("where", (x == 0) & (lift(y) <= 0), 0.0, x * lift(y).ln()),
+    "xlogy": lambda x, y: node("where", (_seam(x) == 0) & (_seam(lift(y)) <= 0), 0.0, x * lift(y).ln()),
     "threshold": lambda x, threshold, value: node("where", x <= threshold, value, x),
     "logical_not": Expr.__invert__,
     "logical_and": lambda a, b: (a != 0) & (b != 0),
@@ -171,7 +182,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "sinh": lambda x: 0.5 * (x.expm1() - (-x).expm1()),
     "cosh": lambda x: 0.5 * (x.exp() + (-x).exp()),
     "asinh": _odd(lambda x: (x + x * (x / (1 + (1 + x * x).sqrt()))).log1p()),
-    "acosh": lambda x: ((x - 1) + ((x - 1) * (x + 1)).sqrt()).log1p() + node("guard", 0.0, x >= 1),
+    "acosh": lambda x: ((x - 1) + ((x - 1) * (x + 1)).sqrt()).log1p() + node("guard", 0.0, _seam(x) >= 1),
     "atanh": atanh,
     "erf": _erf,
     "erfc": _erfc,
@@ -182,9 +193,9 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "celu": lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
     "mish": lambda x: x * _log_add_exp(x, 0.0).tanh(),
     "log_sigmoid_forward": lambda x: -_log_add_exp(-x, 0.0),
-    "_prelu_kernel": lambda x, slope: node("where", x > 0, x, slope * x),
-    "leaky_relu": lambda x, negative_slope=0.01: (x > 0).where(x, negative_slope * x),
+    "_prelu_kernel": lambda x, slope: node("where", bending(x) > 0, x, slope * x),
+    "leaky_relu": lambda x, negative_slope=0.01: (bending(x) > 0).where(x, negative_slope * x),
     "hardtanh": lambda x, min_val=-1, max_val=1: node(
-        "where", x <= min_val, min_val, node("where", x >= max_val, max_val, x)
+        "where", bending(x) <= min_val, min_val, node("where", bending(x) >= max_val, max_val, x)
     ),
 }

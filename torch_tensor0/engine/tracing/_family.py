@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from torch_tensor0.engine.ir._arrays import Entries, join, part, spread, total
 from torch_tensor0.engine.ir._compensation import is_small_change
-from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, rewrite
+from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
 from torch_tensor0.engine.ir._loop import DRAWING, local, make_loop
+from torch_tensor0.engine.ir._marks import marked
 from torch_tensor0.engine.ir._program import Port, Program, parse, state
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.ops._library import native
@@ -172,8 +173,10 @@ class Family:
             return unscored_poisson(self, mean)
         fixed = node("detach", mean)
         count = unscored_poisson(self, fixed)
-        add_score(self, count * log_ratio((count > 0).where(mean, 1.0)) - (mean - fixed))
-        return count
+        # At a mean of 0 no path has an event to weigh, so one is tried on a twin of the path instead.
+        is_zero = node("detach", mean) == 0
+        add_score(self, count * log_ratio((count > 0).where(mean, 1.0)) - is_zero.where(0.0, mean - fixed))
+        return count + (node("chance", mean) < 0)
 
     def _stretched(self, part: int, horizon: Expr) -> Expr:
         """A ``part`` of the uneven grid, scaled to ``horizon``."""
@@ -223,6 +226,16 @@ def side_by_side(family: Family, count: int, declare: Callable[[Family], Declare
     declared = declare(family)
     family._copies, family._sites = None, first + count * stride
     return declared
+
+
+def with_marks(family: Family, results: Sequence[Expr], given: Sequence[Expr]) -> list[Expr]:
+    """Mark the jumps and kinks that a user declared on the values ``given``, and give the ``results``."""
+    initial, updated = family._initial, family._updated
+    roots = [*initial.values(), *updated.values(), *family._scores, *results]
+    found = iter(marked(roots, set(operands_first(given))))
+    family._initial, family._updated = ({number: next(found) for number in own} for own in (initial, updated))
+    family._scores = [next(found) for _ in family._scores]
+    return list(found)
 
 
 def is_scored(family: Family) -> bool:

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch_tensor0.engine.autodiff._tangent import push_forward
 from torch_tensor0.engine.ir._arrays import filled, join, part, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
+from torch_tensor0.engine.ir._marks import marked, sharpened
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.tracing._in_torch import apply_in_torch
 from torch_tensor0.engine.tracing._record import GROUPS
@@ -98,7 +99,8 @@ class Formula(NamedTuple):
         if self.instructions is None:
             return [self.called("", t, x, *params)]
         values = self.values(_Arguments([t, *x, *params]))
-        return [values[number] for number in self.instructions[-1][1]]
+        given = set(operands_first([t, *x, *params]))
+        return marked([values[number] for number in self.instructions[-1][1]], given)
 
     def values(self, read: Callable[[int, int], Expr] | None = None) -> list[Expr]:
         """The expression of each instruction. ``read(first, size)`` gives those of the arguments."""
@@ -122,7 +124,7 @@ class Formula(NamedTuple):
         state = [node("argument", size=value.size) for value in x]
         parts = self.at(t, state, params)
         slopes = push_forward(parts, dict(zip(state, moves, strict=True)))
-        found = [slopes.get(value, filled(0.0, value.size)) for value in parts]
+        found = sharpened([slopes.get(value, filled(0.0, value.size)) for value in parts])
         return rewrite(found, dict(zip(state, x, strict=True)).get)
 
     def called(self, task: str, t: Expr, x: Sequence[Expr], *others: Expr) -> Expr:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._opcodes import MARKS
 
 
 def program_sqrt(x: Tensor) -> Tensor:
@@ -36,6 +37,7 @@ _IN_TORCH: dict[str, Callable[..., Tensor]] = {
     "max": lambda a, b: a.where((a >= b) | a.isnan(), b),
     "min": lambda a, b: a.where((a <= b) | a.isnan(), b),
     "sqrt": program_sqrt,
+    **dict.fromkeys(MARKS, lambda a: a),
     "discrete": _Decided.apply,
     "steer": _steered,
     "scale": lambda a, b: (a * b).where(a != 0, 0),

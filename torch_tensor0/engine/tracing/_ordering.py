@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from torch_tensor0.engine.ir._arrays import folded, join, positions, scanned, spread
+from torch_tensor0.engine.ir._arrays import join, part, positions, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.ir._marks import bending
 from torch_tensor0.engine.tracing._arrays import Array, entrywise
 from torch_tensor0.engine.tracing._record import Untraceable
 
@@ -21,50 +23,63 @@ def _places(x: Array) -> Array:
     return Array.of(positions(x.shape[0]), x.shape[:1] + (1,) * (len(x.shape) - 1))
 
 
-def _is_same(a: Expr, b: Expr) -> Expr:
-    """Whether ``a`` is the extreme ``b``, which is NaN if any entry is."""
-    return (a == b) | (a != a)
+def _winners(is_largest: bool, takes_last: bool, x: Array, is_running: bool) -> Array:
+    """The place of the extreme along the first axis, or of each extreme so far. NaN beats all.
+
+    Each contest is one comparison, so the derivative of a mean sees where one entry overtakes another.
+    """
+    count, width = x.shape[0], x.index.size // x.shape[0]
+    values, places = x.flat(), _places(x).moved(np.broadcast_to, x.shape).flat()
+    reach = width
+    while reach < values.size:
+        rest = values.size - reach
+        earlier, later = part(values, 0, rest), part(values, reach, rest)
+        keeper, rival = (later, earlier) if takes_last else (earlier, later)
+        is_beaten = ~(rival <= keeper if is_largest else keeper <= rival) & (keeper == keeper)
+        is_later = ~is_beaten if takes_last else is_beaten
+        values, places = (
+            join([part(own, 0, reach), node("where", is_later, part(own, reach, rest), part(own, 0, rest))])
+            for own in (values, places)
+        )
+        reach *= 2
+    found = Array.of(places, x.shape)
+    return found if is_running else found.moved(np.take, count - 1, 0)
 
 
-def _place_of_extreme(
-    pick: Callable[[Expr, Expr], Expr], x: Array, dim: int | None = None, keepdim: bool = False
-) -> Array:
+def _place_of_extreme(is_largest: bool, x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     """``argmax`` or ``argmin``: the first of the entries that tie."""
     rows = x.moved(np.ravel) if dim is None else x.moved(np.moveaxis, dim, 0)
-    count, others = rows.shape[0], rows.shape[1:]
-    width = rows.index.size // count
-    extreme = Array.of(folded(rows.flat(), pick, width), others)
-    ties = entrywise(
-        lambda a, b, place: node("where", _is_same(a, b), place, count), rows, extreme, _places(rows)
-    )
-    return Array.of(folded(ties.flat(), Expr.min, width), others)
+    return _winners(is_largest, False, rows, is_running=False)
 
 
-def _places_of_extremes(pick: Callable[[Expr, Expr], Expr], x: Array, dim: int) -> Array:
+def _places_of_extremes(is_largest: bool, x: Array, dim: int) -> Array:
     """The indices of ``cummax`` or ``cummin``: the last of the entries so far that tie."""
-    rows = x.moved(np.moveaxis, dim, 0)
-    width = rows.index.size // rows.shape[0]
-    extremes = Array.of(scanned(rows.flat(), pick, width), rows.shape)
-    records = entrywise(lambda a, b, place: _is_same(a, b) * place, rows, extremes, _places(rows))
-    return Array.of(scanned(records.flat(), Expr.max, width), rows.shape).moved(np.moveaxis, 0, dim)
+    return _winners(is_largest, True, x.moved(np.moveaxis, dim, 0), is_running=True).moved(
+        np.moveaxis, 0, dim
+    )
 
 
 def _sort(result: int, x: Array, dim: int = -1, descending: bool = False, stable: Any = None) -> Array:
-    """A stable sort by exchanges of neighbours, in which NaN counts as the largest."""
+    """A stable sort, in which NaN counts as the largest. Each pair is compared once, and so is one edge."""
     rows = x.moved(np.moveaxis, dim, 0)
     count = rows.shape[0]
     if count > _MOST_SORTED:
         raise Untraceable(f"It sorts {count} values, and a kernel sorts at most {_MOST_SORTED}.")
     values = [rows.moved(np.take, place, 0).flat() for place in range(count)]
-    indices = [lift(place) for place in range(count)]
-    for turn in range(count):
-        for first in range(turn % 2, count - 1, 2):
-            low, high = values[first : first + 2][:: -1 if descending else 1]
-            is_wrong = ~(low <= high) & (high == high)
-            for own in (values, indices):
-                a, b = own[first : first + 2]
-                own[first : first + 2] = node("where", is_wrong, b, a), node("where", is_wrong, a, b)
-    found = join(spread(row, values[0].size) for row in (values, indices)[result])
+    ranks = [lift(place) for place in range(count)]
+    for first, second in combinations(range(count), 2):
+        low, high = (values[second], values[first]) if descending else (values[first], values[second])
+        is_wrong = ~((bending(low) if result == _VALUES else low) <= high) & (high == high)
+        ranks[first], ranks[second] = ranks[first] + is_wrong, ranks[second] - is_wrong
+    entries = values if result == _VALUES else [lift(place) for place in range(count)]
+
+    def of_rank(wanted: int) -> Expr:
+        found = entries[0]
+        for rank, entry in zip(ranks[1:], entries[1:], strict=True):
+            found = node("where", rank == wanted, entry, found)
+        return spread(found, values[0].size)
+
+    found = join(map(of_rank, range(count)))
     return Array.of(found, rows.shape).moved(np.moveaxis, 0, dim)
 
 
@@ -85,10 +100,10 @@ def _median(x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
 
 
 ORDERING: dict[str, Callable[..., Array]] = {
-    "argmax": partial(_place_of_extreme, Expr.max),
-    "argmin": partial(_place_of_extreme, Expr.min),
-    "cummax.indices": partial(_places_of_extremes, Expr.max),
-    "cummin.indices": partial(_places_of_extremes, Expr.min),
+    "argmax": partial(_place_of_extreme, True),
+    "argmin": partial(_place_of_extreme, False),
+    "cummax.indices": partial(_places_of_extremes, True),
+    "cummin.indices": partial(_places_of_extremes, False),
     "sort": partial(_sort, _VALUES),
     "sort.indices": partial(_sort, _INDICES),
     "topk": partial(_top, _VALUES),

@@ -13,6 +13,7 @@ import numpy as np
 
 from torch_tensor0.engine.ir._arrays import folded, scanned
 from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.ir._marks import bending
 from torch_tensor0.engine.tracing._arrays import Array, entrywise, matrix_product
 from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE
 from torch_tensor0.engine.tracing._functions import with_slopes_of
@@ -58,9 +59,13 @@ def _scan(combine: Combine, x: Array, dim: int, dtype: Any = None) -> Array:
 def _shared_extreme(pick: Combine, x: Array, dim: Axes = None, keepdim: bool = False) -> Array:
     """The largest or the smallest entry. Those that tie share its slope."""
     extreme = _fold(pick, x, dim)
-    ties = entrywise(operator.eq, x, extreme)
+    ties = entrywise(lambda entry, top: bending(entry) == top, x, extreme)
     chosen = entrywise(lambda is_tie, entry: node("where", is_tie, entry, 0.0), ties, x)
-    return entrywise(with_slopes_of, extreme, entrywise(operator.truediv, _sum(chosen, dim), _sum(ties, dim)))
+
+    def shared(top: Expr, total: Expr, count: Expr) -> Expr:
+        return with_slopes_of(top, node("where", count > 1, total / count, top))
+
+    return entrywise(shared, extreme, _sum(chosen, dim), _sum(ties, dim))
 
 
 def _extreme(pick: Combine, x: Array, dim: int | None = None, keepdim: bool = False) -> Array:

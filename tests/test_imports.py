@@ -24,7 +24,7 @@ MAY_IMPORT = {
 }
 # The sub-folders of a package, lowest first. "" stands for the files of the package itself.
 SUB_FOLDERS = {
-    "engine": ["ir", "autodiff", "tracing", "payoffs", "operators", "noise"],
+    "engine": ["ir", "autodiff", "tracing", "jumps", "payoffs", "operators", "noise"],
     "tensor": ["_symmetry", "_spaces", "_planning", "_backends", "_maps", "_operations"],
     "modelling": ["", "dynamics", "sources"],
     "jax": ["_functions", ""],

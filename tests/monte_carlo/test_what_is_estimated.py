@@ -45,7 +45,7 @@ def test_greeks_name_a_tensor_that_the_mean_does_not_follow():
     with pytest.raises(ValueError, match=r"reaches wrt\[1\]"):
         p.Gbm(0.0, sigma, 2).greeks(torch.sin, 64, [sigma, other])
     with pytest.raises(ValueError, match=r"reaches wrt\[0\]"):
-        p.Gbm(0.0, sigma, 2).greeks(lambda x: x > 1, 64, [sigma])
+        p.Gbm(0.0, sigma, 2).greeks(lambda x: x.detach() > 1, 64, [sigma])
 
 
 def test_a_target_does_not_stop_among_sorted_values_or_noise(device):

@@ -1,11 +1,13 @@
 """The program of a model with a payoff at its end."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from torch_tensor0.engine.ir._arrays import join
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port, Program
+from torch_tensor0.engine.jumps._surrogate import PATHS, may_jump
 from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
 
@@ -20,6 +22,8 @@ class _Path(NamedTuple):
 @lru_cache(maxsize=1024)
 def ended_text(key: ProgramKey, ending: Ending, is_summed: bool) -> str:
     """The program of ``key`` with ``ending``. It takes the inputs of the one, and then those of the other.
+
+    If it has edges or kinks, its last input is ``PATHS``.
 
     For each path it gives the entries of all results, followed by any log likelihood ratio. An antithetic
     twin's follow those. If it ``is_summed``, it gives their sums and the sums of their squares instead. A
@@ -38,9 +42,10 @@ def ended_text(key: ProgramKey, ending: Ending, is_summed: bool) -> str:
     observed = _summed(paths) if is_summed else {"payoff": _by_path(paths)}
     kind = "param" if is_summed else "payoff"
     ports = tuple(Port(kind, name, sum(x.size for x in values)) for name, values in observed.items())
-    return Program(
+    program = Program(
         (*model.inputs, *ending.ports), ports, initial, model.updated, (*observed.values(),), noted
-    ).text
+    )
+    return replace(program, inputs=(*program.inputs, PATHS)).text if may_jump(program.text) else program.text
 
 
 def _by_path(paths: list[_Path]) -> tuple[Expr, ...]:

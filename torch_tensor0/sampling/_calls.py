@@ -65,7 +65,7 @@ class Call(NamedTuple):
         """What answers ``question``: the kernel if it can, and else the user's functions on stored paths."""
         if torch.compiler.is_compiling():  # The compiler makes the kernels of those.
             return question.answers
-        fused = fused_question(self.sampler, question, self.columns)
+        fused = fused_question(self.sampler, question, self.columns, self.m)
         return question.answers if isinstance(fused, str) else fused
 
     def averaging(self, question: Question) -> Averaging:

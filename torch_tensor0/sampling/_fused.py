@@ -1,19 +1,16 @@
 """A question that runs in the kernel, at the end of the model's own program, so that no path is stored."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.autodiff._calculus import smooth_operands
 from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
-from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port, parse
+from torch_tensor0.engine.jumps._surrogate import PATHS, surrogate_of
 from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.operators._jumps import Arguments, paths_input, with_jumps
 from torch_tensor0.engine.operators._operator import paths as paths_operator
 from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.engine.payoffs._tracing import traced_payoff
@@ -21,7 +18,6 @@ from torch_tensor0.modelling._compiled import compiled_for
 from torch_tensor0.modelling._ended import ended_text
 from torch_tensor0.modelling._hooks import has_program
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._modes import is_differentiated
 from torch_tensor0.ops._rules import call
 from torch_tensor0.sampling._points import Located, Selection
 from torch_tensor0.sampling._question import Question
@@ -61,6 +57,18 @@ class Launch(NamedTuple):
         is_long = self.draw.may_compensate and needs_compensation(self.n, self.draw.dtype)
         return self._replace(text=text_to_run(self.text, is_long))
 
+    def with_jumps(self, wrt: tuple[int, ...]) -> "Launch":
+        """The launch whose sums have the derivatives of their means in the operands ``wrt``."""
+        key, m, first_path, dtype, budget, *_ = self.draw
+        rest = Arguments(m, first_path, self.n, self.at, dtype, budget)
+        text, operands = with_jumps(self.text, key, self.operands, rest, wrt, (0,))
+        return self._replace(text=text, operands=operands)
+
+    def surrogate(self, wrt: tuple[int, ...]) -> str:
+        """The program of ``with_jumps``."""
+        found = surrogate_of(self.text, wrt, (0,), tuple(self.at), self.draw.dtype == torch.float64)
+        return self.text if found is None else found.text
+
     def replicated(self, replicates: int) -> list[Tensor]:
         """The operands, with an axis of ``replicates`` in each that is not made for each path."""
 
@@ -97,6 +105,7 @@ class Fused(NamedTuple):
     question: Question
     ending: Ending
     inputs: list[Tensor]
+    paths: int  # Of the whole mean, which decide how narrow a window can be.
 
     @property
     def sizes(self) -> list[int]:
@@ -113,7 +122,10 @@ class Fused(NamedTuple):
         assert model is not None
         assert walk.columns is not None
         operands = [walk.inputs[name] for name in model.inputs] + self.inputs
-        return Launch(ended_text(key, self.ending, is_summed), operands, draw, walk.n, walk.columns)
+        text = ended_text(key, self.ending, is_summed)
+        if parse(text).inputs[-1:] == (PATHS,):
+            operands.append(paths_input(self.paths, draw.key.device))
+        return Launch(text, operands, draw, walk.n, walk.columns)
 
     def by_path(self, sampler: Sampler, draw: Draw) -> list[Any]:
         """The answers on the paths of ``draw`` and, if that is scored, each one's log likelihood ratio."""
@@ -131,7 +143,7 @@ class Fused(NamedTuple):
         ]
 
 
-def fused_question(sampler: Sampler, question: Question, columns: Selection) -> Fused | str:
+def fused_question(sampler: Sampler, question: Question, columns: Selection, paths: int = 1) -> Fused | str:
     """``question`` about the points ``columns`` as the kernel runs it, or else why PyTorch has to."""
     definition = sampler.definition
     if not has_program(definition.model):
@@ -155,29 +167,4 @@ def fused_question(sampler: Sampler, question: Question, columns: Selection) -> 
         return "f reads point 0, which a process with PerPath values draws apart from the others."
     if _PORT_COPIES * (len(sampler.inputs) + len(traced.inputs)) > native.MAX_PORTS:
         return "The process and f have too many inputs for one kernel."
-    if is_differentiated([*sampler.inputs.values(), *traced.inputs]) and _only_jumps(traced.ending):
-        return "A result of f, or a tensor that it uses, has no slope."
-    return Fused(question, *traced)
-
-
-@lru_cache(maxsize=256)
-def _only_jumps(ending: Ending) -> bool:
-    """Whether a value follows no output smoothly, or none so follows a tensor that requires a gradient."""
-
-    def leaves(roots: Sequence[Expr], operands_of: Callable[[Expr], Sequence[Expr]]) -> set[Expr]:
-        seen, pending = set(), list(roots)
-        while pending:
-            if (value := pending.pop()) not in seen:
-                seen.add(value)
-                sources = (ending.initial, ending.noted) if value.op == "get" else ()
-                pending += [
-                    *operands_of(value),
-                    *(own[value.fields[0]] for own in sources if value.fields[0] in own),
-                ]
-        trained = [number for number, port in enumerate(ending.ports) if "trained" in port.name]
-        return {x for x in seen if x.op == "output" or (x.op == "param" and x.fields[0] in trained)}
-
-    skipped = leaves(ending.values, attrgetter("operands")) - leaves(ending.values, smooth_operands)
-    return any(x.op == "param" for x in skipped) or not all(
-        leaves([x], smooth_operands) for x in ending.values
-    )
+    return Fused(question, *traced, paths)

@@ -142,13 +142,10 @@ def _route(
             means = [averaging.averageable(each).mean(averaging.axis) for each in values]
             baselines = [mean.nan_to_num(0.0, 0.0, 0.0) for mean in means]
 
-    if derivatives.order == 2:
+    if derivatives.order == 2 and not isinstance(f, Fused):
         checked = copy.copy(question)
         checked.f = refusing_kinks(question.f, derivatives.wrt, sampler.definition)
-        if isinstance(f, Fused):  # It does the same on every path, so one shows any kink.
-            chunks_of(sampler, checked.answers, whole, call.columns).apply(1, whole.first_path)
-        else:
-            f = checked.answers
+        f = checked.answers
     chunks = chunks_of(sampler, f, whole, call.columns, may_score=True, report=report)
 
     def summarise(count: int, first: int) -> Run:

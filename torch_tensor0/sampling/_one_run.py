@@ -123,7 +123,8 @@ class OneRun:
 
     def _texts(self) -> list[str]:
         """One program for all objectives if there is one, or else one for each. None means by columns."""
-        text, moving = self._sample.in_its_form().text, self._chain.moving
+        moving = self._chain.moving
+        text = self._sample.in_its_form().surrogate(moving)
         if self._moves_streams:
             return []
         lengths = (1,) * self._ratios + self._lengths
@@ -167,6 +168,7 @@ class OneRun:
     def _from_kernels(self, launch: Launch, texts: list[str], replicates: int) -> Tensor:
         """By any member and by replicate: the sums, the squares, and the slopes in the moving operands."""
         with torch.no_grad():
+            launch = launch.with_jumps(self._chain.moving)
             operands = launch.replicated(replicates)
             runs = [launch.sums(in_one_port(text), operands, replicates) for text in texts]
         if len(runs) == len(runs[0]) == 1:

@@ -156,7 +156,7 @@ def _differentiable_sums(launch: Launch, replicates: int) -> Sequence[Tensor]:
     is_plain = (
         wrt and not transforms_active() and all([is_real_tensor(x) and not has_tangent(x) for x in operands])
     )
-    if is_plain and (text := with_cheap_gradient(launch.text, wrt)):
+    if is_plain and launch.surrogate(wrt) == launch.text and (text := with_cheap_gradient(launch.text, wrt)):
         sums: Sequence[Tensor] = _WithGradient.apply(launch, replicates, text, wrt, *operands)
         return sums
     return launch.sums(launch.text, operands, replicates)

@@ -15,6 +15,7 @@ from torch_tensor0.engine.autodiff._adjoint import Origin, adjoint, origin_of
 from torch_tensor0.engine.autodiff._tangent import tangent
 from torch_tensor0.engine.ir._program import parse
 from torch_tensor0.engine.operators._batches import batch_size, merge_mapped
+from torch_tensor0.engine.operators._jumps import Arguments, with_jumps
 from torch_tensor0.ops._graphs import is_awaited
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
@@ -89,7 +90,13 @@ class _Call:
         used, cotangents = _present(grads)
         if not wrt:
             return {}
+        text, inputs = self.with_jumps(text, inputs, wrt, used)
         return dict(zip(wrt, self.run(adjoint(text, wrt, used), inputs + cotangents), strict=True))
+
+    def with_jumps(
+        self, text: str, inputs: list[Tensor], wrt: tuple[int, ...], outputs: tuple[int, ...]
+    ) -> tuple[str, list[Tensor]]:
+        return with_jumps(text, self.key, inputs, Arguments(*self.rest), wrt, outputs)
 
     def split(self, origin: Origin) -> tuple[list[Tensor], list[Tensor]]:
         count = len(parse(origin.program).inputs)
@@ -181,4 +188,7 @@ class _Paths(Derivatives):
         if origin is not None:
             return tuple(call.push_forward_adjoint(origin, tangents))
         wrt, directions = _present(tangents)
-        return tuple(call.run(tangent(call.text, wrt), call.inputs + directions))
+        text, inputs = call.with_jumps(
+            call.text, call.inputs, wrt, tuple(range(len(parse(call.text).outputs)))
+        )
+        return tuple(call.run(tangent(text, wrt), inputs + directions))

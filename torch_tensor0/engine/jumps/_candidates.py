@@ -1,0 +1,160 @@
+"""The boundary terms that a path can offer, and the choice of one of them.
+
+An edge with the gap g adds E[delta(g) dg (F+ - F-)] to the derivative of a mean, where F+ and F- are the
+results with its flag set and cleared. Each time that an edge is compared, it offers such a term with a
+weight. A path keeps one offer, chosen in proportion to the weights (Chao 1982), and divides it by its chance.
+"""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from torch_tensor0.engine.ir._arrays import positions, scanned, total
+from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node
+from torch_tensor0.engine.jumps._boundary import Boundary
+from torch_tensor0.engine.jumps._edges import Edge
+
+# A boundary is solved for as long as that has no more than three times the variance of its window.
+_LEAST_SLOPE = 1 / 24
+
+
+class Term(NamedTuple):
+    """A boundary term over its weight: ``gain * (F+ - F-) * d(push)``."""
+
+    time: Expr  # With ``number``, it names one comparison of the path, and orders them all.
+    number: Expr
+    distance: Expr  # The size of the gap on the path of the twins.
+    gain: Expr
+    push: Expr
+
+
+class Offer(NamedTuple):
+    weight: Expr  # It has no derivative.
+    term: Term
+    shifts: Mapping[Expr, Expr]  # What the twins add to the draws of this step.
+
+
+class Window(NamedTuple):
+    """The gaps that count as lying on the boundary."""
+
+    spread: Expr
+    is_crossed: Expr  # Paths lie on both sides.
+    share: Expr  # Its width over the spread.
+
+    @property
+    def width(self) -> Expr:
+        return self.spread * self.share
+
+
+def detached(value: Expr) -> Expr:
+    return node("detach", value)
+
+
+def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
+    """The offer of a path whose own gap is small.
+
+    The kernel 6 (1 - u) (1 - 2 u) has no first moment, so the bias is of the second order in the width even
+    if the payoff or the density has a kink on the boundary. Paths that do not cross may pile up at a gap of
+    0, as where it absorbs them. The window then lies only on the side where the flag differs from theirs.
+    """
+    size = window.is_crossed.where(abs(edge.gap), edge.gap if edge.flag.op == "lt" else -edge.gap)
+    fixed = detached(size)
+    u = size * (1 / window.width)
+    gain = (1 - u) * (1 - 2 * u) * (6 / window.spread)
+    is_inside = (fixed > 0) & (fixed < window.width)
+    return Offer(
+        is_inside * (window.is_crossed.where(0.5, 1.0) / window.share),
+        Term(time, number, fixed, gain, edge.gap),
+        {},
+    )
+
+
+def on_boundary(boundary: Boundary, edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
+    """The offer whose twins are moved onto the boundary, which has no bias.
+
+    Where the draws of this step hardly move the gap, as under a variance near 0, the window serves instead.
+    """
+    root, slope, shifts = boundary
+    fixed, steepness = detached(root), detached(abs(slope))
+    scale = (window.spread > 0).where(window.spread, 1.0)
+    weight = (-0.5 * fixed * fixed).exp() * (scale / math.sqrt(2 * math.pi) / steepness)
+    gain = (0.5 * (fixed - root) * (fixed + root)).exp() * (detached(slope) * (-1 / scale))
+    solved = Offer((weight > 0).where(weight, 0.0), Term(time, number, lift(0.0), gain, root), shifts)
+    return _either(steepness > _LEAST_SLOPE * window.width, solved, in_window(edge, window, time, number))
+
+
+def of_chance(chance: Expr, time: Expr, number: Expr) -> Offer:
+    """The offer of an event whose ``chance`` is 0."""
+    return Offer(detached(chance) == 0, Term(time, number, lift(math.nan), lift(1.0), chance), {})
+
+
+def _choice(condition: Expr, first: Expr, second: Expr) -> Expr:
+    return first if first is second else node("where", condition, first, second)
+
+
+def _either(condition: Expr, first: Offer, second: Offer) -> Offer:
+    zero = lift(0.0)
+    return Offer(
+        _choice(condition, first.weight, second.weight),
+        Term(*(_choice(condition, a, b) for a, b in zip(first.term, second.term, strict=True))),
+        {
+            draw: _choice(condition, first.shifts.get(draw, zero), second.shifts.get(draw, zero))
+            for draw in {**first.shifts, **second.shifts}
+        },
+    )
+
+
+def gated(is_open: Expr, offer: Offer) -> Offer:
+    return (
+        offer
+        if is_constant(is_open, 1.0)
+        else offer._replace(weight=node("where", is_open, offer.weight, 0.0))
+    )
+
+
+class Choice(NamedTuple):
+    """What a path has chosen so far. The weight of its ``offer`` is that of all offers together."""
+
+    offer: Offer
+    is_new: Expr  # It was made in this section.
+    lot: Expr  # A uniform draw that has not decided anything yet.
+
+    def if_(self, condition: Expr, otherwise: "Choice") -> "Choice":
+        if is_constant(condition, 1.0):
+            return self
+        rest = (_choice(condition, a, b) for a, b in zip(self[1:], otherwise[1:], strict=True))
+        return Choice(_either(condition, self.offer, otherwise.offer), *rest)
+
+    def after(self, offers: Sequence[Offer]) -> "Choice":
+        """The choice once these ``offers`` have been made too."""
+        weights = [total(offer.weight) for offer in offers]
+        added = reduce(Expr.__add__, weights)
+        whole = self.offer.weight + added
+        point = self.lot * whole
+        passed, taken = lift(0.0), []
+        for offer, weight in zip(offers, weights, strict=True):
+            taken.append((point < passed + weight, _one_entry(offer, point - passed)))
+            passed = passed + weight
+        chosen = taken[-1][1]
+        for is_taken, offer in reversed(taken[:-1]):
+            chosen = _either(is_taken, offer, chosen)
+        is_new = taken[-1][0]
+        lot = is_new.where(point / added, (whole > 0).where((point - added) / self.offer.weight, self.lot))
+        return Choice(_either(is_new, chosen, self.offer)._replace(weight=whole), is_new | self.is_new, lot)
+
+
+def _one_entry(offer: Offer, point: Expr) -> Offer:
+    """The entry of an array of window offers on which ``point`` falls. Their weights are equal or 0."""
+    size = offer.weight.size
+    if size == 1:
+        return offer
+    is_offered = offer.weight > 0
+    count = total(is_offered)
+    rank = (point * count / total(offer.weight)).floor().min(count - 1) + 1
+    is_it = is_offered & (scanned(is_offered, operator.add) == rank)
+    term = offer.term._replace(number=offer.term.number + positions(size))
+    return offer._replace(
+        term=Term(*(x if x.size == 1 else total(node("where", is_it, x, 0.0)) for x in term))
+    )

@@ -1,0 +1,88 @@
+"""How far the gap of each edge moves, as a pilot run measures it. A window is a share of that."""
+
+import math
+from collections.abc import Sequence
+
+from torch_tensor0.engine.ir._arrays import filled, spread
+from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.ir._program import Port, Program, state
+from torch_tensor0.engine.jumps._candidates import Window
+from torch_tensor0.engine.jumps._dates import Dates
+from torch_tensor0.engine.jumps._edges import Edge
+
+# For each edge: the paths with a gap, those above and below 0, its sum and its squares, and the changes that
+# were seen with theirs.
+_SUMS = 7
+# A gap that moves smoothly, such as that of an average, counts as moving by this share of its whole spread.
+_LEAST_SHARE = 1 / 32
+# A variance below this share of the mean square is rounding.
+_LEAST_VARIANCE = 1e-13
+
+
+def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
+    """The summed program that walks the paths of ``program``, and measures the gaps of its ``edges``."""
+    initial = dict(program.initial)
+    changes = {"step": dict(program.updated), "observe": dict(program.noted)}
+    sums: list[Expr] = []
+
+    def new_state(start: Expr) -> Expr:
+        initial[len(initial)] = start
+        return state(len(initial) - 1, start.size)
+
+    for edge in edges:
+        size, gap = edge.flag.size, edge.gap
+        squares, count = filled(0.0, size), filled(0.0, size)
+        if edge.section in changes:
+            schedule = {c: side for c, side in edge.gates.items() if dates.by_column(c) is not None}
+            is_due = all_of(schedule)
+            last = new_state(filled(math.nan, size))
+            is_seen = _is_finite(gap - last)
+            new = {last: node("where", _is_finite(gap), gap, last)}
+            due = dates.by_column(is_due)
+            if edge.section == "step" or due is None or due.sum() > 1:
+                squares, count = new_state(squares), new_state(count)
+                new |= {
+                    squares: squares + node("where", is_seen, (gap - last) ** 2, 0.0),
+                    count: count + is_seen,
+                }
+            changes[edge.section] |= {old.fields[0]: node("where", is_due, x, old) for old, x in new.items()}
+        else:
+            last = new_state(gap) if edge.section == "start" else gap
+        value = node("where", _is_finite(last), last, 0.0)
+        terms = (_is_finite(last), value > 0, value < 0, value, value * value, count, squares)
+        sums += [spread(term, size) for term in terms]
+    port = Port("param", "gaps", sum(term.size for term in sums))
+    return Program(program.inputs, (port,), initial, changes["step"], (tuple(sums),), changes["observe"])
+
+
+def windows_from(number: int, edges: Sequence[Edge], share: Expr) -> list[Window]:
+    """The window of each gap, from the pilot's output as the input ``number``. A constant one has no spread.
+
+    A gap that is compared at many dates has its spread over one of them, since its outcomes at neighbouring
+    dates are bound together at that scale.
+    """
+    windows, row = [], 0
+    for edge in edges:
+        size = edge.flag.size
+        paths, above, below, total, total_squares, count, squares = (
+            node("param", fields=(number, row + size * place), size=size) for place in range(_SUMS)
+        )
+        row += size * _SUMS
+        square = total_squares / paths
+        variance = square - (total / paths) ** 2
+        whole = node("where", variance > _LEAST_VARIANCE * square, variance.sqrt(), 0.0)
+        by_date = (squares / count).sqrt().max(_LEAST_SHARE * whole).min(whole)
+        windows.append(Window(node("where", count > 0, by_date, whole), (above > 0) & (below > 0), share))
+    return windows
+
+
+def all_of(gates: dict[Expr, bool]) -> Expr:
+    """Whether all ``gates`` are met."""
+    met = lift(1.0)
+    for condition, side in reversed(gates.items()):
+        met = node("where", condition, *((met, 0.0) if side else (0.0, met)))
+    return met
+
+
+def _is_finite(value: Expr) -> Expr:
+    return abs(value) < math.inf

@@ -27,6 +27,7 @@ SUB_FOLDERS = {
     "engine": ["ir", "autodiff", "tracing", "jumps", "payoffs", "operators", "noise"],
     "tensor": ["_symmetry", "_spaces", "_planning", "_backends", "_maps", "_operations"],
     "modelling": ["", "dynamics", "sources"],
+    "sampling": ["windows", ""],
     "jax": ["_functions", ""],
 }
 MAY_INCLUDE = {"core": set(), "cpu": {"core"}, "cuda": {"core"}, "bindings": {"core", "cpu", "cuda"}}

@@ -223,7 +223,6 @@ def greeks(wrt="sigma", f=jnp.sin, sigma=0.2, **options):
         (lambda: greeks("n"), "n must be"),
         (lambda: greeks("k", lambda x, k: x, params={"k": 1}), r"reaches wrt\[0\]"),
         (lambda: greeks(f=lambda x, sigma: x, params={"sigma": [1, 2]}), "in params"),
-        (lambda: greeks(f=jax.nn.relu, order=2), "relu"),
         (lambda: greeks(f=in_jax(jnp.sin), order=2), "has to see"),
         (lambda: jax.grad(lambda x: greeks(sigma=x)[0].mean.sum())(0.2), "no derivatives"),
     ],

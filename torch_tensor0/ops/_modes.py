@@ -97,6 +97,12 @@ def is_differentiated(values: Iterable[Any]) -> bool:
         return any(_unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
 
 
+@needs("torch.autograd.forward_ad._current_level", feature=DERIVATIVES)
+def may_take_derivatives() -> bool:
+    """Whether any tensor at all could be differentiated now, such as one that a user's function captures."""
+    return torch.is_grad_enabled() or forward_ad._current_level >= 0 or transforms_active()
+
+
 def has_derivative(tensor: torch.Tensor) -> bool:
     """Whether this very tensor is being differentiated, rather than just met inside a transform."""
     return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
@@ -143,3 +149,9 @@ def outside_traces() -> Iterator[None]:
 def forward_mode_on() -> Any:
     """A context with forward mode on. A function's ``jvp`` runs without, hidden from an outer ``jvp``."""
     return _set_forward_mode(True)
+
+
+def primal_of(tensor: torch.Tensor) -> torch.Tensor:
+    """``tensor`` without its tangent. An outer ``jvp`` still sees it move."""
+    primal: torch.Tensor = _unpack_dual(tensor, 0)[0]
+    return primal

@@ -37,6 +37,12 @@ def in_backward() -> bool:
     return bool(_graph_task() != -1)
 
 
+def packing_hook() -> Any:
+    """The hook that now receives the tensors which autograd saves, as a checkpoint's does. It may be None."""
+    hooks = _saved_tensor_hooks(False)
+    return hooks and hooks[0]
+
+
 def in_recomputation() -> bool:
     """Whether a checkpoint, or a function that does the work of one, is running its code a second time."""
     if in_backward():

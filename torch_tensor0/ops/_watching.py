@@ -1,7 +1,7 @@
 """Watching operators as they run, and running them again."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -141,6 +141,12 @@ def _follow_dynamo() -> None:
     once_dynamo_is_imported(_uncompiled.notice_dynamo)
 
 
+def uncompiled() -> AbstractContextManager[None]:
+    """A context in which compiled functions run eagerly, and stay compiled for later calls."""
+    _follow_dynamo()
+    return _uncompiled
+
+
 @contextmanager
 @needs("torch._C._push_on_torch_dispatch_stack", "torch._C._pop_torch_dispatch_stack", feature=_WATCHING)
 def intercepting(watcher: Watcher) -> Iterator[None]:
@@ -156,8 +162,7 @@ def intercepting(watcher: Watcher) -> Iterator[None]:
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
     """``intercepting``, while compiled functions run eagerly, and stay compiled for later calls."""
-    _follow_dynamo()
-    with _uncompiled, intercepting(watcher):  # A compiled kernel is no operator.
+    with uncompiled(), intercepting(watcher):  # A compiled kernel is no operator.
         yield
 
 

@@ -11,7 +11,8 @@ from torch_tensor0.modelling._definition import has_open_width
 from torch_tensor0.modelling._parameters import as_parameter
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._modes import is_differentiated, is_readable
+from torch_tensor0.ops._modes import is_differentiated, is_readable, may_take_derivatives
+from torch_tensor0.sampling._across_jumps import across_jumps, mean_of
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._estimates import MULTIPLES, TORCH, check_multiple
@@ -29,6 +30,8 @@ from torch_tensor0.sampling._sums import summed_expectation
 _BUDGET_SHARES = 4
 # Path steps in a chunk, by device. A costlier program than the simplest runs each chunk in slices.
 _MOST_STEPS = {"cpu": 1 << 28, "cuda": 1 << 35}
+# A call with a target may stop long before its m, so its windows are no narrower than for this many paths.
+_PATHS_OF_A_TARGET = 1 << 20
 
 
 class Call(NamedTuple):
@@ -141,6 +144,29 @@ def chunks_of(
     return Chunks(None if isinstance(f, Fused) else f, draw, size, len(sampler.batch))
 
 
+def chunks_for_mean(
+    sampler: Sampler,
+    f: Function | Fused,
+    whole: Draw,
+    columns: Selection,
+    m: int,
+    order: int | None,
+    report: Callable[[int], Any] | None,
+) -> Chunks:
+    """``chunks_of`` for a mean over about ``m`` paths, with all that its derivatives of ``order`` need."""
+    chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report)
+    if isinstance(f, Fused) or not may_take_derivatives():
+        return chunks
+    quiet = chunks_of(sampler, f, whole, columns, may_score=True) if report else chunks
+    if (
+        sampler.definition.untraced
+    ):  # The steps must see a whole chunk, so it is no more than they take at once.
+        chunks = chunks._replace(
+            size=min(chunks.size, sampler.paths_at_once(chunk_room(sampler, whole, 1)[0]))
+        )
+    return across_jumps(chunks, quiet, mean_of(sampler, whole, m, order))
+
+
 def sample_par(call: Call, out: Any) -> Any:
     """The paths of ``call``: in the tensors ``out`` on the host, over a mesh, or on supplied noise."""
     sampler = call.sampler
@@ -183,5 +209,6 @@ def expectation(call: Call, question: Question, stderr: float | None, progress: 
             check_shares("expectation", call.m, MULTIPLES[variant.sampler], ranks)
             if estimates := summed_expectation(sampler, f, averaging, whole, ranks, report):
                 return question.structured(estimates)
-        chunks = chunks_of(sampler, f, whole, call.columns, may_score=True, report=report)
+        m = min(call.m, _PATHS_OF_A_TARGET) if target and target.may_stop_early else call.m
+        chunks = chunks_for_mean(sampler, f, whole, call.columns, m, None, report)
         return question.structured(expectation_of(chunks, averaging, target, ranks))

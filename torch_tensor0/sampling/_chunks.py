@@ -92,13 +92,17 @@ class Chunks(NamedTuple):
         return [paths if self.f is None else result_by_path(self.f, paths, self.axis, count, Tensor), *others]
 
 
+def room_in(budget: int, batch: torch.Size, dtype: torch.dtype) -> int:
+    """The values that each member of a batch may hold at once, beside what the operators take."""
+    # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
+    return budget // 8 * 5 // (max(batch.numel(), 1) * dtype.itemsize)
+
+
 def within_budget(
     sample: Callable[[Draw], list[Tensor]], draw: Draw, batch: torch.Size, scratch: int, stored: int
 ) -> list[Tensor]:
     """``sample(draw)``, for as many paths at a time as fit with ``scratch`` and ``stored`` values each."""
-    # The operators get a quarter, for a tape or a long transform. An eighth is for tables and rounding.
-    own = max(draw.budget // 4, 1)
-    room = draw.budget // 8 * 5 // (max(batch.numel(), 1) * draw.dtype.itemsize)
+    own, room = max(draw.budget // 4, 1), room_in(draw.budget, batch, draw.dtype)
 
     def chunk(count: int, first: int) -> list[Tensor]:
         return sample(draw._replace(m=count, first_path=first, budget=own))

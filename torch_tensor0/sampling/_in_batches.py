@@ -14,7 +14,7 @@ from torch_tensor0.engine.noise._sobol import REPLICATES
 from torch_tensor0.modelling._compiled import programs_for
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.sampling._averaging import Averaging, Run
-from torch_tensor0.sampling._calls import Call, chunks_of
+from torch_tensor0.sampling._calls import Call, chunks_for_mean, chunks_of
 from torch_tensor0.sampling._derivatives import Derivatives, Estimator
 from torch_tensor0.sampling._estimates import (
     MULTIPLES,
@@ -24,7 +24,6 @@ from torch_tensor0.sampling._estimates import (
 )
 from torch_tensor0.sampling._expectation import PATHS_PER_RUN, expectation_of
 from torch_tensor0.sampling._fused import Fused
-from torch_tensor0.sampling._kinks import refusing_kinks
 from torch_tensor0.sampling._question import Function, Question
 from torch_tensor0.sampling._ranks import Ranks
 from torch_tensor0.sampling._sums import Report
@@ -142,11 +141,7 @@ def _route(
             means = [averaging.averageable(each).mean(averaging.axis) for each in values]
             baselines = [mean.nan_to_num(0.0, 0.0, 0.0) for mean in means]
 
-    if derivatives.order == 2 and not isinstance(f, Fused):
-        checked = copy.copy(question)
-        checked.f = refusing_kinks(question.f, derivatives.wrt, sampler.definition)
-        f = checked.answers
-    chunks = chunks_of(sampler, f, whole, call.columns, may_score=True, report=report)
+    chunks = chunks_for_mean(sampler, f, whole, call.columns, whole.m, derivatives.order, report)
 
     def summarise(count: int, first: int) -> Run:
         answers, *weights = chunks.apply(count, first)

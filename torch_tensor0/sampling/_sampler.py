@@ -1,6 +1,6 @@
 """The one route from the values of a process to the operator that draws its paths."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -24,9 +24,10 @@ from torch_tensor0.modelling._source import Walk, selected
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._rules import call_bare
-from torch_tensor0.sampling._chunks import within_budget
+from torch_tensor0.sampling._chunks import room_in, within_budget
 from torch_tensor0.sampling._points import Located, Selection
 from torch_tensor0.sampling._variant_inputs import variant_inputs
+from torch_tensor0.sampling.windows._stepped import call_in_step
 
 # What making Sobol normals holds at once, in float32 copies of them.
 _SOBOL_COPIES = 10
@@ -113,6 +114,14 @@ class Sampler:
         """About how many values one path holds at once in the streams that are made for it."""
         walk = self._walk(None)
         return self._sobol_scratch(walk) + sum([source.scratch(walk) for source in self.definition.sources])
+
+    def paths_at_once(self, budget: int) -> int:
+        """How many paths are sure to be stepped in PyTorch together, within ``budget``."""
+        walk = self._walk(None)
+        values = self.scratch() + self._stepping_scratch(walk.n) + 3 * self.compiled.rows * walk.n
+        # Making Sobol points takes the budget first, and leaves a quarter.
+        own = budget // 4 if self.definition.variant.sampler == "sobol" else budget
+        return max(room_in(own, self.batch, self.values.dtype) // values, 1)
 
     def prepared(self, draw: Draw, points: list[int]) -> tuple[ProgramKey, Walk, Draw]:
         """The program, the inputs and the draw of one launch that reaches ``points``, whatever the budget.
@@ -236,7 +245,7 @@ class Sampler:
         function = self.values.attributes[name]
 
         def checked(*args: Any, **keywords: Any) -> Any:
-            value = function(*args, **keywords)
+            value = call_in_step(partial(function, *args, **keywords), operands[1], is_plain=not task)
             refuse_missing(self.values.owner, f"the value of {name}", value)
             return value
 

@@ -1,0 +1,346 @@
+"""Derivatives of means across the jumps and kinks of functions that stay in PyTorch."""
+
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from support.models import on_stored_paths, stepped
+from torch.autograd import forward_ad
+from torch.func import grad, hessian, jacfwd, vmap
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from torch_tensor0 import processes as p
+
+DATES = [1, 2, 3, 4]
+
+
+def leaf(value, device="cpu"):
+    return torch.tensor(value, dtype=torch.float64, device=device, requires_grad=True)
+
+
+def last(x):
+    return x[..., -1]
+
+
+def digital(x):
+    return last(x) > 110
+
+
+def digital_greeks(strike=110.0, spot=100.0):
+    """The delta and the gamma of a digital on a year of a driftless Gbm with a volatility of 0.2."""
+    d = np.log(spot / strike) / 0.2 - 0.1
+    delta = stats.norm.pdf(d) / (0.2 * spot)
+    return delta, -delta * (1 + d / 0.2) / spot
+
+
+def mean_of(f, m, **options):
+    def mean(spot):
+        gbm = p.Gbm(0.0, 0.2, 5, spot, dtype="f64", **options)
+        return gbm.expectation(on_stored_paths(f), m, at=DATES, key=1).mean
+
+    return mean
+
+
+def by_path(model, f, m, spot, key=1, order=1, device="cpu", at=None):
+    """Each derivative in the spot up to ``order``, as a mean over the paths and its error."""
+    spots = torch.full((m,), spot, dtype=torch.float64, device=device, requires_grad=True)
+    total = m * model(p.PerPath(spots)).expectation(on_stored_paths(f), m, at=at, key=key).mean
+    found = []
+    for left in reversed(range(order)):
+        (each,) = torch.autograd.grad(total, spots, create_graph=left > 0)
+        found.append((each.mean().item(), each.std().item() / m**0.5))
+        total = each.sum()
+    return found
+
+
+def year(spot):
+    return p.Gbm(0.0, 0.2, 5, spot, dtype="f64")
+
+
+@cache
+def scored_paths():
+    """Paths of ``year(100)`` with the likelihood ratios of delta and gamma, which need no smoothness."""
+    x = p.Gbm(0.0, 0.2, 5, 100.0, dtype="f64", sampler="sobol").sample_par(1 << 17, at=DATES, key=5)
+    z = ((x[:, 0] / 100).log() + 0.005) / 0.1
+    return x, [z / 10, (z * z - 1) / 100 - z / 1000]
+
+
+def check_against_likelihood_ratios(f, order, device):
+    x, scores = scored_paths()
+    values = f(x.clone()).double()
+    found = by_path(year, f, 1 << 15, 100.0, order=order, device=device, at=DATES)
+    (mean, error), terms = found[-1], (values - values.mean()) * scores[order - 1]
+    assert abs(mean - terms.mean()) < 3.5 * math.hypot(error, terms.std() / len(terms) ** 0.5)
+    assert error < 0.1 * abs(terms.mean())
+
+
+def uneven(x):
+    """Dates that cross each other at a rate which depends on the spot."""
+    return x * x.new_tensor([1, 0.5, 1, 0.8]) + x.new_tensor([0, 50, 0, 20])
+
+
+def assigned(x):
+    out, is_up = torch.zeros_like(last(x)), last(x) > 105
+    out[is_up] = x[is_up, 0] - 90
+    return out
+
+
+def in_place(x):
+    x -= 100
+    return (x / 10).floor_().sum(1)
+
+
+def autocallable(x):
+    is_alive, total = torch.ones_like(last(x), dtype=torch.bool), 0
+    for date in range(4):
+        is_called = is_alive & (x[:, date] >= 105)
+        total = total + 3 * is_called + 0.1 * (is_alive & (x[:, date] >= 95))
+        is_alive = is_alive & ~is_called
+    return total
+
+
+def target_redemption(x):
+    """Once the total has stopped, each later date decides on the very same boundary."""
+    total = torch.zeros_like(last(x))
+    for date in range(4):
+        total = total + torch.where(total < 10, 2 * (x[:, date] - 100), 0)
+    return total
+
+
+JUMPS = {
+    "boolean": digital,
+    "both sides": lambda x: 2 * torch.gt(last(x), 110) + (last(x) <= 110) * x[:, 0] / 100,
+    "three alike": lambda x: (last(x) > 120) & (last(x) >= 120) & ~(last(x) < 120),
+    "three scales": lambda x: (last(x) > 120) & (last(x) / 120 > 1) & (last(x).log() > math.log(120)),
+    "atom": lambda x: (last(x) - 110).relu() > 0,
+    "lowest": lambda x: x.amin(1) > 90,
+    "transposed": lambda x: (x.T > 90).all(0),
+    "alive": lambda x: (x.cummin(1).values > 90).double().prod(1),
+    "count": lambda x: (x > 100).float().sum(1) >= 3,
+    "first date": lambda x: (x > 95).int().argmin(1) + 4 * (x > 95).all(1),
+    "gather": lambda x: x.gather(1, (x > 105).int().argmax(1, keepdim=True))[:, 0],
+    "indices": lambda x: uneven(x).max(1).indices == 1,
+    "equal to the largest": lambda x: (uneven(x) == uneven(x).amax(1, keepdim=True))[:, 1],
+    "argsort": lambda x: uneven(x).argsort(1)[:, 0] == 1,
+    "sign": lambda x: (last(x) - 110).sign(),
+    "heaviside": lambda x: torch.heaviside(last(x) - 110, x.new_tensor(0.5)),
+    "round": lambda x: (last(x) / 50).round() + (x[:, 0] / 50).ceil(),
+    "cast": lambda x: ((last(x) - 100) / 20).long(),
+    "remainder": lambda x: last(x) % 100 + last(x) // 60,
+    "bucketize": lambda x: torch.bucketize(last(x).contiguous(), x.new_tensor([80, 100, 130])) ** 2,
+    "table": lambda x: x.new_tensor([0, 1, 4])[(3 * torch.special.ndtr(5 * (last(x) / 100).log())).long()],
+    "masked_fill": lambda x: last(x).masked_fill(x[:, 1] < 95, 0),
+    "infinite": lambda x: torch.where(x > 110, x.new_tensor(DATES), math.inf).amin(1).neg().exp(),
+    "nan": lambda x: torch.where(digital(x), (last(x) - 80).log(), 0),
+    "pole": lambda x: (last(x) - 100).clamp(min=0).sqrt() > 3,
+    "dropout": lambda x: functional.dropout(x, 0.3).sum(1) > 420,
+    "vmap": vmap(digital),
+    **{f.__name__: f for f in (assigned, in_place, autocallable, target_redemption)},
+}
+KINKS = {
+    "relu": lambda x: functional.relu(last(x) - 110, inplace=True),
+    "squared": lambda x: (last(x) - 110).relu() ** 2,
+    "where": lambda x: torch.where(digital(x), last(x) - 110, 0),
+    "where and relu": lambda x: torch.where(digital(x), last(x) - 110, 0).relu(),
+    "on a jump": lambda x: (last(x) - 110).relu() * digital(x),
+    "never crossed": lambda x: (last(x) - 100).abs().relu(),
+    "clamp": lambda x: -last(x).clamp(20, 100),
+    "worst": lambda x: uneven(x).amin(1),
+    "running": lambda x: last(uneven(x).cummax(1).values),
+    "sort": lambda x: uneven(x).sort(1, descending=True).values[:, 0],
+}
+
+
+@pytest.mark.parametrize("name", JUMPS)
+def test_the_delta_of_a_jump(device, name):
+    check_against_likelihood_ratios(JUMPS[name], 1, device)
+
+
+@pytest.mark.parametrize("name", KINKS)
+def test_the_gamma_of_a_kink(device, name):
+    check_against_likelihood_ratios(KINKS[name], 2, device)
+
+
+def test_the_gamma_of_two_jumps_has_their_corner():
+    """The payoff is 1 if two independent normals are above their levels. Only both at once move it twice."""
+    levels = leaf([0.0, 0.0])
+    mean = (
+        p.Bm(3, t=2.0).expectation(on_stored_paths(lambda x: (x.diff() > levels).all(1)), 1 << 17, key=1).mean
+    )
+    (slopes,) = torch.autograd.grad(mean, levels, create_graph=True)
+    assert torch.autograd.grad(slopes[0], levels)[0][1] == pytest.approx(1 / (2 * math.pi), rel=0.12)
+
+
+def knock_out(x):
+    return (last(x) - 100).relu() * (x.amin(1) > 95)
+
+
+def knock_out_delta(spot):
+    """On ten dates in a fifth of a year, by quadrature."""
+    step = stats.norm((0.1 - 0.3**2 / 2) * 0.02, 0.3 * 0.02**0.5)
+    cell = math.log(100 / 95) / 40
+    y = math.log(95) + (np.arange(700) + 0.5) * cell
+    moves = step.pdf(y - y[:, None]) * cell
+    value = np.linalg.matrix_power(moves, 9) @ np.maximum(np.exp(y) - 100, 0)
+    up, down = (step.pdf(y - math.log(spot + bump)) @ value * cell for bump in (0.01, -0.01))
+    return (up - down) / 0.02
+
+
+@pytest.mark.parametrize("spot", [None, 95.2], ids=["digital", "beside a barrier"])
+def test_two_errors_cover_the_truth(spot):
+    if spot is None:
+        truth, call = digital_greeks()[0], (lambda s: p.Gbm(0.0, 0.2, 2, s), digital, 10_000, 100.0)
+    else:
+        truth, call = knock_out_delta(spot), (lambda s: p.Gbm(0.1, 0.3, 11, s, 0.2), knock_out, 10_000, spot)
+    means, errors = np.array([by_path(*call, key=key)[0] for key in range(100)]).T
+    assert (abs(means - truth) < 2 * errors).sum() >= 90
+    assert abs(means.mean() - truth) < 0.5 * errors.mean() < 0.05 * truth
+
+
+@pytest.mark.parametrize("sampler", ["independent", "antithetic", "sobol"])
+def test_greeks_in_a_batch_of_spots_and_in_strikes_that_are_equal(device, sampler):
+    spots, strikes = leaf([100.0, 100.0, 120.0], device), leaf([110.0, 110.0], device)
+    f = on_stored_paths(lambda x: (x > strikes) * x.new_tensor([1, 2]))
+    gbm = p.Gbm(0.0, 0.2, 2, spots, sampler=sampler)
+    _, (in_spots, in_strikes) = gbm.greeks(f, 1 << 16, [spots, strikes], at=[-1], key=1)
+    values = spots.detach().cpu().numpy()
+    deltas = digital_greeks(spot=values)[0]
+    for found, truth in ((in_spots, 3 * deltas), (in_strikes, -(deltas @ values) / 110 * np.array([1, 2]))):
+        mean, error = (part.cpu().numpy() for part in found)
+        assert (abs(mean - truth) < 3.5 * error).all()
+        assert (error < 0.2 * abs(truth)).all()
+
+
+def test_every_mode_gives_the_same_and_the_price_keeps_its_bits(device):
+    mean, spot = mean_of(knock_out, 3000), leaf(100.0, device)
+    with torch.no_grad():
+        plain = mean(spot)
+    for price in (mean(spot), mean_of(knock_out, 3000, batch_budget=1 << 17)(spot)):
+        assert torch.equal(price, plain)
+        (delta,) = torch.autograd.grad(price, spot, create_graph=True)
+        (gamma,) = torch.autograd.grad(delta, spot)
+        torch.testing.assert_close(grad(mean)(spot.detach()), delta)
+        torch.testing.assert_close(hessian(mean)(spot.detach()), gamma)
+    spot = spot.detach()
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(mean(forward_ad.make_dual(spot, torch.ones_like(spot)))).tangent
+    torch.testing.assert_close(tangent, delta)
+    torch.testing.assert_close(jacfwd(jacfwd(mean))(spot), gamma)
+    torch.testing.assert_close(vmap(grad(mean))(torch.stack([spot + 5, spot]))[1], delta)
+
+
+def test_compiled_whole(device, fresh_compiler):
+    def mean(spot, strike):
+        def f(x):
+            return last(x) * functional.dropout(torch.ones_like(last(x)), 0.5) > 2 * strike
+
+        return p.Gbm(0.0, 0.2, 2, spot).expectation(f, 1 << 16, key=1).mean
+
+    wrt = leaf(100.0, device), leaf(110.0, device)
+    slopes = torch.autograd.grad(torch.compile(mean, fullgraph=True, backend="aot_eager")(*wrt), wrt)
+    half = digital_greeks()[0] / 2
+    assert [slope.item() for slope in slopes] == pytest.approx([half, -half / 1.1], rel=0.12)
+
+
+def test_a_second_call_leaves_the_generators_alone():
+    own = torch.Generator()
+
+    def f(x):
+        return last(x) > 100 + torch.rand(len(x)) + torch.rand(len(x), generator=own)
+
+    def states_after(context):
+        torch.manual_seed(1), own.manual_seed(2)
+        with context:
+            price = mean_of(f, 500, batch_budget=1 << 15)(leaf(100.0))
+        return price.detach(), torch.get_rng_state(), own.get_state()
+
+    assert all(map(torch.equal, states_after(torch.enable_grad()), states_after(torch.no_grad())))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: last(x).relu(),
+        lambda x: last(x) * (last(x).detach() > 100),
+        lambda x: x.max(1).values,
+        lambda x: torch.distributions.Normal(100.0, x[:, 0]).cdf(last(x)),  # It checks its arguments.
+        lambda x: checkpoint(torch.relu, last(x) - 100, use_reentrant=False),
+    ],
+    ids=["kink", "detached", "unused indices", "unused comparisons", "checkpoint"],
+)
+def test_without_a_jump_the_function_is_called_once_and_each_path_has_its_own_slope(f):
+    counts, spot = [], leaf(100.0)
+    price = mean_of(lambda x: (counts.append(len(x)), f(x))[1], 500)(spot)
+    assert counts.count(500) == 1
+    pathwise = f(year(spot).sample_par(500, at=DATES, key=1)).mean()
+    torch.testing.assert_close(torch.autograd.grad(price, spot), torch.autograd.grad(pathwise, spot))
+
+
+def test_a_comparison_in_a_drift_that_is_stepped(device):
+    def model(x0):
+        return p.Sde(stepped(lambda t, x: -x.sign()), 1.0, x0, 11, dtype="f64", device=device)
+
+    up, down = (model(x0).expectation(last, 1 << 17, key=2).mean.item() for x0 in (0.4, 0.2))
+    x0 = leaf(0.3, device)
+    model(x0).expectation(last, 1 << 15, key=1).mean.backward()
+    assert x0.grad.item() == pytest.approx((up - down) / 0.2, abs=0.03)
+    assert torch.autograd.grad(model(x0).sample_map(8, last, key=1).mean(), x0)[0] == 1
+
+
+def safe_root(x):
+    return torch.where(digital(x), torch.where(digital(x), last(x) - 110, 1).sqrt() + 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("f", "order", "message"),
+    [
+        (lambda x: x.mode(1).indices, 1, "`mode`"),
+        (lambda x: (x.flatten() > 100).view(x.shape).sum(1), 1, "`gt`, whose result has no axis"),
+        (lambda x: last(x).bfloat16() > 100, 1, "too coarse"),
+        (lambda x: last(x).float().round(decimals=4), 1, "`round`, whose stairs are too fine"),
+        (lambda x: checkpoint(digital, x, use_reentrant=False), 1, "inside a checkpoint"),
+        (lambda x: last(x) > torch.from_numpy(np.random.default_rng().normal(100, 20, len(x))), 1, "again"),
+        (safe_root, 1, "not finite"),
+        (lambda x: x.quantile(0.3, 1), 2, "`quantile`"),
+        (lambda x: (x - 100).norm(1, dim=1), 2, "`norm`"),
+        (lambda x: (x - 100).relu().amax(1), 2, "`amax`, since an earlier kink"),
+    ],
+)
+def test_what_has_no_method_is_refused_when_the_derivative_is_taken(f, order, message):
+    mean, spot = mean_of(f, 500), leaf(100.0)
+    value = mean(spot)
+    if order == 2:
+        (value,) = torch.autograd.grad(value, spot, create_graph=True)
+    with pytest.raises(NotImplementedError, match=message):
+        value.backward()
+    with pytest.raises(NotImplementedError, match=message):
+        (jacfwd(mean) if order == 1 else jacfwd(jacfwd(mean)))(spot.detach())
+
+
+def test_a_refusal_spares_other_payoffs_and_other_tensors():
+    spot, scale = leaf(100.0), leaf(2.0)
+    f = on_stored_paths(lambda x: {"forward": last(x), "odd": scale * x.mode(1).indices})
+    prices = year(spot).expectation(f, 100, key=1)
+    assert torch.autograd.grad(prices["forward"].mean, spot, retain_graph=True)[0] > 0
+    assert torch.autograd.grad(prices["odd"].mean, scale)[0] == prices["odd"].mean / 2
+
+
+def test_a_jump_in_the_kernel_is_refused_only_for_the_stored_paths_that_rest_on_it():
+    spot = leaf(100.0)
+    statistics = {"hit": p.FirstPassage(level=95.0, direction="down"), "high": p.RunningMax()}
+    gbm = p.Gbm(0.0, 0.2, 5, spot, statistics=statistics)
+
+    def greeks(process, f, order=1):
+        return process.greeks(on_stored_paths(f), 64, [spot], key=1, order=order)
+
+    greeks(gbm, lambda q: last(q.high))
+    with pytest.raises(NotImplementedError, match=r"second derivative .* statistic 'high'"):
+        greeks(gbm, lambda q: last(q.high), order=2)
+    with pytest.raises(NotImplementedError, match="statistic 'hit'"):
+        greeks(gbm, lambda q: last(q.x) * last(q.hit).isinf())
+    with pytest.raises(NotImplementedError, match="the model's functions"):
+        greeks(p.Sde(lambda t, x: torch.where(x > 100, -1.0, 1.0), 1.0, spot, 5), last)

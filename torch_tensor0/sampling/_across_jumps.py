@@ -1,0 +1,186 @@
+"""Chunks of a function in PyTorch, whose mean has the derivatives of the expectation. See ``windows``."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._independent import uniform
+from torch_tensor0.ops._calls import call_past_dynamo
+from torch_tensor0.ops._dynamo import never_compiled
+from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
+from torch_tensor0.sampling._chunks import Chunks
+from torch_tensor0.sampling._model_jumps import Hidden, hidden_in
+from torch_tensor0.sampling._payoffs import result_by_path
+from torch_tensor0.sampling._sampler import Sampler
+from torch_tensor0.sampling.windows._estimator import Chunk, with_jump_terms
+from torch_tensor0.sampling.windows._passes import TruePass, Unserved
+from torch_tensor0.sampling.windows._pilot import (
+    Pilot,
+    Widths,
+    drawing_from_states,
+    random_states,
+    sample_size,
+)
+from torch_tensor0.sampling.windows._stepped import watching_steps
+from torch_tensor0.sampling.windows._watcher import Watcher, tensors_among
+from torch_tensor0.sampling.windows._widths import relative_width
+
+# The flips draw from a key this far along the stream from that of the paths.
+_KEY_OFFSET = 3 << 50
+
+
+class Mean(NamedTuple):
+    """The mean that chunks are for."""
+
+    whole: Draw
+    m: int  # The paths that it is expected to take, which set the widths.
+    sampler: str
+    order: int | None  # That of the derivatives, if it is known.
+    is_stepped: bool  # The model calls functions of the user's in PyTorch.
+    hidden: list[Hidden]
+    movers: list[Tensor]  # For each of those, a sum of the inputs that move it.
+
+
+def mean_of(sampler: Sampler, whole: Draw, m: int, order: int | None) -> Mean:
+    definition, inputs = sampler.definition, sampler.inputs
+    hidden = [each for each in hidden_in(definition) if each.inputs and each.order <= (order or 2)]
+    movers = []
+    for each in hidden:
+        # A port that is no input is made from them, such as a stream.
+        names = each.inputs if all([name in inputs for name in each.inputs]) else list(inputs)
+        movers.append(torch.stack([inputs[name].sum().real.float() for name in names]).sum())
+    return Mean(whole, m, definition.variant.sampler, order, bool(definition.untraced), hidden, movers)
+
+
+def _note_hidden(true: TruePass, hidden: Sequence[Any], movers: list[Tensor], parts: list[Tensor]) -> None:
+    for (order, opcode, place, part, _), mover in zip(hidden, movers, strict=True):
+        true.cannot_serve(Unserved([mover], order, opcode, place), None if part is None else parts[part])
+
+
+def across_jumps(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
+    """``chunks``, whose results carry the terms of their jumps and kinks. ``quiet`` reports no progress."""
+    if torch.compiler.is_dynamo_compiling() and not mean.is_stepped:
+        return chunks._replace(f=None, draw=partial(_traced_chunk, chunks, mean))
+    return _eager(chunks, quiet, mean)
+
+
+def _seeds(whole: Draw, count: int, first: int) -> Tensor:
+    key = whole.key + torch.arange(2, device=whole.key.device) * _KEY_OFFSET
+    return Draw(key, count, first, torch.float64, whole.budget).independent(uniform, {}, 1, 0)[:, 0]
+
+
+def _checked(chunks: Chunks, call: Callable[[], Any], paths: Any, count: int) -> Any:
+    """``call()``, which gives ``f(paths)``, once it is known to have one result for each path."""
+    f = chunks.f
+    assert f is not None
+    return result_by_path(
+        lambda given: call() if given is paths else f(given), paths, chunks.axis, count, Tensor
+    )
+
+
+@never_compiled
+def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
+    f, whole, device = chunks.f, mean.whole, mean.whole.key.device
+    assert f is not None
+
+    def drawn(source: Chunks, watcher: Watcher, first: int) -> list[Any]:
+        with watching_steps(watcher) if mean.is_stepped else nullcontext():
+            return source.draw(watcher.count, first)
+
+    def answers(watcher: Watcher, paths: Any) -> Any:
+        return watcher.follow(partial(f, paths), tensors_among([paths]))
+
+    def from_the_start(watcher: Watcher, done: int) -> Any:
+        return answers(watcher, drawn(quiet, watcher, whole.first_path + done)[0])
+
+    relative = relative_width(mean.m, mean.sampler)
+    pilot = Pilot(relative, chunks.axis, from_the_start, whole.m, chunks.size, device)
+
+    @never_compiled
+    def chunk(count: int, first: int) -> list[Any]:
+        widths = Widths(relative, chunks.axis, pilot.size) if count == whole.m else pilot
+        states = random_states(device)
+        true = TruePass(count, mean.order, partial(widths.of_kink, count))
+        paths, *others = drawn(chunks, true, first)
+        steps_jump, calls = bool(true.sites), true.calls.copy()
+        if mean.is_stepped and not steps_jump:
+            states = random_states(device)
+        parts, structure = tree_flatten(paths)
+        true.keep(parts)
+        _note_hidden(true, mean.hidden, mean.movers, parts)
+
+        def repeat(watcher: Watcher) -> Any:
+            with drawing_from_states(true.generators | states):
+                if steps_jump:
+                    return from_the_start(watcher, first - whole.first_path)
+                watcher.calls.update(calls)
+                return answers(watcher, tree_unflatten(true.paths, structure))
+
+        results = _checked(chunks, partial(answers, true, paths), paths, count)
+        seeds = partial(_seeds, whole, count, first)
+        return [
+            with_jump_terms(results, true, Chunk(chunks.axis, whole.dtype, widths, seeds, repeat)),
+            *others,
+        ]
+
+    return chunks._replace(f=None, draw=chunk)
+
+
+def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[Any]:
+    """One chunk while Dynamo traces. It has no pilot, since a graph is for one size: it measures itself."""
+    f, whole = chunks.f, mean.whole
+    assert f is not None
+    paths, *others = chunks.draw(count, first)
+    parts, structure = tree_flatten(paths)
+
+    def averageable(value: Any) -> Any:
+        is_whole = isinstance(value, Tensor) and not (value.is_floating_point() or value.is_complex())
+        return value.to(whole.dtype) if is_whole or getattr(value, "itemsize", 4) < 4 else value
+
+    def answers(*args: Tensor) -> Any:
+        # Each argument is used, so that the graph keeps it. The function may write to its copy of the paths.
+        _, _, *copies = [arg.clone() for arg in args]
+        return tree_map(averageable, f(tree_unflatten(copies[: len(parts)], structure)))
+
+    hidden = tuple([tuple(each) for each in mean.hidden])
+    options = {
+        "axis": chunks.axis,
+        "sampler": mean.sampler,
+        "order": mean.order,
+        "leaves": len(parts),
+        "hidden": hidden,
+    }
+    m = torch.full((), mean.m, dtype=torch.float32, device=whole.key.device)
+    args = (_seeds(whole, count, first), m, *parts, *mean.movers)
+    return [
+        _checked(chunks, lambda: call_past_dynamo(_watched, options, answers, *args), paths, count),
+        *others,
+    ]
+
+
+def _watched(
+    graph: Callable[..., Any], axis: int, sampler: str, order: int | None, leaves: int, hidden: Sequence[Any]
+) -> Callable[..., Any]:
+    """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks."""
+
+    def run(*args: Any) -> Any:
+        seeds, m, *others = tensors_among(args)
+        paths, count = others[:leaves], seeds.shape[0]
+        widths = Widths(relative_width(m, sampler), axis, sample_size(count))
+        true = TruePass(count, order, partial(widths.of_kink, count))
+        _note_hidden(true, hidden, others[leaves : leaves + len(hidden)], paths)
+        states = {} if torch.compiler.is_compiling() else random_states(seeds.device)
+
+        def repeat(watcher: Watcher) -> Any:
+            with drawing_from_states(true.generators | states):
+                return watcher.follow(partial(graph, *args), paths)
+
+        results = true.follow(partial(graph, *args), paths)
+        return with_jump_terms(results, true, Chunk(axis, paths[0].dtype, widths, lambda: seeds, repeat))
+
+    return run

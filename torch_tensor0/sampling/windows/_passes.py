@@ -1,0 +1,232 @@
+"""The three ways in which a user's function is called: as it is, with flips, and for a sample of its gaps."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import count as numbers_from
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.tracing._formula import UNSUITED
+from torch_tensor0.ops._calls import BACKWARD, at_level, derivatives_of, outside_vmaps, transform_level
+from torch_tensor0.ops._modes import holds_data
+from torch_tensor0.ops._pytrees import tree_map
+from torch_tensor0.ops._watching import in_custom_function
+from torch_tensor0.sampling.windows._curvature import WindowOf, curvature, with_later_curvature
+from torch_tensor0.sampling.windows._flips import Decisions, Flips
+from torch_tensor0.sampling.windows._gaps import Gap, GapKey, Placed, sided
+from torch_tensor0.sampling.windows._guards import guarded
+from torch_tensor0.sampling.windows._refusals import obstacle_in
+from torch_tensor0.sampling.windows._watcher import (
+    IN_A_TRANSFORM,
+    RANDOM_FUNCTIONS,
+    Key,
+    Site,
+    Watcher,
+    tensors_among,
+)
+
+_STOPS_A_RULE = (*UNSUITED, NotImplementedError)
+
+
+def _detached(values: Any) -> Any:
+    return tree_map(lambda value: value.detach() if isinstance(value, Tensor) else value, values)
+
+
+def _gaps_at(site: Site, result: Tensor, level: int) -> list[Gap]:
+    """The gaps that ``site`` decides, as they are seen from outside any vmap within ``level``."""
+    gaps = []
+
+    def decide(
+        gap: Tensor, outcome: Tensor, needs_atom: bool = False, is_coarse: Tensor | None = None
+    ) -> Tensor:
+        is_coarse = None if is_coarse is None else at_level(is_coarse, level)
+        gaps.append(Gap(outside_vmaps(sided(gap, outcome), level)[0], needs_atom, is_coarse))
+        return outcome
+
+    args, keywords = _detached((site.args, site.keywords))
+    site.rule(decide, result.detach(), *args, **keywords)
+    return gaps
+
+
+class Unserved(NamedTuple):
+    """The arguments of a ``refusal``."""
+
+    moving: list[Tensor]
+    order: int
+    name: str
+    problem: str
+
+
+class _Differentiable(Watcher):
+    """A pass whose result is differentiated to ``order``, or to any order if that is None."""
+
+    def __init__(self, count: int, order: int | None, kink_window: WindowOf) -> None:
+        super().__init__(count)
+        self.order, self.kink_window = order, kink_window
+        self.unserved: dict[int, Unserved] = {}
+
+    def cannot_serve(self, unserved: Unserved, tensor: Tensor | None) -> None:
+        """Note a derivative to refuse, for the results that rest on ``tensor``, or for all without one."""
+        if derivatives_of(unserved.moving):
+            cause = self.new_cause()
+            self.unserved[cause] = unserved
+            if tensor is None:
+                self.lasting |= cause
+            else:
+                self.mark(tensor, cause)
+
+    def at_kink(self, site: Site, result: Tensor) -> Tensor:
+        derivatives = set() if self.order == 1 or not result.numel() else derivatives_of(site.operands)
+        if derivatives and (site.obstacle or transform_level() > self.level):
+            self.cannot_serve(Unserved(site.operands, 2, site.key[0], site.obstacle or IN_A_TRANSFORM), None)
+            return result
+        may_repeat = BACKWARD in derivatives and holds_data(site.operands[0])
+        if self.order is None and may_repeat and len(derivatives) == 1 and not transform_level():
+            return with_later_curvature(site, self.kink_window, result)
+        if len(derivatives) > 1 or (derivatives and self.order == 2) or may_repeat:
+            return result + curvature(site, self.kink_window, result)
+        return result
+
+
+class TruePass(_Differentiable):
+    """The call that gives the value. It notes the jumps that move, and what a second call must repeat."""
+
+    def __init__(self, count: int, order: int | None, kink_window: WindowOf) -> None:
+        super().__init__(count, order, kink_window)
+        self.sites: dict[Key, Site] = {}
+        self.gaps: dict[Key, list[Gap]] = {}
+        self.obstacles: dict[Key, str] = {}
+        self.paths: list[Tensor] = []
+        self.draws: dict[Key, Any] = {}  # The random results in a trace, which cannot rewind a generator.
+        self._pending: dict[Key, Tensor] = {}
+        self._has_copied_paths = False
+
+    def keep(self, paths: list[Tensor]) -> None:
+        """Hold these values as ``self.paths``, even if the function writes to them."""
+        self.paths, self._has_copied_paths = paths, False
+
+    def called(self, key: Key, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        result = function(*args, **keywords)
+        if self.order == 2 and in_custom_function():
+            self._note_custom_function(tensors_among(args))
+        if key[0] in RANDOM_FUNCTIONS and torch.compiler.is_compiling():
+            self.draws[key] = tree_map(torch.clone, result)
+        return result
+
+    def _note_custom_function(self, operands: list[Tensor]) -> None:
+        """Its backward pass may hide a kink or leave the graph, and nothing would show it."""
+        moving = [operand for operand in operands if operand.requires_grad]
+        if moving and self.causes_of(operands):
+            cause = self.new_cause()
+            self.unserved[cause] = Unserved(moving, 2, "autograd.Function", ", which may have one")
+            self.lasting |= cause
+
+    def at_jump(self, site: Site, result: Tensor) -> Tensor:
+        if result.numel() and derivatives_of(site.operands):
+            self.sites[site.key] = site
+            if site.obstacle is None:
+                self._pending[site.key] = result
+                self.find_gaps([site.key] if transform_level() > self.level else [])
+            else:
+                self.obstacles[site.key] = site.obstacle
+        return result
+
+    def before_write(self) -> None:
+        self.find_gaps(self._pending)
+        if not self._has_copied_paths:
+            self.paths, self._has_copied_paths = [part.clone() for part in self.paths], True
+
+    def find_gaps(self, keys: Collection[Key]) -> None:
+        """Run the rules of these sites. That waits, since many results are never used, as most indices."""
+        for key in [key for key in keys if key in self._pending]:
+            try:
+                self.gaps[key] = _gaps_at(self.sites[key], self._pending.pop(key), self.level)
+            except _STOPS_A_RULE as error:
+                self.obstacles[key] = obstacle_in(error)
+
+
+class FlippedPass(_Differentiable):
+    """The call in which the decisions that have ``windows`` are those of ``flips``."""
+
+    def __init__(
+        self, first: TruePass, kink_window: WindowOf, windows: dict[GapKey, Placed], flips: Flips
+    ) -> None:
+        super().__init__(first.count, first.order, kink_window)
+        self.gaps: dict[GapKey, Tensor] = {}
+        self._draws, self._windows, self._flips = first.draws, windows, flips
+        self._expected = iter(windows)
+
+    def called(self, key: Key, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        name = key[0]
+        if self.obstacle() is None:
+            args = guarded(name, args, lambda index: bool(self.jumps_behind(index)))
+        result = function(*args, **keywords)
+        if key not in self._draws:
+            return result
+        if self.jumps_behind(args) and not name.endswith("_like"):
+            raise NotImplementedError(f", since a compiled `{name}` after it cannot be repeated")
+        repeated = tree_map(torch.clone, self._draws[key])
+        return result.copy_(repeated) if args and result is args[0] else repeated
+
+    def at_jump(self, site: Site, result: Tensor) -> Tensor:
+        if (site.key, 0) not in self._windows:
+            return result
+        numbers = numbers_from()
+
+        def decide(gap: Tensor, outcome: Tensor, **_: Any) -> Tensor:
+            key = (site.key, next(numbers))
+            placed = self._windows[key]
+            gap, inside_vmaps = outside_vmaps(gap, self.level)
+            outcome = outside_vmaps(outcome, self.level)[0]
+            if key != next(self._expected, None) or not placed.fits(gap, self.count):
+                raise NotImplementedError(OTHER_CALLS)
+            self.gaps[key] = gap
+            flipped = self._flips.next(decisions_of(gap, outcome, placed))
+            assert placed.axis is not None
+            return inside_vmaps(
+                outcome ^ flipped.reshape(-1, *placed.window.above.shape).movedim(0, placed.axis)
+            )
+
+        return site.rule(decide, result, *site.args, **site.keywords)
+
+
+OTHER_CALLS = ", since the function takes another course when that goes the other way"
+
+
+def decisions_of(gap: Tensor, outcome: Tensor, placed: Placed) -> Decisions:
+    assert placed.axis is not None
+    above, below = placed.window.above.flatten(), placed.window.below.flatten()
+    size = gap * (2 * ((gap > 0) | (outcome & (gap == 0))) - 1)  # Unlike abs, it has a slope at 0.
+    size, is_above = (part.movedim(placed.axis, 0).reshape(-1, len(above)) for part in (size, outcome))
+    return Decisions(size, above.where(is_above, below), (above != below).expand(size.shape))
+
+
+class SamplingPass(Watcher):
+    """The call that notes the gaps of the jumps at ``keys``, or without keys those of all kinks."""
+
+    def __init__(self, count: int, keys: Collection[Key] | None) -> None:
+        super().__init__(count)
+        self.gaps: dict[GapKey, Tensor] = {}
+        self._keys = keys
+
+    def at_jump(self, site: Site, result: Tensor) -> Tensor:
+        if self._keys is not None and site.key in self._keys:
+            self.gaps |= {
+                (site.key, number): gap.values
+                for number, gap in enumerate(_gaps_at(site, result, self.level))
+            }
+        return result
+
+    def at_kink(self, site: Site, result: Tensor) -> Tensor:
+        numbers = numbers_from()
+
+        def bend(gap: Tensor) -> Tensor:
+            self.gaps[site.key, next(numbers)] = sided(gap, gap > 0)
+            return torch.zeros_like(gap)
+
+        if self._keys is None and transform_level() == self.level:
+            with suppress(*_STOPS_A_RULE):
+                site.rule(bend, *site.args, **site.keywords)
+        return result

@@ -1,0 +1,115 @@
+"""The windows of a call. They come from its first paths, so they do not depend on its chunks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.tracing._formula import UNSUITED
+from torch_tensor0.sampling.windows._gaps import (
+    GapKey,
+    Placed,
+    Sample,
+    jump_windows,
+    kink_window,
+    sample_of,
+    sided,
+)
+from torch_tensor0.sampling.windows._passes import SamplingPass
+from torch_tensor0.sampling.windows._watcher import Key, Watcher
+
+# The paths of a pilot come this many at a time, or the second if the budget is small. Other axes are seldom
+# as long, and the second divides the first.
+_PIECE, _SMALL_PIECE = 2047, 89
+_MOST_PIECES = 16
+
+# It calls the user's functions under a watcher, for the paths from a first one on.
+Run = Callable[[Watcher, int], Any]
+
+
+def sample_size(m: int) -> int:
+    """How many of ``m`` paths are measured. A rare event needs more, and only a large call can see one."""
+    return _PIECE * min(max(m // (32 * _PIECE), 1), _MOST_PIECES)
+
+
+class Widths:
+    """Measures windows on the chunk that they serve, which has ``count`` paths, usually along ``axis``."""
+
+    def __init__(self, relative: Any, axis: int, size: int) -> None:
+        self.relative, self.axis, self.size = relative, axis, size
+
+    def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> dict[GapKey, Placed]:
+        samples = {key: sample_of(values, count, self.axis, self.size) for key, values in gaps.items()}
+        return jump_windows(samples, self.relative)
+
+    def of_kink(self, count: int, key: GapKey, gap: Tensor) -> Placed:
+        return kink_window(sample_of(sided(gap, gap > 0), count, self.axis, self.size), self.relative)
+
+
+class Pilot(Widths):
+    """Measures windows once, when they are first wanted, by a call for the first of ``m`` paths."""
+
+    def __init__(self, relative: Any, axis: int, run: Run, m: int, chunk: int, device: torch.device) -> None:
+        super().__init__(relative, axis, min(sample_size(m), m))
+        self._run, self._device = run, device
+        self._piece = _PIECE if chunk >= _PIECE else _SMALL_PIECE
+        self._jumps: dict[frozenset[Key], dict[GapKey, Placed]] = {}
+        self._kinks: dict[GapKey, Placed] | None = None
+
+    def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> dict[GapKey, Placed]:
+        keys = frozenset(key for key, _ in gaps)
+        if keys not in self._jumps:
+            self._jumps[keys] = jump_windows(self._samples(keys), self.relative)
+        known = self._jumps[keys]
+        if all(key in known and known[key].fits(values, count) for key, values in gaps.items()):
+            return {key: known[key] for key in gaps}
+        return super().of_jumps(gaps, count)  # The function takes another course for this chunk.
+
+    def of_kink(self, count: int, key: GapKey, gap: Tensor) -> Placed:
+        if self._kinks is None:
+            self._kinks = {own: kink_window(each, self.relative) for own, each in self._samples(None).items()}
+        placed = self._kinks.get(key)
+        return placed if placed and placed.fits(gap, count) else super().of_kink(count, key, gap)
+
+    def _samples(self, keys: frozenset[Key] | None) -> dict[GapKey, Sample]:
+        passes = []
+        with torch.no_grad(), drawing_from_states(random_states(self._device)):
+            for done in range(0, self.size, self._piece):
+                passes.append(SamplingPass(min(self._piece, self.size - done), keys))
+                self._run(passes[-1], done)
+        for each in reversed(passes):
+            for generator, state in each.generators.items():
+                generator.set_state(state)
+        samples = {}
+        for key, values in passes[0].gaps.items():
+            axis = sample_of(values, passes[0].count, self.axis, self.size).axis
+            parts = [each.gaps[key] for each in passes if key in each.gaps]
+            with suppress(*UNSUITED):
+                parts = [part.flatten() if axis is None else part.movedim(axis, -1) for part in parts]
+                samples[key] = Sample(
+                    axis, torch.cat(parts, -1)[..., : self.size * (16 if axis is None else 1)]
+                )
+        return samples
+
+
+def random_states(device: torch.device) -> dict[torch.Generator, Tensor]:
+    """The states of torch's generators for the host and for ``device``."""
+    generators = [torch.default_generator]
+    if device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
+        generators.append(torch.cuda.default_generators[device.index])
+    return {generator: generator.get_state() for generator in generators}
+
+
+@contextmanager
+def drawing_from_states(states: dict[torch.Generator, Tensor]) -> Iterator[None]:
+    """A context in which each generator starts from its state. Afterwards it goes on where it was."""
+    present = {generator: generator.get_state() for generator in states}
+    try:
+        for generator, state in states.items():
+            generator.set_state(state)
+        yield
+    finally:
+        for generator, state in present.items():
+            generator.set_state(state)

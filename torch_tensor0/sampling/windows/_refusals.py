@@ -1,0 +1,74 @@
+"""Zeros whose derivatives raise an error, so that a price is given where its derivative cannot be."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._library import LIBRARY, define_in_python
+from torch_tensor0.ops._modes import forward_mode_on, primal_of
+
+
+def _refuse(like: Tensor, is_due: Tensor, message: str) -> Tensor:
+    if is_due.any():
+        raise NotImplementedError(message)
+    return torch.zeros_like(like)
+
+
+# An operator, so that a compiled backward pass raises the error when it runs, and not when it is traced.
+_refuse_operator = define_in_python("_refuse(Tensor like, Tensor is_due, str message) -> Tensor", _refuse)
+torch.library.register_fake("tensor0::_refuse", lambda like, *_: torch.empty_like(like), lib=LIBRARY)
+torch.library.register_vmap(
+    "tensor0::_refuse", lambda _, in_dims, *args: (_refuse_operator(*args), in_dims[0]), lib=LIBRARY
+)
+
+
+class _Refused(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(moving: Tensor, is_due: Tensor, message: str, order: int) -> Tensor:
+        return torch.zeros_like(moving)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2])
+        ctx.save_for_forward(*inputs[:2])
+        ctx.message, ctx.order = inputs[2:]
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None, None]:
+        moving, is_due = ctx.saved_tensors
+        return _Refused._slope(ctx, moving, is_due, cotangent), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
+        moving, is_due = ctx.saved_tensors
+        with forward_mode_on():
+            return _Refused._slope(ctx, primal_of(moving), is_due, tangent)
+
+    @staticmethod
+    def _slope(ctx: Any, moving: Tensor, is_due: Tensor, factor: Tensor) -> Any:
+        if ctx.order == 1:
+            return _refuse_operator(factor.detach(), is_due, ctx.message)
+        return _Refused.apply(moving, is_due, ctx.message, ctx.order - 1) * factor
+
+
+def refusal(
+    moving: list[Tensor], order: int, name: str, problem: str, is_due: Tensor | None = None
+) -> Tensor:
+    """A zero whose derivative of this ``order`` through ``moving`` is an error, if any of ``is_due`` is."""
+    derivative, feature = ("derivative", "jump") if order == 1 else ("second derivative", "kink")
+    message = (
+        f"Cannot take the {derivative} of a mean across the {feature} in `{name}`{problem}. Write that step "
+        "in another way, or smooth it. To leave its share out on purpose, detach its arguments."
+    )
+    total = torch.stack([tensor.sum().real.float() for tensor in moving]).sum()
+    is_due = torch.ones_like(total, dtype=torch.bool) if is_due is None else is_due.any()
+    zero: Tensor = _Refused.apply(total, is_due, message, order)
+    return zero
+
+
+def obstacle_in(error: Exception) -> str:
+    """What stopped a rule, as the end of a sentence. Rules word their own as a ``NotImplementedError``."""
+    return str(error) if type(error) is NotImplementedError else ", with these arguments"

@@ -91,10 +91,11 @@ def numbers(pattern, printed):
     return [float(number) for number in re.findall(pattern + r" +(-?[\d.]+)", printed)]
 
 
-def test_exotic_prices_are_ordered_as_their_payoffs(tutorial):
-    european, asian, lookback, knocked_out = numbers("price", tutorial("exotics.py", "--paths", 2**13))
-    assert 0 < knocked_out < european < lookback
-    assert 0 < asian < european
+def test_the_autocallable_has_the_price_and_greeks_of_quadrature(tutorial):
+    printed = tutorial("exotics.py", "--paths", 2**15, "--spots", 3)
+    truths = [93.4017, 0.1577, 0.2038, 0.2907, -30.513, -35.584, -47.756, 1.7895, 1.7666, 4.8166]
+    for (mean, error), truth in zip(re.findall(r"(\S+) \+- (\S+)", printed), truths, strict=True):
+        assert abs(float(mean) - truth) < 4 * float(error)
 
 
 def test_calibration_finds_the_parameters(tutorial):

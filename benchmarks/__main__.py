@@ -21,6 +21,7 @@ NAMES = (
     "primitives",
     "monte_carlo",
     "greeks",
+    "exotics",
     "neural_sde",
     "roots",
     "tensors",

@@ -122,11 +122,11 @@ def autocallable_tables(device: str, dtype: str, m: int) -> None:
                 with_error(their_means[i], their_spreads[i], m),
                 f"{spreads[i]:.3g}",
                 f"{their_spreads[i]:.3g}",
-                f"{gains[i]:.1f}",
+                f"{gains[i]:.2f}",
             ]
             for i, name in enumerate(GREEKS)
         ]
-        rows.append(["The worst", *["-"] * 4, f"{gains.min():.1f}"])
+        rows.append(["The worst", *["-"] * 4, f"{gains.min():.2f}"])
         header = ["Greek", "Ours", "Bumps", "Our spread", "Theirs", "Their time over ours, at equal errors"]
         table(f"The autocallable, {dtype}: beside bumps of {title}", header, rows)
 

@@ -25,7 +25,8 @@ class Boundary(NamedTuple):
 
     root: Expr  # The value of that normal on the boundary. It is NaN or infinite if there is none.
     slope: Expr  # That of the gap in the normal, at the root.
-    shifts: dict[Expr, Expr]  # What takes each draw to the boundary.
+    distance: Expr  # From the value of that normal to the root.
+    direction: dict[Expr, Expr]  # The share of each draw in it.
 
 
 def is_normal(value: Expr) -> bool:
@@ -75,7 +76,7 @@ def _solved(left: Expr, right: Expr, draws: list[Expr]) -> Boundary | None:
     rate = _sum([own[draw] * share for draw, share in direction.items()])
     distance = (target - value) * (1 / rate)
     root = _sum([draw * share for draw, share in direction.items()]) + distance
-    return Boundary(root, slope * rate, {draw: distance * share for draw, share in direction.items()})
+    return Boundary(root, slope * rate, distance, direction)
 
 
 def _sum(terms: Sequence[Expr]) -> Expr:

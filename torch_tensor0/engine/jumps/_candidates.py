@@ -12,12 +12,17 @@ from functools import reduce
 from typing import NamedTuple
 
 from torch_tensor0.engine.ir._arrays import positions, scanned, total
-from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node
+from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node, operands_first, with_operands
 from torch_tensor0.engine.jumps._boundary import Boundary
 from torch_tensor0.engine.jumps._edges import Edge
+from torch_tensor0.engine.tracing._functions import with_slopes_of
 
 # A boundary is solved for as long as that has no more than three times the variance of its window.
 _LEAST_SLOPE = 1 / 24
+# Beyond this many standard deviations a boundary has no weight. Subnormal weights would slow a CPU down.
+_FARTHEST = 10.0
+# The share of its weight that is left to an offer which a hint speaks against.
+_UNLIKELY = 1 / 64
 
 
 class Term(NamedTuple):
@@ -42,6 +47,13 @@ class Window(NamedTuple):
     spread: Expr
     is_crossed: Expr  # Paths lie on both sides.
     share: Expr  # Its width over the spread.
+
+    rounding: float  # Two gaps are one boundary if they agree within this, relative to ``size_of``.
+    margin: float  # Twins are put this far from the boundary, on the same scale.
+
+    def size_of(self, flag: Expr) -> Expr:
+        left, right = map(detached, flag.operands)
+        return abs(left) + abs(right) + self.spread
 
     @property
     def width(self) -> Expr:
@@ -76,12 +88,18 @@ def on_boundary(boundary: Boundary, edge: Edge, window: Window, time: Expr, numb
 
     Where the draws of this step hardly move the gap, as under a variance near 0, the window serves instead.
     """
-    root, slope, shifts = boundary
+    root, slope, distance, direction = boundary
     fixed, steepness = detached(root), detached(abs(slope))
     scale = (window.spread > 0).where(window.spread, 1.0)
-    weight = (-0.5 * fixed * fixed).exp() * (scale / math.sqrt(2 * math.pi) / steepness)
-    gain = (0.5 * (fixed - root) * (fixed + root)).exp() * (detached(slope) * (-1 / scale))
-    solved = Offer((weight > 0).where(weight, 0.0), Term(time, number, lift(0.0), gain, root), shifts)
+    is_near = abs(fixed) < _FARTHEST
+    near = node("where", is_near, fixed, 0.0)
+    weight = (-0.5 * near * near).exp() * (scale / math.sqrt(2 * math.pi) / steepness)
+    density_ratio = with_slopes_of(lift(1.0), (0.5 * (fixed - root) * (fixed + root)).exp())
+    term = Term(time, number, lift(0.0), density_ratio * (detached(slope) * (-1 / scale)), root)
+    if window.margin:
+        distance += window.margin * window.size_of(edge.flag) / steepness
+    shifts = {draw: distance * share for draw, share in direction.items()}
+    solved = Offer(node("where", is_near, weight, 0.0), term, shifts)
     return _either(steepness > _LEAST_SLOPE * window.width, solved, in_window(edge, window, time, number))
 
 
@@ -112,6 +130,22 @@ def gated(is_open: Expr, offer: Offer) -> Offer:
         if is_constant(is_open, 1.0)
         else offer._replace(weight=node("where", is_open, offer.weight, 0.0))
     )
+
+
+def hinted(is_promising: Expr, offer: Offer) -> Offer:
+    """``offer``, which is rarely chosen unless it ``is_promising`` on the path of its twins."""
+    if is_constant(is_promising, 1.0):
+        return offer
+    new: dict[Expr, Expr] = {}
+    for value in operands_first([is_promising]):
+        if value in offer.shifts:
+            new[value] = value + offer.shifts[value]
+        elif value.op in ("edge", "kink"):  # The term does not change with its weight.
+            new[value] = detached(new[value.operands[0]])
+        else:
+            new[value] = with_operands(value, [new[operand] for operand in value.operands])
+    weight, gain = (node("where", new[is_promising], 1.0, factor) for factor in (_UNLIKELY, 1 / _UNLIKELY))
+    return Offer(offer.weight * weight, offer.term._replace(gain=offer.term.gain * gain), offer.shifts)
 
 
 class Choice(NamedTuple):

@@ -17,12 +17,14 @@ from torch_tensor0.engine.jumps._candidates import (
     Offer,
     Window,
     gated,
+    hinted,
     in_window,
     of_chance,
     on_boundary,
 )
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge, Gates, random_values
+from torch_tensor0.engine.jumps._hints import hints_of
 from torch_tensor0.engine.jumps._spreads import all_of
 
 
@@ -51,6 +53,12 @@ class Offers:
         self.shifted: set[Expr] = set()
         # By section, and then by whether they wait for a stored point and by their schedule of dates.
         self._groups: dict[str, dict[tuple[bool, tuple[tuple[Expr, bool], ...]], list[Offer]]] = {}
+        hints = hints_of(program, dates)
+        self._hints = {
+            edge.flag: {flag: side for flag, side in hints.get(edge.flag, {}).items() if flag is not edge.flag}
+            for edge in edges
+            if len(edges) > 1
+        }
         self._ahead = self._one_section_ahead(edges)
         # At one time, a step's own edges come first, then the notes, and then the drifts of the next step.
         pairs = sorted(zip(edges, windows, strict=True), key=lambda pair: self._rank(pair[0]))
@@ -79,6 +87,7 @@ class Offers:
         """The flags and gates that the step before can compute, each as it does so."""
         program = self._program
         roots = [x for edge in edges if edge.section in ("step", "observe") for x in (edge.flag, *edge.gates)]
+        roots += [flag for own in self._hints.values() for flag in own]
         of_steps = set(operands_first(program.updated.values()))
         unknown: set[Expr] = set()
         for value in operands_first(roots):
@@ -105,14 +114,17 @@ class Offers:
         if boundary and is_ahead:
             time = index
         self.places[edge.flag] = Place(time, number)
+        hints = self._hints.get(edge.flag, {})
         if edge.is_chance:
             self._offer(edge.section, edge.gates, of_chance(edge.flag.operands[0], time, name))
         elif boundary is None:
-            self._offer(edge.section, edge.gates, in_window(edge, window, time, name))
+            self._offer(edge.section, edge.gates, hinted(all_of(hints), in_window(edge, window, time, name)))
         else:
-            self.shifted.update(boundary.shifts)
+            self.shifted.update(boundary.direction)
             offer = on_boundary(boundary, edge._replace(flag=flag), window, index + 1, name)
-            self._offer_in_step(edge, is_ahead, offer)
+            if is_ahead:
+                hints = {self._ahead[flag]: side for flag, side in hints.items() if flag in self._ahead}
+            self._offer_in_step(edge, is_ahead, hinted(all_of(hints), offer))
             if is_ahead and self._has_random_start:  # No step leads to point 0.
                 self._offer(edge.section, edge.gates | {index: False}, in_window(edge, window, time, name))
 

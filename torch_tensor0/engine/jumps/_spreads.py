@@ -10,6 +10,8 @@ from torch_tensor0.engine.jumps._candidates import Window
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge
 
+# The name of the output of a pilot.
+GAPS = "mean.gaps"
 # For each edge: the paths with a gap, those above and below 0, its sum and its squares, and the changes that
 # were seen with theirs.
 _SUMS = 7
@@ -51,12 +53,12 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         value = node("where", _is_finite(last), last, 0.0)
         terms = (_is_finite(last), value > 0, value < 0, value, value * value, count, squares)
         sums += [spread(term, size) for term in terms]
-    port = Port("param", "gaps", sum(term.size for term in sums))
+    port = Port("param", GAPS, sum(term.size for term in sums))
     return Program(program.inputs, (port,), initial, changes["step"], (tuple(sums),), changes["observe"])
 
 
-def windows_from(number: int, edges: Sequence[Edge], share: Expr) -> list[Window]:
-    """The window of each gap, from the pilot's output as the input ``number``. A constant one has no spread.
+def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Window]:
+    """``blank`` for each gap, filled in from the pilot's output as the input ``number``.
 
     A gap that is compared at many dates has its spread over one of them, since its outcomes at neighbouring
     dates are bound together at that scale.
@@ -72,7 +74,8 @@ def windows_from(number: int, edges: Sequence[Edge], share: Expr) -> list[Window
         variance = square - (total / paths) ** 2
         whole = node("where", variance > _LEAST_VARIANCE * square, variance.sqrt(), 0.0)
         by_date = (squares / count).sqrt().max(_LEAST_SHARE * whole).min(whole)
-        windows.append(Window(node("where", count > 0, by_date, whole), (above > 0) & (below > 0), share))
+        found = node("where", count > 0, by_date, whole)
+        windows.append(blank._replace(spread=found, is_crossed=(above > 0) & (below > 0)))
     return windows
 
 

@@ -18,7 +18,7 @@ from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge, gates_under, random_values, sections_of
 from torch_tensor0.engine.jumps._normal_form import in_normal_form
 from torch_tensor0.engine.jumps._offers import Offers
-from torch_tensor0.engine.jumps._spreads import pilot_of, windows_from
+from torch_tensor0.engine.jumps._spreads import GAPS, pilot_of, windows_from
 from torch_tensor0.engine.jumps._twins import Twinned
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 
@@ -29,6 +29,7 @@ PATHS = Port("param", "mean.paths")
 _WIDTH = 3.0
 # How far two gaps of one boundary may differ, relative to their sides: in float32, and in float64.
 _ROUNDINGS = (1e-6, 1e-13)
+_MARGIN = 5.0
 
 
 class Surrogate(NamedTuple):
@@ -101,17 +102,28 @@ def _edges_of(program: Program, wrt: tuple[int, ...]) -> list[Edge]:
     ]
 
 
+def _blank_window(program: Program, is_double: bool) -> Window:
+    """What all windows have in common.
+
+    If ``program`` has twins already, as for a second derivative, they must not take a gap that the new ones
+    have closed for their own boundary. So the new ones keep a margin, and allow for it in a tie.
+    """
+    paths = PATHS.read(program.inputs.index(PATHS))
+    share = (_WIDTH / paths.sqrt().sqrt()).min(1)
+    depth = sum(port.name == GAPS for port in program.inputs)
+    rounding = _ROUNDINGS[is_double] * _MARGIN ** (2 * depth)
+    return Window(lift(0.0), lift(0.0), share, rounding, rounding / _MARGIN if depth else 0.0)
+
+
 def _with_twins(
     program: Program, edges: list[Edge], outputs: tuple[int, ...], dates: Dates, is_double: bool
 ) -> tuple[Program, Program | None]:
     measured = [edge for edge in edges if not edge.is_chance]
     pilot = pilot_of(program, measured, dates) if measured else None
-    paths = PATHS.read(program.inputs.index(PATHS))
-    share = (_WIDTH / paths.sqrt().sqrt()).min(1)
-    found = iter(windows_from(len(program.inputs), measured, share))
-    windows = [Window(lift(0.0), lift(0.0), share) if edge.is_chance else next(found) for edge in edges]
-    offers = Offers(program, edges, windows, dates)
-    twinned = Twinned(program, offers, edges, windows, _ROUNDINGS[is_double])
+    blank = _blank_window(program, is_double)
+    found = iter(windows_from(len(program.inputs), measured, blank))
+    windows = [blank if edge.is_chance else next(found) for edge in edges]
+    twinned = Twinned(program, Offers(program, edges, windows, dates), edges, windows)
     holding, failing, (weight, term, _) = twinned.results
     factor = weight * term.gain
     values = [store.value for store in program.stores()]

@@ -32,7 +32,7 @@ class Results(NamedTuple):
 
 
 class Twinned:
-    """``program`` with twins. Two gaps are one boundary if they agree within this relative ``rounding``.
+    """``program`` with twins.
 
     Attributes:
         initial, updated, noted: The values of all states.
@@ -45,9 +45,8 @@ class Twinned:
         offers: Offers,
         edges: Sequence[Edge],
         windows: Sequence[Window],
-        rounding: float,
     ) -> None:
-        self._program, self._offers, self._rounding = program, offers, rounding
+        self._program, self._offers = program, offers
         self._windows = {edge.flag: each for edge, each in zip(edges, windows, strict=True)}
         self._only_chances = all(edge.is_chance for edge in edges)
         self._sided = downstream(program, self._windows.__contains__)
@@ -149,8 +148,7 @@ class Twinned:
         is_now = time == term.time
         is_chosen = is_now & (number == term.number)
         left, right = map(detached, natural.operands)
-        tolerance = self._rounding * (abs(left) + abs(right) + window.spread)
-        is_tied = abs(abs(right - left) - term.distance) < tolerance
+        is_tied = abs(abs(right - left) - term.distance) < window.rounding * window.size_of(natural)
         is_later = (term.time < time) | (is_now & (term.number < number))
         is_crossed = window.is_crossed | (term.distance == 0)
         tied = node("where", is_later, node("where", is_crossed, ~flag, float(flag.op == "le")), flag)

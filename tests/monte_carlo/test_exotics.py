@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import pytest
@@ -224,3 +224,29 @@ def test_prices_agree_with_their_references(device, name):
     with torch.no_grad():
         model, payoff = case.setup(**leaves(case.values, device))
         assert_near(model.expectation(payoff, 2**18, key=1), case.price(**leaves(case.values)), 0.02)
+
+
+def test_the_cross_gammas_of_a_digital_on_the_worst_of_two(device):
+    values = {"s0": [70.0, 66.0], "sigma": [0.25, 0.3]}
+    s0, sigma = leaves(values).values()
+    truth = torch.autograd.functional.hessian(
+        lambda s: exact.chance_above(60, RATE, sigma, s, 0.25).prod(), s0
+    )
+    s0, sigma = leaves(values, device).values()
+    model = p.MultiGbm(RATE, sigma, [[1.0, 0.0], [0.0, 1.0]], 2, s0, 0.25)
+    _, _, ((gammas,),) = model.greeks(lambda x: x[..., -1].amin(1) > 60, 2**17, [s0], order=2, key=1)
+    assert_near(gammas, truth, 0.05)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.6])
+def test_the_gammas_of_an_autocallable_near_its_knock_in(device, correlation):
+    values = {"s0": [70.0, 66.0], "sigma": [0.25, 0.3], "rho": [[1.0, correlation], [correlation, 1.0]]}
+    s0, sigma, rho = leaves(values).values()
+    truth = torch.autograd.functional.hessian(
+        partial(exact.autocallable_note, note.RATE, sigma, rho, quarters=2), s0
+    )
+    s0 = leaves(values, device)["s0"]
+    model = p.MultiGbm(note.RATE, values["sigma"], values["rho"], 3, s0, 0.5)
+    payoff = partial(note.autocallable, dates=note.DATES[:2])
+    _, _, ((gammas,),) = model.greeks(payoff, 2**19, [s0], order=2, key=1)
+    assert_near(gammas, truth, 0.03)

@@ -21,6 +21,8 @@ from torch_tensor0.engine.tracing._functions import with_slopes_of
 _LEAST_SLOPE = 1 / 24
 # Beyond this many standard deviations a boundary has no weight. Subnormal weights would slow a CPU down.
 _FARTHEST = 10.0
+# A side such as ``x - strike`` hides how large its terms are, so it counts as this many spreads more.
+_SPREADS_IN_A_SIDE = 64
 # The share of its weight that is left to an offer which a hint speaks against.
 _UNLIKELY = 1 / 64
 
@@ -48,12 +50,12 @@ class Window(NamedTuple):
     is_crossed: Expr  # Paths lie on both sides.
     share: Expr  # Its width over the spread.
 
-    rounding: float  # Two gaps are one boundary if they agree within this, relative to ``size_of``.
-    margin: float  # Twins are put this far from the boundary, on the same scale.
+    rounding: float  # How far a gap may be off, relative to its sides.
 
-    def size_of(self, flag: Expr) -> Expr:
+    def margin(self, flag: Expr) -> Expr:
+        """A gap of ``flag`` that is as good as 0, but has a sure sign."""
         left, right = map(detached, flag.operands)
-        return abs(left) + abs(right) + self.spread
+        return self.rounding * (abs(left) + abs(right)) + self.rounding * _SPREADS_IN_A_SIDE * self.spread
 
     @property
     def width(self) -> Expr:
@@ -83,8 +85,10 @@ def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
     )
 
 
-def on_boundary(boundary: Boundary, edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
+def on_boundary(boundary: Boundary, edge: Edge, window: Window, time: Expr, number: Expr, side: Expr) -> Offer:
     """The offer whose twins are moved onto the boundary, which has no bias.
+
+    They stop at a margin from it, on a ``side`` that is 1 or -1 with equal chances, as in a window.
 
     Where the draws of this step hardly move the gap, as under a variance near 0, the window serves instead.
     """
@@ -93,11 +97,10 @@ def on_boundary(boundary: Boundary, edge: Edge, window: Window, time: Expr, numb
     scale = (window.spread > 0).where(window.spread, 1.0)
     is_near = abs(fixed) < _FARTHEST
     near = node("where", is_near, fixed, 0.0)
-    weight = (-0.5 * near * near).exp() * (scale / math.sqrt(2 * math.pi) / steepness)
+    weight = (-0.5 * near * near).exp() * (scale / math.sqrt(2 * math.pi)) * (1 / steepness)
     density_ratio = with_slopes_of(lift(1.0), (0.5 * (fixed - root) * (fixed + root)).exp())
     term = Term(time, number, lift(0.0), density_ratio * (detached(slope) * (-1 / scale)), root)
-    if window.margin:
-        distance += window.margin * window.size_of(edge.flag) / steepness
+    distance += side * window.margin(edge.flag) * (1 / steepness)
     shifts = {draw: distance * share for draw, share in direction.items()}
     solved = Offer(node("where", is_near, weight, 0.0), term, shifts)
     return _either(steepness > _LEAST_SLOPE * window.width, solved, in_window(edge, window, time, number))

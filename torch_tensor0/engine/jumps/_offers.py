@@ -36,7 +36,7 @@ class Place(NamedTuple):
 
 
 class Offers:
-    """The offers of the ``edges`` of ``program``.
+    """The offers of the ``edges`` of ``program``. ``side`` is a draw of the step, for ``on_boundary``.
 
     Attributes:
         places: The place of each edge, by its flag.
@@ -44,9 +44,9 @@ class Offers:
     """
 
     def __init__(
-        self, program: Program, edges: Sequence[Edge], windows: Sequence[Window], dates: Dates
+        self, program: Program, edges: Sequence[Edge], windows: Sequence[Window], dates: Dates, side: Expr
     ) -> None:
-        self._program, self._dates = program, dates
+        self._program, self._dates, self._side = program, dates, side
         self._is_stored, self._column = dates.reached()
         self._has_random_start = not random_values(program).isdisjoint(program.initial.values())
         self.places: dict[Expr, Place] = {}
@@ -121,7 +121,7 @@ class Offers:
             self._offer(edge.section, edge.gates, hinted(all_of(hints), in_window(edge, window, time, name)))
         else:
             self.shifted.update(boundary.direction)
-            offer = on_boundary(boundary, edge._replace(flag=flag), window, index + 1, name)
+            offer = on_boundary(boundary, edge._replace(flag=flag), window, index + 1, name, self._side)
             if is_ahead:
                 hints = {self._ahead[flag]: side for flag, side in hints.items() if flag in self._ahead}
             self._offer_in_step(edge, is_ahead, hinted(all_of(hints), offer))

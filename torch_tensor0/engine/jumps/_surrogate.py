@@ -19,7 +19,7 @@ from torch_tensor0.engine.jumps._edges import Edge, gates_under, random_values, 
 from torch_tensor0.engine.jumps._normal_form import in_normal_form
 from torch_tensor0.engine.jumps._offers import Offers
 from torch_tensor0.engine.jumps._spreads import GAPS, pilot_of, windows_from
-from torch_tensor0.engine.jumps._twins import Twinned
+from torch_tensor0.engine.jumps._twins import MARGINS_IN_A_TIE, Twinned, free_sites
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 
 # The input of a program that holds the number of paths in the whole mean. Only with it do edges count.
@@ -27,9 +27,8 @@ PATHS = Port("param", "mean.paths")
 # The width of a window, in spreads, is this over the fourth root of that number. The bias then falls as
 # its square root, and the standard error only as its power 3/8.
 _WIDTH = 3.0
-# How far two gaps of one boundary may differ, relative to their sides: in float32, and in float64.
+# How far a gap may be off, relative to their sides: in float32, and in float64.
 _ROUNDINGS = (1e-6, 1e-13)
-_MARGIN = 5.0
 
 
 class Surrogate(NamedTuple):
@@ -106,13 +105,12 @@ def _blank_window(program: Program, is_double: bool) -> Window:
     """What all windows have in common.
 
     If ``program`` has twins already, as for a second derivative, they must not take a gap that the new ones
-    have closed for their own boundary. So the new ones keep a margin, and allow for it in a tie.
+    have closed for their own boundary. So the new ones keep a wider margin.
     """
     paths = PATHS.read(program.inputs.index(PATHS))
     share = (_WIDTH / paths.sqrt().sqrt()).min(1)
     depth = sum(port.name == GAPS for port in program.inputs)
-    rounding = _ROUNDINGS[is_double] * _MARGIN ** (2 * depth)
-    return Window(lift(0.0), lift(0.0), share, rounding, rounding / _MARGIN if depth else 0.0)
+    return Window(lift(0.0), lift(0.0), share, _ROUNDINGS[is_double] * MARGINS_IN_A_TIE ** (2 * depth))
 
 
 def _with_twins(
@@ -123,7 +121,9 @@ def _with_twins(
     blank = _blank_window(program, is_double)
     found = iter(windows_from(len(program.inputs), measured, blank))
     windows = [blank if edge.is_chance else next(found) for edge in edges]
-    twinned = Twinned(program, Offers(program, edges, windows, dates), edges, windows)
+    sites = free_sites(program)
+    side = node("where", node("uniform", fields=(next(sites),)) < 0.5, 1.0, -1.0)
+    twinned = Twinned(program, Offers(program, edges, windows, dates, side), edges, windows, sites)
     holding, failing, (weight, term, _) = twinned.results
     factor = weight * term.gain
     values = [store.value for store in program.stores()]

@@ -17,6 +17,8 @@ from torch_tensor0.engine.jumps._candidates import Choice, Offer, Term, Window, 
 from torch_tensor0.engine.jumps._edges import Edge, downstream, gates_under, sections_of
 from torch_tensor0.engine.jumps._offers import Offers
 
+# Two gaps are one boundary if their sizes agree within so many margins.
+MARGINS_IN_A_TIE = 4
 _FIRST_SITE = (1 << 16) - 256
 _SIDES = (True, False)
 # Where a flag is forced, the branch that it guards may leave its domain. It then stays at the edge of that.
@@ -45,6 +47,7 @@ class Twinned:
         offers: Offers,
         edges: Sequence[Edge],
         windows: Sequence[Window],
+        sites: Iterator[int],
     ) -> None:
         self._program, self._offers = program, offers
         self._windows = {edge.flag: each for edge, each in zip(edges, windows, strict=True)}
@@ -57,7 +60,7 @@ class Twinned:
             dict(program.noted),
         )
         self._numbers = count(len(self.initial))
-        self._sites = _free_sites(program)
+        self._sites = sites
         self._held = [state(next(self._numbers)) for _ in range(1 + len(Term._fields))]
         self._twins = {number: self._twin_states(number) for number in program.initial}
         lots = {
@@ -138,8 +141,8 @@ class Twinned:
     def _forced(self, flag: Expr, natural: Expr, side: bool, term: Term) -> Expr:
         """The ``flag`` of an edge on a twin, where its sides compare as ``natural``.
 
-        Edges on the same boundary as the chosen one are crossed in their order. Those before it stay on the
-        side of the path, and those after it take the other, or in a window on one side only, the value at a
+        Edges on the same boundary as the chosen one are crossed in their order. Those before it stay on their
+        side, and those after it take the other, or in a window on one side only, the value at a
         gap of 0. Their terms then add up to the whole jump.
         """
         time, first = self._offers.places[flag]
@@ -148,15 +151,15 @@ class Twinned:
         is_now = time == term.time
         is_chosen = is_now & (number == term.number)
         left, right = map(detached, natural.operands)
-        is_tied = abs(abs(right - left) - term.distance) < window.rounding * window.size_of(natural)
+        is_tied = abs(abs(right - left) - term.distance) < MARGINS_IN_A_TIE * window.margin(natural)
         is_later = (term.time < time) | (is_now & (term.number < number))
         is_crossed = window.is_crossed | (term.distance == 0)
-        tied = node("where", is_later, node("where", is_crossed, ~flag, float(flag.op == "le")), flag)
+        crossed = node("where", is_crossed, ~natural, float(flag.op == "le"))
         return node(
             "where",
             is_chosen,
             float(side),
-            natural if self._only_chances else node("where", is_tied, tied, natural),
+            natural if self._only_chances else node("where", is_later & is_tied, crossed, natural),
         )
 
     def _new_states(self, section: str, choice: Choice, versions: list[dict[Expr, Expr]]) -> dict[int, Expr]:
@@ -187,7 +190,7 @@ def _within_domain(value: Expr) -> Expr:
     return node("where", value == value, value, at_the_edge)
 
 
-def _free_sites(program: Program) -> Iterator[int]:
+def free_sites(program: Program) -> Iterator[int]:
     """Sites from which no draw of ``program`` comes, nor any of the streams that are made for it."""
     drawn = [value for value in operands_first(program.roots()) if OPCODES[value.op].is_replaceable]
     taken = {value.fields[0] + entry for value in drawn for entry in range(value.size)}

@@ -8,7 +8,7 @@ weight. A path keeps one offer, chosen in proportion to the weights (Chao 1982),
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 from torch_tensor0.engine.ir._arrays import positions, scanned, total
@@ -167,31 +167,30 @@ class Choice(NamedTuple):
     def after(self, offers: Sequence[Offer]) -> "Choice":
         """The choice once these ``offers`` have been made too."""
         weights = [total(offer.weight) for offer in offers]
-        added = reduce(Expr.__add__, weights)
-        whole = self.offer.weight + added
+        ends = list(accumulate(weights, Expr.__add__))
+        whole = self.offer.weight + ends[-1]
         point = self.lot * whole
-        passed, taken = lift(0.0), []
-        for offer, weight in zip(offers, weights, strict=True):
-            taken.append((point < passed + weight, _one_entry(offer, point - passed)))
-            passed = passed + weight
-        chosen = taken[-1][1]
-        for is_taken, offer in reversed(taken[:-1]):
-            chosen = _either(is_taken, offer, chosen)
-        is_new = taken[-1][0]
-        lot = is_new.where(point / added, (whole > 0).where((point - added) / self.offer.weight, self.lot))
-        return Choice(_either(is_new, chosen, self.offer)._replace(weight=whole), is_new | self.is_new, lot)
+        # Where the point lies within the weight of the chosen offer tells nothing about that choice.
+        chosen, rest = self.offer, point - ends[-1]
+        for offer, weight, end in reversed(list(zip(offers, weights, ends, strict=True))):
+            entry, within = _one_entry(offer, point - (end - weight))
+            chosen, rest = _either(point < end, entry, chosen), node("where", point < end, within, rest)
+        lot = (whole > 0).where(rest / chosen.weight, self.lot)
+        return Choice(chosen._replace(weight=whole), (point < ends[-1]) | self.is_new, lot)
 
 
-def _one_entry(offer: Offer, point: Expr) -> Offer:
-    """The entry of an array of window offers on which ``point`` falls. Their weights are equal or 0."""
+def _one_entry(offer: Offer, point: Expr) -> tuple[Offer, Expr]:
+    """The entry of an array of window offers on which ``point`` falls, and how far within its weight."""
     size = offer.weight.size
     if size == 1:
-        return offer
+        return offer, point
+    ends = scanned(offer.weight, operator.add)
     is_offered = offer.weight > 0
-    count = total(is_offered)
-    rank = (point * count / total(offer.weight)).floor().min(count - 1) + 1
+    rank = (total(is_offered & (ends <= point)) + 1).min(total(is_offered))
     is_it = is_offered & (scanned(is_offered, operator.add) == rank)
+
+    def entry(values: Expr) -> Expr:
+        return values if values.size == 1 else total(node("where", is_it, values, 0.0))
+
     term = offer.term._replace(number=offer.term.number + positions(size))
-    return offer._replace(
-        term=Term(*(x if x.size == 1 else total(node("where", is_it, x, 0.0)) for x in term))
-    )
+    return Offer(entry(offer.weight), Term(*map(entry, term)), {}), point - entry(ends - offer.weight)

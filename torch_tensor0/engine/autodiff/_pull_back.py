@@ -52,8 +52,15 @@ def _merged(terms: Sequence[_Term]) -> _Term:
     """The sum of ``terms``, which keeps the gates that all of them have."""
     shared = {c: side for c, side in terms[0].gates.items() if all(t.gates.get(c) is side for t in terms)}
     if len(shared) >= _MOST_GATES:
-        return _ungated(terms)
+        # The gate of a date stays, so that the work behind it is still skipped on the other dates.
+        dates = [condition for condition, side in shared.items() if side and _is_date(condition)]
+        return _ungated(terms)._replace(gates=dict.fromkeys(dates[-1:], True))
     return _ungated([term.without(shared) for term in terms])._replace(gates=shared)
+
+
+def _is_date(condition: Expr) -> bool:
+    leaves = [value for value in operands_first([condition]) if value.varies and not value.operands]
+    return all(leaf.op in ("index", "column") for leaf in leaves)
 
 
 def _is_scalar_work(value: Expr) -> bool:

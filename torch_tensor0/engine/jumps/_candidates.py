@@ -85,7 +85,9 @@ def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
     )
 
 
-def on_boundary(boundary: Boundary, edge: Edge, window: Window, time: Expr, number: Expr, side: Expr) -> Offer:
+def on_boundary(
+    boundary: Boundary, edge: Edge, window: Window, time: Expr, number: Expr, side: Expr
+) -> Offer:
     """The offer whose twins are moved onto the boundary, which has no bias.
 
     They stop at a margin from it, on a ``side`` that is 1 or -1 with equal chances, as in a window.

@@ -29,7 +29,9 @@ def hints_of(program: Program, dates: Dates) -> dict[Expr, Gates]:
         return {
             once_settled(flag, side): side
             for flag, side in needs.items()
-            if flag.op == "get" and flag.fields != (number,) and dates.last_change(flag.fields[0]) < dates.last
+            if flag.op == "get"
+            and flag.fields != (number,)
+            and dates.last_change(flag.fields[0]) < dates.last
         }
 
     notes = {value: of_state(number) for number, value in program.noted.items()}

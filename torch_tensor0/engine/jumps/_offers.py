@@ -55,7 +55,9 @@ class Offers:
         self._groups: dict[str, dict[tuple[bool, tuple[tuple[Expr, bool], ...]], list[Offer]]] = {}
         hints = hints_of(program, dates)
         self._hints = {
-            edge.flag: {flag: side for flag, side in hints.get(edge.flag, {}).items() if flag is not edge.flag}
+            edge.flag: {
+                flag: side for flag, side in hints.get(edge.flag, {}).items() if flag is not edge.flag
+            }
             for edge in edges
             if len(edges) > 1
         }

@@ -131,7 +131,7 @@ class Activity:
         return isinstance(value, Expr) and bool(self._sources[value])
 
     def useful_states(self) -> list[int]:
-        """Those of ``states`` whose derivatives reach an output."""
+        """The moving states whose derivatives reach an output."""
         seen: set[Expr] = set()
         useful: set[int] = set()
         pending = [store.value for store in self._program.stores()]

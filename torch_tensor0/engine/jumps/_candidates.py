@@ -24,7 +24,7 @@ _FARTHEST = 10.0
 # A side such as ``x - strike`` hides how large its terms are, so it counts as this many spreads more.
 _SPREADS_IN_A_SIDE = 64
 # The share of its weight that is left to an offer which a hint speaks against.
-_UNLIKELY = 1 / 64
+_UNLIKELY = 1 / 16
 
 
 class Term(NamedTuple):

@@ -1,4 +1,4 @@
-"""Signs that the outcome of an edge will not matter, as where a trade has ended or another asset is the worst.
+"""Signs that an edge will not matter, as where a trade has ended or another asset is the worst.
 
 A hint only lowers the weight of an offer. One that misleads adds noise, and no bias.
 """

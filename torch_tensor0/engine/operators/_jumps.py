@@ -13,7 +13,7 @@ _PILOT_PATHS = 256
 
 
 class Arguments(NamedTuple):
-    """Those of ``torch.ops.tensor0.paths`` that follow its inputs."""
+    """The arguments of ``torch.ops.tensor0.paths`` that follow its inputs."""
 
     m: int
     first_path: int

@@ -97,7 +97,7 @@ def wrong_values(operator, name, value, has_company):
 
 def test_every_public_operator_is_tried():
     names = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if "tensor0::" in name}
-    assert names == {*right_calls("cpu"), "_offer", "_check_aliasing", "_svd", "_window", "_refuse"}
+    assert names == {*right_calls("cpu"), "_offer", "_check_aliasing", "_seam", "_svd", "_window", "_refuse"}
 
 
 @pytest.mark.parametrize("name", right_calls("cpu"))

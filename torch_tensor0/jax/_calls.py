@@ -20,6 +20,7 @@ from torch_tensor0.jax._estimates import Task, Wanted, expectation_function, gre
 from torch_tensor0.jax._functions._payoffs import staged_payoff
 from torch_tensor0.jax._functions._staging import Unsupported
 from torch_tensor0.jax._greeks import greeks_in_jax
+from torch_tensor0.jax._guard import Guard
 from torch_tensor0.jax._named_arguments import takes, with_named_leaves
 from torch_tensor0.jax._torch_function import CPU, Places
 from torch_tensor0.ops._arguments import as_int_within
@@ -79,16 +80,23 @@ class Call(NamedTuple):
         task = Task(model.recipe, len(model.leaves), payoff, tuple(controls), request, jax.enable_x64.value)
         return task, arrays
 
-    def values_in_jax(self, moving: Mapping[str, jax.Array]) -> tuple[list[jax.Array], Any]:
-        """The arrays of the question for all the paths, and their log likelihood ratios or None."""
+    def values_in_jax(
+        self, moving: Mapping[str, jax.Array], averaging: Averaging, reason: str
+    ) -> tuple[list[jax.Array], Any]:
+        """The arrays of the question for all the paths, and their log likelihood ratios or None.
+
+        ``reason`` says why the question stays in JAX.
+        """
         model, question, request, words = self
         is_scored = any(map(is_traced, model.leaves)) and definition_of(model.on_cpu()).can_be_scored()
         has_points = () not in (request.at, request.at_times)
         asked = copy.copy(question)
-        asked.f = partial(question.f, **moving)
+        asked.f = guard = Guard(partial(question.f, **moving), model, reason)
         scored = request._replace(is_scored=is_scored and has_points)
         answers, *weights = model.mapped(asked.answers, scored, words)
-        return question.flattened(answers), weights[0] if weights else None
+        values, count = list(map(averaging.averageable, question.flattened(answers))), question.payoff_count
+        # A control needs no guard, since a mean has the derivatives of the plain one.
+        return [*guard.guarded(values[:count]), *values[count:]], weights[0] if weights else None
 
 
 def fallback(call: Call, of_process: str | None) -> str | None:
@@ -106,8 +114,8 @@ def expectation(call: Call) -> Any:
     averaging = call.averaging()
     try:
         task, arrays = call.staged({})
-    except Unsupported:
-        run = averaging.run(*call.values_in_jax({}), call.request.first_path)
+    except Unsupported as error:
+        run = averaging.run(*call.values_in_jax({}, averaging, str(error)), call.request.first_path)
         return call.question.structured(averaging.estimates([run]))
     found = expectation_function(task, Example.of(arrays))(*arrays, call.words)
     return call.question.structured([Estimate(*pair) for pair in _in_groups(found, 2)])
@@ -128,11 +136,7 @@ def greeks(call: Call, wrt: Any, params: Mapping[str, Any], order: Any, jacobian
     try:
         task, arrays = call.staged(moving)
     except Unsupported as error:
-        if order == 2:
-            raise NotImplementedError(
-                f"greeks: order=2 has to see that f is smooth, and cannot, since f {error}."
-            ) from None
-        estimates = _greeks_of_unstaged(call, averaging, moving, wanted)
+        estimates = _greeks_of_unstaged(call, averaging, moving, wanted, str(error))
     else:
         found = greeks_function(task, wanted, Example.of(arrays))(*arrays, call.words)
         estimates = [Estimate(*pair) for pair in _in_groups(found, 2)]
@@ -158,7 +162,7 @@ def _located(
 
 
 def _greeks_of_unstaged(
-    call: Call, averaging: Averaging, moving: Mapping[str, jax.Array], wanted: Wanted
+    call: Call, averaging: Averaging, moving: Mapping[str, jax.Array], wanted: Wanted, reason: str
 ) -> list[Estimate]:
     recipe, leaves = call.model
     arrays = [*leaves, *moving.values()]
@@ -169,10 +173,12 @@ def _greeks_of_unstaged(
             for place in places:
                 moved[place] = moved[place] + shift
         named = dict(zip(moving, moved[len(leaves) :], strict=True))
-        return call._replace(model=Model(recipe, moved[: len(leaves)])).values_in_jax(named)
+        return call._replace(model=Model(recipe, moved[: len(leaves)])).values_in_jax(
+            named, averaging, reason
+        )
 
     zeros = [jnp.zeros_like(arrays[places[0]]) for places in wanted.places]
-    return greeks_in_jax(values_at, zeros, averaging, wanted.is_jacobian)
+    return greeks_in_jax(values_at, zeros, averaging, wanted.is_jacobian, wanted.order)
 
 
 def _inexact(name: str, value: Any, dtype: np.dtype) -> jax.Array:

@@ -20,10 +20,12 @@ def greeks_in_jax(
     point: Sequence[jax.Array],
     averaging: Averaging,
     is_jacobian: bool,
+    order: int,
 ) -> list[Estimate]:
     """The estimate of each payoff, and then those of their derivatives in each array of ``point`` in turn.
 
-    ``values_at(*point)`` gives the question's arrays for all the paths, and their log weights or None.
+    At ``order`` 2, those in each pair of arrays follow. ``values_at(*point)`` gives the question's arrays
+    for all the paths, and their log weights or None.
     """
     arrays, question, sampler, axis = averaging.arrays, averaging.question, averaging.sampler, averaging.axis
     units = averaging.m // (2 if sampler == "antithetic" else 1)
@@ -43,9 +45,18 @@ def greeks_in_jax(
         results = payoffs if is_jacobian else [mean.sum(range(mean.ndim - 1)) for mean in payoffs]
         return results, (prices, means[question.payoff_count :])
 
-    blocks, (prices, control_means) = _with_jacobians(means_at, point)
+    def slopes_at(*moved: jax.Array) -> tuple[list[jax.Array], Any]:
+        blocks, others = _with_jacobians(means_at, moved)
+        slopes = [block for column in zip(*blocks, strict=True) for block in column]
+        return slopes, (slopes, others)
+
+    if order == 1:
+        _, (slopes, (prices, control_means)) = slopes_at(*point)
+    else:
+        blocks, (slopes, (prices, control_means)) = _with_jacobians(slopes_at, point)
+        rows = [blocks[start : start + len(prices)] for start in range(0, len(blocks), len(prices))]
+        slopes = slopes + [block for row in rows for column in zip(*row, strict=True) for block in column]
     controls = averaging.controls(control_means, counts, is_pooled=not is_jacobian)
-    slopes = [block for column in zip(*blocks, strict=True) for block in column]
     return [*prices, *[estimate_from_replicates(arrays, slope, counts, controls) for slope in slopes]]
 
 

@@ -169,7 +169,7 @@ class Process(Deferred):
             jacobian: Give each entry of the mean its own derivatives, of shape ``(*mean.shape,
                 *value.shape)``. Otherwise they are those of the sum of its entries.
             order: With 2, the result is ``(estimate, first, second)``. ``second[i][j]`` is the derivative of
-                ``first[i]`` in ``wrt[j]``, whose axes come last. A payoff with a kink or a jump is refused.
+                ``first[i]`` in ``wrt[j]``, whose axes come last.
 
         Example:
             >>> import jax

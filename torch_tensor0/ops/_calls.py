@@ -18,6 +18,8 @@ _JUMPS = "derivatives of a mean across jumps and kinks"
 _level_of = private("torch._C._functorch.maybe_get_level", _JUMPS)
 _unwrapped_once = private("torch._C._functorch.get_unwrapped", _JUMPS)
 _interpreters = private("torch._C._functorch.get_interpreter_stack", _JUMPS)
+# The mode that sees the next call of a torch function first, or None.
+innermost_mode = private("torch.overrides._get_current_function_mode", "payoffs in jax.numpy")
 # The derivatives that are no transforms. Those that are have their level, from 1 on.
 BACKWARD, FORWARD = 0, -1
 

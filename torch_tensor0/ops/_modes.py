@@ -151,7 +151,19 @@ def forward_mode_on() -> Any:
     return _set_forward_mode(True)
 
 
+@needs(
+    "torch._C._functorch.is_batchedtensor",
+    "torch._C._functorch.maybe_get_level",
+    "torch._C._functorch._unwrap_batched",
+    "torch._C._functorch._add_batch_dim",
+    feature=DERIVATIVES,
+)
 def primal_of(tensor: torch.Tensor) -> torch.Tensor:
     """``tensor`` without its tangent. An outer ``jvp`` still sees it move."""
+    if torch._C._functorch.is_batchedtensor(tensor):  # Torch has no rule for vmap here.
+        level = torch._C._functorch.maybe_get_level(tensor)
+        members, axis = torch._C._functorch._unwrap_batched(tensor, level)
+        assert axis is not None
+        return torch._C._functorch._add_batch_dim(primal_of(members), axis, level)
     primal: torch.Tensor = _unpack_dual(tensor, 0)[0]
     return primal

@@ -11,6 +11,7 @@ import torch
 from torch_tensor0.engine.ir._expr import NAMED, Expr, Operand, lift, node
 from torch_tensor0.engine.ir._marks import bending
 from torch_tensor0.engine.tracing._functions import atanh, polynomial, with_slopes_of
+from torch_tensor0.engine.tracing._seams import SEAM
 
 # Below this, erf is its Taylor series. Above, it is 1 - erfc, which no longer cancels.
 _SERIES_END, _SERIES_TERMS = 0.5, 13
@@ -135,6 +136,7 @@ def _elu(x: Expr, alpha: float = 1, scale: float = 1, input_scale: float = 1) ->
 
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
+    SEAM: _seam,
     "add": lambda a, b, alpha=1: a + alpha * lift(b),
     "sub": lambda a, b, alpha=1: a - alpha * lift(b),
     "rsub": lambda a, b, alpha=1: b - alpha * a,

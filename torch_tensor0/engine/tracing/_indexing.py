@@ -113,12 +113,14 @@ def _sorted_place(
     knots = table.flat()
 
     def place(value: Expr) -> Expr:
-        found, count = lift(0.0), knots.size
-        while count:
-            half = (count + 1) // 2
-            knot = gather(knots, found + (half - 1))
+        # No knot may decide twice on one side of it, or the derivative of a mean would miscount its jump.
+        found = lift(0.0)
+        for power in reversed(range(knots.size.bit_length())):
+            tried = found + (2**power - 1)
+            is_inside = tried < knots.size
+            knot = node("where", is_inside, gather(knots, tried), math.inf)
             is_before = value < knot if right or side == "right" else value <= knot
-            found, count = found + half * ~is_before, count - half
+            found = found + 2**power * (is_inside & ~is_before)
         return found
 
     return entrywise(place, x)

@@ -6,9 +6,11 @@ enough: ``grad``, ``vmap`` and a user's ``custom_jvp`` all make other functions 
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -23,6 +25,23 @@ _ELEMENTWISE = {"relu": 1, "relu6": 1, "logaddexp": 2}  # With the number of the
 _PLAIN = ("logit", "log_ndtr", "log1mexp", "_softmax", "_det_2x2", "_det_3x3")
 # These stop the gradient of a shift which cancels anyway.
 _SHIFTING = ("softmax", "_softmax", "_softmax_deprecated", "log_softmax", "logsumexp")
+# These are smooth wherever they are finite. Their comparisons only choose among formulas.
+_SMOOTH = (
+    *_SHIFTING,
+    *("ndtr", "log_ndtr", "ndtri", "log1mexp", "logaddexp", "logaddexp2", "xlogy", "xlog1py", "entr"),
+    *("hypot", "sinc", "i0", "i1", "isnan", "isinf", "_isposneginf", "nan_to_num"),
+    *("det", "slogdet", "solve", "inv", "expm"),
+)
+# JAX writes these with comparisons whose branches meet.
+BENT: dict[str, Any] = {
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+    "hard_tanh": jax.nn.hard_tanh,
+    "fmax": jnp.fmax,
+    "fmin": jnp.fmin,
+}
+# It writes these with several comparisons and stairs for one jump.
+_STEPPED: dict[str, Any] = {"remainder": jnp.remainder, "floor_divide": jnp.floor_divide}
 
 
 def bound(equation: Any, arrays: Sequence[Any]) -> list[jax.Array]:
@@ -48,6 +67,19 @@ def name_of(call: Any) -> str:
     return opened(body_of(call)).debug_info.func_name
 
 
+def carry_range(scan: Any) -> tuple[int, int]:
+    """Where the carry begins and ends among the operands of the equation ``scan``."""
+    # JAX's releases count the operands in different ways, but only a scanned value loses an axis.
+    body = opened(body_of(scan))
+    last = _with_equal_ranks(scan.invars, body.invars)
+    return last - _with_equal_ranks(scan.outvars, body.outvars), last
+
+
+def _with_equal_ranks(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    """How many of the variables ``outer`` have as many axes as their counterparts in ``inner``."""
+    return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+
 def elementwise_rule(call: Any) -> str | None:
     """The rule for a call of one of ``_ELEMENTWISE`` on real arrays whose axes match; else None."""
     name = name_of(call)
@@ -56,6 +88,25 @@ def elementwise_rule(call: Any) -> str | None:
     moves_axes = not {"transpose", "broadcast_in_dim"}.isdisjoint(_primitives_in(call))
     is_real = all(np.issubdtype(atom.aval.dtype, np.floating) for atom in call.invars)
     return name if is_real and not moves_axes else None
+
+
+def rule_as_a_whole(call: Any) -> str | None:
+    """The rule for a call of one of ``BENT`` or ``_STEPPED`` on real arrays, as JAX wrote it; else None.
+
+    Its derivative bears the same name, and there the comparisons are jumps.
+    """
+    name, avals = name_of(call), [atom.aval for atom in call.invars]
+    function = BENT.get(name) or _STEPPED.get(name)
+    if function is None or not _is_written_in_jax(call):
+        return None
+    if [aval.dtype.kind for aval in avals] not in (["f"], ["f", "f"], ["f", "i"]):
+        return None
+    try:
+        original = jax.make_jaxpr(lambda *args: function(*args))(*avals).eqns[-1]
+    except (TypeError, ValueError):  # A transformation has given it other arguments.
+        return None
+    is_same = original.primitive is call.primitive and str(body_of(original)) == str(body_of(call))
+    return name if is_same else None
 
 
 def has_plain_derivative(call: Any) -> bool:
@@ -90,10 +141,27 @@ def search_side(call: Any) -> str | None:
 
 def is_in_a_shift(equation: Any) -> bool:
     """Whether ``softmax`` or one of its kin made ``equation``."""
+    return any(name in _SHIFTING for name in _makers_of(equation))
+
+
+def is_smooth_by_design(equation: Any) -> bool:
+    """Whether ``equation`` is a call of one of ``_SMOOTH`` or a part of it, whatever transformed that."""
+    is_call = equation.primitive.name in (*CALLS, *CUSTOM_CALLS)
+    if is_call and name_of(equation) in _SMOOTH and _is_written_in_jax(equation):
+        return True
+    return any(name in _SMOOTH for name in _makers_of(equation))
+
+
+def _makers_of(equation: Any) -> list[str]:
+    """The functions of JAX that made ``equation``. A trace is cached, so those that began it do not count."""
+
+    def is_maker(frame: Any) -> bool:
+        return frame.file_name.startswith(_JAX_FOLDER) and not frame.function_name.startswith(
+            "trace_to_jaxpr"
+        )
+
     frames = getattr(equation.source_info.traceback, "frames", ())
-    return any(
-        frame.function_name in _SHIFTING and frame.file_name.startswith(_JAX_FOLDER) for frame in frames
-    )
+    return [frame.function_name for frame in takewhile(is_maker, frames)]
 
 
 def _is_written_in_jax(call: Any) -> bool:

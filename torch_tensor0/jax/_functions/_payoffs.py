@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.tracing._recording import Recording
 from torch_tensor0.jax._functions._by_path import MANY_PATHS, dependence_on_the_chunk
 from torch_tensor0.jax._functions._graph import Graph, Step, evaluate
 from torch_tensor0.jax._functions._staging import Unsupported, graph_of
+from torch_tensor0.ops._calls import innermost_mode
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,12 @@ class StagedPayoff:
     entries: int  # How many its results have for one path of one member.
 
     def __call__(self, values: Sequence[Tensor], paths: Any) -> list[Tensor]:
-        return _by_path(self, *jax.tree.leaves(paths), *values)
+        # Torch's tracer follows no transform, so it gets one function, and sees the operators inside. The
+        # estimator for payoffs that stay in PyTorch has to see each call.
+        by_path = _as_one_function if isinstance(innermost_mode(), Recording) else _by_path
+        return by_path(self, *jax.tree.leaves(paths), *values)
 
 
-# Torch's tracer of payoffs follows no transform. It takes this for one function, and sees its operators.
-@torch.overrides.wrap_torch_function(lambda payoff, *tensors: tensors)
 def _by_path(payoff: StagedPayoff, *tensors: Tensor) -> list[Tensor]:
     axis, count = payoff.axis, len(tensors) - payoff.values
 
@@ -42,6 +45,9 @@ def _by_path(payoff: StagedPayoff, *tensors: Tensor) -> list[Tensor]:
         return [result.squeeze(axis) for result in results]
 
     return torch.vmap(on_one_path, axis, axis)(*tensors[:count])
+
+
+_as_one_function = torch.overrides.wrap_torch_function(lambda payoff, *tensors: tensors)(_by_path)
 
 
 def staged_payoff(
@@ -91,8 +97,6 @@ def staged_payoff(
 
 def _with_rules_for_payoffs(graph: Graph) -> Graph:
     def rule_of(step: Step) -> str:
-        if step.rule == "logaddexp":  # order=2 would take the usual rule's test for NaN for a jump.
-            return "smooth_logaddexp"
         if step.rule == "take" and graph.steps[step.operands[1]].rule != "constant":
             return "take_by_path"  # Under vmap the usual rule indexes the paths too.
         return step.rule

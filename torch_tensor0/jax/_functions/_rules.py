@@ -14,6 +14,7 @@ import torch
 from jax import lax
 from torch import Tensor
 
+from torch_tensor0.engine.tracing._seams import seam
 from torch_tensor0.jax._functions._indexing import Axes, positions, put, put_at, search, take
 
 Rule = Callable[..., Tensor]
@@ -43,7 +44,7 @@ def _round(x: Tensor, *, rounding_method: Any) -> Tensor:
 
 
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
-    return (a + b).where((a - b).isnan(), torch.logaddexp(a, b))
+    return (a + b).where(seam(a - b).isnan(), torch.logaddexp(a, b))
 
 
 def _select(which: Tensor, *cases: Tensor) -> Tensor:
@@ -97,16 +98,8 @@ def _reduction(along: Callable[[Tensor, int], Tensor]) -> Rule:
     return rule
 
 
-def _place_of(extreme: Callable[..., Tensor]) -> Callable[[Tensor, int], Tensor]:
-    """The first place along an axis with the ``extreme`` value or a NaN, from operators that kernels have."""
-
-    def along(x: Tensor, axis: int) -> Tensor:
-        x = x.long() if x.dtype == torch.bool else x
-        is_extreme = (x == extreme(x, axis, keepdim=True)) | x.isnan()
-        numbers = torch.arange(x.shape[axis], device=x.device)
-        return numbers.where(is_extreme.movedim(axis, -1), len(numbers)).amin(-1)
-
-    return along
+def _place_of(find: Callable[[Tensor, int], Tensor]) -> Rule:
+    return _reduction(lambda x, axis: find(x.long() if x.dtype == torch.bool else x, axis))
 
 
 def _scan(along: Callable[[Tensor, int], Tensor]) -> Rule:
@@ -190,7 +183,7 @@ RULES: dict[str, Rule] = {
     "clamp": lambda low, x, high: x.maximum(low).minimum(high),
     "integer_pow": _integer_power,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
-    "cbrt": lambda x: x.sign() * x.abs() ** (1 / 3),
+    "cbrt": lambda x: seam(x).sign() * x.abs() ** (1 / 3),
     "sign": torch.sgn,
     "round": _round,
     "logistic": torch.sigmoid,
@@ -198,7 +191,7 @@ RULES: dict[str, Rule] = {
     "bessel_i0e": torch.special.i0e,
     "bessel_i1e": torch.special.i1e,
     "conj": torch.conj_physical,
-    "is_finite": lambda x: x.abs() < math.inf,
+    "is_finite": lambda x: (seam(x) < math.inf) & (seam(x) > -math.inf),
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
@@ -225,8 +218,8 @@ RULES: dict[str, Rule] = {
     "reduce_min": _reduction(torch.amin),
     "reduce_and": _reduction(torch.all),
     "reduce_or": _reduction(torch.any),
-    "argmax": _reduction(_place_of(torch.amax)),
-    "argmin": _reduction(_place_of(torch.amin)),
+    "argmax": _place_of(torch.argmax),
+    "argmin": _place_of(torch.argmin),
     "cumsum": _scan(torch.cumsum),
     "cumprod": _scan(torch.cumprod),
     "cummax": _scan(lambda x, axis: x.cummax(axis).values),
@@ -237,9 +230,17 @@ RULES: dict[str, Rule] = {
     "cholesky": _cholesky,
     # No primitives, but what the staging makes of some.
     "relu": torch.relu,
-    "relu6": lambda x: (6.0 * (x >= 6)).where((x <= 0) | (x >= 6), x),
+    "relu6": lambda x: torch.nn.functional.hardtanh(x, 0.0, 6.0),
+    "leaky_relu": lambda x, slope=0.01: x.clamp(min=0) - slope * (-x).relu(),
+    "elu": lambda x, alpha=1.0: x.relu() + alpha * x.clamp(max=0).expm1(),
+    "hard_tanh": lambda x: x.clamp(-1, 1),
+    "fmax": lambda a, b: torch.fmax(b, a),  # At a tie, JAX gives the slope to the second.
+    "fmin": lambda a, b: torch.fmin(b, a),
+    "remainder": torch.remainder,
+    "floor_divide": torch.floor_divide,
+    "seam": seam,
+    "abs_at_a_seam": lambda x: (-x).where(seam(x) < 0, x),
     "logaddexp": _log_add_exp,
-    "smooth_logaddexp": torch.logaddexp,
     "searchsorted": search,
     "positions": positions,
     "take": take,
@@ -248,6 +249,7 @@ RULES: dict[str, Rule] = {
     "put_at": put_at,
     "part": lambda x, *, axis, number: x.select(axis, number),
     "range": lambda x, *, axis, first, size: x.narrow(axis, first, size),
+    "sorted": lambda x, *, axis: x.sort(dim=axis, stable=True).values,
     "argsort": lambda x, *, axis: x.argsort(dim=axis, stable=True),
     "take_along": lambda x, order, *, axis: x.gather(axis, order),
 }

@@ -23,11 +23,14 @@ from torch_tensor0.jax._functions._calls import (
     CUSTOM_CALLS,
     body_of,
     bound,
+    carry_range,
     elementwise_rule,
     has_plain_derivative,
     is_in_a_shift,
+    is_smooth_by_design,
     name_of,
     opened,
+    rule_as_a_whole,
     search_side,
 )
 from torch_tensor0.jax._functions._custom import Custom
@@ -43,6 +46,8 @@ from torch_tensor0.jax._functions._rules import RULES
 _MOST_STEPS = 1 << 15
 # A custom rule often calls its own function, so the rules of rules have to end somewhere.
 _MOST_CUSTOM_ORDERS = 3
+# Inside a smooth function, these only choose among its formulas.
+_CHOOSING = ("lt", "le", "gt", "ge", "eq", "ne", "sign")
 _KINDS = {
     "bool": "b",
     **dict.fromkeys(("int32", "int64"), "i"),
@@ -82,6 +87,7 @@ class _Stager:
         self.steps: dict[Step, int] = {}  # Equal steps are one.
         self.captured: dict[int, jax.Array] = {}  # By identity.
         self.callers: list[str] = []  # The functions that are being inlined, from the outermost on.
+        self.smooth_callers = 0  # How many of them are smooth by design.
 
     def arguments(self, avals: Sequence[Any]) -> list[Value]:
         steps = [Step("input", _kind(aval), (), (("place", place),)) for place, aval in enumerate(avals)]
@@ -186,11 +192,24 @@ class _Stager:
             return self._with_several_results(equation, operands)
         if name not in RULES or len(kinds) != 1:
             return None
+        if name == "abs" and _kind(equation.invars[0].aval) == "f" and self._is_smooth(equation):
+            return [self._step("abs_at_a_seam", "f", *operands)]
+        is_shift = name in ("reduce_max", "max") and is_in_a_shift(equation)
+        if is_shift or (name in _CHOOSING and self._is_smooth(equation)):
+            operands = [
+                self._at_a_seam(x, atom.aval) for x, atom in zip(operands, equation.invars, strict=True)
+            ]
         wanted = {key: _frozen(params[key]) for key in _keywords_of(name) if key in params}
         return [self._step(name, kinds[0], *operands, **wanted)]
 
+    def _is_smooth(self, equation: Any) -> bool:
+        return bool(self.smooth_callers) or is_smooth_by_design(equation)
+
+    def _at_a_seam(self, value: Value, aval: Any) -> Value:
+        return self._step("seam", "f", value) if _kind(aval) == "f" else value
+
     def _called(self, equation: Any, operands: list[Value]) -> list[Value]:
-        if rule := elementwise_rule(equation):
+        if rule := elementwise_rule(equation) or rule_as_a_whole(equation):
             return [self._step(rule, "f", *operands)]
         if side := search_side(equation):
             return [
@@ -199,8 +218,11 @@ class _Stager:
         varies = any(isinstance(operand, _Varying) for operand in operands)
         if varies and not has_plain_derivative(equation):
             return self._with_own_derivative(equation, operands)
+        is_smooth = is_smooth_by_design(equation)
         self.callers.append(name_of(equation))
+        self.smooth_callers += is_smooth
         results = self.call(body_of(equation), operands)
+        self.smooth_callers -= is_smooth
         self.callers.pop()
         return results
 
@@ -260,10 +282,7 @@ class _Stager:
         params = equation.params
         if not 0 < params["length"] <= _MOST_STEPS:
             return None
-        # JAX's releases count the operands in different ways, but only a scanned value loses an axis.
-        body = opened(body_of(equation))
-        last = _with_equal_ranks(equation.invars, body.invars)
-        first = last - _with_equal_ranks(equation.outvars, body.outvars)
+        first, last = carry_range(equation)
         consts, carry, scanned = operands[:first], operands[first:last], operands[last:]
         kinds = [_kind(atom.aval) for atom in equation.invars[last:]]
         rows = {}
@@ -319,9 +338,12 @@ class _Stager:
         if name == "sort":
             if params["num_keys"] != 1 or "c" in kinds:
                 return None
-            order = self._step("argsort", "i", operands[0], axis=params["dimension"])
-            pairs = zip(kinds, operands, strict=True)
-            return [self._step("take_along", kind, x, order, axis=params["dimension"]) for kind, x in pairs]
+            keys, axis = operands[0], params["dimension"]
+            order = self._step("argsort", "i", keys, axis=axis)
+            pairs = zip(kinds[1:], operands[1:], strict=True)
+            # The keys only bend where two of them cross, while their order jumps.
+            others = [self._step("take_along", kind, x, order, axis=axis) for kind, x in pairs]
+            return [self._step("sorted", kinds[0], keys, axis=axis), *others]
         if name == "unstack":
             return [
                 self._step("part", kinds[0], *operands, axis=params["axis"], number=i)
@@ -337,11 +359,6 @@ class _Stager:
 def _kind(aval: Any) -> str:
     """The kind of the dtype of ``aval``, or "" for one whose arithmetic a kernel does not have."""
     return _KINDS.get(str(aval.dtype), "")
-
-
-def _with_equal_ranks(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-    """How many of the variables ``outer`` have as many axes as their counterparts in ``inner``."""
-    return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
 
 
 def _held(value: Any) -> Value:

@@ -60,6 +60,9 @@ ON_ONE_ASSET = {
     "a count that is met": lambda x: ((x > 104).sum(1) == 0).double(),
     "one boundary twice": lambda x: (x[:, -1] > 105) * 1.0 + (x[:, -1] >= 105) * 2.0 - (x[:, -1] < 105) * 4.0,
     "a floor on a boundary": lambda x: (x[:, -1] / 35).floor() ** 3 * (x[:, -1] - 105 > 0),
+    "a level that switches": lambda x: (
+        (x[:, -1] > 90.1) * 1.0 + (x[:, -1] > torch.where(x[:, -1] > 90.1, 120.0, 90.1))
+    ),
     "a tie on the boundary": lambda x: torch.where(x[:, -1] == 105, 9.0, (x[:, -1] > 105).double()),
     "a relu that is 0": lambda x: ((x[:, -1] - 105).relu() == 0).double(),
     "a corridor": lambda x: ((x - 104).abs().amax(1) < 20).double(),

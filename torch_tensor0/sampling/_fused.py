@@ -66,7 +66,7 @@ class Launch(NamedTuple):
 
     def surrogate(self, wrt: tuple[int, ...]) -> str:
         """The program of ``with_jumps``."""
-        found = surrogate_of(self.text, wrt, (0,), tuple(self.at), self.draw.dtype == torch.float64)
+        found = surrogate_of(self.text, wrt, (0,), tuple(self.at))
         return self.text if found is None else found.text
 
     def replicated(self, replicates: int) -> list[Tensor]:

@@ -84,7 +84,9 @@ class AdjointBuilder:
         self.program, self.wrt, self.first_sum = program, wrt, first_sum
         self.outputs = [program.inputs[index] for index in wrt]
         self.active = Activity(program, wrt)
-        self.carried = carried(program, self.active)
+        # Only the way back writes the gradient of an input that is read at each step.
+        is_by_step = any(port.kind != "param" for port in self.outputs)
+        self.carried = None if is_by_step else carried(program, self.active)
         self.pull_back = PullBack(self.active, per_path=True)
         self.state_count = len(program.initial)
         # New states: the cotangent of each active state, and running sums for each invariant, by their size.

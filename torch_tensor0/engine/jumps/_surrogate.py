@@ -27,8 +27,8 @@ PATHS = Port("param", "mean.paths")
 # The width of a window, in spreads, is this over the fourth root of that number. The bias then falls as
 # its square root, and the standard error only as its power 3/8.
 _WIDTH = 3.0
-# How far a gap may be off, relative to their sides: in float32, and in float64.
-_ROUNDINGS = (1e-6, 1e-13)
+# How far a gap may be off, relative to its sides. In float64 too, a level may have passed through float32.
+_ROUNDING = 1e-6
 
 
 class Surrogate(NamedTuple):
@@ -43,7 +43,7 @@ def may_jump(text: str) -> bool:
 
 @lru_cache(maxsize=512)
 def surrogate_of(
-    text: str, wrt: tuple[int, ...], outputs: tuple[int, ...], points: Sequence[int], is_double: bool
+    text: str, wrt: tuple[int, ...], outputs: tuple[int, ...], points: Sequence[int]
 ) -> Surrogate | None:
     """The surrogate for the derivatives of these ``outputs`` in the inputs ``wrt``. None if it is ``text``.
 
@@ -61,7 +61,7 @@ def surrogate_of(
     edges = _edges_of(normal, wrt)
     if not edges and not any(value.op == "discrete" for value in operands_first(program.roots())):
         return None
-    surrogate, pilot = _with_twins(normal, edges, outputs, Dates(normal, points), is_double)
+    surrogate, pilot = _with_twins(normal, edges, outputs, Dates(normal, points))
     in_form = compensated if plain else str
     return Surrogate(in_form(surrogate.text), None if pilot is None else pilot.text)
 
@@ -101,7 +101,7 @@ def _edges_of(program: Program, wrt: tuple[int, ...]) -> list[Edge]:
     ]
 
 
-def _blank_window(program: Program, is_double: bool) -> Window:
+def _blank_window(program: Program) -> Window:
     """What all windows have in common.
 
     If ``program`` has twins already, as for a second derivative, they must not take a gap that the new ones
@@ -110,15 +110,15 @@ def _blank_window(program: Program, is_double: bool) -> Window:
     paths = PATHS.read(program.inputs.index(PATHS))
     share = (_WIDTH / paths.sqrt().sqrt()).min(1)
     depth = sum(port.name == GAPS for port in program.inputs)
-    return Window(lift(0.0), lift(0.0), share, _ROUNDINGS[is_double] * MARGINS_IN_A_TIE ** (2 * depth))
+    return Window(lift(0.0), lift(0.0), share, _ROUNDING * MARGINS_IN_A_TIE ** (2 * depth))
 
 
 def _with_twins(
-    program: Program, edges: list[Edge], outputs: tuple[int, ...], dates: Dates, is_double: bool
+    program: Program, edges: list[Edge], outputs: tuple[int, ...], dates: Dates
 ) -> tuple[Program, Program | None]:
     measured = [edge for edge in edges if not edge.is_chance]
     pilot = pilot_of(program, measured, dates) if measured else None
-    blank = _blank_window(program, is_double)
+    blank = _blank_window(program)
     found = iter(windows_from(len(program.inputs), measured, blank))
     windows = [blank if edge.is_chance else next(found) for edge in edges]
     sites = free_sites(program)

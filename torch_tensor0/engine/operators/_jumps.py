@@ -45,7 +45,7 @@ def with_jumps(
     if PATHS not in program.inputs or program.outputs[0].kind == "path":
         return text, list(inputs)
     points = range(rest.n) if rest.at is None else tuple(rest.at)
-    surrogate = surrogate_of(text, wrt, outputs, points, rest.dtype == torch.float64)
+    surrogate = surrogate_of(text, wrt, outputs, points)
     if surrogate is None:
         return text, list(inputs)
     return surrogate.text, [*inputs, *measured(surrogate.pilot, key, inputs, rest)]

@@ -116,7 +116,7 @@ class TruePass(_Differentiable):
         return result
 
     def _note_custom_function(self, operands: list[Tensor]) -> None:
-        """Its backward pass may hide a kink or leave the graph, and nothing would show it."""
+        """The backward pass of an ``autograd.Function`` may hide a kink or leave the graph unseen."""
         moving = [operand for operand in operands if operand.requires_grad]
         if moving and self.causes_of(operands):
             cause = self.new_cause()

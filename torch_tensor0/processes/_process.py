@@ -389,7 +389,7 @@ class Process(Holder, Hooks, _Shared):
             jacobian: Give each entry of the mean its own derivatives, of shape ``(*mean.shape,
                 *tensor.shape)``. Otherwise they are those of the sum of its entries.
             order: With 2, the result is ``(estimate, first, second)``. ``second[i][j]`` is the derivative of
-                ``first[i]`` in ``wrt[j]``, whose axes come last. A payoff with a kink or a jump is refused.
+                ``first[i]`` in ``wrt[j]``, whose axes come last.
 
         Example:
             >>> import torch

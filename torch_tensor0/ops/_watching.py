@@ -76,6 +76,11 @@ def is_making_fx_graph() -> bool:
     return get_proxy_mode() is not None
 
 
+def is_traced() -> bool:
+    """Whether operators go into a graph. Some versions of torch say so only while Dynamo is at work."""
+    return torch.compiler.is_compiling() or is_making_fx_graph()
+
+
 class _Mode(_DispatchMode):  # type: ignore[misc, valid-type]
     supports_higher_order_operators = True
 

@@ -200,7 +200,8 @@ def expectation(call: Call, question: Question, stderr: float | None, progress: 
     are_alike = call.noise is None and not variant.per_path
     target = None if stderr is None else Target(float(stderr), may_stop_early=are_alike)
     sampler, averaging = call.sampler, call.averaging(question)
-    f = call.function_for(question)
+    m = min(call.m, _PATHS_OF_A_TARGET) if target and target.may_stop_early else call.m
+    f = call._replace(m=m).function_for(question)
     whole, ranks = call.begin()
     is_shown = progress and (ranks is None or ranks.rank == 0)
     with progress_bar(is_shown, call.m // (ranks.size if ranks else 1)) as report:
@@ -209,6 +210,5 @@ def expectation(call: Call, question: Question, stderr: float | None, progress: 
             check_shares("expectation", call.m, MULTIPLES[variant.sampler], ranks)
             if estimates := summed_expectation(sampler, f, averaging, whole, ranks, report):
                 return question.structured(estimates)
-        m = min(call.m, _PATHS_OF_A_TARGET) if target and target.may_stop_early else call.m
         chunks = chunks_for_mean(sampler, f, whole, call.columns, m, None, report)
         return question.structured(expectation_of(chunks, averaging, target, ranks))

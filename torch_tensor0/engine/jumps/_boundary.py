@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._opcodes import MARKS, OPCODES
 from torch_tensor0.engine.jumps._edges import evaluated_operands
+from torch_tensor0.engine.tracing._functions import with_slopes_of
 
 _Loadings: TypeAlias = dict[Expr, Expr]  # The factor on each draw.
 # More draws than this are not tried one by one.
@@ -74,9 +75,17 @@ def _solved(left: Expr, right: Expr, draws: list[Expr]) -> Boundary | None:
         length = _sum([loading * loading for loading in own.values()]).sqrt()
         direction = {draw: node("detach", loading / length) for draw, loading in own.items()}
     rate = _sum([own[draw] * share for draw, share in direction.items()])
-    distance = (target - value) * (1 / rate)
+    distance = _difference(target, value) * (1 / rate)
     root = _sum([draw * share for draw, share in direction.items()]) + distance
     return Boundary(root, slope * rate, distance, direction)
+
+
+def _difference(target: Expr, value: Expr) -> Expr:
+    """``target - value``. For speed, all levels share the slope of the spot in log(level / spot)."""
+    if target.op != "log" or target.operands[0].op != "mul":
+        return target - value
+    first, second = (abs(factor).ln() for factor in target.operands[0].operands)
+    return with_slopes_of(target - value, first + (second - value))
 
 
 def _sum(terms: Sequence[Expr]) -> Expr:

@@ -12,7 +12,7 @@ from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.ops._calls import BACKWARD, at_level, derivatives_of, outside_vmaps, transform_level
 from torch_tensor0.ops._modes import holds_data
 from torch_tensor0.ops._pytrees import tree_map
-from torch_tensor0.ops._watching import in_custom_function
+from torch_tensor0.ops._watching import in_custom_function, is_traced
 from torch_tensor0.sampling.windows._curvature import WindowOf, curvature, with_later_curvature
 from torch_tensor0.sampling.windows._flips import Decisions, Flips
 from torch_tensor0.sampling.windows._gaps import Gap, GapKey, Placed, sided
@@ -111,7 +111,7 @@ class TruePass(_Differentiable):
         result = function(*args, **keywords)
         if self.order == 2 and in_custom_function():
             self._note_custom_function(tensors_among(args))
-        if key[0] in RANDOM_FUNCTIONS and torch.compiler.is_compiling():
+        if key[0] in RANDOM_FUNCTIONS and is_traced():
             self.draws[key] = tree_map(torch.clone, result)
         return result
 

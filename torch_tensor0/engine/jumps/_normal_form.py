@@ -28,6 +28,8 @@ from torch_tensor0.engine.jumps._dates import Dates
 
 # A comparison with extremes of more terms than this stays whole.
 _MOST_TERMS = 64
+# Each extreme in a sum doubles the comparisons, so only so many of those are split.
+_MOST_SUMMED = 2
 
 
 def is_edge(value: Expr) -> bool:
@@ -221,7 +223,7 @@ class _Rewriter:
                     return self._flag_state(inner.fields[0], compared, holds_higher)
                 extreme = None if is_end or self._terms >= _MOST_TERMS else _as_extreme(part)
                 if extreme:
-                    self._terms += 1
+                    self._terms += 1 if is_alone else _MOST_TERMS // _MOST_SUMMED
                     first, second = (self._split(compared(term), is_end) for term in extreme.terms)
                     return _combined(_agreeing(holds_higher, lift(extreme.is_max)), first, second)
         return value

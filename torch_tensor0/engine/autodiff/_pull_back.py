@@ -59,8 +59,16 @@ def _merged(terms: Sequence[_Term]) -> _Term:
 
 
 def _is_date(condition: Expr) -> bool:
-    leaves = [value for value in operands_first([condition]) if value.varies and not value.operands]
-    return all(leaf.op in ("index", "column") for leaf in leaves)
+    """Whether only the point decides ``condition``. The search ends at the first value of a path."""
+    pending, seen = [condition], set()
+    while pending:
+        value = pending.pop()
+        if value.varies and value not in seen:
+            if not value.operands and value.op not in ("index", "column"):
+                return False
+            seen.add(value)
+            pending += value.operands
+    return True
 
 
 def _is_scalar_work(value: Expr) -> bool:

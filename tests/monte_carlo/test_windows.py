@@ -341,6 +341,6 @@ def test_a_jump_in_the_kernel_is_refused_only_for_the_stored_paths_that_rest_on_
     with pytest.raises(NotImplementedError, match=r"second derivative .* statistic 'high'"):
         greeks(gbm, lambda q: last(q.high), order=2)
     with pytest.raises(NotImplementedError, match="statistic 'hit'"):
-        greeks(gbm, lambda q: last(q.x) * last(q.hit).isinf())
+        greeks(gbm, lambda q: last(q.x) * last(q.hit).isinf(), order=2)
     with pytest.raises(NotImplementedError, match="the model's functions"):
-        greeks(p.Sde(lambda t, x: torch.where(x > 100, -1.0, 1.0), 1.0, spot, 5), last)
+        greeks(p.Sde(lambda t, x: torch.where(x > 100, -1.0, 1.0), 1.0, spot, 5), last, order=2)

@@ -14,7 +14,7 @@ from torch_tensor0.ops._calls import call_past_dynamo
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._model_jumps import Hidden, hidden_in
+from torch_tensor0.sampling._model_jumps import Hidden
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling.windows._estimator import Chunk, with_jump_terms
@@ -44,16 +44,15 @@ class Mean(NamedTuple):
     is_stepped: bool  # The model calls functions of the user's in PyTorch.
     hidden: list[Hidden]
     movers: list[Tensor]  # For each of those, a sum of the inputs that move it.
+    has_twins: bool = False  # Twins give the terms of jumps in the kernel.
 
 
-def mean_of(sampler: Sampler, whole: Draw, m: int, order: int | None) -> Mean:
-    definition, inputs = sampler.definition, sampler.inputs
-    hidden = [each for each in hidden_in(definition) if each.inputs and each.order <= (order or 2)]
-    movers = []
-    for each in hidden:
-        # A port that is no input is made from them, such as a stream.
-        names = each.inputs if all([name in inputs for name in each.inputs]) else list(inputs)
-        movers.append(torch.stack([inputs[name].sum().real.float() for name in names]).sum())
+def mean_of(sampler: Sampler, whole: Draw, m: int, order: int | None, hidden: list[Hidden]) -> Mean:
+    definition = sampler.definition
+    hidden = [each for each in hidden if each.inputs and each.order <= (order or 2)]
+    movers = [
+        torch.stack([x.sum().real.float() for x in each.among(sampler.inputs)]).sum() for each in hidden
+    ]
     return Mean(whole, m, definition.variant.sampler, order, bool(definition.untraced), hidden, movers)
 
 
@@ -124,7 +123,9 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
         results = _checked(chunks, partial(answers, true, paths), paths, count)
         seeds = partial(_seeds, whole, count, first)
         return [
-            with_jump_terms(results, true, Chunk(chunks.axis, whole.dtype, widths, seeds, repeat)),
+            with_jump_terms(
+                results, true, Chunk(chunks.axis, whole.dtype, widths, seeds, repeat, mean.has_twins)
+            ),
             *others,
         ]
 
@@ -154,6 +155,7 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
         "order": mean.order,
         "leaves": len(parts),
         "hidden": hidden,
+        "has_twins": mean.has_twins,
     }
     m = torch.full((), mean.m, dtype=torch.float32, device=whole.key.device)
     args = (_seeds(whole, count, first), m, *parts, *mean.movers)
@@ -164,7 +166,13 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
 
 
 def _watched(
-    graph: Callable[..., Any], axis: int, sampler: str, order: int | None, leaves: int, hidden: Sequence[Any]
+    graph: Callable[..., Any],
+    axis: int,
+    sampler: str,
+    order: int | None,
+    leaves: int,
+    hidden: Sequence[Any],
+    has_twins: bool,
 ) -> Callable[..., Any]:
     """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks."""
 
@@ -181,6 +189,8 @@ def _watched(
                 return watcher.follow(partial(graph, *args), paths)
 
         results = true.follow(partial(graph, *args), paths)
-        return with_jump_terms(results, true, Chunk(axis, paths[0].dtype, widths, lambda: seeds, repeat))
+        return with_jump_terms(
+            results, true, Chunk(axis, paths[0].dtype, widths, lambda: seeds, repeat, has_twins)
+        )
 
     return run

@@ -19,15 +19,20 @@ from torch_tensor0.sampling._estimates import MULTIPLES, TORCH, check_multiple
 from torch_tensor0.sampling._expectation import Target, check_shares, expectation_of, progress_bar
 from torch_tensor0.sampling._fused import Fused, fused_question
 from torch_tensor0.sampling._host_output import draw_into
+from torch_tensor0.sampling._model_jumps import hidden_in, may_move
 from torch_tensor0.sampling._points import Located, Selection
 from torch_tensor0.sampling._question import Function, Question
 from torch_tensor0.sampling._ranks import Ranks
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._slices import Pace, SlicedDraw
 from torch_tensor0.sampling._sums import summed_expectation
+from torch_tensor0.sampling._twinned import can_have_twins, drawn_with_twins, with_twin_terms
+from torch_tensor0.sampling._zero_rates import Rates, rates_of, without_slopes_at_zero
 
 # A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
 _BUDGET_SHARES = 4
+# The kernel stores a path and its two twins, and those are then spliced with it.
+_COPIES_WITH_TWINS = 5
 # Path steps in a chunk, by device. A costlier program than the simplest runs each chunk in slices.
 _MOST_STEPS = {"cpu": 1 << 28, "cuda": 1 << 35}
 # A call with a target may stop long before its m, so its windows are no narrower than for this many paths.
@@ -116,14 +121,20 @@ def chunks_of(
     *,
     may_score: bool = False,
     report: Callable[[int], Any] | None = None,
+    twins_for: int | None = None,
 ) -> Chunks:
-    """``f`` of the paths of ``whole``, in chunks that fit its budget. ``report`` gets each one's count."""
+    """``f`` of the paths of ``whole``, in chunks that fit its budget. ``report`` gets each one's count.
+
+    With ``twins_for``, the number of paths in a mean, each chunk ends in its ``Twins``.
+    """
     if not (callable(f) or isinstance(f, Fused)):
         raise TypeError(f"f must be a function of the paths, got {f!r}.")
     values, members = sampler.values, sampler.batch.numel()
     stored = None if isinstance(columns, Located) else columns
     is_scored = may_score and stored != [] and _needs_scores(sampler)
     path_values = sum(f.sizes) + sampler.scratch() if isinstance(f, Fused) else sampler.path_values(stored)
+    if twins_for is not None:
+        path_values = _COPIES_WITH_TWINS * path_values + sampler.scratch()
     share, size = chunk_room(sampler, whole, path_values)
     longest = _MOST_STEPS[values.device.type] // max(members * values.n, 1)
     size = max(min(size, longest), 1)
@@ -136,7 +147,12 @@ def chunks_of(
         if pace:
             pace.wait()
         part = whole._replace(m=count, first_path=first, budget=share, is_scored=is_scored)
-        found = f.by_path(sampler, part) if isinstance(f, Fused) else drawn(sampler, part, columns)
+        if isinstance(f, Fused):
+            found = f.by_path(sampler, part)
+        elif twins_for is None:
+            found = drawn(sampler, part, columns)
+        else:
+            found = drawn_with_twins(sampler, part, columns, twins_for)
         if report:
             report(count)
         return found
@@ -154,17 +170,27 @@ def chunks_for_mean(
     report: Callable[[int], Any] | None,
 ) -> Chunks:
     """``chunks_of`` for a mean over about ``m`` paths, with all that its derivatives of ``order`` need."""
-    chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report)
     if isinstance(f, Fused) or not may_take_derivatives():
-        return chunks
-    quiet = chunks_of(sampler, f, whole, columns, may_score=True) if report else chunks
-    if (
-        sampler.definition.untraced
-    ):  # The steps must see a whole chunk, so it is no more than they take at once.
+        return chunks_of(sampler, f, whole, columns, may_score=True, report=report)
+    hidden = hidden_in(sampler.definition)
+    rates = rates_of(sampler) if columns != [] and _needs_scores(sampler) else Rates([], [], False)
+    has_jumps = any([may_move(x) for each in hidden if each.order == 1 for x in each.among(sampler.inputs)])
+    needs_twins = has_jumps or len(rates.zero) > 0 or rates.may_vanish
+    has_twins = needs_twins and order != 2 and can_have_twins(sampler, columns)
+    twins_for = m if has_twins else None
+    chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report, twins_for=twins_for)
+    quiet = chunks_of(sampler, f, whole, columns, may_score=True, twins_for=twins_for) if report else chunks
+    if has_twins:  # They give first derivatives only.
+        unserved = [each._replace(order=2) for each in hidden] + rates.hidden(sampler)
+        mean = mean_of(sampler, whole, m, order, unserved)._replace(has_twins=has_jumps)
+        return with_twin_terms(across_jumps(chunks, quiet, mean), f)
+    if sampler.definition.untraced:
+        # The steps must see a whole chunk, so it is no more than they take at once.
         chunks = chunks._replace(
             size=min(chunks.size, sampler.paths_at_once(chunk_room(sampler, whole, 1)[0]))
         )
-    return across_jumps(chunks, quiet, mean_of(sampler, whole, m, order))
+    chunks = across_jumps(chunks, quiet, mean_of(sampler, whole, m, order, hidden))
+    return without_slopes_at_zero(chunks, sampler, rates)
 
 
 def sample_par(call: Call, out: Any) -> Any:

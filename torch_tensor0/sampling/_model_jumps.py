@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
 from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.ir._marks import has_mark
 from torch_tensor0.engine.ir._program import Program
@@ -11,7 +14,9 @@ from torch_tensor0.modelling._compiled import ProgramKey, programs_for
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._hooks import has_program
 from torch_tensor0.modelling._variant import Variant
+from torch_tensor0.ops._calls import derivatives_of
 from torch_tensor0.ops._dynamo import constant_under_compile
+from torch_tensor0.ops._modes import may_take_derivatives
 
 # The first order of derivative that each mark of a program matters to.
 _ORDERS = {"edge": 1, "kink": 2}
@@ -29,6 +34,20 @@ class Hidden(NamedTuple):
         int | None
     )  # The statistic that rests on it, counted from the end of the result. None for all parts.
     inputs: tuple[str, ...]  # The ports that move it.
+
+    def among(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        """The ``inputs`` that move it. A port that is none of them is made from them, such as a stream."""
+        names = self.inputs if all([name in inputs for name in self.inputs]) else list(inputs)
+        return [inputs[name] for name in names]
+
+
+def may_move(tensor: Tensor) -> bool:
+    """Whether a derivative in ``tensor`` may be taken. Dynamo cannot tell which tensors have tangents."""
+    if not torch.compiler.is_dynamo_compiling():
+        return bool(derivatives_of([tensor]))
+    with torch.no_grad():
+        is_transformed = may_take_derivatives()
+    return is_transformed or (tensor.requires_grad and torch.is_grad_enabled())
 
 
 def hidden_in(definition: Definition) -> list[Hidden]:
@@ -55,20 +74,24 @@ def _hidden(key: ProgramKey) -> tuple[Any, ...]:
         groups.append((place - len(specs), f"the statistic {spec.name!r}", roots))
     found = []
     for part, where, roots in groups:
-        values = _behind(program, roots)
+        values = behind(program, roots)
         for mark, order in _ORDERS.items():
-            marked = [(value, opcode) for value in values if (opcode := _marked_opcode(value, mark))]
+            marked = [(value, opcode) for value in values if (opcode := marked_opcode(value, mark))]
             if marked:
-                reads = _behind(program, [value for value, _ in marked])
-                ports = {program.inputs[x.fields[0]].name for x in reads if x.op in ("param", "load")}
+                ports = ports_among(program, behind(program, [value for value, _ in marked]))
                 place_words = (
                     f" of {where}, with a payoff that stays in PyTorch (device_fallback(f) says why)"
                 )
-                found.append((order, marked[0][1], place_words, part, tuple(sorted(ports))))
+                found.append((order, marked[0][1], place_words, part, ports))
     return tuple(found)
 
 
-def _behind(program: Program, roots: Iterable[Expr]) -> list[Expr]:
+def ports_among(program: Program, values: Iterable[Expr]) -> tuple[str, ...]:
+    """The names of the inputs that these ``values`` read directly."""
+    return tuple(sorted({program.inputs[x.fields[0]].name for x in values if x.op in ("param", "load")}))
+
+
+def behind(program: Program, roots: Iterable[Expr]) -> list[Expr]:
     """The values that ``roots`` rest on, at this step and at earlier ones."""
     wanted = list(roots)
     states: set[int] = set()
@@ -83,8 +106,8 @@ def _behind(program: Program, roots: Iterable[Expr]) -> list[Expr]:
         ]
 
 
-def _marked_opcode(value: Expr, mark: str) -> str | None:
+def marked_opcode(value: Expr, mark: str) -> str | None:
     if value.op == "loop":
         body = operands_first(value.fields[0].updated)
-        return next(filter(None, [_marked_opcode(each, mark) for each in body]), None)
+        return next(filter(None, [marked_opcode(each, mark) for each in body]), None)
     return _NAMES.get(value.op, value.op) if has_mark(value, mark) else None

@@ -78,7 +78,7 @@ class Sampler:
         stored = None if columns is None else _rising(columns)
         text, n, dtype, budget = self._bare_arguments
         outputs = call_bare(paths_operator, text, key, self.operands, m, first_path, n, stored, dtype, budget)
-        return outputs if stored is columns else _rearranged(outputs, stored, columns)
+        return outputs if stored is columns else rearranged(outputs, stored, columns)
 
     @cached_property
     def _bare_arguments(self) -> tuple[str, int, torch.dtype, int]:
@@ -160,9 +160,12 @@ class Sampler:
         if kind == "sobol":
             scratch = self._sobol_scratch(walk)
             return within_budget(outputs_of, draw, self.batch, scratch, self.path_values(walk.columns))
-        pairs, skipped = outputs_of(_in_pairs(draw)), draw.first_path % 2
+        return self.unpaired(outputs_of(_in_pairs(draw)), draw)
+
+    def unpaired(self, pairs: list[Tensor], draw: Draw) -> list[Tensor]:
+        """The outputs for the paths of ``draw``, from those for its antithetic ``pairs``."""
         singles = self.definition.compiled(sampler="independent", is_scored=draw.is_scored)
-        outputs = []
+        outputs, skipped = [], draw.first_path % 2
         for output, (_, width) in zip(pairs, singles.outputs, strict=True):
             paths = output.unflatten(-2, (2, width or 1)).flatten(-4, -3).narrow(-3, skipped, draw.m)
             outputs.append((paths if width else paths.squeeze(-2)).contiguous())
@@ -269,7 +272,7 @@ def _run_text(
 ) -> list[Tensor]:
     stored = _rising(columns)
     outputs = draw.run(text, operands, n, stored)
-    return outputs if stored is columns else _rearranged(outputs, stored, columns)
+    return outputs if stored is columns else rearranged(outputs, stored, columns)
 
 
 def _rising(columns: list[int] | None) -> Any:
@@ -280,7 +283,7 @@ def _rising(columns: list[int] | None) -> Any:
     return columns if stored == columns else stored
 
 
-def _rearranged(outputs: list[Tensor], stored: Any, columns: Any) -> list[Tensor]:
+def rearranged(outputs: list[Tensor], stored: Any, columns: Any) -> list[Tensor]:
     """``outputs``, which hold the points ``stored``, at the points ``columns``."""
     position = {point: column for column, point in enumerate(stored)}
     return selected(outputs, [position[point] for point in columns])

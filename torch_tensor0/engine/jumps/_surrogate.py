@@ -147,7 +147,8 @@ def _with_twins(
         ]
     else:
         ports = (*program.outputs * 3, Port("path", "jump", 2))
-        jump = (term.time, node("steer", 0.0, term.push, node("where", weight > 0, factor, 0.0)))
+        slope = node("where", weight > 0, factor, 0.0)
+        jump = (term.time, node("steer", 0.0, term.push, with_slopes_of(slope, slope)))
         twins = [[node("detach", x) for x in own] for own in (holding, failing)]
         observed = [*program.observed, *grouped(twins[0]), *grouped(twins[1]), jump]
     inputs = (*program.inputs, *(pilot.outputs if pilot else ()))

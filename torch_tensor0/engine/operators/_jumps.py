@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._program import parse
 from torch_tensor0.engine.jumps._surrogate import PATHS, surrogate_of
+from torch_tensor0.ops._dynamo import constant_under_compile
 
 _PILOT_PATHS = 256
 
@@ -51,19 +52,25 @@ def with_jumps(
     return surrogate.text, [*inputs, *measured(surrogate.pilot, key, inputs, rest)]
 
 
+@constant_under_compile
+def _layout_of(text: str) -> tuple[tuple[bool, int], ...]:
+    """For each input of a program, whether it is made for each path, and its rank."""
+    return tuple((port.is_per_path, port.rank) for port in parse(text).inputs)
+
+
 def measured(pilot: str | None, key: Tensor, inputs: Sequence[Tensor], rest: Arguments) -> list[Tensor]:
     """What the ``pilot`` of a call gives, if it has one. Without streams, all chunks have the same pilot."""
     if pilot is None:
         return []
-    ports = parse(pilot).inputs
-    has_streams = any([port.is_per_path for port in ports])
+    ports = _layout_of(pilot)
+    has_streams = any([is_per_path for is_per_path, _ in ports])
     m, first_path = (min(rest.m, _PILOT_PATHS), rest.first_path) if has_streams else (_PILOT_PATHS, 0)
     given = []
-    for tensor, port in zip(inputs, ports, strict=True):
-        if port.is_per_path:
-            tensor = tensor.narrow(-port.rank, 0, m)
+    for tensor, (is_per_path, rank) in zip(inputs, ports, strict=True):
+        if is_per_path:
+            tensor = tensor.narrow(-rank, 0, m)
         elif rest.replicates is not None:
-            tensor = tensor.select(-1 - port.rank, 0)
+            tensor = tensor.select(-1 - rank, 0)
         given.append(tensor.detach())
     (gaps,) = torch.ops.tensor0.paths.default(
         pilot, key, given, m, first_path, rest.n, rest.at, rest.dtype, rest.budget

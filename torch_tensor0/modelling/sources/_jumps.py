@@ -60,8 +60,9 @@ def jump_sum(
     """The sum of the sizes Y in a step, or if they are relative, of ln(1 + Y)."""
     if by_torch(sizes) and waits[0] == "exponential" and is_scored(family):
         with drawing_from_site(family, STREAM_SITE + 2):  # These are the counts behind the stream.
-            family.poisson(inputs[waits[1]] * h)
-        return inputs[JUMPS]
+            count = family.poisson(inputs[waits[1]] * h)
+        # At a rate of 0 the stream holds a size for the one event of a twin.
+        return ((inputs[waits[1]] == 0) & (count == 0)).where(0.0, inputs[JUMPS])
     of_waits = {} if by_torch(waits) else {name: inputs[name] for name in waits[1:]}
     if by_torch(sizes):
         return discrete(inputs[JUMPS], h, *of_waits.values())
@@ -104,11 +105,15 @@ class Jumps(Laws):
         if not self.ports:
             return {}
         ends = self._ends(walk, draw)
-        if by_torch(self.sizes):
-            sizes = self.draw_sizes(walk.values, draw, largest(ends))
-            sums = draw.running_sums(sizes.log1p() if self.is_relative else sizes)
-            ends = sums.expand(*ends.shape[:-1], -1).gather(-1, ends)
-        return {JUMPS: ends.diff().to(draw.dtype)}
+        if not by_torch(self.sizes):
+            return {JUMPS: ends.diff().to(draw.dtype)}
+        has_spare = draw.is_scored and self.waits[0] == "exponential"
+        sizes = self.draw_sizes(walk.values, draw, max(largest(ends), int(has_spare)))
+        sizes = sizes.log1p() if self.is_relative else sizes
+        steps = draw.running_sums(sizes).expand(*ends.shape[:-1], -1).gather(-1, ends).diff()
+        if has_spare:
+            steps = steps.where(walk.inputs[self.waits[1]][..., None, None] != 0, sizes[..., :1])
+        return {JUMPS: steps.to(draw.dtype)}
 
     @never_compiled
     def _ends(self, walk: Walk, draw: Draw) -> Tensor:

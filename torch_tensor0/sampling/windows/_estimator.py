@@ -24,6 +24,7 @@ _NO_AXIS = ", whose result has no axis of its own for the paths"
 _TOO_RARE = ", since nearly all paths lie exactly on its boundary"
 _COARSE = ", whose stairs are too fine for the dtype"
 _NOT_FINITE = ", since the function is not finite when that goes the other way near its boundary"
+_ONE_SIDED = ", which has an atom at its boundary and may share that with a statistic or a step"
 _NOT_REPEATED = ", since the function does not give the same values when it is called again"
 
 
@@ -35,6 +36,9 @@ class Chunk(NamedTuple):
     widths: Widths
     seeds: Callable[[], Tensor]  # One uniform for each path, in float64.
     repeat: Callable[[Watcher], Any]  # It gives the results again, under another watcher.
+    # A twin lies on either side of its boundary with equal chances. If the function compares on that boundary
+    # too, the two terms add up to the jump only with a window on both sides.
+    has_twins: bool
 
 
 def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> Any:
@@ -144,10 +148,13 @@ def _flipped(windows: dict[GapKey, Placed], first: TruePass, chunk: Chunk) -> _F
         return None
 
     refusals: dict[Key, list[Tensor]] = defaultdict(list)
-    for (key, number), (_, window, is_blank) in windows.items():
+    for ((key, number), (_, window, is_blank)), decisions in zip(windows.items(), planned, strict=True):
         refused = partial(refusal, [second.gaps[key, number]], name=key[0])
         values, _, is_coarse = first.gaps[key][number]
         refusals[key].append(refused(order=1, problem=_TOO_RARE, is_due=~is_zero(values).all() & is_blank))
+        if chunk.has_twins:
+            size, width, is_one_sided = decisions
+            refusals[key].append(refused(order=1, problem=_ONE_SIDED, is_due=is_one_sided & (size < width)))
         if is_coarse is not None:
             refusals[key].append(refused(order=1, problem=_COARSE, is_due=is_coarse.float().mean() > 0.01))
         if first.order != 1 and first.sites[key].follows_a_kink:

@@ -63,10 +63,21 @@ def refusal(
         f"Cannot take the {derivative} of a mean across the {feature} in `{name}`{problem}. Write that step "
         "in another way, or smooth it. To leave its share out on purpose, detach its arguments."
     )
+    return refusal_saying(message, moving, order, is_due)
+
+
+def refusal_saying(message: str, moving: list[Tensor], order: int, is_due: Tensor | None = None) -> Tensor:
+    """A ``refusal`` with this ``message``."""
     total = torch.stack([tensor.sum().real.float() for tensor in moving]).sum()
     is_due = torch.ones_like(total, dtype=torch.bool) if is_due is None else is_due.any()
     zero: Tensor = _Refused.apply(total, is_due, message, order)
     return zero
+
+
+def with_nan_slopes(zeros: Tensor, is_due: Tensor) -> Tensor:
+    """Zeros whose derivative is 0 / 0 where ``is_due``, and else 0. Only there must ``zeros`` be 0."""
+    root = zeros.where(is_due, 1.0).sqrt()
+    return (root * root).where(is_due, 0.0)
 
 
 def obstacle_in(error: Exception) -> str:

@@ -74,6 +74,17 @@ def test_a_rate_of_zero_that_cannot_be_read_has_a_nan_slope():
         assert in_rate.item() == pytest.approx(0.5 if value else math.nan, abs=0.06, nan_ok=True)
 
 
+def test_an_absorbing_regime_keeps_its_slopes_under_vmap():
+    def mean(rate):
+        generator = rate * rate.new_tensor([[-1, 1], [0, 0]])
+        chain = p.RegimeSwitchingDiffusion(0.0, generator, [0.1, 0.2], 0, 3)
+        return chain.expectation(on_stored_paths(lambda q: last(q.regime)), M, key=1).mean
+
+    rates = torch.tensor([0.0, 1.0], dtype=torch.float64)
+    slopes = torch.func.vmap(torch.func.grad(mean))(rates)
+    torch.testing.assert_close(slopes, (-rates).exp(), rtol=0.05, atol=0)
+
+
 def test_a_rate_of_zero_without_twins_is_refused():
     rate, drift = leaf(0.0), leaf(0.0)
     levy = p.LevyDiffusion(drift, 0.1, Normal(0.5, 0.1), rate, 3, x0=p.PerPath(torch.zeros(64)))

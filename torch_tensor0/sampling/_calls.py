@@ -175,7 +175,7 @@ def chunks_for_mean(
     hidden = hidden_in(sampler.definition)
     rates = rates_of(sampler) if columns != [] and _needs_scores(sampler) else Rates([], [], False)
     has_jumps = any([may_move(x) for each in hidden if each.order == 1 for x in each.among(sampler.inputs)])
-    needs_twins = has_jumps or len(rates.zero) > 0 or rates.may_vanish
+    needs_twins = has_jumps or len(rates.zero) > 0 or rates.needs_twins
     has_twins = needs_twins and order != 2 and can_have_twins(sampler, columns)
     twins_for = m if has_twins else None
     chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report, twins_for=twins_for)

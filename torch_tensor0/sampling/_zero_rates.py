@@ -30,7 +30,7 @@ class Rates(NamedTuple):
 
     zero: list[str]  # Those with an entry that is 0.
     unread: list[str]  # Those whose values are not known, as in a trace.
-    may_vanish: bool  # A chance is no product of inputs, so it may be 0 though none of them is.
+    needs_twins: bool  # Twins are needed, though no rate is known to be 0.
 
     def hidden(self, sampler: Sampler) -> list[Hidden]:
         """The second derivatives that twins on stored paths do not give."""
@@ -49,7 +49,10 @@ def rates_of(sampler: Sampler) -> Rates:
             unread.append(name)
         elif (inputs[name] == 0).any():
             zero.append(name)
-    return Rates(zero, unread, any([may_move(inputs[name]) for name in others if name in inputs]))
+    # A matrix of rates often has zeros by design, and a NaN for one of them would spread to the others.
+    has_unread_array = any([len(sampler.definition.shapes.get(name, ())) > 1 for name in unread])
+    has_other_factor = any([may_move(inputs[name]) for name in others if name in inputs])
+    return Rates(zero, unread, has_unread_array or has_other_factor)
 
 
 @constant_under_compile

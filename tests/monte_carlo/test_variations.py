@@ -254,3 +254,9 @@ def test_variations_compile_and_spread_nan(device, fresh_compiler):
 def test_bad_variations_are_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("rate", [p.PerStep([1.0, 2.0]), lambda t: 1 + t, p.PerPath([1.0, 2.0, 3.0])])
+def test_a_varying_rate_is_refused_if_torch_draws_the_sizes(rate):
+    with pytest.raises(ValueError, match="cannot change with time or by path"):
+        p.LevyDiffusion(0.0, 0.1, torch.distributions.Weibull(1.0, 2.0), rate, 3).sample_par(3)

@@ -120,6 +120,11 @@ class Jumps(Laws):
         """The number of events up to each grid point. The host reads it, so no graph can hold this."""
         t, n = walk.inputs["t"].detach().double(), walk.n
         if not by_torch(self.waits):
+            if varying := [name for name in self.waits[1:] if name in walk.values.variant.varying]:
+                raise ValueError(
+                    f"{walk.values.owner}: {varying[0]} cannot change with time or by path, since torch "
+                    "draws the sizes of the jumps. Give it one value, or choose sizes that the kernel draws."
+                )
             given = {name: walk.inputs[name].detach() for name in self.waits[1:]} | {"h": t / max(n - 1, 1)}
             counts = draw.independent(_Counts(self.waits), given, n - 1, STREAM_SITE + 2)
             return torch.nn.functional.pad(counts.nan_to_num(0.0, 0.0).long().cumsum(-1), (1, 0))

@@ -73,7 +73,7 @@ def _in_model(
 def _rates(
     program: Program, ports: list[int], sampler: Sampler, leaves: list[Tensor], moving: Places
 ) -> Places:
-    """Those of the ``moving`` leaves that reach a chance of ``program``, through one of these ``ports``."""
+    """The ``moving`` leaves that reach a chance of ``program``, through one of these ``ports``."""
     chances = [value for value in operands_first(program.roots()) if value.op == "chance"]
     names = [
         program.inputs[port].name

@@ -14,6 +14,8 @@ constexpr int64_t kPlaneSize = 32;  // The shuffles and tiles of walker.cuh assu
 constexpr int64_t kPreferredPlanes = 4;
 constexpr int64_t kStaticSharedBytes = 48 << 10;
 constexpr int64_t kSharedSetupBytes = 8 << 10;
+// A short setup is repeated by each cube, which saves a launch. A long one would hold up all its threads.
+constexpr int64_t kMostRepeatedScalars = 128;
 // Setup takes a thread for each entry of its widest array. Only a very wide one repays having few registers.
 constexpr int64_t kMostSetupUnits = 256, kVeryWideArray = 1 << 13, kVeryWideSetupUnits = 1024;
 // The banks of shared memory span this much, and a row of a window should too.
@@ -84,7 +86,8 @@ PathSource render_paths(const Program& program, bool double_precision, Rows rows
   const int64_t setup_units = hardware.cube_dim_1d(
       widest >= kVeryWideArray ? kVeryWideSetupUnits
                                : std::min(round_up(widest, kPlaneSize), kMostSetupUnits));
-  const int64_t member_bytes = array_bytes || !shares_scalars ? round_up(array_bytes + scalar_bytes, 16) : 0;
+  const bool sets_up_ahead = array_bytes || scalars > kMostRepeatedScalars;
+  const int64_t member_bytes = sets_up_ahead ? round_up(array_bytes + scalar_bytes, 16) : 0;
 
   // The kernel's own declarations may be padded.
   const int64_t bulk_values = sums.in_bulk.empty() ? 0 : kPlaneSize * (kPlaneSize + 1);

@@ -189,7 +189,7 @@ extern "C" __global__ void __launch_bounds__(kMaxPlanes* kPlaneSize)
   }
 }
 
-// Setup runs ahead of the paths if it has arrays, or more scalars than shared memory holds.
+// Setup runs ahead of the paths if it has arrays, or many scalars.
 extern "C" __global__ void __launch_bounds__(kSetupUnits)
     tensor0_paths_setup(const __grid_constant__ PathLaunch launch, const __grid_constant__ Ports ports) {
   if constexpr (kMemberBytes > 0) {

@@ -154,4 +154,6 @@ if __name__ == "__main__":
     for check in (draws, gradients, estimates, primitives):
         check(init_device_mesh(sys.argv[1], (dist.get_world_size(),)), sys.argv[1])
     print(f"rank {dist.get_rank()} agrees")
+    # A worker thread of gloo that still frees the last tensors aborts an interpreter that is shutting down.
+    dist.barrier()
     dist.destroy_process_group()

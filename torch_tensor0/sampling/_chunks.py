@@ -13,7 +13,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_differentiated, is_real_tensor, transforms_active
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
-from torch_tensor0.ops._watching import is_making_fx_graph
+from torch_tensor0.ops._watching import is_traced
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._replay import Recorder
 
@@ -34,7 +34,7 @@ def in_chunks(draw: Callable[[int, int], Any], count: int, first: int, size: int
     # Autograd would keep every chunk alive; recomputing keeps one. torch.func cannot recompute.
     may_recompute = torch.is_grad_enabled() and not transforms_active()
     is_compiling = torch.compiler.is_compiling()
-    recorder = Recorder() if may_recompute and not is_compiling and not is_making_fx_graph() else None
+    recorder = Recorder() if may_recompute and not is_traced() else None
     pieces, whole = [], None
     for done in range(0, count, size):
         length = min(size, count - done)

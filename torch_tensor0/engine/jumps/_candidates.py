@@ -49,7 +49,6 @@ class Window(NamedTuple):
     spread: Expr
     is_crossed: Expr  # Paths lie on both sides.
     share: Expr  # Its width over the spread.
-
     rounding: float  # How far a gap may be off, relative to its sides.
 
     def margin(self, flag: Expr) -> Expr:

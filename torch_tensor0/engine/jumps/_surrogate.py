@@ -1,6 +1,6 @@
 """The program whose pathwise derivatives are those of the mean of another, jumps and all.
 
-Its values are those of the other. A derivative of it is a program with edges again, so any order follows.
+It has the same values as that other program. A derivative of it has edges again, so any order follows.
 """
 
 from collections.abc import Sequence
@@ -53,11 +53,12 @@ def surrogate_of(
     """
     plain = uncompensated(text)
     program = parse_recursion(plain or text)
-    if PATHS not in program.inputs or not _has_moving_marks(program, wrt):
+    if PATHS not in program.inputs:
         return None
-    normal = parse_recursion(
-        in_normal_form(program, points, following_inputs(program, wrt).__contains__).text
-    )
+    moving = following_inputs(program, wrt)
+    if not _has_moving_marks(program, moving):
+        return None
+    normal = parse_recursion(in_normal_form(program, points, moving.__contains__).text)
     edges = _edges_of(normal, wrt)
     if not edges and not any(value.op == "discrete" for value in operands_first(program.roots())):
         return None
@@ -66,8 +67,7 @@ def surrogate_of(
     return Surrogate(in_form(surrogate.text), None if pilot is None else pilot.text)
 
 
-def _has_moving_marks(program: Program, wrt: tuple[int, ...]) -> bool:
-    moving = following_inputs(program, wrt)
+def _has_moving_marks(program: Program, moving: set[Expr]) -> bool:
     values = [value for roots in sections_of(program).values() for value in gates_under(roots)]
     for loop in [value for value in values if value.op == "loop"]:
         _refuse_edges_in(loop, moving)

@@ -255,24 +255,32 @@ class Expr:
 
 def node(op: str, *operands: Operand, fields: tuple[Any, ...] = (), size: int | None = None) -> Expr:
     """One instruction, exactly as given. Without a ``size``, it acts on its operands entry by entry."""
-    made = object.__new__(Expr)
-    made._op, made._fields = op, fields
-    made._operands = tuple(lift(operand) for operand in operands)
-    made._depth = max([operand._depth for operand in made._operands], default=0) + 1
-    if made._depth > _MAX_DEPTH:
+    # Building a large program is mostly this function, so it passes over the operands once.
+    lifted, depth, any_varies, has_arrays = [], 0, False, False
+    for operand in operands:
+        value = operand if isinstance(operand, Expr) else lift(operand)
+        lifted.append(value)
+        if value._depth > depth:
+            depth = value._depth
+        any_varies |= value._varies
+        has_arrays |= value._size != 1
+    if depth >= _MAX_DEPTH:
         raise ValueError(
             f"An expression is more than {_MAX_DEPTH} operations deep. Repeat work with Family.loop, or "
             "as steps."
         )
     varies = OPCODES[op].varies
-    if varies is None:
-        varies = not operands or any(operand._varies for operand in made._operands)
-    made._varies = varies
-    made._size = size or _common_size(made._operands[:1] if op == "discrete" else made._operands)
+    made = object.__new__(Expr)
+    made._op = op
+    made._fields = fields
+    made._operands = tuple(lifted)
+    made._depth = depth + 1
+    made._varies = (any_varies or not lifted) if varies is None else varies
+    made._size = size or (_common_size(lifted[:1] if op == "discrete" else lifted) if has_arrays else 1)
     return made
 
 
-def _common_size(operands: tuple[Expr, ...]) -> int:
+def _common_size(operands: Sequence[Expr]) -> int:
     size = 1
     for operand in operands:
         if operand._size not in (1, size) and size != 1:
@@ -312,15 +320,20 @@ def operands_first(roots: Iterable[Expr]) -> list[Expr]:
     """Every node under ``roots``, once, each after its operands. Any depth works."""
     ordered: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        value, expanded = stack.pop()
-        if expanded:
-            ordered.append(value)
-        elif value not in seen:
-            seen.add(value)
-            stack.append((value, True))
-            stack.extend((operand, False) for operand in reversed(value._operands))
+    # The nodes on the way down, and what is left to visit of the roots and of each one's operands.
+    descent: list[Expr] = []
+    unvisited = [iter(roots)]
+    while unvisited:
+        for value in unvisited[-1]:
+            if value not in seen:
+                seen.add(value)
+                descent.append(value)
+                unvisited.append(iter(value._operands))
+                break
+        else:
+            unvisited.pop()
+            if descent:
+                ordered.append(descent.pop())
     return ordered
 
 

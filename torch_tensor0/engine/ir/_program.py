@@ -20,6 +20,7 @@ from torch_tensor0.ops._library import native
 SECTIONS = ("setup", "start", "observe", "step", "end", "observe_back", "step_back", "start_back", "finish")
 _SUMS = ("sum", "sum_squares")
 _BACKWARD = ("observe_back", "step_back", "start_back")
+_TOO_LONG = f"This model has more than {native.MAX_INSTRUCTIONS} instructions. Use fewer terms or components."
 # An origin that starts so is the program itself, with its steps in the form that suits a long grid.
 INCREMENTS = "increments;"
 
@@ -201,6 +202,20 @@ def sets(values: Mapping[int, Expr]) -> list[Effect]:
     return [Effect("set", value, (number,)) for number, value in values.items()]
 
 
+def check_length(roots: Iterable[Expr]) -> None:
+    """Refuse values that no program can hold, before any pass copies them. Equal ones count once."""
+    values = operands_first(roots)
+    if len(values) <= native.MAX_INSTRUCTIONS:
+        return
+    numbers: dict[Expr, int] = {}
+    lines: dict[tuple[Any, ...], int] = {}
+    for value in values:
+        line = (value.op, value.size, value.fields, *(numbers[operand] for operand in value.operands))
+        numbers[value] = lines.setdefault(line, len(lines))
+    if len(lines) > native.MAX_INSTRUCTIONS:
+        raise ValueError(_TOO_LONG)
+
+
 def _states_read(values: Iterable[Expr]) -> dict[int, int]:
     return {value.fields[0]: value.size for value in operands_first(values) if value.op == "get"}
 
@@ -267,10 +282,7 @@ class _Listing:
 
     def _append(self, op: str, *operands: _Place, fields: tuple[str, ...] = ()) -> _Place:
         if len(self.lines) >= native.MAX_INSTRUCTIONS:
-            raise ValueError(
-                f"This model has more than {native.MAX_INSTRUCTIONS} instructions. Use fewer terms or "
-                "components."
-            )
+            raise ValueError(_TOO_LONG)
         self.lines.append((op, operands, fields))
         return self, len(self.lines) - 1
 

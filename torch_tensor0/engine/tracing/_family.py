@@ -11,7 +11,7 @@ from torch_tensor0.engine.ir._compensation import is_small_change
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
 from torch_tensor0.engine.ir._loop import DRAWING, local, make_loop
 from torch_tensor0.engine.ir._marks import marked
-from torch_tensor0.engine.ir._program import Port, Program, parse, state
+from torch_tensor0.engine.ir._program import Port, Program, check_length, parse, state
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.ops._library import native
 
@@ -232,6 +232,7 @@ def with_marks(family: Family, results: Sequence[Expr], given: Sequence[Expr]) -
     """Mark the jumps and kinks that a user declared on the values ``given``, and give the ``results``."""
     initial, updated = family._initial, family._updated
     roots = [*initial.values(), *updated.values(), *family._scores, *results]
+    check_length(roots)
     found = iter(marked(roots, set(operands_first(given))))
     family._initial, family._updated = ({number: next(found) for number in own} for own in (initial, updated))
     family._scores = [next(found) for _ in family._scores]

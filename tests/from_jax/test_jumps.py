@@ -239,3 +239,31 @@ def test_jumps_that_do_not_move_a_mean_are_let_through():
 def test_a_comparison_of_counts_has_its_likelihood_ratio():
     counts, f = partial(processes.PoissonSubordinator, n=2), at_the_end(lambda x: x > 0, in_jax)
     assert jax.jit(partial(slope, counts, f, m=M))(1.0) == pytest.approx(np.exp(-1), rel=0.05)
+
+
+def test_the_error_of_a_jump_in_replicates_has_no_slope():
+    def estimate(spot):
+        return gbm(spot, sampler="sobol").expectation(lambda x: x[:, -1] > 1.0, 1024, key=1)
+
+    delta = stats.norm.pdf(SIGMA / 2) / SIGMA
+    assert jax.grad(lambda spot: estimate(spot).mean)(1.0) == pytest.approx(delta, rel=0.01)
+    of_mean, of_stderr = jax.jacfwd(estimate)(1.0)
+    assert of_mean == pytest.approx(delta, rel=0.01)
+    assert jnp.isnan(of_stderr)
+    with pytest.raises(Exception, match="stderr across a comparison"):
+        jax.grad(lambda spot: estimate(spot).stderr)(1.0).block_until_ready()
+
+
+def test_the_error_of_pairs_that_stay_in_jax_has_no_slope_in_a_rate():
+    def estimate(sigma, rate):
+        model = processes.MjdLog(
+            0.0, sigma=sigma, lambda_=rate, nu=-0.1, omega=0.1, n=3, sampler="antithetic"
+        )
+        return model.expectation(lambda s: in_jax(s)[:, -1], 256, key=1)
+
+    assert jax.grad(lambda sigma: estimate(sigma, 2.0).stderr)(0.2) > 0
+    of_mean, of_stderr = jax.jacfwd(estimate, 1)(0.2, 2.0)
+    assert of_mean == pytest.approx(jax.grad(lambda rate: estimate(0.2, rate).mean)(2.0).item(), rel=1e-4)
+    assert jnp.isnan(of_stderr)
+    with pytest.raises(NotImplementedError, match="stderr in a rate of events"):
+        jax.grad(lambda rate: estimate(0.2, rate).stderr)(2.0)

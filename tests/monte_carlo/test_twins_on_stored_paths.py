@@ -155,3 +155,20 @@ def test_a_jump_in_the_kernel_under_compile(device):
     assert mean == watched(spot.detach()).expectation(on_stored_paths(survives), M, key=1).mean
     truth, _ = difference(watched, survives, device)
     assert torch.autograd.grad(mean, spot)[0].item() == pytest.approx(truth, rel=0.1)
+
+
+@ROUTES
+def test_an_intensity_that_comes_to_zero_has_a_first_derivative_and_no_second(route):
+    def mean(intensity, level):
+        def declare(family, t, level):
+            return family.running_sum(family.poisson(intensity(family.normal() - level)))
+
+        return p.Recursion(declare, 2, params={"level": level}).expectation(route(last), M, key=1).mean
+
+    level = leaf(0.0)
+    (slope,) = torch.autograd.grad(mean(torch.relu, level), level, create_graph=True)
+    assert slope.item() == pytest.approx(-0.5, abs=0.03)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        slope.backward()
+    (slope,) = torch.autograd.grad(mean(lambda x: (0.2 * x).exp(), level), level, create_graph=True)
+    assert torch.autograd.grad(slope, level)[0].item() == pytest.approx(0.04 * math.exp(0.02), rel=0.15)

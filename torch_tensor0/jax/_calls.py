@@ -20,7 +20,7 @@ from torch_tensor0.jax._estimates import Task, Wanted, expectation_function, gre
 from torch_tensor0.jax._functions._payoffs import staged_payoff
 from torch_tensor0.jax._functions._staging import Unsupported
 from torch_tensor0.jax._greeks import greeks_in_jax
-from torch_tensor0.jax._guard import Guard
+from torch_tensor0.jax._guard import Guard, with_guarded_errors
 from torch_tensor0.jax._named_arguments import takes, with_named_leaves
 from torch_tensor0.jax._torch_function import CPU, Places
 from torch_tensor0.ops._arguments import as_int_within
@@ -115,8 +115,11 @@ def expectation(call: Call) -> Any:
     try:
         task, arrays = call.staged({})
     except Unsupported as error:
-        run = averaging.run(*call.values_in_jax({}, averaging, str(error)), call.request.first_path)
-        return call.question.structured(averaging.estimates([run]))
+        values, log_weights = call.values_in_jax({}, averaging, str(error))
+        estimates = averaging.estimates([averaging.run(values, log_weights, call.request.first_path)])
+        if log_weights is not None and not averaging.has_independent_paths:
+            estimates = with_guarded_errors(estimates, call.model)
+        return call.question.structured(estimates)
     found = expectation_function(task, Example.of(arrays))(*arrays, call.words)
     return call.question.structured([Estimate(*pair) for pair in _in_groups(found, 2)])
 

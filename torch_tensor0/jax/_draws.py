@@ -143,7 +143,8 @@ class Model(NamedTuple):
         with unchecked_tensors():
             sampler = sampler_of(self.on_cpu())
             columns = selection_of(sampler.definition, sampler.values, whole.at, None)
-            _, _, size, axis = chunks_of(sampler, f, sampler.draw(key_from("key", 0, CPU), whole.m), columns)
+            chunks = chunks_of(sampler, f, sampler.draw(key_from("key", 0, CPU), whole.m), columns)
+        size, axis = chunks.size, chunks.axis
 
         def apply(request: Request, *chunk: jax.Array) -> list[Any]:
             paths, *others = self.draw(request, words, *chunk)[0]

@@ -15,6 +15,8 @@ from torch_tensor0.jax._functions._breaks import JUMP, KINK, Break, Origin, Sear
 from torch_tensor0.jax._model_breaks import Motion, motion_of
 from torch_tensor0.jax._refusals import Verdict, refusal
 from torch_tensor0.jax._torch_function import Places
+from torch_tensor0.sampling._error_slopes import NO_SLOPE_ACROSS_COUNTS
+from torch_tensor0.sampling._estimates import Estimate
 
 # The mover that stands for the paths. Any other is the place of a captured array.
 _PATHS = -1
@@ -72,6 +74,19 @@ class Guard:
                 values = values * (1 + refusal(arrays, order, judge)).astype(values.dtype)
             results.append(values)
         return results
+
+
+def with_guarded_errors(estimates: list[Estimate], model: Model) -> list[Estimate]:
+    """``estimates`` from pairs or replicates, whose errors have no derivative through a likelihood ratio."""
+    recipe, leaves = model
+    examples = stand_ins(leaves)
+
+    def judge(moving: Places) -> Verdict | None:
+        moves_scores = motion_of(recipe, examples, moving).moves_scores
+        return Verdict(NO_SLOPE_ACROSS_COUNTS, is_incidental=True) if moves_scores else None
+
+    zero: Any = refusal(leaves, JUMP, judge)
+    return [Estimate(mean, stderr - zero.astype(stderr.dtype)) for mean, stderr in estimates]
 
 
 @dataclass(frozen=True, eq=False)

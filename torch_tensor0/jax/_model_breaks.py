@@ -20,6 +20,7 @@ from torch_tensor0.modelling._statistics import StatisticSpec
 from torch_tensor0.processes._process import sampler_of
 from torch_tensor0.sampling._model_jumps import hidden_in
 from torch_tensor0.sampling._sampler import Sampler
+from torch_tensor0.sampling._zero_rates import moves_scores
 from torch_tensor0.sampling.windows._stepped import watching_steps
 from torch_tensor0.sampling.windows._watcher import Site, Watcher
 
@@ -38,6 +39,7 @@ class Motion(NamedTuple):
     moves_paths: bool  # Counts stay as they are, and their likelihood ratio has the whole derivative.
     breaks: list[InModel]
     rates: Places  # Those of the leaves that set a rate of jumps.
+    moves_scores: bool = False  # A likelihood ratio has a share in the derivative.
 
 
 def motion_of(recipe: Recipe, stand_ins: Sequence[Tensor], moving: Places) -> Motion:
@@ -60,7 +62,9 @@ def motion_of(recipe: Recipe, stand_ins: Sequence[Tensor], moving: Places) -> Mo
         ports = [number for number, port in enumerate(program.inputs) if port.name not in fixed]
         paths = [value for own in program.observed[:-1] for value in own]
         moves_paths = not following_inputs(program, ports).isdisjoint(paths)
-        return Motion(moves_paths, breaks, _rates(program, ports, sampler, leaves, moving))
+        return Motion(
+            moves_paths, breaks, _rates(program, ports, sampler, leaves, moving), moves_scores(sampler)
+        )
 
 
 def _in_model(

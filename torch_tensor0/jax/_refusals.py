@@ -22,6 +22,9 @@ class Verdict(NamedTuple):
 
     message: str
     zeros: Places = ()  # If there are any, it is refused only where one of these arrays has a 0.
+    is_incidental: bool = (
+        False  # The result may not be wanted, so forward mode gives NaN in place of an error.
+    )
 
 
 # It takes the places of the arrays that move, and gives None if they may.
@@ -56,7 +59,9 @@ def _zero_jvp(arrays: Any, tangents: Any, *, order: int, judge: Judge) -> tuple[
         if not is_traced(is_due) and is_due:
             _refuse(message=verdict.message)
         return zero, jnp.where(is_due, jnp.nan, zero) * total(changes)  # Compiled code cannot raise an error.
-    return zero, bind(_refused_p, total(changes), message=verdict.message)
+    return zero, bind(
+        _lost_p if verdict.is_incidental else _refused_p, total(changes), message=verdict.message
+    )
 
 
 def _refuse(*_: Any, message: str) -> NoReturn:
@@ -83,3 +88,5 @@ _zero_p = _scalar_primitive("zero", _zero)
 ad.primitive_jvps[_zero_p] = _zero_jvp
 _refused_p = _scalar_primitive("refused", _refuse)
 ad.deflinear2(_refused_p, _refused_transpose)
+_lost_p = _scalar_primitive("lost", lambda *_, **__: jnp.full((), jnp.nan, jnp.float32))
+ad.deflinear2(_lost_p, _refused_transpose)

@@ -16,6 +16,7 @@ from torch_tensor0.ops._private import needs, private
 _WATCHING = "gradients in chunks, and laws that torch draws"
 _REPLAY = "gradients in chunks"
 _DispatchMode = private("torch.utils._python_dispatch.TorchDispatchMode", _WATCHING)
+_without_function_modes = private("torch._C.DisableTorchFunction", _WATCHING)
 
 # It takes an operator, its arguments and its keywords, and gives the operator's result.
 Watcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -100,7 +101,9 @@ class _Mode(_DispatchMode):  # type: ignore[misc, valid-type]
 
     @never_compiled
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.watcher(operator, args, kwargs or {})
+        # An operator of TorchScript would else reach the modes of functions, as if Python had called it.
+        with _without_function_modes():
+            return self.watcher(operator, args, kwargs or {})
 
 
 class _Uncompiled:
@@ -172,8 +175,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 
 @contextmanager
-@needs("torch._C._DisableAutocast", "torch._C.DisableTorchFunction", feature=_REPLAY)
+@needs("torch._C._DisableAutocast", feature=_REPLAY)
 def bare_operators() -> Iterator[None]:
     """Operators run as a watcher saw them: no autograd, autocast, transform or mode steps in."""
-    with outside_traces(), torch.no_grad(), torch._C._DisableAutocast(), torch._C.DisableTorchFunction():
+    with outside_traces(), torch.no_grad(), torch._C._DisableAutocast(), _without_function_modes():
         yield

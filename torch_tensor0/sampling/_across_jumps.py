@@ -13,6 +13,7 @@ from torch_tensor0.engine.noise._independent import uniform
 from torch_tensor0.ops._calls import call_past_dynamo
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
+from torch_tensor0.ops._watching import is_traced
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._model_jumps import Hidden
 from torch_tensor0.sampling._payoffs import result_by_path
@@ -63,6 +64,7 @@ def _note_hidden(true: TruePass, hidden: Sequence[Any], movers: list[Tensor], pa
 
 def across_jumps(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
     """``chunks``, whose results carry the terms of their jumps and kinks. ``quiet`` reports no progress."""
+    chunks = chunks._replace(tells_of_jumps=mean.order is None)
     if torch.compiler.is_dynamo_compiling() and not mean.is_stepped:
         return chunks._replace(f=None, draw=partial(_traced_chunk, chunks, mean))
     return _eager(chunks, quiet, mean)
@@ -80,6 +82,10 @@ def _checked(chunks: Chunks, call: Callable[[], Any], paths: Any, count: int) ->
     return result_by_path(
         lambda given: call() if given is paths else f(given), paths, chunks.axis, count, Tensor
     )
+
+
+def _for_each_path(flag: Tensor, axis: int, count: int) -> Tensor:
+    return flag.expand(*[1] * axis, count)
 
 
 @never_compiled
@@ -100,11 +106,14 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
     relative = relative_width(mean.m, mean.sampler)
     pilot = Pilot(relative, chunks.axis, from_the_start, whole.m, chunks.size, device)
 
+    looks_inside = True  # It slows each operator, so it ends with a chunk that shows nothing.
+
     @never_compiled
     def chunk(count: int, first: int) -> list[Any]:
+        nonlocal looks_inside
         widths = Widths(relative, chunks.axis, pilot.size) if count == whole.m else pilot
         states = random_states(device)
-        true = TruePass(count, mean.order, partial(widths.of_kink, count))
+        true = TruePass(count, mean.order, partial(widths.of_kink, count), looks_inside and not is_traced())
         paths, *others = drawn(chunks, true, first)
         steps_jump, calls = bool(true.sites), true.calls.copy()
         if mean.is_stepped and not steps_jump:
@@ -121,13 +130,14 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
                 return answers(watcher, tree_unflatten(true.paths, structure))
 
         results = _checked(chunks, partial(answers, true, paths), paths, count)
+        looks_inside = true.has_unwatched_breaks
         seeds = partial(_seeds, whole, count, first)
-        return [
-            with_jump_terms(
-                results, true, Chunk(chunks.axis, whole.dtype, widths, seeds, repeat, mean.has_twins)
-            ),
-            *others,
-        ]
+        results, has_jumps = with_jump_terms(
+            results, true, Chunk(chunks.axis, whole.dtype, widths, seeds, repeat, mean.has_twins)
+        )
+        if chunks.tells_of_jumps:
+            others.insert(0, _for_each_path(torch.full((), has_jumps, device=device), chunks.axis, count))
+        return [results, *others]
 
     return chunks._replace(f=None, draw=chunk)
 
@@ -146,7 +156,8 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
     def answers(*args: Tensor) -> Any:
         # Each argument is used, so that the graph keeps it. The function may write to its copy of the paths.
         _, _, *copies = [arg.clone() for arg in args]
-        return tree_map(averageable, f(tree_unflatten(copies[: len(parts)], structure)))
+        results = tree_map(averageable, f(tree_unflatten(copies[: len(parts)], structure)))
+        return args[0].new_zeros((), dtype=torch.bool), results
 
     hidden = tuple([tuple(each) for each in mean.hidden])
     options = {
@@ -159,10 +170,10 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
     }
     m = torch.full((), mean.m, dtype=torch.float32, device=whole.key.device)
     args = (_seeds(whole, count, first), m, *parts, *mean.movers)
-    return [
-        _checked(chunks, lambda: call_past_dynamo(_watched, options, answers, *args), paths, count),
-        *others,
-    ]
+    has_jumps, results = call_past_dynamo(_watched, options, answers, *args)
+    if chunks.tells_of_jumps:
+        others.insert(0, _for_each_path(has_jumps, chunks.axis, count))
+    return [_checked(chunks, lambda: results, paths, count), *others]
 
 
 def _watched(
@@ -174,13 +185,16 @@ def _watched(
     hidden: Sequence[Any],
     has_twins: bool,
 ) -> Callable[..., Any]:
-    """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks."""
+    """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks.
+
+    Its first result is no answer. It is False in ``graph``, and here says whether any jump moves.
+    """
 
     def run(*args: Any) -> Any:
         seeds, m, *others = tensors_among(args)
         paths, count = others[:leaves], seeds.shape[0]
         widths = Widths(relative_width(m, sampler), axis, sample_size(count))
-        true = TruePass(count, order, partial(widths.of_kink, count))
+        true = TruePass(count, order, partial(widths.of_kink, count), looks_inside=False)
         _note_hidden(true, hidden, others[leaves : leaves + len(hidden)], paths)
         states = {} if torch.compiler.is_compiling() else random_states(seeds.device)
 
@@ -189,8 +203,9 @@ def _watched(
                 return watcher.follow(partial(graph, *args), paths)
 
         results = true.follow(partial(graph, *args), paths)
-        return with_jump_terms(
+        (false, *answers), has_jumps = with_jump_terms(
             results, true, Chunk(axis, paths[0].dtype, widths, lambda: seeds, repeat, has_twins)
         )
+        return false | has_jumps, *answers
 
     return run

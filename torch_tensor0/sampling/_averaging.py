@@ -44,6 +44,11 @@ class Averaging(NamedTuple):
         """Whether the means of a run have a last axis of replicates."""
         return self.sampler == "sobol" or bool(self.question.controls)
 
+    @property
+    def has_independent_paths(self) -> bool:
+        """Whether an error is the spread of single paths, and not of pairs or replicates."""
+        return self.sampler == "independent" and not self.question.controls
+
     def averageable(self, values: Any) -> Any:
         """``values``, in the paths' dtype if they are whole or half, which would round the mean too much."""
         is_kept = self.arrays.is_inexact(values) and values.dtype.itemsize >= 4

@@ -15,6 +15,7 @@ from torch_tensor0.ops._modes import is_differentiated, is_readable, may_take_de
 from torch_tensor0.sampling._across_jumps import across_jumps, mean_of
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
+from torch_tensor0.sampling._error_slopes import with_error_refusals
 from torch_tensor0.sampling._estimates import MULTIPLES, TORCH, check_multiple
 from torch_tensor0.sampling._expectation import Target, check_shares, expectation_of, progress_bar
 from torch_tensor0.sampling._fused import Fused, fused_question
@@ -27,7 +28,12 @@ from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._slices import Pace, SlicedDraw
 from torch_tensor0.sampling._sums import summed_expectation
 from torch_tensor0.sampling._twinned import can_have_twins, drawn_with_twins, with_twin_terms
-from torch_tensor0.sampling._zero_rates import Rates, rates_of, without_slopes_at_zero
+from torch_tensor0.sampling._zero_rates import (
+    Rates,
+    rates_of,
+    without_curvature_at_zero,
+    without_slopes_at_zero,
+)
 
 # A chunk shares the budget with its gradient, with what f makes of it, and with the adjoint's scratch.
 _BUDGET_SHARES = 4
@@ -170,10 +176,12 @@ def chunks_for_mean(
     report: Callable[[int], Any] | None,
 ) -> Chunks:
     """``chunks_of`` for a mean over about ``m`` paths, with all that its derivatives of ``order`` need."""
+    is_scored = columns != [] and _needs_scores(sampler)
     if isinstance(f, Fused) or not may_take_derivatives():
-        return chunks_of(sampler, f, whole, columns, may_score=True, report=report)
+        chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report)
+        return without_curvature_at_zero(chunks, sampler) if is_scored and order != 1 else chunks
     hidden = hidden_in(sampler.definition)
-    rates = rates_of(sampler) if columns != [] and _needs_scores(sampler) else Rates([], [], False)
+    rates = rates_of(sampler) if is_scored else Rates([], [], False)
     has_jumps = any([may_move(x) for each in hidden if each.order == 1 for x in each.among(sampler.inputs)])
     needs_twins = has_jumps or len(rates.zero) > 0 or rates.needs_twins
     has_twins = needs_twins and order != 2 and can_have_twins(sampler, columns)
@@ -230,11 +238,15 @@ def expectation(call: Call, question: Question, stderr: float | None, progress: 
     f = call._replace(m=m).function_for(question)
     whole, ranks = call.begin()
     is_shown = progress and (ranks is None or ranks.rank == 0)
+    is_scored, estimates = _needs_scores(sampler), None
     with progress_bar(is_shown, call.m // (ranks.size if ranks else 1)) as report:
         # A target looks at single paths, and the budget, which cuts streams, must not decide a sum's order.
-        if isinstance(f, Fused) and not (target or sampler.has_streams(whole) or _needs_scores(sampler)):
+        if isinstance(f, Fused) and not (target or sampler.has_streams(whole) or is_scored):
             check_shares("expectation", call.m, MULTIPLES[variant.sampler], ranks)
-            if estimates := summed_expectation(sampler, f, averaging, whole, ranks, report):
-                return question.structured(estimates)
-        chunks = chunks_for_mean(sampler, f, whole, call.columns, m, None, report)
-        return question.structured(expectation_of(chunks, averaging, target, ranks))
+            estimates = summed_expectation(sampler, f, averaging, whole, ranks, report)
+        if estimates and not averaging.has_replicates:  # The kernel's own squares gave the errors.
+            return question.structured(estimates)
+        if estimates is None:
+            chunks = chunks_for_mean(sampler, f, whole, call.columns, m, None, report)
+            estimates = expectation_of(chunks, averaging, target, ranks)
+    return question.structured(with_error_refusals(estimates, sampler, f, averaging, is_scored))

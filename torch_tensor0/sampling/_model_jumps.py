@@ -19,7 +19,7 @@ from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import may_take_derivatives
 
 # The first order of derivative that each mark of a program matters to.
-_ORDERS = {"edge": 1, "kink": 2}
+ORDERS = {"edge": 1, "kink": 2}
 # What a user wrote for these opcodes.
 _NAMES = {"discrete": "FirstPassage", "lt": "<` or `>", "le": "<=` or `>=", "eq": "=="}
 
@@ -36,9 +36,14 @@ class Hidden(NamedTuple):
     inputs: tuple[str, ...]  # The ports that move it.
 
     def among(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        """The ``inputs`` that move it. A port that is none of them is made from them, such as a stream."""
-        names = self.inputs if all([name in inputs for name in self.inputs]) else list(inputs)
-        return [inputs[name] for name in names]
+        """The ``inputs`` that move it."""
+        return inputs_for(self.inputs, inputs)
+
+
+def inputs_for(ports: tuple[str, ...], inputs: dict[str, Tensor]) -> list[Tensor]:
+    """The ``inputs`` behind ``ports``. A port that is none of them is made from them, such as a stream."""
+    names = ports if all([name in inputs for name in ports]) else list(inputs)
+    return [inputs[name] for name in names]
 
 
 def may_move(tensor: Tensor) -> bool:
@@ -75,7 +80,7 @@ def _hidden(key: ProgramKey) -> tuple[Any, ...]:
     found = []
     for part, where, roots in groups:
         values = behind(program, roots)
-        for mark, order in _ORDERS.items():
+        for mark, order in ORDERS.items():
             marked = [(value, opcode) for value in values if (opcode := marked_opcode(value, mark))]
             if marked:
                 ports = ports_among(program, behind(program, [value for value, _ in marked]))

@@ -1,18 +1,29 @@
 """Rates of events that are 0. No path has such an event to weigh, so only twins give their derivative."""
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.autodiff._calculus import following_inputs
 from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._program import Program
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
 from torch_tensor0.modelling._variant import Variant
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_readable, unwrapped
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._model_jumps import Hidden, behind, may_move, ports_among
+from torch_tensor0.sampling._model_jumps import (
+    ORDERS,
+    Hidden,
+    behind,
+    inputs_for,
+    marked_opcode,
+    may_move,
+    ports_among,
+)
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling.windows._refusals import refusal_saying, with_nan_slopes
 
@@ -38,11 +49,29 @@ class Rates(NamedTuple):
         return [Hidden(2, name, place, None, tuple(sampler.inputs)) for name in self.zero]
 
 
-def rates_of(sampler: Sampler) -> Rates:
-    key, inputs = sampler.definition.key, sampler.inputs
+class _Ports(NamedTuple):
+    """The names of a program's inputs, by their part in the chances of its events."""
+
+    factors: tuple[str, ...]  # A chance is 0 if one of these is.
+    behind_other_factors: tuple[str, ...]
+    behind_breaks: tuple[str, ...]  # They move a jump or a kink at which a chance may come to 0.
+    behind_scores: tuple[str, ...]
+
+
+def _ports_of(sampler: Sampler) -> _Ports:
+    key = sampler.definition.key
     variant = Variant(statistics=key.variant.statistics, extras=key.variant.extras, is_scored=True)
-    names, others = _constant_for(key.model, key.widths, key.options, tuple(variant))
-    moving = [name for name in names if name in inputs and may_move(inputs[name])]
+    return _Ports(*_constant_for(key.model, key.widths, key.options, tuple(variant)))
+
+
+def moves_scores(sampler: Sampler) -> bool:
+    """Whether a differentiated input has a share in the likelihood ratio."""
+    return any([may_move(tensor) for tensor in inputs_for(_ports_of(sampler).behind_scores, sampler.inputs)])
+
+
+def rates_of(sampler: Sampler) -> Rates:
+    ports, inputs = _ports_of(sampler), sampler.inputs
+    moving = [name for name in ports.factors if name in inputs and may_move(inputs[name])]
     zero, unread = [], []
     for name in moving:
         if torch.compiler.is_compiling() or not is_readable(unwrapped(inputs[name])):
@@ -51,25 +80,43 @@ def rates_of(sampler: Sampler) -> Rates:
             zero.append(name)
     # A matrix of rates often has zeros by design, and a NaN for one of them would spread to the others.
     has_unread_array = any([len(sampler.definition.shapes.get(name, ())) > 1 for name in unread])
-    has_other_factor = any([may_move(inputs[name]) for name in others if name in inputs])
+    has_other_factor = any([may_move(inputs[name]) for name in ports.behind_other_factors if name in inputs])
     return Rates(zero, unread, has_unread_array or has_other_factor)
 
 
 @constant_under_compile
 def _constant_for(model: type, widths: Any, options: Any, variant: tuple[Any, ...]) -> tuple[Any, ...]:
-    return _rates(ProgramKey(model, widths, options, Variant(*variant)))
+    return tuple(_ports(ProgramKey(model, widths, options, Variant(*variant))))
 
 
 @lru_cache(maxsize=1024)
-def _rates(key: ProgramKey) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The ports that are factors of the chances of a program, and those behind any other factors."""
+def _ports(key: ProgramKey) -> _Ports:
     program = programs_for(key).main
     chances = [value for value in behind(program, sum(program.observed, ())) if value.op == "chance"]
     factors = _factors_of(chances)
     # A scheme whose intensity is ``discrete`` draws candidates for a series, and no events of the model.
     is_series = any(factor.op == "discrete" for factor in factors)
     others = [] if is_series else [factor for factor in factors if factor.op not in _FACTORS]
-    return ports_among(program, factors), ports_among(program, behind(program, others))
+    conditions = [factor.operands[0] for factor in factors if factor.op == "where"]
+    gaps = [
+        operand
+        for value in behind(program, others + conditions)
+        if any(marked_opcode(value, mark) for mark in ORDERS)
+        for operand in value.operands
+    ]
+    return _Ports(
+        ports_among(program, factors),
+        ports_among(program, behind(program, others)),
+        _ports_that_move(program, gaps),
+        _ports_that_move(program, program.observed[-1]),
+    )
+
+
+def _ports_that_move(program: Program, values: Sequence[Expr]) -> tuple[str, ...]:
+    ports = enumerate(program.inputs if values else ())
+    return tuple(
+        port.name for place, port in ports if not following_inputs(program, [place]).isdisjoint(values)
+    )
 
 
 def _factors_of(products: list[Expr]) -> list[Expr]:
@@ -84,12 +131,31 @@ def without_slopes_at_zero(chunks: Chunks, sampler: Sampler, rates: Rates) -> Ch
     if not (rates.zero or rates.unread):
         return chunks
 
-    def draw(count: int, first: int) -> list[Any]:
-        results, log_weight = chunks.draw(count, first)
-        zeros = [_refused(sampler, name) for name in rates.zero]
+    def zeros() -> list[Tensor]:
         unread = [sampler.inputs[name] for name in rates.unread]
-        zeros += [with_nan_slopes(rate, rate == 0).sum() for rate in unread]
-        return [results, log_weight + torch.stack([zero.to(log_weight.dtype) for zero in zeros]).sum()]
+        refused = [_refused(sampler, name) for name in rates.zero]
+        return refused + [with_nan_slopes(rate, rate == 0).sum() for rate in unread]
+
+    return _with_weights_plus(chunks, zeros)
+
+
+def without_curvature_at_zero(chunks: Chunks, sampler: Sampler) -> Chunks:
+    """Scored ``chunks``, which refuse a second derivative where an intensity such as ``relu(x)`` ends.
+
+    Its term needs an event on that boundary, where no path and no twin has one.
+    """
+    moving = [x for x in inputs_for(_ports_of(sampler).behind_breaks, sampler.inputs) if may_move(x)]
+    message = (
+        f"{sampler.values.owner}: cannot take the second derivative of this mean, since the mean of a "
+        "`poisson` has a kink or a jump at which it may come to 0. Make it smooth, as with softplus or exp."
+    )
+    return _with_weights_plus(chunks, lambda: [refusal_saying(message, moving, 2)]) if moving else chunks
+
+
+def _with_weights_plus(chunks: Chunks, zeros: Callable[[], list[Tensor]]) -> Chunks:
+    def draw(count: int, first: int) -> list[Any]:
+        *results, log_weight = chunks.draw(count, first)
+        return [*results, log_weight + torch.stack([zero.to(log_weight.dtype) for zero in zeros()]).sum()]
 
     return chunks._replace(draw=draw)
 

@@ -41,10 +41,10 @@ class Chunk(NamedTuple):
     has_twins: bool
 
 
-def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> Any:
-    """The ``results`` of the pass ``first``. Those that jump gain zeros with the missing derivatives."""
+def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> tuple[Any, bool]:
+    """The ``results`` of the pass ``first``, with zeros for the slopes of jumps, and whether it has any."""
     if not (first.sites or first.unserved):
-        return results
+        return results, False
     parts, structure = tree_flatten(results)
     causes = [first.jumps_behind(part) if _has_paths(part, first.count, chunk.axis) else 0 for part in parts]
     behind = [[key for key in first.sites if first.bits[key] & own] for own in causes]
@@ -61,7 +61,7 @@ def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> Any:
         if flipped is not None and (served := [key for key in keys if key not in first.obstacles]):
             part = _with_flips(part, flipped.parts[place], flipped, served, chunk.axis)
         parts[place] = part - torch.stack(zeros).sum() if zeros else part
-    return tree_unflatten(parts, structure)
+    return tree_unflatten(parts, structure), flipped is not None
 
 
 def _has_paths(part: Any, count: int, axis: int) -> bool:

@@ -253,16 +253,20 @@ def jump_rule(
     name: str, keywords: dict[str, Any], operands: list[Tensor], results: list[Tensor]
 ) -> Callable[..., Tensor] | None:
     """The rule for the last of the ``results`` of the function ``name``, or None if it has no jump."""
+    is_whole = bool(results) and not is_inexact(results[-1])
+    if (rule := listed_jump_rule(name, keywords, is_whole)) or not is_whole:
+        return rule
+    is_harmless = name in _HARMLESS or name.endswith("_like") or name.startswith("new_")
+    return None if is_harmless or not all(map(is_inexact, operands)) else without_rule
+
+
+def listed_jump_rule(name: str, keywords: dict[str, Any], is_whole: bool) -> Callable[..., Tensor] | None:
+    """The rule of a function that is known to jump. Its last result ``is_whole``, or else inexact."""
     if name in _ALWAYS:
         return _ALWAYS[name]
     if keywords.get("rounding_mode") is not None:
         return _quotient
-    if not results or is_inexact(results[-1]):
-        return None
-    if name in _WHOLE_RESULTS:
-        return _WHOLE_RESULTS[name]
-    is_harmless = name in _HARMLESS or name.endswith("_like") or name.startswith("new_")
-    return None if is_harmless or not all(map(is_inexact, operands)) else without_rule
+    return _WHOLE_RESULTS.get(name) if is_whole else None
 
 
 def is_graph_with_jumps(value: Any) -> bool:

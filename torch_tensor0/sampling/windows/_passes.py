@@ -1,7 +1,7 @@
 """The three ways in which a user's function is called: as it is, with flips, and for a sample of its gaps."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
 from itertools import count as numbers_from
 from typing import Any, NamedTuple
 
@@ -11,13 +11,15 @@ from torch import Tensor
 from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.ops._calls import BACKWARD, at_level, derivatives_of, outside_vmaps, transform_level
 from torch_tensor0.ops._modes import holds_data
-from torch_tensor0.ops._pytrees import tree_map
+from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 from torch_tensor0.ops._watching import in_custom_function, is_traced
 from torch_tensor0.sampling.windows._curvature import WindowOf, curvature, with_later_curvature
 from torch_tensor0.sampling.windows._flips import Decisions, Flips
 from torch_tensor0.sampling.windows._gaps import Gap, GapKey, Placed, sided
 from torch_tensor0.sampling.windows._guards import guarded
+from torch_tensor0.sampling.windows._jumps import is_inexact
 from torch_tensor0.sampling.windows._refusals import obstacle_in
+from torch_tensor0.sampling.windows._unwatched import OUT_OF_REACH, Unwatched, in_unrecorded_forward
 from torch_tensor0.sampling.windows._watcher import (
     IN_A_TRANSFORM,
     RANDOM_FUNCTIONS,
@@ -93,8 +95,12 @@ class _Differentiable(Watcher):
 class TruePass(_Differentiable):
     """The call that gives the value. It notes the jumps that move, and what a second call must repeat."""
 
-    def __init__(self, count: int, order: int | None, kink_window: WindowOf) -> None:
+    def __init__(self, count: int, order: int | None, kink_window: WindowOf, looks_inside: bool) -> None:
         super().__init__(count, order, kink_window)
+        self.looks_inside = looks_inside  # Whether it looks for the breaks of ``Unwatched`` too.
+        self.has_unwatched_breaks = False
+        self._handed_over: list[Tensor] = []  # What an autograd.Function was given that may move.
+        self._in_functions: list[Key] = []  # The jumps in the forward of one.
         self.sites: dict[Key, Site] = {}
         self.gaps: dict[Key, list[Gap]] = {}
         self.obstacles: dict[Key, str] = {}
@@ -107,8 +113,27 @@ class TruePass(_Differentiable):
         """Hold these values as ``self.paths``, even if the function writes to them."""
         self.paths, self._has_copied_paths = paths, False
 
+    def follow(self, function: Callable[[], Any], paths: list[Tensor], obstacle: str | None = None) -> Any:
+        unwatched = Unwatched(self.count, lambda: self.is_in_call)
+        self._handed_over, self._in_functions = [], []
+        with unwatched.watching() if self.looks_inside else nullcontext():
+            result = super().follow(function, paths, obstacle)
+        unwatched.read([at_level(part, 0) for part in tensors_among(tree_leaves(result))])
+        moving = list(filter(is_inexact, [*paths, *self._handed_over, *unwatched.moving]))
+        for order, name in unwatched.breaks.items():
+            if order <= (self.order or 2):
+                self.has_unwatched_breaks = True
+                self.cannot_serve(Unserved(moving, order, name, OUT_OF_REACH), None)
+        # A trace shows no operators to look at, but it has the calls in the forward of an autograd.Function.
+        if self._in_functions and derivatives_of(moving):
+            for key in self._in_functions:
+                self.unserved[self.bits[key]] = Unserved(moving, 1, key[0], OUT_OF_REACH)
+        return result
+
     def called(self, key: Key, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         result = function(*args, **keywords)
+        if key[0] == "custom_function_call" or in_unrecorded_forward():
+            self._handed_over += [x for x in tensors_among(args) if x.requires_grad or transform_level()]
         if self.order == 2 and in_custom_function():
             self._note_custom_function(tensors_among(args))
         if key[0] in RANDOM_FUNCTIONS and is_traced():
@@ -124,7 +149,9 @@ class TruePass(_Differentiable):
             self.lasting |= cause
 
     def at_jump(self, site: Site, result: Tensor) -> Tensor:
-        if result.numel() and derivatives_of(site.operands):
+        if in_unrecorded_forward():
+            self._in_functions.append(site.key)
+        elif result.numel() and derivatives_of(site.operands):
             self.sites[site.key] = site
             if site.obstacle is None:
                 self._pending[site.key] = result

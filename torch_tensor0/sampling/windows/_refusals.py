@@ -7,51 +7,59 @@ from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY, define_in_python
 from torch_tensor0.ops._modes import forward_mode_on, primal_of
+from torch_tensor0.ops._rules import Derivatives, register_derivatives
 
 
-def _refuse(like: Tensor, is_due: Tensor, message: str) -> Tensor:
-    if is_due.any():
+def _zeros(like: Tensor, is_due: Tensor, message: str, order: int, is_incidental: bool) -> Tensor:
+    if order == 0 and is_due.any():
         raise NotImplementedError(message)
     return torch.zeros_like(like)
 
 
 # An operator, so that a compiled backward pass raises the error when it runs, and not when it is traced.
-_refuse_operator = define_in_python("_refuse(Tensor like, Tensor is_due, str message) -> Tensor", _refuse)
+_refuse = define_in_python(
+    "_refuse(Tensor like, Tensor is_due, str message, int order, bool is_incidental) -> Tensor", _zeros
+)
 torch.library.register_fake("tensor0::_refuse", lambda like, *_: torch.empty_like(like), lib=LIBRARY)
 torch.library.register_vmap(
-    "tensor0::_refuse", lambda _, in_dims, *args: (_refuse_operator(*args), in_dims[0]), lib=LIBRARY
+    "tensor0::_refuse",
+    lambda _, in_dims, like, is_due, *rest: (_refuse(like, is_due.any(), *rest), in_dims[0]),
+    lib=LIBRARY,
 )
 
 
-class _Refused(torch.autograd.Function):
-    generate_vmap_rule = True
+@register_derivatives
+class _Refused(Derivatives):
+    """Each derivative lowers the order, and the operator raises its error at the order 0."""
 
-    @staticmethod
-    def forward(moving: Tensor, is_due: Tensor, message: str, order: int) -> Tensor:
-        return torch.zeros_like(moving)
+    operator = _refuse
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2])
-        ctx.save_for_forward(*inputs[:2])
-        ctx.message, ctx.order = inputs[2:]
+        _, moving, is_due, ctx.message, ctx.order, ctx.is_incidental = inputs
+        ctx.save_for_backward(moving, is_due)
+        ctx.save_for_forward(moving, is_due)
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         moving, is_due = ctx.saved_tensors
-        return _Refused._slope(ctx, moving, is_due, cotangent), None, None, None
+        if ctx.is_incidental:  # A compiled backward pass gives zeros to the results that nothing uses.
+            is_due = is_due & cotangent.any()
+        return None, _Refused._slope(ctx, moving, is_due, cotangent), None, None, None, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
+    def jvp(ctx: Any, _: None, tangent: Tensor, *rest: None) -> Tensor:
         moving, is_due = ctx.saved_tensors
         with forward_mode_on():
+            if ctx.is_incidental and ctx.order == 1:  # Forward mode cannot tell whether a result is wanted.
+                return torch.full_like(tangent, torch.nan).where(is_due, 0.0)
             return _Refused._slope(ctx, primal_of(moving), is_due, tangent)
 
     @staticmethod
     def _slope(ctx: Any, moving: Tensor, is_due: Tensor, factor: Tensor) -> Any:
         if ctx.order == 1:
-            return _refuse_operator(factor.detach(), is_due, ctx.message)
-        return _Refused.apply(moving, is_due, ctx.message, ctx.order - 1) * factor
+            return _refuse(factor.detach(), is_due, ctx.message, 0, False)
+        return _refuse(moving, is_due, ctx.message, ctx.order - 1, ctx.is_incidental) * factor
 
 
 def refusal(
@@ -70,8 +78,17 @@ def refusal_saying(message: str, moving: list[Tensor], order: int, is_due: Tenso
     """A ``refusal`` with this ``message``."""
     total = torch.stack([tensor.sum().real.float() for tensor in moving]).sum()
     is_due = torch.ones_like(total, dtype=torch.bool) if is_due is None else is_due.any()
-    zero: Tensor = _Refused.apply(total, is_due, message, order)
+    zero: Tensor = _refuse(total, is_due, message, order, False)
     return zero
+
+
+def refused_if_used(value: Tensor, order: int, message: str, is_due: Tensor) -> Tensor:
+    """``value``, whose derivative of this ``order`` is an error if ``is_due``, or in forward mode NaN.
+
+    The results beside it keep their derivatives, also where torch takes those of all results at once.
+    """
+    zeros: Tensor = _refuse(value, is_due, message, order, True)
+    return value - zeros
 
 
 def with_nan_slopes(zeros: Tensor, is_due: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ class Site(NamedTuple):
 
 
 @cache
-def _named(name: str) -> tuple[str, bool]:
+def named(name: str) -> tuple[str, bool]:
     """A function's name without its underscores and overload, and whether it writes to its first argument."""
     name = name.partition(".")[0]
     bare = name.strip("_")
@@ -89,6 +89,7 @@ class Watcher:
         self.generators: dict[torch.Generator, Tensor] = {}  # The user's own, with their first states.
         self.level = transform_level()
         self.calls: Counter[str] = Counter()
+        self.is_in_call = False
         self._causes: dict[int, tuple[weakref.ref[Tensor], int]] = {}
         self._next_cause = _FIRST_JUMP
         self._obstacle: str | None = None
@@ -111,7 +112,7 @@ class Watcher:
         for tensor in paths:
             self.mark(tensor, _RANDOM)
         self._obstacle = obstacle
-        with watching_calls(self._run):
+        with watching_calls(self._enter):
             return function()
 
     def obstacle(self) -> str | None:
@@ -148,8 +149,15 @@ class Watcher:
         held, own = self._causes.get(id(owner), (None, 0))
         self._causes[id(owner)] = (weakref.ref(owner), causes | (own if held and held() is owner else 0))
 
+    def _enter(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        self.is_in_call = True
+        try:
+            return self._run(function, args, keywords)
+        finally:
+            self.is_in_call = False
+
     def _run(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        name, writes = _named(getattr(function, "__name__", ""))
+        name, writes = named(getattr(function, "__name__", ""))
         writes = writes or keywords.get("inplace") is True
         key = (name, self.calls[name])
         self.calls[name] += 1

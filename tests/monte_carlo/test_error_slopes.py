@@ -1,0 +1,116 @@
+"""The derivative of a standard error is right, or refused."""
+
+import math
+
+import pytest
+import torch
+from scipy import stats
+from support.models import on_stored_paths
+from torch.func import grad, jacfwd
+
+from torch_tensor0 import processes as p
+
+M = 1 << 16
+
+
+def compiled(function):
+    return torch.compile(function, backend="aot_eager", fullgraph=True)
+
+
+def leaf(value):
+    return torch.tensor(value, dtype=torch.float64, requires_grad=True)
+
+
+def digital(x):
+    return x[:, -1] > 110
+
+
+def call(x):
+    return (x[:, -1] - 110).relu()
+
+
+def estimate(f, spot, m=4096, sampler="independent", budget=1 << 28, **options):
+    gbm = p.Gbm(0.0, 0.2, 3, spot, dtype="f64", sampler=sampler, batch_budget=budget)
+    return gbm.expectation(f, m, key=1, **options)
+
+
+def digital_chance_and_delta():
+    d = math.log(100 / 110) / 0.2 - 0.1
+    return stats.norm.cdf(d), stats.norm.pdf(d) / 20
+
+
+@pytest.mark.parametrize("sampler", ["independent", "antithetic"])
+def test_sums_in_the_kernel_give_the_slope_of_a_digitals_error(sampler):
+    chance, delta = digital_chance_and_delta()
+    # The two paths of a pair never both pay, so a pair is a half with twice the chance.
+    factor = 1 if sampler == "independent" else 2
+    stderr = math.sqrt(chance * (1 - factor * chance) / M)
+    spot = leaf(100.0)
+    (slope,) = torch.autograd.grad(estimate(digital, spot, M, sampler).stderr, spot)
+    assert slope.item() == pytest.approx((1 - 2 * factor * chance) * delta / (2 * M * stderr), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("f", "options"),
+    [
+        (digital, {"sampler": "sobol"}),
+        (digital, {"target_stderr": 0.1}),
+        (digital, {"control": (lambda x: x[:, -1], 100.0)}),
+        (on_stored_paths(digital), {}),
+        (on_stored_paths(digital), {"budget": 1 << 16}),
+    ],
+    ids=["sobol", "target", "control", "stored", "chunks"],
+)
+def test_elsewhere_that_slope_is_refused_and_the_mean_keeps_its_own(f, options):
+    spot, delta = leaf(100.0), pytest.approx(digital_chance_and_delta()[1], rel=0.15)
+    mean, stderr = estimate(f, spot, **options)
+    assert torch.autograd.grad(mean + 0 * stderr, spot, retain_graph=True)[0].item() == delta
+    with pytest.raises(NotImplementedError, match=r"stderr across a comparison.*square of the payoff"):
+        stderr.backward()
+    of_mean, of_stderr = jacfwd(lambda x: tuple(estimate(f, x, **options)))(spot.detach())
+    assert of_mean.item() == delta
+    assert of_stderr.isnan()
+
+
+def test_a_compiled_error_has_a_slope_unless_the_payoff_jumps():
+    spot = leaf(100.0)
+    mean, stderr = compiled(lambda x: tuple(estimate(digital, x)))(spot)
+    (delta,) = torch.autograd.grad(mean, spot, retain_graph=True)
+    assert delta.item() == pytest.approx(digital_chance_and_delta()[1], rel=0.15)
+    with pytest.raises(NotImplementedError, match="stderr across a comparison"):
+        stderr.backward()
+    stderr = compiled(lambda x: estimate(call, x).stderr)(spot)
+    torch.testing.assert_close(*[torch.autograd.grad(x, spot) for x in (stderr, estimate(call, spot).stderr)])
+
+
+def test_a_kink_leaves_the_first_slope_of_an_error():
+    def stderr(spot):
+        return estimate(call, spot, sampler="sobol").stderr
+
+    spot = leaf(100.0).detach()
+    bumped = (stderr(spot + 1e-6) - stderr(spot - 1e-6)) / 2e-6
+    assert grad(stderr)(spot).item() == pytest.approx(bumped.item(), rel=1e-4)
+    with pytest.raises(NotImplementedError, match="second derivative of stderr across a kink"):
+        grad(grad(stderr))(spot)
+
+
+def test_a_jump_in_a_statistic_is_refused_too():
+    spot = leaf(100.0)
+    gbm = p.Gbm(0.0, 0.2, 5, spot, statistics={"hit": p.FirstPassage(level=90.0, direction="down")})
+    stderr = gbm.expectation(on_stored_paths(lambda q: q.hit[:, -1].clamp(max=2)), 256, key=1).stderr
+    with pytest.raises(NotImplementedError, match="stderr across"):
+        stderr.backward()
+
+
+def test_the_error_of_pairs_has_no_slope_in_a_rate():
+    def stderr(sigma, rate):
+        model = p.MjdLog(0.0, sigma=sigma, lambda_=rate, nu=-0.1, omega=0.1, n=3, sampler="antithetic")
+        return model.expectation(lambda s: s[:, -1], 256, key=1).stderr
+
+    with pytest.raises(NotImplementedError, match="stderr in a rate of events"):
+        stderr(0.2, leaf(2.0)).backward()
+    sigma = leaf(0.2)
+    bumped = [stderr(sigma.detach() + bump, 2.0) for bump in (1e-6, -1e-6)]
+    torch.testing.assert_close(
+        torch.autograd.grad(stderr(sigma, 2.0), sigma)[0], (bumped[0] - bumped[1]) / 2e-6
+    )

@@ -1,0 +1,81 @@
+"""Refuses the derivatives of a standard error where they would lack a term.
+
+What gives a mean its derivatives across jumps and counts is linear in the payoff, and an error rests on its
+square. Only a kernel that sums the squares itself has their terms too.
+"""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.ir._expr import operands_first
+from torch_tensor0.engine.payoffs._ending import Ending
+from torch_tensor0.sampling._averaging import Averaging
+from torch_tensor0.sampling._estimates import Estimate
+from torch_tensor0.sampling._fused import Fused
+from torch_tensor0.sampling._model_jumps import ORDERS, hidden_in, marked_opcode, may_move
+from torch_tensor0.sampling._question import Function
+from torch_tensor0.sampling._sampler import Sampler
+from torch_tensor0.sampling._zero_rates import moves_scores, rates_of
+from torch_tensor0.sampling.windows._refusals import refused_if_used
+
+_WAY_OUT = "Return the square of the payoff from f too, and make the variance from the two means."
+NO_SLOPE_ACROSS_COUNTS = (
+    "Cannot take the derivative of stderr in a rate of events or a chance of absorption, if the paths are "
+    f"not independent or there is a control. {_WAY_OUT}"
+)
+_NO_SLOPE_ACROSS = {
+    1: f"Cannot take the derivative of stderr across a comparison, another jump or a rate of 0. {_WAY_OUT}",
+    2: f"Cannot take the second derivative of stderr across a kink. {_WAY_OUT}",
+}
+
+
+def across_breaks(estimates: list[Estimate], order: int, is_due: Tensor | None = None) -> list[Estimate]:
+    """``estimates`` of a payoff that jumps, for ``order`` 1, or bends, for 2, if any of ``is_due`` is."""
+    return _refused(estimates, order, _NO_SLOPE_ACROSS[order], is_due)
+
+
+def with_error_refusals(
+    estimates: list[Estimate], sampler: Sampler, f: Function | Fused, averaging: Averaging, is_scored: bool
+) -> list[Estimate]:
+    """``estimates`` from single paths or from replicates, for the breaks and counts inside the kernel."""
+    if not any([_may_move(estimate.stderr) for estimate in estimates]):
+        return estimates
+    orders = [
+        each.order
+        for each in hidden_in(sampler.definition)
+        if any([may_move(tensor) for tensor in each.among(sampler.inputs)])
+    ]
+    if isinstance(f, Fused):
+        orders += _orders_in(f.ending)
+    if is_scored:
+        if not averaging.has_independent_paths and moves_scores(sampler):
+            return _refused(estimates, 1, NO_SLOPE_ACROSS_COUNTS)
+        rates = rates_of(sampler)
+        orders += [1] if rates.zero or rates.needs_twins else []
+    return across_breaks(estimates, min(orders)) if orders else estimates
+
+
+def _may_move(stderr: Tensor) -> bool:
+    """Dynamo takes a payoff that only jumps for a constant, since it does not see the terms of its jumps."""
+    return torch.compiler.is_dynamo_compiling() or may_move(stderr)
+
+
+@lru_cache(maxsize=1024)
+def _orders_in(ending: Ending) -> tuple[int, ...]:
+    """1 if the payoff of ``ending`` jumps, and 2 if it bends."""
+    values = operands_first([*ending.noted.values(), *ending.values])
+    return tuple(order for mark, order in ORDERS.items() if any(marked_opcode(x, mark) for x in values))
+
+
+def _refused(
+    estimates: list[Estimate], order: int, message: str, is_due: Tensor | None = None
+) -> list[Estimate]:
+    refused = []
+    for mean, stderr in estimates:
+        if _may_move(stderr):
+            due = stderr.new_ones((), dtype=torch.bool) if is_due is None else is_due.any()
+            stderr = refused_if_used(stderr, order, message, due)
+        refused.append(Estimate(mean, stderr))
+    return refused

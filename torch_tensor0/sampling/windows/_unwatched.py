@@ -1,0 +1,72 @@
+"""Finds the jumps and kinks that no rule can serve: those in TorchScript, and in an ``autograd.Function``.
+
+The one calls no function of torch, and the other gives its gaps no derivative. Their operators still show.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.jit import optimized_execution  # type: ignore[attr-defined]
+
+from torch_tensor0.ops._watching import effects_of, in_custom_function, intercepting, is_dense
+from torch_tensor0.sampling.windows._jumps import is_inexact, listed_jump_rule
+from torch_tensor0.sampling.windows._kinks import kink_rule
+from torch_tensor0.sampling.windows._watcher import named, tensors_among
+
+OUT_OF_REACH = ", unless it is taken out of the autograd.Function or the TorchScript that holds it"
+
+
+def in_unrecorded_forward() -> bool:
+    """Whether this is the forward of an ``autograd.Function`` that has not turned gradients back on."""
+    return in_custom_function() and not torch.is_grad_enabled()
+
+
+class Unwatched:
+    """The breaks of one call on ``count`` paths. ``is_in_call`` tells whether a watcher sees an operator."""
+
+    def __init__(self, count: int, is_in_call: Callable[[], bool]) -> None:
+        self.breaks: dict[
+            int, str
+        ] = {}  # An operator's name, by the first order of derivative that it spoils.
+        self.moving: list[Tensor] = []  # The operands with a gradient, which the code may have captured.
+        self._count, self._is_in_call = count, is_in_call
+        # A jump counts once it is read. Most indices never are, and a mask may be only for a backward pass.
+        self._unread: WeakKeyDictionary[UntypedStorage, str] = WeakKeyDictionary()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        # An optimised script may fuse its operators into a kernel that shows none of them.
+        with optimized_execution(False), intercepting(self._run):
+            yield
+
+    def read(self, tensors: list[Tensor]) -> None:
+        """Count the jumps that made any of these ``tensors``."""
+        for tensor in filter(is_dense, tensors if self._unread else []):
+            if name := self._unread.get(tensor.untyped_storage()):
+                self.breaks.setdefault(1, name)
+
+    def _run(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        result = operator(*args, **keywords)
+        is_hidden = in_unrecorded_forward() or not self._is_in_call()
+        if not (is_hidden or self._unread) or effects_of(operator).is_view:
+            return result
+        operands, results = tensors_among((*args, *keywords.values())), tensors_among([result])
+        self.read(operands)
+        if not is_hidden:
+            return result
+        self.moving += [operand for operand in operands if operand.requires_grad]
+        if results and any(is_inexact(operand) and self._has_paths(operand) for operand in operands):
+            name, _ = named(operator.__name__)
+            if listed_jump_rule(name, keywords, not is_inexact(results[-1])) and is_dense(results[-1]):
+                self._unread[results[-1].untyped_storage()] = name
+            if kink_rule(name, args, keywords):
+                self.breaks.setdefault(2, name)
+        return result
+
+    def _has_paths(self, tensor: Tensor) -> bool:
+        """Whether an axis may hold the paths, alone or flattened with others."""
+        return any(size % max(self._count, 1) == 0 for size in tensor.shape)

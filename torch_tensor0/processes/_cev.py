@@ -5,12 +5,11 @@ from dataclasses import KW_ONLY
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, is_scored, log_ratio
-from torch_tensor0.engine.tracing._functions import log_gamma
+from torch_tensor0.engine.tracing._functions import detached, log_gamma
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.modelling.dynamics._blocks import phi
-from torch_tensor0.modelling.dynamics._root_slopes import detached
 from torch_tensor0.processes._process import Process
 
 # Closer than this to gamma = 1, the gamma variate of the exact step counts as its mean.

@@ -15,7 +15,7 @@ from torch_tensor0.engine.ir._arrays import positions, scanned, total
 from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node, operands_first, with_operands
 from torch_tensor0.engine.jumps._boundary import Boundary
 from torch_tensor0.engine.jumps._edges import Edge
-from torch_tensor0.engine.tracing._functions import with_slopes_of
+from torch_tensor0.engine.tracing._functions import detached, with_slopes_of
 
 # A boundary is solved for as long as that has no more than three times the variance of its window.
 _LEAST_SLOPE = 1 / 24
@@ -59,10 +59,6 @@ class Window(NamedTuple):
     @property
     def width(self) -> Expr:
         return self.spread * self.share
-
-
-def detached(value: Expr) -> Expr:
-    return node("detach", value)
 
 
 def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:

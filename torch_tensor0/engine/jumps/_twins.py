@@ -13,9 +13,10 @@ from torch_tensor0.engine.ir._arrays import positions, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, state
-from torch_tensor0.engine.jumps._candidates import Choice, Offer, Term, Window, detached
+from torch_tensor0.engine.jumps._candidates import Choice, Offer, Term, Window
 from torch_tensor0.engine.jumps._edges import Edge, downstream, gates_under, sections_of
 from torch_tensor0.engine.jumps._offers import Offers
+from torch_tensor0.engine.tracing._functions import detached
 
 # Two gaps are one boundary if their sizes agree within so many margins.
 MARGINS_IN_A_TIE = 4

@@ -52,6 +52,11 @@ def select(index: Expr, values: Sequence[Expr]) -> Expr:
     return chosen
 
 
+def detached(value: Operand) -> Expr:
+    """``value``, with no derivative."""
+    return node("detach", value)
+
+
 def with_slopes_of(value: Expr, surrogate: Expr) -> Expr:
     """``value``, with the derivatives of ``surrogate``. Only derivative programs compute the surrogate."""
     return node("steer", node("detach", spread(value, max(value.size, surrogate.size))), surrogate, 1.0)

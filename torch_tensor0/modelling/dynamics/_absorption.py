@@ -10,8 +10,7 @@ from collections.abc import Sequence
 
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift
 from torch_tensor0.engine.tracing._family import Family, add_score, is_scored, log_ratio
-from torch_tensor0.engine.tracing._functions import dot
-from torch_tensor0.modelling.dynamics._root_slopes import detached
+from torch_tensor0.engine.tracing._functions import detached, dot
 
 # A return is left alone up to this size.
 _FREE_RETURN = 0.75

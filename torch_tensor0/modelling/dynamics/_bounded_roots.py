@@ -10,11 +10,10 @@ from torch_tensor0.engine.autodiff._pull_back import PullBack
 from torch_tensor0.engine.autodiff._tangent import push_forward
 from torch_tensor0.engine.ir._arrays import spread, total
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
-from torch_tensor0.engine.tracing._functions import dot, power, with_slopes_of
+from torch_tensor0.engine.tracing._functions import detached, dot, power, with_slopes_of
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
     damped,
-    detached,
     euler_crossing_time,
 )
 

@@ -6,9 +6,8 @@ from functools import reduce
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._family import Family
-from torch_tensor0.engine.tracing._functions import dot
+from torch_tensor0.engine.tracing._functions import detached, dot
 from torch_tensor0.engine.tracing._newton import COMMON_TOLERANCE, MOST_TURNS, OWN_TOLERANCE, POLISHES
-from torch_tensor0.modelling.dynamics._root_slopes import detached
 
 Scalars = Sequence[Expr]
 

@@ -14,16 +14,11 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._arrays import spread
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
-from torch_tensor0.engine.tracing._functions import with_slopes_of
+from torch_tensor0.engine.tracing._functions import detached, with_slopes_of
 
 # A root that drives another state, as a variance drives its price, compounds nothing. This share of the layer
 # is enough for it.
 PASSIVE_SHARE = 1 / 16
-
-
-def detached(value: Operand) -> Expr:
-    """``value``, with no derivative."""
-    return node("detach", value)
 
 
 def without_slope(value: Expr, parameter: Expr, is_singular: Expr) -> Expr:

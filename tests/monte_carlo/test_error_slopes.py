@@ -114,3 +114,21 @@ def test_the_error_of_pairs_has_no_slope_in_a_rate():
     torch.testing.assert_close(
         torch.autograd.grad(stderr(sigma, 2.0), sigma)[0], (bumped[0] - bumped[1]) / 2e-6
     )
+
+
+def test_an_error_has_a_slope_while_no_jump_moves():
+    spot, notional = leaf(100.0), leaf(2.0)
+    f = on_stored_paths(lambda x: notional * digital(x))
+    stderr = estimate(f, spot.detach()).stderr
+    torch.testing.assert_close(torch.autograd.grad(stderr, notional)[0], stderr.detach() / 2)
+    with pytest.raises(NotImplementedError, match="stderr across a comparison"):
+        torch.autograd.grad(estimate(f, spot).stderr, notional)
+
+
+def test_a_compiled_payoff_without_jumps_has_no_refusal_to_wait_for():
+    mean, _ = compiled(lambda x: tuple(estimate(call, x)))(leaf(100.0))
+    with torch.profiler.profile() as profile:
+        mean.backward()
+    names = {event.name for event in profile.events()}
+    assert "tensor0::paths" in names
+    assert "tensor0::_refuse" not in names

@@ -30,10 +30,11 @@ class Gated(torch.autograd.Function):
 
 
 class Call(torch.autograd.Function):
-    """It compares only for the sake of its backward pass."""
+    """It compares only to check its argument, and for the sake of its backward pass."""
 
     @staticmethod
     def forward(ctx, x):
+        assert torch.compiler.is_compiling() or (x > 0).all()
         ctx.save_for_backward(x > 100)
         return (x - 100).clamp(min=0)
 

@@ -15,6 +15,7 @@ from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
 from torch_tensor0.ops._watching import is_traced
 from torch_tensor0.sampling._chunks import Chunks
+from torch_tensor0.sampling._error_slopes import tripwire
 from torch_tensor0.sampling._model_jumps import Hidden
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._sampler import Sampler
@@ -64,7 +65,7 @@ def _note_hidden(true: TruePass, hidden: Sequence[Any], movers: list[Tensor], pa
 
 def across_jumps(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
     """``chunks``, whose results carry the terms of their jumps and kinks. ``quiet`` reports no progress."""
-    chunks = chunks._replace(tells_of_jumps=mean.order is None)
+    chunks = chunks._replace(has_tripwire=mean.order is None)  # Only expectation has errors with slopes.
     if torch.compiler.is_dynamo_compiling() and not mean.is_stepped:
         return chunks._replace(f=None, draw=partial(_traced_chunk, chunks, mean))
     return _eager(chunks, quiet, mean)
@@ -84,8 +85,8 @@ def _checked(chunks: Chunks, call: Callable[[], Any], paths: Any, count: int) ->
     )
 
 
-def _for_each_path(flag: Tensor, axis: int, count: int) -> Tensor:
-    return flag.expand(*[1] * axis, count)
+def _for_each_path(zero: Tensor, axis: int, count: int) -> Tensor:
+    return zero.expand(*[1] * axis, count)
 
 
 @never_compiled
@@ -135,8 +136,9 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
         results, has_jumps = with_jump_terms(
             results, true, Chunk(chunks.axis, whole.dtype, widths, seeds, repeat, mean.has_twins)
         )
-        if chunks.tells_of_jumps:
-            others.insert(0, _for_each_path(torch.full((), has_jumps, device=device), chunks.axis, count))
+        if chunks.has_tripwire:
+            zero = tripwire(results) if has_jumps else whole.key.new_zeros((), dtype=torch.float32)
+            others.insert(0, _for_each_path(zero, chunks.axis, count))
         return [results, *others]
 
     return chunks._replace(f=None, draw=chunk)
@@ -157,7 +159,7 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
         # Each argument is used, so that the graph keeps it. The function may write to its copy of the paths.
         _, _, *copies = [arg.clone() for arg in args]
         results = tree_map(averageable, f(tree_unflatten(copies[: len(parts)], structure)))
-        return args[0].new_zeros((), dtype=torch.bool), results
+        return args[0].new_zeros((), dtype=torch.float32), results
 
     hidden = tuple([tuple(each) for each in mean.hidden])
     options = {
@@ -170,9 +172,9 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
     }
     m = torch.full((), mean.m, dtype=torch.float32, device=whole.key.device)
     args = (_seeds(whole, count, first), m, *parts, *mean.movers)
-    has_jumps, results = call_past_dynamo(_watched, options, answers, *args)
-    if chunks.tells_of_jumps:
-        others.insert(0, _for_each_path(has_jumps, chunks.axis, count))
+    zero, results = call_past_dynamo(_watched, options, answers, *args)
+    if chunks.has_tripwire:
+        others.insert(0, _for_each_path(zero, chunks.axis, count))
     return [_checked(chunks, lambda: results, paths, count), *others]
 
 
@@ -187,7 +189,7 @@ def _watched(
 ) -> Callable[..., Any]:
     """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks.
 
-    Its first result is no answer. It is False in ``graph``, and here says whether any jump moves.
+    Its first result is no answer. It is a zero, which here becomes a ``tripwire``.
     """
 
     def run(*args: Any) -> Any:
@@ -200,12 +202,12 @@ def _watched(
 
         def repeat(watcher: Watcher) -> Any:
             with drawing_from_states(true.generators | states):
-                return watcher.follow(partial(graph, *args), paths)
+                return watcher.follow(partial(graph, *args), paths)[1:]
 
-        results = true.follow(partial(graph, *args), paths)
-        (false, *answers), has_jumps = with_jump_terms(
+        zero, *results = true.follow(partial(graph, *args), paths)
+        results, has_jumps = with_jump_terms(
             results, true, Chunk(axis, paths[0].dtype, widths, lambda: seeds, repeat, has_twins)
         )
-        return false | has_jumps, *answers
+        return tripwire(results) if has_jumps else zero, *results
 
     return run

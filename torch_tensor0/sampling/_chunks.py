@@ -79,7 +79,7 @@ class Chunks(NamedTuple):
     draw: Callable[[int, int], list[Any]]
     size: int
     axis: int
-    tells_of_jumps: bool = False  # The first other tensor says for each path whether a jump in ``f`` moves.
+    has_tripwire: bool = False  # The first other tensor is a ``tripwire`` for each path.
 
     def map(self, count: int, first: int, total: int) -> list[Any]:
         """The results for ``count`` paths, which are part of ``total`` in all."""

@@ -5,12 +5,14 @@ square. Only a kernel that sums the squares itself has their terms too.
 """
 
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import operands_first
 from torch_tensor0.engine.payoffs._ending import Ending
+from torch_tensor0.ops._pytrees import tree_leaves
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._estimates import Estimate
 from torch_tensor0.sampling._fused import Fused
@@ -18,6 +20,7 @@ from torch_tensor0.sampling._model_jumps import ORDERS, hidden_in, marked_opcode
 from torch_tensor0.sampling._question import Function
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._zero_rates import moves_scores, rates_of
+from torch_tensor0.sampling.windows._jumps import is_inexact
 from torch_tensor0.sampling.windows._refusals import refused_if_used
 
 _WAY_OUT = "Return the square of the payoff from f too, and make the variance from the two means."
@@ -31,9 +34,22 @@ _NO_SLOPE_ACROSS = {
 }
 
 
-def across_breaks(estimates: list[Estimate], order: int, is_due: Tensor | None = None) -> list[Estimate]:
-    """``estimates`` of a payoff that jumps, for ``order`` 1, or bends, for 2, if any of ``is_due`` is."""
-    return _refused(estimates, order, _NO_SLOPE_ACROSS[order], is_due)
+def tripwire(results: Any) -> Tensor:
+    """A zero that refuses every derivative of the ``results`` of a payoff which jumps in PyTorch."""
+    parts = [part.sum().real.float() for part in tree_leaves(results) if is_inexact(part)]
+    return refused_if_used(torch.stack(parts).sum(), 1, _NO_SLOPE_ACROSS[1])
+
+
+def with_tripwires(estimates: list[Estimate], tripwires: list[Tensor]) -> list[Estimate]:
+    """``estimates``, whose errors rest on the ``tripwires`` of their paths."""
+    if not any([_may_move(each) for each in tripwires]):
+        return estimates
+    zero = torch.stack([each.sum() for each in tripwires]).sum()
+    # Each error weighs it by its own size, so that the zeros of two errors do not cancel in their difference.
+    return [
+        Estimate(mean, stderr - zero.to(stderr.dtype) * stderr.detach().nan_to_num(0.0, 0.0))
+        for mean, stderr in estimates
+    ]
 
 
 def with_error_refusals(
@@ -54,12 +70,12 @@ def with_error_refusals(
             return _refused(estimates, 1, NO_SLOPE_ACROSS_COUNTS)
         rates = rates_of(sampler)
         orders += [1] if rates.zero or rates.needs_twins else []
-    return across_breaks(estimates, min(orders)) if orders else estimates
+    return _refused(estimates, min(orders), _NO_SLOPE_ACROSS[min(orders)]) if orders else estimates
 
 
-def _may_move(stderr: Tensor) -> bool:
+def _may_move(tensor: Tensor) -> bool:
     """Dynamo takes a payoff that only jumps for a constant, since it does not see the terms of its jumps."""
-    return torch.compiler.is_dynamo_compiling() or may_move(stderr)
+    return torch.compiler.is_dynamo_compiling() or may_move(tensor)
 
 
 @lru_cache(maxsize=1024)
@@ -69,13 +85,5 @@ def _orders_in(ending: Ending) -> tuple[int, ...]:
     return tuple(order for mark, order in ORDERS.items() if any(marked_opcode(x, mark) for x in values))
 
 
-def _refused(
-    estimates: list[Estimate], order: int, message: str, is_due: Tensor | None = None
-) -> list[Estimate]:
-    refused = []
-    for mean, stderr in estimates:
-        if _may_move(stderr):
-            due = stderr.new_ones((), dtype=torch.bool) if is_due is None else is_due.any()
-            stderr = refused_if_used(stderr, order, message, due)
-        refused.append(Estimate(mean, stderr))
-    return refused
+def _refused(estimates: list[Estimate], order: int, message: str) -> list[Estimate]:
+    return [Estimate(mean, stderr - refused_if_used(stderr, order, message)) for mean, stderr in estimates]

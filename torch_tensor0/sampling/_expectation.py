@@ -9,7 +9,7 @@ import torch
 
 from torch_tensor0.sampling._averaging import Averaging, Run
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._error_slopes import across_breaks
+from torch_tensor0.sampling._error_slopes import with_tripwires
 from torch_tensor0.sampling._estimates import MULTIPLES, Estimate, even_shares
 from torch_tensor0.sampling._ranks import Ranks
 from torch_tensor0.sampling._stopping import Deviations, deviations_of, verdict_of
@@ -61,7 +61,7 @@ def expectation_of(
     members = check_shares(question.call, m, multiple, ranks)
     runs: list[Run] = []
     deviations: list[Deviations] = []
-    jumps: list[torch.Tensor] = []
+    tripwires: list[torch.Tensor] = []
 
     def run(count: int, start: int) -> None:
         if ranks is not None:
@@ -69,8 +69,8 @@ def expectation_of(
             count = shares[ranks.rank]
             start += sum(shares[: ranks.rank])
         answers, *weights = chunks.map(count, start, m)
-        if chunks.tells_of_jumps:
-            jumps.append(weights.pop(0).any())
+        if chunks.has_tripwire:
+            tripwires.append(weights.pop(0))
         values = question.flattened(answers)
         own = averaging.run(values, weights[0] if weights else None, start)
         runs.extend([own] if ranks is None else ranks.gathered_runs(own, shares))
@@ -100,11 +100,11 @@ def expectation_of(
     if ranks is not None:
         totals = ranks.with_total_gradients([part for estimate in estimates for part in estimate])
         estimates = list(map(Estimate, totals[::2], totals[1::2]))
-    return across_breaks(estimates, 1, _joined(jumps)) if jumps else estimates
+    return with_tripwires(estimates, tripwires)
 
 
 def _joined(tensors: list[torch.Tensor]) -> torch.Tensor:
-    """The entries of all the ``tensors``, in one vector."""
+    """The entries of all the payoffs, in one vector."""
     return torch.cat([tensor.flatten() for tensor in tensors])
 
 

@@ -42,7 +42,10 @@ class Chunk(NamedTuple):
 
 
 def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> tuple[Any, bool]:
-    """The ``results`` of the pass ``first``, with zeros for the slopes of jumps, and whether it has any."""
+    """The ``results`` of the pass ``first``, and whether any jump behind them moves.
+
+    The results that jump gain zeros with the missing derivatives.
+    """
     if not (first.sites or first.unserved):
         return results, False
     parts, structure = tree_flatten(results)

@@ -118,9 +118,9 @@ class TruePass(_Differentiable):
         self._handed_over, self._in_functions = [], []
         with unwatched.watching() if self.looks_inside else nullcontext():
             result = super().follow(function, paths, obstacle)
-        unwatched.read([at_level(part, 0) for part in tensors_among(tree_leaves(result))])
+        results = [at_level(part, 0) for part in tensors_among(tree_leaves(result))]
         moving = list(filter(is_inexact, [*paths, *self._handed_over, *unwatched.moving]))
-        for order, name in unwatched.breaks.items():
+        for order, name in unwatched.breaks_behind(results).items():
             if order <= (self.order or 2):
                 self.has_unwatched_breaks = True
                 self.cannot_serve(Unserved(moving, order, name, OUT_OF_REACH), None)

@@ -6,14 +6,19 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY, define_in_python
-from torch_tensor0.ops._modes import forward_mode_on, primal_of
+from torch_tensor0.ops._modes import forward_mode_on, is_readable, primal_of
 from torch_tensor0.ops._rules import Derivatives, register_derivatives
 
 
 def _zeros(like: Tensor, is_due: Tensor, message: str, order: int, is_incidental: bool) -> Tensor:
-    if order == 0 and is_due.any():
+    zeros = torch.zeros_like(like)
+    if order > 0:
+        return zeros
+    if not is_readable(is_due):  # A CUDA graph cannot raise an error.
+        return zeros.masked_fill(is_due.any(), torch.nan)
+    if is_due.any():
         raise NotImplementedError(message)
-    return torch.zeros_like(like)
+    return zeros
 
 
 # An operator, so that a compiled backward pass raises the error when it runs, and not when it is traced.
@@ -82,13 +87,13 @@ def refusal_saying(message: str, moving: list[Tensor], order: int, is_due: Tenso
     return zero
 
 
-def refused_if_used(value: Tensor, order: int, message: str, is_due: Tensor) -> Tensor:
-    """``value``, whose derivative of this ``order`` is an error if ``is_due``, or in forward mode NaN.
+def refused_if_used(moving: Tensor, order: int, message: str) -> Tensor:
+    """Zeros like ``moving``, whose derivative of this ``order`` is an error, or in forward mode NaN.
 
-    The results beside it keep their derivatives, also where torch takes those of all results at once.
+    Other results keep their derivatives, also where torch takes those of all results at once.
     """
-    zeros: Tensor = _refuse(value, is_due, message, order, True)
-    return value - zeros
+    zeros: Tensor = _refuse(moving, moving.new_ones((), dtype=torch.bool), message, order, True)
+    return zeros
 
 
 def with_nan_slopes(zeros: Tensor, is_due: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.jit import optimized_execution  # type: ignore[attr-defined]
 
-from torch_tensor0.ops._watching import effects_of, in_custom_function, intercepting, is_dense
+from torch_tensor0.ops._watching import in_custom_function, intercepting, is_dense
 from torch_tensor0.sampling.windows._jumps import is_inexact, listed_jump_rule
 from torch_tensor0.sampling.windows._kinks import kink_rule
 from torch_tensor0.sampling.windows._watcher import named, tensors_among
@@ -29,13 +29,11 @@ class Unwatched:
     """The breaks of one call on ``count`` paths. ``is_in_call`` tells whether a watcher sees an operator."""
 
     def __init__(self, count: int, is_in_call: Callable[[], bool]) -> None:
-        self.breaks: dict[
-            int, str
-        ] = {}  # An operator's name, by the first order of derivative that it spoils.
         self.moving: list[Tensor] = []  # The operands with a gradient, which the code may have captured.
         self._count, self._is_in_call = count, is_in_call
-        # A jump counts once it is read. Most indices never are, and a mask may be only for a backward pass.
-        self._unread: WeakKeyDictionary[UntypedStorage, str] = WeakKeyDictionary()
+        self._kink: str | None = None
+        # A jump counts only if a result rests on it. It may be a check, or be kept for the backward pass.
+        self._jump_behind: WeakKeyDictionary[UntypedStorage, str] = WeakKeyDictionary()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -43,28 +41,38 @@ class Unwatched:
         with optimized_execution(False), intercepting(self._run):
             yield
 
-    def read(self, tensors: list[Tensor]) -> None:
-        """Count the jumps that made any of these ``tensors``."""
-        for tensor in filter(is_dense, tensors if self._unread else []):
-            if name := self._unread.get(tensor.untyped_storage()):
-                self.breaks.setdefault(1, name)
+    def breaks_behind(self, results: list[Tensor]) -> dict[int, str]:
+        """The name of an operator, by the first order of derivative of ``results`` that it spoils."""
+        found = {1: self._jump_among(results), 2: self._kink}
+        return {order: name for order, name in found.items() if name}
+
+    def _jump_among(self, tensors: list[Tensor]) -> str | None:
+        if not self._jump_behind:
+            return None
+        names = [self._jump_behind.get(tensor.untyped_storage()) for tensor in filter(is_dense, tensors)]
+        return next(filter(None, names), None)
+
+    def _mark(self, tensors: list[Tensor], name: str) -> None:
+        for tensor in filter(is_dense, tensors):
+            self._jump_behind[tensor.untyped_storage()] = name
 
     def _run(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         result = operator(*args, **keywords)
         is_hidden = in_unrecorded_forward() or not self._is_in_call()
-        if not (is_hidden or self._unread) or effects_of(operator).is_view:
+        if not (is_hidden or self._jump_behind):
             return result
         operands, results = tensors_among((*args, *keywords.values())), tensors_among([result])
-        self.read(operands)
+        if earlier := self._jump_among(operands):
+            self._mark(results, earlier)
         if not is_hidden:
             return result
         self.moving += [operand for operand in operands if operand.requires_grad]
         if results and any(is_inexact(operand) and self._has_paths(operand) for operand in operands):
             name, _ = named(operator.__name__)
-            if listed_jump_rule(name, keywords, not is_inexact(results[-1])) and is_dense(results[-1]):
-                self._unread[results[-1].untyped_storage()] = name
+            if listed_jump_rule(name, keywords, not is_inexact(results[-1])):
+                self._mark(results[-1:], name)  # Of values and their indices, only the indices jump.
             if kink_rule(name, args, keywords):
-                self.breaks.setdefault(2, name)
+                self._kink = name
         return result
 
     def _has_paths(self, tensor: Tensor) -> bool:

@@ -179,11 +179,11 @@ def test_an_expectation_and_its_gradient_do_not_depend_on_chunks(place, x64, bud
 
 
 def test_statistics_samplers_curves_and_likelihood_ratios_are_those_of_torch(place, x64):
-    def price(x, library=processes):
+    def estimate(sigma, rate, library):
         model = library.MjdLog(
             0.0,
-            sigma=library.PerStep(x[:3]),
-            lambda_=x[3],
+            sigma=library.PerStep(sigma),
+            lambda_=rate,
             nu=-0.1,
             omega=0.1,
             n=4,
@@ -191,7 +191,11 @@ def test_statistics_samplers_curves_and_likelihood_ratios_are_those_of_torch(pla
             sampler="antithetic",
             statistics={"top": library.RunningMax()},
         )
-        return sum(model.expectation(lambda paths: paths.top[:, 0], 500, key=KEY, at=[-1]))
+        return model.expectation(lambda paths: paths.top[:, 0], 500, key=KEY, at=[-1])
+
+    def price(x, library=processes):
+        """The error of antithetic pairs has a slope in the volatility, but none in the rate."""
+        return estimate(x[:3], x[3], library).mean + estimate(x[:3], 0.7, library).stderr
 
     x = np.array([0.1, 0.2, 0.3, 0.7])
     np.testing.assert_allclose(

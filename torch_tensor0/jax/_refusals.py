@@ -22,9 +22,8 @@ class Verdict(NamedTuple):
 
     message: str
     zeros: Places = ()  # If there are any, it is refused only where one of these arrays has a 0.
-    is_incidental: bool = (
-        False  # The result may not be wanted, so forward mode gives NaN in place of an error.
-    )
+    # The result may not be wanted, so forward mode gives NaN in place of an error.
+    is_incidental: bool = False
 
 
 # It takes the places of the arrays that move, and gives None if they may.

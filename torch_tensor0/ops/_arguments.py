@@ -63,3 +63,8 @@ def frozen(value: Any) -> Any:
         if value is None or isinstance(value, (str, set)) or not isinstance(value, Iterable):
             return value
     return tuple([item if type(item) is int else frozen(item) for item in value])
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    """Whether ``tensor`` holds floating-point or complex numbers, and so can have a derivative."""
+    return tensor.is_floating_point() or tensor.is_complex()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
+from torch_tensor0.engine.tracing._record import tensors_among
 from torch_tensor0.ops._calls import call_past_dynamo
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
@@ -28,8 +29,9 @@ from torch_tensor0.sampling.windows._pilot import (
     random_states,
     sample_size,
 )
+from torch_tensor0.sampling.windows._refusals import resting_on
 from torch_tensor0.sampling.windows._stepped import watching_steps
-from torch_tensor0.sampling.windows._watcher import Watcher, tensors_among
+from torch_tensor0.sampling.windows._watcher import Watcher
 from torch_tensor0.sampling.windows._widths import relative_width
 
 # The flips draw from a key this far along the stream from that of the paths.
@@ -52,9 +54,7 @@ class Mean(NamedTuple):
 def mean_of(sampler: Sampler, whole: Draw, m: int, order: int | None, hidden: list[Hidden]) -> Mean:
     definition = sampler.definition
     hidden = [each for each in hidden if each.inputs and each.order <= (order or 2)]
-    movers = [
-        torch.stack([x.sum().real.float() for x in each.among(sampler.inputs)]).sum() for each in hidden
-    ]
+    movers = [resting_on(each.among(sampler.inputs)) for each in hidden]
     return Mean(whole, m, definition.variant.sampler, order, bool(definition.untraced), hidden, movers)
 
 

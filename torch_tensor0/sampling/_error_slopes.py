@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import operands_first
 from torch_tensor0.engine.payoffs._ending import Ending
+from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._pytrees import tree_leaves
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._estimates import Estimate
@@ -20,8 +21,7 @@ from torch_tensor0.sampling._model_jumps import ORDERS, hidden_in, marked_opcode
 from torch_tensor0.sampling._question import Function
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._zero_rates import moves_scores, rates_of
-from torch_tensor0.sampling.windows._jumps import is_inexact
-from torch_tensor0.sampling.windows._refusals import refused_if_used
+from torch_tensor0.sampling.windows._refusals import refused_if_used, resting_on
 
 _WAY_OUT = "Return the square of the payoff from f too, and make the variance from the two means."
 NO_SLOPE_ACROSS_COUNTS = (
@@ -36,8 +36,8 @@ _NO_SLOPE_ACROSS = {
 
 def tripwire(results: Any) -> Tensor:
     """A zero that refuses every derivative of the ``results`` of a payoff which jumps in PyTorch."""
-    parts = [part.sum().real.float() for part in tree_leaves(results) if is_inexact(part)]
-    return refused_if_used(torch.stack(parts).sum(), 1, _NO_SLOPE_ACROSS[1])
+    parts = [part for part in tree_leaves(results) if is_inexact(part)]
+    return refused_if_used(resting_on(parts), 1, _NO_SLOPE_ACROSS[1])
 
 
 def with_tripwires(estimates: list[Estimate], tripwires: list[Tensor]) -> list[Estimate]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.noise._sobol import REPLICATES
 from torch_tensor0.modelling._parameters import as_parameter
-from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._arguments import constant, is_inexact
 
 # A number of paths must be a multiple of this.
 MULTIPLES = {"independent": 1, "antithetic": 2, "sobol": REPLICATES}
@@ -76,11 +76,7 @@ def _cast(values: Tensor, dtype: torch.dtype) -> Tensor:
     return values.to(dtype)
 
 
-def _is_inexact(values: Tensor) -> bool:
-    return values.is_floating_point() or values.is_complex()
-
-
-TORCH = Arrays(torch, torch.detach, torch.movedim, _cast, _converted, _is_inexact)
+TORCH = Arrays(torch, torch.detach, torch.movedim, _cast, _converted, is_inexact)
 
 
 def check_multiple(call: str, sampler: str, m: int, first_path: int) -> None:

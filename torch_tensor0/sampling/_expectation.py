@@ -98,8 +98,7 @@ def expectation_of(
         stderr = _joined([estimate.stderr for estimate in estimates])
         verdict_of(stderr, deviations, target.stderr).warn_unless_met()
     if ranks is not None:
-        totals = ranks.with_total_gradients([part for estimate in estimates for part in estimate])
-        estimates = list(map(Estimate, totals[::2], totals[1::2]))
+        estimates = ranks.estimates_with_total_gradients(estimates)
     return with_tripwires(estimates, tripwires)
 
 

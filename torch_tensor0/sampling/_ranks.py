@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_tensor0.ops._graphs import steps_behind
 from torch_tensor0.ops._modes import has_tangent, transforms_active
 from torch_tensor0.ops._pytrees import tree_flatten, tree_unflatten
-from torch_tensor0.sampling._estimates import Moments
+from torch_tensor0.sampling._estimates import Estimate, Moments
 from torch_tensor0.sampling._stopping import Deviations
 
 Summary = TypeVar("Summary", Moments, Deviations)
@@ -110,6 +110,11 @@ class Ranks:
         moving = [result for result in results if result.grad_fn is not None]
         totals = iter(_Total.apply(self, moving, *_leaves_of(moving)) if moving else ())
         return [result if result.grad_fn is None else next(totals) for result in results]
+
+    def estimates_with_total_gradients(self, estimates: Sequence[Estimate]) -> list[Estimate]:
+        """``estimates``, whose means and errors have gradients that are summed over the ranks."""
+        totals = self.with_total_gradients([part for estimate in estimates for part in estimate])
+        return list(map(Estimate, totals[::2], totals[1::2]))
 
     def distributed(self, local: Any, axis: int, m: int) -> Any:
         """Each tensor of ``local`` as this rank's shard of one with ``m`` entries on ``axis``."""

@@ -143,10 +143,7 @@ def summed_expectation(
 
     means, squares = dealing.means(sums_of, report)
     estimates = prices_from(means, squares, dealing.counts, fused, averaging, sampler.batch)
-    if dealing.ranks is None:
-        return estimates
-    totals = dealing.ranks.with_total_gradients([part for estimate in estimates for part in estimate])
-    return list(map(Estimate, totals[::2], totals[1::2]))
+    return estimates if ranks is None else ranks.estimates_with_total_gradients(estimates)
 
 
 def _differentiable_sums(launch: Launch, replicates: int) -> Sequence[Tensor]:

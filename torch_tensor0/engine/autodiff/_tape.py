@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite
+from torch_tensor0.engine.ir._expr import Expr, evaluated_operands, node, operands_first, rewrite
 from torch_tensor0.engine.ir._opcodes import MARKS, OPCODES
 from torch_tensor0.engine.ir._program import Effect, Program
 
@@ -65,17 +65,13 @@ def work_for(roots: Sequence[Expr]) -> int:
     return sum(map(cost_of, values)) + _USUAL_TURNS * sum(turns)
 
 
-def _evaluated_operands(value: Expr) -> Sequence[Expr]:
-    return value.operands[:1] if OPCODES[value.op].is_marker else value.operands
-
-
 def _evaluated(roots: Sequence[Expr], is_taped: Callable[[Expr], bool]) -> list[Expr]:
     """What each path computes for ``roots`` from the tape. A value comes before its operands."""
     reached, found = set(roots), []
     for value in reversed(operands_first(roots)):
         if value in reached and value.varies and not is_taped(value):
             found.append(value)
-            reached.update(_evaluated_operands(value))
+            reached.update(evaluated_operands(value))
     return found
 
 
@@ -88,7 +84,7 @@ def _costly_to_repeat(roots: Sequence[Expr], is_taped: Callable[[Expr], bool]) -
     place = {value: position for position, value in enumerate(order)}
     dominator = {place[root]: -1 for root in roots if root in place}
     for position, value in enumerate(order):
-        for operand in (place[x] for x in _evaluated_operands(value) if x in place):
+        for operand in (place[x] for x in evaluated_operands(value) if x in place):
             first, second = position, dominator.get(operand, position)
             while first != second:
                 first, second = min(first, second), dominator[max(first, second)]

@@ -316,6 +316,11 @@ def is_constant(value: Expr, number: float) -> bool:
     return value._op == "constant" and value._size == 1 and value._fields[0] == number
 
 
+def evaluated_operands(value: Expr) -> Sequence[Expr]:
+    """The operands that the value itself depends on. The others direct its derivatives."""
+    return value.operands[:1] if OPCODES[value.op].is_marker else value.operands
+
+
 def operands_first(roots: Iterable[Expr]) -> list[Expr]:
     """Every node under ``roots``, once, each after its operands. Any depth works."""
     ordered: list[Expr] = []

@@ -8,9 +8,8 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
+from torch_tensor0.engine.ir._expr import Expr, evaluated_operands, lift, node, operands_first
 from torch_tensor0.engine.ir._opcodes import MARKS, OPCODES
-from torch_tensor0.engine.jumps._edges import evaluated_operands
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 
 _Loadings: TypeAlias = dict[Expr, Expr]  # The factor on each draw.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from torch_tensor0.engine.ir._expr import Expr, operands_first
+from torch_tensor0.engine.ir._expr import Expr, evaluated_operands, operands_first
 from torch_tensor0.engine.ir._marks import has_mark, unmarked
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program
@@ -29,11 +29,6 @@ class Edge(NamedTuple):
     @property
     def is_chance(self) -> bool:
         return has_mark(self.flag, "chance")
-
-
-def evaluated_operands(value: Expr) -> Sequence[Expr]:
-    """The operands that the value itself depends on. The others direct its derivatives."""
-    return value.operands[:1] if OPCODES[value.op].is_marker else value.operands
 
 
 def sections_of(program: Program) -> dict[str, list[Expr]]:

@@ -6,11 +6,11 @@ A hint only lowers the weight of an offer. One that misleads adds noise, and no 
 from collections.abc import Mapping
 from functools import cache
 
-from torch_tensor0.engine.ir._expr import Expr, is_constant, node, operands_first
+from torch_tensor0.engine.ir._expr import Expr, evaluated_operands, is_constant, node, operands_first
 from torch_tensor0.engine.ir._marks import COMPARISONS, unmarked
 from torch_tensor0.engine.ir._program import Program
 from torch_tensor0.engine.jumps._dates import Dates
-from torch_tensor0.engine.jumps._edges import Gates, evaluated_operands, sections_of
+from torch_tensor0.engine.jumps._edges import Gates, sections_of
 
 _MOST_HINTS = 32
 

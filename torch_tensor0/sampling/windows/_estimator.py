@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._pytrees import tree_flatten, tree_leaves, tree_unflatten
 from torch_tensor0.sampling.windows._curvature import ON_A_KINK, WindowOf
 from torch_tensor0.sampling.windows._flips import Flips, joined
 from torch_tensor0.sampling.windows._gaps import GapKey, Placed, is_zero
-from torch_tensor0.sampling.windows._jumps import is_inexact
 from torch_tensor0.sampling.windows._passes import OTHER_CALLS, FlippedPass, TruePass, Unserved, decisions_of
 from torch_tensor0.sampling.windows._pilot import Widths
 from torch_tensor0.sampling.windows._refusals import refusal

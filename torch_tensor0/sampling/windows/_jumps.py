@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.sampling.windows._contests import knockout, pairs_of, reduced_last, running
 
 Decide = Callable[..., Tensor]
@@ -284,7 +285,3 @@ def is_graph_with_jumps(value: Any) -> bool:
     return not names.isdisjoint(
         {*_ALWAYS, *_WHOLE_RESULTS} - {"to", "to_copy", "type", "type_as", "max", "min"}
     )
-
-
-def is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()

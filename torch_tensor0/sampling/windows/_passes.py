@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.tracing._formula import UNSUITED
+from torch_tensor0.engine.tracing._record import tensors_among
+from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._calls import BACKWARD, at_level, derivatives_of, outside_vmaps, transform_level
 from torch_tensor0.ops._modes import holds_data
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
@@ -17,7 +19,6 @@ from torch_tensor0.sampling.windows._curvature import WindowOf, curvature, with_
 from torch_tensor0.sampling.windows._flips import Decisions, Flips
 from torch_tensor0.sampling.windows._gaps import Gap, GapKey, Placed, sided
 from torch_tensor0.sampling.windows._guards import guarded
-from torch_tensor0.sampling.windows._jumps import is_inexact
 from torch_tensor0.sampling.windows._refusals import obstacle_in
 from torch_tensor0.sampling.windows._unwatched import OUT_OF_REACH, Unwatched, in_unrecorded_forward
 from torch_tensor0.sampling.windows._watcher import (
@@ -26,7 +27,6 @@ from torch_tensor0.sampling.windows._watcher import (
     Key,
     Site,
     Watcher,
-    tensors_among,
 )
 
 _STOPS_A_RULE = (*UNSUITED, NotImplementedError)

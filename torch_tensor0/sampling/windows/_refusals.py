@@ -67,6 +67,11 @@ class _Refused(Derivatives):
         return _refuse(moving, is_due, ctx.message, ctx.order - 1, ctx.is_incidental) * factor
 
 
+def resting_on(tensors: list[Tensor]) -> Tensor:
+    """One number in float32, through which a derivative in any of ``tensors`` passes."""
+    return torch.stack([tensor.sum().real.float() for tensor in tensors]).sum()
+
+
 def refusal(
     moving: list[Tensor], order: int, name: str, problem: str, is_due: Tensor | None = None
 ) -> Tensor:
@@ -81,7 +86,7 @@ def refusal(
 
 def refusal_saying(message: str, moving: list[Tensor], order: int, is_due: Tensor | None = None) -> Tensor:
     """A ``refusal`` with this ``message``."""
-    total = torch.stack([tensor.sum().real.float() for tensor in moving]).sum()
+    total = resting_on(moving)
     is_due = torch.ones_like(total, dtype=torch.bool) if is_due is None else is_due.any()
     zero: Tensor = _refuse(total, is_due, message, order, False)
     return zero

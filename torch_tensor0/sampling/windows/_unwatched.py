@@ -12,10 +12,12 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.jit import optimized_execution  # type: ignore[attr-defined]
 
+from torch_tensor0.engine.tracing._record import tensors_among
+from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._watching import in_custom_function, intercepting, is_dense
-from torch_tensor0.sampling.windows._jumps import is_inexact, listed_jump_rule
+from torch_tensor0.sampling.windows._jumps import listed_jump_rule
 from torch_tensor0.sampling.windows._kinks import kink_rule
-from torch_tensor0.sampling.windows._watcher import named, tensors_among
+from torch_tensor0.sampling.windows._watcher import named
 
 OUT_OF_REACH = ", unless it is taken out of the autograd.Function or the TorchScript that holds it"
 

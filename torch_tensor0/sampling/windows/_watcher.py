@@ -2,13 +2,15 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.tracing._record import tensors_among
+from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._calls import (
     at_level,
     has_only_vmaps_inside,
@@ -21,7 +23,6 @@ from torch_tensor0.ops._randomness import packing_hook
 from torch_tensor0.sampling.windows._jumps import (
     STAIRS,
     is_graph_with_jumps,
-    is_inexact,
     jump_rule,
     without_rule,
 )
@@ -67,16 +68,6 @@ def named(name: str) -> tuple[str, bool]:
     if bare in _ASSIGNMENTS:
         return bare[1:], True
     return bare, bare == "setitem" or (name.endswith("_") and not name.endswith("__"))
-
-
-def tensors_among(values: Iterable[Any]) -> list[Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, (list, tuple)):
-            found += tensors_among(value)
-    return found
 
 
 class Watcher:

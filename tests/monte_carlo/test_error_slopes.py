@@ -132,3 +132,16 @@ def test_a_compiled_payoff_without_jumps_has_no_refusal_to_wait_for():
     names = {event.name for event in profile.events()}
     assert "tensor0::paths" in names
     assert "tensor0::_refuse" not in names
+
+
+def test_a_rate_of_zero_under_vmap_leaves_its_own_error_without_a_slope():
+    def stderr(rate):
+        model = p.MjdLog(0.0, sigma=0.2, lambda_=rate, nu=-0.1, omega=0.1, n=3, dtype="f64")
+        return model.expectation(lambda s: s[:, -1], 256, key=1).stderr
+
+    rates = torch.tensor([0.0, 2.0], dtype=torch.float64)
+    at_zero, elsewhere = torch.func.vmap(jacfwd(stderr))(rates)
+    assert at_zero.isnan()
+    torch.testing.assert_close(elsewhere, grad(stderr)(rates[1]))
+    with pytest.raises(NotImplementedError, match="a rate of 0"):
+        torch.func.vmap(grad(stderr))(rates)

@@ -69,7 +69,11 @@ def with_error_refusals(
         if not averaging.has_independent_paths and moves_scores(sampler):
             return _refused(estimates, 1, NO_SLOPE_ACROSS_COUNTS)
         rates = rates_of(sampler)
-        orders += [1] if rates.zero or rates.needs_twins else []
+        if rates.zero or rates.needs_twins:
+            orders.append(1)
+        elif rates.unread and isinstance(f, Fused):  # On stored paths, such a rate has NaN slopes already.
+            are_zero = torch.stack([(sampler.inputs[name] == 0).any() for name in rates.unread])
+            estimates = _refused(estimates, 1, _NO_SLOPE_ACROSS[1], are_zero)
     return _refused(estimates, min(orders), _NO_SLOPE_ACROSS[min(orders)]) if orders else estimates
 
 
@@ -85,5 +89,9 @@ def _orders_in(ending: Ending) -> tuple[int, ...]:
     return tuple(order for mark, order in ORDERS.items() if any(marked_opcode(x, mark) for x in values))
 
 
-def _refused(estimates: list[Estimate], order: int, message: str) -> list[Estimate]:
-    return [Estimate(mean, stderr - refused_if_used(stderr, order, message)) for mean, stderr in estimates]
+def _refused(
+    estimates: list[Estimate], order: int, message: str, is_due: Tensor | None = None
+) -> list[Estimate]:
+    return [
+        Estimate(mean, stderr - refused_if_used(stderr, order, message, is_due)) for mean, stderr in estimates
+    ]

@@ -92,12 +92,14 @@ def refusal_saying(message: str, moving: list[Tensor], order: int, is_due: Tenso
     return zero
 
 
-def refused_if_used(moving: Tensor, order: int, message: str) -> Tensor:
+def refused_if_used(moving: Tensor, order: int, message: str, is_due: Tensor | None = None) -> Tensor:
     """Zeros like ``moving``, whose derivative of this ``order`` is an error, or in forward mode NaN.
 
-    Other results keep their derivatives, also where torch takes those of all results at once.
+    Other results keep their derivatives, also where torch takes those of all results at once. With
+    ``is_due``, it is refused only if any of that is true.
     """
-    zeros: Tensor = _refuse(moving, moving.new_ones((), dtype=torch.bool), message, order, True)
+    is_due = moving.new_ones((), dtype=torch.bool) if is_due is None else is_due.any()
+    zeros: Tensor = _refuse(moving, is_due, message, order, True)
     return zeros
 
 

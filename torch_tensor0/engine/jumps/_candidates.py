@@ -14,7 +14,7 @@ from typing import NamedTuple
 from torch_tensor0.engine.ir._arrays import positions, scanned, total
 from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node, operands_first, with_operands
 from torch_tensor0.engine.jumps._boundary import Boundary
-from torch_tensor0.engine.jumps._edges import Edge
+from torch_tensor0.engine.jumps._edges import Edge, Gates
 from torch_tensor0.engine.tracing._functions import detached, with_slopes_of
 
 # A boundary is solved for as long as that has no more than three times the variance of its window.
@@ -59,6 +59,14 @@ class Window(NamedTuple):
     @property
     def width(self) -> Expr:
         return self.spread * self.share
+
+
+class Watched(NamedTuple):
+    """An edge, with all that its offers need to know of it."""
+
+    edge: Edge
+    window: Window
+    hints: Gates
 
 
 def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:

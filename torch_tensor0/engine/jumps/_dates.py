@@ -9,6 +9,7 @@ import numpy as np
 from torch_tensor0.engine.ir._arrays import constants, gather, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
 from torch_tensor0.engine.ir._program import Program
+from torch_tensor0.engine.jumps._edges import Gates
 
 # No test of the column is deeper than this.
 _DEEPEST_CONDITION = 16
@@ -53,6 +54,10 @@ class Dates:
         operands = [self.by_column(operand, depth + 1) for operand in root.operands]
         with np.errstate(all="ignore"):
             return None if any(x is None for x in operands) else _IN_NUMPY[root.op](*operands).astype(float)
+
+    def schedule(self, gates: Gates) -> Gates:
+        """The ``gates`` that depend on the column alone."""
+        return {condition: side for condition, side in gates.items() if self.by_column(condition) is not None}
 
     def last_change(self, number: int) -> int:
         """The last column after which the state ``number`` may be new."""

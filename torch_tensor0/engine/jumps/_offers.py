@@ -15,7 +15,7 @@ from torch_tensor0.engine.jumps._boundary import boundary_of, following
 from torch_tensor0.engine.jumps._candidates import (
     Choice,
     Offer,
-    Window,
+    Watched,
     gated,
     hinted,
     in_window,
@@ -24,7 +24,6 @@ from torch_tensor0.engine.jumps._candidates import (
 )
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge, Gates, random_values
-from torch_tensor0.engine.jumps._hints import hints_of
 from torch_tensor0.engine.jumps._spreads import all_of
 
 
@@ -36,16 +35,14 @@ class Place(NamedTuple):
 
 
 class Offers:
-    """The offers of the ``edges`` of ``program``. ``side`` is a draw of the step, for ``on_boundary``.
+    """The offers of the ``watched`` edges. ``side`` is a draw of the step, for ``on_boundary``.
 
     Attributes:
         places: The place of each edge, by its flag.
         shifted: The draws that an offer may move.
     """
 
-    def __init__(
-        self, program: Program, edges: Sequence[Edge], windows: Sequence[Window], dates: Dates, side: Expr
-    ) -> None:
+    def __init__(self, program: Program, watched: Sequence[Watched], dates: Dates, side: Expr) -> None:
         self._program, self._dates, self._side = program, dates, side
         self._is_stored, self._column = dates.reached()
         self._has_random_start = not random_values(program).isdisjoint(program.initial.values())
@@ -53,20 +50,12 @@ class Offers:
         self.shifted: set[Expr] = set()
         # By section, and then by whether they wait for a stored point and by their schedule of dates.
         self._groups: dict[str, dict[tuple[bool, tuple[tuple[Expr, bool], ...]], list[Offer]]] = {}
-        hints = hints_of(program, dates)
-        self._hints = {
-            edge.flag: {
-                flag: side for flag, side in hints.get(edge.flag, {}).items() if flag is not edge.flag
-            }
-            for edge in edges
-            if len(edges) > 1
-        }
-        self._ahead = self._one_section_ahead(edges)
+        self._ahead = self._one_section_ahead(watched)
         # At one time, a step's own edges come first, then the notes, and then the drifts of the next step.
-        pairs = sorted(zip(edges, windows, strict=True), key=lambda pair: self._rank(pair[0]))
-        numbers = accumulate((edge.flag.size for edge, _ in pairs), initial=0)
-        for (edge, window), number in zip(pairs, numbers, strict=False):
-            self._add(edge, window, number)
+        ranked = sorted(watched, key=lambda own: self._rank(own.edge))
+        numbers = accumulate((own.edge.flag.size for own in ranked), initial=0)
+        for own, number in zip(ranked, numbers, strict=False):
+            self._add(own, number)
 
     def has_any(self, section: str) -> bool:
         return section in self._groups
@@ -85,11 +74,15 @@ class Offers:
     def _rank(self, edge: Edge) -> int:
         return {"start": 0, "step": 1 + 2 * (edge.flag in self._ahead), "observe": 2, "end": 4}[edge.section]
 
-    def _one_section_ahead(self, edges: Sequence[Edge]) -> dict[Expr, Expr]:
-        """The flags and gates that the step before can compute, each as it does so."""
+    def _one_section_ahead(self, watched: Sequence[Watched]) -> dict[Expr, Expr]:
+        """The flags, gates, hints and windows that the step before can compute, each as it does so."""
         program = self._program
-        roots = [x for edge in edges if edge.section in ("step", "observe") for x in (edge.flag, *edge.gates)]
-        roots += [flag for own in self._hints.values() for flag in own]
+        roots = [
+            root
+            for edge, window, hints in watched
+            if edge.section in ("step", "observe")
+            for root in (edge.flag, *edge.gates, *hints, window.spread, window.is_crossed)
+        ]
         of_steps = set(operands_first(program.updated.values()))
         unknown: set[Expr] = set()
         for value in operands_first(roots):
@@ -106,7 +99,8 @@ class Offers:
         known = [root for root in roots if root not in unknown]
         return dict(zip(known, rewrite(known, reached), strict=True))
 
-    def _add(self, edge: Edge, window: Window, number: int) -> None:
+    def _add(self, watched: Watched, number: int) -> None:
+        edge, window, hints = watched
         index, name = node("index"), lift(number)
         time = {"start": lift(-1.0), "step": index + 1, "observe": index, "end": index + 1}[edge.section]
         is_ahead = edge.flag in self._ahead
@@ -116,14 +110,16 @@ class Offers:
         if boundary and is_ahead:
             time = index
         self.places[edge.flag] = Place(time, number)
-        hints = self._hints.get(edge.flag, {})
         if edge.is_chance:
             self._offer(edge.section, edge.gates, of_chance(edge.flag.operands[0], time, name))
         elif boundary is None:
             self._offer(edge.section, edge.gates, hinted(all_of(hints), in_window(edge, window, time, name)))
         else:
             self.shifted.update(boundary.direction)
-            offer = on_boundary(boundary, edge._replace(flag=flag), window, index + 1, name, self._side)
+            ahead = window._replace(
+                spread=self._ahead[window.spread], is_crossed=self._ahead[window.is_crossed]
+            )
+            offer = on_boundary(boundary, edge._replace(flag=flag), ahead, index + 1, name, self._side)
             if is_ahead:
                 hints = {self._ahead[flag]: side for flag, side in hints.items() if flag in self._ahead}
             self._offer_in_step(edge, is_ahead, hinted(all_of(hints), offer))

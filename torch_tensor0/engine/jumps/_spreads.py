@@ -35,8 +35,7 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         size, gap = edge.flag.size, edge.gap
         squares, count = filled(0.0, size), filled(0.0, size)
         if edge.section in changes:
-            schedule = {c: side for c, side in edge.gates.items() if dates.by_column(c) is not None}
-            is_due = all_of(schedule)
+            is_due = all_of(dates.schedule(edge.gates))
             last = new_state(filled(math.nan, size))
             is_seen = _is_finite(gap - last)
             new = {last: node("where", _is_finite(gap), gap, last)}

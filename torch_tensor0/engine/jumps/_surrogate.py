@@ -13,11 +13,13 @@ from torch_tensor0.engine.ir._compensation import compensated, uncompensated
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._marks import COMPARISONS, has_mark
 from torch_tensor0.engine.ir._program import Port, Program, parse_recursion
-from torch_tensor0.engine.jumps._candidates import Window
+from torch_tensor0.engine.jumps._candidates import Watched, Window
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge, gates_under, random_values, sections_of
+from torch_tensor0.engine.jumps._hints import hints_of
 from torch_tensor0.engine.jumps._normal_form import in_normal_form
 from torch_tensor0.engine.jumps._offers import Offers
+from torch_tensor0.engine.jumps._schedules import merged_across_dates
 from torch_tensor0.engine.jumps._spreads import GAPS, pilot_of, windows_from
 from torch_tensor0.engine.jumps._twins import MARGINS_IN_A_TIE, Twinned, free_sites
 from torch_tensor0.engine.tracing._functions import with_slopes_of
@@ -120,10 +122,19 @@ def _with_twins(
     pilot = pilot_of(program, measured, dates) if measured else None
     blank = _blank_window(program)
     found = iter(windows_from(len(program.inputs), measured, blank))
-    windows = [blank if edge.is_chance else next(found) for edge in edges]
+    hints = hints_of(program, dates) if len(edges) > 1 else {}
+    watched = [
+        Watched(
+            edge,
+            blank if edge.is_chance else next(found),
+            {flag: side for flag, side in hints.get(edge.flag, {}).items() if flag is not edge.flag},
+        )
+        for edge in edges
+    ]
+    program, watched = merged_across_dates(program, watched, dates)
     sites = free_sites(program)
     side = node("where", node("uniform", fields=(next(sites),)) < 0.5, 1.0, -1.0)
-    twinned = Twinned(program, Offers(program, edges, windows, dates, side), edges, windows, sites)
+    twinned = Twinned(program, Offers(program, watched, dates, side), watched, sites)
     holding, failing, (weight, term, _) = twinned.results
     factor = weight * term.gain
     values = [store.value for store in program.stores()]

@@ -13,8 +13,8 @@ from torch_tensor0.engine.ir._arrays import positions, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, state
-from torch_tensor0.engine.jumps._candidates import Choice, Offer, Term, Window
-from torch_tensor0.engine.jumps._edges import Edge, downstream, gates_under, sections_of
+from torch_tensor0.engine.jumps._candidates import Choice, Offer, Term, Watched
+from torch_tensor0.engine.jumps._edges import downstream, gates_under, sections_of
 from torch_tensor0.engine.jumps._offers import Offers
 from torch_tensor0.engine.tracing._functions import detached
 
@@ -43,16 +43,11 @@ class Twinned:
     """
 
     def __init__(
-        self,
-        program: Program,
-        offers: Offers,
-        edges: Sequence[Edge],
-        windows: Sequence[Window],
-        sites: Iterator[int],
+        self, program: Program, offers: Offers, watched: Sequence[Watched], sites: Iterator[int]
     ) -> None:
         self._program, self._offers = program, offers
-        self._windows = {edge.flag: each for edge, each in zip(edges, windows, strict=True)}
-        self._only_chances = all(edge.is_chance for edge in edges)
+        self._windows = {own.edge.flag: own.window for own in watched}
+        self._only_chances = all(own.edge.is_chance for own in watched)
         self._sided = downstream(program, self._windows.__contains__)
         self._moved = downstream(program, offers.shifted.__contains__)
         self.initial, self.updated, self.noted = (

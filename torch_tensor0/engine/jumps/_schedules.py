@@ -1,0 +1,165 @@
+"""Makes one edge of those that ask the same question on different dates, as a loop over dates writes them.
+
+What differs among them, such as a level, is read from a table by the column. The size of a step then follows
+the number of questions, and not that of the dates.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torch_tensor0.engine.ir._arrays import constants, gather, join
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
+from torch_tensor0.engine.ir._opcodes import MARKS
+from torch_tensor0.engine.ir._program import Program
+from torch_tensor0.engine.jumps._candidates import Watched
+from torch_tensor0.engine.jumps._dates import Dates
+from torch_tensor0.engine.jumps._edges import Edge
+from torch_tensor0.engine.jumps._spreads import all_of
+
+
+def merged_across_dates(
+    program: Program, watched: Sequence[Watched], dates: Dates
+) -> tuple[Program, list[Watched]]:
+    """``program`` with the same values and fewer edges, and those edges."""
+    groups = _alike(watched, dates)
+    if not groups:
+        return program, list(watched)
+    shared = _Sharing(program)
+    for group in groups:
+        flag = _by_column({column: own.edge.flag for column, own in group.items()}, dates, shared)
+        shared.replaced |= {own.edge.flag: flag for own in group.values()}
+    merged = {own.edge.flag for group in groups for own in group.values()}
+    found = [shared.watched(own) for own in watched if own.edge.flag not in merged]
+    found += [
+        _as_one({k: shared.watched(own) for k, own in group.items()}, dates, shared) for group in groups
+    ]
+    return replace(program, noted={number: shared(x) for number, x in program.noted.items()}), found
+
+
+def _alike(watched: Sequence[Watched], dates: Dates) -> list[dict[int, Watched]]:
+    """Groups of edges that differ in their invariants alone, by the one column at which each is compared."""
+    flags = {own.edge.flag for own in watched}
+    places = Counter(own.edge.flag for own in watched)
+    shapes: dict[tuple[Any, ...], int] = {}
+    groups: dict[tuple[int, int], dict[int, Watched]] = {}
+    seen: Counter[tuple[int, int]] = Counter()
+    for own in watched:
+        edge = own.edge
+        if edge.section != "observe" or edge.is_chance or edge.flag.size > 1 or places[edge.flag] > 1:
+            continue
+        due = dates.by_column(all_of(dates.schedule(edge.gates)))
+        values = operands_first([edge.flag])
+        if due is None or np.count_nonzero(due) != 1 or not flags.isdisjoint(values[:-1]):
+            continue
+        shape_of: dict[Expr, int] = {}
+        for value in values:
+            key = (*_instruction(value), *map(shape_of.get, value.operands))
+            shape_of[value] = shapes.setdefault(() if _is_tabulated(value) else key, len(shapes))
+        shape, column = shape_of[edge.flag], int(due.argmax())
+        groups.setdefault((shape, seen[shape, column]), {})[column] = own
+        seen[shape, column] += 1
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _instruction(value: Expr) -> tuple[Any, ...]:
+    """What ``value`` does with its operands. Numbers count by their text, which tells 0 from -0."""
+    return value.op, value.size, id(value.fields[0]) if value.op == "loop" else repr(value.fields)
+
+
+def _is_tabulated(value: Expr) -> bool:
+    """Constants and marks stay where they are, as the rules of solving and of derivatives look for them."""
+    return not value.varies and value.size == 1 and value.op not in ("constant", *MARKS)
+
+
+class _Sharing:
+    """Rebuilds values with some of their parts ``replaced``, so that equal values are the same object."""
+
+    def __init__(self, program: Program) -> None:
+        self.replaced: dict[Expr, Expr] = {}
+        self._made = {self._key(value): value for value in operands_first(program.roots())}
+
+    @staticmethod
+    def _key(value: Expr) -> tuple[Any, ...]:
+        return *_instruction(value), *map(id, value.operands)
+
+    def __call__(self, root: Expr) -> Expr:
+        if root not in self.replaced:
+            for value in operands_first([root]):
+                if value not in self.replaced:
+                    new = with_operands(value, [self.replaced[operand] for operand in value.operands])
+                    self.replaced[value] = self._made.setdefault(self._key(new), new)
+        return self.replaced[root]
+
+    def watched(self, own: Watched) -> Watched:
+        edge, window, hints = own
+        if edge.section != "observe":
+            return own
+        gates, hints = ({self(flag): side for flag, side in old.items()} for old in (edge.gates, hints))
+        return Watched(Edge(self(edge.flag), edge.section, gates), window, hints)
+
+
+def _by_column(values: Mapping[int, Expr], dates: Dates, shared: _Sharing) -> Expr:
+    """One value for ``values`` of one shape, which is each of them at its column."""
+    new: dict[tuple[int, ...], Expr] = {}
+    pending = [tuple(values.values())]
+    while pending:
+        versions = pending[-1]
+        name, first = tuple(map(id, versions)), versions[0]
+        operands = list(zip(*(version.operands for version in versions), strict=False))
+        missing = [own for own in operands if tuple(map(id, own)) not in new]
+        if len(set(name)) == 1:
+            new[name] = first
+        elif _is_tabulated(first):
+            new[name] = _tabulated(dict(zip(values, versions, strict=True)), dates)
+        elif missing:
+            pending += missing
+            continue
+        else:
+            new[name] = with_operands(first, [new[tuple(map(id, own))] for own in operands])
+        pending.pop()
+    return shared(new[tuple(map(id, values.values()))])
+
+
+def _tabulated(values: Mapping[int, Expr], dates: Dates) -> Expr:
+    """The invariant of the present column, among those that ``values`` has."""
+    columns = sorted(values)
+    place = node("column") - columns[0]
+    if columns[-1] - columns[0] >= len(columns):
+        places = np.searchsorted(columns, np.arange(dates.last + 1))
+        place = gather(constants(places.tolist()), node("column"))
+    return gather(join(values[column] for column in columns), place)
+
+
+def _is_among(columns: Collection[int], dates: Dates) -> Expr:
+    column, first, last = node("column"), min(columns), max(columns)
+    if last - first >= len(columns):
+        return gather(constants([float(each in columns) for each in range(dates.last + 1)]), column)
+    return column >= first if last == dates.last else (column >= first) & (column <= last)
+
+
+def _as_one(group: Mapping[int, Watched], dates: Dates, shared: _Sharing) -> Watched:
+    """The edge of a ``group`` whose flags are one already. Each date keeps its own window and hints."""
+    (edge, window, _), *others = group.values()
+    gates = {
+        condition: side
+        for condition, side in edge.gates.items()
+        if all(other.edge.gates.get(condition) is side for other in others)
+    }
+    columns_of: dict[tuple[int, bool], list[int]] = {}
+    flags = {id(flag): flag for own in group.values() for flag in own.hints}
+    for column, own in group.items():
+        for flag, side in own.hints.items():
+            columns_of.setdefault((id(flag), side), []).append(column)
+    hints = {}
+    for (name, side), columns in columns_of.items():
+        dated = node("where", _is_among(columns, dates), flags[name], lift(side))
+        hints[flags[name] if len(columns) == len(group) else shared(dated)] = side
+    window = window._replace(
+        spread=_tabulated({column: own.window.spread for column, own in group.items()}, dates),
+        is_crossed=_tabulated({column: own.window.is_crossed for column, own in group.items()}, dates),
+    )
+    return Watched(edge._replace(gates={shared(_is_among(group, dates)): True} | gates), window, hints)

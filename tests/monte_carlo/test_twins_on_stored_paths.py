@@ -39,6 +39,26 @@ def test_a_rate_of_zero(sampler, device):
     assert_covers(slope, 0.25)
 
 
+def test_the_second_derivative_at_a_rate_of_zero_counts_two_events_in_a_step(device):
+    rate = leaf(0.0, device)
+    levy = p.LevyDiffusion(0.0, 0.1, Normal(0.5, 0.1), rate, 3)
+    _, _, ((curvature,),) = levy.greeks(lambda x: last(x) ** 2, M, [rate], order=2, key=1)
+    assert_covers(curvature, 2 * 0.5**2)
+    by_torch = p.LevyDiffusion(0.0, 0.1, Weibull(rate.new_tensor(1.0), 2.0), rate, 3)
+    _, (slope,), ((curvature,),) = by_torch.greeks(last, 256, [rate], order=2, key=1)
+    assert slope.mean.isfinite()
+    assert curvature.mean.isnan()
+
+
+@ROUTES
+def test_a_speed_of_zero_that_is_a_rate_too(route, device):
+    speed = leaf(0.0, device)
+    bns = p.Bns(0.04, speed, 0.0, 2.0, 2.0, 5, jump_rate=20.0, rho=-1.0)
+    _, (slope,) = bns.greeks(route(lambda q: last(q.s).log()), M, [speed], key=1)
+    # The compensator, the jumps, and half the integral of a variance that sets out for 0.2.
+    assert_covers(slope, -2 * ((20 / 21) ** 2 - 1) - 0.2 - (0.2 - 0.04) / 4)
+
+
 @ROUTES
 def test_a_rate_of_zero_with_sizes_that_torch_draws(route, device):
     rate = leaf(0.0, device)

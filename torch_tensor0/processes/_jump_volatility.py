@@ -23,7 +23,7 @@ from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling.dynamics._blocks import phi, price_drift, require_one_drift
+from torch_tensor0.modelling.dynamics._blocks import phi, price_drift, reciprocal, require_one_drift
 from torch_tensor0.modelling.dynamics._heston_factor import (
     FactorStep,
     HestonFactor,
@@ -268,8 +268,10 @@ class Bns(Process):
         count = family.poisson(nu * lambda_ * h)
 
         def placed() -> list[Expr]:
-            size = law.draw(family)
-            return [size, size * (-lambda_ * h * family.uniform()).expm1() * (-1 / lambda_)]
+            size, left = law.draw(family), family.uniform()
+            is_still = lambda_ == 0  # Only a twin has a jump then.
+            decay = is_still.where(-phi(lambda_, h * left), (-lambda_ * h * left).expm1())
+            return [size, size * decay * -reciprocal(lambda_)]
 
         if scheme == "exact":
             jumps, from_jumps = family.sums(count, placed, 2)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from torch_tensor0.engine.ir._arrays import positions, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
+from torch_tensor0.engine.ir._marks import has_mark
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, state
 from torch_tensor0.engine.jumps._candidates import Choice, Offer, Term, Watched
@@ -154,7 +155,8 @@ class Twinned:
         return node(
             "where",
             is_chosen,
-            float(side),
+            # An event comes on top of any that a twin for a higher derivative has in the same step.
+            natural + float(side) if has_mark(flag, "chance") else float(side),
             natural if self._only_chances else node("where", is_later & is_tied, crossed, natural),
         )
 

@@ -17,8 +17,8 @@ def compiled(function):
     return torch.compile(function, backend="aot_eager", fullgraph=True)
 
 
-def leaf(value):
-    return torch.tensor(value, dtype=torch.float64, requires_grad=True)
+def leaf(value, device="cpu"):
+    return torch.tensor(value, dtype=torch.float64, device=device, requires_grad=True)
 
 
 def digital(x):
@@ -40,12 +40,12 @@ def digital_chance_and_delta():
 
 
 @pytest.mark.parametrize("sampler", ["independent", "antithetic"])
-def test_sums_in_the_kernel_give_the_slope_of_a_digitals_error(sampler):
+def test_sums_in_the_kernel_give_the_slope_of_a_digitals_error(sampler, device):
     chance, delta = digital_chance_and_delta()
     # The two paths of a pair never both pay, so a pair is a half with twice the chance.
     factor = 1 if sampler == "independent" else 2
     stderr = math.sqrt(chance * (1 - factor * chance) / M)
-    spot = leaf(100.0)
+    spot = leaf(100.0, device)
     (slope,) = torch.autograd.grad(estimate(digital, spot, M, sampler).stderr, spot)
     assert slope.item() == pytest.approx((1 - 2 * factor * chance) * delta / (2 * M * stderr), rel=0.05)
 
@@ -61,8 +61,8 @@ def test_sums_in_the_kernel_give_the_slope_of_a_digitals_error(sampler):
     ],
     ids=["sobol", "target", "control", "stored", "chunks"],
 )
-def test_elsewhere_that_slope_is_refused_and_the_mean_keeps_its_own(f, options):
-    spot, delta = leaf(100.0), pytest.approx(digital_chance_and_delta()[1], rel=0.15)
+def test_elsewhere_that_slope_is_refused_and_the_mean_keeps_its_own(f, options, device):
+    spot, delta = leaf(100.0, device), pytest.approx(digital_chance_and_delta()[1], rel=0.15)
     mean, stderr = estimate(f, spot, **options)
     assert torch.autograd.grad(mean + 0 * stderr, spot, retain_graph=True)[0].item() == delta
     with pytest.raises(NotImplementedError, match=r"stderr across a comparison.*square of the payoff"):
@@ -72,8 +72,31 @@ def test_elsewhere_that_slope_is_refused_and_the_mean_keeps_its_own(f, options):
     assert of_stderr.isnan()
 
 
-def test_a_compiled_error_has_a_slope_unless_the_payoff_jumps():
-    spot = leaf(100.0)
+def test_a_cuda_graph_gives_nan_for_a_refused_slope(cuda):
+    spot, key = leaf(100.0, cuda), torch.tensor([1, 0], device=cuda)
+
+    def slopes(share):
+        gbm = p.Gbm(0.0, 0.2, 3, spot)
+        mean, stderr = gbm.expectation(digital, 4096, key=key, control=(lambda x: x[:, -1], 100.0))
+        return torch.autograd.grad(mean + share * stderr, spot)[0]
+
+    share, stream, graph = spot.new_zeros(()), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        delta = slopes(share)
+    with torch.cuda.graph(graph, stream=stream):
+        found = slopes(share)
+    graph.replay()
+    torch.testing.assert_close(found, delta)
+    share.fill_(1.0)
+    graph.replay()
+    assert found.isnan()
+    with pytest.raises(NotImplementedError, match="stderr across a comparison"):
+        slopes(share)
+
+
+def test_a_compiled_error_has_a_slope_unless_the_payoff_jumps(device):
+    spot = leaf(100.0, device)
     mean, stderr = compiled(lambda x: tuple(estimate(digital, x)))(spot)
     (delta,) = torch.autograd.grad(mean, spot, retain_graph=True)
     assert delta.item() == pytest.approx(digital_chance_and_delta()[1], rel=0.15)
@@ -134,12 +157,12 @@ def test_a_compiled_payoff_without_jumps_has_no_refusal_to_wait_for():
     assert "tensor0::_refuse" not in names
 
 
-def test_a_rate_of_zero_under_vmap_leaves_its_own_error_without_a_slope():
+def test_a_rate_of_zero_under_vmap_leaves_its_own_error_without_a_slope(device):
     def stderr(rate):
         model = p.MjdLog(0.0, sigma=0.2, lambda_=rate, nu=-0.1, omega=0.1, n=3, dtype="f64")
         return model.expectation(lambda s: s[:, -1], 256, key=1).stderr
 
-    rates = torch.tensor([0.0, 2.0], dtype=torch.float64)
+    rates = torch.tensor([0.0, 2.0], dtype=torch.float64, device=device)
     at_zero, elsewhere = torch.func.vmap(jacfwd(stderr))(rates)
     assert at_zero.isnan()
     torch.testing.assert_close(elsewhere, grad(stderr)(rates[1]))

@@ -51,8 +51,8 @@ def lookback(x):
     return x.max(1)[0]
 
 
-def leaf(value):
-    return torch.tensor(value, dtype=torch.float64, requires_grad=True)
+def leaf(value, device="cpu"):
+    return torch.tensor(value, dtype=torch.float64, device=device, requires_grad=True)
 
 
 def mean_of(f, spot, m=4096, **options):
@@ -70,8 +70,8 @@ def gate(request):
 
 @pytest.mark.parametrize("budget", [1 << 16, 1 << 28])
 @pytest.mark.parametrize("moving", ["spot", "level"])
-def test_a_hidden_jump_keeps_its_price_and_refuses_its_derivative(gate, moving, budget):
-    spot, level = (leaf(100.0).requires_grad_(moving == name) for name in ("spot", "level"))
+def test_a_hidden_jump_keeps_its_price_and_refuses_its_derivative(gate, moving, budget, device):
+    spot, level = (leaf(100.0, device).requires_grad_(moving == name) for name in ("spot", "level"))
     mean = mean_of(lambda x: gate(x[:, -1], level), spot, batch_budget=budget)
     with torch.no_grad():
         assert mean == mean_of(lambda x: gate(x[:, -1], level), spot)
@@ -93,8 +93,8 @@ def test_it_is_refused_under_transforms_and_by_greeks():
         p.Gbm(0.0, 0.2, 3, spot).greeks(lambda x: Gated.apply(x[:, -1], level), 256, [spot], key=1)
 
 
-def test_a_comparison_that_the_value_does_not_read_is_no_jump():
-    spot = leaf(100.0)
+def test_a_comparison_that_the_value_does_not_read_is_no_jump(device):
+    spot = leaf(100.0, device)
     (delta,) = torch.autograd.grad(mean_of(lambda x: Call.apply(x[:, -1]), spot, 1 << 15), spot)
     assert delta.item() == pytest.approx(stats.norm.cdf(0.1), abs=0.012)
     traced = torch.compile(lambda x: mean_of(lambda s: Call.apply(s[:, -1]), x, 1 << 15), backend="aot_eager")
@@ -107,8 +107,8 @@ def test_a_comparison_that_the_value_does_not_read_is_no_jump():
 
 
 @pytest.mark.parametrize("budget", [1 << 19, 1 << 28])
-def test_a_jump_beside_a_script_is_served(budget):
-    scripted, spot = torch.jit.script(lookback), leaf(100.0)
+def test_a_jump_beside_a_script_is_served(budget, device):
+    scripted, spot = torch.jit.script(lookback), leaf(100.0, device)
     means = [
         mean_of(lambda x, f=f: f(x[:, 1:]) > 110, spot, 1 << 14, batch_budget=budget)
         for f in (scripted, lookback)

@@ -267,3 +267,13 @@ def test_the_error_of_pairs_that_stay_in_jax_has_no_slope_in_a_rate():
     assert jnp.isnan(of_stderr)
     with pytest.raises(NotImplementedError, match="stderr in a rate of events"):
         jax.grad(lambda rate: estimate(0.2, rate).stderr)(2.0)
+
+
+def test_the_switch_of_a_qe_step_is_served_in_the_kernel_and_refused_in_jax():
+    def mean_root(sigma, route=lambda x: x):
+        cir = processes.Cir(1.5, 0.04, sigma, 3, x0=0.04, t=0.5, scheme="qe")
+        return cir.expectation(lambda x: jnp.sqrt(route(x)[:, -1]), 16 * M, key=1).mean
+
+    assert jax.grad(mean_root)(0.5) == pytest.approx(-0.1523, rel=0.04)  # By quadrature.
+    with pytest.raises(NotImplementedError, match="`qe`"):
+        jax.grad(mean_root)(0.5, in_jax)

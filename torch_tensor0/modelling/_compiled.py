@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch_tensor0.engine.ir import _rewrites
 from torch_tensor0.engine.ir._expr import Expr, node
-from torch_tensor0.engine.ir._program import Port, Program, parse
+from torch_tensor0.engine.ir._program import Port, Program, behind, parse
 from torch_tensor0.engine.tracing._domain import positive
 from torch_tensor0.engine.tracing._family import (
     Family,
     Outputs,
     counts_steps,
     log_weight_of,
+    switched_states,
     trace_program,
     use_uneven_grid,
 )
@@ -70,6 +71,7 @@ class Compiled(NamedTuple):
     step_tables: tuple[StepTable, ...] = ()
     draws: tuple[str, ...] = ()  # The kinds of the draws of a step that supplied noise can replace.
     is_scored: bool = False  # The last output is a log likelihood ratio.
+    switched: tuple[int, ...] = ()  # The outputs that show a state which chooses the law of its step.
 
 
 class Programs(NamedTuple):
@@ -80,6 +82,7 @@ class Programs(NamedTuple):
     step_tables: list[_rewrites.StepTable]
     draws: tuple[str, ...]
     is_scored: bool
+    switched: tuple[int, ...]
 
 
 def untraced_formulas(options: Options) -> tuple[Formula, ...]:
@@ -116,6 +119,7 @@ def _compiled(key: ProgramKey) -> Compiled:
         ),
         draws=programs.draws,
         is_scored=programs.is_scored,
+        switched=programs.switched,
     )
 
 
@@ -132,8 +136,8 @@ def programs_for(key: ProgramKey) -> Programs:
         raise ValueError(f"{key.model.__name__}: {error}") from None
 
 
-def _declared(key: ProgramKey) -> tuple[Program, bool]:
-    """The declared program with its statistics, and whether it ends in a log likelihood ratio."""
+def _declared(key: ProgramKey) -> tuple[Program, bool, tuple[int, ...]]:
+    """The declared program with its statistics, and its ``is_scored`` and ``switched``. See ``Compiled``."""
     options, variant = dict(key.options), key.variant
     sources = sources_of(key.model, options)
     ports = {name: Port("param", name, width or 0) for name, width in key.widths if width != 0}
@@ -170,22 +174,39 @@ def _declared(key: ProgramKey) -> tuple[Program, bool]:
             )
         time = family.time(inputs["t"]) if "t" in inputs else node("index")
         parameters = {name: value for name, value in (inputs | extras).items() if ports[name].kind == "param"}
-        found.extend([time, parameters, log_weight_of(family)])
+        found.extend([time, parameters, log_weight_of(family), switched_states(family)])
         return results
 
     program = trace_program(
-        declare, list(ports.values()), [*checked, *positive(*flags)], is_scored=variant.is_scored
+        declare,
+        list(ports.values()),
+        [*checked, *positive(*flags)],
+        is_scored=variant.is_scored,
+        marks_switches=variant.marks_switches,
     )
-    time, parameters, log_weight = found
+    time, parameters, log_weight, states = found
+    switched = _outputs_showing(states, program, variant, time, parameters) if states else ()
     if variant.statistics:
         program = with_statistics(program, variant.statistics, time, parameters)
     if isinstance(log_weight, Expr):
         outputs = (*program.outputs, Port("path", "log_weight"))
         program = replace(program, outputs=outputs, observed=(*program.observed, (log_weight,)))
-    return program, log_weight is not None
+    return program, log_weight is not None, switched
 
 
-def _rewritten(program: Program, is_scored: bool, variant: Variant) -> Programs:
+def _outputs_showing(
+    states: set[int], program: Program, variant: Variant, time: Expr, parameters: dict[str, Any]
+) -> tuple[int, ...]:
+    """The outputs and statistics that read these ``states``, and not merely a state that they drive."""
+    at_rest = with_statistics(replace(program, updated={}), variant.statistics, time, parameters)
+
+    def shows(values: tuple[Expr, ...]) -> bool:
+        return any(x.op == "get" and x.fields[0] in states for x in behind(at_rest, values))
+
+    return tuple(place for place, values in enumerate(at_rest.observed) if shows(values))
+
+
+def _rewritten(program: Program, is_scored: bool, switched: tuple[int, ...], variant: Variant) -> Programs:
     streams = [port.name for port in program.inputs if port.kind == "stream"]
     streams = [name for name in streams if not name.startswith(CONTEXT)]
     shocks = [name for name in streams if name != JUMPS]
@@ -209,4 +230,4 @@ def _rewritten(program: Program, is_scored: bool, variant: Variant) -> Programs:
         if first_point:
             unread = tuple(_rewrites.UNUSED if port.name in per_step else port for port in first_point.inputs)
             first_point = replace(first_point, inputs=unread)
-    return Programs(program, first_point, step_tables, draws, is_scored)
+    return Programs(program, first_point, step_tables, draws, is_scored, switched)

@@ -62,6 +62,7 @@ class Variant(NamedTuple):
     sampler: str = "independent"
     takes_noise: bool = False
     is_scored: bool = False  # If it has discrete draws, a last output is their log likelihood ratio.
+    marks_switches: bool = False  # The switch between the laws of a QE step is an edge. No value changes.
 
     @property
     def varying(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from torch_tensor0.ops._modes import is_differentiated, is_readable, may_take_de
 from torch_tensor0.sampling._across_jumps import across_jumps, mean_of
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._error_slopes import with_error_refusals
+from torch_tensor0.sampling._error_slopes import with_error_refusals, with_results_on_tripwire
 from torch_tensor0.sampling._estimates import MULTIPLES, TORCH, check_multiple
 from torch_tensor0.sampling._expectation import Target, check_shares, expectation_of, progress_bar
 from torch_tensor0.sampling._fused import Fused, fused_question
@@ -27,7 +27,8 @@ from torch_tensor0.sampling._ranks import Ranks
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._slices import Pace, SlicedDraw
 from torch_tensor0.sampling._sums import summed_expectation
-from torch_tensor0.sampling._twinned import can_have_twins, drawn_with_twins, with_twin_terms
+from torch_tensor0.sampling._switches import moving_switches, reads_any
+from torch_tensor0.sampling._twinned import Twinning, can_have_twins, drawn_with_twins, with_twin_terms
 from torch_tensor0.sampling._zero_rates import (
     Rates,
     rates_of,
@@ -127,11 +128,11 @@ def chunks_of(
     *,
     may_score: bool = False,
     report: Callable[[int], Any] | None = None,
-    twins_for: int | None = None,
+    twins_for: Twinning | None = None,
 ) -> Chunks:
     """``f`` of the paths of ``whole``, in chunks that fit its budget. ``report`` gets each one's count.
 
-    With ``twins_for``, the number of paths in a mean, each chunk ends in its ``Twins``.
+    With ``twins_for``, each chunk ends in its ``Twins``.
     """
     if not (callable(f) or isinstance(f, Fused)):
         raise TypeError(f"f must be a function of the paths, got {f!r}.")
@@ -183,21 +184,27 @@ def chunks_for_mean(
     hidden = hidden_in(sampler.definition)
     rates = rates_of(sampler) if is_scored else Rates([], [], False)
     has_jumps = any([may_move(x) for each in hidden if each.order == 1 for x in each.among(sampler.inputs)])
-    needs_twins = has_jumps or len(rates.zero) > 0 or rates.needs_twins
+    switches = moving_switches(sampler)
+    marks_switches = len(switches) > 0 and reads_any(
+        switches, sampler, chunks_of(sampler, f, whole, columns), whole
+    )
+    needs_twins = has_jumps or marks_switches or len(rates.zero) > 0 or rates.needs_twins
     has_twins = needs_twins and order != 2 and can_have_twins(sampler, columns)
-    twins_for = m if has_twins else None
+    twins_for = Twinning(m, marks_switches) if has_twins else None
     chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report, twins_for=twins_for)
     quiet = chunks_of(sampler, f, whole, columns, may_score=True, twins_for=twins_for) if report else chunks
     if has_twins:  # They give first derivatives only.
         unserved = [each._replace(order=2) for each in hidden] + rates.hidden(sampler)
-        mean = mean_of(sampler, whole, m, order, unserved)._replace(has_twins=has_jumps)
-        return with_twin_terms(across_jumps(chunks, quiet, mean), f)
+        unserved += [each._replace(order=2) for each in switches] if marks_switches else switches
+        mean = mean_of(sampler, whole, m, order, unserved)._replace(has_twins=has_jumps or marks_switches)
+        chunks = with_twin_terms(across_jumps(chunks, quiet, mean), f)
+        return with_results_on_tripwire(chunks) if marks_switches and chunks.has_tripwire else chunks
     if sampler.definition.untraced:
         # The steps must see a whole chunk, so it is no more than they take at once.
         chunks = chunks._replace(
             size=min(chunks.size, sampler.paths_at_once(chunk_room(sampler, whole, 1)[0]))
         )
-    chunks = across_jumps(chunks, quiet, mean_of(sampler, whole, m, order, hidden))
+    chunks = across_jumps(chunks, quiet, mean_of(sampler, whole, m, order, hidden + switches))
     return without_slopes_at_zero(chunks, sampler, rates)
 
 

@@ -15,6 +15,7 @@ from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._pytrees import tree_leaves
 from torch_tensor0.sampling._averaging import Averaging
+from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._estimates import Estimate
 from torch_tensor0.sampling._fused import Fused
 from torch_tensor0.sampling._model_jumps import ORDERS, hidden_in, marked_opcode, may_move
@@ -38,6 +39,16 @@ def tripwire(results: Any) -> Tensor:
     """A zero that refuses every derivative of the ``results`` of a payoff which jumps in PyTorch."""
     parts = [part for part in tree_leaves(results) if is_inexact(part)]
     return refused_if_used(resting_on(parts), 1, _NO_SLOPE_ACROSS[1])
+
+
+def with_results_on_tripwire(chunks: Chunks) -> Chunks:
+    """``chunks``, whose tripwire rests on their results even if the payoff itself does not jump."""
+
+    def draw(count: int, first: int) -> list[Any]:
+        results, zeros, *others = chunks.draw(count, first)
+        return [results, zeros + tripwire(results), *others]
+
+    return chunks._replace(draw=draw)
 
 
 def with_tripwires(estimates: list[Estimate], tripwires: list[Tensor]) -> list[Estimate]:
@@ -65,6 +76,7 @@ def with_error_refusals(
     ]
     if isinstance(f, Fused):
         orders += _orders_in(f.ending)
+        orders += [1] if f.marks_switches else []
     if is_scored:
         if not averaging.has_independent_paths and moves_scores(sampler):
             return _refused(estimates, 1, NO_SLOPE_ACROSS_COUNTS)

@@ -1,15 +1,16 @@
 """The jumps and kinks of a user's functions inside a kernel, which stored paths no longer show."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.autodiff._calculus import following_inputs
 from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.ir._marks import has_mark
-from torch_tensor0.engine.ir._program import Program
+from torch_tensor0.engine.ir._program import Program, behind
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._hooks import has_program
@@ -96,19 +97,12 @@ def ports_among(program: Program, values: Iterable[Expr]) -> tuple[str, ...]:
     return tuple(sorted({program.inputs[x.fields[0]].name for x in values if x.op in ("param", "load")}))
 
 
-def behind(program: Program, roots: Iterable[Expr]) -> list[Expr]:
-    """The values that ``roots`` rest on, at this step and at earlier ones."""
-    wanted = list(roots)
-    states: set[int] = set()
-    while True:
-        values = list(operands_first(wanted))
-        new = {value.fields[0] for value in values if value.op == "get"} - states
-        if not new:
-            return values
-        states |= new
-        wanted += [
-            own[number] for own in (program.initial, program.updated) for number in new if number in own
-        ]
+def ports_that_move(program: Program, values: Sequence[Expr]) -> tuple[str, ...]:
+    """The names of the inputs in which any of these ``values`` has a derivative."""
+    ports = enumerate(program.inputs if values else ())
+    return tuple(
+        port.name for place, port in ports if not following_inputs(program, [place]).isdisjoint(values)
+    )
 
 
 def marked_opcode(value: Expr, mark: str) -> str | None:

@@ -123,7 +123,7 @@ class Sampler:
         own = budget // 4 if self.definition.variant.sampler == "sobol" else budget
         return max(room_in(own, self.batch, self.values.dtype) // values, 1)
 
-    def prepared(self, draw: Draw, points: list[int]) -> tuple[ProgramKey, Walk, Draw]:
+    def prepared(self, draw: Draw, points: list[int], marks_switches: bool) -> tuple[ProgramKey, Walk, Draw]:
         """The program, the inputs and the draw of one launch that reaches ``points``, whatever the budget.
 
         An antithetic pair is one path of that draw. With ``PerPath`` values, it is right from point 1 on.
@@ -133,7 +133,8 @@ class Sampler:
         walk, draw = self.definition.grid.single_walk(self._walk(points), draw)
         if self.values.is_wide:
             walk, draw = _widened(walk), draw._replace(dtype=torch.float64)
-        key, walk = self._completed(walk._replace(inputs=walk.inputs | self._streams(walk, draw)), draw)
+        walk = walk._replace(inputs=walk.inputs | self._streams(walk, draw))
+        key, walk = self._completed(walk, draw, marks_switches)
         return key, _held_steady(walk) if key.variant.per_path else walk, draw
 
     def _sobol_scratch(self, walk: Walk) -> int:
@@ -191,13 +192,16 @@ class Sampler:
 
         return within_budget(chunk, draw, self.batch, scratch, stored) if scratch else chunk(draw)
 
-    def _completed(self, walk: Walk, draw: Draw) -> tuple[ProgramKey, Walk]:
+    def _completed(self, walk: Walk, draw: Draw, marks_switches: bool = False) -> tuple[ProgramKey, Walk]:
         """The program that ``draw`` runs, and ``walk`` with the inputs of its variant."""
         key = self.definition.key
         has_other_options = any([self.definition.options[name] != value for name, value in walk.options])
-        if has_other_options or draw.noise is not None or draw.is_scored:
+        if has_other_options or draw.noise is not None or draw.is_scored or marks_switches:
             key = self.definition.key_for(
-                walk.options, takes_noise=draw.noise is not None, is_scored=draw.is_scored
+                walk.options,
+                takes_noise=draw.noise is not None,
+                is_scored=draw.is_scored,
+                marks_switches=marks_switches,
             )
         if not key.variant.is_default:
             walk = walk._replace(inputs=variant_inputs(walk, draw, compiled_for(key)))

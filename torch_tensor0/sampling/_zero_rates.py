@@ -1,15 +1,14 @@
 """Rates of events that are 0. No path has such an event to weigh, so only twins give their derivative."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.autodiff._calculus import following_inputs
 from torch_tensor0.engine.ir._expr import Expr
-from torch_tensor0.engine.ir._program import Program
+from torch_tensor0.engine.ir._program import behind
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
 from torch_tensor0.modelling._variant import Variant
 from torch_tensor0.ops._dynamo import constant_under_compile
@@ -18,11 +17,11 @@ from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._model_jumps import (
     ORDERS,
     Hidden,
-    behind,
     inputs_for,
     marked_opcode,
     may_move,
     ports_among,
+    ports_that_move,
 )
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling.windows._refusals import refusal_saying, with_nan_slopes
@@ -107,15 +106,8 @@ def _ports(key: ProgramKey) -> _Ports:
     return _Ports(
         ports_among(program, factors),
         ports_among(program, behind(program, others)),
-        _ports_that_move(program, gaps),
-        _ports_that_move(program, program.observed[-1]),
-    )
-
-
-def _ports_that_move(program: Program, values: Sequence[Expr]) -> tuple[str, ...]:
-    ports = enumerate(program.inputs if values else ())
-    return tuple(
-        port.name for place, port in ports if not following_inputs(program, [place]).isdisjoint(values)
+        ports_that_move(program, gaps),
+        ports_that_move(program, program.observed[-1]),
     )
 
 

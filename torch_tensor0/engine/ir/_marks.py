@@ -6,7 +6,8 @@ A mark sits on an operand of the comparison, ``floor``, ``max``, ``min`` or ``ab
 - At a ``kink`` only its slope jumps. So it costs nothing, until a derivative turns it into an edge.
 
 Two more mark values: ``chance(p) < 0`` stands for an event that has the chance p, where p is 0, and
-``standard`` is an input that holds a standard normal. A scheme's own comparisons have no mark.
+``standard`` is an input that holds a standard normal. A scheme's own comparisons have no mark, unless
+the variant of the program asks for those of its switches.
 """
 
 from collections.abc import Collection, Sequence
@@ -25,6 +26,22 @@ _MARK_OF = {
 def bending(value: Expr) -> Expr:
     """``value`` for a comparison whose two branches meet."""
     return node("kink", value)
+
+
+def touching(square: Expr) -> Expr:
+    """``square`` as a factor of a product that comes to 0 only with it, and so never crosses 0."""
+    return node("kink", square)
+
+
+def is_touching(value: Expr) -> bool:
+    """Whether ``value`` is a product with a ``touching`` factor. No other factor has a mark."""
+    return value.op == "mul" and has_mark(value, "kink")
+
+
+def switching(flag: Expr, value: Expr, level: Expr) -> Expr:
+    """``flag`` to the bit, with the edge of ``level <= value``, from which it differs only by rounding."""
+    edge = level <= node("edge", value)
+    return node("where", edge == (level <= value), flag, edge)  # These differ only where a twin is forced.
 
 
 def unmarked(value: Expr) -> Expr:

@@ -202,6 +202,21 @@ def sets(values: Mapping[int, Expr]) -> list[Effect]:
     return [Effect("set", value, (number,)) for number, value in values.items()]
 
 
+def behind(program: Program, roots: Iterable[Expr]) -> list[Expr]:
+    """The values that ``roots`` rest on, at this step and at earlier ones."""
+    wanted = list(roots)
+    states: set[int] = set()
+    while True:
+        values = list(operands_first(wanted))
+        new = {value.fields[0] for value in values if value.op == "get"} - states
+        if not new:
+            return values
+        states |= new
+        wanted += [
+            own[number] for own in (program.initial, program.updated) for number in new if number in own
+        ]
+
+
 def check_length(roots: Iterable[Expr]) -> None:
     """Refuse values that no program can hold, before any pass copies them. Equal ones count once."""
     values = operands_first(roots)

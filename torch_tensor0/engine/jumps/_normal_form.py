@@ -21,7 +21,7 @@ from torch_tensor0.engine.ir._expr import (
     rewrite,
     with_operands,
 )
-from torch_tensor0.engine.ir._marks import COMPARISONS, has_mark, unmarked
+from torch_tensor0.engine.ir._marks import COMPARISONS, has_mark, is_touching, unmarked
 from torch_tensor0.engine.ir._opcodes import MARKS
 from torch_tensor0.engine.ir._program import Program, state
 from torch_tensor0.engine.jumps._dates import Dates
@@ -156,6 +156,7 @@ class _Rewriter:
         )
         self._terms = 0
         self._running = cache(self._running_extreme)
+        self._was_square: dict[int, Expr] = {}
 
     def program(self) -> Program:
         """The program in normal form. Its end comes last, as that reads the notes in their new form."""
@@ -221,12 +222,33 @@ class _Rewriter:
                     and self._running(inner.fields[0])
                 ):
                     return self._flag_state(inner.fields[0], compared, holds_higher)
+                if is_alone and not is_end and (is_square := self._when_square(inner)) is not None:
+                    at_zero = (rebuilt(lift(0.0)), sides[1 - place])
+                    is_level_zero = node("eq", *[node("detach", unmarked(x)) for x in at_zero])
+                    plain = node(value.op, *map(unmarked, sides))
+                    return node("where", is_level_zero & is_square, plain, value)
                 extreme = None if is_end or self._terms >= _MOST_TERMS else _as_extreme(part)
                 if extreme:
                     self._terms += 1 if is_alone else _MOST_TERMS // _MOST_SUMMED
                     first, second = (self._split(compared(term), is_end) for term in extreme.terms)
                     return _combined(_agreeing(holds_higher, lift(extreme.is_max)), first, second)
         return value
+
+    def _when_square(self, value: Expr) -> Expr | None:
+        """The condition under which ``value`` is a square, or None if it never is.
+
+        No mass crosses the zero of a square, but its density has no bound there, which would bias a window.
+        """
+        number = value.fields[0] if value.op == "get" else None
+        step = value if number is None else _itself(self._model.updated.get(number, value))
+        if step.op != "where" or not is_touching(step.operands[1]):
+            return None
+        if number is None:
+            return step.operands[0]
+        if number not in self._was_square:  # It is listed first, as the condition compares the state too.
+            self._was_square[number] = flag = self._new_state(lift(0.0))
+            (self.updated[flag.fields[0]],) = self._rewritten([step.operands[0]], is_end=False)
+        return self._was_square[number]
 
     def _running_extreme(self, number: int) -> tuple[bool, Expr, Expr] | None:
         """For a state that keeps an extreme: whether it is a maximum, when it takes a term, and that."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 
-from torch_tensor0.engine.ir._expr import Expr, node, rewrite
+from torch_tensor0.engine.ir._expr import Expr, node, operands_first, rewrite
 from torch_tensor0.engine.ir._program import Port, state
 
 
@@ -29,6 +30,12 @@ class Ending:
     noted: Mapping[int, Expr]
     values: Sequence[Expr]
     dtypes: tuple[torch.dtype, ...] = ()  # Of each result, as the payoff gives it on stored paths.
+
+    @cached_property
+    def outputs(self) -> frozenset[int]:
+        """The outputs of the model that it reads."""
+        values = operands_first([*self.noted.values(), *self.values])
+        return frozenset(value.fields[0] for value in values if value.op == "output")
 
     def attached(self, outputs: Sequence[Expr], first_state: int, first_input: int) -> Attached:
         """The ending in a program with these ``outputs``, and with so many states and inputs before it."""

@@ -44,8 +44,11 @@ class Family:
         torch.Size([8, 50])
     """
 
-    def __init__(self, *, is_scored: bool = False) -> None:
-        """With ``is_scored``, discrete draws record the likelihood ratios that ``expectation`` uses."""
+    def __init__(self, *, is_scored: bool = False, marks_switches: bool = False) -> None:
+        """With ``is_scored``, discrete draws record the likelihood ratios that ``expectation`` uses.
+
+        With ``marks_switches``, a scheme that switches between laws marks where it does.
+        """
         self._initial: dict[int, Expr] = {}
         self._updated: dict[int, Expr] = {}
         self._sites = 0
@@ -55,6 +58,8 @@ class Family:
         self._grid: tuple[Expr, Expr, Expr] | None = None  # If uneven: a step, the time, the horizon.
         self._is_scored = is_scored
         self._scores: list[Expr] = []
+        self._marks_switches = marks_switches
+        self._switched: set[Expr] = set()
         self._loop_depth = 0
         self._copies: _Copies | None = None
 
@@ -244,6 +249,17 @@ def is_scored(family: Family) -> bool:
     return family._is_scored
 
 
+def add_switched(family: Family, current: Expr) -> bool:
+    """Record that the state ``current`` chooses the law of its step. Give whether to mark that switch."""
+    family._switched.add(current)
+    return family._marks_switches
+
+
+def switched_states(family: Family) -> set[int]:
+    """The numbers of the states that choose the law of their step."""
+    return {current.fields[0] for current in family._switched}
+
+
 def log_ratio(chance: Expr) -> Expr:
     """0, with the derivatives of ln(chance)."""
     return (chance / node("detach", chance)).ln()
@@ -372,6 +388,7 @@ def trace_program(
     domain: Sequence[Condition],
     *,
     is_scored: bool = False,
+    marks_switches: bool = False,
 ) -> Program:
     """The program of ``declare(family, **inputs)``.
 
@@ -391,7 +408,7 @@ def trace_program(
     for port in inputs:
         read = guarded(reads[port.name]) if port.kind == "param" else reads[port.name]
         arguments[port.name] = Entries(read) if port.width else read
-    family = Family(is_scored=is_scored)
+    family = Family(is_scored=is_scored, marks_switches=marks_switches)
     results = declare(family, **arguments)
     observed = tuple(tuple(map(guarded, _parts(result))) for result in results.values())
     rows = [sum(value.size for value in values) for values in observed]

@@ -1,0 +1,148 @@
+"""The derivatives of a payoff on a variance count the switch between the two laws of its QE step."""
+
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from support.checks import parts
+from support.models import on_stored_paths
+
+from catalogue.table import EXAMPLES
+from torch_tensor0 import processes as p
+from torch_tensor0.engine.operators import _jumps
+
+M = 1 << 18
+KAPPA, THETA, SIGMA, STEP = 1.5, 0.04, 0.5, 0.25
+
+
+def leaf(value, device="cpu", dtype=torch.float64):
+    return torch.tensor(value, dtype=dtype, device=device, requires_grad=True)
+
+
+def heston(sigma, **options):
+    return p.Heston(KAPPA, THETA, sigma, -0.7, 0.0, 3, s0=1.0, v0=THETA, t=2 * STEP, **options)
+
+
+def cir(sigma, **options):
+    return p.Cir(KAPPA, THETA, sigma, 3, x0=THETA, t=2 * STEP, scheme="qe", **options)
+
+
+def root(x):
+    """The square root, with a slope of 0 at 0 in PyTorch too."""
+    return x.clamp(min=1e-30).sqrt()
+
+
+def andersens_terms(v, sigma):
+    """The mean, psi, and a and b of the law a (b + Z)^2, as Andersen (2008) writes them."""
+    decay = math.exp(-KAPPA * STEP)
+    mean = THETA + (v - THETA) * decay
+    psi = sigma**2 * (1 - decay) / KAPPA * (v * decay + THETA * (1 - decay) / 2) / mean**2
+    inverse = 2 / np.minimum(psi, 1.5)
+    square = inverse - 1 + np.sqrt(inverse * (inverse - 1))
+    return mean, psi, mean / (1 + square), np.sqrt(square)
+
+
+@cache
+def after_two_steps(sigma):
+    """By quadrature over the first step, which is quadratic, and in closed form over the second."""
+    z = np.linspace(-7, 7, 400_001)
+    _, _, a, b = andersens_terms(THETA, sigma)
+    mean, psi, a, b = andersens_terms(a * (b + z) ** 2, sigma)
+    weights, share = stats.norm.pdf(z) * (z[1] - z[0]), 2 / (psi + 1)
+    quadratic = np.sqrt(a) * (b * (2 * stats.norm.cdf(b) - 1) + 2 * stats.norm.pdf(b))
+    roots = np.where(psi > 1.5, np.sqrt(math.pi * share * mean) / 2, quadratic)
+    return {"root": weights @ roots, "zero": weights @ np.where(psi > 1.5, 1 - share, 0)}
+
+
+def truth(name, bump=0.004):
+    return (after_two_steps(SIGMA + bump)[name] - after_two_steps(SIGMA - bump)[name]) / (2 * bump)
+
+
+def assert_covers(estimate, expected, share=0.025):
+    assert abs(estimate.mean.item() - expected) < 4 * estimate.stderr.item() < 4 * share * abs(expected)
+
+
+@pytest.mark.parametrize("route", [lambda f: f, on_stored_paths], ids=["kernel", "stored"])
+@pytest.mark.parametrize("model", [cir, heston])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_root_of_a_variance(model, route, dtype, device):
+    sigma, f = leaf(SIGMA, device, dtype), route(lambda q: root(getattr(q, "v", q)[:, -1]))
+    _, (slope,) = model(sigma).greeks(f, M, [sigma], key=1)
+    assert_covers(slope, truth("root"))
+    mean = model(sigma).expectation(f, M, key=1).mean
+    assert torch.autograd.grad(mean, sigma)[0].item() == pytest.approx(
+        truth("root"), abs=4 * slope.stderr.item()
+    )
+    assert mean == model(sigma.detach()).expectation(f, M, key=1).mean
+
+
+def test_the_chance_that_a_variance_is_zero(device):
+    sigma = leaf(SIGMA, device)
+    _, (slope,) = heston(sigma).greeks(lambda q: q.v[:, -1] == 0, 8 * M, [sigma], key=1)
+    assert_covers(slope, truth("zero"), share=0.012)
+    with pytest.raises(NotImplementedError, match="an atom at its boundary"):
+        heston(sigma).greeks(on_stored_paths(lambda q: q.v[:, -1] <= 0), 4096, [sigma], key=1)
+
+
+def test_the_second_derivative(device):
+    sigma = leaf(SIGMA, device)
+    _, _, ((curvature,),) = cir(sigma).greeks(lambda x: x[:, -1] ** 2, M, [sigma], order=2, key=1)
+    assert_covers(curvature, THETA * -math.expm1(-4 * KAPPA * STEP) / KAPPA, share=0.25)
+    with pytest.raises(NotImplementedError, match=r'`qe`.*scheme="euler"'):
+        cir(sigma).greeks(on_stored_paths(lambda x: x[:, -1] ** 2), 256, [sigma], order=2, key=1)
+
+
+@pytest.mark.parametrize("sampler", ["antithetic", "sobol"])
+def test_a_statistic_of_the_variance(sampler, device):
+    sigma = leaf(SIGMA, device)
+    last = p.Accumulator(lambda total, before, after: after.v.sqrt())
+    _, (slope,) = heston(sigma, sampler=sampler, statistics={"last": last}).greeks(
+        lambda q: q.last[:, -1], M, [sigma], key=1
+    )
+    assert_covers(slope, truth("root"))
+
+
+@pytest.mark.parametrize("model", [p.Cir, p.Heston, p.MultifactorHeston, p.HestonHullWhite2F])
+def test_the_marks_change_no_path(model, device):
+    example = next(each for each in EXAMPLES if each.model is model and each.options["scheme"] == "qe")
+    sigma = leaf(example.values["sigma"], device, torch.float32)
+
+    def means(sigma):
+        process = example.build(9, sigma=4 * sigma)
+        return process.expectation(lambda q: {str(i): x for i, x in enumerate(parts(q))}, 4096, key=1)
+
+    torch.testing.assert_close(means(sigma), means(sigma.detach()), rtol=0, atol=0)
+
+
+def test_a_compiled_payoff_is_served_or_refused(device):
+    def mean(model, f):
+        return torch.compile(
+            lambda x: model(x).expectation(f, M, key=1).mean, backend="aot_eager", fullgraph=True
+        )
+
+    sigma = leaf(SIGMA, device)
+    (slope,) = torch.autograd.grad(mean(cir, lambda x: root(x[:, -1]))(sigma), sigma)
+    assert slope.item() == pytest.approx(truth("root"), rel=0.05)
+    with pytest.raises(NotImplementedError, match=r"`qe`.*reads v"):
+        mean(heston, lambda q: q.v[:, -1])(sigma).backward()
+
+
+@pytest.mark.parametrize("route", [lambda f: f, on_stored_paths], ids=["kernel", "stored"])
+def test_a_payoff_on_the_price_has_no_twins(route, monkeypatch):
+    monkeypatch.setattr(_jumps, "_PILOT_PATHS", None)
+    sigma = leaf(SIGMA)
+    model = heston(sigma, statistics={"high": p.RunningMax(of="s")})
+    _, (slope,) = model.greeks(route(lambda q: q.s[:, -1] * q.high[:, -1]), 256, [sigma], key=1)
+    paths = model.sample_par(256, key=1)
+    torch.testing.assert_close(
+        slope.mean, torch.autograd.grad((paths.s * paths.high)[:, -1].mean(), sigma)[0]
+    )
+
+
+def test_an_error_on_stored_paths_has_no_slope_across_the_switch():
+    sigma = leaf(SIGMA)
+    with pytest.raises(NotImplementedError, match="stderr across"):
+        heston(sigma).expectation(on_stored_paths(lambda q: q.v[:, -1]), 256, key=1).stderr.backward()

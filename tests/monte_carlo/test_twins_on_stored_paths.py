@@ -45,9 +45,8 @@ def test_the_second_derivative_at_a_rate_of_zero_counts_two_events_in_a_step(dev
     _, _, ((curvature,),) = levy.greeks(lambda x: last(x) ** 2, M, [rate], order=2, key=1)
     assert_covers(curvature, 2 * 0.5**2)
     by_torch = p.LevyDiffusion(0.0, 0.1, Weibull(rate.new_tensor(1.0), 2.0), rate, 3)
-    _, (slope,), ((curvature,),) = by_torch.greeks(last, 256, [rate], order=2, key=1)
-    assert slope.mean.isfinite()
-    assert curvature.mean.isnan()
+    with pytest.raises(NotImplementedError, match="rate of 0"):
+        by_torch.greeks(last, 256, [rate], order=2, key=1)
 
 
 @ROUTES
@@ -92,6 +91,20 @@ def test_a_rate_of_zero_that_cannot_be_read_has_a_nan_slope():
         in_rate, in_drift = torch.autograd.grad(traced(rate, drift), [rate, drift])
         assert in_drift.item() == pytest.approx(1.0)
         assert in_rate.item() == pytest.approx(0.5 if value else math.nan, abs=0.06, nan_ok=True)
+
+
+@pytest.mark.parametrize("scheme", ["grid", "exact"])
+def test_a_second_derivative_in_a_rate_between_regimes_is_refused_only_at_zero(scheme, device):
+    def curvature(rate):
+        generator = rate * rate.new_tensor([[-1, 1], [1, -1]])
+        chain = p.RegimeSwitchingDiffusion(0.0, generator, [0.1, 0.2], 0, 3, scheme=scheme)
+        return chain.greeks(lambda q: last(q.regime), M, [rate], order=2, key=1)[2][0][0]
+
+    with pytest.raises(NotImplementedError, match="q_matrix, which has a rate of 0"):
+        curvature(leaf(0.0, device))
+    # The mean is (1 - exp(-2 r)) / 2.
+    mean, stderr = curvature(leaf(0.5, device))
+    assert abs(mean + 2 * math.exp(-1)) < 4 * stderr < 0.2
 
 
 def test_an_absorbing_regime_keeps_its_slopes_under_vmap():

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._marks import has_mark
 from torch_tensor0.engine.ir._program import behind
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
-from torch_tensor0.modelling._variant import Variant
+from torch_tensor0.modelling._variant import JUMPS, Variant
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_readable, unwrapped
 from torch_tensor0.sampling._chunks import Chunks
@@ -55,6 +56,7 @@ class _Ports(NamedTuple):
     behind_other_factors: tuple[str, ...]
     behind_breaks: tuple[str, ...]  # They move a jump or a kink at which a chance may come to 0.
     behind_scores: tuple[str, ...]
+    single_factors: tuple[str, ...]  # The ``factors``, if no twin can have two events in one step.
 
 
 def _ports_of(sampler: Sampler) -> _Ports:
@@ -91,7 +93,11 @@ def _constant_for(model: type, widths: Any, options: Any, variant: tuple[Any, ..
 @lru_cache(maxsize=1024)
 def _ports(key: ProgramKey) -> _Ports:
     program = programs_for(key).main
-    chances = [value for value in behind(program, sum(program.observed, ())) if value.op == "chance"]
+    values = behind(program, sum(program.observed, ()))
+    chances = [value for value in values if value.op == "chance"]
+    # An event may choose a branch, and not add to a count. And a stream holds one size for a step.
+    is_single = any(value.op == "where" and has_mark(value.operands[0], "chance") for value in values)
+    is_single |= any(port.name == JUMPS for port in program.inputs)
     factors = _factors_of(chances)
     # A scheme whose intensity is ``discrete`` draws candidates for a series, and no events of the model.
     is_series = any(factor.op == "discrete" for factor in factors)
@@ -108,6 +114,7 @@ def _ports(key: ProgramKey) -> _Ports:
         ports_among(program, behind(program, others)),
         ports_that_move(program, gaps),
         ports_that_move(program, program.observed[-1]),
+        ports_among(program, factors) if is_single else (),
     )
 
 
@@ -132,16 +139,30 @@ def without_slopes_at_zero(chunks: Chunks, sampler: Sampler, rates: Rates) -> Ch
 
 
 def without_curvature_at_zero(chunks: Chunks, sampler: Sampler) -> Chunks:
-    """Scored ``chunks``, which refuse a second derivative where an intensity such as ``relu(x)`` ends.
+    """Scored ``chunks``, which refuse the second derivatives that need events which no path and no twin has.
 
-    Its term needs an event on that boundary, where no path and no twin has one.
+    Those are events on the boundary where an intensity such as ``relu(x)`` ends, and in some models two
+    events in one step at a rate of 0.
     """
-    moving = [x for x in inputs_for(_ports_of(sampler).behind_breaks, sampler.inputs) if may_move(x)]
-    message = (
-        f"{sampler.values.owner}: cannot take the second derivative of this mean, since the mean of a "
-        "`poisson` has a kink or a jump at which it may come to 0. Make it smooth, as with softplus or exp."
-    )
-    return _with_weights_plus(chunks, lambda: [refusal_saying(message, moving, 2)]) if moving else chunks
+    ports, inputs = _ports_of(sampler), sampler.inputs
+    moving = [x for x in inputs_for(ports.behind_breaks, inputs) if may_move(x)]
+    rates = [name for name in ports.single_factors if name in inputs and may_move(inputs[name])]
+    cannot = f"{sampler.values.owner}: cannot take the second derivative of this mean"
+
+    def zeros() -> list[Tensor]:
+        at_a_break = (
+            f"{cannot}, since the mean of a `poisson` has a kink or a jump at which it may come to 0. "
+            "Make it smooth, as with softplus or exp."
+        )
+        found = [refusal_saying(at_a_break, moving, 2)] if moving else []
+        for name in rates:
+            at_zero = (
+                f"{cannot} in {name}, which has a rate of 0. Make that small and positive, or detach it."
+            )
+            found.append(refusal_saying(at_zero, [inputs[name]], 2, inputs[name] == 0))
+        return found
+
+    return _with_weights_plus(chunks, zeros) if moving or rates else chunks
 
 
 def _with_weights_plus(chunks: Chunks, zeros: Callable[[], list[Tensor]]) -> Chunks:

@@ -13,10 +13,9 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition, turn_limit
-from torch_tensor0.engine.tracing._family import Family, add_score, discrete, drawing_from_site, is_scored
+from torch_tensor0.engine.tracing._family import Family, discrete, drawing_from_site, is_scored
 from torch_tensor0.modelling._source import Options, Walk
 from torch_tensor0.modelling._variant import JUMPS
-from torch_tensor0.modelling.dynamics._root_slopes import first_order_only
 from torch_tensor0.modelling.sources._horizon import extend_until_past, largest
 from torch_tensor0.modelling.sources._kernel_laws import KERNEL_LAWS, KernelLaw, LawSpec, law_of
 from torch_tensor0.modelling.sources._law_arguments import STREAM_SITE, Laws, by_torch, pilot
@@ -62,10 +61,8 @@ def jump_sum(
     if by_torch(sizes) and waits[0] == "exponential" and is_scored(family):
         with drawing_from_site(family, STREAM_SITE + 2):  # These are the counts behind the stream.
             count = family.poisson(inputs[waits[1]] * h)
-        # At a rate of 0 the stream holds a size for the one event of a twin. A second derivative needs two.
-        rate = inputs[waits[1]]
-        add_score(family, first_order_only(lift(0.0), rate, rate == 0))
-        return ((rate == 0) & (count == 0)).where(0.0, inputs[JUMPS])
+        # At a rate of 0 the stream holds a size for the one event of a twin.
+        return ((inputs[waits[1]] == 0) & (count == 0)).where(0.0, inputs[JUMPS])
     of_waits = {} if by_torch(waits) else {name: inputs[name] for name in waits[1:]}
     if by_torch(sizes):
         return discrete(inputs[JUMPS], h, *of_waits.values())

@@ -174,7 +174,7 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
     args = (_seeds(whole, count, first), m, *parts, *mean.movers)
     zero, results = call_past_dynamo(_watched, options, answers, *args)
     if chunks.has_tripwire:
-        others.insert(0, _for_each_path(zero, chunks.axis, count))
+        others = [_for_each_path(zero, chunks.axis, count), *others]  # Dynamo 2.11 unpacks into a tuple.
     return [_checked(chunks, lambda: results, paths, count), *others]
 
 

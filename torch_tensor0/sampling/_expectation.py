@@ -70,7 +70,8 @@ def expectation_of(
             start += sum(shares[: ranks.rank])
         answers, *weights = chunks.map(count, start, m)
         if chunks.has_tripwire:
-            tripwires.append(weights.pop(0))
+            tripwire, *weights = weights
+            tripwires.append(tripwire)
         values = question.flattened(answers)
         own = averaging.run(values, weights[0] if weights else None, start)
         runs.extend([own] if ranks is None else ranks.gathered_runs(own, shares))

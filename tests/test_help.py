@@ -18,7 +18,7 @@ from torch_tensor0 import processes
 from torch_tensor0.modelling._documentation import ONE_TENSOR
 from torch_tensor0.processes import CompoundPoisson, Gbm, Heston, HullWhite, MultiGbm, Sde
 
-PUBLIC_MODULES = ["", ".processes", ".stride", ".tensor"]
+PUBLIC_MODULES = ["", ".finance", ".processes", ".stride", ".tensor"]
 if importlib.util.find_spec("jax"):
     PUBLIC_MODULES += [".jax", ".jax.processes", ".jax.stride", ".jax.tensor"]
 SHARED_KEYWORDS = ["seed", "device", "dtype", "batch_budget", "times", "statistics", "sampler"]

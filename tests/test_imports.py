@@ -18,6 +18,7 @@ MAY_IMPORT = {
     "sampling": {"modelling", "engine", "ops"},
     "processes": {"sampling", "modelling", "engine", "ops"},
     "batched": {"processes", "sampling", "modelling", "engine", "ops"},
+    "finance": {"processes", "sampling", "modelling", "engine", "ops"},
     "stride": {"ops"},
     "tensor": {"stride", "ops"},
     "jax": {"processes", "sampling", "modelling", "engine", "tensor", "stride", "ops"},

@@ -2,6 +2,7 @@
 
 ``processes`` has the models, ``tensor`` the symmetric tensors, and ``stride`` the block primitives under
 those. ``torch_tensor0.jax`` offers all three to JAX. ``sdeint`` solves the SDE objects of torchsde.
+``finance`` has market data, closed forms and early exercise.
 
 Example:
     >>> from torch_tensor0.processes import Gbm
@@ -9,7 +10,7 @@ Example:
     torch.Size([100, 253])
 """
 
-from torch_tensor0 import _migration, processes, stride, tensor  # noqa: F401  (_migration opens old files)
+from torch_tensor0 import _migration, finance, processes, stride, tensor  # noqa: F401  (_migration opens old files)
 from torch_tensor0._plot import plot
 from torch_tensor0.batched import sdeint, sdeint_fallback
 from torch_tensor0.engine import Expr, Family, discrete
@@ -25,6 +26,7 @@ __all__ = [
     "HardwareProperties",
     "Refusal",
     "discrete",
+    "finance",
     "plot",
     "probe_device",
     "processes",

@@ -138,7 +138,7 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
         )
         if chunks.has_tripwire:
             zero = tripwire(results) if has_jumps else whole.key.new_zeros((), dtype=torch.float32)
-            others.insert(0, _for_each_path(zero, chunks.axis, count))
+            others = [_for_each_path(zero, chunks.axis, count), *others]
         return [results, *others]
 
     return chunks._replace(f=None, draw=chunk)

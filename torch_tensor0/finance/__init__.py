@@ -3,4 +3,6 @@
 docs/finance.md is the manual.
 """
 
-__all__: list[str] = []
+from torch_tensor0.finance._black import bachelier_price, black_price, implied_volatility
+
+__all__ = ["bachelier_price", "black_price", "implied_volatility"]

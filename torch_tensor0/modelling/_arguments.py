@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 from torch_tensor0.engine.tracing._domain import Condition, positive
 from torch_tensor0.modelling._draft import Draft, refuse_process
 from torch_tensor0.modelling._parameters import choose, flag
+from torch_tensor0.modelling._rates import refuse_discount_curve
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
 
 REQUIRED: Any = inspect.Parameter.empty
+OR_DISCOUNT_CURVE = " It may be a ``DiscountCurve``."
 # It gives the conditions on the parameter with a name, as ``positive`` does.
 Domain: TypeAlias = Callable[[str], tuple[Condition, ...]]
 # Keywords that mean the same in other models or libraries, in the order in which they are suggested.
@@ -50,6 +52,7 @@ class Argument:
     domain: tuple[Domain, ...] = ()
     sources: Callable[[str, Options], list[Source]] = _no_sources  # What it brings to the model.
     is_process: bool = False
+    is_rate: bool = False  # A discount curve may stand for it.
 
 
 def argument(meaning: str, *, default: Any = REQUIRED, take_process: Any = None) -> Any:
@@ -63,20 +66,23 @@ def parameter(
     default: Any = REQUIRED,
     same_as: str | None = None,
     is_optional: bool = False,
+    is_rate: bool = False,
 ) -> Any:
     """An argument that is held as a tensor, and so has a batch and derivatives.
 
     None stands for the argument ``same_as``. Otherwise it leaves the parameter out, if that is the default or
-    the parameter ``is_optional``.
+    the parameter ``is_optional``. One that ``is_rate`` may be a discount curve.
     """
 
     def take(draft: Draft, name: str, value: Any) -> None:
+        if not is_rate:
+            refuse_discount_curve(draft, name, value)
         if value is None and same_as is not None:
             value = draft.given[same_as]
         if value is not None or not (default is None or is_optional):
             draft.parameters[name] = value
 
-    return Argument(meaning, default, take, domain)
+    return Argument(meaning + OR_DISCOUNT_CURVE * is_rate, default, take, domain, is_rate=is_rate)
 
 
 def horizon(meaning: str = "The time of the last grid point.") -> Any:

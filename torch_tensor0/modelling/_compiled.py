@@ -18,7 +18,7 @@ from torch_tensor0.engine.tracing._family import (
     use_uneven_grid,
 )
 from torch_tensor0.engine.tracing._formula import Formula
-from torch_tensor0.modelling._hooks import conditions_of, declared, has_program, sources_of
+from torch_tensor0.modelling._hooks import conditions_of, declared, has_program, rates_of, sources_of
 from torch_tensor0.modelling._source import Options
 from torch_tensor0.modelling._statistics import with_statistics
 from torch_tensor0.modelling._variant import (
@@ -160,6 +160,8 @@ def _declared(key: ProgramKey) -> tuple[Program, bool, tuple[int, ...]]:
     captured = {port.name: port for formula in capturing.values() for port in formula.ports}
     ports |= captured
     options |= {name: formula.reading_inputs(list(ports)) for name, formula in capturing.items()}
+    # A rate only scales the price, so even a model with memory can take one for each step.
+    rates = rates_of(key.model)
     found: list[Any] = []
 
     def declare(family: Family, **inputs: Any) -> Outputs:
@@ -168,7 +170,7 @@ def _declared(key: ProgramKey) -> tuple[Program, bool, tuple[int, ...]]:
         inputs = {name: value for name, value in inputs.items() if name not in captured}
         extras = {name: inputs.pop(name) for name in (*flags, *variant.extras)}
         results = declared(key.model, family, options, empty | inputs)
-        if counts_steps(family) and (variant.per_step or variant.is_uneven):
+        if counts_steps(family) and (set(variant.per_step) - rates or variant.is_uneven):
             raise ValueError(
                 "its steps depend on the whole grid, so it needs even steps and constant parameters."
             )

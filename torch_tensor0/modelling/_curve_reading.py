@@ -1,6 +1,6 @@
 """Reads a curve, given as a function of time or as an array, on the grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, formula_of_
 from torch_tensor0.engine.tracing._in_paths import MixesPaths
 from torch_tensor0.engine.tracing._tracer import traced
 from torch_tensor0.modelling._parameters import as_parameter, refuse_missing
+from torch_tensor0.modelling._term_structure import TermStructure
 from torch_tensor0.ops._modes import has_derivative, is_readable
 
 # Where the kernel reads a curve: in the middle of each step, at each grid point, or not at all.
@@ -97,7 +98,10 @@ def read_curve(name: str, reading: str, n: int, function: Any, /, **given: Tenso
     ``given`` has the horizon ``t`` or an uneven ``grid``, and the curve itself unless it is a ``function``.
     """
     count = n if reading == POINTS else n - 1
-    if function is not None and "grid" in given:
+    if isinstance(function, TermStructure):
+        grid = grid_of(n, given)
+        values = function.with_axes(1)(grid) if reading == POINTS else function.mean_rates(grid)
+    elif function is not None and "grid" in given:
         grid = given["grid"]
         values = call_on_times(name, function, grid if reading == POINTS else _middles(grid))
     elif function is not None:
@@ -108,6 +112,13 @@ def read_curve(name: str, reading: str, n: int, function: Any, /, **given: Tenso
     else:
         values = _middles(given[name])
     return {name: values[..., 1:], f"{name}_start": values[..., :1]} if reading == POINTS else {name: values}
+
+
+def grid_of(n: int, given: Mapping[str, Tensor]) -> Tensor:
+    """The ``n`` times of the uneven ``grid`` or up to the horizon ``t``, whichever is ``given``."""
+    if "grid" in given:
+        return given["grid"]
+    return given["t"].unsqueeze(-1) * (counting(0, n, given["t"]) / max(n - 1, 1))
 
 
 def _middles(values: Tensor) -> Tensor:

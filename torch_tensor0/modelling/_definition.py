@@ -69,7 +69,7 @@ class Definition(NamedTuple):
 def definition_from(draft: Draft) -> Definition:
     """Finish ``draft``. Afterwards its parameters and attributes are those that the process has to hold."""
     model, options = draft.model, draft.options
-    declared = list(draft.parameters)
+    declared = [name for name in draft.parameters if name not in draft.unread]
     variant = read_variant(draft)
     sources = sources_of(model, options)
     grids = [source for source in sources if isinstance(source, Grid)]

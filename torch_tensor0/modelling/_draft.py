@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._holder import Holder
 from torch_tensor0.modelling._parameters import choose, vector_length
 from torch_tensor0.modelling._values import Values
@@ -28,14 +29,14 @@ class Composite(NamedTuple):
 def another_function(values: Values, name: str, value: Any) -> Any:
     """The replacer for a function that each call looks up."""
     refuse_process(values.owner, name, value)
-    if not callable(value) or isinstance(value, Expr):
+    if not callable(value) or isinstance(value, Expr | DiscountCurve):
         raise fixed_error(values.owner, name, value)
     return value
 
 
 def refuse_process(owner: str, name: str, value: Any) -> None:
     """Refuse a process as an argument. It can be called, so it would pass for a function of time."""
-    if isinstance(value, Holder):
+    if isinstance(value, Holder) and not isinstance(value, DiscountCurve):
         raise TypeError(
             f"{owner}: {name} is a {type(value).__name__} process, but one process cannot drive another. "
             f"For one path of it, pass PerStep({name}.sample()). For both together, write an Sde."
@@ -52,6 +53,7 @@ class Draft:
         self.n = 1
         self.parameters: dict[str, Any] = {}  # As they were given. They become tensors.
         self.shapes: dict[str, tuple[int, ...]] = {}  # Of the parameters with axes of their own.
+        self.unread: list[str] = []  # The parameters that only tables are made of.
         self.options: dict[str, Any] = {}  # Hashable values, which decide the program.
         self.settings: dict[str, Any] = {}  # The other arguments, as a stored process holds them.
         self.attributes: dict[str, Any] = {}  # Which the process holds, and each call looks up.

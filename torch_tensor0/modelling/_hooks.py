@@ -53,6 +53,11 @@ def conditions_of(model: type[Hooks], options: Options, sources: Sequence[Source
     return (*model.__arguments__.conditions, *own, *of_sources)
 
 
+def rates_of(model: type[Hooks]) -> set[str]:
+    """The arguments of ``model`` for which a discount curve may stand."""
+    return {name for name, argument in model.__arguments__.by_name.items() if argument.is_rate}
+
+
 def has_program(model: type[Hooks]) -> bool:
     return model._declare is not None
 

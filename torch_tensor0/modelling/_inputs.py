@@ -11,6 +11,7 @@ from torch_tensor0.modelling._curve_reading import MIDDLES, read_curve
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._hooks import conditions_of, sources_of
 from torch_tensor0.modelling._parameters import PRECISIONS
+from torch_tensor0.modelling._rates import function_of_time
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import GRID, ORIGIN, REACHED, STEP, VALID, VALID_THROUGHOUT
 
@@ -60,7 +61,7 @@ def _varied_tables(definition: Definition, values: Values) -> Tables:
     tables: Tables = {}
     for name in variant.per_step:
         given = {name: exact[name]} if name in exact else {}
-        tables |= read_curve(name, MIDDLES, n, values.attributes.get(name), **timing, **given)
+        tables |= read_curve(name, MIDDLES, n, function_of_time(values, name), **timing, **given)
     for name in variant.per_path:
         tables[name] = exact[name].flatten(-len(definition.shapes[name]))
     checks = []

@@ -11,6 +11,7 @@ from torch_tensor0.modelling._curve_reading import MIDDLES, curve_length, traced
 from torch_tensor0.modelling._draft import Composite, Draft, another_function, refuse_process
 from torch_tensor0.modelling._hooks import Hooks
 from torch_tensor0.modelling._parameters import as_parameter, choose
+from torch_tensor0.modelling._rates import is_discount_curve, take_discount_curve
 from torch_tensor0.modelling._statistics import Statistic, parameters_of, spec_of
 from torch_tensor0.modelling._variant import (
     GRID,
@@ -63,6 +64,11 @@ def _take_params(draft: Draft, name: str, params: Any) -> None:
     draft.adopt(name, Composite("params", params or {}))
 
 
+def changes_with_time(value: Any) -> bool:
+    """Whether a parameter that is given as ``value`` has a value for each step."""
+    return isinstance(value, PerStep) or callable(value) or is_discount_curve(value)
+
+
 def read_variant(draft: Draft) -> Variant:
     """The variant of ``draft``, whose parameters are left as values with their shapes."""
     statistics, extras = _take_statistics(draft)
@@ -71,7 +77,7 @@ def read_variant(draft: Draft) -> Variant:
         if isinstance(value, PerPath):
             _take_per_path(draft, name, value)
             per_path.append(name)
-        elif isinstance(value, PerStep) or callable(value):
+        elif changes_with_time(value):
             _take_per_step(draft, name, value)
             per_step.append(name)
     is_uneven = draft.given["times"] is not None
@@ -141,6 +147,9 @@ def _take_per_step(draft: Draft, name: str, given: Any) -> None:
     if isinstance(given, PerStep):
         draft.parameters[name] = given.values
         draft.shapes[name] = (curve_length(draft.owner, name, given.values, draft.n, MIDDLES),)
+    elif is_discount_curve(given):
+        del draft.parameters[name]
+        take_discount_curve(draft, name, given)
     else:
         del draft.parameters[name]
         draft.keep(name, traced_if_possible(draft.owner, name, given), another_function)

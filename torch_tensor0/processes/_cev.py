@@ -8,6 +8,7 @@ from torch_tensor0.engine.tracing._family import Family, Outputs, add_score, is_
 from torch_tensor0.engine.tracing._functions import detached, log_gamma
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.modelling.dynamics._blocks import phi
 from torch_tensor0.processes._process import Process
@@ -94,7 +95,7 @@ class Cev(Process):
     is a strict local martingale, whose mean falls.
     """
 
-    mu: Value = parameter("The drift rate of the price.", finite)
+    mu: Rate = parameter("The drift rate of the price.", finite, is_rate=True)
     sigma: Value = parameter("The scale of the volatility of returns, sigma X^(gamma - 1).", nonnegative)
     gamma: Value = parameter("The power of the price in the diffusion (1 is lognormal).", nonnegative)
     n: int = grid_points()

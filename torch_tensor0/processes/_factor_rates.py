@@ -156,7 +156,7 @@ class Cir2F(Process):
 
     x: Cir = argument("The first factor, a ``Cir`` process. It gives the grid.", take_process=_take_factor)
     y: Cir = argument("The second factor, a ``Cir`` with the same n and t.", take_process=_take_factor)
-    phi: Curve = curve_argument("The shift that is added to the factors.", POINTS)
+    phi: Curve = curve_argument("The shift that is added to the factors.", POINTS, is_rate=True)
 
     _domain = _factor_domain("x", "t") + _factor_domain("y", "y_t")
 
@@ -307,7 +307,7 @@ class Adg(Process):
     k: Curve = curve_argument("The drift of a factor where it is 0.")
     theta: Curve = curve_argument("The speed at which the factors revert.")
     sigma: Value = parameter("The volatility of each of the xn factors.", nonnegative)
-    phi: Curve = curve_argument("The constant term of a rate.", POINTS)
+    phi: Curve = curve_argument("The constant term of a rate.", POINTS, is_rate=True)
     b: Curve = curve_argument("The coefficient of the factor in its rate.", POINTS)
     c: Curve = curve_argument("The coefficient of the factor's square in its rate.", POINTS)
     n: int = grid_points()

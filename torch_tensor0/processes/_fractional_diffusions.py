@@ -19,8 +19,10 @@ from torch_tensor0.engine.tracing._functions import time_to_the
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes, switch
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options
-from torch_tensor0.modelling.dynamics._blocks import phi, positive_root
+from torch_tensor0.modelling._variant_reading import changes_with_time
+from torch_tensor0.modelling.dynamics._blocks import integral_of_rate, phi, positive_root
 from torch_tensor0.modelling.dynamics._root_slopes import Edge, bounded_root, first_order_only
 from torch_tensor0.modelling.dynamics._square_root_steps import TRUNCATED
 from torch_tensor0.modelling.sources._fractional import FractionalNoise
@@ -114,7 +116,9 @@ class Fgbm(Process):
     """
 
     hurst: Value = parameter("The Hurst exponent H of the fractional Brownian motion B.", fraction)
-    mu: Value = parameter("The drift of ln X, or with ``wick`` the growth rate of the mean of X.", finite)
+    mu: Rate = parameter(
+        "The drift of ln X, or with ``wick`` the growth rate of the mean of X.", finite, is_rate=True
+    )
     sigma: Value = parameter("The volatility of ln X, which multiplies B.", nonnegative)
     n: int = grid_points()
     x0: Value | None = parameter("The value of X at time 0.", positive, default=1.0)
@@ -124,10 +128,24 @@ class Fgbm(Process):
     _sources = (FractionalNoise("noise"),)
 
     @staticmethod
+    def _prepare(draft: Draft) -> None:
+        draft.options["mu_varies"] = changes_with_time(draft.given["mu"])
+
+    @staticmethod
     def _declare(
-        family: Family, wick: bool, *, hurst: Expr, mu: Expr, sigma: Expr, x0: Expr, t: Expr, noise: Expr
+        family: Family,
+        wick: bool,
+        mu_varies: bool,
+        *,
+        hurst: Expr,
+        sigma: Expr,
+        x0: Expr,
+        t: Expr,
+        **given: Expr,
     ) -> Outputs:
-        exponent = mu * family.step_size(t) * family.index + sigma * family.running_sum(noise)
+        exponent = integral_of_rate(family, given["mu"], t, mu_varies) + sigma * family.running_sum(
+            given["noise"]
+        )
         if wick:
             exponent = exponent - sigma * sigma / 2 * time_to_the(family, 2 * hurst, t)
         return {"x": x0 * exponent.exp()}

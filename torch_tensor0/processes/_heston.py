@@ -22,6 +22,7 @@ from torch_tensor0.modelling._arguments import (
 )
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options
 from torch_tensor0.modelling.dynamics._blocks import price_drift, require_one_drift
 from torch_tensor0.modelling.dynamics._heston_factor import (
@@ -63,7 +64,7 @@ class Heston(Process):
     theta: Value = parameter("The long-run variance.", nonnegative)
     sigma: Value = parameter("The volatility of variance.", nonnegative)
     rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
-    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
+    mu: Rate = parameter("The drift of the price, not of its logarithm.", finite, is_rate=True)
     n: int = grid_points()
     s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     v0: Value | None = parameter(
@@ -128,10 +129,12 @@ class HestonLog(Process):
     schemes.
     """
 
-    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
-    b: Value | None = parameter("The cost of carry, as the drift g.", finite, default=None)
-    r: Value | None = parameter("The domestic interest rate.", finite, default=None)
-    r_f: Value | None = parameter("The foreign interest rate, or the dividend yield.", finite, default=None)
+    mu: Rate | None = parameter("The drift g of the price.", finite, default=None, is_rate=True)
+    b: Rate | None = parameter("The cost of carry, as the drift g.", finite, default=None, is_rate=True)
+    r: Rate | None = parameter("The domestic interest rate.", finite, default=None, is_rate=True)
+    r_f: Rate | None = parameter(
+        "The foreign interest rate, or the dividend yield.", finite, default=None, is_rate=True
+    )
     _: KW_ONLY
     kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
     theta: Value = parameter("The long-run variance.", nonnegative)
@@ -196,7 +199,7 @@ class DoubleHeston(Process):
     theta2: Value = parameter("The long-run variance of the second factor.", nonnegative)
     sigma2: Value = parameter("The volatility of the variance v2.", nonnegative)
     rho2: Value = parameter("The correlation of W2 and Z2, the second factor's drivers.", correlation)
-    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
+    mu: Rate = parameter("The drift of the price, not of its logarithm.", finite, is_rate=True)
     n: int = grid_points()
     s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     v1_0: Value | None = parameter("The variance v1 at time 0.", nonnegative, default=None, same_as="theta1")
@@ -236,7 +239,7 @@ class MultifactorHeston(Process):
     theta: Value = parameter("Each factor's long-run variance.", nonnegative)
     sigma: Value = parameter("Each factor's volatility of variance.", nonnegative)
     rho: Value = parameter("The correlation of each factor's two drivers.", correlation)
-    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
+    mu: Rate = parameter("The drift of the price, not of its logarithm.", finite, is_rate=True)
     n: int = grid_points()
     s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     t: Value | None = horizon()

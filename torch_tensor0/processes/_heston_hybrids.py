@@ -22,6 +22,7 @@ from torch_tensor0.engine.tracing._functions import dot, starting_at
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Table
 from torch_tensor0.modelling.dynamics._bounded_steps import teng
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, heston_paths
@@ -70,7 +71,7 @@ class Heston2D(Process):
 
     x0: Value = parameter("The two log prices at time 0.", finite)
     v0: Value = parameter("The two variances at time 0.", nonnegative)
-    mu: Value = parameter("The drifts of the two prices, not of their logarithms.", finite)
+    mu: Rate = parameter("The drifts of the two prices, not of their logarithms.", finite, is_rate=True)
     theta: Value = parameter("The two long-run variances.", nonnegative)
     kappa: Value = parameter("The two speeds at which v reverts to theta.", nonnegative)
     sigma: Value = parameter("The two volatilities of variance.", nonnegative)
@@ -196,7 +197,7 @@ class HestonStochCorr(Process):
     the step of :class:`Heston` with the correlation at its start. ``"euler"`` is full truncation.
     """
 
-    r: Value = parameter("The interest rate, which is the drift of the price.", finite)
+    r: Rate = parameter("The interest rate, which is the drift of the price.", finite, is_rate=True)
     s0: Value = parameter("The price at time 0.", positive)
     v0: Value = parameter("The variance at time 0.", nonnegative)
     kappa_v: Value = parameter("The speed at which v reverts to mu_v.", nonnegative)

@@ -25,7 +25,9 @@ from torch_tensor0.modelling._curve_reading import (
 )
 from torch_tensor0.modelling._draft import Draft, another_function
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import refuse_discount_curve
 from torch_tensor0.modelling._source import Options, Source, Walk
+from torch_tensor0.modelling._term_structure import TermStructure
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.sources._curve_integrals import integral_of_function
 from torch_tensor0.modelling.sources._curves import (
@@ -66,6 +68,8 @@ def _arbitrage_free(n: int, curve: Any, surface: Any, /, *, t: Tensor, **given: 
     # A forward starts at the mean of the curve over its step, so that bonds start at the curve's own prices.
     if curve is None:
         initial = interpolate(given["f0"].unsqueeze(-2), points + 0.5)
+    elif isinstance(curve, TermStructure):
+        initial = curve.mean_rates(h * counting(0, n + 1, t))
     else:
         read = partial(call_on_times, "f0", curve)
         initial = integral_of_function("Hjm: f0", read, h * points, h * (points + 1)) / h
@@ -159,7 +163,9 @@ class Hjm(Process):
     n: int | None = grid_points("The number of grid points, time 0 among them. It is required.", default=None)
     r0: Value | None = parameter("The free form's short rate at time 0; None is 0.", finite, default=None)
     p0: Value | None = parameter("The free form's bond price at time 0; None is 0.", finite, default=None)
-    f0: Curve | None = argument("The forward curve at time 0; in the free form, one number.", default=0.0)
+    f0: Curve | None = argument(
+        "The forward curve at time 0, or a ``DiscountCurve``; in the free form, one number.", default=0.0
+    )
     t: Value | None = horizon("The time of the last grid point, and the maturity of the bond.")
     _: KW_ONLY
     scheme: str | None = schemes("euler")
@@ -189,6 +195,7 @@ class Hjm(Process):
         if not missing:
             for name in (*_FREE, "sigma"):
                 take_curve(draft, name, MIDDLES, 2 if name in _OF_MATURITY else 1)
+            refuse_discount_curve(draft, "f0", given["f0"])
             draft.parameters = {"r0": 0.0, "p0": 0.0, "f0": given["f0"]} | draft.parameters
             return
         if len(missing) < len(_FREE) or given["r0"] is not None or given["p0"] is not None:
@@ -196,7 +203,8 @@ class Hjm(Process):
                 f"{draft.owner}: {', '.join(missing)} are missing. Give all of a, b, p, q, v and alpha, or "
                 "leave them out, with r0 and p0, for the model that is free of arbitrage."
             )
-        take_curve(draft, "f0", UNREAD)
+        take_curve(draft, "f0", UNREAD, is_rate=True)
+        refuse_discount_curve(draft, "sigma", given["sigma"])
         if callable(given["sigma"]):
             draft.keep("sigma", traced_if_possible(draft.owner, "sigma", given["sigma"], 2), another_function)
         else:

@@ -18,6 +18,7 @@ from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, choose
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import price_drift, require_one_drift
 from torch_tensor0.modelling.dynamics._self_excitation import hawkes_step
@@ -53,7 +54,9 @@ class Merton(Process):
         1.05
     """
 
-    alpha: Value = parameter("The drift of the price, before jumps and their compensation.", finite)
+    alpha: Rate = parameter(
+        "The drift of the price, before jumps and their compensation.", finite, is_rate=True
+    )
     sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
     lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
     theta: Value | None = parameter("The relative jump to compensate for.", finite, is_optional=True)
@@ -125,7 +128,7 @@ class LevyDiffusion(Process):
     .. math:: X_t = x_0 + \gamma t + \sigma W_t + \sum_{k \le N_t} Y_k
     """
 
-    gamma_: Value = parameter("The drift between jumps. Nothing compensates the jumps.", finite)
+    gamma_: Rate = parameter("The drift between jumps. Nothing compensates the jumps.", finite, is_rate=True)
     sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
     distribution: Law = law_argument("The law of a jump Y.")
     lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
@@ -163,10 +166,14 @@ class MjdLog(Process):
     Give the drift g in just one way: as ``mu``, as ``b``, or as ``r`` and ``r_f``.
     """
 
-    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
-    b: Value | None = parameter("The cost of carry, which is then g.", finite, default=None)
-    r: Value | None = parameter("The interest rate; g is then ``r - r_f``.", finite, default=None)
-    r_f: Value | None = parameter("The foreign rate, or the dividend yield.", finite, default=None)
+    mu: Rate | None = parameter("The drift g of the price.", finite, default=None, is_rate=True)
+    b: Rate | None = parameter("The cost of carry, which is then g.", finite, default=None, is_rate=True)
+    r: Rate | None = parameter(
+        "The interest rate; g is then ``r - r_f``.", finite, default=None, is_rate=True
+    )
+    r_f: Rate | None = parameter(
+        "The foreign rate, or the dividend yield.", finite, default=None, is_rate=True
+    )
     _: KW_ONLY
     sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
     lambda_: Value = parameter("The rate of jumps, per unit of time.", nonnegative)
@@ -199,7 +206,7 @@ class HawkesJD(Process):
         ``sample_par(m)`` gives the log price X as a tensor of shape ``(m, n)``.
     """
 
-    mu: Value = parameter("The drift of the price between jumps.", finite)
+    mu: Rate = parameter("The drift of the price between jumps.", finite, is_rate=True)
     sigma: Value = parameter("The volatility of the diffusion.", nonnegative)
     mu_lambda: Value = parameter("The baseline of the rate of jumps, where that rate starts.", nonnegative)
     alpha: Value = parameter("What each jump adds to the rate of jumps. It is below beta.", nonnegative)

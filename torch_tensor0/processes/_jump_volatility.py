@@ -21,6 +21,7 @@ from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.dynamics._blocks import phi, price_drift, reciprocal, require_one_drift
@@ -87,10 +88,14 @@ class BatesSvj(Process):
     sigma: Value = parameter("The volatility of the variance v.", nonnegative)
     rho: Value = parameter("The correlation of W_1 and W_2.", correlation)
     n: int = grid_points()
-    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
-    b: Value | None = parameter("The cost of carry, which is then g.", finite, default=None)
-    r: Value | None = parameter("The interest rate; g is then ``r - r_f``.", finite, default=None)
-    r_f: Value | None = parameter("The foreign rate, or the dividend yield.", finite, default=None)
+    mu: Rate | None = parameter("The drift g of the price.", finite, default=None, is_rate=True)
+    b: Rate | None = parameter("The cost of carry, which is then g.", finite, default=None, is_rate=True)
+    r: Rate | None = parameter(
+        "The interest rate; g is then ``r - r_f``.", finite, default=None, is_rate=True
+    )
+    r_f: Rate | None = parameter(
+        "The foreign rate, or the dividend yield.", finite, default=None, is_rate=True
+    )
     s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     v0: Value | None = parameter("The variance at time 0.", nonnegative, default=None)
     t: Value | None = horizon()
@@ -137,10 +142,14 @@ class Bates1996(Process):
     rho: Value = parameter("The correlation of W_1 and W_2.", correlation)
     distribution: Law = law_argument("The law of a relative jump Y of the price, above -1.")
     n: int = grid_points()
-    mu: Value | None = parameter("The drift g of the price.", finite, default=None)
-    b: Value | None = parameter("The cost of carry, which is then g.", finite, default=None)
-    r: Value | None = parameter("The interest rate; g is then ``r - r_f``.", finite, default=None)
-    r_f: Value | None = parameter("The foreign rate, or the dividend yield.", finite, default=None)
+    mu: Rate | None = parameter("The drift g of the price.", finite, default=None, is_rate=True)
+    b: Rate | None = parameter("The cost of carry, which is then g.", finite, default=None, is_rate=True)
+    r: Rate | None = parameter(
+        "The interest rate; g is then ``r - r_f``.", finite, default=None, is_rate=True
+    )
+    r_f: Rate | None = parameter(
+        "The foreign rate, or the dividend yield.", finite, default=None, is_rate=True
+    )
     s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     v0: Value | None = parameter("The variance at time 0.", nonnegative, default=None)
     t: Value | None = horizon()
@@ -192,7 +201,7 @@ class Hkde(Process):
     :class:`Heston`, with exact jumps under each.
     """
 
-    mu: Value = parameter("The drift of the price, jumps included.", finite)
+    mu: Rate = parameter("The drift of the price, jumps included.", finite, is_rate=True)
     kappa: Value = parameter("The speed at which v reverts to theta.", nonnegative)
     theta: Value = parameter("The long-run level of the variance v.", nonnegative)
     sigma_v: Value = parameter("The volatility of the variance v.", nonnegative)
@@ -239,7 +248,7 @@ class Bns(Process):
 
     sigma2_0: Value = parameter("The variance v at time 0.", nonnegative)
     lambda_: Value = parameter("The speed at which v decays.", nonnegative)
-    mu: Value = parameter("The rate at which the mean price grows.", finite)
+    mu: Rate = parameter("The rate at which the mean price grows.", finite, is_rate=True)
     nu: Value = parameter("The mean number of jumps of J in a time of ``1 / lambda_``.", nonnegative)
     jump_shape: Value = parameter("The shape of the gamma law of a jump.", positive)
     n: int = grid_points()

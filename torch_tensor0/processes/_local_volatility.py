@@ -25,6 +25,7 @@ from torch_tensor0.engine.tracing._functions import look_up, search
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Composite, Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source, Table
 from torch_tensor0.modelling.dynamics._blocks import correlated_pair
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, HestonPaths
@@ -93,7 +94,7 @@ class HestonSlv(Process):
     theta: Value = parameter("The long-run variance.", nonnegative)
     sigma: Value = parameter("The volatility of variance, before eta scales it.", nonnegative)
     rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
-    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
+    mu: Rate = parameter("The drift of the price, not of its logarithm.", finite, is_rate=True)
     eta: Value = parameter("The mixing fraction: the share of sigma that drives v.", probability)
     leverage: Coefficient | tuple[Value, Value, Value] = argument(
         "The factor L on the volatility: a number, an ``Expr``, a function of ``(t, s)``, or a table "

@@ -11,8 +11,10 @@ from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
-from torch_tensor0.modelling._variant import PerPath, PerStep
+from torch_tensor0.modelling._variant import PerPath
+from torch_tensor0.modelling._variant_reading import changes_with_time
 from torch_tensor0.modelling.dynamics._blocks import (
     correlated_gbm,
     euler,
@@ -45,7 +47,7 @@ class Gbm(Process):
         (torch.Size([50000, 13]), 105)
     """
 
-    mu: Value = parameter("The drift rate of the price, not of its logarithm.", finite)
+    mu: Rate = parameter("The drift rate of the price, not of its logarithm.", finite, is_rate=True)
     sigma: Value = parameter("The volatility of returns.", nonnegative)
     n: int = grid_points()
     x0: Value | None = parameter("The price at time 0.", positive, default=1.0)
@@ -67,10 +69,16 @@ class GbmLog(Process):
     :class:`Gbm`.
     """
 
-    mu: Value | None = parameter("The drift rate of the price, not of its logarithm.", finite, default=None)
-    b: Value | None = parameter("The cost of carry.", finite, default=None)
-    r: Value | None = parameter("The domestic interest rate, given with r_f.", finite, default=None)
-    r_f: Value | None = parameter("The foreign interest rate or the dividend yield.", finite, default=None)
+    mu: Rate | None = parameter(
+        "The drift rate of the price, not of its logarithm.", finite, default=None, is_rate=True
+    )
+    b: Rate | None = parameter("The cost of carry.", finite, default=None, is_rate=True)
+    r: Rate | None = parameter(
+        "The domestic interest rate, given with r_f.", finite, default=None, is_rate=True
+    )
+    r_f: Rate | None = parameter(
+        "The foreign interest rate or the dividend yield.", finite, default=None, is_rate=True
+    )
     _: KW_ONLY
     sigma: Value = parameter("The volatility of returns.", nonnegative)
     n: int = grid_points()
@@ -93,7 +101,7 @@ class GbmIh(Process):
     ``scheme="exact"`` is exact for a volatility that is constant within each step.
     """
 
-    mu: Value = parameter("The drift rate of the price, not of its logarithm.", finite)
+    mu: Rate = parameter("The drift rate of the price, not of its logarithm.", finite, is_rate=True)
     sigma: Value = parameter("The volatility of returns, used only if sigmas is None.", nonnegative)
     n: int = grid_points()
     x0: Value | None = parameter("The price at time 0.", positive, default=1.0)
@@ -123,7 +131,7 @@ class DisplacedDiffusion(Process):
     The schemes are those of :class:`Gbm`, on :math:`X + \beta`.
     """
 
-    mu: Value = parameter("The drift rate of X + beta.", finite)
+    mu: Rate = parameter("The drift rate of X + beta.", finite, is_rate=True)
     sigma: Value = parameter("The volatility of the returns of X + beta.", nonnegative)
     beta: Value = parameter("The shift, which makes X + beta lognormal.", finite)
     n: int = grid_points()
@@ -146,7 +154,7 @@ def _refuse_more_assets(draft: Draft) -> None:
     """``rho`` decides the number of assets, so a single number there would put the blame on the vectors."""
     for name in ("x0", "mu", "sigma"):
         value = draft.parameters[name]
-        is_varying = isinstance(value, (PerPath, PerStep)) or callable(value)
+        is_varying = isinstance(value, PerPath) or changes_with_time(value)
         if not is_varying and (count := draft.length_of(name, most=MAX_DIMENSION)) > 1:
             raise ValueError(
                 f"{draft.owner}: rho is {draft.given['rho']!r}, but there are {count} assets. Give it a "
@@ -171,7 +179,7 @@ class MultiGbm(Process):
         torch.Size([1000, 2, 13])
     """
 
-    mu: Value = parameter("The k drift rates of the prices, not of their logarithms.", finite)
+    mu: Rate = parameter("The k drift rates of the prices, not of their logarithms.", finite, is_rate=True)
     sigma: Value = parameter("The k volatilities of returns.", nonnegative)
     rho: Value = parameter("The k x k correlation matrix of the Brownian motions, which may be singular.")
     n: int = grid_points()

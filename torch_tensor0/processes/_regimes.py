@@ -24,6 +24,7 @@ from torch_tensor0.engine.tracing._functions import entry_of, look_up, search, s
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source, Table, Walk
 from torch_tensor0.modelling.dynamics._blocks import gbm
 from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION, TOLERANCE, identity_like, rows_of
@@ -101,7 +102,7 @@ class RegimeSwitchingDiffusion(Process):
     each switch. ``"euler"`` is ``"grid"`` with Euler steps of the level.
     """
 
-    mu: Value = parameter("The drift rate of the price, in every regime.", finite)
+    mu: Rate = parameter("The drift rate of the price, in every regime.", finite, is_rate=True)
     q_matrix: Value = parameter("The generator of J: entry (i, j) is the rate from i to j. Rows sum to 0.")
     vols: Value = parameter("The volatility of returns in each regime.", nonnegative)
     initial_state: int = argument("The regime at time 0, counted from 0.")

@@ -10,7 +10,10 @@ from torch_tensor0.engine.tracing._functions import time_to_the
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source, Table
+from torch_tensor0.modelling._variant_reading import changes_with_time
+from torch_tensor0.modelling.dynamics._blocks import integral_of_rate
 from torch_tensor0.modelling.sources._kernels import node_count
 from torch_tensor0.modelling.sources._lift import Lift, lift_source
 from torch_tensor0.modelling.sources._power_law import (
@@ -116,7 +119,7 @@ class RlBlackScholes(Process):
 
     hurst: Value = parameter("The Hurst index H; lower is rougher.", below_half)
     s0: Value = parameter("The price at time 0.", positive)
-    r: Value = parameter("The interest rate, at which the mean price grows.", finite)
+    r: Rate = parameter("The interest rate, at which the mean price grows.", finite, is_rate=True)
     sigma: Value = parameter("The volatility: the factor on the driver in the log price.", nonnegative)
     n: int = grid_points()
     t: Value | None = horizon()
@@ -128,12 +131,17 @@ class RlBlackScholes(Process):
     def _sources(options: Options) -> list[Source]:
         return [*_driver_sources(options), variance_share(options["degree"])]
 
-    _prepare = staticmethod(_prepare_driver)
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        _prepare_driver(draft)
+        draft.options["r_varies"] = changes_with_time(draft.given["r"])
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, s0: Expr, r: Expr, sigma: Expr, **inputs: Any) -> Outputs:
+    def _declare(
+        family: Family, scheme: str, r_varies: bool, *, s0: Expr, r: Expr, sigma: Expr, **inputs: Any
+    ) -> Outputs:
         hurst, t = inputs["hurst"], inputs["t"]
         driver, _ = _driver(family, scheme, inputs)
         growth = time_to_the(family, 2 * hurst, t) * family.holding(inputs["variance_share"])
         convexity = (sigma * inputs["inverse_gamma"][0]) ** 2 / (4 * hurst) * growth
-        return {"s": s0 * (r * family.step_size(t) * family.index + sigma * driver - convexity).exp()}
+        return {"s": s0 * (integral_of_rate(family, r, t, r_varies) + sigma * driver - convexity).exp()}

@@ -19,6 +19,7 @@ from torch_tensor0.engine.tracing._functions import time_to_the
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, as_parameter, default
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import complement
 from torch_tensor0.modelling.dynamics._heston_factor import HestonPaths
@@ -51,7 +52,7 @@ class RoughBergomi(Process):
 
     hurst: Value = parameter("The Hurst index H of the variance; lower is rougher.", up_to_half)
     nu: Value = parameter("The volatility of volatility: the factor on Y in ln v.", nonnegative)
-    r: Value = parameter("The interest rate, which is the drift of the price.", finite)
+    r: Rate = parameter("The interest rate, which is the drift of the price.", finite, is_rate=True)
     rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
     n: int = grid_points()
     v0: Value | None = parameter("The volatility at time 0: v starts at v0 ** 2.", nonnegative, default=1.0)
@@ -122,7 +123,9 @@ class RoughHeston(Process):
     c1: float | None = argument("Without meaning in this model: leave it None or 1.", default=None)
     c2: float | None = argument("Without meaning in this model: leave it None or 1.", default=None)
     t: Value | None = horizon()
-    mu: Value | None = parameter("The drift of the price, not of its logarithm.", finite, default=0.0)
+    mu: Rate | None = parameter(
+        "The drift of the price, not of its logarithm.", finite, default=0.0, is_rate=True
+    )
     s0: Value | None = parameter("The price at time 0.", positive, default=1.0)
     rho: Value | None = parameter("The correlation of the drivers of S and v.", correlation, default=0.0)
     _: KW_ONLY
@@ -162,7 +165,7 @@ class RlHeston(Process):
     theta: Value = parameter("The variance to which v reverts.", nonnegative)
     sigma: Value = parameter("The volatility of variance.", nonnegative)
     rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
-    mu: Value = parameter("The drift of the price, not of its logarithm.", finite)
+    mu: Rate = parameter("The drift of the price, not of its logarithm.", finite, is_rate=True)
     n: int = grid_points()
     t: Value | None = horizon()
     degree: int | None = argument("The kernel's number of exponentials. None picks it from n.", default=None)
@@ -190,7 +193,9 @@ class FBatesSvj(Process):
     """
 
     hurst: Value = parameter("The Hurst index H of the variance; lower is rougher.", up_to_half)
-    mu: Value = parameter("The growth rate of the mean price: the jumps are compensated.", finite)
+    mu: Rate = parameter(
+        "The growth rate of the mean price: the jumps are compensated.", finite, is_rate=True
+    )
     s0: Value = parameter("The price at time 0.", positive)
     v0: Value = parameter("The variance at time 0, not a volatility.", nonnegative)
     theta: Value = parameter("The variance to which v reverts.", nonnegative)

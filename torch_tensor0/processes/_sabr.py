@@ -24,6 +24,7 @@ from torch_tensor0.engine.tracing._functions import power, with_slopes_of
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Table
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, skewed_step, steadied
 from torch_tensor0.modelling.dynamics._blocks import complement, correlated_pair, phi
@@ -193,7 +194,7 @@ class Bergomi(Process):
     """
 
     nu: Value = parameter("The volatility of the logarithm of the variance.", nonnegative)
-    r: Value = parameter("The interest rate, which is the drift of the price.", finite)
+    r: Rate = parameter("The interest rate, which is the drift of the price.", finite, is_rate=True)
     rho: Value = parameter("The correlation of the drivers of the price and its variance.", correlation)
     n: int = grid_points()
     v0: Value | None = parameter("The volatility at time 0: v starts at v0 ** 2.", nonnegative, default=1.0)

@@ -31,8 +31,8 @@ from torch_tensor0.modelling._parameters import (
 )
 from torch_tensor0.modelling._source import Options, Source, Walk
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling._variant import PerPath, PerStep
-from torch_tensor0.modelling._variant_reading import params_argument
+from torch_tensor0.modelling._variant import PerPath
+from torch_tensor0.modelling._variant_reading import changes_with_time, params_argument
 from torch_tensor0.modelling.dynamics._equation import Equation, Vector, combined
 from torch_tensor0.modelling.dynamics._matrices import correlation_matrix, root_source
 from torch_tensor0.modelling.dynamics._sde_steps import SCHEMES, Step
@@ -104,7 +104,7 @@ def _take_parameter_shapes(draft: Draft) -> tuple[tuple[int, ...], ...]:
         )
     for name, count in dims.items():
         given = draft.parameters[name]
-        if isinstance(given, PerStep) or callable(given):
+        if changes_with_time(given):
             raise ValueError(
                 f"{owner}: {name} is in param_dims, so it cannot change with time. Index it by t."
             )

@@ -25,6 +25,7 @@ from torch_tensor0.modelling.sources._curve_integrals import integral_of_array, 
 from torch_tensor0.modelling.sources._curves import (
     Curve,
     aligned,
+    aligned_structure,
     at_points,
     curve_argument,
     curve_array,
@@ -53,7 +54,9 @@ class HoLee(Process):
 
     sigma: Value = parameter("The volatility of the short rate.", nonnegative)
     n: int = grid_points()
-    f_T: Curve | None = curve_argument("The forward rates f that the model reprices.", POINTS, default=None)
+    f_T: Curve | None = curve_argument(
+        "The forward rates f that the model reprices.", POINTS, default=None, is_rate=True
+    )
     theta: Value | None = parameter("The constant drift of the short rate.", finite, default=None)
     t: Value | None = horizon()
     r0: Value | None = parameter("The short rate at time 0. With theta, None means 0.", finite, default=None)
@@ -153,7 +156,7 @@ class CirPlusPlus(Process):
     kappa: Value = parameter("The speed at which x reverts to theta.", finite)
     theta: Value = parameter("The long-run level of x, which may not differ from kappa in sign.", finite)
     sigma: Value = parameter("The volatility of x, as a multiple of sqrt(x).", nonnegative)
-    phi: Curve = curve_argument("The shift that is added to x.", POINTS)
+    phi: Curve = curve_argument("The shift that is added to x.", POINTS, is_rate=True)
     n: int = grid_points()
     x0: Value | None = parameter("The factor x at time 0, not the rate.", nonnegative, default=0.0)
     t: Value | None = horizon()
@@ -193,6 +196,8 @@ def _decay_over(values: Values, remaining: Tensor, rank: int) -> tuple[Tensor, T
 
 
 def _integral_of_f0(values: Values, start: Tensor, end: Tensor, rank: int) -> Tensor:
+    if (structure := aligned_structure(values, "f0", rank)) is not None:
+        return structure.integral(end) - structure.integral(start)
     if "f0" not in values.tensors:
         return integral_of_function(
             f"{values.owner}: f0", partial(curve_at, values, "f0", rank=rank), start, end
@@ -217,7 +222,9 @@ class Cheyette(Process):
         start at 0. ``x`` is the short rate less ``f0``, and ``y`` the accumulated variance.
     """
 
-    f0: Curve = curve_argument("The instantaneous forward rates at time 0, by maturity.", UNREAD)
+    f0: Curve = curve_argument(
+        "The instantaneous forward rates at time 0, by maturity.", UNREAD, is_rate=True
+    )
     kappa: Value = parameter("The speed at which x reverts.", finite)
     sigma: Coefficient = coefficient_argument("x's volatility: a number, an Expr or a function of (t, x).")
     n: int = grid_points()

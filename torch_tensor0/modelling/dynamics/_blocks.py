@@ -57,6 +57,12 @@ def gbm(
     return x0 * family.running_sum((mu - sigma * sigma / 2) * h + noise).exp()
 
 
+def integral_of_rate(family: Family, rate: Expr, t: Expr, is_varying: bool) -> Expr:
+    """The integral of ``rate`` up to the present point. A constant one takes no state."""
+    change = rate * family.step_size(t)
+    return family.running_sum(change) if is_varying else change * family.index
+
+
 def correlated_gbm(
     family: Family, scheme: str, x0: Expr, mu: Operand, sigma: Expr, t: Expr, mixed: Callable[[Expr], Expr]
 ) -> Expr:

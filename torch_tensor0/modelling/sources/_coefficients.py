@@ -13,6 +13,7 @@ from torch_tensor0.engine.tracing._tracer import to_trace_again, traced
 from torch_tensor0.modelling._arguments import Argument
 from torch_tensor0.modelling._draft import Draft, Replacer, another_function
 from torch_tensor0.modelling._parameters import device_of, dtype_of, tensors_in
+from torch_tensor0.modelling._rates import refuse_discount_curve
 from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.ops._arguments import as_dtype
 from torch_tensor0.ops._device import resolve_device
@@ -27,6 +28,7 @@ def coefficient_argument(meaning: str) -> Any:
 
 
 def take_coefficient(draft: Draft, name: str, value: Any) -> None:
+    refuse_discount_curve(draft, name, value)
     if not (callable(value) or isinstance(value, Expr)):
         try:
             value = lift(value)

@@ -13,7 +13,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import finite, throughout
 from torch_tensor0.engine.tracing._family import Family
-from torch_tensor0.modelling._arguments import REQUIRED, Argument
+from torch_tensor0.modelling._arguments import OR_DISCOUNT_CURVE, REQUIRED, Argument
 from torch_tensor0.modelling._curve_reading import (
     MIDDLES,
     POINTS,
@@ -25,7 +25,15 @@ from torch_tensor0.modelling._curve_reading import (
 )
 from torch_tensor0.modelling._draft import Draft, another_function
 from torch_tensor0.modelling._parameters import Value
+from torch_tensor0.modelling._rates import (
+    function_of_time,
+    is_discount_curve,
+    refuse_discount_curve,
+    take_discount_curve,
+    term_structure,
+)
 from torch_tensor0.modelling._source import Source
+from torch_tensor0.modelling._term_structure import TermStructure
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import GRID, PerStep
 from torch_tensor0.ops._dynamo import constant_under_compile
@@ -67,27 +75,35 @@ def at_points(family: Family, name: str, inputs: Mapping[str, Any]) -> Expr:
     return value
 
 
-def curve_argument(meaning: str, reading: str = MIDDLES, *, default: Any = REQUIRED) -> Any:
+def curve_argument(
+    meaning: str, reading: str = MIDDLES, *, default: Any = REQUIRED, is_rate: bool = False
+) -> Any:
     """An argument that is a curve, read at ``reading``. With the default None it may be absent."""
 
     def take(draft: Draft, name: str, value: Any) -> None:
         if value is not None or default is REQUIRED:
-            take_curve(draft, name, reading)
+            take_curve(draft, name, reading, is_rate=is_rate)
 
     return Argument(
-        f"{meaning} It is a curve: a number, an array over the grid, or a function of time.",
+        f"{meaning} It is a curve: a number, an array over the grid, or a function of time."
+        + OR_DISCOUNT_CURVE * is_rate,
         default,
         take,
         sources=lambda name, options: [CurveOnGrid(name, reading)] if name in options else [],
+        is_rate=is_rate,
     )
 
 
-def take_curve(draft: Draft, name: str, reading: str, arguments: int = 1) -> None:
+def take_curve(draft: Draft, name: str, reading: str, arguments: int = 1, *, is_rate: bool = False) -> None:
     """Take the curve ``name``: numbers become a parameter, and a function is read at each call."""
     value = draft.given[name]
     value = value.values if isinstance(value, PerStep) else value
     draft.options[name] = reading
-    if callable(value):
+    if not is_rate:
+        refuse_discount_curve(draft, name, value)
+    if is_discount_curve(value):
+        take_discount_curve(draft, name, value)
+    elif callable(value):
         draft.keep(name, traced_if_possible(draft.owner, name, value, arguments), another_function)
     else:
         draft.parameters[name] = value
@@ -124,7 +140,7 @@ def tabulate_curves(
     *names: str,
 ) -> Tables:
     """``values.tabulate`` with a last setting for each of ``curves``: its function, or else None."""
-    functions = tuple([values.attributes.get(name) for name in curves])
+    functions = tuple([function_of_time(values, name) for name in curves])
     arrays = [name for name in curves if name in values.tensors]
     return values.tabulate(make, settings + functions, *names, *arrays)
 
@@ -137,8 +153,16 @@ def aligned(values: Values, value: Tensor, rank: int, own: int = 0) -> Tensor:
     return value.to(values.device, torch.float64).reshape(shape)
 
 
+def aligned_structure(values: Values, name: str, rank: int) -> TermStructure | None:
+    """The curve ``name`` aligned to ``rank`` axes, if it was given as a discount curve."""
+    structure = term_structure(values, name)
+    return None if structure is None else structure.reshaped(lambda each: aligned(values, each, rank, own=1))
+
+
 def curve_at(values: Values, name: str, times: Tensor, rank: int) -> Tensor:
     """The curve ``name`` at any ``times``, aligned to ``rank`` axes."""
+    if (structure := aligned_structure(values, name, rank)) is not None:
+        return structure(times)
     if name not in values.tensors:
         return call_on_times(name, values.attributes[name], times)
     array, step = curve_array(values, name, rank)

@@ -1,0 +1,195 @@
+"""The public class of discount curves. It lives below the models, which take it for a rate."""
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_tensor0.modelling._holder import Holder, Part, copied
+from torch_tensor0.modelling._parameters import (
+    PRECISIONS,
+    Value,
+    as_parameter,
+    batch_shape,
+    check_domain,
+    device_of,
+    dtype_of,
+    tensors_in,
+)
+from torch_tensor0.modelling._term_structure import (
+    TermStructure,
+    factor_conditions,
+    part_names,
+    structure_from,
+)
+
+_OWNER = "DiscountCurve"
+
+
+class DiscountCurve(Holder):
+    """Discount factors at given times, with a constant forward rate between them and after the last.
+
+    Pass it to a model for a rate or a drift, and each step takes the curve's exact mean rate over that step.
+    ``rates / dividends`` is the curve of the difference of two rates, and ``rates * spread`` that of their
+    sum. A curve is an ``nn.Module``, and reads the tensors that it was given at each call.
+
+    Args:
+        times: Rising times, in the unit of the models' ``t``. Time 0 may be left out.
+        discounts: The price of 1 paid at each time, on the last axis. Any axes before that are a batch.
+
+    Example:
+        >>> from torch_tensor0.finance import DiscountCurve
+        >>> from torch_tensor0.processes import Gbm
+        >>> curve = DiscountCurve([1.0, 2.0], [0.98, 0.94])
+        >>> round(curve.discount(1.5).item(), 4), round(curve.forward(1.5).item(), 4)
+        (0.9598, 0.0417)
+        >>> Gbm(curve, 0.0, n=2, x0=94.0, t=2.0).sample()
+        tensor([ 94., 100.])
+    """
+
+    times: Tensor
+    discounts: Tensor
+    _like: Tensor
+    _version = 1  # Of the state_dict and of the pickle.
+
+    def __init__(self, times: Value, discounts: Value) -> None:
+        parts = {"times": times, "discounts": discounts}
+        knots, values = [_as_tensor(name, part) for name, part in parts.items()]
+        if knots.dim() != 1 or not len(knots) or values.shape[-1:] != knots.shape:
+            raise ValueError(
+                f"{_OWNER}: times has shape {tuple(knots.shape)} and discounts {tuple(values.shape)}. Give a "
+                "list of times, and a discount for each on the last axis."
+            )
+        check_domain(_OWNER, factor_conditions(*parts), {"times": knots, "discounts": values})
+        given = tensors_in(discounts)
+        self._hold(parts, (1,), torch.empty(0, dtype=dtype_of(given), device=device_of(given)))
+
+    def _hold(self, parts: dict[str, Any], powers: tuple[int, ...], like: Tensor) -> None:
+        super().__init__()
+        self._powers = powers
+        self._names = tuple(parts)
+        self._numeric = tuple([name for name, part in parts.items() if not tensors_in(part)])
+        self.register_buffer("_like", like, persistent=False)
+        for name, part in parts.items():
+            self._register(name, part if isinstance(part, Tensor) else _as_tensor(name, part).to(like.device))
+            self._follow(name, part)
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        """The axes of the discounts before the last. They come first in every result."""
+        tensors = {name: getattr(self, name) for name in self._names}
+        return batch_shape(_OWNER, tensors, {name: (1,) for name in tensors})
+
+    def discount(self, t: Value) -> Tensor:
+        """The price of 1 paid at each of the times ``t``, with shape ``(*batch_shape, *t.shape)``.
+
+        It has the dtype of ``t`` if that is a tensor or a NumPy array. Otherwise it has that of a process on
+        this curve, but a single number is in float64, which promotes no paths.
+        """
+        structure, times = self._at(t)
+        return self._rounded((-structure.integral(times)).exp(), t)
+
+    def forward(self, t: Value) -> Tensor:
+        """The instantaneous forward rate that holds from each of the times ``t`` on.
+
+        It is continuously compounded. Its shape and dtype are those of :meth:`discount`.
+        """
+        structure, times = self._at(t)
+        return self._rounded(structure(times), t)
+
+    def _at(self, t: Value) -> tuple[TermStructure, Tensor]:
+        """The structure that broadcasts against ``t``, and ``t`` as a tensor, on one device."""
+        if not (tensors_in(t) or torch.compiler.is_compiling()) and _has_negative(t):
+            raise ValueError(f"{_OWNER}: t must be at least 0, got {t!r}. Leave out what has been paid.")
+        device = device_of([*tensors_in(t), self._like])
+        times = _as_tensor("t", t)
+        times = times.to(device, times.dtype if times.dtype in PRECISIONS else torch.float64)
+        tensors = {name: getattr(self, name) for name in self._names}
+        return structure_from(tensors, self._powers, device).with_axes(times.dim()), times
+
+    def _rounded(self, result: Tensor, t: Value) -> Tensor:
+        if isinstance(t, Tensor) and t.is_floating_point():
+            return result.to(t.dtype)
+        is_exact = result.dim() == 0 or (isinstance(t, np.ndarray) and t.dtype == np.float64)
+        return result if is_exact else result.to(self._like.dtype)
+
+    def __mul__(self, other: "DiscountCurve") -> Self:
+        """The curve whose rate is the sum of the two rates."""
+        return self._combined(other, 1)
+
+    def __truediv__(self, other: "DiscountCurve") -> Self:
+        """The curve whose rate is this one's less the other's."""
+        return self._combined(other, -1)
+
+    def _combined(self, other: "DiscountCurve", power: int) -> Self:
+        if not isinstance(other, DiscountCurve):
+            raise TypeError(
+                f"{_OWNER}: it combines only with another curve, got {other!r}. A constant rate q is "
+                "DiscountCurve([1], [math.exp(-q)])."
+            )
+        powers = (*self._powers, *[power * each for each in other._powers])
+        names = [name for pair in part_names(len(powers)) for name in pair]
+        parts = [copied(curve, name) for curve in (self, other) for name in curve._names]
+        likes = [self._like, other._like]
+        curve = type(self).__new__(type(self))
+        like = torch.empty(0, dtype=dtype_of(likes), device=device_of(likes))
+        curve._hold(dict(zip(names, parts, strict=True)), powers, like)
+        _ = curve.batch_shape  # It refuses batches that do not broadcast.
+        return curve
+
+    def extra_repr(self) -> str:
+        """The shape of each factor's discounts, as ``repr`` shows it."""
+        shapes = [getattr(self, name).shape for _, name in part_names(len(self._powers))]
+        signs = ["", *[" * " if power > 0 else " / " for power in self._powers[1:]]]
+        shown = [f"{sign}<{'x'.join(map(str, shape))}>" for sign, shape in zip(signs, shapes, strict=True)]
+        return f"discounts={''.join(shown)}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        module = super().__getstate__()
+        module["_parts"] = {name: [tuple(part) for part in parts] for name, parts in self._parts.items()}
+        return {"version": self._version, "module": module}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._require_known(state["version"])
+        parts = {
+            name: tuple(Part(*part) for part in each) for name, each in state["module"]["_parts"].items()
+        }
+        super().__setstate__(state["module"] | {"_parts": parts})
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
+        self._require_known(local_metadata.get("version", 1))
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+    def _require_known(self, version: int) -> None:
+        if version > self._version:
+            raise ValueError(
+                f"This {_OWNER} was stored in format version {version}, but this release reads up to "
+                f"{self._version}. Upgrade torch-tensor0."
+            )
+
+
+def _as_tensor(name: str, value: Any) -> Tensor:
+    converted = as_parameter(_OWNER, name, value)
+    if isinstance(converted, Tensor):
+        return converted
+    return torch.full((), converted, dtype=torch.float64, device="cpu")
+
+
+def _has_negative(t: Any) -> bool:
+    """Whether plain numbers have one below 0. Reading a tensor would take a payoff from its kernel."""
+    if isinstance(t, numbers.Real):
+        return float(t) < 0
+    array = np.asarray(t)
+    return array.dtype.kind in "iuf" and bool((array < 0).any())
+
+
+def parts_of(curve: DiscountCurve) -> tuple[dict[str, Any], tuple[int, ...]]:
+    """The times and discounts of each factor, as arguments that follow the same tensors, and its power."""
+    return {name: copied(curve, name) for name in curve._names}, curve._powers
+
+
+# Pickles name the public module, so that this one may move.
+DiscountCurve.__module__ = "torch_tensor0.finance"
+torch.serialization.add_safe_globals([DiscountCurve])

@@ -140,7 +140,9 @@ SERIES = [
     *examples(p.Sarima, SEASONAL, d=0, d_seasonal=1, s=3),
     *examples(p.Arch, {"omega": 0.1, "alpha": [0.3, 0.2]}),
     *examples(p.Garch, GARCH),
+    *examples(p.Garch, GARCH | {"beta": [0.6, 0.25], "df": 6.0, "h0": 0.5}, return_variance=True),
     *examples(p.GjrGarch, GARCH | {"gamma_": [0.1, -0.02]}),
     *examples(p.Agarch, GARCH | {"delta": [0.3, -0.1]}),
     *examples(p.Egarch, GARCH | {"gamma_": [-0.2, 0.05]}),
+    *examples(p.Egarch, GARCH | {"gamma_": [-0.2, 0.05], "df": 6.0, "h0": 0.5}, return_variance=True),
 ]

@@ -54,6 +54,11 @@ LEVERAGE = {
     "leverage_times": [0.1, 1.2],
     "leverage_values": [[1.3, 1.0, 0.9, 0.8], [1.5, 1.1, 0.7, 0.9]],
 }
+VOLATILITY_TABLE = {
+    "sigma_spots": [-0.03, 0.005, 0.04],
+    "sigma_times": [0.1, 1.2],
+    "sigma_values": [[0.02, 0.015, 0.018], [0.03, 0.02, 0.025]],
+}
 STOCHASTIC_CORRELATION = {
     "r": 0.03,
     "s0": 1.5,
@@ -209,6 +214,11 @@ RATES = [
         phi=rising_curve,
     ),
     *examples(p.Cheyette, {"kappa": 0.6, **T}, "frozen", "euler", f0=rising_curve, sigma=local_volatility),
+    Example(
+        p.Cheyette,
+        {"kappa": 0.6, **T} | VOLATILITY_TABLE,
+        {"f0": rising_curve, "sigma": Part("table", lambda *table: table, tuple(VOLATILITY_TABLE))},
+    ),
     *examples(
         p.HullWhite2F,
         {"k": 0.03, "theta": 0.8, "sigma1": 0.02, "sigma2": 0.015, "rho": -0.4, "b": 0.3, "x0": 0.03, **T},
@@ -230,6 +240,11 @@ RATES = [
     *examples(p.Hjm, FREE_HJM),
     *examples(
         p.Lmm, {"l0": FORWARDS, "sigma": VOLATILITIES, "corr": CORRELATION}, *MARKET, tenor=TENOR, t=1.5
+    ),
+    *examples(
+        p.Lmm,
+        {"l0": [-0.004, 0.001, 0.01], "sigma": VOLATILITIES, "displacement": [0.02, 0.03, 0.02]},
+        tenor=TENOR,
     ),
     *examples(p.Bgm, {"lambda_": VOLATILITIES, "x0": FORWARDS, **T}, *MARKET, xn=3),
     *examples(

@@ -48,7 +48,7 @@ from torch_tensor0.processes._factor_rates import (
 )
 from torch_tensor0.processes._fractional_diffusions import Cfou, Fcir, Fgbm, FJacobi, Fou, FVasicek
 from torch_tensor0.processes._fractional_noise import Cfbms, Cfgns, Fbm, Fgn
-from torch_tensor0.processes._garch import Agarch, Arch, Egarch, Garch, GjrGarch
+from torch_tensor0.processes._garch import Agarch, Arch, Egarch, Garch, GarchPaths, GjrGarch
 from torch_tensor0.processes._gaussian import FouqueOU2D, Ou, StatePair
 from torch_tensor0.processes._heston import (
     DoubleHeston,
@@ -211,6 +211,7 @@ __all__ = [
     "GammaKernel",
     "GammaSubordinator",
     "Garch",
+    "GarchPaths",
     "GaussianPolynomialVolatility",
     "Gbm",
     "GbmIh",

@@ -5,15 +5,17 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._arrays import Entries, part, positions, spread, total
-from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
-from torch_tensor0.engine.tracing._domain import Condition, correlation, nonnegative, positive
+from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, normals, side_by_side
+from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, default
@@ -46,9 +48,16 @@ def _lower_triangle(*, corr: Tensor) -> Tables:
 
 
 def _drifts(rates: Expr, sigmas: Expr, given: Mapping[str, Any]) -> Expr:
-    """The relative drift of each rate under the spot measure, over its volatility."""
+    """The relative drift of each rate under the spot measure, over its volatility.
+
+    Here and in the steps, ``rates`` have any displacement added, which makes them lognormal.
+    """
+    accruals, floor = given["accruals"].array, lift(1.0)
+    if "displacement" in given:
+        floor = 1 - accruals * given["displacement"].array  # The least that 1 can grow to over a period.
+        floor = node("guard", floor, floor > 0)
     # In this form a rate that has overflowed gives no NaN, which the product would pass to earlier rates.
-    terms = sigmas - sigmas / (1 + given["accruals"].array * rates)
+    terms = sigmas - sigmas * floor / (floor + accruals * rates)
     return lower_product(given["lower"], terms) if "lower" in given else terms
 
 
@@ -111,6 +120,14 @@ def _rate_sources(options: Options, vector: str) -> list[Source]:
     return [*_tenor_sources(options, vector), *roots]
 
 
+def _keeps_bonds_positive(tenor: tuple[float, ...], displacement: Any) -> Any:
+    return displacement * np.diff(tenor) < 1
+
+
+_ABOVE_ZERO = Condition(("l0",), "must be above 0, unless there is a displacement", lambda l0: l0 > 0)
+_ABOVE_DISPLACEMENT = Condition(("l0", "displacement"), "must have a sum above 0", lambda l0, a: l0 + a > 0)
+
+
 class _Market(Process):
     @property
     def tenor(self) -> Any:
@@ -129,6 +146,9 @@ class Lmm(_Market):
     each ``"log_euler"`` step with the mean of two drifts, which leaves about a tenth of its drift in deflated
     bonds. ``"euler"`` steps the levels.
 
+    With a ``displacement`` :math:`a_i`, it is :math:`L_i + a_i` that is lognormal, so rates may fall to
+    :math:`-a_i`. It takes the place of :math:`L_i` on the left, and of :math:`L_j` in the numerator.
+
     Returns:
         ``sample_par(m)`` gives the M simple forward rates as a tensor of shape ``(m, M, n)``.
 
@@ -140,15 +160,20 @@ class Lmm(_Market):
     """
 
     tenor: Value = argument("The M + 1 increasing dates between which the rates accrue, as plain numbers.")
-    l0: Value = parameter("Each of the M forward rates at time 0.", positive)
+    l0: Value = parameter("Each of the M forward rates at time 0, above 0 or -displacement.", finite)
     sigma: Value = parameter("The lognormal volatility of each of the M rates.", nonnegative)
     n: int = grid_points()
     t: Value | None = argument("The horizon, at most the last date. None means that date.", default=None)
     corr: Value | None = parameter("The M x M correlations of the W_i. None is the identity.", default=None)
     _: KW_ONLY
     scheme: str | None = schemes(*_MARKET_SCHEMES)
+    displacement: Value | None = parameter(
+        "The shift of each rate, below 1 over its period. None is no shift.", finite, default=None
+    )
 
-    _domain = correlation_matrix("corr")
+    @staticmethod
+    def _domain(options: Options) -> tuple[Condition, ...]:
+        return (*correlation_matrix("corr"), _ABOVE_DISPLACEMENT if options["is_displaced"] else _ABOVE_ZERO)
 
     @staticmethod
     def _sources(options: Options) -> list[Source]:
@@ -156,14 +181,26 @@ class Lmm(_Market):
 
     @staticmethod
     def _prepare(draft: Draft) -> None:
-        _prepare_rates(draft, "l0", "sigma")
+        _prepare_rates(draft, "l0", "sigma", "displacement")
+        draft.options["is_displaced"] = "displacement" in draft.parameters
+        draft.limits.append(
+            Condition(
+                ("displacement",),
+                "must be below 1 over the rate's period, or a bond could be worth less than 0",
+                partial(_keeps_bonds_positive, draft.settings["tenor"]),
+            )
+        )
 
     @staticmethod
     def _declare(
         family: Family, scheme: str, count: int, *, l0: Entries, sigma: Entries, **given: Any
     ) -> Outputs:
         z = _correlated(given, normals(family, count))
-        return {"rates": [_forwards(family, scheme, l0.array, sigma.array, z, given)]}
+        if "displacement" not in given:
+            return {"rates": [_forwards(family, scheme, l0.array, sigma.array, z, given)]}
+        shift = given["displacement"].array
+        shifted = _forwards(family, scheme, l0.array + shift, sigma.array, z, given)
+        return {"rates": [starting_at(l0.array, shifted - shift)]}
 
 
 class Bgm(_Market):

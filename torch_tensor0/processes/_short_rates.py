@@ -12,15 +12,21 @@ from torch_tensor0.engine.tracing._domain import finite, nonnegative, positive, 
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.engine.tracing._functions import starting_at
-from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
+from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, reflection, schemes
 from torch_tensor0.modelling._curve_reading import POINTS, UNREAD
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, as_parameter
+from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.dynamics._blocks import ou, phi
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
 from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
-from torch_tensor0.modelling.sources._coefficients import Coefficient, coefficient_argument
+from torch_tensor0.modelling.sources._coefficient_tables import (
+    from_table,
+    table_sources,
+    take_coefficient_or_table,
+)
+from torch_tensor0.modelling.sources._coefficients import Coefficient
 from torch_tensor0.modelling.sources._curve_integrals import integral_of_array, integral_of_function
 from torch_tensor0.modelling.sources._curves import (
     Curve,
@@ -226,7 +232,11 @@ class Cheyette(Process):
         "The instantaneous forward rates at time 0, by maturity.", UNREAD, is_rate=True
     )
     kappa: Value = parameter("The speed at which x reverts.", finite)
-    sigma: Coefficient = coefficient_argument("x's volatility: a number, an Expr or a function of (t, x).")
+    sigma: Coefficient | tuple[Value, Value, Value] = argument(
+        "The volatility of x: a number, an ``Expr``, a function of ``(t, x)``, or a table "
+        "``(spots, times, values)``. Its spots are levels of x, and its values have shape "
+        "``(times, spots)``. It is bilinear inside and flat outside."
+    )
     n: int = grid_points()
     t: Value | None = horizon()
     _: KW_ONLY
@@ -235,9 +245,19 @@ class Cheyette(Process):
     _result = StatePair
 
     @staticmethod
-    def _declare(family: Family, scheme: str, sigma: Formula, *, kappa: Expr, t: Expr, **_: Any) -> Outputs:
+    def _sources(options: Options) -> list[Source]:
+        return table_sources("sigma", options)
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        take_coefficient_or_table(draft, "sigma", draft.given["sigma"])
+
+    @staticmethod
+    def _declare(
+        family: Family, scheme: str, sigma: Formula | None, *, kappa: Expr, t: Expr, **given: Any
+    ) -> Outputs:
         h, x, y = family.step_size(t), family.state(0.0), family.state(0.0)
-        (s,) = sigma.at(family.time(t), [x])
+        s = from_table("sigma", given, x) if sigma is None else sigma.at(family.time(t), [x])[0]
         if scheme == "euler":
             span, variance, drift = h, h, h * y
         else:

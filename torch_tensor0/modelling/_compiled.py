@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from torch_tensor0.engine.ir import _rewrites
+from torch_tensor0.engine.ir import _resumption, _rewrites
 from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.ir._program import Port, Program, behind, parse
 from torch_tensor0.engine.tracing._domain import positive
@@ -72,6 +72,10 @@ class Compiled(NamedTuple):
     draws: tuple[str, ...] = ()  # The kinds of the draws of a step that supplied noise can replace.
     is_scored: bool = False  # The last output is a log likelihood ratio.
     switched: tuple[int, ...] = ()  # The outputs that show a state which chooses the law of its step.
+    # If it resumes: the paths that it steps as one, the rows of their states, and its other inputs by step.
+    copies: int = 1
+    state_rows: int = 0
+    by_step: tuple[str, ...] = ()
 
 
 class Programs(NamedTuple):
@@ -108,6 +112,7 @@ def _compiled(key: ProgramKey) -> Compiled:
         return Compiled(tuple((port.name, port.width) for port in ports), sum(port.rows for port in ports))
     programs = programs_for(key)
     is_stepped = bool(untraced_formulas(options))
+    *inputs, state = programs.main.inputs if key.variant.resumes else [Port("stream", _resumption.STATE)]
     return Compiled(
         outputs=tuple((port.name, port.width) for port in programs.main.outputs),
         rows=sum(port.rows for port in programs.main.outputs),
@@ -120,7 +125,14 @@ def _compiled(key: ProgramKey) -> Compiled:
         draws=programs.draws,
         is_scored=programs.is_scored,
         switched=programs.switched,
+        copies=_copies(key.variant),
+        state_rows=state.width,
+        by_step=tuple(port.name for port in inputs if port.kind != "param"),
     )
+
+
+def _copies(variant: Variant) -> int:
+    return 2 if variant.sampler == "antithetic" else 1
 
 
 def _launch(program: Program) -> Launch:
@@ -232,4 +244,15 @@ def _rewritten(program: Program, is_scored: bool, switched: tuple[int, ...], var
         if first_point:
             unread = tuple(_rewrites.UNUSED if port.name in per_step else port for port in first_point.inputs)
             first_point = replace(first_point, inputs=unread)
+    if variant.resumes or variant.gives_state:
+        program = _with_states(program, is_scored, variant)
     return Programs(program, first_point, step_tables, draws, is_scored, switched)
+
+
+def _with_states(program: Program, is_scored: bool, variant: Variant) -> Program:
+    """``program`` as it goes on from its states, or gives them, or both."""
+    program = _resumption.in_final_form(program, variant.is_compensated)
+    states = _resumption.carried_states(program, _copies(variant), is_scored)
+    if variant.resumes:
+        program = _resumption.resumed(program, states)
+    return _resumption.giving(program, states) if variant.gives_state else program

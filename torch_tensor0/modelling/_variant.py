@@ -63,6 +63,9 @@ class Variant(NamedTuple):
     takes_noise: bool = False
     is_scored: bool = False  # If it has discrete draws, a last output is their log likelihood ratio.
     marks_switches: bool = False  # The switch between the laws of a QE step is an edge. No value changes.
+    resumes: bool = False  # It goes on from given states.
+    gives_state: bool = False  # Its one output is its states.
+    is_compensated: bool = False  # With either of those: its sums are, and their residues are states too.
 
     @property
     def varying(self) -> tuple[str, ...]:
@@ -73,4 +76,4 @@ class Variant(NamedTuple):
     def is_default(self) -> bool:
         """Whether this variant leaves the declared program as it is."""
         is_rewritten = self.varying or self.is_uneven or self.statistics or self.takes_noise or self.is_scored
-        return not is_rewritten and self.sampler == "independent"
+        return not (is_rewritten or self.resumes or self.gives_state) and self.sampler == "independent"

@@ -143,6 +143,7 @@ from torch_tensor0.processes._volterra import GaussianPolynomialVolatility, Volt
 from torch_tensor0.processes._volterra_sde import VolterraSde
 from torch_tensor0.processes._wishart import Wishart
 from torch_tensor0.sampling._estimates import Estimate
+from torch_tensor0.sampling._state import State
 
 __all__ = [
     "ARp",
@@ -299,6 +300,7 @@ __all__ = [
     "Sde",
     "SquaredBessel",
     "Stable",
+    "State",
     "StatePair",
     "SumOfExponentials",
     "Svcgmy",

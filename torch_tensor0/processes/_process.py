@@ -66,7 +66,9 @@ from torch_tensor0.sampling._derivatives import derivatives_from
 from torch_tensor0.sampling._fused import fused_question
 from torch_tensor0.sampling._points import Located, selection_of
 from torch_tensor0.sampling._question import Question
+from torch_tensor0.sampling._resuming import check_resumable, for_a_mean, resumed_call, states_of
 from torch_tensor0.sampling._sampler import Sampler
+from torch_tensor0.sampling._state import State
 
 Key = int | Tensor
 Points = int | Sequence[int] | Tensor
@@ -266,6 +268,7 @@ class Process(Holder, Hooks, _Shared):
         at_times: Value | None = None,
         key: Key | None = None,
         first_path: int = 0,
+        start: State | None = None,
         noise: Any = None,
         out: Any = None,
         mesh: Any = None,
@@ -279,6 +282,8 @@ class Process(Holder, Hooks, _Shared):
             at_times: The times of those points, in place of ``at``. Each must be on the grid, to rounding.
             key: An int or a key tensor. It fixes the draw and advances nothing.
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
+            start: A :class:`State` to go on from, with its own key. The points are then those from its own
+                on, and ``first_path`` counts among its paths.
             noise: Standard normals of shape ``(m, *noise_shape)``, which stand in for the model's draws.
             out: Tensors on the host to fill, a chunk at a time.
             mesh: A ``DeviceMesh``. Each rank draws its share, and the results are ``DTensor``s.
@@ -289,10 +294,40 @@ class Process(Holder, Hooks, _Shared):
             torch.Size([1000, 2])
         """
         m, first_path = path_range(m, first_path, 0)
-        if noise is None and out is None and mesh is None:
+        if start is None and noise is None and out is None and mesh is None:
             return self._sample(m, first_path, at, at_times, key, is_single=False)
-        call = self._call(m, first_path, at, at_times, key)
+        call = self._call(m, first_path, at, at_times, key, start)
         return _calls.sample_par(call._replace(noise=noise, mesh=mesh), out)
+
+    def sample_state(
+        self,
+        m: int,
+        *,
+        at: Points | None = None,
+        at_times: Value | None = None,
+        key: Key | None = None,
+        first_path: int = 0,
+        start: State | None = None,
+    ) -> Any:
+        """The whole :class:`State` of ``m`` paths at a point, or a list of them for a list of points.
+
+        Passed as ``start=``, a state gives the rest of the very paths that :meth:`sample_par` draws with the
+        same keywords. :meth:`State.branch` gives them fresh noise instead.
+
+        Example:
+            >>> from torch_tensor0.processes import Gbm
+            >>> process = Gbm(0.05, 0.2, 13)
+            >>> early, late = process.sample_state(100, at=[3, 9], key=1)
+            >>> process.sample_par(100, start=late).shape
+            torch.Size([100, 4])
+        """
+        points: Any = at_times if at is None else at
+        if points is None:
+            raise TypeError(f"{type(self).__name__}: sample_state needs the points, as at or at_times.")
+        check_resumable(self._definition)
+        states = states_of(self._call(*path_range(m, first_path, 0), at, at_times, key, start))
+        are_several = isinstance(points, Sequence) or getattr(points, "ndim", 0) > 0
+        return states if are_several else states[0]
 
     def forward(self, m: int, **options: Any) -> Any:
         """Calling a process samples it: ``process(m)`` is ``process.sample_par(m)``."""
@@ -307,6 +342,7 @@ class Process(Holder, Hooks, _Shared):
         at_times: Value | None = None,
         key: Key | None = None,
         first_path: int = 0,
+        start: State | None = None,
         noise: Any = None,
         mesh: Any = None,
     ) -> Any:
@@ -316,7 +352,7 @@ class Process(Holder, Hooks, _Shared):
         It sees one chunk at a time, so an entry must depend on its own path alone. The keywords are as in
         :meth:`sample_par`.
         """
-        call = self._call(*path_range(m, first_path, 0), at, at_times, key)
+        call = self._call(*path_range(m, first_path, 0), at, at_times, key, start)
         return _calls.sample_map(call._replace(noise=noise, mesh=mesh), f)
 
     def expectation(
@@ -328,6 +364,7 @@ class Process(Holder, Hooks, _Shared):
         at_times: Value | None = None,
         key: Key | None = None,
         first_path: int = 0,
+        start: State | None = None,
         noise: Any = None,
         mesh: Any = None,
         control: Control | Sequence[Control] | None = None,
@@ -358,7 +395,7 @@ class Process(Holder, Hooks, _Shared):
             True
         """
         question = Question("expectation", f, control, Tensor)
-        call = self._call(*path_range(m, first_path, 1), at, at_times, key)
+        call = for_a_mean(self._call(*path_range(m, first_path, 1), at, at_times, key, start), question)
         return _calls.expectation(call._replace(noise=noise, mesh=mesh), question, target_stderr, progress)
 
     def greeks(
@@ -371,6 +408,7 @@ class Process(Holder, Hooks, _Shared):
         at_times: Value | None = None,
         key: Key | None = None,
         first_path: int = 0,
+        start: State | None = None,
         noise: Any = None,
         mesh: Any = None,
         control: Control | Sequence[Control] | None = None,
@@ -403,7 +441,7 @@ class Process(Holder, Hooks, _Shared):
         question = Question("greeks", f, control, Tensor)
         derivatives = derivatives_from(wrt, order, jacobian)
         with torch.inference_mode(False), torch.enable_grad():
-            call = self._call(*path_range(m, first_path, 1), at, at_times, key)
+            call = for_a_mean(self._call(*path_range(m, first_path, 1), at, at_times, key, start), question)
             return _greeks.greeks(call._replace(noise=noise, mesh=mesh), question, derivatives, progress)
 
     def extra_repr(self) -> str:
@@ -529,9 +567,18 @@ class Process(Holder, Hooks, _Shared):
                 tensors[name] = tensors[name].expand(shape)
         return tensors
 
-    def _call(self, m: int, first_path: int, at: Any, at_times: Any, key: Key | None) -> _calls.Call:
+    def _call(
+        self, m: int, first_path: int, at: Any, at_times: Any, key: Key | None, start: State | None = None
+    ) -> _calls.Call:
         values = values_of(self)
         columns = selection_of(self._definition, values, at, at_times)
+        if start is not None and key is not None:
+            raise ValueError(
+                f"{values.owner}: start goes on with its own key, so it conflicts with key={key!r}. For "
+                "other noise, pass start.branch(1, key=key)."
+            )
+        if start is not None:
+            return resumed_call(self._definition, values, start, m, first_path, columns)
         return _calls.Call(Sampler(self._definition, values), m, first_path, columns, lambda: self._key(key))
 
     def _sample(

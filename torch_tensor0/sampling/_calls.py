@@ -238,7 +238,7 @@ def expectation(call: Call, question: Question, stderr: float | None, progress: 
     check_multiple("expectation", variant.sampler, call.m, call.first_path)
     if stderr is not None and (isinstance(stderr, str) or not stderr > 0):
         raise ValueError(f"expectation: target_stderr must be a number above 0, got {stderr!r}.")
-    are_alike = call.noise is None and not variant.per_path
+    are_alike = call.noise is None and not (variant.per_path or variant.resumes)
     target = None if stderr is None else Target(float(stderr), may_stop_early=are_alike)
     sampler, averaging = call.sampler, call.averaging(question)
     m = min(call.m, _PATHS_OF_A_TARGET) if target and target.may_stop_early else call.m

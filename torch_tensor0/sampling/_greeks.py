@@ -33,7 +33,7 @@ def greeks(call: Call, question: Question, derivatives: Derivatives, progress: b
     variant = call.sampler.definition.variant
     kind, per_path = variant.sampler, variant.per_path
     multiple = MULTIPLES[kind]
-    if not per_path and call.noise is None:
+    if not (per_path or variant.resumes) and call.noise is None:
         call = call._replace(m=call.m + -call.m % multiple)
     check_multiple("greeks", kind, call.m, call.first_path)
     f = call.function_for(question)

@@ -62,7 +62,13 @@ def greeks_in_batches(
         with torch.no_grad():
             chunks = chunks_of(call.sampler, f, whole, call.columns)
             prices = expectation_of(chunks, averaging, None, ranks)
-    if per_path:
+    start = call.sampler.start
+    if kind == "sobol" and start and start.state.branched_at != start.state.point:
+        raise ValueError(
+            "greeks: these derivatives deal the Sobol points anew, so they cannot go on with those of start. "
+            "Pass start.branch(1)."
+        )
+    if per_path and not start:  # A state belongs to its path's own values.
         call, whole = _dealt(call, whole)
     if kind == "sobol":
         # Each batch is one replicate, and only a whole batch is independent of the others.

@@ -26,6 +26,7 @@ from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._rules import call_bare
 from torch_tensor0.sampling._chunks import room_in, within_budget
 from torch_tensor0.sampling._points import Located, Selection
+from torch_tensor0.sampling._start import Start, from_start
 from torch_tensor0.sampling._variant_inputs import variant_inputs
 from torch_tensor0.sampling.windows._stepped import call_in_step
 
@@ -44,12 +45,13 @@ class Sampler:
     A sampler for which these have nothing to prepare ``is_direct``, and goes straight to the operator.
     """
 
-    def __init__(self, definition: Definition, values: Values) -> None:
+    def __init__(self, definition: Definition, values: Values, start: Start | None = None) -> None:
         definition, captured = with_present_formulas(definition, values)
         self.definition = definition
         self.values = values
+        self.start = start
         self.batch = values.batch_shape
-        self.inputs = inputs_of(definition, values, self.batch) | captured
+        self.inputs = inputs_of(definition, values, self.batch) | captured | (start.inputs if start else {})
         self.compiled = definition.compiled()
         self.is_direct = definition.is_direct and not values.is_wide and len(self.batch) < 2
         if self.is_direct:
@@ -59,7 +61,8 @@ class Sampler:
 
     def draw(self, key: Tensor, m: int, first_path: int = 0) -> Draw:
         """``m`` paths of ``key``, in the dtype and the budget of the process."""
-        return Draw(key, m, first_path, self.values.like.dtype, self.values.budget)
+        draw = Draw(key, m, first_path, self.values.like.dtype, self.values.budget)
+        return draw._replace(may_compensate=False) if self.definition.variant.is_compensated else draw
 
     def run(self, draw: Draw, columns: Selection) -> list[Tensor]:
         """The outputs of the program at the points ``columns``, each with the batch shape in front."""
@@ -106,14 +109,14 @@ class Sampler:
     def has_streams(self, draw: Draw) -> bool:
         """Whether a launch for ``draw`` has inputs that are made for each of its paths."""
         variant = self.definition.variant
-        if draw.noise is not None or variant.per_path or variant.sampler == "sobol":
+        if draw.noise is not None or variant.per_path or variant.resumes or variant.sampler == "sobol":
             return True
         return any([port.kind == "stream" for source in self.definition.sources for port in source.ports])
 
     def scratch(self) -> int:
         """About how many values one path holds at once in the streams that are made for it."""
         walk = self._walk(None)
-        return self._sobol_scratch(walk) + sum([source.scratch(walk) for source in self.definition.sources])
+        return self._sobol_scratch(walk) + self._stream_scratch(walk)
 
     def paths_at_once(self, budget: int) -> int:
         """How many paths are sure to be stepped in PyTorch together, within ``budget``."""
@@ -141,6 +144,14 @@ class Sampler:
         return (
             _SOBOL_COPIES * len(self.compiled.draws) * walk.n * (self.definition.variant.sampler == "sobol")
         )
+
+    def _stream_scratch(self, walk: Walk) -> int:
+        scratch = sum([source.scratch(walk) for source in self.definition.sources])
+        if self.start is None:
+            return scratch
+        # The gradient of a stream has a value for every step.
+        steps = walk.n - self.start.first_step if self.start.state.values.requires_grad else 0
+        return scratch + self.compiled.state_rows * (2 + steps)
 
     def _streams(self, walk: Walk, draw: Draw) -> Tables:
         streams: Tables = {}
@@ -173,9 +184,9 @@ class Sampler:
         return outputs
 
     def _take(self, walk: Walk, draw: Draw) -> list[Tensor]:
-        sources, is_wide = self.definition.sources, self.values.is_wide
+        is_wide = self.values.is_wide
         stored = self.compiled.rows * walk.stored_points
-        scratch = sum([source.scratch(walk) for source in sources])
+        scratch = self._stream_scratch(walk)
         if self.definition.untraced:
             scratch += self._stepping_scratch(walk.n)
         if is_wide:
@@ -204,7 +215,10 @@ class Sampler:
                 marks_switches=marks_switches,
             )
         if not key.variant.is_default:
-            walk = walk._replace(inputs=variant_inputs(walk, draw, compiled_for(key)))
+            descendants = self.start.state.descendants if self.start else 1
+            walk = walk._replace(inputs=variant_inputs(walk, draw, compiled_for(key), descendants))
+        if self.start:
+            walk = from_start(walk, draw, self.start, compiled_for(key))
         return key, walk
 
     def _varied(self, walk: Walk, draw: Draw) -> list[Tensor]:

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from torch_tensor0.engine.ir._marks import has_mark
 from torch_tensor0.engine.ir._program import behind
+from torch_tensor0.engine.ir._resumption import STATE
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.tracing._record import tensors_among
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
@@ -36,6 +37,7 @@ def moving_switches(sampler: Sampler) -> list[Hidden]:
     key = sampler.definition.key
     variant = Variant(statistics=key.variant.statistics, extras=key.variant.extras, marks_switches=True)
     ports = _constant_for(key.model, key.widths, key.options, tuple(variant))
+    ports = (*ports, STATE) if key.variant.resumes else ports
     found = [Hidden(1, "qe", _place(outputs[part][0]), part - len(outputs), ports) for part in switched]
     return found if any([may_move(tensor) for tensor in found[0].among(sampler.inputs)]) else []
 

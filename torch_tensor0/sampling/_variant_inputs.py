@@ -9,10 +9,14 @@ from torch_tensor0.engine.noise._sobol import sobol_normals
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._compiled import Compiled
 from torch_tensor0.modelling._source import Walk
+from torch_tensor0.sampling._start import rows_of_paths
 
 
-def variant_inputs(walk: Walk, draw: Draw, compiled: Compiled) -> Tables:
-    """The inputs of ``walk``, completed for the paths of ``draw`` under the program ``compiled``."""
+def variant_inputs(walk: Walk, draw: Draw, compiled: Compiled, descendants: int) -> Tables:
+    """The inputs of ``walk``, completed for the paths of ``draw`` under the program ``compiled``.
+
+    So many ``descendants`` of a path, which are neighbours, share its ``PerPath`` values.
+    """
     values, variant = walk.values, walk.values.variant
     inputs = {**walk.inputs, UNUSED.name: values.like.new_zeros(())}
     if variant.is_uneven:
@@ -25,13 +29,13 @@ def variant_inputs(walk: Walk, draw: Draw, compiled: Compiled) -> Tables:
         inputs["noise"] = _as_draws(normals, compiled.draws, draw.dtype)
     for name in variant.per_path:
         count, *own = values.shapes[name]
-        if draw.first_path + draw.m > count:
+        if draw.first_path + draw.m > count * descendants:
             raise ValueError(
                 f"{values.owner}: {name} has values for {count} paths, but path "
                 f"{draw.first_path + draw.m - 1} is asked for."
             )
-        by_path = inputs[name].unflatten(-1, (count, -1) if own else (count,))
-        inputs[name] = by_path.narrow(-2 if own else -1, draw.first_path, draw.m).to(draw.dtype).unsqueeze(-1)
+        rows = rows_of_paths(inputs[name].unflatten(-1, (count, -1)), draw.first_path, draw.m, descendants)
+        inputs[name] = (rows.unsqueeze(-1) if own else rows).to(draw.dtype)
     for table in compiled.step_tables:
         operands = [
             inputs[name] if name in table.differentiable else inputs[name].detach()

@@ -27,7 +27,7 @@ MAY_IMPORT = {
 SUB_FOLDERS = {
     "engine": ["ir", "autodiff", "tracing", "jumps", "payoffs", "operators", "noise"],
     "tensor": ["_symmetry", "_spaces", "_planning", "_backends", "_maps", "_operations"],
-    "modelling": ["", "dynamics", "sources"],
+    "modelling": ["", "dynamics", "sources", "joint"],
     "sampling": ["windows", ""],
     "jax": ["_functions", ""],
 }

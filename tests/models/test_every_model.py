@@ -19,7 +19,8 @@ from torch_tensor0.processes._process import definition_of
 
 def test_every_model_and_scheme_has_an_example():
     exported = [getattr(p, name) for name in p.__all__]
-    assert {model for model in exported if issubclass(model, p.Process)} - {p.Process, p.Recursion} == {
+    generic = {p.Process, p.Recursion, p.Joint}
+    assert {model for model in exported if issubclass(model, p.Process)} - generic == {
         e.model for e in EXAMPLES
     }
     for first in DEFAULTS:

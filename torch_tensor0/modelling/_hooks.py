@@ -63,10 +63,14 @@ def has_program(model: type[Hooks]) -> bool:
 
 
 def declared(model: type[Hooks], family: Family, options: Options, inputs: Mapping[str, Any]) -> Outputs:
-    """Run the declaration of ``model``. Its positional parameters after ``family`` name options."""
+    """Run the declaration of ``model``. Its positional parameters after ``family`` name options.
+
+    One that is called ``options`` gets them all.
+    """
     assert model._declare is not None
     _, *parameters = inspect.signature(model._declare).parameters.values()
-    wanted = [options[each.name] for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    named = {**options, "options": options}
+    wanted = [named[each.name] for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     return model._declare(family, *wanted, **inputs)
 
 
@@ -75,9 +79,14 @@ def result_class_of(model: type[Hooks]) -> Any:
     return model._result if isinstance(model._result, type) else None
 
 
-def result_of(model: type[Hooks], outputs: list[Tensor], options: Options) -> Any:
-    """What ``model`` makes of the outputs of its program, or None if it has several and does not say."""
+def result_of(
+    model: type[Hooks], outputs: list[Tensor], options: Options, ports: Sequence[tuple[str, int]]
+) -> Any:
+    """What ``model`` makes of the outputs of its program, or None if it has several and does not say.
+
+    A function finds the name and the rows of each in ``ports``, as the option ``outputs``.
+    """
     result = model._result
     if result is None:
         return outputs[0] if len(outputs) == 1 else None
-    return result(*outputs) if isinstance(result, type) else result(outputs, options)
+    return result(*outputs) if isinstance(result, type) else result(outputs, {**options, "outputs": ports})

@@ -32,10 +32,17 @@ def upgraded(model: type, state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def present_arguments(definition: Definition, values: Values) -> dict[str, Any]:
-    """The arguments that give ``definition``, with the present ``values`` of the parameters."""
+def present_arguments(
+    definition: Definition, values: Values, held: Callable[[str], Any] | None = None
+) -> dict[str, Any]:
+    """The arguments that give ``definition``, with the present ``values`` of the parameters.
+
+    ``held`` gives another argument for the parameter with a name, such as one that keeps its history.
+    """
 
     def present(name: str) -> Any:
+        if name in values.tensors and held is not None:
+            return as_varying(name, held(name), definition.variant)
         if name in values.tensors:
             tensor = values.tensors[name]
             return as_varying(name, tensor if tensor.is_leaf else tensor.detach(), definition.variant)

@@ -43,7 +43,7 @@ def check_name(owner: str, name: Any, taken: Collection[str]) -> None:
 
 
 @constant_under_compile
-def _reserved_names(model: type[Hooks]) -> tuple[str, ...]:
+def reserved_names(model: type[Hooks]) -> tuple[str, ...]:
     members = [name for base in model.__mro__ for name in vars(base) if name[0] != "_"]
     return *members, *model.__arguments__.by_name, *_INPUTS, *_ATTRIBUTES
 
@@ -59,7 +59,7 @@ def _take_params(draft: Draft, name: str, params: Any) -> None:
     if not isinstance(params or {}, Mapping):
         raise TypeError(f"{draft.owner}: {name} must be a dict from names to values, got {params!r}.")
     for own, value in (params or {}).items():
-        check_name(draft.owner, own, _reserved_names(draft.model))
+        check_name(draft.owner, own, reserved_names(draft.model))
         refuse_process(draft.owner, own, value)
     draft.adopt(name, Composite("params", params or {}))
 
@@ -122,7 +122,7 @@ def _take_statistics(draft: Draft) -> tuple[tuple[Any, ...], tuple[str, ...]]:
         check_name(draft.owner, name, ())
         specs.append(spec_of(name, statistic))
         for own, value in parameters_of(name, statistic).items():
-            check_name(draft.owner, own, (*draft.parameters, *_reserved_names(draft.model)))
+            check_name(draft.owner, own, (*draft.parameters, *reserved_names(draft.model)))
             refuse_process(draft.owner, own, value)
             draft.parameters[own] = value
             extras.append(own)

@@ -66,6 +66,7 @@ from torch_tensor0.processes._heston_hybrids import (
     HybridPaths,
 )
 from torch_tensor0.processes._hjm import Hjm, HjmPaths
+from torch_tensor0.processes._joint import Joint
 from torch_tensor0.processes._jump_diffusions import (
     Ctrw,
     HawkesJD,
@@ -244,6 +245,7 @@ __all__ = [
     "Ig",
     "InverseAlphaStableSubordinator",
     "Jacobi",
+    "Joint",
     "JumpFOUCustom",
     "JumpFou",
     "Kernel",

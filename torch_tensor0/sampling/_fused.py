@@ -167,7 +167,8 @@ def fused_question(sampler: Sampler, question: Question, columns: Selection, pat
         return f"f stays in PyTorch. {traced}"
     if definition.variant.per_path and traced.ending.points[0] == 0:
         return "f reads point 0, which a process with PerPath values draws apart from the others."
-    if _PORT_COPIES * (len(sampler.inputs) + len(traced.inputs)) > native.MAX_PORTS:
+    assert sampler.compiled.main is not None
+    if _PORT_COPIES * (len(sampler.compiled.main.inputs) + len(traced.inputs)) > native.MAX_PORTS:
         return "The process and f have too many inputs for one kernel."
     reads_variance = not traced.ending.outputs.isdisjoint(sampler.compiled.switched)
     return Fused(question, *traced, paths, reads_variance and bool(moving_switches(sampler)))

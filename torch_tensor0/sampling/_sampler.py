@@ -92,7 +92,7 @@ class Sampler:
         """What a user gets for ``outputs``: the model's result, followed by any statistics."""
         definition = self.definition
         count = len(outputs) - len(definition.variant.statistics)
-        own = result_of(definition.model, outputs[:count], definition.options)
+        own = result_of(definition.model, outputs[:count], definition.options, self.compiled.outputs)
         if count == len(outputs) and own is not None:
             return own
         names = [name for name, _ in self.compiled.outputs]

@@ -12,6 +12,7 @@ from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_fi
 from torch_tensor0.engine.ir._loop import DRAWING, local, make_loop
 from torch_tensor0.engine.ir._marks import marked
 from torch_tensor0.engine.ir._program import Port, Program, check_length, parse, state
+from torch_tensor0.engine.ir._rewrites import after_step
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.ops._library import native
 
@@ -25,6 +26,20 @@ class _Copies(NamedTuple):
     entries: int
     first: int
     stride: int
+
+
+# How a normal weighs the increments of a Brownian motion: evenly, or by the place in the step, from 0 to 1.
+Weight = Expr | Callable[[float], Expr]
+
+
+class Driven(NamedTuple):
+    """A ``normal`` of a step, as a sum of integrals of the model's Brownian motions against ``weights``."""
+
+    normal: Expr
+    weights: Mapping[Expr, Weight]
+    when_correlated: Mapping[
+        Expr, Expr
+    ] = {}  # What the step must replace, if other noise follows the normal.
 
 
 class Family:
@@ -62,6 +77,7 @@ class Family:
         self._switched: set[Expr] = set()
         self._loop_depth = 0
         self._copies: _Copies | None = None
+        self._driven: list[Driven] = []
 
     @property
     def index(self) -> Expr:
@@ -242,6 +258,39 @@ def with_marks(family: Family, results: Sequence[Expr], given: Sequence[Expr]) -
     family._initial, family._updated = ({number: next(found) for number in own} for own in (initial, updated))
     family._scores = [next(found) for _ in family._scores]
     return list(found)
+
+
+def add_driven(family: Family, driven: Driven) -> None:
+    """Record how a normal follows the model's Brownian motions. Arrays of normals are left out."""
+    if driven.normal.size == 1:
+        family._driven.append(driven)
+
+
+def driven_normals(family: Family) -> list[Driven]:
+    """What ``add_driven`` has recorded so far."""
+    return list(family._driven)
+
+
+def starts_of(family: Family) -> list[Expr]:
+    """The initial values of the states so far."""
+    return list(family._initial.values())
+
+
+def steps_first(family: Family) -> bool:
+    """Whether a step comes before point 0."""
+    return family._steps_first
+
+
+def stepped(family: Family, values: Sequence[Expr]) -> list[Expr]:
+    """What observed ``values`` are at the point that the step reaches, by the updates so far."""
+    return after_step(Program((), (), family._initial, family._updated, ()), values)
+
+
+def rewrite_steps(family: Family, replacements: Mapping[Expr, Expr]) -> None:
+    """Make these ``replacements`` in the updates and the scores so far."""
+    found = iter(rewrite([*family._updated.values(), *family._scores], replacements.get))
+    family._updated = {number: next(found) for number in family._updated}
+    family._scores = list(found)
 
 
 def is_scored(family: Family) -> bool:

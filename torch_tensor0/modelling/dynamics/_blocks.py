@@ -8,6 +8,7 @@ from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._family import Family, Outputs, normals
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling.dynamics._drivers import brownian, orthogonal
 from torch_tensor0.modelling.dynamics._root_slopes import without_slope
 
 
@@ -31,9 +32,15 @@ def euler(
     """Euler steps of a hidden state. The coefficients see, and the model reports, ``confine`` of it."""
     carried = family.state(x0)
     x = confine(carried)
-    change = drift(x) * h + diffusion(x) * (h.sqrt() * family.normal())
+    change = drift(x) * h + diffusion(x) * (h.sqrt() * brownian(family))
     family.advance(carried, carried + with_bounded_roots([carried], [change], h)[0])
     return x
+
+
+def fading(k: Expr, h: Expr) -> Callable[[float], Expr]:
+    """The weight, with a mean square of 1, of noise that decays at the speed ``k`` until the step ends."""
+    scale = (h / phi(2 * k, h)).sqrt()
+    return lambda place: scale * (-k * h * (1 - place)).exp()
 
 
 def ou(family: Family, scheme: str, x0: Expr, a: Expr, k: Expr, s: Expr, h: Expr) -> Expr:
@@ -41,7 +48,8 @@ def ou(family: Family, scheme: str, x0: Expr, a: Expr, k: Expr, s: Expr, h: Expr
     x = family.state(x0)
     # As an increment, because exp(-k h) rounded to float32 would misstate a slow decay.
     span, noise_span = (h, h) if scheme == "euler" else (phi(k, h), phi(2 * k, h))
-    family.advance(x, x + (a * span + (-k * span) * x + s * noise_span.sqrt() * family.normal()))
+    z = brownian(family, None if scheme == "euler" else fading(k, h))
+    family.advance(x, x + (a * span + (-k * span) * x + s * noise_span.sqrt() * z))
     return x
 
 
@@ -49,7 +57,7 @@ def gbm(
     family: Family, scheme: str, x0: Expr, mu: Operand, sigma: Expr, h: Expr, z: Expr | None = None
 ) -> Expr:
     """Declare dX = mu X dt + sigma X dW. ``z`` is the step's normal, if it has been drawn already."""
-    noise = sigma * h.sqrt() * (family.normal() if z is None else z)
+    noise = sigma * h.sqrt() * (brownian(family) if z is None else z)
     if scheme == "euler":
         x = family.state(x0)
         family.advance(x, x + x * (mu * h + noise))
@@ -103,8 +111,8 @@ def complement(rho: Expr) -> Expr:
 
 
 def correlated_pair(family: Family, rho: Expr) -> tuple[Expr, Expr]:
-    first = family.normal()
-    return first, rho * first + complement(rho) * family.normal()
+    first = brownian(family)
+    return first, rho * first + complement(rho) * orthogonal(family, first, rho)
 
 
 def reciprocal(s: Expr) -> Expr:

@@ -8,6 +8,7 @@ from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._functions import polynomial
 from torch_tensor0.modelling.dynamics._blocks import complement, phi, reciprocal
+from torch_tensor0.modelling.dynamics._drivers import orthogonal
 from torch_tensor0.modelling.dynamics._root_slopes import PASSIVE_SHARE, bounded_root, with_slopes
 from torch_tensor0.modelling.dynamics._square_root_steps import EulerStep, QuadraticExponential, SquareRoot
 from torch_tensor0.modelling.dynamics._three_halves import three_halves_log_return
@@ -75,7 +76,7 @@ class HestonFactor(NamedTuple):
         if drivers:
             own = scale * (root * (drivers.price - rho * drivers.variance))
         else:
-            own = complement(rho) * scale * (root * family.normal())
+            own = complement(rho) * scale * (root * orthogonal(family, None if qe is None else qe.z, rho))
         loading = self._loading(corrected)
         log_return = own + -h / 4 * leverage * leverage * ends + loading * step.surprise
         if corrected:
@@ -104,7 +105,7 @@ class HestonFactor(NamedTuple):
         convexity = -h / 2 * leverage * leverage * step.level
         if drivers:
             return FactorStep(step.level, convexity + h.sqrt() * leverage * (step.root * drivers.price))
-        own = complement(rho) * h.sqrt() * leverage * (step.root * family.normal())
+        own = complement(rho) * h.sqrt() * leverage * (step.root * orthogonal(family, step.z, rho))
         return FactorStep(step.level, convexity + rho * h.sqrt() * leverage * step.noise + own)
 
     def _convexity(self) -> Expr:

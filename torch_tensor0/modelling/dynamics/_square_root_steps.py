@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.ir._marks import bending, switching, touching
-from torch_tensor0.engine.tracing._family import Family, add_switched
+from torch_tensor0.engine.tracing._family import Driven, Family, add_driven, add_switched
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
 from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.dynamics._matched_draws import matched_normal, matched_wait
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
@@ -33,6 +34,7 @@ class EulerStep(NamedTuple):
     noise: Expr  # sqrt(level) Z.
     root: Expr
     following: Expr  # The level after the step.
+    z: Expr
 
 
 def truncated_euler(
@@ -50,13 +52,13 @@ def truncated_euler(
     """
     carried = family.state(start)
     level = carried.max(0) if scheme == TRUNCATED else carried
-    z = family.normal() if z is None else z
+    z = brownian(family) if z is None else z
     root = level.sqrt() if layer is None else bounded_root(level, PASSIVE_SHARE * layer)
     noise = root * z
     own_noise = noise if layer is None else feedback_noise(noise, level, layer, z)
     moved = carried + change(level, own_noise)
     family.advance(carried, moved if scheme == TRUNCATED else abs(moved))
-    return EulerStep(level, noise, root, moved.max(0) if scheme == TRUNCATED else abs(moved))
+    return EulerStep(level, noise, root, moved.max(0) if scheme == TRUNCATED else abs(moved), z)
 
 
 class Transition(NamedTuple):
@@ -80,6 +82,7 @@ class QuadraticExponential(NamedTuple):
     bend: Expr
     positive_share: Expr
     reach: Expr
+    z: Expr
 
 
 class SquareRoot(NamedTuple):
@@ -176,6 +179,7 @@ class SquareRoot(NamedTuple):
         is_quadratic = room >= _LEAST_ROOM
         has_own_draws = z is None
         z, wait = (family.normal(), family.exponential()) if z is None else (z, exponential_of_normal(z))
+        drawn = z
         if is_marked := add_switched(family, x):
             was_quadratic, is_quadratic = is_quadratic, self._with_its_edge(is_quadratic, x)
             if has_own_draws:  # Only a twin is ever forced to the other law.
@@ -189,6 +193,10 @@ class SquareRoot(NamedTuple):
         centre = with_slopes_of(mean, is_moving.where(mean, 0.0)) * r
         width = centre * relative_width
         z = _folded(z, bend, 4 * a < s * s, room < _MOST_FOLDED_ROOM)
+        if has_own_draws:  # Other noise can only follow a step that rises with one normal under both laws.
+            add_driven(
+                family, Driven(drawn, {drawn: lift(1.0)}, {z: drawn, wait: exponential_of_normal(drawn)})
+            )
         factor = 1 + bend * z
         quadratic_surprise = width * (z + z * factor - bend)
 
@@ -203,7 +211,7 @@ class SquareRoot(NamedTuple):
         value = is_quadratic.where(centre * square, positive_mean * excess)
         surprise = is_quadratic.where(quadratic_surprise, reach * (excess - share))
         return QuadraticExponential(
-            Transition(value, mean, surprise), is_quadratic, width, bend, share, reach
+            Transition(value, mean, surprise), is_quadratic, width, bend, share, reach, drawn
         )
 
     def _with_its_edge(self, is_quadratic: Expr, x: Expr) -> Expr:

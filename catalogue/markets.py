@@ -59,6 +59,13 @@ VOLATILITY_TABLE = {
     "sigma_times": [0.1, 1.2],
     "sigma_values": [[0.02, 0.015, 0.018], [0.03, 0.02, 0.025]],
 }
+QUOTES = {
+    "surface_strikes": [1.0, 1.4, 1.7, 2.5],
+    "surface_times": [0.4, 1.2],
+    "surface_volatilities": [[0.33, 0.27, 0.24, 0.22], [0.31, 0.27, 0.25, 0.23]],
+}
+DIVIDENDS = {"dividend_times": [0.33, 0.9], "dividend_amounts": [0.02, 0.03]}
+SURFACE = Part("quotes", lambda *quotes: quotes, tuple(QUOTES))
 STOCHASTIC_CORRELATION = {
     "r": 0.03,
     "s0": 1.5,
@@ -166,6 +173,12 @@ VOLATILITY = [
         p.HestonSlv,
         HESTON | {"eta": 0.7} | LEVERAGE,
         {"leverage": Part("table", lambda *table: table, tuple(LEVERAGE))},
+    ),
+    Example(p.LocalVol, {"s0": 1.5, "r": 0.03, "q": 0.01, **T} | QUOTES, {"surface": SURFACE}),
+    Example(
+        p.LocalVol,
+        {"s0": 1.5, "r": 0.03, "q": 0.01, **T} | QUOTES | DIVIDENDS,
+        {"surface": SURFACE, "dividends": Part("cash", lambda *cash: cash, tuple(DIVIDENDS))},
     ),
     *examples(p.HestonHullWhite2F, HYBRID, "qe", "euler"),
     *examples(

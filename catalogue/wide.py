@@ -7,7 +7,7 @@ import numpy as np
 
 from catalogue.diffusions import T
 from catalogue.example import Example, Part, examples
-from catalogue.markets import HESTON, MARKET
+from catalogue.markets import HESTON, MARKET, QUOTES, SURFACE
 from catalogue.memory import VARIANCE
 from torch_tensor0 import processes as p
 
@@ -49,12 +49,14 @@ def _prices(width: int) -> list[Example]:
         "sigma": between(0.05, 0.02, width),
         "rho": between(-0.6, 0.3, width),
     }
+    market = {"s0": between(1.4, 1.6, width), "q": between(0.0, 0.02, width), "rho": correlations(width)}
     table = leverage_table(width, width)
     leverage = Part("table", lambda *parts: parts, tuple(table))
     generator = (np.ones((width, width)) / width - np.eye(width)).tolist()
     regimes = {"mu": 0.05, "q_matrix": generator, "vols": between(0.1, 0.6, width)}
     return [
         *examples(p.MultiGbm, assets | T, "exact", "euler"),
+        *examples(p.LocalVol, market | QUOTES | T, surface=SURFACE),
         *examples(p.Mcgns, {"rho": correlations(width), **T}),
         *examples(p.MultifactorHeston, factors | {"mu": 0.03, **T}, "qe", "euler"),
         *examples(p.HestonSlv, HESTON | {"eta": 0.7} | table, leverage=leverage),

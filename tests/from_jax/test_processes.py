@@ -29,7 +29,7 @@ def built(library, example, moved, **common):
                 given[argument] = library.Cir(
                     *values[:3], 5, **dict(zip(("x0", "t"), values[3:], strict=False)), **common
                 )
-            elif library is processes and part.names and part.label not in ("table", "k"):
+            elif library is processes and part.names and part.label not in ("table", "k", "quotes", "cash"):
                 name = "ShiftedLogNormal" if part.label == "shifted_lognormal" else part.label
                 given[argument] = getattr(library, name)(*values)
             else:

@@ -36,7 +36,7 @@ def another_function(values: Values, name: str, value: Any) -> Any:
 
 def refuse_process(owner: str, name: str, value: Any) -> None:
     """Refuse a process as an argument. It can be called, so it would pass for a function of time."""
-    if isinstance(value, Holder) and not isinstance(value, DiscountCurve):
+    if isinstance(value, Holder) and hasattr(value, "sample_par"):
         raise TypeError(
             f"{owner}: {name} is a {type(value).__name__} process, but one process cannot drive another. "
             f"For one path of it, pass PerStep({name}.sample()). For both together, write an Sde."
@@ -61,6 +61,7 @@ class Draft:
         self.fixed_names: list[str] = []  # Assigning these is refused, as it is for the arguments.
         self.is_traced_now = False  # Trace the program when the process is built, not at its first call.
         self.limits: list[Condition] = []  # Checked only where values can be read, so they may depend on n.
+        self.inspections: list[Callable[[Values], None]] = []  # They may refuse the process once it is built.
 
     def set_option(self, name: str, value: Any) -> None:
         """Record the argument ``name``, once it is checked, as the option of that name."""

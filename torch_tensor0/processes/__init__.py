@@ -29,6 +29,7 @@ from torch_tensor0.modelling.sources._kernels import (
 from torch_tensor0.processes._brownian import Bm, BrownianBridge, Cbms, Cgns, Gn, Mcgns, PairPaths, Wn
 from torch_tensor0.processes._cev import Cev
 from torch_tensor0.processes._correlation import TengSCP, TransformedOU, VanEmmerich
+from torch_tensor0.processes._dupire import LocalVol
 from torch_tensor0.processes._ergodic import (
     AitSahalia,
     Hyperbolic,
@@ -258,6 +259,7 @@ __all__ = [
     "Lfsm",
     "LinearSDE",
     "Lmm",
+    "LocalVol",
     "Logistic",
     "MAq",
     "Mcgns",

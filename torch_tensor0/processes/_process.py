@@ -198,6 +198,8 @@ class Process(Holder, Hooks, _Shared):
             setattr(self, name, value)
         if not self._definition.variant.is_default or draft.is_traced_now:
             check_program(self._definition)
+        for inspection in draft.inspections:
+            inspection(values_of(self))
 
     @property
     def device(self) -> torch.device:

@@ -1,0 +1,158 @@
+"""The public class of volatility surfaces. It lives below the models, which take it apart."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.engine.tracing._domain import positive
+from torch_tensor0.modelling._curve_reading import call_on_times
+from torch_tensor0.modelling._holder import Holder, Part, copied
+from torch_tensor0.modelling._parameters import (
+    Value,
+    as_parameter,
+    check_domain,
+    device_of,
+    dtype_of,
+    tensors_in,
+)
+from torch_tensor0.modelling.sources._dupire import refuse_quoted_arbitrage
+from torch_tensor0.modelling.sources._forwards import Forward
+from torch_tensor0.modelling.sources._smiles import (
+    QUOTE_PARTS,
+    QuotedSmiles,
+    quote_conditions,
+    quote_shapes,
+    quoted_smiles,
+)
+
+_OWNER = "VolSurface"
+ForwardPrice: TypeAlias = float | Tensor | Callable[[Tensor], Any]
+
+
+class VolSurface(Holder):
+    """Black volatilities on a grid of expiries and strikes, and a smooth surface through them.
+
+    The total variance of each expiry is a cubic spline in the log strike. Beyond the strikes, a wing that
+    rises goes on straight and one that falls levels off. Between expiries, it is linear in time at a fixed
+    ratio of strike to forward. Before the first and after the last, the volatility at that ratio is constant.
+
+    Whether quotes have arbitrage depends on the forward. So :meth:`check` tells, and so does a model that is
+    built on them. A surface is an ``nn.Module``, and reads the tensors that it was given at each call.
+
+    Args:
+        strikes: Rising strikes: one row for all expiries, or a row for each.
+        times: Rising expiries, above 0.
+        volatilities: A row for each expiry and a column for each strike. Any axes before those are a batch.
+
+    Example:
+        >>> from torch_tensor0.finance import VolSurface
+        >>> surface = VolSurface([80, 100, 120], [0.5, 1.0], [[0.26, 0.2, 0.18], [0.25, 0.21, 0.19]])
+        >>> surface.volatility([80, 90, 100], 1.0)
+        tensor([0.2500, 0.2278, 0.2100])
+    """
+
+    strikes: Tensor
+    times: Tensor
+    volatilities: Tensor
+    _like: Tensor
+    _version = 1  # Of the state_dict and of the pickle.
+
+    def __init__(self, strikes: Value, times: Value, volatilities: Value) -> None:
+        super().__init__()
+        parts = dict(zip(QUOTE_PARTS, (strikes, times, volatilities), strict=True))
+        quote_shapes(_OWNER, strikes, times, volatilities)
+        tensors = {name: _as_tensor(name, part) for name, part in parts.items()}
+        check_domain(_OWNER, quote_conditions(*QUOTE_PARTS), tensors)
+        given = tensors_in(list(parts.values()))
+        like = torch.empty(0, dtype=dtype_of(tensors_in(volatilities)), device=device_of(given))
+        self._names = QUOTE_PARTS
+        self._numeric = tuple([name for name, part in parts.items() if not tensors_in(part)])
+        self.register_buffer("_like", like, persistent=False)
+        for name, part in parts.items():
+            self._register(name, part if isinstance(part, Tensor) else tensors[name].to(like.device))
+            self._follow(name, part)
+
+    def volatility(self, strike: Value, t: Value, forward: ForwardPrice = 1.0) -> Tensor:
+        """The Black volatility at each strike and time, which broadcast. The axes of any batch come first.
+
+        ``forward`` is a function that gives the forward price at a tensor of times. It matters only away from
+        the quoted expiries, and by default it is constant.
+        """
+        given = tensors_in([strike, t])
+        device = device_of([*given, self._like])
+        points = {"strike": _as_tensor("strike", strike), "t": _as_tensor("t", t)}
+        check_domain(_OWNER, positive(*points), points)
+        strikes, times = torch.broadcast_tensors(*[x.to(device, torch.float64) for x in points.values()])
+        own, smiles = self._smiles(forward, device)
+        y = (strikes.flatten() / own.split(times.flatten())[0]).log()
+        variances = (smiles.weights(times.flatten()).mT * smiles.at_expiries(y)[0]).sum(-2)
+        found = (variances / times.flatten()).sqrt().reshape((*variances.shape[:-1], *times.shape))
+        return found.to(dtype_of([*given, self._like]))
+
+    def check(self, forward: ForwardPrice) -> None:
+        """Raise a ``ValueError`` that names the strike and the time of any calendar or butterfly arbitrage.
+
+        ``forward`` is the forward price: a number, or a function of a tensor of times. The check covers the
+        quoted strikes, within five standard deviations of it.
+        """
+        with torch.no_grad():
+            own, smiles = self._smiles(forward, self._like.device)
+            refuse_quoted_arbitrage(f"This {_OWNER}", own, smiles, self.strikes.to(smiles.times))
+
+    def _smiles(self, forward: ForwardPrice, device: torch.device) -> tuple[Forward, QuotedSmiles]:
+        def prices(t: Tensor) -> Tensor:
+            found = (
+                call_on_times("forward", forward, t) if callable(forward) else _as_tensor("forward", forward)
+            )
+            check_domain(_OWNER, positive("forward"), {"forward": found})
+            return found.to(t).expand(t.shape)
+
+        strikes, times, volatilities = (getattr(self, name).to(device, torch.float64) for name in QUOTE_PARTS)
+        own = Forward(times.new_ones(1), prices)
+        return own, quoted_smiles(own, strikes, times, volatilities)
+
+    def extra_repr(self) -> str:
+        """The shape of the volatilities, as ``repr`` shows it."""
+        return f"volatilities=<{'x'.join(map(str, self.volatilities.shape))}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        module = super().__getstate__()
+        module["_parts"] = {name: [tuple(part) for part in parts] for name, parts in self._parts.items()}
+        return {"version": self._version, "module": module}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._require_known(state["version"])
+        parts = {
+            name: tuple(Part(*part) for part in each) for name, each in state["module"]["_parts"].items()
+        }
+        super().__setstate__(state["module"] | {"_parts": parts})
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
+        self._require_known(local_metadata.get("version", 1))
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+    def _require_known(self, version: int) -> None:
+        if version > self._version:
+            raise ValueError(
+                f"This {_OWNER} was stored in format version {version}, but this release reads up to "
+                f"{self._version}. Upgrade torch-tensor0."
+            )
+
+
+def _as_tensor(name: str, value: Any) -> Tensor:
+    converted = as_parameter(_OWNER, name, value)
+    if isinstance(converted, Tensor):
+        return converted
+    return torch.full((), converted, dtype=torch.float64, device="cpu")
+
+
+def quotes_of(surface: VolSurface) -> dict[str, Any]:
+    """The strikes, times and volatilities, as arguments that follow the same tensors."""
+    return {name: copied(surface, name) for name in QUOTE_PARTS}
+
+
+# Pickles name the public module, so that this one may move.
+VolSurface.__module__ = "torch_tensor0.finance"
+torch.serialization.add_safe_globals([VolSurface])

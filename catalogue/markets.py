@@ -127,6 +127,15 @@ def local_volatility(t: Any, x: Any) -> Any:
     return 0.02 + 0.01 * torch.tanh(10 * x + t)
 
 
+def humped_volatilities(t: Any) -> Any:
+    left = (t.new_tensor(TENOR[:-1]) - t).relu()
+    return 0.15 + 0.2 * left * (-left).exp()
+
+
+def fading_correlation(t: Any) -> Any:
+    return t.new_tensor(CORRELATION) ** (1 + 2 * (t > 0.7))
+
+
 def rising_curve(t: Any) -> Any:
     return 0.04 - 0.02 * torch.exp(-t)
 
@@ -259,6 +268,7 @@ RATES = [
         {"l0": [-0.004, 0.001, 0.01], "sigma": VOLATILITIES, "displacement": [0.02, 0.03, 0.02]},
         tenor=TENOR,
     ),
+    *examples(p.Lmm, {"l0": FORWARDS}, tenor=TENOR, sigma=humped_volatilities, corr=fading_correlation),
     *examples(p.Bgm, {"lambda_": VOLATILITIES, "x0": FORWARDS, **T}, *MARKET, xn=3),
     *examples(
         p.Bgm, {"lambda_": VOLATILITIES, "x0": FORWARDS}, "predictor_corrector", xn=3, tenor=TENOR, t=1.5

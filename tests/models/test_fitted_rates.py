@@ -34,6 +34,26 @@ def test_a_displaced_market_model_prices_bonds_and_caplets(device, scheme):
     assert_prices_bonds_and_caplets(lmm, shifts, 0.09 * np.array(TENOR[:-1]))
 
 
+def test_volatilities_and_correlations_that_change_keep_bonds_and_caplets(device):
+    def sigma(t):  # It steps at the resets, all of which lie between grid points.
+        return [0.1, 0.4 if t < 1 else 0.0, 0.2 if t < 1 else 0.4, 0.1 if t < 2 else 0.4]
+
+    def corr(t):
+        return t.new_tensor(CORRELATION) ** (1 + t)
+
+    lmm = p.Lmm(TENOR, FORWARDS, sigma, 22, corr=corr, displacement=0.2, device=device, dtype="f64")
+    assert_prices_bonds_and_caplets(lmm, [0.2] * 4, np.array([0.0, 0.16, 0.2, 0.26]))
+
+
+def test_both_parts_of_a_split_step_take_its_value(device):
+    steps = torch.tensor([[0.1] * 4, [0.3] * 4, [0.2] * 4], dtype=torch.float64, device=device)
+    given, function = (
+        p.Lmm(TENOR, FORWARDS, sigma, 4, displacement=0.1, device=device, dtype="f64").sample_par(9, key=1)
+        for sigma in (p.PerStep(steps), lambda t: steps[int(t * 3 / 4)])
+    )
+    torch.testing.assert_close(given, function)
+
+
 @pytest.mark.parametrize(
     ("displacement", "message"),
     [

@@ -59,6 +59,7 @@ class StepTable(NamedTuple):
     name: str
     launch: Launch
     differentiable: tuple[str, ...]  # The inputs of that program that the table depends on.
+    arrays: tuple[tuple[str, int], ...]  # Its inputs with a row of entries for each step, and their widths.
 
 
 class Compiled(NamedTuple):
@@ -118,10 +119,7 @@ def _compiled(key: ProgramKey) -> Compiled:
         rows=sum(port.rows for port in programs.main.outputs),
         main=None if is_stepped else _launch(programs.main),
         first_point=None if is_stepped or programs.first_point is None else _launch(programs.first_point),
-        step_tables=tuple(
-            StepTable(table.name, _launch(table.program), tuple(sorted(table.sources)))
-            for table in programs.step_tables
-        ),
+        step_tables=tuple(_step_table(table) for table in programs.step_tables),
         draws=programs.draws,
         is_scored=programs.is_scored,
         switched=programs.switched,
@@ -135,6 +133,11 @@ def _copies(variant: Variant) -> int:
     return 2 if variant.sampler == "antithetic" else 1
 
 
+def _step_table(table: _rewrites.StepTable) -> StepTable:
+    arrays = [(port.name, port.width) for port in table.program.inputs if port.kind == "curve" and port.width]
+    return StepTable(table.name, _launch(table.program), tuple(sorted(table.sources)), tuple(arrays))
+
+
 def _launch(program: Program) -> Launch:
     parse(program.text)
     return Launch(program.text, tuple(port.name for port in program.inputs))
@@ -143,9 +146,15 @@ def _launch(program: Program) -> Launch:
 @lru_cache(maxsize=1024)
 def programs_for(key: ProgramKey) -> Programs:
     try:
-        return _rewritten(*_declared(key), key.variant)
+        return _rewritten(*_declared(key), key.variant._replace(per_step=_inputs_per_step(key)))
     except ValueError as error:
         raise ValueError(f"{key.model.__name__}: {error}") from None
+
+
+def _inputs_per_step(key: ProgramKey) -> tuple[str, ...]:
+    """The parameters that change with time, and the tables that follow them."""
+    sources = [each for each in sources_of(key.model, dict(key.options)) if each.follows(key.variant)]
+    return *key.variant.per_step, *[port.name for source in sources for port in source.ports]
 
 
 def _declared(key: ProgramKey) -> tuple[Program, bool, tuple[int, ...]]:

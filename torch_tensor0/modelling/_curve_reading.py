@@ -59,10 +59,7 @@ def call_on_times(name: str, function: Callable[..., Any], *times: Tensor) -> Te
             break
         return table
     if any(has_derivative(time) for time in times):
-        raise NotImplementedError(
-            f"Cannot differentiate with respect to t: {name} only takes plain numbers. "
-            "Write it with torch functions, or detach t."
-        )
+        raise _only_plain_numbers(name)
     values = [function(*point) for point in zip(*(time.flatten().tolist() for time in times), strict=True)]
     listed = torch.as_tensor(as_parameter("a curve", f"the value of {name}", values), device=times[0].device)
     if listed.shape != (times[0].numel(),):
@@ -90,6 +87,61 @@ def _mixes_times(function: Callable[..., Any], times: list[Tensor], table: Tenso
         if alone.numel() <= 2 and not torch.allclose(alone, expected, 1e-4, 1e-6 * scale, equal_nan=True):
             return True
     return False
+
+
+def _value_at(name: str, function: Callable[..., Any], time: Tensor) -> Tensor:
+    """The number, vector or matrix that ``function`` gives for one float64 ``time``."""
+    # A network may need float32.
+    for dtype in (torch.float64, torch.float32):
+        try:
+            return _as_tensor(name, function(time.to(dtype)), time)
+        except UNSUITED:
+            continue
+    return _as_tensor(name, function(time.item()), time)
+
+
+def _as_tensor(name: str, value: Any, like: Tensor) -> Tensor:
+    converted = as_parameter("a curve", f"the value of {name}", value)
+    return converted.to(like) if isinstance(converted, Tensor) else like.new_full((), converted)
+
+
+def first_value(name: str, function: Callable[..., Any], device: torch.device) -> Tensor:
+    """What ``function`` gives just after time 0, where it need not be defined."""
+    return _value_at(name, function, torch.full((), 1e-9, dtype=torch.float64, device=device))
+
+
+def gives_arrays(name: str, function: Any, device: torch.device) -> bool:
+    """Whether a function of time gives a vector or a matrix, and not one number for all their entries."""
+    if isinstance(function, (Formula, Expr, TermStructure)):
+        return False
+    return first_value(name, function, device).dim() > 0
+
+
+def read_arrays(name: str, shape: tuple[int, ...], n: int, function: Any, timing: Tables) -> Tensor:
+    """The arrays of this ``shape`` that ``function`` gives in the middle of each step."""
+    times = _middles(grid_of(n, timing))
+    flat = times.flatten()
+    if not len(flat):
+        return times.new_zeros(*times.shape, *shape)
+    try:
+        table = torch.vmap(lambda time: _value_at(name, function, time))(flat)
+    except UNSUITED:
+        if has_derivative(times):
+            raise _only_plain_numbers(name) from None
+        table = torch.stack([_value_at(name, function, time) for time in flat.unbind()])
+    if table.shape[1:] != shape:
+        raise ValueError(
+            f"{name} gave shape {tuple(table.shape[1:])} for one time, but the other arguments call for "
+            f"{shape}, or for one number."
+        )
+    return table.reshape(*times.shape, *shape)
+
+
+def _only_plain_numbers(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"Cannot differentiate with respect to t: {name} only takes plain numbers. "
+        "Write it with torch functions, or detach t."
+    )
 
 
 def read_curve(name: str, reading: str, n: int, function: Any, /, **given: Tensor) -> Tables:

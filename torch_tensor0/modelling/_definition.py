@@ -84,10 +84,11 @@ def definition_from(draft: Draft) -> Definition:
         checks = [
             each
             for each in checks
-            if not set(each.names) & set(variant.varying) or (len(each.names) == 1 and not each.is_whole)
+            if not set(each.names) & set(variant.varying)
+            or (len(each.names) == 1 and (each.names[0] in variant.per_step or not each.is_whole))
         ]
     asked = [each.names for each in conditions if each.is_whole and not each.is_tabulated]
-    whole = [names for names in asked if set(names) <= set(draft.parameters)]
+    whole = [names for names in asked if set(names) <= set(draft.parameters) - set(variant.per_step)]
     widths = {name: _width(name, draft.shapes, variant) for name in (*declared, *variant.extras)}
     for source in sources:
         widths |= {name: width for name, width in source.widths.items() if name in widths}

@@ -3,14 +3,20 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+import torch
+
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition
+from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.modelling._assignment import fixed_error
+from torch_tensor0.modelling._curve_reading import first_value
 from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._holder import Holder
-from torch_tensor0.modelling._parameters import choose, vector_length
+from torch_tensor0.modelling._parameters import choose, device_of, tensors_in, vector_length
 from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._device import resolve_device
 
 # The scheme that use_sym=True makes of Euler's.
 REFLECTED = "reflected"
@@ -87,7 +93,24 @@ class Draft:
 
     def length_of(self, *names: str, most: int, fewest: int = 1) -> int:
         """The last axis of the first of these parameters that has one, or 1 if all are single numbers."""
-        return vector_length(self.owner, {name: self.parameters[name] for name in names}, most, fewest)
+        return vector_length(self.owner, {name: self._in_one_step(name) for name in names}, most, fewest)
+
+    def _in_one_step(self, name: str) -> Any:
+        """The parameter ``name``. If it changes with time, something with the same last axis."""
+        value = self.parameters[name]
+        if isinstance(value, PerStep):
+            return value.values
+        if isinstance(value, (Formula, Expr, DiscountCurve)):
+            return 0.0
+        if callable(value):
+            return first_value(name, value, self.device())
+        return value
+
+    def device(self) -> torch.device:
+        """Where the process is going to sample."""
+        held = [x.values if isinstance(x, (PerPath, PerStep)) else x for x in self.parameters.values()]
+        given = self.given["device"]
+        return resolve_device(device_of(tensors_in(held)) if given is None else given)
 
     def set_shape(self, shape: tuple[int, ...], *names: str) -> None:
         """Give these parameters last axes that run over components, and not over a batch."""

@@ -11,7 +11,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling._variant import GRID
+from torch_tensor0.modelling._variant import GRID, Variant
 from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._library import native
 
@@ -62,6 +62,10 @@ class Source:
         """The inputs for the paths of one chunk."""
         return {}
 
+    def follows(self, variant: Variant) -> bool:
+        """Whether its ports get a value for each step, as parameters that they follow have in ``variant``."""
+        return False
+
     def scratch(self, walk: Walk) -> int:
         """The most values that one path holds at once in the streams and in their gradients."""
         return 0
@@ -89,6 +93,28 @@ class Table(Source):
         return values.tabulate(self.make, settings, *self.names)
 
 
+class InstantTable(Table):
+    """Tables that follow the values of the parameters at one time, as a Cholesky factor does.
+
+    So those parameters may change with time, and the tables are then made for each step.
+    """
+
+    def follows(self, variant: Variant) -> bool:
+        is_refused = set(self.names) & {*variant.per_path, *["t"] * variant.is_uneven}  # By ``tabulate``.
+        return bool(set(self.names) & set(variant.per_step)) and not is_refused
+
+    def for_each_step(self, n: int, parameters: Tables) -> Tables:
+        """The tables for ``parameters`` whose last batch axis runs over the steps."""
+        return self.make(*self.settings, *[n] * self.takes_n, **parameters)
+
+
+class SplitSteps(NamedTuple):
+    """The steps of a program that walks more points than the grid has."""
+
+    times: Tensor  # Of all those points, in float64.
+    parents: Tensor  # For each step, the step of the grid that it is a part of.
+
+
 class Grid(Source):
     """What the points of a model's results are. By default they are ``n`` times over ``[0, t]``."""
 
@@ -110,6 +136,10 @@ class Grid(Source):
         if "t" not in values.tensors:
             return torch.arange(values.n, dtype=values.dtype, device=values.device)
         return values.even_times(values.tensors["t"], 0, values.n - 1)
+
+    def split_steps(self, values: Values) -> SplitSteps | None:
+        """The steps that a program takes, unless they are those of the grid."""
+        return None
 
     def needs_float64(self, n: int, dtype: torch.dtype) -> bool:
         """Whether steps in ``dtype`` would be too coarse on ``n`` points, even with compensated sums."""

@@ -24,7 +24,8 @@ class PerStep:
     """A parameter that changes with time. A function of time can be passed without this wrapper.
 
     Args:
-        values: Its last axis has a value for each step, or for each grid point.
+        values: Its last axis has a value for each step, or for each grid point. For a vector or a matrix,
+            that axis comes before the components.
 
     Example:
         >>> from torch_tensor0.processes import Gbm, PerStep

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from torch_tensor0.modelling._arguments import Argument
-from torch_tensor0.modelling._curve_reading import MIDDLES, curve_length, traced_if_possible
+from torch_tensor0.modelling._curve_reading import MIDDLES, curve_length, gives_arrays, traced_if_possible
 from torch_tensor0.modelling._draft import Composite, Draft, another_function, refuse_process
 from torch_tensor0.modelling._hooks import Hooks
 from torch_tensor0.modelling._parameters import as_parameter, choose
@@ -140,19 +140,35 @@ def _take_per_path(draft: Draft, name: str, given: PerPath) -> None:
 
 
 def _take_per_step(draft: Draft, name: str, given: Any) -> None:
-    if name in draft.shapes or name == "t":
-        raise ValueError(
-            f"{draft.owner}: {name} cannot change with time. Only a parameter that is one number can."
-        )
+    if name == "t":
+        raise ValueError(f"{draft.owner}: t cannot change with time. For uneven steps, give times.")
+    own = draft.shapes.get(name, ())
     if isinstance(given, PerStep):
         draft.parameters[name] = given.values
-        draft.shapes[name] = (curve_length(draft.owner, name, given.values, draft.n, MIDDLES),)
-    elif is_discount_curve(given):
-        del draft.parameters[name]
+        draft.shapes[name] = (_steps_in(draft, name, given, own), *own)
+        return
+    del draft.parameters[name]
+    if own:  # As for every parameter that varies, the first axis is not its own.
+        draft.shapes[name] = (1, *own)
+    if is_discount_curve(given):
         take_discount_curve(draft, name, given)
+    elif own and gives_arrays(name, given, draft.device()):
+        draft.keep(name, given, another_function)
     else:
-        del draft.parameters[name]
         draft.keep(name, traced_if_possible(draft.owner, name, given), another_function)
+
+
+def _steps_in(draft: Draft, name: str, given: PerStep, own: tuple[int, ...]) -> int:
+    if not own:
+        return curve_length(draft.owner, name, given.values, draft.n, MIDDLES)
+    values = as_parameter(draft.owner, name, given.values)
+    shape = tuple(values.shape) if isinstance(values, Tensor) else ()
+    if shape[-1 - len(own) :] not in [(steps, *own) for steps in (1, draft.n - 1, draft.n)]:
+        raise ValueError(
+            f"{draft.owner}: PerStep of {name} has shape {shape}, but needs {(draft.n - 1, *own)} after any "
+            "batch axes: an axis for the steps or the grid points, and then the components."
+        )
+    return shape[-1 - len(own)]
 
 
 def _take_times(draft: Draft) -> None:

@@ -23,7 +23,7 @@ from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, 
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._rates import Rate
-from torch_tensor0.modelling._source import Table
+from torch_tensor0.modelling._source import InstantTable
 from torch_tensor0.modelling.dynamics._bounded_steps import teng
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, heston_paths
 from torch_tensor0.modelling.dynamics._matrices import (
@@ -91,7 +91,7 @@ class Heston2D(Process):
             is_tabulated=True,
         ),
     )
-    _sources = (Table(_four_driver_root, ("rho",), Port("param", "root", 16), takes_n=False),)
+    _sources = (InstantTable(_four_driver_root, ("rho",), Port("param", "root", 16), takes_n=False),)
     _result = Heston2DPaths
 
     @staticmethod

@@ -167,7 +167,8 @@ class MultiGbm(Process):
 
     .. math:: dX_i = \mu_i X_i\,dt + \sigma_i X_i\,dW_i, \qquad dW_i\,dW_j = \rho_{ij}\,dt
 
-    The schemes are those of :class:`Gbm`.
+    The schemes are those of :class:`Gbm`. ``mu``, ``sigma`` and ``rho`` may change with time, as functions
+    that give a vector or a matrix, or as :class:`PerStep`.
 
     Returns:
         ``sample_par(m)`` gives the prices as a tensor of shape ``(m, k, n)``.
@@ -201,11 +202,16 @@ class MultiGbm(Process):
             _refuse_more_assets(draft)
         draft.set_shape((size, size), "rho")
         draft.set_shape((size,), "mu", "sigma", "x0")
+        draft.options["is_varying"] = any([changes_with_time(draft.given[x]) for x in ("mu", "sigma", "rho")])
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, t: Expr, root: Entries, **given: Entries) -> Outputs:
+    def _declare(
+        family: Family, scheme: str, is_varying: bool, *, t: Expr, root: Entries, **given: Entries
+    ) -> Outputs:
         x0, mu, sigma = (given[name].array for name in ("x0", "mu", "sigma"))
-        return {"x": [correlated_gbm(family, scheme, x0, mu, sigma, t, partial(lower_product, root))]}
+        return {
+            "x": [correlated_gbm(family, scheme, x0, mu, sigma, t, partial(lower_product, root), is_varying)]
+        }
 
 
 class LinearSDE(Process):

@@ -19,7 +19,8 @@ from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, default
-from torch_tensor0.modelling._source import Options, Source, Table
+from torch_tensor0.modelling._source import InstantTable, Options, Source
+from torch_tensor0.modelling._variant_reading import changes_with_time
 from torch_tensor0.modelling.dynamics._blocks import correlated_gbm
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor
 from torch_tensor0.modelling.dynamics._matrices import (
@@ -112,7 +113,7 @@ def _tenor_sources(options: Options, vector: str) -> list[Source]:
     if not (options["has_tenor"] and options["has_corr"]):
         return [grid]
     port = Port("param", "lower", options["count"] ** 2)
-    return [grid, Table(_lower_triangle, ("corr",), port, takes_n=False)]
+    return [grid, InstantTable(_lower_triangle, ("corr",), port, takes_n=False)]
 
 
 def _rate_sources(options: Options, vector: str) -> list[Source]:
@@ -148,6 +149,8 @@ class Lmm(_Market):
 
     With a ``displacement`` :math:`a_i`, it is :math:`L_i + a_i` that is lognormal, so rates may fall to
     :math:`-a_i`. It takes the place of :math:`L_i` on the left, and of :math:`L_j` in the numerator.
+    ``sigma`` and ``corr`` may change with time, as functions that give a vector and a matrix, or as
+    :class:`PerStep`. Their entries for rates that have reset are not used, but must be valid.
 
     Returns:
         ``sample_par(m)`` gives the M simple forward rates as a tensor of shape ``(m, M, n)``.
@@ -234,13 +237,16 @@ class Bgm(_Market):
     @staticmethod
     def _prepare(draft: Draft) -> None:
         _prepare_rates(draft, "lambda_", "x0")
+        draft.options["is_varying"] = any([changes_with_time(draft.given[x]) for x in ("lambda_", "corr")])
 
     @staticmethod
-    def _declare(family: Family, scheme: str, count: int, has_tenor: bool, **given: Any) -> Outputs:
+    def _declare(
+        family: Family, scheme: str, count: int, has_tenor: bool, is_varying: bool, **given: Any
+    ) -> Outputs:
         x0, sigmas, mixed = given["x0"].array, given["lambda_"].array, partial(_correlated, given)
         if has_tenor:
             return {"rates": [_forwards(family, scheme, x0, sigmas, mixed(normals(family, count)), given)]}
-        return {"rates": [correlated_gbm(family, scheme, x0, 0.0, sigmas, given["t"], mixed)]}
+        return {"rates": [correlated_gbm(family, scheme, x0, 0.0, sigmas, given["t"], mixed, is_varying)]}
 
 
 def _with_variance_driver(rho: Tensor, corr: Tensor | None = None) -> Tensor:
@@ -336,7 +342,7 @@ class WuZhangD(_Market):
         if not options["has_tenor"]:
             return sources
         port = Port("param", "root", (options["count"] + 1) ** 2)
-        return [*sources, Table(_joint_root, _joint_names(options), port, takes_n=False)]
+        return [*sources, InstantTable(_joint_root, _joint_names(options), port, takes_n=False)]
 
     @staticmethod
     def _prepare(draft: Draft) -> None:

@@ -17,7 +17,7 @@ from torch_tensor0.engine.tracing._functions import dot, starting_at
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.modelling._source import Options, Source, Table
+from torch_tensor0.modelling._source import InstantTable, Options, Source
 from torch_tensor0.modelling.dynamics._matrices import (
     flow_integral,
     identity_like,
@@ -181,7 +181,7 @@ class Wishart(Process):
         size = options["size"]
         ports = Port("param", "entry", size**2), Port("param", "basis", size**2), Port("param", "spans", size)
         # The exact step changes basis and back, which is no sum that could be compensated.
-        return [UncompensatedGrid(), Table(_tables, ("b", "a", "t"), *ports)]
+        return [UncompensatedGrid(), InstantTable(_tables, ("b", "a", "t"), *ports)]
 
     @staticmethod
     def _result(outputs: list[Tensor], options: Options) -> Tensor:

@@ -37,8 +37,12 @@ def variant_inputs(walk: Walk, draw: Draw, compiled: Compiled, descendants: int)
         rows = rows_of_paths(inputs[name].unflatten(-1, (count, -1)), draw.first_path, draw.m, descendants)
         inputs[name] = (rows.unsqueeze(-1) if own else rows).to(draw.dtype)
     for table in compiled.step_tables:
+        read = inputs | {
+            name: inputs[name].unflatten(-1, (inputs[name].shape[-1] // width, width)).mT
+            for name, width in table.arrays
+        }
         operands = [
-            inputs[name] if name in table.differentiable else inputs[name].detach()
+            read[name] if name in table.differentiable else read[name].detach()
             for name in table.launch.inputs
         ]
         (found,) = Draw(draw.key, 1, 0, torch.float64, draw.budget).run(table.launch.text, operands, walk.n)

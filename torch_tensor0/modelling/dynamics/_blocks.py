@@ -72,15 +72,22 @@ def integral_of_rate(family: Family, rate: Expr, t: Expr, is_varying: bool) -> E
 
 
 def correlated_gbm(
-    family: Family, scheme: str, x0: Expr, mu: Operand, sigma: Expr, t: Expr, mixed: Callable[[Expr], Expr]
+    family: Family,
+    scheme: str,
+    x0: Expr,
+    mu: Operand,
+    sigma: Expr,
+    t: Expr,
+    mixed: Callable[[Expr], Expr],
+    is_varying: bool = False,
 ) -> Expr:
     """Declare an array of ``gbm`` prices, whose drivers are the linear map ``mixed`` of independent ones.
 
-    ``mu`` and ``sigma`` must not change with time. Exact steps then only add up the independent drivers, and
-    these are mixed at the points that are observed.
+    Unless a coefficient ``is_varying`` with time, exact steps only add up the independent drivers, and these
+    are mixed at the points that are observed.
     """
     h, z = family.step_size(t), normals(family, x0.size)
-    if scheme == "euler":
+    if scheme == "euler" or is_varying:
         return gbm(family, scheme, x0, mu, sigma, h, mixed(z))
     drivers = mixed(family.running_sum(h.sqrt() * z))
     return x0 * ((mu - sigma * sigma / 2) * family.time(t) + sigma * drivers).exp()

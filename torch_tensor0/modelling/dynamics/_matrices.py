@@ -13,7 +13,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Family, normals
-from torch_tensor0.modelling._source import Source, Table
+from torch_tensor0.modelling._source import InstantTable, Source
 from torch_tensor0.modelling._variant import VALID
 
 # A kernel holds the matrix of a correlated step, and a sum over paths for each of its entries.
@@ -153,4 +153,4 @@ def linear_tables(matrix: Tensor, covariance: Tensor, h: Tensor) -> Tables:
 
 def root_source(name: str, size: int) -> Source:
     """The source of the input ``root``: the Cholesky factor of the matrix parameter ``name``."""
-    return Table(root_table, (name,), Port("param", "root", size * size), takes_n=False)
+    return InstantTable(root_table, (name,), Port("param", "root", size * size), takes_n=False)

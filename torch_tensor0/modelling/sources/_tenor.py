@@ -14,7 +14,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._spectra import counting
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._parameters import as_parameter, default
-from torch_tensor0.modelling._source import Grid, Walk
+from torch_tensor0.modelling._source import Grid, SplitSteps, Walk
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.dynamics._matrices import MAX_DIMENSION
 from torch_tensor0.ops._dynamo import constant_under_compile
@@ -79,11 +79,15 @@ def _resets(dates: tuple[float, ...], horizon: float, n: int) -> tuple[tuple[flo
     return _split(dates, horizon, n)
 
 
+def _points_in_steps(between: tuple[float, ...], n: int, like: Tensor) -> Tensor:
+    return torch.cat([counting(0, n, like), like.new_tensor(between)]).sort().values
+
+
 def _split_tables(dates: tuple[float, ...], horizon: float, n: int, /, **given: Tensor) -> Tables:
     """For each step of the split grid, its length and the number of rates that have reset."""
     (like,) = given.values()
     resets, between = _resets(dates, horizon, n)
-    points = torch.cat([counting(0, n, like), like.new_tensor(between)]).sort().values
+    points = _points_in_steps(between, n, like)
     return {
         "h": points.diff() * (horizon / max(n - 1, 1)),
         "reset": (like.new_tensor(resets) <= points[:-1, None]).sum(-1),
@@ -97,7 +101,7 @@ class TenorGrid(Grid):
     ``vector`` names a parameter with an entry for each of the ``count`` rates.
     """
 
-    variations = ("sampler", "PerPath")
+    variations = ("sampler", "PerPath", "PerStep")
 
     def __init__(self, has_tenor: bool, count: int, vector: str) -> None:
         self.vector = vector
@@ -112,6 +116,12 @@ class TenorGrid(Grid):
 
     def tables(self, values: Values) -> Tables:
         return values.tabulate(_split_tables, _dates_of(values), self.vector) if self.ports else {}
+
+    def split_steps(self, values: Values) -> SplitSteps | None:
+        if not (self.ports and values.variant.per_step):
+            return None
+        points = _points_in_steps(_resets(*_dates_of(values))[1], values.n, values.like.double())
+        return SplitSteps(points * (values.settings["t"] / max(values.n - 1, 1)), points[:-1].long())
 
     def single_walk(self, walk: Walk, draw: Draw) -> tuple[Walk, Draw]:
         if not self.ports:

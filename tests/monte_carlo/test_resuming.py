@@ -147,6 +147,21 @@ def test_functions_in_pytorch_resume(device):
     assert_resumes(process)
 
 
+def test_a_traced_module_resumes_with_the_gradients_of_its_weights(device):
+    class Drift(torch.nn.Linear):
+        def forward(self, t, x):
+            return super().forward(x).tanh()
+
+    drift = Drift(2, 2, device=device, dtype=F64)
+    process = p.Sde(drift, lambda t, x: 0.2 + 0 * x, [0.1, 0.2], 9, device=device, dtype=F64)
+    later = process.sample_state(5, at=7, start=assert_resumes(process))
+    means = [
+        process.expectation(lambda x: x.flatten(1).sum(1), 5, at=[-1], **how).mean
+        for how in ({"start": later}, {"key": 1})
+    ]
+    torch.testing.assert_close(*[torch.autograd.grad(mean, drift.weight) for mean in means])
+
+
 def test_branching_at_every_step_keeps_the_law_of_full_truncation(device):
     process, m = heston(device=device), 20_000
     expected = process.expectation(lambda x: x.v[:, 0], 10 * m, at=[-1], key=1)
@@ -237,10 +252,27 @@ def test_a_mean_refuses_to_miss_a_jump_before_its_state(device):
     level = torch.tensor(0.3, device=device, requires_grad=True)
     jumping = p.Sde(lambda t, x, a: (x > a) * 1.0, lambda t, x, a: 1.0, 0.0, 9, params={"a": level})
     switching = heston(sigma=level, scheme="qe")
-    for process, payoff in [(jumping, lambda x: x[:, -1]), (switching, lambda x: x.v[:, -1])]:
-        with pytest.raises(NotImplementedError, match="through start"):
-            process.greeks(payoff, 64, [level], start=process.sample_state(64, at=4, key=1))
+    bending = p.Sde(lambda t, x, a: (x - a).relu(), lambda t, x, a: 1.0, 0.0, 9, params={"a": level})
+    stepped = p.Sde(lambda t, x, a: torch.special.i0(a * x), lambda t, x, a: 1.0, 0.0, 9, params={"a": level})
+
+    def last(x):
+        return tree_leaves(x)[-1][:, -1]
+
+    for process, order in [(jumping, 1), (switching, 1), (stepped, 1), (bending, 2)]:
+        with pytest.raises(NotImplementedError, match=f"order {order} of this mean through start"):
+            process.greeks(last, 64, [level], start=process.sample_state(64, at=4, key=1), order=order)
+    bending.greeks(last, 64, [level], start=bending.sample_state(64, at=4, key=1))
     switching.greeks(lambda x: x.s[:, -1], 64, [level], start=switching.sample_state(64, at=4, key=1))
+
+
+def test_greeks_on_sobol_points_need_a_branch(device):
+    sigma = torch.tensor(0.2, device=device, requires_grad=True)
+    process = p.Gbm(0.0, sigma, 9, sampler="sobol")
+    state = process.sample_state(2048, at=4, key=1)
+    with pytest.raises(ValueError, match="Sobol"):
+        process.greeks(lambda x: x[:, -1] ** 2, 2048, [sigma], start=state)
+    _, (slope,) = process.greeks(lambda x: x[:, -1] ** 2, 2048, [sigma], start=state.branch(1, key=2))
+    assert abs(slope.mean - 0.4 * math.exp(0.04)) < 4 * slope.stderr < 0.2
 
 
 def test_a_state_is_stored_with_a_version(device):
@@ -276,6 +308,7 @@ def test_a_nested_draw_compiles(device):
         (lambda state: heston().sample_par(4, start=state.values), "must be a State"),
         (lambda state: heston().sample_state(4, at=0), "at point 0"),
         (lambda state: heston().sample_state(4), "needs the points"),
+        (lambda state: p.Recursion(lambda family, t: family.time(t), 5).sample_state(4, at=2), "no state"),
         (lambda state: state.branch(0), "count"),
     ],
 )

@@ -14,6 +14,7 @@ from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.tracing._family import trace
 from torch_tensor0.ops._library import native
 from torch_tensor0.processes import Gbm
+from torch_tensor0.processes._process import definition_of
 
 GPU = native.Hardware(
     {
@@ -47,6 +48,12 @@ def test_models_and_their_adjoints_compile(model):
     text = text_of(example_of(getattr(processes, model)).build())
     assert_compiles(text)
     assert_compiles(adjoint(text, (0,), (0,)))
+
+
+@pytest.mark.parametrize("model", ["Heston", "Bns"])
+def test_resumed_programs_and_their_adjoints_compile(model):
+    text, inputs = definition_of(example_of(getattr(processes, model)).build()).compiled(resumes=True).main
+    assert_compiles(adjoint(text, (len(inputs) - 1,), (0,)))
 
 
 # The length's logarithm, the precision, and the numbers of a source and a sink: whole kernels, then passes.

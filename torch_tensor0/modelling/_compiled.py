@@ -262,6 +262,10 @@ def _with_states(program: Program, is_scored: bool, variant: Variant) -> Program
     """``program`` as it goes on from its states, or gives them, or both."""
     program = _resumption.in_final_form(program, variant.is_compensated)
     states = _resumption.carried_states(program, _copies(variant), is_scored)
+    if not states:
+        raise ValueError(
+            "its results rest on no state, so there is nothing to resume. Choose points with at."
+        )
     if variant.resumes:
         program = _resumption.resumed(program, states)
     return _resumption.giving(program, states) if variant.gives_state else program

@@ -40,6 +40,8 @@ class PerStep:
 class PerPath:
     """A parameter, such as a starting value, that differs from path to path.
 
+    It cannot restart a draw, whose state may differ from its results. ``Process.sample_state`` does that.
+
     Args:
         values: Path i reads entry i of its last axis. For a vector, that axis comes before the components.
 

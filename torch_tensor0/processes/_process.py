@@ -66,7 +66,7 @@ from torch_tensor0.sampling._derivatives import derivatives_from
 from torch_tensor0.sampling._fused import fused_question
 from torch_tensor0.sampling._points import Located, selection_of
 from torch_tensor0.sampling._question import Question
-from torch_tensor0.sampling._resuming import check_resumable, for_a_mean, resumed_call, states_of
+from torch_tensor0.sampling._resuming import check_resumable, refuse_missed_jumps, resumed_call, states_of
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._state import State
 
@@ -327,7 +327,9 @@ class Process(Holder, Hooks, _Shared):
         if points is None:
             raise TypeError(f"{type(self).__name__}: sample_state needs the points, as at or at_times.")
         check_resumable(self._definition)
-        states = states_of(self._call(*path_range(m, first_path, 0), at, at_times, key, start))
+        states = states_of(
+            self._definition, self._call(*path_range(m, first_path, 0), at, at_times, key, start)
+        )
         are_several = isinstance(points, Sequence) or getattr(points, "ndim", 0) > 0
         return states if are_several else states[0]
 
@@ -397,7 +399,8 @@ class Process(Holder, Hooks, _Shared):
             True
         """
         question = Question("expectation", f, control, Tensor)
-        call = for_a_mean(self._call(*path_range(m, first_path, 1), at, at_times, key, start), question)
+        call = self._call(*path_range(m, first_path, 1), at, at_times, key, start)
+        refuse_missed_jumps(call, question)
         return _calls.expectation(call._replace(noise=noise, mesh=mesh), question, target_stderr, progress)
 
     def greeks(
@@ -443,7 +446,8 @@ class Process(Holder, Hooks, _Shared):
         question = Question("greeks", f, control, Tensor)
         derivatives = derivatives_from(wrt, order, jacobian)
         with torch.inference_mode(False), torch.enable_grad():
-            call = for_a_mean(self._call(*path_range(m, first_path, 1), at, at_times, key, start), question)
+            call = self._call(*path_range(m, first_path, 1), at, at_times, key, start)
+            refuse_missed_jumps(call, question)
             return _greeks.greeks(call._replace(noise=noise, mesh=mesh), question, derivatives, progress)
 
     def extra_repr(self) -> str:

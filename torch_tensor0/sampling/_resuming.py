@@ -63,10 +63,10 @@ def resumed_call(
     return Call(sampler, m, state.first_path + first_path, points, lambda: state.key.to(values.device))
 
 
-def states_of(call: Call) -> list[State]:
-    """The state of the paths of ``call`` at each of its points."""
+def states_of(definition: Definition, call: Call) -> list[State]:
+    """The state of the paths of ``call`` at each of its points, for the process with this ``definition``."""
     start, values = call.sampler.start, call.sampler.values
-    definition = _with_states(call.sampler.definition, values, gives_state=True)
+    definition = _with_states(definition, values, resumes=start is not None, gives_state=True)
     points = _known(values, call.columns)
     if 0 in points:
         raise ValueError(
@@ -84,24 +84,28 @@ def states_of(call: Call) -> list[State]:
     ]
 
 
-def for_a_mean(call: Call, question: Question) -> Call:
-    """``call``, which refuses a derivative through its state if a jump on the way there would be missed."""
-    start, definition, values = call.sampler.start, call.sampler.definition, call.sampler.values
-    if start is None or not may_move(start.state.values):
-        return call
-    if start.state.values.requires_grad and start.state.values.is_leaf:  # No steps lie behind it.
-        return call
-    jumps = [each.opcode for each in hidden_in(definition) if each.order == 1]
-    if not jumps and not _reads_a_switch(call, question):
-        return call
+def refuse_missed_jumps(call: Call, question: Question) -> None:
+    """Have a mean refuse the derivatives through its state that would miss a jump on the way there."""
+    sampler = call.sampler
+    if sampler.start is None or not may_move(given := sampler.start.state.values):
+        return
+    if given.requires_grad and given.is_leaf:  # No steps lie behind it.
+        return
+    causes = [(each.order, f"`{each.opcode}`") for each in hidden_in(sampler.definition)]
+    if sampler.definition.untraced:
+        causes.append((1, "function that runs in PyTorch"))
+    if _reads_a_switch(call, question):
+        causes.append((1, "switch of `qe`"))
+    if not causes:
+        return
+    order, cause = min(causes)
     message = (
-        f"{values.owner}: cannot take the derivative of this mean through start, since a "
-        f"`{jumps[0] if jumps else 'qe'}` in the steps before it makes a jump that would be missed. Take the "
-        "mean without start, or draw the state under torch.no_grad()."
+        f"{sampler.values.owner}: cannot take a derivative of order {order} of this mean through start, "
+        f"since it would miss any jump from a {cause} in the steps before. Take the mean without start, "
+        "or draw the state under torch.no_grad()."
     )
-    rows = start.inputs[STATE]
-    inputs = start.inputs | {STATE: rows + refusal_saying(message, [rows], order=1).to(rows.dtype)}
-    return call._replace(sampler=Sampler(definition, values, start._replace(inputs=inputs)))
+    rows = sampler.inputs[STATE]
+    sampler.inputs[STATE] = rows + refusal_saying(message, [rows], order).to(rows.dtype)
 
 
 def _reads_a_switch(call: Call, question: Question) -> bool:

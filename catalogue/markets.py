@@ -9,6 +9,7 @@ import torch
 from catalogue.diffusions import CIR, CORRELATION, OU, SQUARE_ROOT, T
 from catalogue.example import Example, Part, examples
 from torch_tensor0 import processes as p
+from torch_tensor0.finance import DiscountCurve
 
 HESTON = {"kappa": 2.0, "theta": 0.06, "sigma": 0.2, "rho": -0.6, "mu": 0.03, "s0": 1.5, "v0": 0.05, **T}
 HESTON_SCHEMES = ("qe", "euler", "exact", "reflected")
@@ -221,6 +222,8 @@ VOLATILITY = [
     *examples(p.HestonStochCorr, STOCHASTIC_CORRELATION, "qe", "euler"),
 ]
 
+_CURVE = {"curve_discounts": [0.98, 0.97, 0.92], "curve_times": [0.56, 0.94, 2.1]}
+_DISCOUNT_CURVE = Part("DiscountCurve", DiscountCurve, ("curve_times", "curve_discounts"))
 RATES = [
     *examples(p.Vasicek, OU, "exact", "euler"),
     *examples(p.HoLee, {"sigma": 0.02, **T}, f_T=rising_curve),
@@ -228,6 +231,7 @@ RATES = [
     *examples(
         p.HullWhite, {"alpha": 0.8, "sigma": 0.02, "x0": 0.03, **T}, "exact", "euler", theta=rising_curve
     ),
+    *examples(p.FittedHullWhite, {"alpha": 0.8, "sigma": 0.02, **_CURVE, **T}, curve=_DISCOUNT_CURVE),
     *examples(p.BlackKarasinski, {"theta": -2.0, "a": 0.8, "sigma": 0.3, "r0": 0.05, **T}, "exact", "euler"),
     *examples(
         p.CirPlusPlus,
@@ -246,6 +250,11 @@ RATES = [
         {"k": 0.03, "theta": 0.8, "sigma1": 0.02, "sigma2": 0.015, "rho": -0.4, "b": 0.3, "x0": 0.03, **T},
         "exact",
         "euler",
+    ),
+    *examples(
+        p.FittedHullWhite2F,
+        {"theta": 0.8, "sigma1": 0.02, "sigma2": 0.015, "rho": -0.4, "b": 0.3, **_CURVE, **T},
+        curve=_DISCOUNT_CURVE,
     ),
     Example(
         p.Cir2F,

@@ -1,5 +1,6 @@
 import doctest
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,8 @@ def examples(page):
 def test_the_examples_of_a_page_run_in_order(page):
     names = {}
     for example in examples(page):
-        exec(compile(example, page.name, "exec"), names)
+        if "import QuantLib" not in example or find_spec("QuantLib"):
+            exec(compile(example, page.name, "exec"), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -83,6 +83,7 @@ def test_pandas_columns():
         (lambda: DiscountCurve([1], [0.9]) / 0.02, "only with another curve"),
         (lambda: p.Gbm(0.0, DiscountCurve([1], [0.9]), 3), "sigma is a DiscountCurve.*can be mu"),
         (lambda: p.Vasicek(1.0, DiscountCurve([1], [0.9]), 0.1, 3), "mu is a DiscountCurve"),
+        (lambda: p.HullWhite(DiscountCurve([1], [0.9]), 0.1, 0.1, 3), "use HullWhite.from_curve"),
         (lambda: p.Cheyette(0.0, 0.1, DiscountCurve([1], [0.9]), 3), "sigma is a DiscountCurve.*can be f0"),
     ],
 )
@@ -108,7 +109,6 @@ def rates_of(example):
 
 
 WITH_RATES = {example.model: example for example in reversed(EXAMPLES) if rates_of(example)}
-del WITH_RATES[p.MultiGbm], WITH_RATES[p.Heston2D]
 
 
 @pytest.mark.parametrize("example", WITH_RATES.values(), ids=str)

@@ -193,7 +193,8 @@ def _evaluator(recipe: Recipe, example: Example, is_wide: bool) -> tuple[TorchFu
     return TorchFunction(recipe.function.__name__, code, outputs, trial), structures[0]
 
 
-def _evaluated(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+def evaluated(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """``function`` of torch objects, called on their JAX counterparts."""
     recipe, leaves = recipe_of(function, args, keywords)
     torch_function, structure = _evaluator(recipe, Example.of(leaves), jax.enable_x64.value)
     return jax.tree.unflatten(structure, torch_function(*leaves))
@@ -218,8 +219,8 @@ class Deferred:
             raise AttributeError(f"{type(self).__name__} of torch_tensor0.jax has no attribute {name!r}.")
         value = getattr(self._on_cpu(), name)
         if inspect.ismethod(value):
-            return partial(_evaluated, value.__func__, self)
-        return _evaluated(getattr, self, name) if isinstance(value, Tensor) else value
+            return partial(evaluated, value.__func__, self)
+        return evaluated(getattr, self, name) if isinstance(value, Tensor) else value
 
     def __repr__(self) -> str:
         def shown(part: Any) -> str:
@@ -236,7 +237,7 @@ class DeferredKernel(Deferred):
 
     def __call__(self, t: Any) -> jax.Array:
         """K at the times ``t``."""
-        return _evaluated(self._torch_class.__call__, self, t)
+        return evaluated(self._torch_class.__call__, self, t)
 
 
 def deferred_class(torch_class: Any, base: type[Deferred], module: str) -> type[Deferred]:

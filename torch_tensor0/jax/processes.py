@@ -3,9 +3,11 @@
 from typing import Any
 
 from torch_tensor0 import processes as _torch_names
+from torch_tensor0.jax._curves import DeferredCurve
 from torch_tensor0.jax._deferred import Deferred, DeferredKernel, deferred_class
 from torch_tensor0.jax._laws import TORCH_LAWS
 from torch_tensor0.jax._process import Process
+from torch_tensor0.modelling._discount_curve import DiscountCurve as _TorchCurve
 
 
 def _counterpart(original: Any) -> Any:
@@ -23,6 +25,9 @@ def _counterpart(original: Any) -> Any:
 
 _CLASSES = {name: _counterpart(getattr(_torch_names, name)) for name in _torch_names.__all__}
 _CLASSES |= {law.__name__: deferred_class(law, Deferred, __name__) for law in TORCH_LAWS}
+_CLASSES["DiscountCurve"] = deferred_class(_TorchCurve, DeferredCurve, __name__)
+_CLASSES["HullWhite"].from_curve = _CLASSES["FittedHullWhite"]
+_CLASSES["HullWhite2F"].from_curve = _CLASSES["FittedHullWhite2F"]
 globals().update(_CLASSES)
 __all__ = sorted(_CLASSES)
 

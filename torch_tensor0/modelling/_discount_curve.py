@@ -12,6 +12,7 @@ from torch_tensor0.modelling._parameters import (
     PRECISIONS,
     Value,
     as_parameter,
+    as_tensor_beside,
     batch_shape,
     check_domain,
     device_of,
@@ -104,7 +105,7 @@ class DiscountCurve(Holder):
         if not (tensors_in(t) or torch.compiler.is_compiling()) and _has_negative(t):
             raise ValueError(f"{_OWNER}: t must be at least 0, got {t!r}. Leave out what has been paid.")
         device = device_of([*tensors_in(t), self._like])
-        times = _as_tensor("t", t)
+        times = as_tensor_beside(_OWNER, "t", t, self.discounts)
         times = times.to(device, times.dtype if times.dtype in PRECISIONS else torch.float64)
         tensors = {name: getattr(self, name) for name in self._names}
         return structure_from(tensors, self._powers, device).with_axes(times.dim()), times

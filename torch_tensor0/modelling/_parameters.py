@@ -98,6 +98,19 @@ def as_parameter(owner: str, name: str, value: Any) -> float | Tensor:
     return torch.from_numpy(array.astype(np.float64))
 
 
+def as_tensor_beside(owner: str, name: str, value: Any, held: Tensor) -> Tensor:
+    """``value`` as a tensor. Plain numbers get float64, and the device of ``held``.
+
+    A payoff counts them as captured, like ``held``. So what follows from the two is left to PyTorch.
+    """
+    converted = as_parameter(owner, name, value)
+    if not isinstance(converted, Tensor):
+        return held.new_full((), converted, dtype=torch.float64)
+    if tensors_in(value) or torch.compiler.is_compiling():
+        return converted
+    return held.new_tensor(np.asarray(value).tolist(), dtype=torch.float64)
+
+
 def vector_length(owner: str, vectors: Mapping[str, Any], most: int, fewest: int = 1) -> int:
     """The length of the first of ``vectors`` that is not a single number, which would count as one."""
     for name, value in vectors.items():

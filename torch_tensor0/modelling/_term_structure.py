@@ -11,7 +11,7 @@ from torch_tensor0.engine.tracing._domain import Condition, positive, throughout
 
 # The forward rate jumps at a knot. A time that is meant to be on one, but was rounded down by up to this
 # share of itself, still counts as on it.
-_ROUNDING = 5e-7
+ROUNDING = 5e-7
 
 
 class Factor(NamedTuple):
@@ -47,7 +47,7 @@ class TermStructure:
         total = torch.zeros_like(t).where(t >= 0, torch.nan)
         for factor in self.factors:
             starts, _, rates = factor.pieces(t.dtype)
-            total = total + _picked(rates, _interval(starts, t * (1 + _ROUNDING)))
+            total = total + _picked(rates, _interval(starts, t * (1 + ROUNDING)))
         return total
 
     def integral(self, t: Tensor) -> Tensor:
@@ -58,6 +58,11 @@ class TermStructure:
             place = _interval(starts, t)
             total = total + _picked(integrals, place) + _picked(rates, place) * (t - _picked(starts, place))
         return total
+
+    def is_valid(self) -> Tensor:
+        """Whether the times still rise and the discounts are above 0, for each member of the batch."""
+        sums = [factor.pieces(torch.float64)[2].sum(-1) for factor in self.factors]
+        return sum(sums[1:], sums[0]).isfinite()
 
     def mean_rates(self, grid: Tensor) -> Tensor:
         """The mean forward rate in each step of ``grid``, whose axes before the last are a batch."""
@@ -76,7 +81,7 @@ class TermStructure:
 
 def _interval(starts: Tensor, t: Tensor) -> Tensor:
     """The number of the interval that holds each of ``t``. The last has no end."""
-    return torch.searchsorted(starts[1:], t.contiguous(), right=True)
+    return torch.searchsorted(starts[1:].clone(), t.contiguous(), right=True)
 
 
 def _picked(table: Tensor, place: Tensor) -> Tensor:

@@ -47,6 +47,12 @@ from torch_tensor0.processes._factor_rates import (
     HullWhite2F,
     HullWhite2FPaths,
 )
+from torch_tensor0.processes._fitted_rates import (
+    FittedHullWhite,
+    FittedHullWhite2F,
+    FittedRate2FPaths,
+    FittedRatePaths,
+)
 from torch_tensor0.processes._fractional_diffusions import Cfou, Fcir, Fgbm, FJacobi, Fou, FVasicek
 from torch_tensor0.processes._fractional_noise import Cfbms, Cfgns, Fbm, Fgn
 from torch_tensor0.processes._garch import Agarch, Arch, Egarch, Garch, GarchPaths, GjrGarch
@@ -209,6 +215,10 @@ __all__ = [
     "Fgbm",
     "Fgn",
     "FirstPassage",
+    "FittedHullWhite",
+    "FittedHullWhite2F",
+    "FittedRate2FPaths",
+    "FittedRatePaths",
     "Fou",
     "FouqueOU2D",
     "GammaKernel",

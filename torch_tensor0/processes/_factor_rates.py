@@ -22,6 +22,7 @@ from torch_tensor0.modelling._arguments import (
     whole_number,
 )
 from torch_tensor0.modelling._curve_reading import POINTS
+from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._draft import Composite, Draft
 from torch_tensor0.modelling._holder import copied
 from torch_tensor0.modelling._hooks import conditions_of, declared
@@ -38,6 +39,7 @@ from torch_tensor0.modelling.dynamics._matrices import (
     rows_of,
 )
 from torch_tensor0.modelling.sources._curves import Curve, aligned, at_points, curve_argument, curve_at
+from torch_tensor0.processes._fitted_rates import FittedHullWhite2F
 from torch_tensor0.processes._process import Points, Process, definition_of, values_of
 from torch_tensor0.processes._square_root import Cir
 from torch_tensor0.sampling._points import Located, selection_of
@@ -83,7 +85,8 @@ class HullWhite2F(Process):
     .. math:: dr = (k(t) + u - \theta r)\,dt + \sigma_1\,dW_1, \qquad du = -b u\,dt + \sigma_2\,dW_2, \qquad
         dW_1\,dW_2 = \rho\,dt
 
-    ``scheme="exact"`` is exact for a ``k`` that is constant within each step.
+    ``scheme="exact"`` is exact for a ``k`` that is constant within each step. :meth:`from_curve` fits the
+    model to a discount curve.
     """
 
     k: Curve = curve_argument("The drift of the short rate where r and u are 0.")
@@ -113,6 +116,24 @@ class HullWhite2F(Process):
         changes = _pair_changes(family, scheme, [k + u - theta * r, -b * u], 1.0, given)
         family.advance_all([r, u], [r + changes[0], u + changes[1]])
         return {"r": r, "u": u}
+
+    @staticmethod
+    def from_curve(
+        curve: DiscountCurve,
+        theta: Value,
+        sigma1: Value,
+        sigma2: Value,
+        rho: Value,
+        b: Value,
+        n: int,
+        t: Value | None = 1.0,
+        **keywords: Any,
+    ) -> FittedHullWhite2F:
+        """The model whose ``k`` reprices ``curve``. It gives ``(r, u, discount)``, and has ``zero_bond``.
+
+        :class:`FittedHullWhite2F` explains the arguments.
+        """
+        return FittedHullWhite2F(curve, theta, sigma1, sigma2, rho, b, n, t, **keywords)
 
 
 def _take_factor(draft: Draft, name: str, factor: Any) -> None:

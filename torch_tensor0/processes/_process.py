@@ -52,7 +52,8 @@ from torch_tensor0.modelling._stored_form import STORED_VERSION, present_argumen
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import SAMPLERS
 from torch_tensor0.modelling.sources._coefficients import coefficient_argument
-from torch_tensor0.modelling.sources._curves import curve_argument
+from torch_tensor0.modelling.sources._curves import curve_argument, discount_curve_argument
+from torch_tensor0.modelling.sources._forward_variance import forward_variance_argument
 from torch_tensor0.modelling.sources._law_arguments import law_argument
 from torch_tensor0.modelling.sources._lift import kernel_argument
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
@@ -106,6 +107,8 @@ def _keyword(*, alias: str, default: None) -> Any:
         choice,
         coefficient_argument,
         curve_argument,
+        discount_curve_argument,
+        forward_variance_argument,
         grid_points,
         kernel_argument,
         law_argument,

@@ -12,6 +12,7 @@ from torch_tensor0.engine.tracing._domain import (
     finite,
     nonnegative,
     positive,
+    throughout,
     up_to_half,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs
@@ -23,6 +24,12 @@ from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import complement
 from torch_tensor0.modelling.dynamics._heston_factor import HestonPaths
+from torch_tensor0.modelling.sources._curves import Curve
+from torch_tensor0.modelling.sources._forward_variance import (
+    forward_variance_argument,
+    forward_volatilities,
+    require_one_level,
+)
 from torch_tensor0.modelling.sources._jumps import compensated_jumps
 from torch_tensor0.modelling.sources._kernel_laws import NormalLaw
 from torch_tensor0.modelling.sources._kernels import node_count
@@ -37,11 +44,11 @@ class RoughBergomi(Process):
 
     .. math::
 
-        dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v_t = v_0^2 \exp(\nu Y_t - \nu^2 t^{2H} / 2), \qquad
+        dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v_t = \xi_0(t) \exp(\nu Y_t - \nu^2 t^{2H} / 2), \qquad
         Y_t = \sqrt{2H} \int_0^t (t - s)^{H - 1/2}\,dW_2
 
     Y follows the hybrid scheme (Bennedsen, Lunde and Pakkanen 2017), and :math:`\ln S` takes v at the start
-    of each step.
+    of each step. The forward variance is ``xi0``, or else ``v0 ** 2`` at all times.
 
     Example:
         >>> from torch_tensor0.processes import RoughBergomi
@@ -58,19 +65,24 @@ class RoughBergomi(Process):
     v0: Value | None = parameter("The volatility at time 0: v starts at v0 ** 2.", nonnegative, default=1.0)
     s0: Value | None = parameter("The price at time 0.", positive, default=100.0)
     t: Value | None = horizon()
+    _: KW_ONLY
+    xi0: Curve | None = forward_variance_argument(default=None)
 
+    _domain = throughout(nonnegative("xi0"))
+    _prepare = staticmethod(require_one_level)
     _sources = (power_law_memory(), variance_share())
     _result = HestonPaths
 
     @staticmethod
     def _declare(
-        family: Family, *, hurst: Expr, nu: Expr, r: Expr, rho: Expr, v0: Expr, t: Expr, **inputs: Any
+        family: Family, *, hurst: Expr, nu: Expr, r: Expr, rho: Expr, t: Expr, **inputs: Any
     ) -> Outputs:
         h = family.step_size(t)
         driver, y = power_law_step(family, hurst, t, inputs["memory"], (2 * hurst).sqrt())
-        volatility = family.state(v0)
+        first, reached = forward_volatilities(inputs)
+        volatility = family.state(first)
         y_variance = inputs["variance_share"] * time_to_the(family, 2 * hurst, t, ahead=1)
-        family.advance(volatility, v0 * (nu / 2 * y - nu * nu / 4 * y_variance).exp())
+        family.advance(volatility, reached * (nu / 2 * y - nu * nu / 4 * y_variance).exp())
         noise = rho * h.sqrt() * driver + complement(rho) * h.sqrt() * family.normal()
         log_growth = family.running_sum(r * h + volatility * (noise + -h / 2 * volatility))
         return {"s": inputs["s0"] * log_growth.exp(), "v": volatility * volatility}

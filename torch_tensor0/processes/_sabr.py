@@ -18,6 +18,7 @@ from torch_tensor0.engine.tracing._domain import (
     positive,
     probability,
     rising,
+    throughout,
 )
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete
 from torch_tensor0.engine.tracing._functions import power, with_slopes_of
@@ -29,7 +30,12 @@ from torch_tensor0.modelling._source import Table
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, skewed_step, steadied
 from torch_tensor0.modelling.dynamics._blocks import complement, correlated_pair, phi
 from torch_tensor0.modelling.dynamics._heston_factor import FactorStep, HestonPaths, heston_paths
-from torch_tensor0.modelling.sources._curves import interpolate
+from torch_tensor0.modelling.sources._curves import Curve, interpolate
+from torch_tensor0.modelling.sources._forward_variance import (
+    forward_variance_argument,
+    forward_volatilities,
+    require_one_level,
+)
 from torch_tensor0.processes._process import Process
 
 _MAX_KNOTS = 4096
@@ -184,13 +190,13 @@ class MultifactorSabr(Process):
 
 
 class Bergomi(Process):
-    r"""The one-factor model of Bergomi (2005), with a flat forward variance.
+    r"""The one-factor model of Bergomi (2005).
 
-    .. math:: dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad v = v_0^2 \exp(\nu X - \nu^2\,\mathrm{Var}\,X / 2),
-        \qquad dX = -\kappa X\,dt + dW_2
+    .. math:: dS = r S\,dt + \sqrt{v}\,S\,dW_1, \qquad
+        v = \xi_0(t) \exp(\nu X - \nu^2\,\mathrm{Var}\,X / 2), \qquad dX = -\kappa X\,dt + dW_2
 
     ``scheme="exact"`` draws X jointly with its driver, and ``"euler"`` steps it. Both hold v over each step
-    of the log price.
+    of the log price. The forward variance is ``xi0``, or else ``v0 ** 2`` at all times.
     """
 
     nu: Value = parameter("The volatility of the logarithm of the variance.", nonnegative)
@@ -203,21 +209,26 @@ class Bergomi(Process):
     kappa: Value | None = parameter("The speed at which X reverts to 0.", finite, default=0.0)
     _: KW_ONLY
     scheme: str | None = schemes("exact", "euler")
+    xi0: Curve | None = forward_variance_argument(default=None)
 
+    _domain = throughout(nonnegative("xi0"))
+    _prepare = staticmethod(require_one_level)
     _result = HestonPaths
 
     @staticmethod
-    def _declare(family: Family, scheme: str, *, nu: Expr, kappa: Expr, v0: Expr, **given: Expr) -> Outputs:
+    def _declare(family: Family, scheme: str, *, nu: Expr, kappa: Expr, **given: Expr) -> Outputs:
         h = family.step_size(given["t"])
         driver, z = correlated_pair(family, given["rho"])
         span, variance = (h, h) if scheme == "euler" else (phi(kappa, h), phi(2 * kappa, h))
-        x, x_variance, volatility = family.state(0.0), family.state(0.0), family.state(v0)
+        first, reached = forward_volatilities(given)
+        x, x_variance, volatility = family.state(0.0), family.state(0.0), family.state(first)
         change = -kappa * span * x + span / h.sqrt() * driver
         if scheme == "exact":
             change = change + (variance - span * span / h).max(0).sqrt() * family.normal()
         moved = [x + change, x_variance + (variance - kappa * span * (2 - kappa * span) * x_variance)]
         family.advance_all(
-            [x, x_variance, volatility], [*moved, v0 * (nu / 2 * moved[0] - nu * nu / 4 * moved[1]).exp()]
+            [x, x_variance, volatility],
+            [*moved, reached * (nu / 2 * moved[0] - nu * nu / 4 * moved[1]).exp()],
         )
         v = volatility * volatility
         step = FactorStep(v, -h / 2 * v + h.sqrt() * (volatility * z))

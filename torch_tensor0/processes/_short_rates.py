@@ -14,6 +14,7 @@ from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter, reflection, schemes
 from torch_tensor0.modelling._curve_reading import POINTS, UNREAD
+from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, as_parameter
 from torch_tensor0.modelling._source import Options, Source
@@ -38,6 +39,7 @@ from torch_tensor0.modelling.sources._curves import (
     curve_at,
 )
 from torch_tensor0.modelling.sources._kernels import mean_decay
+from torch_tensor0.processes._fitted_rates import FittedHullWhite
 from torch_tensor0.processes._gaussian import Ou, StatePair
 from torch_tensor0.processes._process import Process, values_of
 
@@ -100,7 +102,8 @@ class HullWhite(Process):
 
     .. math:: dr = (\theta(t) - \alpha r)\,dt + \sigma\,dW
 
-    ``scheme="exact"`` is exact for a ``theta`` that is constant within each step.
+    ``scheme="exact"`` is exact for a ``theta`` that is constant within each step. :meth:`from_curve` fits
+    the model to a discount curve.
 
     Example:
         >>> from torch_tensor0.processes import HullWhite
@@ -123,6 +126,16 @@ class HullWhite(Process):
         family: Family, scheme: str, *, theta: Expr, alpha: Expr, sigma: Expr, x0: Expr, t: Expr
     ) -> Outputs:
         return {"r": ou(family, scheme, x0, theta, alpha, sigma, family.step_size(t))}
+
+    @staticmethod
+    def from_curve(
+        curve: DiscountCurve, alpha: Value, sigma: Value, n: int, t: Value | None = 1.0, **keywords: Any
+    ) -> FittedHullWhite:
+        """The model whose ``theta`` reprices ``curve``. It gives ``(r, discount)``, and has ``zero_bond``.
+
+        :class:`FittedHullWhite` explains the arguments.
+        """
+        return FittedHullWhite(curve, alpha, sigma, n, t, **keywords)
 
 
 class BlackKarasinski(Process):

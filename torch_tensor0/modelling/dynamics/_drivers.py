@@ -5,7 +5,7 @@ integral of a weight times dW / sqrt(h). That gives the covariance of any two no
 of the motions, whatever the schemes. A motion is known by the normal that brings it in.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -33,6 +33,34 @@ def orthogonal(family: Family, first: Expr | None, rho: Expr) -> Expr:
     """
     z, scale = family.normal(), 1 / ((1 - rho) * (1 + rho)).sqrt()
     add_driven(family, Driven(z, {z: scale} if first is None else {z: scale, first: -rho * scale}))
+    return z
+
+
+def orthonormal(shapes: Sequence[Callable[[float], Expr]]) -> list[Weight]:
+    """The weights that Gram and Schmidt make of ``shapes``, after the constant weight of an increment."""
+    weights: list[Weight] = [lift(1.0)]
+
+    def made_of(shape: Callable[[float], Expr], earlier: Sequence[Weight]) -> Weight:
+        @cache
+        def rest(place: float) -> Expr:
+            along = [_mean_product(shape, each) * _at(each, place) for each in earlier]
+            return shape(place) - sum(along, lift(0.0))
+
+        return cache(lambda place: rest(place) / _mean_product(rest, rest).sqrt())
+
+    for shape in shapes:
+        weights.append(made_of(cache(shape), tuple(weights)))
+    return weights[1:]
+
+
+def further_normal(family: Family, weight: Weight, mix: Mapping[Expr, Expr]) -> Expr:
+    """Draw the integral against ``weight`` of a sum of earlier Brownian motions by the factors ``mix``."""
+
+    def scaled(factor: Expr) -> Weight:
+        return lambda place: factor * _at(weight, place)
+
+    z = family.normal()
+    add_driven(family, Driven(z, {motion: scaled(factor) for motion, factor in mix.items()}))
     return z
 
 

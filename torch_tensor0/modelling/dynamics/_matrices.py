@@ -123,17 +123,21 @@ def correlated_normals(family: Family, root: Entries, count: int) -> Entries:
 
 
 def flow_integral(matrix: Tensor, h: Tensor) -> Tensor:
-    """The integral of expm(s matrix) over a step. It stays accurate however fast the decay."""
+    """The integral of expm(s matrix) over a step. It stays accurate however fast the decay.
+
+    Its constants are made from ``matrix``, so within a payoff all of it is left to PyTorch.
+    """
     size = matrix.shape[-1]
     scaled = (matrix * h[..., None, None]).nan_to_num(0.0, 0.0, 0.0)
-    top = torch.cat([scaled, identity_like(scaled).expand_as(scaled)], -1)
+    top = torch.cat([scaled, scaled.new_ones(size).diag().expand_as(scaled)], -1)
     block = torch.cat([top, torch.zeros_like(top)], -2)
     return torch.linalg.matrix_exp(block)[..., :size, size:] * h[..., None, None]
 
 
 def step_covariance(matrix: Tensor, covariance: Tensor, h: Tensor) -> Tensor:
     """The integral of expm(s matrix) covariance expm(s matrix)^T over a step."""
-    size, identity = matrix.shape[-1], identity_like(matrix)
+    size = matrix.shape[-1]
+    identity = matrix.new_ones(size).diag()
     both_sides = (
         matrix[..., :, None, :, None] * identity[:, None, :]
         + identity[:, None, :, None] * matrix[..., None, :, None, :]

@@ -94,6 +94,20 @@ def curve_argument(
     )
 
 
+def discount_curve_argument(meaning: str) -> Any:
+    """An argument that can only be a discount curve. The model's sources read it."""
+    return Argument(meaning, take=_take_only_discount_curve, is_rate=True)
+
+
+def _take_only_discount_curve(draft: Draft, name: str, curve: Any) -> None:
+    if not is_discount_curve(curve):
+        raise TypeError(
+            f"{draft.owner}: {name} must be a finance.DiscountCurve, got {curve!r}. A constant rate r is "
+            "DiscountCurve([1], [math.exp(-r)])."
+        )
+    take_discount_curve(draft, name, curve)
+
+
 def take_curve(draft: Draft, name: str, reading: str, arguments: int = 1, *, is_rate: bool = False) -> None:
     """Take the curve ``name``: numbers become a parameter, and a function is read at each call."""
     value = draft.given[name]

@@ -4,7 +4,18 @@ docs/finance.md is the manual.
 """
 
 from torch_tensor0.finance._black import bachelier_price, black_price, implied_volatility
+from torch_tensor0.finance._multilevel import Level, MultilevelEstimate, fixed_levels, multilevel
 from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling.sources._vol_surface import VolSurface
 
-__all__ = ["DiscountCurve", "VolSurface", "bachelier_price", "black_price", "implied_volatility"]
+__all__ = [
+    "DiscountCurve",
+    "Level",
+    "MultilevelEstimate",
+    "VolSurface",
+    "bachelier_price",
+    "black_price",
+    "fixed_levels",
+    "implied_volatility",
+    "multilevel",
+]

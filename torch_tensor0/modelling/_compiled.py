@@ -18,6 +18,7 @@ from torch_tensor0.engine.tracing._family import (
     use_uneven_grid,
 )
 from torch_tensor0.engine.tracing._formula import Formula
+from torch_tensor0.modelling._coupling import coupled
 from torch_tensor0.modelling._hooks import conditions_of, declared, has_program, rates_of, sources_of
 from torch_tensor0.modelling._source import Options
 from torch_tensor0.modelling._statistics import with_statistics
@@ -238,6 +239,8 @@ def _rewritten(program: Program, is_scored: bool, switched: tuple[int, ...], var
     step_tables: list[_rewrites.StepTable] = []
     if variant.is_uneven and streams:
         raise ValueError("its noise is made for even steps. Leave out times.")
+    if variant.coupling:
+        program = coupled(program, variant.coupling)
     if variant.takes_noise or variant.sampler == "sobol":
         if shocks or not draws:
             raise ValueError(

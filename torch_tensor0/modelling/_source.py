@@ -46,6 +46,12 @@ class Source:
     widths: Mapping[str, int] = {}
     most_points: int = native.MAX_GRID_POINTS
     fallback: str | None = None  # Why it is a part of the model that no kernel runs.
+    has_lifted_kernel = False  # Its exponentials stand in for a kernel, so finer steps leave an error.
+    grid_arrays: tuple[str, ...] = ()  # Its parameters that have a value for each step or point, or only one.
+
+    def options_on_grid(self, n: int) -> Options:
+        """The options that follow the number of points, as they would be for ``n``."""
+        return {}
 
     def limits(self, n: int) -> tuple[Condition, ...]:
         """Conditions that depend on the number of points. They are checked only where values can be read."""

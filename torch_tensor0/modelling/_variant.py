@@ -7,6 +7,8 @@ from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._statistics import StatisticSpec
 
 SAMPLERS = ("independent", "antithetic", "sobol")
+# The sides of a pair of coupled grids.
+FINE, COARSE = "fine", "coarse"
 # The parameter that holds the argument times.
 GRID = "grid"
 # Inputs that tell the kernel whether the conditions hold on whole arrays, and on values that vary.
@@ -69,6 +71,7 @@ class Variant(NamedTuple):
     resumes: bool = False  # It goes on from given states.
     gives_state: bool = False  # Its one output is its states.
     is_compensated: bool = False  # With either of those: its sums are, and their residues are states too.
+    coupling: str | None = None  # FINE or COARSE, on one of a pair of grids that share their noise.
 
     @property
     def varying(self) -> tuple[str, ...]:
@@ -79,4 +82,5 @@ class Variant(NamedTuple):
     def is_default(self) -> bool:
         """Whether this variant leaves the declared program as it is."""
         is_rewritten = self.varying or self.is_uneven or self.statistics or self.takes_noise or self.is_scored
-        return not (is_rewritten or self.resumes or self.gives_state) and self.sampler == "independent"
+        is_walked_otherwise = self.resumes or self.gives_state or self.coupling
+        return not (is_rewritten or is_walked_otherwise) and self.sampler == "independent"

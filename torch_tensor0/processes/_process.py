@@ -706,6 +706,11 @@ def values_of(process: Process) -> Values:
     )
 
 
+def key_for(process: Process, key: Key | None) -> Tensor:
+    """The key of a call of ``process``: that given, or else its next, which advances its stream."""
+    return process._key(key)
+
+
 def sampler_of(process: Process) -> Sampler:
     """A sampler on what ``process`` holds now."""
     return Sampler(process._definition, values_of(process))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._calls import Call
 from torch_tensor0.sampling._derivatives import Derivatives, Estimator
@@ -19,7 +20,7 @@ from torch_tensor0.sampling._estimates import (
 )
 from torch_tensor0.sampling._expectation import check_shares, progress_bar
 from torch_tensor0.sampling._fused import Fused
-from torch_tensor0.sampling._in_batches import greeks_in_batches
+from torch_tensor0.sampling._in_batches import derivatives_by_batch, greeks_in_batches
 from torch_tensor0.sampling._one_run import ByReplicate, OneRun
 from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling._replicates import estimate_from_replicates
@@ -40,21 +41,47 @@ def greeks(call: Call, question: Question, derivatives: Derivatives, progress: b
     whole, ranks = call.begin()
     members = check_shares("greeks", call.m, multiple, ranks)
     with progress_bar(progress and (ranks is None or ranks.rank == 0), call.m // members) as report:
-        is_real = not any([tensor.is_complex() for tensor in derivatives.wrt])
-        if isinstance(f, Fused) and derivatives.order == 1 and is_real and not per_path:
-            run = OneRun(call.sampler, f, whole, derivatives.wrt, derivatives.is_jacobian)
-            if run.is_possible:
-                return _from_one_run(call, f, derivatives, run(ranks, report))
+        if isinstance(f, Fused) and (run := _one_run(call, f, whole, derivatives)):
+            return _from_one_run(call, f, derivatives, run(ranks, report))
         return greeks_in_batches(call, question, f, whole, derivatives, ranks, report)
+
+
+def derivatives_by_replicate(call: Call, question: Question, derivatives: Derivatives) -> list[Tensor]:
+    """For each payoff in turn, its first derivatives with a last axis of replicates.
+
+    The paths must be independent or antithetic, and fill the replicates evenly.
+    """
+    f = call.function_for(question)
+    whole, _ = call.begin()
+    if not (isinstance(f, Fused) and (run := _one_run(call, f, whole, derivatives))):
+        return derivatives_by_batch(call, question, f, whole, derivatives)
+    found = run(None, None)
+    array_shapes, slope_shapes = _shapes(call, f, derivatives, found)
+    slopes = _blocks(found.table, array_shapes + array_shapes + slope_shapes)[2 * len(array_shapes) :]
+    return [slopes[place] for place in found.places]
+
+
+def _one_run(call: Call, fused: Fused, whole: Draw, derivatives: Derivatives) -> OneRun | None:
+    is_real = not any([tensor.is_complex() for tensor in derivatives.wrt])
+    if derivatives.order != 1 or not is_real or call.sampler.definition.variant.per_path:
+        return None
+    run = OneRun(call.sampler, fused, whole, derivatives.wrt, derivatives.is_jacobian)
+    return run if run.is_possible else None
+
+
+def _shapes(call: Call, fused: Fused, derivatives: Derivatives, found: ByReplicate) -> tuple[Shapes, Shapes]:
+    """The shapes of the blocks in ``found``: those of the arrays, and those of the derivatives."""
+    payoffs = fused.question.payoff_count
+    array_shapes = [(*call.sampler.batch, *shape) for shape in fused.ending.shapes]
+    leading = array_shapes[:payoffs] if derivatives.is_jacobian else [()] * payoffs
+    wanted = [(*shape, *tensor.shape) for shape in leading for tensor in derivatives.wrt]
+    return array_shapes, [shape for _, shape in sorted(zip(found.places, wanted, strict=True))]
 
 
 def _from_one_run(call: Call, fused: Fused, derivatives: Derivatives, found: ByReplicate) -> Any:
     question, batch, wrt = fused.question, call.sampler.batch, derivatives.wrt
     averaging, payoffs = call.averaging(question), question.payoff_count
-    array_shapes = [(*batch, *shape) for shape in fused.ending.shapes]
-    leading = array_shapes[:payoffs] if derivatives.is_jacobian else [()] * payoffs
-    wanted = [(*shape, *tensor.shape) for shape in leading for tensor in wrt]
-    slope_shapes = [shape for _, shape in sorted(zip(found.places, wanted, strict=True))]
+    array_shapes, slope_shapes = _shapes(call, fused, derivatives, found)
     dtypes = fused.dtypes(averaging.dtype)
     if question.controls:
         prices, slopes = _with_controls(found, array_shapes, slope_shapes, averaging, batch)

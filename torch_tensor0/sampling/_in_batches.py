@@ -78,10 +78,7 @@ def greeks_in_batches(
     counts = even_shares(call.m, min(REPLICATES, call.m // (unit * members)), unit)
 
     route = _route(call, f, whole, averaging, derivatives, report)
-    batches = [
-        _batch(route, averaging, derivatives, count, call.first_path + sum(counts[:number]), ranks)
-        for number, count in enumerate(counts)
-    ]
+    batches = _batches(route, averaging, derivatives, counts, ranks)
 
     by_batch = [averaging.means(batch.run) for batch in batches]
     means = [torch.stack(column, -1) for column in zip(*by_batch, strict=True)]
@@ -99,6 +96,27 @@ def greeks_in_batches(
     by_payoff = zip(*[batch.derivatives for batch in batches], strict=True)
     lists = [[estimate(parts) for parts in zip(*rows, strict=True)] for rows in by_payoff]
     return derivatives.arranged(question, prices, lists)
+
+
+def derivatives_by_batch(
+    call: Call, question: Question, f: Function | Fused, whole: Draw, derivatives: Derivatives
+) -> list[Tensor]:
+    """For each payoff in turn, its derivatives on equal batches of independent units, which come last."""
+    averaging = call.averaging(question)
+    counts = even_shares(call.m, REPLICATES, MULTIPLES[averaging.sampler])
+    route = _route(call, f, whole, averaging, derivatives, None)
+    batches = _batches(route, averaging, derivatives, counts, None)
+    by_batch = [[part for row in batch.derivatives for part in row] for batch in batches]
+    return [torch.stack(parts, -1) for parts in zip(*by_batch, strict=True)]
+
+
+def _batches(
+    route: Route, averaging: Averaging, derivatives: Derivatives, counts: list[int], ranks: Ranks | None
+) -> list[_Batch]:
+    return [
+        _batch(route, averaging, derivatives, count, averaging.first_path + sum(counts[:number]), ranks)
+        for number, count in enumerate(counts)
+    ]
 
 
 def _batch(

@@ -18,10 +18,12 @@ from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._hooks import has_program, result_of
 from torch_tensor0.modelling._inputs import inputs_of
 from torch_tensor0.modelling._parameters import refuse_missing
+from torch_tensor0.modelling._refinement import in_half_steps
 from torch_tensor0.modelling._results import result_class
 from torch_tensor0.modelling._retracing import with_present_formulas
 from torch_tensor0.modelling._source import Walk, selected
 from torch_tensor0.modelling._values import Values
+from torch_tensor0.modelling._variant import COARSE
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._rules import call_bare
 from torch_tensor0.sampling._chunks import room_in, within_budget
@@ -214,6 +216,8 @@ class Sampler:
                 is_scored=draw.is_scored,
                 marks_switches=marks_switches,
             )
+        if key.variant.coupling == COARSE:
+            walk = in_half_steps(self.definition, walk)
         if not key.variant.is_default:
             descendants = self.start.state.descendants if self.start else 1
             walk = walk._replace(inputs=variant_inputs(walk, draw, compiled_for(key), descendants))

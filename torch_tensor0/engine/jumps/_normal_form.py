@@ -241,13 +241,19 @@ class _Rewriter:
         """
         number = value.fields[0] if value.op == "get" else None
         step = value if number is None else _itself(self._model.updated.get(number, value))
+        is_due = None
+        if step.op == "where" and _itself(step.operands[2]) is value:  # It rests in some steps.
+            is_due, step = step.operands[0], _itself(step.operands[1])
         if step.op != "where" or not is_touching(step.operands[1]):
             return None
         if number is None:
             return step.operands[0]
         if number not in self._was_square:  # It is listed first, as the condition compares the state too.
             self._was_square[number] = flag = self._new_state(lift(0.0))
-            (self.updated[flag.fields[0]],) = self._rewritten([step.operands[0]], is_end=False)
+            (is_square,) = self._rewritten([step.operands[0]], is_end=False)
+            self.updated[flag.fields[0]] = (
+                is_square if is_due is None else node("where", is_due, is_square, flag)
+            )
         return self._was_square[number]
 
     def _running_extreme(self, number: int) -> tuple[bool, Expr, Expr] | None:

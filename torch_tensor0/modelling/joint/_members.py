@@ -119,6 +119,11 @@ class _OfMember(Source):
         self.widths = {member.outer(name): width for name, width in source.widths.items()}
         self.most_points = source.most_points
         self.fallback = source.fallback
+        self.has_lifted_kernel = source.has_lifted_kernel
+        self.grid_arrays = tuple([member.outer(name) for name in source.grid_arrays])
+
+    def options_on_grid(self, n: int) -> Options:
+        return {self.member.outer(name): value for name, value in self.source.options_on_grid(n).items()}
 
     def limits(self, n: int) -> tuple[Condition, ...]:
         return self.member.renamed(self.source.limits(n))

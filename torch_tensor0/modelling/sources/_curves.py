@@ -129,6 +129,7 @@ class CurveOnGrid(Source):
 
     def __init__(self, name: str, reading: str, read: Callable[..., Tables] = read_curve) -> None:
         self.name = name
+        self.grid_arrays = (name,)
         self.reading = reading
         self.read = read
         self.conditions = throughout(finite(name))

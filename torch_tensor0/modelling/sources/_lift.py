@@ -96,7 +96,9 @@ def lift_source(kernel: str, count: int) -> Source:
     """The source of a ``Lift`` with ``count`` nodes for the kind of ``kernel``."""
     ports = Port("param", "decays", count), Port("param", "gains", count), Port("param", "first_cell", 3)
     names = [condition.names[0] for condition in kernel_domain(kernel)]
-    return Table(lift_tables, ("t", *names), *ports, settings=(kernel, count))
+    source = Table(lift_tables, ("t", *names), *ports, settings=(kernel, count))
+    source.has_lifted_kernel = kernel not in ("exponential", "sum")
+    return source
 
 
 def kernel_argument(meaning: str) -> Any:

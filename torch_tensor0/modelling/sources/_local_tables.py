@@ -181,6 +181,9 @@ class LocalTables(Source):
             *[Port("param", name, assets * points) for name in levels],
         )
 
+    def options_on_grid(self, n: int) -> Options:
+        return {"points": n, "stride": steps_in_a_row(n, self.layout[_LAYOUT.index("assets")])}
+
     def tables(self, values: Values) -> Tables:
         return values.tabulate(_tables, (self.layout, *self._functions(values)), *self._names(values))
 

@@ -43,6 +43,27 @@ def test_the_rough_bergomi_tutorial_finds_the_parameters(device, tmp_path, monke
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_bermudan_tutorial_reaches_the_published_values(device, tmp_path, monkeypatch, capsys):
+    plot = tmp_path / "bermudan.png"
+    arguments = ["--device", device, "--paths", 8192, "--spots", 2, "--plot", plot]
+    printed = run_tutorial("bermudan.py", arguments, monkeypatch, capsys)
+    prices = re.findall(r"([\d.]+) \+- ([\d.]+) +published +([\d.]+)", printed)
+    assert len(prices) == 3
+    for mean, error, published in prices:
+        assert abs(float(mean) - float(published)) < 4 * float(error)
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_swap_of_the_exposure_tutorial_is_at_par(device, tmp_path, monkeypatch, capsys):
+    plot = tmp_path / "swap.png"
+    arguments = ["--device", device, "--paths", 8192, "--plot", plot]
+    printed = run_tutorial("swap_exposure.py", arguments, monkeypatch, capsys)
+    value, peak, cva = map(float, re.findall(r"today (\S+) +peak exposure (\S+) +CVA (\S+)", printed)[0])
+    assert abs(value) < 0.4
+    assert 0 < cva < 0.6 * 0.2 * peak
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
 def test_dmrg_reaches_the_exact_energy_under_both_symmetries(device, tmp_path, monkeypatch, capsys):
     printed = run_tutorial(
         "dmrg.py", ["--device", device, "--plot", tmp_path / "dmrg.png"], monkeypatch, capsys

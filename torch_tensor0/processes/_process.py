@@ -716,6 +716,11 @@ def sampler_of(process: Process) -> Sampler:
     return Sampler(process._definition, values_of(process))
 
 
+def key_of(process: Process, key: Key | None) -> Tensor:
+    """The key of a call that was given ``key``. Without one, it advances the stream of ``process``."""
+    return process._key(key)
+
+
 def _constructor(model: type[Process]) -> Callable[..., None]:
     """An ``__init__`` that shows the signature of ``model``."""
 

@@ -26,7 +26,7 @@ def result_by_path(
             raise ValueError(
                 f"f must return tensors that keep the {count} paths it was given on axis {axis}, got {found}."
             )
-    given = paths if isinstance(paths, tuple) else (paths,)
+    given = [paths] if isinstance(paths, array) else leaves_of(paths)
     if count > 1 and _has_lookalike([*parts, *given], axis):
         fewer, trial = _on_fewer_paths(f, paths, axis, count)
         for part, smaller in zip(parts, leaves_of(trial), strict=False):

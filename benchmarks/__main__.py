@@ -22,6 +22,7 @@ NAMES = (
     "monte_carlo",
     "greeks",
     "exotics",
+    "calibration",
     "bermudan",
     "neural_sde",
     "roots",

@@ -1,7 +1,7 @@
 """Calibrates Heston to a surface of call prices by Gauss-Newton steps, and gives the errors of the fit.
 
-One call of ``greeks`` gives all 28 prices and their Jacobian in the five parameters. The market is Heston's
-own Fourier formula at known parameters, so the fit can be checked. The standard errors say how far other
+One call of ``greeks`` gives all 28 prices and their Jacobian in the five parameters. The market is
+``finance.vanilla`` at known parameters, so the fit can be checked. The standard errors say how far other
 paths would move the fit. They leave out the bias of the time grid.
 """
 
@@ -14,6 +14,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from torch_tensor0 import finance
 from torch_tensor0.processes import Heston
 
 # The Feller condition needs sigma^2 <= 2 kappa theta, which is 0.18. Fits to real markets seldom meet it.
@@ -23,19 +24,6 @@ STRIKES = np.linspace(0.75, 1.25, 7)
 # The grid is fine where maturities are short. Every eighth point is one of them.
 TIMES = np.interp(np.arange(33), [0, 8, 16, 24, 32], [0, 0.25, 0.5, 1, 2])
 MATURITIES = [8, 16, 24, 32]
-
-
-def market(kappa: float, theta: float, sigma: float, rho: float, v0: float) -> np.ndarray:
-    """(maturity, strike), by Lewis's integral of the characteristic function."""
-    u, t = (np.arange(4000) + 0.5) / 20, TIMES[MATURITIES, None, None]
-    b = kappa - rho * sigma * (0.5 + 1j * u)
-    d = np.sqrt(b * b + sigma**2 * (u * u + 0.25))
-    g, decay = (b - d) / (b + d), np.exp(-d * t)
-    exponent = kappa * theta * ((b - d) * t - 2 * np.log((1 - g * decay) / (1 - g))) + v0 * (b - d) * (
-        1 - decay
-    ) / (1 - g * decay)
-    waves = np.exp(exponent / sigma**2 - 1j * u * np.log(STRIKES)[:, None]).real / (u * u + 0.25)
-    return 1 - np.sqrt(STRIKES) / np.pi * waves.sum(-1) / 20
 
 
 def heston(parameters: Tensor) -> Heston:
@@ -113,7 +101,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path(__file__).parent / "output" / "heston.png")
     options = parser.parse_args()
     paths, key = options.paths, options.key
-    target = torch.tensor(market(**TRUE), dtype=torch.float32, device=options.device).flatten()
+    market = Heston(**TRUE, mu=0.0, n=2, device=options.device)
+    target = finance.vanilla(market, STRIKES, TIMES[MATURITIES, None]).flatten().float()
 
     parameters, steps = calibrate(target, paths, key, options.iterations)
     for name, value, stderr in zip(START, parameters.tolist(), steps[-1].stderr.tolist(), strict=True):

@@ -10,14 +10,14 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
+from torch_tensor0 import finance
 from torch_tensor0.processes import Gbm
 
 SIGMA, DATES = 0.2, 20
 
 
 def delta(spot: Tensor, left: Tensor) -> Tensor:
-    spread = SIGMA * left.sqrt()
-    return torch.special.ndtr(spot.log() / spread + spread / 2)
+    return torch.func.grad(lambda x: finance.black_price(x, 1.0, left, SIGMA).sum())(spot)
 
 
 def profit(paths: Tensor, holdings: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from torch_tensor0 import finance
 from torch_tensor0.processes import RoughBergomi
 
 TRUE_HURST, TRUE_NU, RHO, VOLATILITY = 0.1, 1.9, -0.9, 0.235
@@ -18,34 +19,15 @@ HORIZON, STEPS, MATURITY_POINTS = 1.0, 96, [8, 24, 96]
 DEVIATIONS = [-1.5, -1.0, -0.5, 0.0, 0.5, 1.0]  # Where the strikes lie, in standard deviations.
 
 
-def black_price(log_strikes: Tensor, deviation: Tensor) -> Tensor:
-    """Of the option that is out of the money, on a forward of 1."""
-    side, d = torch.where(log_strikes < 0, -1, 1), deviation / 2 - log_strikes / deviation
-    return side * (
-        torch.special.ndtr(side * d) - log_strikes.exp() * torch.special.ndtr(side * (d - deviation))
-    )
-
-
-def implied_deviation(log_strikes: Tensor, prices: Tensor) -> Tensor:
-    """Bisection finds it, and one Newton step from there gives it the right gradient."""
-    low, high = torch.zeros_like(prices), torch.full_like(prices, 2.0)
-    with torch.no_grad():
-        for _ in range(24):
-            middle = (low + high) / 2
-            is_low = black_price(log_strikes, middle) < prices
-            low, high = middle.where(is_low, low), high.where(is_low, middle)
-    vega = torch.exp(-((high / 2 - log_strikes / high) ** 2) / 2) / (2 * torch.pi) ** 0.5
-    return high + (prices - black_price(log_strikes, high)) / vega
-
-
 def smiles(hurst: Tensor | float, nu: Tensor | float, m: int, key: int, device: str) -> Tensor:
     """Implied volatilities, with a row for each maturity."""
     process = RoughBergomi(hurst, nu, 0.0, RHO, STEPS + 1, VOLATILITY, 1.0, HORIZON, device=device)
-    roots = process.times[MATURITY_POINTS, None].detach().sqrt()
-    log_strikes = VOLATILITY * roots * torch.tensor(DEVIATIONS, device=device)
+    t = process.times[MATURITY_POINTS, None].detach()
+    strikes = (VOLATILITY * t.sqrt() * torch.tensor(DEVIATIONS, device=device)).exp()
     s = process.sample_par(m, at=MATURITY_POINTS, key=key).s.unsqueeze(-1)
-    prices = (torch.where(log_strikes < 0, -1, 1) * (s - log_strikes.exp())).relu().mean(0)
-    return implied_deviation(log_strikes, prices) / roots
+    # Below the spot a put has less variance, and parity gives the call.
+    time_values = torch.where(strikes < 1, strikes - s, s - strikes).relu().mean(0)
+    return finance.implied_volatility(time_values + (1 - strikes).relu(), 1.0, strikes, t)
 
 
 def fit(target: Tensor, m: int, iterations: int, device: str) -> Tensor:

@@ -129,6 +129,7 @@ def test_arguments_of_any_type_broadcast(device):
         (lambda: torch.func.grad(lambda t: black_price(1, 1, t, 0.2))(doubles(-1.0)), "t = -1.0"),
         (lambda: black_price(1, [1, 2], [1, 2, 3], 0.2), r"strike \(2,\), t \(3,\)"),
         (lambda: bachelier_price(1, 1, 1, 0.2, "Call"), "kind must be"),
+        (lambda: black_price(np.ma.masked_less([1, -1], 0), 1, 1, 0.2), "forward has masked"),
         (lambda: black_price("1", 1, 1, 0.2), "forward must be a real number"),
     ],
 )

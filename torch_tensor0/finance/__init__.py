@@ -8,6 +8,7 @@ from torch_tensor0.finance._black import bachelier_price, black_price, implied_v
 from torch_tensor0.finance._dual import Bounds, bermudan_bounds
 from torch_tensor0.finance._exposure import Exposure, exposure
 from torch_tensor0.finance._multilevel import Level, MultilevelEstimate, fixed_levels, multilevel
+from torch_tensor0.finance._vanilla import characteristic_function, vanilla
 from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling.sources._vol_surface import VolSurface
 
@@ -22,8 +23,10 @@ __all__ = [
     "bermudan",
     "bermudan_bounds",
     "black_price",
+    "characteristic_function",
     "exposure",
     "fixed_levels",
     "implied_volatility",
     "multilevel",
+    "vanilla",
 ]

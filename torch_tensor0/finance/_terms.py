@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from torch_tensor0.modelling._parameters import as_parameter, tensors_in
 from torch_tensor0.ops._modes import is_readable, unwrapped
 
 
@@ -25,31 +25,17 @@ def intrinsic_value(forward: Tensor, strike: Tensor, call: bool) -> Tensor:
 
 def as_float64(owner: str, name: str, value: Any, device: torch.device) -> Tensor:
     """A number, a list, a NumPy or pandas array or a tensor, as a float64 tensor on ``device``."""
-    if isinstance(value, Tensor):
-        if value.is_complex():
-            raise TypeError(f"{owner}: {name} must be real, got {value.dtype}.")
-        if value.device != device and (value.dim() or value.device.type != "cpu"):
-            raise ValueError(f"{owner}: {name} is on {value.device}. Move it to {device}.")
-        return value.to(device, torch.float64)
-    if isinstance(value, int | float):
-        return torch.full((), value, dtype=torch.float64, device=device)
-    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
-        return torch.stack([as_float64(owner, name, item, device) for item in value])
-    if torch.compiler.is_compiling():
-        return torch.as_tensor(value, dtype=torch.float64, device=device)
-    try:
-        array = np.asarray(value)
-        numbers = array.astype(np.float64, order="C") if array.dtype.kind in "fiuO" else None
-    except (TypeError, ValueError):
-        numbers = None
-    if numbers is None or value is None:
-        raise TypeError(f"{owner}: {name} must be a real number or an array of them, got {value!r}.")
-    return torch.from_numpy(numbers).to(device)
+    if isinstance(value, Tensor) and value.device != device and (value.dim() or value.device.type != "cpu"):
+        raise ValueError(f"{owner}: {name} is on {value.device}. Move it to {device}.")
+    converted = as_parameter(owner, name, value)
+    if isinstance(converted, Tensor):
+        return converted.to(device, torch.float64)
+    return torch.full((), converted, dtype=torch.float64, device=device)
 
 
 def broadcast_terms(owner: str, **terms: Any) -> tuple[Sequence[Tensor], torch.dtype]:
     """The terms in float64, in one shape and on one device, and the dtype of a result."""
-    tensors = [value for value in terms.values() if isinstance(value, Tensor)]
+    tensors = tensors_in(list(terms.values()))
     devices = [tensor.device for tensor in tensors if tensor.device.type != "cpu"]
     device = devices[0] if devices else torch.device("cpu")
     dtypes = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]

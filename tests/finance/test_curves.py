@@ -84,6 +84,7 @@ def test_pandas_columns():
         (lambda: p.Gbm(0.0, DiscountCurve([1], [0.9]), 3), "sigma is a DiscountCurve.*can be mu"),
         (lambda: p.Vasicek(1.0, DiscountCurve([1], [0.9]), 0.1, 3), "mu is a DiscountCurve"),
         (lambda: p.HullWhite(DiscountCurve([1], [0.9]), 0.1, 0.1, 3), "use HullWhite.from_curve"),
+        (lambda: p.Sde(DiscountCurve([1], [0.9]), 0.1, 1.0, 3), "drift is a DiscountCurve.*params"),
         (lambda: p.Cheyette(0.0, 0.1, DiscountCurve([1], [0.9]), 3), "sigma is a DiscountCurve.*can be f0"),
     ],
 )
@@ -101,6 +102,21 @@ def test_a_price_grows_to_its_forward_on_any_grid(grid, device):
         assert_close(process.sample(), forwards)
         assert_close(reopened(process).sample(), forwards)
     assert_close((rates * dividends / rates).discount(np.ones(1)), torch.tensor([0.969], **F64))
+
+
+def test_each_asset_has_a_curve_of_its_own(device):
+    rates, dividends = DiscountCurve(TIMES, DISCOUNTS), DiscountCurve([1], [[0.9], [0.8]])
+    process = p.MultiGbm(
+        [rates / dividends, rates], 0.0, np.eye(2), 6, 1.0, times=UNEVEN, device=device, **F64
+    )
+    for each in process, reopened(process):
+        prices = each.sample().cpu() * expected(UNEVEN)
+        assert_close(prices[1, 0], 0.8 ** torch.tensor(UNEVEN, **F64))
+        assert_close(prices[:, 1], torch.ones(2, 6, **F64))
+    with pytest.raises(ValueError, match="mu lists 3 curves, but has 2 components"):
+        p.MultiGbm([rates] * 3, 0.2, np.eye(2), 6, 1.0)
+    with pytest.raises(ValueError, match="mu lists 2 curves, but takes one"):
+        p.Gbm([rates] * 2, 0.2, 6)
 
 
 def rates_of(example):
@@ -208,6 +224,12 @@ def test_bucketed_rho_in_the_kernel(dtype, device):
     (torch.special.ndtr(d) - strike * torch.special.ndtr(d - math.sqrt(0.06))).backward()
     assert ((rho.mean.cpu() - exact.grad).abs() <= 4 * rho.stderr.cpu() + 1e-6).all()
     assert rho.stderr.max() < 0.01
+
+
+def test_a_payment_that_never_comes_has_no_slope():
+    discounts = torch.tensor([0.9, 0.8], requires_grad=True)
+    DiscountCurve([1, 2], discounts).discount(torch.tensor([1.0, math.inf])).sum().backward()
+    torch.testing.assert_close(discounts.grad, torch.tensor([1.0, 0.0]))
 
 
 def test_a_process_on_a_curve_compiles():

@@ -1,5 +1,6 @@
 """Makes the tensors of a discount curve parameters of a process, and reads them back as a rate."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from torch_tensor0.modelling._discount_curve import DiscountCurve, parts_of
@@ -14,6 +15,7 @@ from torch_tensor0.modelling._term_structure import (
 from torch_tensor0.modelling._values import Values
 
 Rate: TypeAlias = Value | DiscountCurve
+Rates: TypeAlias = Rate | Sequence[DiscountCurve]
 _KIND = "DiscountCurve"
 
 
@@ -22,12 +24,20 @@ def is_discount_curve(value: Any) -> bool:
     return isinstance(value, DiscountCurve) or (isinstance(value, Composite) and value.kind == _KIND)
 
 
+def has_discount_curve(value: Any) -> bool:
+    """Whether ``value`` is a discount curve, or a list with one among its entries."""
+    is_list = isinstance(value, list | tuple)
+    return is_discount_curve(value) or (is_list and any([isinstance(each, DiscountCurve) for each in value]))
+
+
 def refuse_discount_curve(draft: Draft, name: str, value: Any) -> None:
     """Refuse a discount curve for the argument ``name``, which is no rate."""
-    if not is_discount_curve(value):
+    if not has_discount_curve(value):
         return
     rates = [other for other, each in draft.model.__arguments__.by_name.items() if each.is_rate]
     remedy = f"Here it can be {' or '.join(rates)}." if rates else "Give it numbers or a function of time."
+    if "params" in draft.given:
+        remedy = "Put it in params."
     if hasattr(draft.model, "from_curve"):
         remedy = f"To fit the model to it, use {draft.owner}.from_curve."
     raise TypeError(f"{draft.owner}: {name} is a DiscountCurve, which stands only for a rate. {remedy}")
@@ -44,6 +54,43 @@ def take_discount_curve(draft: Draft, name: str, curve: Any) -> None:
     for times, discounts in part_names(len(curve.settings["powers"]), f"{name}_"):
         draft.set_shape((draft.length_of(times, most=1 << 31),), times, discounts)
         draft.limits += factor_conditions(times, discounts)
+
+
+def take_rates(draft: Draft, name: str, given: Any, shape: tuple[int, ...]) -> None:
+    """Take one curve for all of a parameter of this ``shape``, or a list with one for each component.
+
+    A list is held as the factors of all its curves in turn, and ``ends`` says where those of each curve end.
+    """
+    if is_discount_curve(given):
+        take_discount_curve(draft, name, given)
+        return
+    if shape != (len(given),):
+        takes = f"has {shape[0]} components" if len(shape) == 1 else "takes one, which may be a batch"
+        raise ValueError(f"{draft.owner}: {name} lists {len(given)} curves, but {takes}.")
+    held: list[Any] = []
+    powers: list[int] = []
+    ends = []
+    for each in given:
+        if not isinstance(each, DiscountCurve):
+            raise TypeError(
+                f"{draft.owner}: {name} has {each!r} among its curves. A constant rate r is "
+                "DiscountCurve([1], [math.exp(-r)])."
+            )
+        parts, own_powers = parts_of(each)
+        held += parts.values()
+        powers += own_powers
+        ends.append(len(powers))
+    names = [part for pair in part_names(len(powers)) for part in pair]
+    settings = {"powers": tuple(powers), "ends": tuple(ends)}
+    take_discount_curve(draft, name, Composite(_KIND, dict(zip(names, held, strict=True)), settings))
+
+
+def listed_structures(values: Values, name: str) -> list[TermStructure]:
+    """What each component of the argument ``name`` is now, if it was given as a list of discount curves."""
+    whole = term_structure(values, name)
+    ends = () if whole is None else values.settings[name].settings.get("ends", ())
+    factors = () if whole is None else whole.factors
+    return [TermStructure(factors[start:end]) for start, end in zip((0, *ends), ends, strict=False)]
 
 
 def term_structure(values: Values, name: str) -> TermStructure | None:

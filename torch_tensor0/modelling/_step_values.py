@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._curve_reading import MIDDLES, gives_arrays, read_arrays, read_curve
-from torch_tensor0.modelling._rates import function_of_time
+from torch_tensor0.modelling._rates import function_of_time, listed_structures
 from torch_tensor0.modelling._source import Grid
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import GRID
@@ -44,6 +45,9 @@ class StepValues:
             table = table if self.split is None else table.index_select(-1, self.split.parents)
             return table.mT.unflatten(-1, own) if own else table
         n, timing = self._timing()
+        if own and (structures := listed_structures(values, name)):
+            tables = [read_curve(name, MIDDLES, n, each, **timing)[name] for each in structures]
+            return torch.stack(torch.broadcast_tensors(*tables), -1)
         if own and gives_arrays(name, function, values.device):
             return read_arrays(f"{values.owner}: {name}", own, n, function, timing)
         table = read_curve(name, MIDDLES, n, function, **timing)[name]

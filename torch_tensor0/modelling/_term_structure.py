@@ -12,6 +12,8 @@ from torch_tensor0.engine.tracing._domain import Condition, positive, throughout
 # The forward rate jumps at a knot. A time that is meant to be on one, but was rounded down by up to this
 # share of itself, still counts as on it.
 ROUNDING = 5e-7
+# It stands for an infinite time, as of a first passage that does not come, whose slopes would be NaN.
+_NEVER = 1e18
 
 
 class Factor(NamedTuple):
@@ -53,6 +55,7 @@ class TermStructure:
     def integral(self, t: Tensor) -> Tensor:
         """The integral of the forward rate from 0 to ``t``: minus the logarithm of the discount factor."""
         total = torch.zeros_like(t).where(t >= 0, torch.nan)
+        t = t.clamp(max=_NEVER)
         for factor in self.factors:
             starts, integrals, rates = factor.pieces(t.dtype)
             place = _interval(starts, t)

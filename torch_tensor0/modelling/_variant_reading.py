@@ -11,7 +11,7 @@ from torch_tensor0.modelling._curve_reading import MIDDLES, curve_length, gives_
 from torch_tensor0.modelling._draft import Composite, Draft, another_function, refuse_process
 from torch_tensor0.modelling._hooks import Hooks
 from torch_tensor0.modelling._parameters import as_parameter, choose
-from torch_tensor0.modelling._rates import is_discount_curve, take_discount_curve
+from torch_tensor0.modelling._rates import has_discount_curve, take_rates
 from torch_tensor0.modelling._statistics import Statistic, parameters_of, spec_of
 from torch_tensor0.modelling._variant import (
     GRID,
@@ -66,7 +66,7 @@ def _take_params(draft: Draft, name: str, params: Any) -> None:
 
 def changes_with_time(value: Any) -> bool:
     """Whether a parameter that is given as ``value`` has a value for each step."""
-    return isinstance(value, PerStep) or callable(value) or is_discount_curve(value)
+    return isinstance(value, PerStep) or callable(value) or has_discount_curve(value)
 
 
 def read_variant(draft: Draft) -> Variant:
@@ -150,8 +150,8 @@ def _take_per_step(draft: Draft, name: str, given: Any) -> None:
     del draft.parameters[name]
     if own:  # As for every parameter that varies, the first axis is not its own.
         draft.shapes[name] = (1, *own)
-    if is_discount_curve(given):
-        take_discount_curve(draft, name, given)
+    if has_discount_curve(given):
+        take_rates(draft, name, given, own)
     elif own and gives_arrays(name, given, draft.device()):
         draft.keep(name, given, another_function)
     else:

@@ -22,7 +22,7 @@ from torch_tensor0.engine.tracing._functions import dot, starting_at
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.modelling._rates import Rate
+from torch_tensor0.modelling._rates import Rate, Rates
 from torch_tensor0.modelling._source import InstantTable
 from torch_tensor0.modelling.dynamics._bounded_steps import teng
 from torch_tensor0.modelling.dynamics._heston_factor import Drivers, HestonFactor, heston_paths
@@ -71,7 +71,7 @@ class Heston2D(Process):
 
     x0: Value = parameter("The two log prices at time 0.", finite)
     v0: Value = parameter("The two variances at time 0.", nonnegative)
-    mu: Rate = parameter("The drifts of the two prices, not of their logarithms.", finite, is_rate=True)
+    mu: Rates = parameter("The drifts of the two prices, not of their logarithms.", finite, is_rate=True)
     theta: Value = parameter("The two long-run variances.", nonnegative)
     kappa: Value = parameter("The two speeds at which v reverts to theta.", nonnegative)
     sigma: Value = parameter("The two volatilities of variance.", nonnegative)

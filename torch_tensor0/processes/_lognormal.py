@@ -11,7 +11,7 @@ from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, schemes
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
-from torch_tensor0.modelling._rates import Rate
+from torch_tensor0.modelling._rates import Rate, Rates
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._variant import PerPath
 from torch_tensor0.modelling._variant_reading import changes_with_time
@@ -180,7 +180,7 @@ class MultiGbm(Process):
         torch.Size([1000, 2, 13])
     """
 
-    mu: Rate = parameter("The k drift rates of the prices, not of their logarithms.", finite, is_rate=True)
+    mu: Rates = parameter("The k drift rates of the prices, not of their logarithms.", finite, is_rate=True)
     sigma: Value = parameter("The k volatilities of returns.", nonnegative)
     rho: Value = parameter("The k x k correlation matrix of the Brownian motions, which may be singular.")
     n: int = grid_points()

@@ -29,6 +29,7 @@ from torch_tensor0.modelling._parameters import (
     refuse_missing,
     vector_length,
 )
+from torch_tensor0.modelling._rates import refuse_discount_curve
 from torch_tensor0.modelling._source import Options, Source, Walk
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import PerPath
@@ -122,6 +123,8 @@ def _take_parameter_shapes(draft: Draft) -> tuple[tuple[int, ...], ...]:
 
 def _take_functions(draft: Draft, size: int, is_complex: bool, one: Tensor) -> Formula:
     """Record the formulas of the drift and the diffusion as options, and give the diffusion's."""
+    for name in ("drift", "diffusion"):
+        refuse_discount_curve(draft, name, draft.given[name])
     shapes = _take_parameter_shapes(draft)
     functions = {name: draft.given[name] for name in _FUNCTIONS}
     formulas = list(functions.values())

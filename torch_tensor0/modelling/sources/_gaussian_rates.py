@@ -25,6 +25,9 @@ from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import GRID
 from torch_tensor0.modelling.dynamics._matrices import flow_integral, matrix_of, step_covariance
 
+# By the number of factors. Each point takes the exponential of a matrix of side 8 or 18.
+_MOST_POINTS = {1: 1 << 17, 2: 1 << 15}
+
 
 class Factors(NamedTuple):
     """The speeds of one factor or two, and the covariance matrix of their noise, which all broadcast."""
@@ -113,6 +116,7 @@ class FittedFactors(Source):
 
     def __init__(self, count: int, *names: str) -> None:
         self.names = names
+        self.most_points = _MOST_POINTS[count]
         rows = range(1, count + 1)
         curves = ["forward", "convexity", "growth", "half_variance", *[f"response{row}" for row in rows]]
         curves += [f"root{row}{column}" for row in rows for column in range(row + 1)]

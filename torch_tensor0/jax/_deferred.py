@@ -58,6 +58,8 @@ def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
     if isinstance(value, Deferred):
         leaves += value._leaves
         return value._recipe
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return Recipe(dict, (_split(name, list(value.items()), leaves),), ())
     if isinstance(value, dict):
         return Recipe(dict, (), tuple((key, _split(key, item, leaves)) for key, item in value.items()))
     if isinstance(value, (list, tuple, range)):

@@ -47,7 +47,8 @@ class Process(Deferred):
             given = [*args, *keywords.values()]
             _, leaves = recipe_of(type(self), given, {})
             firm = [leaf.dtype for leaf in leaves if not jax.typeof(leaf).weak_type]
-            of_parts = [part.dtype for part in given if isinstance(part, Process)]
+            members = [part for each in given if isinstance(each, dict) for part in each.values()]
+            of_parts = [part.dtype for part in (*given, *members) if isinstance(part, Process)]
             dtype = jnp.finfo(jnp.result_type(*firm, *of_parts, float)).dtype  # Real, for a complex x0.
         plain = recipe_of(self._torch_class, args, keywords | {"dtype": as_dtype(as_jax_dtype(dtype))})
         self._recipe, self._leaves, notes = with_staged_functions(*plain)

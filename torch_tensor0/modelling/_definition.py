@@ -1,7 +1,7 @@
 """All that is fixed about a process once it is built."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from torch_tensor0.engine.noise._sobol import check_dimension
@@ -40,6 +40,7 @@ class Definition(NamedTuple):
     attributes: tuple[str, ...]
     replacers: Mapping[str, Replacer]
     fixed_names: tuple[str, ...]
+    inspections: tuple[Callable[[Any, Values], None], ...]
     is_direct: bool  # One launch on the parameters and tables makes a draw.
 
     def key_for(self, options: tuple[tuple[str, Any], ...] = (), **changes: Any) -> ProgramKey:
@@ -115,6 +116,7 @@ def definition_from(draft: Draft) -> Definition:
         attributes=tuple(draft.attributes),
         replacers=draft.replacers,
         fixed_names=(*draft.fixed_names, *variant.per_step),
+        inspections=tuple(draft.inspections),
         is_direct=variant.is_default and not (untraced or has_streams or grid.ports or grid.counts_events),
     )
 

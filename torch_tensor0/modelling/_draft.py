@@ -45,7 +45,7 @@ def refuse_process(owner: str, name: str, value: Any) -> None:
     if isinstance(value, Holder) and hasattr(value, "sample_par"):
         raise TypeError(
             f"{owner}: {name} is a {type(value).__name__} process, but one process cannot drive another. "
-            f"For one path of it, pass PerStep({name}.sample()). For both together, write an Sde."
+            f"For one path of it, pass PerStep({name}.sample()). For both together, use Joint or an Sde."
         )
 
 
@@ -67,7 +67,8 @@ class Draft:
         self.fixed_names: list[str] = []  # Assigning these is refused, as it is for the arguments.
         self.is_traced_now = False  # Trace the program when the process is built, not at its first call.
         self.limits: list[Condition] = []  # Checked only where values can be read, so they may depend on n.
-        self.inspections: list[Callable[[Values], None]] = []  # They may refuse the process once it is built.
+        # They take the Definition and the Values, and may refuse a process or an assignment.
+        self.inspections: list[Callable[[Any, Values], None]] = []
 
     def set_option(self, name: str, value: Any) -> None:
         """Record the argument ``name``, once it is checked, as the option of that name."""

@@ -10,7 +10,6 @@ from torch_tensor0.modelling._compiled import ProgramKey
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._hooks import conditions_of, sources_of
 from torch_tensor0.modelling._parameters import PRECISIONS
-from torch_tensor0.modelling._source import InstantTable
 from torch_tensor0.modelling._step_values import StepValues
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import GRID, ORIGIN, REACHED, STEP, VALID, VALID_THROUGHOUT
@@ -68,7 +67,7 @@ def _varied_tables(definition: Definition, values: Values) -> Tables:
     steps = StepValues(values, definition.grid, exact | horizon)
     tables |= {name: table.flatten(-1 - len(steps.own_shape(name))) for name, table in steps.changing.items()}
     for source in definition.sources:
-        if isinstance(source, InstantTable) and source.follows(variant):
+        if source.follows(variant):
             made = source.for_each_step(definition.n, steps.aligned(source.names))
             tables |= {port.name: made[port.name].flatten(-2) for port in source.ports}
             checks += [made[VALID].flatten(-2).all(-1)] if VALID in made else []

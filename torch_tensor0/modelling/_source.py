@@ -41,6 +41,7 @@ class Source:
     """Makes inputs of a model's program with torch. It is built from options alone, and holds no tensor."""
 
     ports: tuple[Port, ...] = ()  # The inputs that it adds to the program.
+    names: tuple[str, ...] = ()  # The parameters that its tables are made of, if it lists them.
     conditions: tuple[Condition, ...] = ()  # What it asks of the parameters.
     # The width of each parameter that it reads itself: 1 if a port takes its name, and 0 to leave it out.
     widths: Mapping[str, int] = {}
@@ -63,6 +64,10 @@ class Source:
         One named ``VALID`` says whether the conditions hold that are marked ``is_tabulated``.
         """
         return {}
+
+    def for_each_step(self, n: int, parameters: Tables) -> Tables:
+        """If it ``follows`` a variant, the tables for ``parameters`` whose last batch axis is the steps."""
+        raise NotImplementedError
 
     def streams(self, walk: Walk, draw: Draw) -> Tables:
         """The inputs for the paths of one chunk."""

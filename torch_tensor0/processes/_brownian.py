@@ -15,6 +15,7 @@ from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import correlated_pair
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlated_normals,
@@ -137,7 +138,7 @@ class Bm(Process):
 
     @staticmethod
     def _declare(family: Family, *, t: Expr) -> Outputs:
-        return {"x": family.running_sum(family.step_size(t).sqrt() * family.normal())}
+        return {"x": family.running_sum(family.step_size(t).sqrt() * brownian(family))}
 
 
 class Cbms(Process):

@@ -11,6 +11,7 @@ from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, steadied
 from torch_tensor0.modelling.dynamics._blocks import phi
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.processes._process import Process
 
 # Closer than this to gamma = 1, the gamma variate of the exact step counts as its mean.
@@ -19,11 +20,13 @@ _LEAST_POWER = 1e-7
 _CLOSE_SCALE = 0.04
 
 
-def _normal(family: Family, can_be_absorbed: Expr, deviation: Expr, gamma: Expr, t: Expr) -> Expr:
-    """The normal that drives a step, whose return has about this ``deviation``."""
+def _normal(
+    family: Family, drawn: Expr, can_be_absorbed: Expr, deviation: Expr, gamma: Expr, t: Expr
+) -> Expr:
+    """The normal ``drawn`` as it drives a step, whose return has about this ``deviation``."""
     (z,) = steadied(
         family,
-        [family.normal()],
+        [drawn],
         loadings=[(gamma - 1) * deviation],
         deviation=deviation,
         elasticity=gamma,
@@ -64,7 +67,8 @@ def _exact_step(family: Family, x: Expr, mu: Expr, sigma: Expr, gamma: Expr, t: 
     # This near to 0, the shift of `steadied` cannot keep two paths together, so a likelihood ratio takes over
     # the whole step.
     is_close = is_alive & (p >= _LEAST_POWER) & (scale > _CLOSE_SCALE) if is_scored(family) else lift(0.0)
-    first = _normal(family, is_alive & ~is_close, return_deviation(x, sigma * h.sqrt(), gamma), gamma, t)
+    spread = return_deviation(x, sigma * h.sqrt(), gamma)
+    first = _normal(family, family.normal(), is_alive & ~is_close, spread, gamma, t)
     if is_scored(family):
         drawn, first = _landing_together(family, is_close, drawn, first, shape, scale)
     convexity = variance / 2 * is_lognormal.where(1.0, drawn * abs(p))
@@ -113,5 +117,6 @@ class Cev(Process):
             family.advance(x, _exact_step(family, x, mu, sigma, gamma, t))
         else:
             deviation = return_deviation(x, sigma * h.sqrt(), gamma)
-            family.advance(x, euler_step(x, deviation * _normal(family, x > 0, deviation, gamma, t), mu * h))
+            z = _normal(family, brownian(family), x > 0, deviation, gamma, t)
+            family.advance(x, euler_step(x, deviation * z, mu * h))
         return {"x": x}

@@ -12,6 +12,7 @@ from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import ou
 from torch_tensor0.modelling.dynamics._bounded_steps import jacobi, teng
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.sources._grids import UncompensatedGrid
 from torch_tensor0.processes._process import Process
 
@@ -103,5 +104,5 @@ class TengSCP(Process):
 
     @staticmethod
     def _declare(family: Family, *, kappa: Expr, mu: Expr, sigma: Expr, rho0: Expr, t: Expr) -> Outputs:
-        rho = teng(family, rho0, kappa, mu, sigma, family.step_size(t), family.normal())
+        rho = teng(family, rho0, kappa, mu, sigma, family.step_size(t), brownian(family))
         return {"rho": starting_at(rho0, rho)}

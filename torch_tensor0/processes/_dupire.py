@@ -10,7 +10,7 @@ import torch
 from torch_tensor0.engine.ir._arrays import Entries, gather, positions, spread
 from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.tracing._domain import Condition, may_check, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs, normals
+from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.modelling._arguments import argument, grid_points, horizon, parameter
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
@@ -18,10 +18,11 @@ from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import PerPath, PerStep
+from torch_tensor0.modelling.dynamics._drivers import brownian, numbered
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
+    correlated_normals,
     correlation_matrix,
-    lower_product,
     root_source,
 )
 from torch_tensor0.modelling.sources._dupire import NODES, place_among_nodes
@@ -35,7 +36,7 @@ Surface: TypeAlias = VolSurface | tuple[Value, Value, Value] | Callable[[Any, An
 _MOST_LEVELS = 1 << 20
 
 
-def _refuse_flaws(tables: LocalTables, values: Values) -> None:
+def _refuse_flaws(tables: LocalTables, _: object, values: Values) -> None:
     if not torch.compiler.is_compiling() and all(map(may_check, (values.like, *values.tensors.values()))):
         with torch.no_grad():
             tables.market(values).refuse_flaws(values.owner)
@@ -131,7 +132,11 @@ class LocalVol(Process):
         entry = left + (row * NODES + positions(count) * (table.size // count))
         low, high = gather(table, entry), gather(table, entry + 1)
         deviation = (low + (place - left) * (high - low)) * h.sqrt()
-        z = lower_product(given["root"], normals(family, count)) if assets else family.normal()
+        z = (
+            correlated_normals(family, given["root"], count, numbered("s", count)).array
+            if assets
+            else brownian(family)
+        )
         family.advance(y, y + deviation * (z - 0.5 * deviation))
         level = point + positions(count) * (scales.size // count)
         s = gather(scales, level) * y.exp()

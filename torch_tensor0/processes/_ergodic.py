@@ -12,6 +12,7 @@ from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, 
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._blocks import euler, positive_root
 from torch_tensor0.modelling.dynamics._bounded_roots import visible_power, with_bounded_roots
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.processes._process import Process
 
 
@@ -158,7 +159,7 @@ def _non_linear(
     diffusion = given["b0"] + given["b1"] * x + given["b2"] * visible_power(abs(x), given["b3"])
     if has_root:
         diffusion = diffusion.max(0).sqrt()
-    change = (given["a0"] + given["a1"] * x) * h + diffusion * (h.sqrt() * family.normal())
+    change = (given["a0"] + given["a1"] * x) * h + diffusion * (h.sqrt() * brownian(family))
     rest = ((am1 == 0) & (x == 0)).where(0.0, am1 * h / x) + a2 * h * x * x
     # The pull of am1 / x counts towards the Feller condition.
     (whole,) = with_bounded_roots([x], [change + rest], h)

@@ -1,6 +1,6 @@
 """Short rates with several factors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
@@ -29,8 +29,9 @@ from torch_tensor0.modelling._hooks import conditions_of, declared
 from torch_tensor0.modelling._parameters import Value, default
 from torch_tensor0.modelling._source import Options, Source, Table, selected
 from torch_tensor0.modelling._variant import GRID
-from torch_tensor0.modelling.dynamics._blocks import correlated_pair, ou
+from torch_tensor0.modelling.dynamics._blocks import correlated_pair, ou, phi
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling.dynamics._drivers import Profile
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlated_normals,
@@ -54,12 +55,20 @@ _PAIR_PORTS = Port("param", "flow", 4), Port("param", "root", 4)
 
 
 def _pair_changes(
-    family: Family, scheme: str, drifts: Sequence[Expr], scale: Operand, given: Mapping[str, Any]
+    family: Family,
+    scheme: str,
+    drifts: Sequence[Expr],
+    scale: Operand,
+    given: Mapping[str, Any],
+    drivers: Sequence[Mapping[str, Profile]] = (),
 ) -> list[Expr]:
-    """One step's changes in two states with linear ``drifts``, whose noise is ``scale`` times a constant."""
+    """One step's changes in two states with linear ``drifts``, whose noise is ``scale`` times a constant.
+
+    ``drivers`` says what the noise of an exact step is made of.
+    """
     if scheme == "exact":
         moves = [dot(row, drifts) for row in rows_of(given["flow"], 2)]
-        noises = list(correlated_normals(family, given["root"], 2))
+        noises = list(correlated_normals(family, given["root"], 2, drivers))
     else:
         h = family.step_size(given["t"])
         normals = correlated_pair(family, given["rho"])
@@ -77,6 +86,20 @@ class HullWhite2FPaths(NamedTuple):
 
 def _hull_white_tables(n: int, *, theta: Tensor, b: Tensor, t: Tensor, **noise: Tensor) -> Tables:
     return _pair_tables(matrix_of([-theta, 1], [0, -b], like=t), **noise, h=t / max(n - 1, 1))
+
+
+def _hull_white_drivers(
+    theta: Expr, b: Expr, sigma1: Expr, sigma2: Expr, h: Expr
+) -> list[dict[str, Profile]]:
+    """What a shock of each driver leaves in r and in u when the step ends."""
+
+    def left(speed: Expr, sigma: Expr) -> Callable[[float], Expr]:
+        return lambda place: sigma * h.sqrt() * (-speed * h * (1 - place)).exp()
+
+    def through_u(place: float) -> Expr:
+        return left(theta, sigma2)(place) * phi(b - theta, h * (1 - place))
+
+    return [{"r": left(theta, sigma1), "u": through_u}, {"u": left(b, sigma2)}]
 
 
 class HullWhite2F(Process):
@@ -113,7 +136,10 @@ class HullWhite2F(Process):
         family: Family, scheme: str, *, k: Expr, theta: Expr, b: Expr, x0: Expr, **given: Any
     ) -> Outputs:
         r, u = family.state(x0), family.state(0.0)
-        changes = _pair_changes(family, scheme, [k + u - theta * r, -b * u], 1.0, given)
+        drivers = _hull_white_drivers(
+            theta, b, given["sigma1"], given["sigma2"], family.step_size(given["t"])
+        )
+        changes = _pair_changes(family, scheme, [k + u - theta * r, -b * u], 1.0, given, drivers)
         family.advance_all([r, u], [r + changes[0], u + changes[1]])
         return {"r": r, "u": u}
 

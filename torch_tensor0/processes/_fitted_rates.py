@@ -1,6 +1,7 @@
 """The short rates of Hull and White that reprice a discount curve."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import torch
@@ -18,12 +19,13 @@ from torch_tensor0.modelling._term_structure import ROUNDING
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant_reading import changes_with_time
 from torch_tensor0.modelling.dynamics._blocks import complement, phi
-from torch_tensor0.modelling.dynamics._drivers import brownian, further_normal, orthogonal, orthonormal
+from torch_tensor0.modelling.dynamics._drivers import factored, orthonormal
 from torch_tensor0.modelling.sources._curves import aligned, aligned_structure, discount_curve_argument
 from torch_tensor0.modelling.sources._gaussian_rates import FittedFactors, factors_from
 from torch_tensor0.modelling.sources._kernels import mean_decay
 from torch_tensor0.processes._process import Process, values_of
 
+_QUANTO = "A further drift of {} that the fit leaves out, as under the measure of another currency."
 _ONE_FACTOR = "alpha", "sigma"
 _TWO_FACTORS = "theta", "b", "sigma1", "sigma2", "rho"
 
@@ -72,9 +74,15 @@ def _response_shapes(h: Expr, a: Expr, b: Expr | None = None) -> list[Callable[[
     return [to_x, lambda place: (phi(a - gap, h * (1 - place)) - to_x(place)) / gap]
 
 
-def _response_integral(given: Mapping[str, Any], row: int, normals: Sequence[Expr]) -> Expr:
-    """The integral of response ``row`` over a step, against the Brownian motion that has these normals."""
-    return dot([given[f"root{row}{column}"] for column in range(row + 1)], normals[: row + 1])
+def _shocks(normals: Sequence[Expr], sigma: Expr, drift: Expr, h: Expr) -> list[Expr]:
+    """The terms of ``drift dt + sigma dW`` over a step, where the first of ``normals`` is W's increment."""
+    increment, *others = (sigma * z for z in normals)
+    return [increment + drift * h.sqrt(), *others]
+
+
+def _response_integral(given: Mapping[str, Any], row: int, shocks: Sequence[Expr]) -> Expr:
+    """The integral of response ``row`` over a step, against the noise that has these ``shocks``."""
+    return dot([given[f"root{row}{column}"] for column in range(row + 1)], shocks[: row + 1])
 
 
 def _rate_and_discount(
@@ -142,6 +150,8 @@ class FittedHullWhite(Process):
     sigma: Value = parameter("The volatility of the short rate.", nonnegative)
     n: int = grid_points()
     t: Value | None = horizon()
+    _: KW_ONLY
+    drift: Value | None = parameter(_QUANTO.format("r"), finite, default=0.0)
 
     _sources = (FittedFactors(1, *_ONE_FACTOR),)
     _result = FittedRatePaths
@@ -149,11 +159,11 @@ class FittedHullWhite(Process):
 
     @staticmethod
     def _declare(family: Family, *, alpha: Expr, sigma: Expr, t: Expr, **given: Any) -> Outputs:
-        x, h, w = family.state(_start(given)), family.step_size(t), brownian(family)
-        (weight,) = orthonormal(_response_shapes(h, alpha))
-        z = [w, further_normal(family, weight, {w: lift(1.0)})]
-        integral = given["response1"] * x + sigma * _response_integral(given, 1, z)
-        family.advance(x, x + (sigma * h.sqrt() * w - alpha * integral))
+        x, h, z = family.state(_start(given)), family.step_size(t), [family.normal(), family.normal()]
+        factored(family, z, None, [{"r": each} for each in orthonormal(1.0, *_response_shapes(h, alpha))])
+        shocks = _shocks(z, sigma, given["drift"], h)
+        integral = given["response1"] * x + _response_integral(given, 1, shocks)
+        family.advance(x, x + (h.sqrt() * shocks[0] - alpha * integral))
         r, discount = _rate_and_discount(family, x, integral, given)
         return {"r": r, "discount": discount}
 
@@ -188,6 +198,9 @@ class FittedHullWhite2F(Process):
     b: Value = parameter("The speed at which u reverts to 0, where it starts.", finite)
     n: int = grid_points()
     t: Value | None = horizon()
+    _: KW_ONLY
+    drift: Value | None = parameter(_QUANTO.format("r"), finite, default=0.0)
+    u_drift: Value | None = parameter(_QUANTO.format("u"), finite, default=0.0)
 
     _sources = (FittedFactors(2, *_TWO_FACTORS),)
     _result = FittedRate2FPaths
@@ -198,17 +211,20 @@ class FittedHullWhite2F(Process):
         family: Family, *, theta: Expr, sigma1: Expr, sigma2: Expr, rho: Expr, b: Expr, **given: Any
     ) -> Outputs:
         x, u, h = family.state(0.0), family.state(_start(given)), family.step_size(given["t"])
-        weights, w2 = orthonormal(_response_shapes(h, theta, b)), brownian(family)
-        z2 = [w2, *[further_normal(family, weight, {w2: lift(1.0)}) for weight in weights]]
-        w1, share = orthogonal(family, w2, rho), complement(rho)
-        own = [w1, further_normal(family, weights[0], {w1: 1 / share, w2: -rho / share})]
-        z1 = [rho * z2[i] + share * own[i] for i in (0, 1)]
+        z2, own = ([family.normal() for _ in range(count)] for count in (3, 2))
+        weights, share = orthonormal(1.0, *_response_shapes(h, theta, b)), complement(rho)
+        for i in (0, 1):
+            root = [lift(1.0), lift(0.0), rho, share]
+            factored(family, [z2[i], own[i]], root, [{"u": weights[i]}, {"r": weights[i]}])
+        factored(family, z2[2:], None, [{"u": weights[2]}])
+        of_x = _shocks([rho * z2[i] + share * own[i] for i in (0, 1)], sigma1, given["drift"], h)
+        of_u = _shocks(z2, sigma2, given["u_drift"], h)
         # What u and its noise add to an integral whose response is B, and to one whose response is C.
-        by_b, by_c = (given[f"response{i}"] * u + sigma2 * _response_integral(given, i, z2) for i in (1, 2))
+        by_b, by_c = (given[f"response{i}"] * u + _response_integral(given, i, of_u) for i in (1, 2))
         u_integral = by_b + (theta - b) * by_c
-        integral = given["response1"] * x + sigma1 * _response_integral(given, 1, z1) + by_c
-        family.advance(x, x + (sigma1 * h.sqrt() * z1[0] + u_integral - theta * integral))
-        family.advance(u, u + (sigma2 * h.sqrt() * z2[0] - b * u_integral))
+        integral = given["response1"] * x + _response_integral(given, 1, of_x) + by_c
+        family.advance(x, x + (h.sqrt() * of_x[0] + u_integral - theta * integral))
+        family.advance(u, u + (h.sqrt() * of_u[0] - b * u_integral))
         r, discount = _rate_and_discount(family, x, integral, given)
         return {"r": r, "u": u, "discount": discount}
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_tensor0.engine.ir._arrays import Entries, total
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import Condition, correlation, finite, nonnegative, positive
-from torch_tensor0.engine.tracing._family import Family, Outputs, side_by_side
+from torch_tensor0.engine.tracing._family import Family, Outputs, side_by_side, tracks_drivers
 from torch_tensor0.modelling._arguments import (
     argument,
     choice,
@@ -256,7 +256,9 @@ class MultifactorHeston(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: Entries) -> Outputs:
         columns = [given[name] for name in ("kappa", "theta", "sigma", "rho", "v0")]
-        if scheme == "exact":  # Gamma and Poisson draws are scalars.
+        if scheme == "exact" or tracks_drivers(
+            family
+        ):  # Gamma and Poisson draws are scalars, as drivers are.
             s, v = _factors(family, scheme, list(zip(*columns, strict=True)), mu, s0, t)
             return {"s": s, "v": v}
         kappa, theta, sigma, rho, v0 = (column.array for column in columns)

@@ -103,7 +103,7 @@ class Heston2D(Process):
     def _declare(family: Family, scheme: str, *, t: Expr, **given: Entries) -> Outputs:
         h = family.step_size(t)
         root = rows_of(given["root"], 4)
-        normals = correlated_normals(family, given["root"], 4)
+        normals = correlated_normals(family, given["root"], 4, ("v1", "v2", "x1", "x2"))
         outputs = {}
         for i in range(2):
             x0, v0, mu, theta, kappa, sigma = (
@@ -168,7 +168,7 @@ class HestonHullWhite2F(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, root: Entries, kappa: Expr, **given: Expr) -> Outputs:
         h = family.step_size(given["t"])
-        zx, zv, zr, zu = correlated_normals(family, root, 4)
+        zx, zv, zr, zu = correlated_normals(family, root, 4, ("s", "v", "r", "u"))
         rho = dot(*rows_of(root, 4)[:2])
         factor = HestonFactor(kappa, kappa * given["theta"], given["sigma"], rho, given["v0"], h)
         step = factor.square_root(family, scheme, drivers=Drivers(zv, zx))

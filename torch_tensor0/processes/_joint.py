@@ -7,25 +7,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.operators._keys import key_from
 from torch_tensor0.engine.tracing._domain import may_check
+from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.modelling._arguments import Argument, argument
+from torch_tensor0.modelling._compiled import programs_for
+from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.modelling._draft import Composite, Draft
 from torch_tensor0.modelling._holder import copied
 from torch_tensor0.modelling._hooks import draft_of
 from torch_tensor0.modelling._parameters import as_parameter, default, tensors_in
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._stored_form import present_arguments
+from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import SAMPLERS, PerPath
 from torch_tensor0.modelling._variant_reading import changes_with_time, check_name, reserved_names
 from torch_tensor0.modelling.joint._members import (
     Member,
     adopt_member,
     sources_of_members,
+    stored_arguments,
     why_no_member,
 )
+from torch_tensor0.modelling.joint._mixing import SINGULAR_PIVOT, Correlated
 from torch_tensor0.modelling.joint._packs import Packed, Packs
-from torch_tensor0.modelling.joint._program import Correlated, declare_joint, joint_conditions, joint_result
+from torch_tensor0.modelling.joint._program import (
+    DRIVERS,
+    INSPECTED,
+    PIVOT,
+    declare_joint,
+    joint_conditions,
+    joint_result,
+)
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.processes._process import Process, definition_of, values_of
+from torch_tensor0.sampling._sampler import Sampler
 
 _CORRELATION, _PACK = "correlation", "pack"
 # With more parameters than this, those of one name share an input.
@@ -70,21 +86,22 @@ def _take_defaults(draft: Draft, processes: Mapping[str, Process]) -> None:
 
 
 def _draft_of_member(draft: Draft, label: str, member: Any) -> Draft:
+    held: Mapping[str, Any] = {}
     if isinstance(member, Composite):
-        model, arguments = member.settings["model"], dict(member.parts)
-        if "n" in model.__arguments__.by_name:
-            arguments["n"] = member.settings["n"]
+        model, arguments = member.settings["model"], stored_arguments(label, member)
     elif isinstance(member, Process):
         definition = definition_of(member)
         if definition.variant.statistics or definition.variant.sampler != SAMPLERS[0]:
             raise ValueError(f"{draft.owner}: {label} has statistics or a sampler. Give those to the Joint.")
-        model = definition.model
+        model, held = definition.model, values_of(member).attributes
         arguments = present_arguments(definition, values_of(member), partial(copied, member))
     else:
         raise TypeError(f"{draft.owner}: the member {label} must be a process, got {member!r}.")
     shared = {keyword: draft.given[keyword] for keyword in ("device", "dtype")}
     shared["times"] = default(arguments.get("times"), draft.given["times"])
     own = draft_of(model, (), arguments | shared)
+    # For a function that was not traced, the arguments have only a stand-in.
+    own.attributes |= {name: value for name, value in held.items() if name in own.attributes}
     reason = "it is a Joint itself, so list its members" if issubclass(model, Joint) else why_no_member(own)
     if reason:
         raise ValueError(f"{draft.owner}: {label}, a {model.__name__}, cannot be a member: {reason}.")
@@ -259,6 +276,51 @@ class Joint(Process):
     @staticmethod
     def _prepare(draft: Draft) -> None:
         draft.options["packs"] = _packs(draft) if len(draft.parameters) > _MOST_INPUTS else ()
+        if draft.options["correlations"]:
+            draft.inspections.append(_refuse_impossible_correlations)
 
     _declare = staticmethod(declare_joint)
     _result = staticmethod(joint_result)
+
+    @property
+    def drivers(self) -> tuple[str, ...]:
+        """The names of the Brownian motions that ``correlations`` can list."""
+        return _drivers_of(definition_of(self))
+
+
+def _refuse_impossible_correlations(definition: Definition, values: Values) -> None:
+    if torch.compiler.is_compiling() or not all(map(may_check, (values.like, *values.tensors.values()))):
+        return
+    if not _can_be_mixed(definition, values):
+        groups: tuple[Correlated, ...] = definition.options["correlations"]
+        listed = "; ".join([f"{each.parameter} of {', '.join(each.drivers)}" for each in groups])
+        raise ValueError(
+            f"{values.owner}: the correlations ({listed}) and those within the members make a matrix that is "
+            "not positive semidefinite. Drivers of different members that are not listed have correlation 0, "
+            f"so list more pairs or lower the values. The drivers are: {', '.join(_drivers_of(definition))}."
+        )
+
+
+def _drivers_of(definition: Definition) -> tuple[str, ...]:
+    return tuple([port.name for port in programs_for(_inspecting(definition, DRIVERS).key).main.outputs])
+
+
+def _inspecting(definition: Definition, what: str) -> Definition:
+    """``definition`` with the program that shows ``what`` in place of its results."""
+    key = definition.key_for(((INSPECTED, what),), statistics=(), sampler=SAMPLERS[0])
+    return definition._replace(key=key, options=dict(key.options), variant=key.variant)
+
+
+@never_compiled
+def _can_be_mixed(definition: Definition, values: Values) -> bool:
+    """Whether the matrix of all drivers is semidefinite. Only the program knows it, so one path is drawn."""
+    inspecting = _inspecting(definition, PIVOT)
+    # The CPU compiles no kernel for it. But a function may capture tensors of the process's device.
+    holds_functions = any([not isinstance(each, Formula) for each in values.attributes.values()])
+    like = values.like if holds_functions else torch.empty(0, dtype=torch.float64, device="cpu")
+    paths = min([values.shapes[name][0] for name in definition.variant.per_path], default=1)
+    with torch.no_grad():
+        tensors = {name: tensor.detach().to(like.device) for name, tensor in values.tensors.items()}
+        sampler = Sampler(inspecting, values._replace(tensors=tensors, like=like, variant=inspecting.variant))
+        (least,) = sampler.run(sampler.draw(key_from("key", 0, like.device), paths), [definition.n - 1])
+    return bool((least >= -SINGULAR_PIVOT).all())

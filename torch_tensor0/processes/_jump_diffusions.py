@@ -20,7 +20,8 @@ from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, choose
 from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
-from torch_tensor0.modelling.dynamics._blocks import price_drift, require_one_drift
+from torch_tensor0.modelling.dynamics._blocks import price_drift, reciprocal, require_one_drift
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.dynamics._self_excitation import hawkes_step
 from torch_tensor0.modelling.sources._fractional import FractionalNoise
 from torch_tensor0.modelling.sources._jumps import Jumps, count_events, jump_sum
@@ -118,7 +119,7 @@ def _levy_diffusion(
     family: Family, waits: LawSpec, sizes: LawSpec, drift: Expr, sigma: Expr, given: Mapping[str, Expr]
 ) -> Outputs:
     h = family.step_size(given["t"])
-    change = drift * h + sigma * h.sqrt() * family.normal() + jump_sum(family, waits, sizes, h, given)
+    change = drift * h + sigma * h.sqrt() * brownian(family) + jump_sum(family, waits, sizes, h, given)
     return {"x": given["x0"] + family.running_sum(change)}
 
 
@@ -152,9 +153,8 @@ def _with_normal_jumps(
 ) -> Expr:
     """The running sum of exact steps. Given the count, one normal serves the diffusion and the jumps."""
     deviation = (sigma * sigma * h + jump.scale * jump.scale * count).sqrt()
-    return family.running_sum(
-        (drift - sigma * sigma / 2) * h + jump.loc * count + deviation * family.normal()
-    )
+    z = brownian(family, sigma * h.sqrt() * reciprocal(deviation))
+    return family.running_sum((drift - sigma * sigma / 2) * h + jump.loc * count + deviation * z)
 
 
 class MjdLog(Process):

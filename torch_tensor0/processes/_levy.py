@@ -6,6 +6,7 @@ from torch_tensor0.engine.tracing._family import Family
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._blocks import levy_paths
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.sources._grids import FineUniformsGrid
 from torch_tensor0.modelling.sources._kernel_laws import InverseGaussianLaw
 from torch_tensor0.processes._process import Process
@@ -123,4 +124,4 @@ class BilateralGammaMotion(Process):
     @staticmethod
     @levy_paths
     def _declare(family: Family, h: Expr, *, sigma: Expr, **given: Expr) -> Expr:
-        return _bilateral_gamma(family, h, **given) + sigma * h.sqrt() * family.normal()
+        return _bilateral_gamma(family, h, **given) + sigma * h.sqrt() * brownian(family)

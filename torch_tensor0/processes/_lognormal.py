@@ -22,6 +22,7 @@ from torch_tensor0.modelling.dynamics._blocks import (
     price_drift,
     require_one_drift,
 )
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.dynamics._matrices import (
     MAX_DIMENSION,
     correlation_matrix,
@@ -209,9 +210,8 @@ class MultiGbm(Process):
         family: Family, scheme: str, is_varying: bool, *, t: Expr, root: Entries, **given: Entries
     ) -> Outputs:
         x0, mu, sigma = (given[name].array for name in ("x0", "mu", "sigma"))
-        return {
-            "x": [correlated_gbm(family, scheme, x0, mu, sigma, t, partial(lower_product, root), is_varying)]
-        }
+        mixed = partial(lower_product, root)
+        return {"x": [correlated_gbm(family, scheme, x0, mu, sigma, t, mixed, is_varying, root)]}
 
 
 class LinearSDE(Process):
@@ -237,6 +237,6 @@ class LinearSDE(Process):
         h = family.step_size(t)
         if scheme == "euler":
             return {"x": euler(family, x0, h, lambda x: a + b * x, lambda x: c * x)}
-        x, growth = family.state(x0), ((b - c * c / 2) * h + c * h.sqrt() * family.normal()).exp()
+        x, growth = family.state(x0), ((b - c * c / 2) * h + c * h.sqrt() * brownian(family)).exp()
         family.advance(x, growth * (x + a * h / 2) + a * h / 2)
         return {"x": x}

@@ -11,6 +11,7 @@ from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import euler, logistic_step, ou
 from torch_tensor0.modelling.dynamics._bounded_steps import jacobi
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.dynamics._root_slopes import Edge
 from torch_tensor0.modelling.dynamics._square_root_steps import truncated_euler
 from torch_tensor0.modelling.sources._grids import UncompensatedGrid
@@ -107,7 +108,7 @@ class FellerLogistic(Process):
 def _logistic(
     family: Family, scheme: str, x0: Expr, r: Operand, q: Expr, s: Expr, t: Expr, cap: Expr | None = None
 ) -> Outputs:
-    h, x, z = family.step_size(t), family.state(x0), family.normal()
+    h, x, z = family.step_size(t), family.state(x0), brownian(family)
     if scheme == "euler":
         family.advance(x, (x + x * ((r - q * x) * h + s * h.sqrt() * z)).max(0).clamp(max=cap))
     else:
@@ -206,7 +207,7 @@ class Quadratic(Process):
     def _declare(
         family: Family, scheme: str, *, alpha: Expr, beta: Expr, gamma: Expr, sigma: Expr, x0: Expr, t: Expr
     ) -> Outputs:
-        h, x, z = family.step_size(t), family.state(x0), family.normal()
+        h, x, z = family.step_size(t), family.state(x0), brownian(family)
         change = alpha * h + x * (beta * h + gamma * h * x + sigma * h.sqrt() * z)
         if scheme == "splitting":
             splits = (alpha >= 0) & (gamma <= 0) & (x0 >= 0)

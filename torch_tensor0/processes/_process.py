@@ -201,8 +201,7 @@ class Process(Holder, Hooks, _Shared):
             setattr(self, name, value)
         if not self._definition.variant.is_default or draft.is_traced_now:
             check_program(self._definition)
-        for inspection in draft.inspections:
-            inspection(values_of(self))
+        self._inspect({})
 
     @property
     def device(self) -> torch.device:
@@ -559,10 +558,18 @@ class Process(Holder, Hooks, _Shared):
         held = value
         if not isinstance(value, Tensor):
             held = torch.as_tensor(values[name], dtype=torch.float64, device=self.device).contiguous()
+        shaped = held.expand(self._definition.shapes.get(name, ())) if held.dim() == 0 else held
+        self._inspect({name: shaped})
         super().__setattr__(name, held)
         self._follow(name, value)
         others = tuple([other for other in self._numeric if other != name])
         self._numeric = others if tensors_in(value) else (*others, name)
+
+    def _inspect(self, changed: Tables) -> None:
+        """Let the model refuse its values, with these parameters ``changed``."""
+        for inspection in self._definition.inspections:
+            values = values_of(self)
+            inspection(self._definition, values._replace(tensors=values.tensors | changed))
 
     def _converted(self, name: str, value: Any) -> float | Tensor:
         owner, shapes = type(self).__name__, self._definition.shapes

@@ -23,6 +23,7 @@ from torch_tensor0.modelling._parameters import Value, as_parameter, default
 from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling.dynamics._blocks import complement
+from torch_tensor0.modelling.dynamics._drivers import orthogonal
 from torch_tensor0.modelling.dynamics._heston_factor import HestonPaths
 from torch_tensor0.modelling.sources._curves import Curve
 from torch_tensor0.modelling.sources._forward_variance import (
@@ -102,7 +103,7 @@ def _rough_heston(
     h, rho = family.step_size(inputs["t"]), inputs["rho"]
     lift = Lift.of("rl", inputs)
     step = square_root_lift(family, lift, scheme, inputs["kappa"], inputs["theta"], nu, v0, h)
-    own = complement(rho) * (step.root * family.normal())
+    own = complement(rho) * (step.root * orthogonal(family, None, rho))
     log_growth = family.running_sum(inputs["mu"] * h + -0.5 * step.integral + rho * step.noise + own + jumps)
     return {"s": inputs["s0"] * log_growth.exp(), "v": step.variance}
 

@@ -29,6 +29,7 @@ from torch_tensor0.modelling._rates import Rate
 from torch_tensor0.modelling._source import Table
 from torch_tensor0.modelling.dynamics._absorption import euler_step, return_deviation, skewed_step, steadied
 from torch_tensor0.modelling.dynamics._blocks import complement, correlated_pair, phi
+from torch_tensor0.modelling.dynamics._drivers import brownian, orthogonal
 from torch_tensor0.modelling.dynamics._heston_factor import FactorStep, HestonPaths, heston_paths
 from torch_tensor0.modelling.sources._curves import Curve, interpolate
 from torch_tensor0.modelling.sources._forward_variance import (
@@ -66,9 +67,10 @@ def _sabr(
     scale, spread = v * h.sqrt(), nu * h.sqrt()
     deviation = return_deviation(f, scale, beta)
     loading = (beta - 1) * deviation
+    first = brownian(family)
     z_volatility, z_own = steadied(
         family,
-        [family.normal(), family.normal()],
+        [first, orthogonal(family, first, rho)],
         loadings=[spread + rho * loading, complement(rho) * loading],
         deviation=deviation,
         elasticity=beta,

@@ -34,6 +34,7 @@ from torch_tensor0.modelling._source import Options, Source, Walk
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import PerPath
 from torch_tensor0.modelling._variant_reading import changes_with_time, params_argument
+from torch_tensor0.modelling.dynamics._drivers import factored, numbered
 from torch_tensor0.modelling.dynamics._equation import Equation, Vector, combined
 from torch_tensor0.modelling.dynamics._matrices import correlation_matrix, root_source
 from torch_tensor0.modelling.dynamics._sde_steps import SCHEMES, Step
@@ -321,6 +322,13 @@ class Sde(Process):
         else:
             shocks = (
                 [family.normal() for _ in range(noises)] if equation.is_apart else [normals(family, noises)]
+            )
+            is_diagonal = not (diffusion.columns or drift.is_complex) and noises == drift.size
+            factored(
+                family,
+                shocks,
+                equation.root,
+                numbered("x" if is_diagonal else "w", noises) if noises > 1 else ["x"],
             )
             dw = [abs(h).sqrt() * shock for shock in shocks]
         change = Step(family, equation, scheme, None if is_fractional else calculus, x, now, h, dw).change()

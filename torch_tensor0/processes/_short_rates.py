@@ -19,8 +19,9 @@ from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, as_parameter
 from torch_tensor0.modelling._source import Options, Source
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling.dynamics._blocks import ou, phi
+from torch_tensor0.modelling.dynamics._blocks import fading, ou, phi
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
 from torch_tensor0.modelling.sources._coefficient_tables import (
     from_table,
@@ -91,7 +92,7 @@ class HoLee(Process):
     @staticmethod
     def _declare(family: Family, fitted: bool, *, sigma: Expr, t: Expr, **given: Any) -> Outputs:
         h = family.step_size(t)
-        time, noise = family.time(t), family.running_sum(sigma * h.sqrt() * family.normal())
+        time, noise = family.time(t), family.running_sum(sigma * h.sqrt() * brownian(family))
         if fitted:
             return {"r": at_points(family, "f_T", given) + sigma * sigma / 2 * time * time + noise}
         return {"r": given["r0"] + given["theta"] * time + noise}
@@ -276,7 +277,8 @@ class Cheyette(Process):
         else:
             span, variance = phi(kappa, h), phi(2 * kappa, h)
             drift = (-kappa * h).exp() * span * y + span * span / 2 * (s * s)
-        change = drift - kappa * span * x + variance.sqrt() * s * family.normal()
+        z = brownian(family, 1.0 if scheme == "euler" else fading(kappa, h))
+        change = drift - kappa * span * x + variance.sqrt() * s * z
         family.advance(x, x + with_bounded_roots([x], [change], h)[0])
         family.advance(y, y + variance * (s * s - 2 * kappa * y))
         return {"x": x, "y": y}

@@ -10,6 +10,7 @@ from torch_tensor0.engine.tracing._functions import starting_at
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter, reflection, schemes
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._bounded_roots import visible_power, with_bounded_roots
+from torch_tensor0.modelling.dynamics._drivers import brownian
 from torch_tensor0.modelling.dynamics._square_root_steps import SquareRoot
 from torch_tensor0.processes._process import Process
 
@@ -213,7 +214,7 @@ class Ckls(Process):
     def _declare(family: Family, *, theta4: Expr, x0: Expr, t: Expr, **given: Expr) -> Outputs:
         h, carried = family.step_size(t), family.state(x0)
         x = carried.max((theta4 > 0).where(0.0, -math.inf))
-        noise = given["theta3"] * h.sqrt() * visible_power(x, theta4) * family.normal()
+        noise = given["theta3"] * h.sqrt() * visible_power(x, theta4) * brownian(family)
         (change,) = with_bounded_roots([carried], [given["theta1"] * h + given["theta2"] * h * x + noise], h)
         most = (theta4 > 1).where(1 + x, math.inf)
         family.advance(carried, carried + change.clamp(-most, most))

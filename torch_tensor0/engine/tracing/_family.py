@@ -28,18 +28,20 @@ class _Copies(NamedTuple):
     stride: int
 
 
-# How a normal weighs the increments of a Brownian motion: evenly, or by the place in the step, from 0 to 1.
-Weight = Expr | Callable[[float], Expr]
+# How a normal weighs the increments of a Brownian motion: evenly, or as it does at a few places in the step.
+Weight = Expr | tuple[Expr, ...]
 
 
 class Driven(NamedTuple):
-    """A ``normal`` of a step, as a sum of integrals of the model's Brownian motions against ``weights``."""
+    """A ``normal`` of a step, as a sum of integrals of the model's Brownian motions against ``weights``.
+
+    A motion is known by its name, or by the normal that brings it in.
+    """
 
     normal: Expr
-    weights: Mapping[Expr, Weight]
-    when_correlated: Mapping[
-        Expr, Expr
-    ] = {}  # What the step must replace, if other noise follows the normal.
+    weights: Mapping[Expr | str, Weight]
+    when_correlated: Mapping[Expr, Expr] = {}  # What the step replaces, if other noise follows the normal.
+    array: Expr | None = None  # The draw of which the normal is an entry.
 
 
 class Family:
@@ -77,7 +79,7 @@ class Family:
         self._switched: set[Expr] = set()
         self._loop_depth = 0
         self._copies: _Copies | None = None
-        self._driven: list[Driven] = []
+        self._driven: list[Driven] | None = None
 
     @property
     def index(self) -> Expr:
@@ -260,15 +262,23 @@ def with_marks(family: Family, results: Sequence[Expr], given: Sequence[Expr]) -
     return list(found)
 
 
+@contextmanager
+def tracking_drivers(family: Family) -> Iterator[list[Driven]]:
+    """Give the list to which the declarations inside add how their normals follow Brownian motions."""
+    family._driven = []
+    yield family._driven
+    family._driven = None
+
+
+def tracks_drivers(family: Family) -> bool:
+    """Whether ``add_driven`` may be called."""
+    return family._driven is not None
+
+
 def add_driven(family: Family, driven: Driven) -> None:
-    """Record how a normal follows the model's Brownian motions. Arrays of normals are left out."""
-    if driven.normal.size == 1:
-        family._driven.append(driven)
-
-
-def driven_normals(family: Family) -> list[Driven]:
-    """What ``add_driven`` has recorded so far."""
-    return list(family._driven)
+    """Record how a normal follows the model's Brownian motions."""
+    assert family._driven is not None
+    family._driven.append(driven)
 
 
 def starts_of(family: Family) -> list[Expr]:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift
 from torch_tensor0.engine.tracing._family import Family, add_score, is_scored, log_ratio
 from torch_tensor0.engine.tracing._functions import detached, dot
+from torch_tensor0.modelling.dynamics._drivers import when_correlated
 
 # A return is left alone up to this size.
 _FREE_RETURN = 0.75
@@ -87,4 +88,6 @@ def steadied(
     shifts = [detached(is_near.where(-pull * loading, 0.0)) * gap for loading in loadings]
     for z, shift in zip(normals, shifts, strict=True):
         add_score(family, -shift * (z + 0.5 * shift))
+        # That ratio holds only for a normal that nothing else follows.
+        when_correlated(family, z, lambda: dict.fromkeys(shifts, lift(0.0)))
     return [z + shift for z, shift in zip(normals, shifts, strict=True)]

@@ -1,14 +1,14 @@
 """Pieces of dynamics that several models share."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch_tensor0.engine.ir._expr import Expr, Operand
 from torch_tensor0.engine.tracing._family import Family, Outputs, normals
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
-from torch_tensor0.modelling.dynamics._drivers import brownian, orthogonal
+from torch_tensor0.modelling.dynamics._drivers import brownian, factored, numbered, orthogonal
 from torch_tensor0.modelling.dynamics._root_slopes import without_slope
 
 
@@ -48,7 +48,7 @@ def ou(family: Family, scheme: str, x0: Expr, a: Expr, k: Expr, s: Expr, h: Expr
     x = family.state(x0)
     # As an increment, because exp(-k h) rounded to float32 would misstate a slow decay.
     span, noise_span = (h, h) if scheme == "euler" else (phi(k, h), phi(2 * k, h))
-    z = brownian(family, None if scheme == "euler" else fading(k, h))
+    z = brownian(family, 1.0 if scheme == "euler" else fading(k, h))
     family.advance(x, x + (a * span + (-k * span) * x + s * noise_span.sqrt() * z))
     return x
 
@@ -80,13 +80,16 @@ def correlated_gbm(
     t: Expr,
     mixed: Callable[[Expr], Expr],
     is_varying: bool = False,
+    root: Sequence[Expr] | None = None,
 ) -> Expr:
     """Declare an array of ``gbm`` prices, whose drivers are the linear map ``mixed`` of independent ones.
 
     Unless a coefficient ``is_varying`` with time, exact steps only add up the independent drivers, and these
-    are mixed at the points that are observed.
+    are mixed at the points that are observed. With the ``root`` of that map, the drivers have names.
     """
     h, z = family.step_size(t), normals(family, x0.size)
+    if root is not None:
+        factored(family, [z], root, numbered("x", x0.size))
     if scheme == "euler" or is_varying:
         return gbm(family, scheme, x0, mu, sigma, h, mixed(z))
     drivers = mixed(family.running_sum(h.sqrt() * z))

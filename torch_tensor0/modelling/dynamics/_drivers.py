@@ -1,158 +1,119 @@
-"""The Brownian motions behind the normals of a step, and the mixing that correlates those of several models.
+"""The Brownian motions behind the normals of a step, which are called its drivers.
 
-A scheme says of each normal how it is made from its model's Brownian motions: z is the sum over them of the
-integral of a weight times dW / sqrt(h). That gives the covariance of any two normals from the correlations
-of the motions, whatever the schemes. A motion is known by the normal that brings it in.
+A scheme says of each normal how it is made from its model's drivers: z is the sum over them of the integral
+of a weight times dW / sqrt(h). That gives the covariance of any two normals from the correlations of the
+drivers, whatever the schemes. Nothing is recorded unless the family tracks drivers, as that of a Joint does.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
-from torch_tensor0.engine.tracing._family import Driven, Family, Weight, add_driven, rewrite_steps
-from torch_tensor0.modelling.dynamics._root_slopes import without_slope
+from torch_tensor0.engine.ir._arrays import Entries
+from torch_tensor0.engine.ir._expr import Expr, lift
+from torch_tensor0.engine.tracing._family import Driven, Family, Weight, add_driven, tracks_drivers
 
-# A pivot within this of 0 is that of a singular matrix, whose entries may have been rounded to float32.
-SINGULAR_PIVOT = 2e-6
-_NODES = 8
+# A weight as a scheme states it: even over the step, or a function of the place in it, from 0 to 1.
+Profile: TypeAlias = float | Weight | Callable[[float], Expr]
+# The rule of Gauss and Legendre on a step. It keeps 1e-7 of a weight that decays by exp(-5) over it.
+_PLACES, _SHARES = ((part / 2).tolist() for part in np.polynomial.legendre.leggauss(8))
+# The inverse of a root is written out entry by entry, so a wider array of normals has no drivers.
+MOST_FACTORED = 32
 
 
-def brownian(family: Family, weight: Weight | None = None) -> Expr:
-    """Draw the normal of a Brownian motion of its own: its increment, or its integral against ``weight``."""
+def brownian(family: Family, profile: Profile = 1.0) -> Expr:
+    """Draw the normal of a driver of its own. Any part that ``profile`` leaves of it is other noise."""
     z = family.normal()
-    add_driven(family, Driven(z, {z: lift(1.0) if weight is None else weight}))
+    if tracks_drivers(family) and z.size == 1:
+        add_driven(family, Driven(z, {z: _weight(profile)}))
     return z
 
 
 def orthogonal(family: Family, first: Expr | None, rho: Expr) -> Expr:
-    """Draw the normal that a further Brownian motion has apart from ``rho`` times the increment ``first``.
+    """Draw the normal that a further driver has apart from ``rho`` times the increment ``first``.
 
-    ``first`` is None if the scheme has no normal for that earlier motion.
+    ``first`` is None if the scheme has no normal for that earlier driver.
     """
-    z, scale = family.normal(), 1 / ((1 - rho) * (1 + rho)).sqrt()
-    add_driven(family, Driven(z, {z: scale} if first is None else {z: scale, first: -rho * scale}))
-    return z
-
-
-def orthonormal(shapes: Sequence[Callable[[float], Expr]]) -> list[Weight]:
-    """The weights that Gram and Schmidt make of ``shapes``, after the constant weight of an increment."""
-    weights: list[Weight] = [lift(1.0)]
-
-    def made_of(shape: Callable[[float], Expr], earlier: Sequence[Weight]) -> Weight:
-        @cache
-        def rest(place: float) -> Expr:
-            along = [_mean_product(shape, each) * _at(each, place) for each in earlier]
-            return shape(place) - sum(along, lift(0.0))
-
-        return cache(lambda place: rest(place) / _mean_product(rest, rest).sqrt())
-
-    for shape in shapes:
-        weights.append(made_of(cache(shape), tuple(weights)))
-    return weights[1:]
-
-
-def further_normal(family: Family, weight: Weight, mix: Mapping[Expr, Expr]) -> Expr:
-    """Draw the integral against ``weight`` of a sum of earlier Brownian motions by the factors ``mix``."""
-
-    def scaled(factor: Expr) -> Weight:
-        return lambda place: factor * _at(weight, place)
-
     z = family.normal()
-    add_driven(family, Driven(z, {motion: scaled(factor) for motion, factor in mix.items()}))
+    if tracks_drivers(family) and z.size == 1:
+        scale = 1 / ((1 - rho) * (1 + rho)).sqrt()
+        add_driven(family, Driven(z, {z: scale} if first is None else {z: scale, first: -rho * scale}))
     return z
 
 
-def driver_names(driven: Sequence[Driven], moved: Mapping[str, Expr]) -> dict[str, Expr]:
-    """The Brownian motions of one model, named after the results that they drive.
+def factored(
+    family: Family,
+    draws: Sequence[Expr],
+    root: Sequence[Expr] | None,
+    noises: Sequence[str | Mapping[str, Profile]],
+) -> None:
+    """Record that the lower triangular ``root`` times the normals in ``draws`` gives these ``noises``.
 
-    ``moved`` has each result after a step. Of the results that a motion moves, it drives the one that the
-    fewest normals move: a variance, and not its price. Motions that drive the same result are numbered.
+    ``draws`` are scalars or arrays, and ``root`` lies row by row, or is None for the identity. Each noise is
+    the name of a driver whose increment it is, or has the profiles of the drivers in it by their names.
     """
-    normals = [each.normal for each in driven]
-    moving = {name: set(normals) & set(operands_first([value])) for name, value in moved.items()}
-    by_result: dict[str, list[Expr]] = {}
-    for z in [each.normal for each in driven if each.normal in each.weights]:
-        reached = [name for name in moved if z in moving[name]]
-        if reached:
-            name = min(reached, key=lambda name: (len(moving[name]), name in by_result))
-            by_result.setdefault(name, []).append(z)
-    return {
-        name if len(motions) == 1 else f"{name}[{number}]": z
-        for name, motions in by_result.items()
-        for number, z in enumerate(motions)
-    }
+    if not tracks_drivers(family) or len(noises) > MOST_FACTORED:
+        return
+    entries = [(z, draw) for draw in draws for z in Entries(draw)]
+    rows: list[dict[Expr | str, Weight]] = []
+    for i, ((z, draw), noise) in enumerate(zip(entries, noises, strict=True)):
+        profiles = {noise: 1.0} if isinstance(noise, str) else noise
+        row: dict[Expr | str, Weight] = {name: _weight(profile) for name, profile in profiles.items()}
+        if root is not None:
+            *earlier, diagonal = root[i * len(noises) : i * len(noises) + i + 1]
+            for entry, other in zip(earlier, rows, strict=True):
+                row |= {key: _combined(row.get(key, lift(0.0)), -entry, other[key]) for key in other}
+            # A normal that no noise has can follow any driver, or none.
+            inverse = (diagonal == 0).where(0.0, 1 / diagonal)
+            row = {key: _combined(lift(0.0), inverse, weight) for key, weight in row.items()}
+        rows.append(row)
+        add_driven(family, Driven(z, row, array=draw if draw.size > 1 else None))
 
 
-def correlate(
-    family: Family, driven: Sequence[Driven], correlations: Mapping[tuple[Expr, Expr], Expr]
-) -> Expr:
-    """Mix the normals ``driven`` of the steps so far, so that pairs of motions have these ``correlations``.
-
-    The pairs are of different models, whose own normals stay independent. The result is the least pivot of
-    the factorisation. Where it shows that no such motions exist, the mixed normals are NaN.
-    """
-    both_ways = {**correlations, **{(b, a): rho for (a, b), rho in correlations.items()}}
-    involved = [each for each in driven if _has_any(each.weights, {a for a, _ in both_ways})]
-    root: list[dict[int, Expr]] = []  # The rows of the Cholesky factor, without its known zeros.
-    inverse_diagonal: list[Expr] = []
-    least = lift(1.0)
-    for each in involved:
-        row: dict[int, Expr] = {}
-        for j, earlier in enumerate(involved[: len(root)]):
-            terms = _covariance_terms(each, earlier, both_ways)
-            terms += [-(row[k] * root[j][k]) for k in row if k in root[j]]
-            if terms:
-                rest = sum(terms, lift(0.0))
-                row[j] = rest * inverse_diagonal[j]
-                # Nothing may be left to correlate with a direction that the matrix lacks.
-                least = least.min((inverse_diagonal[j] == 0).where(-(rest * rest), 1.0))
-        pivot = 1 - sum((entry * entry for entry in row.values()), lift(0.0))
-        least = least.min(pivot)
-        is_singular = pivot < SINGULAR_PIVOT
-        diagonal = without_slope(is_singular.where(0.0, pivot.sqrt()), pivot, is_singular)
-        inverse_diagonal.append(is_singular.where(0.0, 1 / diagonal) if row else lift(1.0))
-        root.append(row | {len(root): diagonal if row else lift(1.0)})
-
-    valid = node("detach", least) >= -SINGULAR_PIVOT
-    mixed = {
-        each.normal: sum((node("guard", row[j], valid) * involved[j].normal for j in row), lift(0.0))
-        for each, row in zip(involved, root, strict=True)
-    }
-    rewrite_steps(family, {old: new for each in involved for old, new in each.when_correlated.items()})
-    rewrite_steps(family, mixed)
-    return least
+def numbered(name: str, count: int) -> list[str]:
+    """The names of the drivers of the ``count`` rows of the result ``name``."""
+    return [f"{name}[{number}]" for number in range(count)]
 
 
-def _has_any(weights: Mapping[Expr, Weight], motions: Collection[Expr]) -> bool:
-    return any(motion in motions for motion in weights)
+def when_correlated(family: Family, z: Expr, replacements: Callable[[], Mapping[Expr, Expr]]) -> None:
+    """Have the step make these ``replacements``, if another model's noise follows the normal ``z``."""
+    if tracks_drivers(family):
+        add_driven(family, Driven(z, {}, replacements()))
 
 
-def _covariance_terms(
-    first: Driven, second: Driven, correlations: Mapping[tuple[Expr, Expr], Expr]
-) -> list[Expr]:
-    # Expr's == is symbolic, but a tuple compares by identity first, and only equal hashes are compared.
-    return [
-        correlations[a, b] * _mean_product(f, g)
-        for a, f in first.weights.items()
-        for b, g in second.weights.items()
-        if (a, b) in correlations
-    ]
-
-
-def _mean_product(f: Weight, g: Weight) -> Expr:
-    """The mean of ``f g`` over a step."""
+def mean_product(f: Weight, g: Weight) -> Expr:
+    """The mean of the product of two weights over a step."""
     if isinstance(f, Expr) and isinstance(g, Expr):
         return f * g
-    return sum((share * _at(f, place) * _at(g, place) for place, share in _legendre_rule()), lift(0.0))
+    terms = zip(_SHARES, _at_places(f), _at_places(g), strict=True)
+    return sum((share * a * b for share, a, b in terms), lift(0.0))
 
 
-def _at(weight: Weight, place: float) -> Expr:
-    return weight if isinstance(weight, Expr) else weight(place)
+def orthonormal(*profiles: Profile) -> list[Weight]:
+    """The weights of the normals from which a Cholesky factor makes the integrals against ``profiles``."""
+    found: list[Weight] = []
+    for weight in map(_weight, profiles):
+        for earlier in found:
+            weight = _combined(weight, -mean_product(weight, earlier), earlier)
+        found.append(_combined(lift(0.0), 1 / mean_product(weight, weight).sqrt(), weight))
+    return found
 
 
-@cache
-def _legendre_rule() -> list[tuple[float, float]]:
-    places, shares = np.polynomial.legendre.leggauss(_NODES)
-    return list(zip(((places + 1) / 2).tolist(), (shares / 2).tolist(), strict=True))
+def _weight(profile: Profile) -> Weight:
+    if isinstance(profile, tuple):
+        return profile
+    if isinstance(profile, Expr | float | int):
+        return lift(profile)
+    return tuple(profile(place + 0.5) for place in _PLACES)
+
+
+def _at_places(weight: Weight) -> tuple[Expr, ...]:
+    return (weight,) * len(_PLACES) if isinstance(weight, Expr) else weight
+
+
+def _combined(first: Weight, factor: Expr, second: Weight) -> Weight:
+    """``first + factor * second``."""
+    if isinstance(first, Expr) and isinstance(second, Expr):
+        return first + factor * second
+    return tuple(a + factor * b for a, b in zip(_at_places(first), _at_places(second), strict=True))

@@ -1,6 +1,6 @@
 """Correlation matrices, their roots, and the exact step of a linear equation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch_tensor0.engine.tracing._domain import Condition
 from torch_tensor0.engine.tracing._family import Family, normals
 from torch_tensor0.modelling._source import InstantTable, Source
 from torch_tensor0.modelling._variant import VALID
+from torch_tensor0.modelling.dynamics._drivers import Profile, factored
 
 # A kernel holds the matrix of a correlated step, and a sum over paths for each of its entries.
 MAX_DIMENSION = 255
@@ -117,9 +118,17 @@ def lower_product(matrix: Entries, vector: Expr) -> Expr:
     return product(entries, vector, size)
 
 
-def correlated_normals(family: Family, root: Entries, count: int) -> Entries:
-    """Draw ``count`` normals, mixed by the lower triangular matrix that ``root`` lists row by row."""
-    return Entries(lower_product(root, normals(family, count)))
+def correlated_normals(
+    family: Family, root: Entries, count: int, drivers: Sequence[str | Mapping[str, Profile]] = ()
+) -> Entries:
+    """Draw ``count`` normals, mixed by the lower triangular matrix that ``root`` lists row by row.
+
+    ``drivers`` says what each result is, as ``factored`` takes it.
+    """
+    z = normals(family, count)
+    if drivers:
+        factored(family, [z], root, drivers)
+    return Entries(lower_product(root, z))
 
 
 def flow_integral(matrix: Tensor, h: Tensor) -> Tensor:

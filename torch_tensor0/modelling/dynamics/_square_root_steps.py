@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.ir._marks import bending, switching, touching
-from torch_tensor0.engine.tracing._family import Driven, Family, add_driven, add_switched
+from torch_tensor0.engine.tracing._family import Family, add_switched
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
 from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
-from torch_tensor0.modelling.dynamics._drivers import brownian
+from torch_tensor0.modelling.dynamics._drivers import brownian, when_correlated
 from torch_tensor0.modelling.dynamics._matched_draws import matched_normal, matched_wait
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
@@ -178,7 +178,7 @@ class SquareRoot(NamedTuple):
         room = with_slopes_of(1 + (-s * s) * spread, 1 - s * (s * spread))
         is_quadratic = room >= _LEAST_ROOM
         has_own_draws = z is None
-        z, wait = (family.normal(), family.exponential()) if z is None else (z, exponential_of_normal(z))
+        z, wait = (brownian(family), family.exponential()) if z is None else (z, exponential_of_normal(z))
         drawn = z
         if is_marked := add_switched(family, x):
             was_quadratic, is_quadratic = is_quadratic, self._with_its_edge(is_quadratic, x)
@@ -193,10 +193,8 @@ class SquareRoot(NamedTuple):
         centre = with_slopes_of(mean, is_moving.where(mean, 0.0)) * r
         width = centre * relative_width
         z = _folded(z, bend, 4 * a < s * s, room < _MOST_FOLDED_ROOM)
-        if has_own_draws:  # Other noise can only follow a step that rises with one normal under both laws.
-            add_driven(
-                family, Driven(drawn, {drawn: lift(1.0)}, {z: drawn, wait: exponential_of_normal(drawn)})
-            )
+        # Other noise can only follow a step that rises with one normal under both laws, and is not folded.
+        when_correlated(family, drawn, lambda: {z: drawn, wait: exponential_of_normal(drawn)})
         factor = 1 + bend * z
         quadratic_surprise = width * (z + z * factor - bend)
 

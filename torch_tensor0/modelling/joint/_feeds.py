@@ -147,14 +147,23 @@ class Feeds:
         if label not in self._mean_rates:
             results = self._members[label].results
             if DISCOUNT in results:
-                (following,) = stepped(self._family, [results[DISCOUNT]])
-                mean = (results[DISCOUNT] / following).ln() / self._h
+                mean = self._fall_of(results[DISCOUNT]) / self._h
             else:
                 (following,) = stepped(self._family, [results[name]])
                 mean = 0.5 * (results[name] + following)
                 results[DISCOUNT] = (-self._family.running_sum(mean * self._h)).exp()
             self._mean_rates[label] = mean
         return self._mean_rates[label]
+
+    def _fall_of(self, discount: Expr) -> Expr:
+        """What a step takes from the logarithm of ``discount``. Of a running sum, no digits are lost."""
+        (following,) = stepped(self._family, [discount])
+        if discount.op == "exp" and discount.operands[0].op == "neg":
+            (integral,) = discount.operands[0].operands
+            (moved,) = stepped(self._family, [integral])
+            if moved.op == "add" and moved.operands[0] is integral:
+                return moved.operands[1]
+        return (discount / following).ln()
 
 
 def new_stand_in() -> Expr:

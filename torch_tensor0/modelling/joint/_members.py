@@ -1,6 +1,6 @@
 """Models as members of one process, which holds their parameters, options and sources under a prefix."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,12 +14,12 @@ from torch_tensor0.modelling._draft import Composite, Draft, Replacer
 from torch_tensor0.modelling._hooks import Hooks, conditions_of, has_program, sources_of
 from torch_tensor0.modelling._source import Grid, Options, Source, Walk
 from torch_tensor0.modelling._values import Values
-from torch_tensor0.modelling._variant import GRID, VALID
+from torch_tensor0.modelling._variant import GRID, VALID, Variant
 
 # What all members have in common keeps its name.
 _SHARED = ("t", GRID, VALID)
 # A grid that overrides one of these has other points than the times of the steps.
-_GRID_METHODS = ("times", "single_walk", "outputs")
+_GRID_METHODS = ("times", "outputs")
 
 
 class Member(NamedTuple):
@@ -45,22 +45,23 @@ class Member(NamedTuple):
     def renamed(self, conditions: Any) -> tuple[Condition, ...]:
         return tuple([each._replace(names=tuple(map(self.outer, each.names))) for each in conditions])
 
+    def own_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self.own({name: None for name in names}))
+
+    def variant(self, whole: Variant) -> Variant:
+        """The variant that the member would have as a process of its own."""
+        per_step = self.own_names(whole.per_step) + self.fed
+        return whole._replace(per_step=per_step, per_path=self.own_names(whole.per_path))
+
     def values(self, whole: Values) -> Values:
         """What the member would hold as a process of its own."""
-
-        def own(names: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(self.own({name: None for name in names}))
-
-        variant = whole.variant
         return whole._replace(
             owner=f"{whole.owner}: {self.label}",
             shapes=self.own(whole.shapes),
-            variant=variant._replace(
-                per_step=own(variant.per_step) + self.fed, per_path=own(variant.per_path)
-            ),
+            variant=self.variant(whole.variant),
             settings=self.own(whole.settings),
             tensors=self.own(whole.tensors),
-            numeric=own(whole.numeric),
+            numeric=self.own_names(whole.numeric),
             attributes=self.own(whole.attributes),
         )
 
@@ -81,6 +82,7 @@ def adopt_member(draft: Draft, member: Member, own: Draft) -> Composite:
     draft.attributes.update({outer(name): value for name, value in own.attributes.items()})
     for name, replacer in own.replacers.items():
         draft.replacers[outer(name)] = partial(_replaced, member, name, replacer)
+    draft.inspections += [partial(_inspected, member, inspection) for inspection in own.inspections]
     draft.unread += [outer(name) for name in own.unread]
     draft.limits += member.renamed(own.limits)
     keywords = [name for name in draft.given if name not in draft.model.__arguments__.positional]
@@ -90,8 +92,25 @@ def adopt_member(draft: Draft, member: Member, own: Draft) -> Composite:
     return Composite("member", parts, {"model": member.model, "n": own.n})
 
 
+def stored_arguments(label: str, stored: Composite) -> dict[str, Any]:
+    """The arguments of the member ``label``, from what ``adopt_member`` has given for it."""
+
+    def own(value: Any) -> Any:
+        return (
+            value._replace(name=value.name.removeprefix(f"{label}_")) if isinstance(value, Formula) else value
+        )
+
+    arguments = {name: own(value) for name, value in stored.parts.items()}
+    takes_n = "n" in stored.settings["model"].__arguments__.by_name
+    return arguments | {"n": stored.settings["n"]} if takes_n else arguments
+
+
 def _replaced(member: Member, name: str, replacer: Replacer, values: Values, _: str, value: Any) -> Any:
     return replacer(member.values(values), name, value)
+
+
+def _inspected(member: Member, inspection: Callable[..., None], definition: Any, values: Values) -> None:
+    inspection(definition, member.values(values))
 
 
 def why_no_member(own: Draft) -> str | None:
@@ -115,6 +134,7 @@ class _OfMember(Source):
         self.member = member
         self.source = source
         self.ports = tuple([port._replace(name=member.outer(port.name)) for port in source.ports])
+        self.names = tuple([member.outer(name) for name in source.names])
         self.conditions = member.renamed(source.conditions)
         self.widths = {member.outer(name): width for name, width in source.widths.items()}
         self.most_points = source.most_points
@@ -130,6 +150,12 @@ class _OfMember(Source):
 
     def tables(self, values: Values) -> Tables:
         return self._outer(self.source.tables(self.member.values(values)))
+
+    def follows(self, variant: Variant) -> bool:
+        return self.source.follows(self.member.variant(variant))
+
+    def for_each_step(self, n: int, parameters: Tables) -> Tables:
+        return self._outer(self.source.for_each_step(n, self.member.own(parameters)))
 
     def streams(self, walk: Walk, draw: Draw) -> Tables:
         return self._outer(self.source.streams(self._own(walk), draw))

@@ -1,70 +1,24 @@
 """The program of several members: their declarations, with their noise mixed and their feeds connected."""
 
 from collections.abc import Mapping
-from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import Condition, correlation
-from torch_tensor0.engine.tracing._family import Family, Outputs, driven_normals, stepped, steps_first
-from torch_tensor0.modelling._hooks import conditions_of, declared, result_of
+from torch_tensor0.engine.tracing._family import Family, Outputs, stepped, steps_first, tracking_drivers
+from torch_tensor0.modelling._hooks import conditions_of, declared, result_of, sources_of
 from torch_tensor0.modelling._results import result_class
 from torch_tensor0.modelling._source import Options
-from torch_tensor0.modelling.dynamics._drivers import correlate, driver_names
 from torch_tensor0.modelling.dynamics._matrices import correlation_matrix
-from torch_tensor0.modelling.joint._feeds import Declared, Feeds, new_stand_in, rows_in
+from torch_tensor0.modelling.joint._feeds import DISCOUNT, Declared, Feeds, new_stand_in, rows_in
 from torch_tensor0.modelling.joint._members import Member, conditions_of_members
+from torch_tensor0.modelling.joint._mixing import Mixing
 from torch_tensor0.modelling.joint._packs import unpacked
 
-
-class Correlated(NamedTuple):
-    """The ``parameter`` that holds the correlation of two ``drivers``, or the matrix of two or more."""
-
-    parameter: str
-    drivers: tuple[str, ...]
-    is_matrix: bool
-
-
-class _Drivers:
-    """The Brownian motions of the members by name, and the correlations that are listed for them."""
-
-    def __init__(self) -> None:
-        self.motions: dict[str, Expr] = {}
-        self.correlations: dict[tuple[str, str], Expr] = {}
-
-    def add(self, group: Correlated, value: Any) -> None:
-        size = len(group.drivers)
-        for i, j in combinations(range(size), 2):
-            pair = self._pair(group.drivers[i], group.drivers[j])
-            if pair in self.correlations:
-                raise ValueError(f"correlations lists {' and '.join(pair)} twice. Drop one.")
-            entry = 0.5 * (value[i * size + j] + value[j * size + i]) if group.is_matrix else value
-            self.correlations[pair] = entry
-
-    def correlation(self, first: str, second: str) -> Expr:
-        return self.correlations.get(self._pair(first, second), lift(0.0))
-
-    def _pair(self, *names: str) -> tuple[str, str]:
-        first, second = sorted(map(self._full_name, names))
-        if first.partition(".")[0] == second.partition(".")[0]:
-            raise ValueError(
-                f"{first} and {second} are drivers of one member, whose own parameters correlate them. "
-                "Name drivers of different members."
-            )
-        return first, second
-
-    def _full_name(self, name: str) -> str:
-        """``name``, or the only driver of the member that has it."""
-        found = [full for full in self.motions if name in (full, full.partition(".")[0])]
-        if len(found) != 1:
-            raise ValueError(
-                f"there is no driver {name!r}. The drivers are: {', '.join(self.motions) or 'none'}. A "
-                'scheme that draws no Brownian increment, such as "exact" for a square root, has none: '
-                'choose "qe" or "euler".'
-            )
-        return found[0]
+# With the option INSPECTED, the outputs are the drivers' names, or else the least pivot of their mixing.
+INSPECTED, DRIVERS, PIVOT = "inspected", "drivers", "pivot"
 
 
 def joint_conditions(options: Options) -> tuple[Condition, ...]:
@@ -79,18 +33,17 @@ def joint_conditions(options: Options) -> tuple[Condition, ...]:
 def declare_joint(family: Family, options: Options, **inputs: Any) -> Outputs:
     """Declare the ``members`` of ``options``, with their ``correlations`` and ``feeds``."""
     inputs = unpacked(options["packs"], inputs, joint_conditions(options))
-    members, drivers = {}, _Drivers()
+    members, mixing = {}, Mixing()
     for member in options["members"]:
-        earlier = len(driven_normals(family))
-        members[member.label] = _declared(family, member, options, inputs)
-        names = driver_names(driven_normals(family)[earlier:], _moved(family, members[member.label].results))
-        drivers.motions |= {f"{member.label}.{name}": motion for name, motion in names.items()}
-
+        with tracking_drivers(family) as driven:
+            members[member.label] = _declared(family, member, options, inputs)
+        mixing.add_member(member.label, driven, _moved(family, members[member.label].results))
     for group in options["correlations"]:
-        drivers.add(group, inputs[group.parameter])
-    motions = drivers.motions
-    pairs = {(motions[a], motions[b]): rho for (a, b), rho in drivers.correlations.items()}
-    correlate(family, driven_normals(family), pairs)
+        mixing.add_correlations(group, inputs[group.parameter])
+    least = mixing.mix(family)
+    if is_inspected := options.get(INSPECTED) == PIVOT:
+        so_far = family.state(1.0)
+        family.advance(so_far, so_far.min(least))
 
     def guarded(target: str, value: Expr) -> Expr:
         label, _, name = target.partition(".")
@@ -101,14 +54,23 @@ def declare_joint(family: Family, options: Options, **inputs: Any) -> Outputs:
                 value = node("guard", value, condition.holds(*(given[each] for each in condition.names)))
         return value
 
-    feeds = Feeds(family, members, family.step_size(inputs["t"]), drivers.correlation)
+    feeds = Feeds(family, members, family.step_size(inputs["t"]), mixing.correlation)
     feeds.connect(dict(options["feeds"]), guarded)
+    if options.get(INSPECTED) == DRIVERS:
+        return dict.fromkeys(mixing.names, 0.0)
+    if is_inspected:
+        return {PIVOT: so_far}
     return {f"{label}_{name}": value for label, own in members.items() for name, value in own.results.items()}
 
 
 def _declared(family: Family, member: Member, options: Options, inputs: Mapping[str, Any]) -> Declared:
     parameters = member.own(inputs)
+    tabulated = [name for source in sources_of(member.model, member.own(options)) for name in source.names]
     for name in member.fed:
+        if name in tabulated:
+            raise ValueError(
+                f"{member.label}.{name} cannot be fed, as its scheme prepares all steps from it beforehand."
+            )
         if not isinstance(parameters.get(name), Expr) or f"{name}_start" in parameters:
             raise ValueError(f"{member.label}.{name} cannot be fed, as it is not one number in each step.")
     stand_ins = {name: new_stand_in() for name in member.fed}
@@ -125,6 +87,7 @@ def _moved(family: Family, results: Mapping[str, Any]) -> dict[str, Expr]:
         for name, rows in zip(results, map(rows_in, results.values()), strict=True)
         for number, row in enumerate(rows)
     }
+    named.pop(DISCOUNT, None)
     return dict(zip(named, stepped(family, list(named.values())), strict=True))
 
 

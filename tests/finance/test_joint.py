@@ -307,6 +307,7 @@ def test_impossible_correlations_are_refused_or_give_nan(device):
             lambda: hybrid({}, {"rates.b": "stock.v"}, rates=p.HullWhite2F(0, 1, 1, 1, 0, 1, 7, **F64)),
             "prepares all steps from it",
         ),
+        (lambda: hybrid(statistics={"stock": p.RunningMax()}), "is taken"),
         (lambda: hybrid(rates=hull_white(8)), "the same grid"),
         (lambda: hybrid(rates=hull_white(t=2.0)), "the same grid"),
         (lambda: hybrid(rates=hull_white(dtype=torch.float32)), "differ in dtype"),

@@ -28,7 +28,7 @@ class StepValues:
         return shape[1:] if name in self.values.variant.varying else shape
 
     def aligned(self, names: Sequence[str]) -> Tables:
-        """The parameters, so that the steps are the last axis of a batch. A steady one has one step."""
+        """The parameters, so that the steps are the last axis of a batch. Steady ones have one."""
         return {
             name: self.changing[name]
             if name in self.changing

@@ -276,6 +276,9 @@ class Joint(Process):
     @staticmethod
     def _prepare(draft: Draft) -> None:
         draft.options["packs"] = _packs(draft) if len(draft.parameters) > _MOST_INPUTS else ()
+        statistics = draft.given["statistics"]
+        for name in statistics if isinstance(statistics, Mapping) else ():
+            check_name(draft.owner, name, [member.label for member in draft.options["members"]])
         if draft.options["correlations"]:
             draft.inspections.append(_refuse_impossible_correlations)
 

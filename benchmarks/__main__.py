@@ -24,6 +24,7 @@ NAMES = (
     "exotics",
     "calibration",
     "bermudan",
+    "local_volatility",
     "neural_sde",
     "roots",
     "tensors",

@@ -119,6 +119,12 @@ def test_the_autocallable_has_the_price_and_greeks_of_quadrature(tutorial):
         assert abs(float(mean) - truth) < 4 * float(error)
 
 
+def test_the_buckets_of_vega_add_up_to_a_bump_of_all(tutorial):
+    printed = tutorial("bucketed_vega.py", "--paths", 2**14)
+    _, (vega, error) = re.findall(r"(\S+) \+- (\S+)", printed)
+    assert abs(float(vega) - float(printed.split()[-1])) < 5 * float(error) < 0.5
+
+
 def test_calibration_finds_the_parameters(tutorial):
     printed = tutorial("calibrate_heston.py", "--paths", 2**14, "--iterations", 8)
     fits, errors, truths = (numbers(label, printed) for label in ("fit", r"\+-", "true"))

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from torch_tensor0.finance import DiscountCurve, VolSurface, black_price, implied_volatility
-from torch_tensor0.processes import LocalVol, MultiGbm, PerStep
+from torch_tensor0.processes import HestonSlv, LocalVol, MultiGbm, PerStep
 
 F64 = torch.float64
 STRIKES = torch.tensor([40, 50, 60, 70, 80, 90, 100, 110, 120, 135, 150, 180], dtype=F64)
@@ -32,7 +32,10 @@ def repricing_errors(model, forwards, times, strikes, wanted, m=100_000):
     forwards, strikes, times = forwards[:, None], strikes.expand(len(times), -1), times[:, None]
     signs, levels = (strikes - forwards).sign().to(model.device), strikes.to(model.device)
     price = model.expectation(
-        lambda s: (signs * (s[..., None] - levels)).relu(), m, at_times=times[:, 0].tolist(), key=1
+        lambda x: (signs * (getattr(x, "s", x)[..., None] - levels)).relu(),
+        m,
+        at_times=times[:, 0].tolist(),
+        key=1,
     )
     calls = price.mean.cpu() + (forwards - strikes).relu()
     found = implied_volatility(calls, forwards, strikes, times)
@@ -253,3 +256,48 @@ def test_bucketed_vega_is_that_of_bumps(jumps, device):
     error = (vega.stderr.square() + spread.square() / 200_000).sqrt()
     assert ((vega.mean - bumped).abs() < 4 * error).all()
     assert (bumped.abs() > 10 * error).sum() >= 2
+
+
+HESTON = {"kappa": 1.5, "theta": 0.06, "sigma": 0.8, "rho": -0.6, "eta": 1.0, "s0": 100.0, "v0": 0.03}
+
+
+@pytest.mark.parametrize(("scheme", "eta"), [("euler", 1.0), ("qe", 0.3)])
+def test_a_fitted_leverage_reprices_the_surface(scheme, eta, device):
+    curve = DiscountCurve([0.5, 1.0], [0.995, 0.98])
+    market = HESTON | {"mu": curve, "eta": eta, "n": 101, "device": device, "scheme": scheme}
+    model = HestonSlv.from_surface(VolSurface(STRIKES, TIMES, quotes()), **market, dtype=F64)
+    times = TIMES[1:3]
+    wanted = 100 / curve.discount(times), times, STRIKES[3:9], quotes()[1:3, 3:9]
+    assert repricing_errors(model, *wanted, m=50_000).abs().max() < 1
+    assert repricing_errors(HestonSlv(**market, leverage=1.0), *wanted, m=50_000).abs().max() > 3
+    assert torch.equal(pickle.loads(pickle.dumps(model)).sample(key=1).s, model.sample(key=1).s)
+
+
+def test_a_fitted_leverage_has_the_gradients_of_a_new_fit(device):
+    def price(x):
+        surface = VolSurface([70, 100, 130], [1], x[None, :3])
+        market = HESTON | {"s0": 100 * x[3], "sigma": x[4], "mu": x[5], "n": 7, "particles": 2000}
+        model = HestonSlv.from_surface(surface, **market, times=[0, 0.1, 0.2, 0.3, 0.5, 0.7, 1])
+        return (model.sample_par(500, at=[-1], key=1).s / 100 - 1).square().mean()
+
+    x = torch.tensor([0.27, 0.22, 0.2, 1, 0.2, 0.02], dtype=F64, device=device, requires_grad=True)
+    steps = 1e-7 * torch.eye(6, dtype=F64, device=device)
+    bumped = torch.stack([price(x.detach() + step) - price(x.detach() - step) for step in steps]) / 2e-7
+    torch.testing.assert_close(torch.autograd.grad(price(x), x)[0], bumped, rtol=1e-3, atol=1e-6)
+
+
+def test_a_fit_refuses_a_batch_and_too_few_particles():
+    with pytest.raises(ValueError, match="no batch"):
+        HestonSlv.from_surface(ssvi, **HESTON | {"rho": [0, 0.5]}, mu=0.02, n=3)
+    with pytest.raises(ValueError, match="particles"):
+        HestonSlv.from_surface(ssvi, **HESTON, mu=0.02, n=3, particles=10)
+
+
+def test_greeks_through_a_large_table_are_the_gradient_of_the_mean(device):
+    volatilities, spot = quotes().to(device).requires_grad_(), torch.tensor(100.0, requires_grad=True)
+    model = LocalVol(VolSurface(STRIKES, TIMES, volatilities), s0=spot, r=0.02, n=41, device=device)
+    arguments = lambda s: (s.mean(1) - 100).relu(), 4096
+    _, found = model.greeks(*arguments, [volatilities, spot], key=1)
+    expected = torch.autograd.grad(model.expectation(*arguments, key=1).mean, [volatilities, spot])
+    for greek, gradient in zip(found, expected, strict=True):
+        torch.testing.assert_close(greek.mean.cpu().float(), gradient.cpu().float())

@@ -1,12 +1,18 @@
 """The chain rule from the inputs of a program to a user's tensors, for many gradients at once."""
 
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from torch_tensor0.ops._graphs import steps_behind
 from torch_tensor0.sampling._jacobians import jacobians
+
+# Tables of so many entries tend to have long graphs, and a pass for each gradient would be mostly launches.
+_LARGE_TABLES = 1 << 12
+_MOST_ENTRIES_AT_ONCE = 1 << 22
 
 
 class Chain:
@@ -55,7 +61,7 @@ class Chain:
         return [found[places[id(tensor)]] for tensor in self._wrt]
 
     def _through_autograd(self, gradients: list[Tensor]) -> list[Tensor | None]:
-        """Pull back one gradient at a time, or through the operands' Jacobian if that takes fewer passes."""
+        """Pull back the gradients together or in turn, or through the operands' Jacobian if that is small."""
         operands, wrt, count = (
             [self._operands[index] for index in self._indirect],
             self._wrt,
@@ -63,6 +69,12 @@ class Chain:
         )
         if min(self.indirect_entries, sum(map(Tensor.numel, wrt))) < count:
             return [_contracted(gradients, blocks) for blocks in zip(*jacobians(operands, wrt), strict=True)]
+        # An autograd.Function may launch a kernel that knows nothing of vmap.
+        if _LARGE_TABLES < self.indirect_entries <= _MOST_ENTRIES_AT_ONCE // 2 and not any(
+            isinstance(step, torch.autograd.function.BackwardCFunction) for step in steps_behind(operands)
+        ):
+            with suppress(RuntimeError):  # Some backward passes cannot be mapped.
+                return _in_one_pass(operands, wrt, gradients, _MOST_ENTRIES_AT_ONCE // self.indirect_entries)
         rows = [
             torch.autograd.grad(
                 operands,
@@ -80,6 +92,20 @@ class Chain:
             None if parts[0] is None else torch.stack(parts).reshape(count, -1).to(gradients[0])
             for parts in zip(*rows, strict=True)
         ]
+
+
+def _in_one_pass(
+    operands: Sequence[Tensor], wrt: Sequence[Tensor], gradients: Sequence[Tensor], at_once: int
+) -> list[Tensor | None]:
+    def pulled_back(*rows: Tensor) -> dict[int, Tensor]:
+        cotangents = [row.reshape(x.shape).to(x.dtype) for row, x in zip(rows, operands, strict=True)]
+        found = torch.autograd.grad(operands, wrt, cotangents, retain_graph=True, allow_unused=True)
+        return {place: each.flatten() for place, each in enumerate(found) if each is not None}
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")  # It is no slower than in turn.
+        found = torch.vmap(pulled_back, chunk_size=at_once)(*gradients)
+    return [found[place].to(gradients[0]) if place in found else None for place in range(len(wrt))]
 
 
 def _contracted(gradients: Sequence[Tensor], blocks: Sequence[Tensor | None]) -> Tensor | None:

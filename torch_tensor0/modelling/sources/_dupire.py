@@ -1,5 +1,7 @@
 """Dupire's formula in total variance (Gatheral 2006), the nodes of its table, and the arbitrage it meets."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,8 @@ _LEAST_DENSITY, _LEAST_VARIANCE = 0.01, 1e-8
 # Quotes in float32 may be meant to have equal total variances.
 _ROUNDING = 1e-6
 
+Number = TypeVar("Number", Expr, Tensor)
+
 
 def node_width(horizon: Tensor) -> Tensor:
     return _WIDTH * horizon.sqrt()
@@ -29,7 +33,7 @@ def nodes(width: Tensor, count: int = NODES) -> Tensor:
     return width * (even / (1 - even.abs()))
 
 
-def place_among_nodes(y: Expr, width: Expr) -> Expr:
+def place_among_nodes(y: Number, width: Number) -> Number:
     """The inverse of ``nodes``: a number from 0 to ``NODES - 1``."""
     last = NODES - 1
     return (y / (abs(y) + width) * (last / (2 * _REACH)) + last / 2).clamp(0, last)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import distributions as d
 
 from catalogue.diffusions import SQUARE_ROOT, T
@@ -46,6 +47,10 @@ HAWKES = {"mu": 1.5, "alpha": 1.2, "beta": 2.0}
 MULTIVARIATE = {"mu": [1.0, 0.5], "alpha": [[0.6, 0.9], [0.2, 1.0]], "beta": [[2.0, 3.0], [1.0, 4.0]]}
 HORIZON = {"t_max": 3.0}
 COUNTED = "lambda_ t"
+
+
+def seasonal_rate(t: Any) -> Any:
+    return 2 + 2 * torch.sin(3 * t)
 
 
 def shifted_lognormal(loc: Any, scale: Any, shift: Any, factor: Any, validate_args: bool) -> d.Distribution:
@@ -169,6 +174,7 @@ _RENEWED = "waiting_p1 waiting_p2 t"
 EVENTS = [
     *examples(p.Poisson, {"lambda_": 3.0}),
     *examples(p.Poisson, {"lambda_": 3.0, **HORIZON}, refused="lambda_ t_max"),
+    *examples(p.Poisson, HORIZON, refused="t_max", lambda_=seasonal_rate),
     *with_laws(p.CompoundPoisson, {"lambda_": 3.0}, [DOUBLE_EXPONENTIAL]),
     *with_laws(p.CompoundPoisson, {"lambda_": 3.0, **HORIZON}, [NORMAL], refused="lambda_ t_max"),
     *with_laws(p.CustomJt, {}, [law("distribution", d.Gamma, **GAMMA_WAITS)]),
@@ -183,6 +189,10 @@ EVENTS = [
     ),
     *examples(p.Hawkes, HAWKES),
     *examples(p.Hawkes, HAWKES | HORIZON, refused="mu alpha beta t_max"),
+    *examples(p.Hawkes, {"mu": 1.5, "beta": 2.0, "lambda0": 4.0}, alpha=-1.2),
+    *examples(
+        p.Hawkes, {"alpha": -1.2, "beta": 2.0, **HORIZON}, refused="alpha beta t_max", mu=seasonal_rate
+    ),
     *examples(p.MultivariateHawkes, MULTIVARIATE, refused="mu alpha beta"),
     *examples(p.MultivariateHawkes, MULTIVARIATE | HORIZON, refused="mu alpha beta t_max"),
     *examples(

@@ -345,3 +345,19 @@ def test_an_error_names_a_vector_function_or_a_statistic():
         processes.Sde(lambda t, x: jnp.ones(3) * x[0], 0.1, [1.0, 2.0], 3)
     with pytest.raises(ValueError, match=r"Gbm: statistics\['mean'\] uses JAX"):
         processes.Gbm(0.0, 0.2, 3, statistics={"mean": processes.RunningMean(lambda at: jnp.exp(at.x))})
+
+
+def test_a_function_of_time_may_give_a_vector_or_a_matrix(place, x64):
+    def variance(sigma, rho):
+        assets = processes.MultiGbm([0.0, 0.0], sigma, rho, 3, [1.0, 2.0])
+        return assets.sample_par(PATHS, key=KEY).var()
+
+    def by_functions(level):
+        return variance(lambda t: level * (1 + t), lambda t: jnp.array([[1.0, t], [t, 1.0]]))
+
+    def by_steps(level):
+        matrices = processes.PerStep(np.array([[[1.0, t], [t, 1.0]] for t in (0.25, 0.75)]))
+        return variance(processes.PerStep(jnp.outer(jnp.array([1.25, 1.75]), level)), matrices)
+
+    level = jnp.array([0.2, 0.3])
+    np.testing.assert_allclose(jax.grad(by_functions)(level), jax.grad(by_steps)(level))

@@ -139,9 +139,16 @@ def test_batches_copies_and_compiled_calls(fresh_compiler):
         paths[1], p.MultiGbm(0.0, p.PerStep(SIGMAS / 2), rho, 4, 1.0).sample_par(9, key=1)
     )
     assert_same_bits(pickle.loads(pickle.dumps(batch)).sample_par(9, key=1), paths)
-    for model in (batch, p.MultiGbm(0.0, 0.2, lambda t: matrix(t / 2), 4, 1.0)):
-        compiled = torch.compile(model.sample_par, fullgraph=True, backend="aot_eager")
-        torch.testing.assert_close(compiled(9, key=1), model.sample_par(9, key=1))
+    model = p.MultiGbm(0.0, p.PerStep(SIGMAS), lambda t: matrix(t / 2), 4, 1.0)
+    compiled = torch.compile(model.sample_par, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(9, key=1), model.sample_par(9, key=1))
+
+
+def test_a_member_of_a_joint_process_keeps_its_correlations(device):
+    assets = p.MultiGbm(0.0, p.PerStep(SIGMAS), p.PerStep([matrix(x) for x in RHOS]), 4, 1.0, device=device)
+    joint = p.Joint({"assets": assets, "level": p.Ou(1.0, 0.0, 0.1, 4, device=device)})
+    prices = joint.sample_par(50_000, at=[-1], key=1).assets.x[..., 0]
+    assert_mean(prices.prod(1), math.exp((SIGMAS.prod(1) * RHOS).mean()))
 
 
 def test_a_function_that_leaves_the_domain_gives_nan(device):

@@ -30,13 +30,23 @@ Arguments: TypeAlias = tuple[tuple[Tensor, ...], dict[str, Tensor]]
 class _Probe:
     """Stands for a function, and notes the tensors of its first call, which are those of one path."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
         self.arguments: Arguments | None = None
+        self.shape: tuple[int, ...] = ()
 
-    def __call__(self, *args: Any, **keywords: Any) -> float:
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
         if self.arguments is None and args and all(isinstance(arg, Tensor) for arg in args):
             self.arguments = args, keywords
-        return 0.0
+            if _is_time_alone(self.arguments):  # A vector or a matrix may decide the width of the model.
+                with suppress(Exception):  # Staging tries again, and reports it.
+                    self.shape = _jaxpr_of(self.function, self.arguments).out_avals[0].shape
+        return args[0].new_zeros(self.shape) if self.shape else 0.0
+
+
+def _is_time_alone(arguments: Arguments) -> bool:
+    args, keywords = arguments
+    return len(args) == 1 and not args[0].dim() and not keywords
 
 
 def _is_function(part: Any) -> bool:
@@ -123,7 +133,7 @@ def _calls_in(recipe: Recipe, leaves: list[jax.Array]) -> list[Arguments | None]
     def probed(name: str, part: Any) -> Any:
         if not _is_function(part):
             return part
-        probes.append(_Probe())
+        probes.append(_Probe(part.bound() if isinstance(part, Closure) else part))
         return probes[-1]
 
     trial = _with_arguments_replaced(recipe, probed)
@@ -163,6 +173,8 @@ def _jaxpr_of(function: Callable[..., Any], arguments: Arguments) -> Any:
     # JAX finds a trace by the identity of its function, and this one is new each time.
     def call(args: Any, keywords: Any) -> jax.Array:
         value = jnp.asarray(function(*args, **keywords))
+        if value.size != 1 and _is_time_alone(arguments):
+            return value
         if not state and value.size != 1:
             raise ValueError(f"It takes single numbers and must give one, but gave shape {value.shape}.")
         if state and value.shape[:1] not in ((), state):

@@ -9,14 +9,22 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._arrays import filled, folded, gather, pattern, positions
-from torch_tensor0.engine.ir._expr import Expr, node
-from torch_tensor0.engine.tracing._domain import Condition, increasing, nonnegative, positive
+from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.tracing._domain import Condition, finite, increasing, nonnegative, positive
 from torch_tensor0.engine.tracing._family import Family, Outputs, discrete, side_by_side
 from torch_tensor0.modelling._arguments import parameter
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._matrices import identity_like
-from torch_tensor0.modelling.dynamics._self_excitation import excited_wait, hawkes_step
+from torch_tensor0.modelling.dynamics._root_slopes import without_slope
+from torch_tensor0.modelling.dynamics._self_excitation import excited_wait, signed_wait
+from torch_tensor0.modelling.sources._event_rates import (
+    CHANGING_RATE,
+    ChangingRate,
+    Pieces,
+    sources_with_rate,
+    take_event_rate,
+)
 from torch_tensor0.modelling.sources._events import (
     Entries,
     Event,
@@ -53,7 +61,7 @@ class _Renewal(Process):
         return event_outputs(family, next_renewal(family, waits, sizes, inputs), entries, inputs)
 
 
-class Poisson(_Renewal):
+class Poisson(Process):
     r"""The arrival times of a Poisson process. :class:`PoissonSubordinator` gives its counts on a grid.
 
     .. math:: T_k = T_{k-1} + E_k / \lambda, \qquad E_k \sim \mathrm{Exp}(1)
@@ -67,15 +75,33 @@ class Poisson(_Renewal):
         >>> times, count = Poisson(3.0, t_max=2.0, seed=0).sample_par(100_000)
         >>> round(count.double().mean().item(), 1)
         6.0
+        >>> round(Poisson(lambda t: 4 * t, t_max=2.0, seed=0).sample_par(10_000).count.double().mean().item())
+        8
     """
 
-    lambda_: Value = parameter("The rate of events, per unit of time.", positive)
+    lambda_: Value = parameter("The rate of events, per unit of time." + CHANGING_RATE, positive)
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
 
+    _sources = staticmethod(sources_with_rate)
     _result = staticmethod(event_result(None, Events))
+
+    @staticmethod
+    def _prepare(draft: Draft) -> None:
+        prepare_events(draft)
+        take_event_rate(draft, "lambda_")
+
+    @staticmethod
+    def _declare(
+        family: Family, waits: LawSpec, entries: Entries, pieces: Pieces | None, **inputs: Any
+    ) -> Outputs:
+        if pieces is None:
+            return event_outputs(family, next_renewal(family, waits, (), inputs), entries, inputs)
+        rate = ChangingRate(family, pieces, inputs)
+        wait = rate.wait()
+        return rate.finished(wait, event_outputs(family, Event(wait), entries, inputs))
 
 
 class CustomJt(_Renewal):
@@ -158,9 +184,13 @@ class CompoundCustom(_Renewal):
 
 
 class Hawkes(Process):
-    r"""The event times of a self-exciting Hawkes (1971) process, exactly and without rejection.
+    r"""The event times of a self-exciting Hawkes (1971) process, exactly.
 
-    .. math:: \lambda(t) = \mu + \sum_{T_k < t} \alpha\,e^{-\beta (t - T_k)}, \qquad 0 \le \alpha < \beta
+    .. math:: \lambda(t) = \max\Big(0,\; \mu + (\lambda_0 - \mu)\,e^{-\beta t}
+        + \sum_{T_k < t} \alpha\,e^{-\beta (t - T_k)}\Big), \qquad \alpha < \beta
+
+    If ``mu`` changes with time, the second term has its value at time 0. At a ``mu`` of 0 the events die out:
+    times that never come are infinite, and derivatives are NaN.
 
     Returns:
         With ``n``, ``sample_par(m)`` gives times of shape ``(m, n)``, the first of them 0. With ``t_max`` it
@@ -173,31 +203,64 @@ class Hawkes(Process):
         19
     """
 
-    mu: Value = parameter("The baseline intensity, in events per unit of time.", positive)
-    alpha: Value = parameter("The jump of the intensity; the branching ratio is alpha / beta.", nonnegative)
+    mu: Value = parameter("The baseline intensity, in events per unit of time." + CHANGING_RATE, nonnegative)
+    alpha: Value = parameter(
+        "The jump of the intensity. The branching ratio is alpha / beta, and below 0 events inhibit.", finite
+    )
     beta: Value = parameter("The speed at which the intensity decays to its baseline.", positive)
     n: int | None = event_count()
     t_max: Value | None = event_horizon()
     _: KW_ONLY
     max_events: int | None = most_events()
+    lambda0: Value | None = parameter("The intensity at time 0. None means mu.", nonnegative, default=None)
 
     _domain = increasing("alpha", "beta")
-    _sources = staticmethod(event_sources)
+    _sources = staticmethod(sources_with_rate)
     _result = staticmethod(event_result(None, Events))
-    _prepare = staticmethod(prepare_events)
 
     @staticmethod
-    def _declare(family: Family, entries: Entries, **inputs: Expr) -> Outputs:
-        mu, alpha, beta = inputs["mu"], inputs["alpha"], inputs["beta"]
-        excess = family.state(0.0)
-        wait, updated = hawkes_step(family, mu, alpha, beta, excess)
-        family.advance(excess, updated)
-        # At alpha = 0 no excited wait wins, so none can carry the derivative in alpha. It comes from the wait
-        # w as the root of mu w + excess (1 - exp(-beta w)) / beta = E instead. That is right to first order
-        # in the excess, and the NaN stands for the second.
-        slope = node("steer", (-beta * wait).expm1() * (1 / (beta * mu)), excess, math.nan)
-        wait = node("steer", wait, (alpha == 0).where(node("scale", excess, slope), 0.0), 1.0)
-        return event_outputs(family, Event(wait), entries, inputs)
+    def _prepare(draft: Draft) -> None:
+        prepare_events(draft)
+        take_event_rate(draft, "mu")
+
+    @staticmethod
+    def _declare(family: Family, entries: Entries, pieces: Pieces | None, **inputs: Any) -> Outputs:
+        alpha, beta = inputs["alpha"], inputs["beta"]
+        rate = None if pieces is None else ChangingRate(family, pieces, inputs)
+        baseline = inputs["mu"] if rate is None else rate.start
+        excess = family.state(inputs["lambda0"] - baseline if "lambda0" in inputs else 0.0)
+        if rate is None:
+            wait = _wait_at_one_baseline(family, excess, inputs)
+        else:
+            arrival = rate.wait(inhibition=lambda s: excess.min(0) * (-beta * s).exp())
+            wait = arrival.min(excited_wait(family, excess.max(0), beta))
+        family.advance(excess, excess * (-beta * wait).exp() + alpha)
+        if rate is None and "lambda0" not in inputs:
+            wait = _with_slope_at_zero(wait, excess, baseline, alpha, beta)
+        outputs = event_outputs(family, Event(wait), entries, inputs)
+        return outputs if rate is None else rate.finished(wait, outputs)
+
+
+def _wait_at_one_baseline(family: Family, excess: Expr, inputs: dict[str, Expr]) -> Expr:
+    """The wait of a Hawkes process whose intensity, before its floor, is ``excess`` above a constant mu."""
+    mu, alpha, beta = inputs["mu"], inputs["alpha"], inputs["beta"]
+    level = family.exponential()
+    # The first of two clocks (Dassios and Zhao 2013), which serves unless the excess can be below 0.
+    earliest = (mu > 0).where(level * (1 / mu), math.inf).min(excited_wait(family, excess.max(0), beta))
+    is_signed = (mu > 0) & (lift(1.0) if "lambda0" in inputs else alpha < 0)
+    wait = is_signed.where(signed_wait(level, mu, beta, excess, earliest), earliest)
+    # Without a baseline, a mean also moves with the chance that an event comes at all.
+    return without_slope(wait, mu + alpha + beta + inputs.get("lambda0", 0.0), mu == 0)
+
+
+def _with_slope_at_zero(wait: Expr, excess: Expr, mu: Expr, alpha: Expr, beta: Expr) -> Expr:
+    """The first of two clocks, with its derivative at alpha = 0, where no excited wait wins to carry it.
+
+    That comes from the wait w as the root of mu w + excess (1 - exp(-beta w)) / beta = E. It is right to
+    first order in the excess, and the NaN stands for the second.
+    """
+    slope = node("steer", (-beta * wait).expm1() * (1 / (beta * mu)), excess, math.nan)
+    return node("steer", wait, (alpha == 0).where(node("scale", excess, slope), 0.0), 1.0)
 
 
 class LabelledPaths(NamedTuple):

@@ -35,7 +35,10 @@ class InTorch:
         staged = self.staged
         tensors = staged.arguments.flatten_up_to((args, keywords))
         if not all(isinstance(tensor, Tensor) for tensor in tensors):
-            raise TypeError(f"A function in jax.numpy runs on tensors here, but got {args!r}.")
+            raise TypeError(
+                f"A function in jax.numpy runs on tensors here, but got {args!r}. For a curve or a parameter "
+                "that is one number, it must give one number for each time."
+            )
         shapes = tuple(tuple(tensor.shape) for tensor in tensors)
         if shapes == staged.shapes:
             return self._on_one_path(*tensors)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +26,19 @@ _PANELS_A_YEAR, _FEWEST_PANELS, _MOST_PANELS = 72, 64, 1 << 13
 _FIXED_PANELS, _FIXED_CUTS = 1 << 12, 1 << 9
 _MOST_CUTS = 1 << 15
 _GAUSS_NODES = 4
+
+
+class Panels(NamedTuple):
+    """How to partition a span: into ``first`` panels, of which each round ``cuts`` the worst."""
+
+    first: int
+    cuts: int
+    tolerance: float  # Of the integral over one panel.
+
+    @property
+    def total(self) -> int:
+        """The number of panels after the last round."""
+        return self.first + _ROUNDS * self.cuts * (_PIECES - 1)
 
 
 def integral_of_array(values: Tensor, position: Tensor) -> Tensor:
@@ -73,19 +87,36 @@ def _can_read(tensor: Tensor) -> bool:
 def _partition(
     name: str, curve: Callable[[Tensor], Tensor], low: Tensor, high: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The rising edges of panels on which ``curve`` is smooth or adds next to nothing, and if all are."""
-    count = _FIXED_PANELS
+    """``smooth_panels``, with only as many as the curve needs where its values can be read."""
+    panels = Panels(_FIXED_PANELS, _FIXED_CUTS, _TOLERANCE)
     if _can_read(low):
         count = int(((high - low) * _PANELS_A_YEAR).nan_to_num().clamp(_FEWEST_PANELS, _MOST_PANELS))
-    widths = ((high - low) / count).expand(count)
-    lefts = low + widths * counting(0, count, low)
+        panels = panels._replace(first=count)
+    edges, is_resolved = smooth_panels(curve, low, high, panels, may_adapt=True)
+    if _can_read(is_resolved) and not is_resolved:
+        raise ValueError(
+            f"{name} is too rough to integrate from {float(low):g} to {float(high):g}: it has a pole, or "
+            f"more than {_MOST_CUTS} steps and kinks. Give it as an array of its values on the grid."
+        )
+    return edges, is_resolved
+
+
+def smooth_panels(
+    curve: Callable[[Tensor], Tensor], low: Tensor, high: Tensor, panels: Panels, may_adapt: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The rising edges of panels on which ``curve`` is smooth or adds next to nothing, and if all are.
+
+    If it ``may_adapt`` and can read the curve, it makes the cuts that are needed, and not ``panels.cuts``.
+    """
+    widths = ((high - low) / panels.first).expand(panels.first)
+    lefts = low + widths * counting(0, panels.first, low)
     edges = [lefts, high.unsqueeze(0)]
     errors = _errors(curve, lefts, widths)
     passed_over = errors.new_zeros(())
     for _ in range(_ROUNDS):
-        cuts = min(_FIXED_CUTS, len(errors))
-        if _can_read(errors):
-            cuts = int((errors > _TOLERANCE).sum())
+        cuts = min(panels.cuts, len(errors))
+        if may_adapt and _can_read(errors):
+            cuts = int((errors > panels.tolerance).sum())
             if not 0 < cuts <= _MOST_CUTS:
                 break
         worst = errors.topk(cuts).indices
@@ -95,13 +126,7 @@ def _partition(
         edges.append(lefts[:, 1:].flatten())
         lefts, widths = lefts.flatten(), widths.flatten()
         errors = _errors(curve, lefts, widths)
-    is_resolved = passed_over.maximum(errors.amax()) <= _TOLERANCE
-    if _can_read(is_resolved) and not is_resolved:
-        raise ValueError(
-            f"{name} is too rough to integrate from {float(low):g} to {float(high):g}: it has a pole, or "
-            f"more than {_MOST_CUTS} steps and kinks. Give it as an array of its values on the grid."
-        )
-    return torch.cat(edges).sort().values, is_resolved
+    return torch.cat(edges).sort().values, passed_over.maximum(errors.amax()) <= panels.tolerance
 
 
 def _errors(curve: Callable[[Tensor], Tensor], lefts: Tensor, widths: Tensor) -> Tensor:

@@ -223,14 +223,22 @@ def test_samplers_statistics_and_uneven_grids(device, sampler):
 def test_chunks_and_functions_of_the_paths(device):
     joint = hybrid(stock=heston(s0=p.PerPath(torch.linspace(90, 110, 300))), batch_budget=4096, device=device)
     paths = joint.sample_par(300, key=1)
-    assert_close(paths.stock.s[:, 0], torch.linspace(90, 110, 300).double())
+    assert_close(paths.stock.s[:, 0].cpu(), torch.linspace(90, 110, 300).double())
     assert_close(joint.sample_map(300, call, key=1), call(paths))
     assert_same(joint.sample_map(300, lambda chunk: chunk, key=1), paths)
 
 
 def test_a_member_that_captures_tensors(device):
     scale = leaf(0.2, device)
-    own = p.Sde(lambda t, x, mu: mu * x, lambda t, x, mu: scale * x, 100.0, 7, params={"mu": 0.0}, **F64)
+    own = p.Sde(
+        lambda t, x, mu: mu * x,
+        lambda t, x, mu: scale * x,
+        100.0,
+        7,
+        params={"mu": 0.0},
+        device=device,
+        **F64,
+    )
     euler = p.Gbm(0.0, scale, 7, 100.0, scheme="euler")
     found, expected = (
         hybrid({("stock", "rates"): 0.5}, stock=stock, device=device).sample_par(9, key=1).stock.x

@@ -133,6 +133,15 @@ def test_a_policy_that_reads_the_variance_has_the_greeks_of_a_european_where_it_
     torch.testing.assert_close(torch.autograd.grad(price.mean, wrt), torch.autograd.grad(european, wrt))
 
 
+def test_greeks_under_qe_with_as_many_paths_in_a_batch_as_dates(device):
+    wrt = sigma, rate = leaves(device, 0.6, 0.06)
+    process = p.Heston(2.0, 0.04, sigma, -0.5, 0.06, 8, 36.0)
+    arguments = process, lambda paths: put(paths.s), 32 * 8
+    _, greeks = finance.bermudan(*arguments, discount=rate, key=1, wrt=wrt)
+    expected = torch.autograd.grad(finance.bermudan(*arguments, discount=rate, key=1).mean, wrt)
+    torch.testing.assert_close([greek.mean for greek in greeks], expected)
+
+
 def test_gamma_is_refused(device):
     (s0,) = leaves(device, 36.0)
     price = finance.bermudan(p.Gbm(0.06, 0.2, 5, s0), lambda s: (40 - s).relu(), 1000, discount=0.06, key=1)

@@ -48,15 +48,22 @@ class Observed(NamedTuple):
         return out
 
 
-@wrap_torch_function(lambda amounts, decide: (amounts,))
+@wrap_torch_function(lambda amounts, make: (amounts,))
+def _resting_on(amounts: Tensor, make: Callable[[], Tensor]) -> Tensor:
+    """``make()``, which a mean that watches for jumps sees as one call on ``amounts``.
+
+    Otherwise it takes a tensor with an axis as long as that of the paths to rest on all of their results.
+    """
+    return make()
+
+
 def decided(amounts: Tensor, decide: Callable[[], Tensor]) -> Tensor:
     """``decide()``, which a mean takes for a constant that rests on the detached ``amounts`` alone.
 
     For its derivatives a mean watches its function for jumps, and replays it. A decision by regression adds
     no derivative, since both choices are worth the same where it changes. So it is hidden from both.
     """
-    with bare_operators():
-        return decide()
+    return _resting_on(amounts, bare_operators()(decide))
 
 
 class _StoredCall(Call):
@@ -115,9 +122,10 @@ class Trade:
         """Call the user's functions on ``paths``."""
         count = len(tree_leaves(paths)[0])
         amounts = self._by_path_and_date("payoff", self.payoff(paths), count)
-        discounts = self.discount
-        if callable(discounts):
-            discounts = self._by_path_and_date("discount", discounts(paths), count).double()
+        if callable(self.discount):
+            discounts = self._by_path_and_date("discount", self.discount(paths), count).double()
+        else:
+            discounts = _resting_on(amounts.detach(), self.discount.clone)
         with bare_operators():  # See ``decided``.
             return Observed(amounts, discounts, self._variables(paths, amounts))
 

@@ -288,6 +288,11 @@ def test_bad_arguments_are_refused(keywords, message):
         small_put(**keywords)
 
 
+def test_more_paths_than_memory_holds_are_refused_at_once():
+    with pytest.raises(torch.OutOfMemoryError, match="Use fewer"):
+        small_put(m=10**13)
+
+
 def test_unsuited_processes_are_refused():
     for process, message in [
         (p.Gbm(0.0, [0.1, 0.2], 5), "batch of parameters"),

@@ -121,16 +121,15 @@ def _sums_after(flows: Tensor, axis: int) -> Tensor:
 def _regress_flows(trade: Trade, key: Tensor, values: Tensor) -> Fit:
     """The value of the later cash flows. It fills ``values`` (dates, paths) for the paths of ``key``."""
     beyond_block = torch.zeros(trade.m, dtype=torch.float64, device=values.device)
-    fits = []
     for block in blocks_backward(trade, key):
         flows = block.amounts * block.discounts
         later = _sums_after(flows, 0) + beyond_block
         beyond_block = later[0] + flows[0]
-        features = block.basis.features(block.centred)
+        features = block.fit.basis.features(block.centred)
         coefficients = fitted(features, later / block.discounts)
         values[block.dates] = (coefficients @ features)[:, 0]
-        fits.append(Fit(block.basis, block.centres, coefficients))
-    return Fit.joined(fits)
+        block.fit.coefficients[block.dates] = coefficients
+    return block.fit
 
 
 def _flow_parts(trade: Trade, value: Fit) -> Payoff:
@@ -175,7 +174,7 @@ def _regress_option(policy: Policy, key: Tensor, values: Tensor) -> None:
         value = torch.zeros_like(block.amounts)
         # One polynomial cannot follow both the slope in the money and the flat tail out of it.
         for region in (is_held & is_in_money, is_held & ~is_in_money):
-            features = block.basis.features(block.centred, region)
+            features = block.fit.basis.features(block.centred, region)
             value += (fitted(features, targets.expand_as(value)) @ features)[:, 0]
         values[block.dates] = value.clamp_(min=0)
 

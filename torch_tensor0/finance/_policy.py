@@ -60,22 +60,19 @@ def fit_policy(trade: Trade, key: Tensor) -> Policy:
     Decisions are held as 0 and 1 in float64, on which a CPU is several times as fast as on booleans.
     """
     proceeds = torch.zeros(trade.m, dtype=torch.float64, device=trade.process.device)
-    fits = []
     for block in blocks_backward(trade, key):
         is_in_money = torch.gt(block.amounts, 0, out=proceeds.new_empty(block.amounts.shape))
-        is_sparse = is_in_money.sum(1, keepdim=True) < _PATHS_PER_FEATURE * block.basis.size
+        is_sparse = is_in_money.sum(1, keepdim=True) < _PATHS_PER_FEATURE * block.fit.basis.size
         if block.dates.stop == trade.dates:
             is_sparse[-1:].fill_(False)  # There is nothing to wait for.
         weights = is_in_money.mul_(block.discounts * ~is_sparse)
-        features = block.basis.features(block.centred, weights)
+        features = block.fit.basis.features(block.centred, weights)
         inverses = inverse_grams(features)
-        coefficients = torch.empty_like(inverses[:, 0])
+        coefficients = block.fit.coefficients[block.dates, 0]
         by_date = zip(features, features.mT, inverses, block.amounts * weights, coefficients, strict=True)
         # On a GPU the five launches of this loop are most of the time of a fit.
         for rows, columns, inverse, gains, fit in reversed(list(by_date)):
             torch.mv(inverse, torch.mv(rows, proceeds), out=fit)
             proceeds.lerp_(gains, torch.mv(columns, fit).lt_(gains))
         coefficients[:, :1].masked_fill_(is_sparse, torch.inf)
-        fits.append(Fit(block.basis, block.centres, coefficients[:, None]))
-    continuation = Fit.joined(fits)
-    return Policy(trade, continuation, continuation.soundness())
+    return Policy(trade, block.fit, block.fit.soundness())

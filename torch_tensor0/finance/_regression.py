@@ -7,6 +7,7 @@ first, as many dates as the batch budget allows, and are drawn again for earlier
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,12 +42,19 @@ def paths_in_a_chunk(trade: Trade) -> int:
     return piece_length(trade, 2 * trade.sampler.path_values(trade.points))
 
 
+def _room(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """An empty float64 tensor. NumPy asks for huge pages, without which faults are a fifth of a small fit."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape))
+    return torch.empty(shape, dtype=torch.float64, device=device)
+
+
 class Block(NamedTuple):
     """All the paths on some consecutive ``dates``. Tensors have the dates first and the paths last."""
 
     dates: slice
-    basis: Basis
-    centres: Tensor
+    # One for all blocks, which fill in their dates. Small tensors of each would fragment the heap.
+    fit: "Fit"
     centred: Tensor  # The variables, less any centres.
     amounts: Tensor
     discounts: Tensor
@@ -61,7 +69,8 @@ def blocks_backward(trade: Trade, key: Tensor) -> Iterator[Block]:
     states = basis.variables - (trade.features is None)  # The default basis has the payoff last.
     rows = states + 1 + (common_discounts is None)
     span = min(max(trade.sampler.values.budget * 5 // 8 // (_BYTES * rows * m), 1), trade.dates)
-    held = first.discounts.new_empty(span, rows, m)
+    held = _room((span, rows, m), trade.process.device)
+    fit = Fit(basis, held.new_empty(trade.dates, states, 1), held.new_empty(trade.dates, 1, basis.size))
     length = piece_length(trade, basis.size * m)
 
     def hold(observed: Observed, dates: slice, done: int) -> int:
@@ -85,10 +94,10 @@ def blocks_backward(trade: Trade, key: Tensor) -> Iterator[Block]:
         for stop in range(end, start, -length):
             dates = slice(max(stop - length, start), stop)
             part = held[dates.start - start : stop - start]
-            centres = centres_of(part[:, :states])
-            part[:, :states].sub_(centres)
+            fit.centres[dates] = centres_of(part[:, :states])
+            part[:, :states].sub_(fit.centres[dates])
             discounts = part[:, -1] if common_discounts is None else common_discounts[dates]
-            yield Block(dates, basis, centres, part[:, : basis.variables], part[:, states], discounts)
+            yield Block(dates, fit, part[:, : basis.variables], part[:, states], discounts)
 
 
 def inverse_grams(features: Tensor) -> Tensor:
@@ -113,11 +122,6 @@ class Fit(NamedTuple):
     basis: Basis
     centres: Tensor  # (dates, variables, 1), without the payoff of the default basis.
     coefficients: Tensor  # (dates, 1, features)
-
-    @staticmethod
-    def joined(latest_first: list["Fit"]) -> "Fit":
-        bases, centres, coefficients = zip(*reversed(latest_first), strict=True)
-        return Fit(bases[0], torch.cat(centres), torch.cat(coefficients))
 
     def in_pieces(self, trade: Trade, observed: Observed) -> Iterator[tuple[Tensor, Tensor]]:
         """The function's values and the payoff's, of shape (dates, paths), on pieces of the paths in turn."""

@@ -12,6 +12,7 @@ from torch_tensor0.finance._basis import Basis, default_basis
 from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._parameters import as_parameter
 from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_readable, transforms_active
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 from torch_tensor0.ops._watching import bare_operators
@@ -24,6 +25,8 @@ from torch_tensor0.sampling._sampler import Sampler
 
 # Larger chunks leave the cache of a CPU, and their pages come fresh from the system each time.
 _CPU_BUDGET = 1 << 24
+# A state, a payoff, two features and the target, in float64.
+_LEAST_BYTES_A_PATH = 40
 
 Payoff = Callable[[Any], Tensor]
 Features = Callable[[Any], Tensor | Sequence[Tensor]]
@@ -96,6 +99,10 @@ class Trade:
         self.owner, self.process, self.payoff, self.features = owner, process, payoff, basis
         self.sampler = sampler_of(process)
         self.m, _ = path_range(m, 0, 1)
+        if process.device.type == "cpu" and self.m * _LEAST_BYTES_A_PATH > native.HOST_MEMORY_BYTES:
+            raise torch.OutOfMemoryError(
+                f"{owner}: a regression holds all m = {self.m} paths of a date, too many here. Use fewer."
+            )
         check_multiple(owner, self.sampler.definition.variant.sampler, self.m, 0)
         self.points = self._points(at, at_times)
         self.dates = len(self.points)

@@ -28,12 +28,15 @@ from tutorials.bucketed_vega import (
 
 jax, jnp = optional("jax"), optional("jax.numpy")
 POWERS = {"cuda": 20, "cpu": 16}
-KEYS = {"cuda": 16, "cpu": 4}
+KEYS = {"cuda": 16, "cpu": 8}
 # The scales of JAX's ramps, where the spot is 100.
 RAMPS = (0.25, 1.0)
-# How many steps JAX unrolls, and whether it computes each quarter again instead of storing it. On a CPU,
-# unrolling is several times slower.
-FORMS = {"cpu": ((1, False), (1, True)), "cuda": ((1, False), (STEPS_A_QUARTER, True))}
+# The steps that JAX unrolls, whether it computes each quarter again instead of storing it, and the paths
+# that it takes at once. On a CPU, unrolling is several times slower.
+FORMS = {
+    "cpu": ((1, False, 2**8), (1, False, 2**10)),
+    "cuda": ((1, False, 2**20), (STEPS_A_QUARTER, True, 2**20)),
+}
 STEPS = len(note.DATES) * STEPS_A_QUARTER
 STEP = note.DATES[-1] / STEPS
 WIDTH = node_width(torch.tensor(note.DATES[-1], dtype=torch.float64))
@@ -86,13 +89,13 @@ def our_smoothed_note(prices: Tensor) -> Tensor:
     return smoothed_note(worst.unbind(-1), worst.amin(-1), lambda x: (x / RAMPS[-1]).sigmoid())
 
 
-def jax_greeks(m: int, unroll: int, recomputes: bool) -> Callable[..., Any]:
+def jax_greeks(m: int, unroll: int, recomputes: bool, chunk: int) -> Callable[..., Any]:
     volatilities, root = jax_table(), np.linalg.cholesky(CORRELATIONS).tolist()
     forwards = 100 * np.exp(np.outer(note.DATES, note.RATE - np.array(YIELDS)))
 
     def step(y: Any, given: Any) -> tuple[Any, None]:
         row, key = given
-        normals = jax.random.normal(key, (3, m))
+        normals = jax.random.normal(key, (3, chunk))
         z = jnp.stack([sum(root[i][j] * normals[j] for j in range(i + 1)) for i in range(3)])
         place = jnp.clip(
             y / (jnp.abs(y) + WIDTH.item()) * ((NODES - 1) / 1.9) + (NODES - 1) / 2, 0, NODES - 1
@@ -108,14 +111,22 @@ def jax_greeks(m: int, unroll: int, recomputes: bool) -> Callable[..., Any]:
         y, _ = jax.lax.scan(step, y, (rows, keys), unroll=unroll)
         return y, (forward[:, None] * jnp.exp(y)).min(0)
 
-    def price(quotes: Any, key: Any, ramp: Any) -> Any:
+    def price(table: Any, key: Any, ramp: Any) -> Any:
         shape = (len(note.DATES), STEPS_A_QUARTER)
-        rows = (volatilities(quotes) * math.sqrt(STEP)).reshape(*shape, -1)
+        rows = (table * math.sqrt(STEP)).reshape(*shape, -1)
         given = rows, jax.random.split(key, shape), jnp.asarray(forwards)
-        _, worst = jax.lax.scan(jax.checkpoint(quarter) if recomputes else quarter, jnp.zeros((3, m)), given)
+        _, worst = jax.lax.scan(
+            jax.checkpoint(quarter) if recomputes else quarter, jnp.zeros((3, chunk)), given
+        )
         return smoothed_note(worst, worst.min(0), lambda x: jax.nn.sigmoid(x / ramp)).mean()
 
-    return jax.jit(jax.value_and_grad(price))
+    def greeks(quotes: Any, key: Any, ramp: Any) -> tuple[Any, Any]:
+        table, pull_back = jax.vjp(volatilities, quotes)
+        keys = jax.random.split(key, m // chunk)
+        prices, slopes = jax.lax.map(lambda own: jax.value_and_grad(price)(table, own, ramp), keys)
+        return prices.mean(), *pull_back(slopes.mean(0))
+
+    return jax.jit(greeks)
 
 
 def summary(draws: list[tuple[Any, Any]]) -> tuple[list[str], Tensor, float]:
@@ -152,7 +163,7 @@ def run(device: str) -> None:
         best = forms[min(first, key=first.__getitem__)]
         ways |= {f"JAX, ramps of {ramp:g}": partial(best, ramp) for ramp in RAMPS}
         timed["JAX"] = partial(best, RAMPS[0])
-    times = race(timed, device, rounds=3 if device == "cuda" else 1)
+    times = race(timed, device, rounds=3)
 
     found = {name: summary([way(key) for key in keys]) for name, way in ways.items()}
     _, exact, exact_noise = found["Ours"]

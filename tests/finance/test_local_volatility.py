@@ -116,6 +116,7 @@ def test_arbitrage_is_refused_with_its_place(place, factor, message, device):
         ({"surface": ([90, 100], [1], [0.2, 0.2])}, "a row for each time"),
         ({"surface": ([100, 90], [1], [[0.2, 0.2]])}, "surface_strikes must be finite, above 0 and incr"),
         ({"surface": ([90, 100], [1], [[0.2, math.nan]])}, "surface_volatilities must be finite"),
+        ({"surface": ([0.9, 1.1], [1], [[0.2, 0.2]])}, "in the units of the price"),
         ({"surface": [ssvi, ssvi]}, "rho must be a 2 x 2"),
         ({"surface": lambda strike, t: 0.3 - 0.25 * t}, "calendar arbitrage at strike .* time 0.5"),
         ({"surface": lambda strike, t: 0.2 - 0.01 * (strike - 100)}, "not a positive number near strike"),

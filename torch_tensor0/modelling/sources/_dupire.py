@@ -1,5 +1,6 @@
 """Dupire's formula in total variance (Gatheral 2006), the nodes of its table, and the arbitrage it meets."""
 
+import math
 from typing import TypeVar
 
 import torch
@@ -15,6 +16,7 @@ NODES = 128
 _REACH = 0.95
 _WIDTH = 0.25  # Over the root of the horizon.
 _CHECKED_NODES = 1024
+_MOST_RATIO = 10  # Of the forward to its nearest strike, or the reverse. More is a mistake of units.
 # Where a wing that was not quoted has arbitrage, these keep the local volatility positive and finite.
 _LEAST_DENSITY, _LEAST_VARIANCE = 0.01, 1e-8
 # Quotes in float32 may be meant to have equal total variances.
@@ -88,6 +90,11 @@ def refuse_arbitrage(subject: str, forward: Forward, steps: Steps, starts: Tenso
 def refuse_quoted_arbitrage(subject: str, forward: Forward, smiles: QuotedSmiles, strikes: Tensor) -> None:
     """Check every expiry and then the spans between them, more finely than a table would."""
     times = smiles.times
+    if (smiles.knots.abs().amin((-1, -2)) > math.log(_MOST_RATIO)).any():
+        raise ValueError(
+            f"{subject} has strikes from {strikes.min():.4g} to {strikes.max():.4g}, of which none is within "
+            f"a factor of {_MOST_RATIO} of the forward. Give the strikes in the units of the price."
+        )
     is_unreached = ~(smiles.variances < MOST_DEVIATION**2)
     if found := _worst(is_unreached, strikes, strikes, times):
         raise ValueError(

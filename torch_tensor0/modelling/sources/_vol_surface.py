@@ -1,7 +1,7 @@
 """The public class of volatility surfaces. It lives below the models, which take it apart."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch import Tensor
@@ -100,6 +100,13 @@ class VolSurface(Holder):
         with torch.no_grad():
             own, smiles = self._smiles(forward, self._like.device)
             refuse_quoted_arbitrage(f"This {_OWNER}", own, smiles, self.strikes.to(smiles.times))
+
+    def forward(self, *arguments: Any) -> NoReturn:
+        """Refuse to be called, so that a surface never passes for a function of time or of price."""
+        raise TypeError(
+            f"A {_OWNER} is no function. Read it with volatility(strike, t), or pass it to LocalVol or to "
+            "HestonSlv.from_surface."
+        )
 
     def _smiles(self, forward: ForwardPrice, device: torch.device) -> tuple[Forward, QuotedSmiles]:
         def prices(t: Tensor) -> Tensor:

@@ -94,6 +94,13 @@ def in_place(x):
     return (x / 10).floor_().sum(1)
 
 
+def written_without_gradients(x):
+    is_above = last(x) > 100
+    with torch.no_grad():
+        torch.zeros(3).add_(1)
+    return is_above * last(x)
+
+
 def autocallable(x):
     is_alive, total = torch.ones_like(last(x), dtype=torch.bool), 0
     for date in range(4):
@@ -139,7 +146,10 @@ JUMPS = {
     "pole": lambda x: (last(x) - 100).clamp(min=0).sqrt() > 3,
     "dropout": lambda x: functional.dropout(x, 0.3).sum(1) > 420,
     "vmap": vmap(digital),
-    **{f.__name__: f for f in (assigned, in_place, autocallable, target_redemption)},
+    **{
+        f.__name__: f
+        for f in (assigned, in_place, written_without_gradients, autocallable, target_redemption)
+    },
 }
 KINKS = {
     "relu": lambda x: functional.relu(last(x) - 110, inplace=True),

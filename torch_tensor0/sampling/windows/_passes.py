@@ -163,7 +163,9 @@ class TruePass(_Differentiable):
     def before_write(self) -> None:
         self.find_gaps(self._pending)
         if not self._has_copied_paths:
-            self.paths, self._has_copied_paths = [part.clone() for part in self.paths], True
+            # The write may be made without gradients, and the copies must keep theirs.
+            with torch.inference_mode(False), torch.enable_grad():
+                self.paths, self._has_copied_paths = [part.clone() for part in self.paths], True
 
     def find_gaps(self, keys: Collection[Key]) -> None:
         """Run the rules of these sites. That waits, since many results are never used, as most indices."""

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.modelling._holder import Holder, Part, copied
+from torch_tensor0.modelling._holder import copied
+from torch_tensor0.modelling._market_data import MarketData, as_quoted
 from torch_tensor0.modelling._parameters import (
     PRECISIONS,
     Value,
-    as_parameter,
     as_tensor_beside,
     batch_shape,
     check_domain,
@@ -29,7 +29,7 @@ from torch_tensor0.modelling._term_structure import (
 _OWNER = "DiscountCurve"
 
 
-class DiscountCurve(Holder):
+class DiscountCurve(MarketData):
     """Discount factors at given times, with a constant forward rate between them and after the last.
 
     Pass it to a model for a rate or a drift, and each step takes the curve's exact mean rate over that step.
@@ -52,12 +52,10 @@ class DiscountCurve(Holder):
 
     times: Tensor
     discounts: Tensor
-    _like: Tensor
-    _version = 1  # Of the state_dict and of the pickle.
 
     def __init__(self, times: Value, discounts: Value) -> None:
         parts = {"times": times, "discounts": discounts}
-        knots, values = [_as_tensor(name, part) for name, part in parts.items()]
+        knots, values = [as_quoted(_OWNER, name, part) for name, part in parts.items()]
         if knots.dim() != 1 or not len(knots) or values.shape[-1:] != knots.shape:
             raise ValueError(
                 f"{_OWNER}: times has shape {tuple(knots.shape)} and discounts {tuple(values.shape)}. Give a "
@@ -65,17 +63,8 @@ class DiscountCurve(Holder):
             )
         check_domain(_OWNER, factor_conditions(*parts), {"times": knots, "discounts": values})
         given = tensors_in(discounts)
-        self._hold(parts, (1,), torch.empty(0, dtype=dtype_of(given), device=device_of(given)))
-
-    def _hold(self, parts: dict[str, Any], powers: tuple[int, ...], like: Tensor) -> None:
-        super().__init__()
-        self._powers = powers
-        self._names = tuple(parts)
-        self._numeric = tuple([name for name, part in parts.items() if not tensors_in(part)])
-        self.register_buffer("_like", like, persistent=False)
-        for name, part in parts.items():
-            self._register(name, part if isinstance(part, Tensor) else _as_tensor(name, part).to(like.device))
-            self._follow(name, part)
+        self._hold(parts, torch.empty(0, dtype=dtype_of(given), device=device_of(given)))
+        self._powers: tuple[int, ...] = (1,)
 
     @property
     def batch_shape(self) -> torch.Size:
@@ -136,7 +125,8 @@ class DiscountCurve(Holder):
         likes = [self._like, other._like]
         curve = type(self).__new__(type(self))
         like = torch.empty(0, dtype=dtype_of(likes), device=device_of(likes))
-        curve._hold(dict(zip(names, parts, strict=True)), powers, like)
+        curve._hold(dict(zip(names, parts, strict=True)), like)
+        curve._powers = powers
         _ = curve.batch_shape  # It refuses batches that do not broadcast.
         return curve
 
@@ -146,36 +136,6 @@ class DiscountCurve(Holder):
         signs = ["", *[" * " if power > 0 else " / " for power in self._powers[1:]]]
         shown = [f"{sign}<{'x'.join(map(str, shape))}>" for sign, shape in zip(signs, shapes, strict=True)]
         return f"discounts={''.join(shown)}"
-
-    def __getstate__(self) -> dict[str, Any]:
-        module = super().__getstate__()
-        module["_parts"] = {name: [tuple(part) for part in parts] for name, parts in self._parts.items()}
-        return {"version": self._version, "module": module}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._require_known(state["version"])
-        parts = {
-            name: tuple(Part(*part) for part in each) for name, each in state["module"]["_parts"].items()
-        }
-        super().__setstate__(state["module"] | {"_parts": parts})
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
-        self._require_known(local_metadata.get("version", 1))
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
-
-    def _require_known(self, version: int) -> None:
-        if version > self._version:
-            raise ValueError(
-                f"This {_OWNER} was stored in format version {version}, but this release reads up to "
-                f"{self._version}. Upgrade torch-tensor0."
-            )
-
-
-def _as_tensor(name: str, value: Any) -> Tensor:
-    converted = as_parameter(_OWNER, name, value)
-    if isinstance(converted, Tensor):
-        return converted
-    return torch.full((), converted, dtype=torch.float64, device="cpu")
 
 
 def _has_negative(t: Any) -> bool:

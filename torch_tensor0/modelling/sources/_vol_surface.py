@@ -8,10 +8,10 @@ from torch import Tensor
 
 from torch_tensor0.engine.tracing._domain import positive
 from torch_tensor0.modelling._curve_reading import call_on_times
-from torch_tensor0.modelling._holder import Holder, Part, copied
+from torch_tensor0.modelling._holder import copied
+from torch_tensor0.modelling._market_data import MarketData, as_quoted
 from torch_tensor0.modelling._parameters import (
     Value,
-    as_parameter,
     check_domain,
     device_of,
     dtype_of,
@@ -31,7 +31,7 @@ _OWNER = "VolSurface"
 ForwardPrice: TypeAlias = float | Tensor | Callable[[Tensor], Any]
 
 
-class VolSurface(Holder):
+class VolSurface(MarketData):
     """Black volatilities on a grid of expiries and strikes, and a smooth surface through them.
 
     The total variance of each expiry is a cubic spline in the log strike. Beyond the strikes, a wing that
@@ -56,23 +56,15 @@ class VolSurface(Holder):
     strikes: Tensor
     times: Tensor
     volatilities: Tensor
-    _like: Tensor
-    _version = 1  # Of the state_dict and of the pickle.
 
     def __init__(self, strikes: Value, times: Value, volatilities: Value) -> None:
-        super().__init__()
         parts = dict(zip(QUOTE_PARTS, (strikes, times, volatilities), strict=True))
         quote_shapes(_OWNER, strikes, times, volatilities)
-        tensors = {name: _as_tensor(name, part) for name, part in parts.items()}
+        tensors = {name: as_quoted(_OWNER, name, part) for name, part in parts.items()}
         check_domain(_OWNER, quote_conditions(*QUOTE_PARTS), tensors)
         given = tensors_in(list(parts.values()))
         like = torch.empty(0, dtype=dtype_of(tensors_in(volatilities)), device=device_of(given))
-        self._names = QUOTE_PARTS
-        self._numeric = tuple([name for name, part in parts.items() if not tensors_in(part)])
-        self.register_buffer("_like", like, persistent=False)
-        for name, part in parts.items():
-            self._register(name, part if isinstance(part, Tensor) else tensors[name].to(like.device))
-            self._follow(name, part)
+        self._hold(parts, like)
 
     def volatility(self, strike: Value, t: Value, forward: ForwardPrice = 1.0) -> Tensor:
         """The Black volatility at each strike and time, which broadcast. The axes of any batch come first.
@@ -82,7 +74,7 @@ class VolSurface(Holder):
         """
         given = tensors_in([strike, t])
         device = device_of([*given, self._like])
-        points = {"strike": _as_tensor("strike", strike), "t": _as_tensor("t", t)}
+        points = {"strike": as_quoted(_OWNER, "strike", strike), "t": as_quoted(_OWNER, "t", t)}
         check_domain(_OWNER, positive(*points), points)
         strikes, times = torch.broadcast_tensors(*[x.to(device, torch.float64) for x in points.values()])
         own, smiles = self._smiles(forward, device)
@@ -111,7 +103,9 @@ class VolSurface(Holder):
     def _smiles(self, forward: ForwardPrice, device: torch.device) -> tuple[Forward, QuotedSmiles]:
         def prices(t: Tensor) -> Tensor:
             found = (
-                call_on_times("forward", forward, t) if callable(forward) else _as_tensor("forward", forward)
+                call_on_times("forward", forward, t)
+                if callable(forward)
+                else as_quoted(_OWNER, "forward", forward)
             )
             check_domain(_OWNER, positive("forward"), {"forward": found})
             return found.to(t).expand(t.shape)
@@ -123,36 +117,6 @@ class VolSurface(Holder):
     def extra_repr(self) -> str:
         """The shape of the volatilities, as ``repr`` shows it."""
         return f"volatilities=<{'x'.join(map(str, self.volatilities.shape))}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        module = super().__getstate__()
-        module["_parts"] = {name: [tuple(part) for part in parts] for name, parts in self._parts.items()}
-        return {"version": self._version, "module": module}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._require_known(state["version"])
-        parts = {
-            name: tuple(Part(*part) for part in each) for name, each in state["module"]["_parts"].items()
-        }
-        super().__setstate__(state["module"] | {"_parts": parts})
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any) -> None:
-        self._require_known(local_metadata.get("version", 1))
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
-
-    def _require_known(self, version: int) -> None:
-        if version > self._version:
-            raise ValueError(
-                f"This {_OWNER} was stored in format version {version}, but this release reads up to "
-                f"{self._version}. Upgrade torch-tensor0."
-            )
-
-
-def _as_tensor(name: str, value: Any) -> Tensor:
-    converted = as_parameter(_OWNER, name, value)
-    if isinstance(converted, Tensor):
-        return converted
-    return torch.full((), converted, dtype=torch.float64, device="cpu")
 
 
 def quotes_of(surface: VolSurface) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from jax import Array
 
 from torch_tensor0.jax._arguments import as_jax_array, as_jax_device, as_jax_dtype, is_traced
 from torch_tensor0.jax._matmul_rules import block_matmul
-from torch_tensor0.jax._network_rules import contract_at_once
+from torch_tensor0.jax._network_rules import contract
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
@@ -173,9 +173,7 @@ class _Jax(Backend):
         return block_matmul(left, right, products)
 
     def contract(self, network: NetworkPlan, slots: list[Any]) -> Array:
-        if len(network.steps) < 2 or len({(array.dtype, array.shape[:-1]) for array in slots}) > 1:
-            return super().contract(network, slots)
-        return contract_at_once(self, network, slots)
+        return contract(self, network, slots)
 
     def inner(self, left: Array, right: Array) -> Array:
         return (left.conj() * right).sum(-1)

@@ -31,14 +31,16 @@ def _type(*avals: Any, network: NetworkPlan, **_: Any) -> Any:
 _network_p = new_primitive("network", _type)
 
 
-def contract_at_once(backend: Backend, network: NetworkPlan, arrays: list[jax.Array]) -> jax.Array:
-    """Runs ``network`` as one primitive, on arrays of one dtype and one batch shape."""
+def contract(backend: Backend, network: NetworkPlan, arrays: list[jax.Array]) -> jax.Array:
+    """Runs ``network`` as one primitive, if it has several steps and its arrays have one dtype and batch."""
+    if len(network.steps) < 2 or len({(array.dtype, array.shape[:-1]) for array in arrays}) > 1:
+        return network.step_by_step(arrays, backend.move, backend.multiply)
     return bind(_network_p, *arrays, backend=backend, network=network, precision=current_precision())
 
 
 def _step_by_step(*arrays: Any, backend: Backend, network: NetworkPlan, precision: str | None) -> jax.Array:
     with jax.default_matmul_precision(precision):
-        return Backend.contract(backend, network, list(arrays))
+        return network.step_by_step(list(arrays), backend.move, backend.multiply)
 
 
 def _in_some(arrays: Any, places: list[int], params: dict[str, Any], *values: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torch_tensor0.tensor._planning._networks import Move, NetworkPlan
+from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
 Array = Any
@@ -176,15 +176,9 @@ class Backend(ABC):
     def map_containers(self, function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
         """``tree`` with ``function`` applied to each instance of ``kind`` in it."""
 
+    @abstractmethod
     def contract(self, network: NetworkPlan, slots: list[Array]) -> Array:
-        """Runs ``network``. It empties ``slots`` as it goes, so each array is freed after its last use."""
-        for step in network.steps:
-            if isinstance(step, Move):
-                slots[step.slot] = self.move(step.plan, slots[step.slot])
-            else:
-                slots[step.left] = self.multiply(step.products, slots[step.left], slots[step.right])
-                slots[step.right] = None
-        return slots[network.slot]
+        """The packed result of ``network``, from the packed array of each operand."""
 
     def __repr__(self) -> str:
         return self.name

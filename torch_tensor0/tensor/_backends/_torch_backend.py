@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
+from torch_tensor0.ops._arguments import as_dtype, as_int_within
 from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import (
@@ -19,53 +19,23 @@ from torch_tensor0.ops._modes import (
     is_readable,
     is_real_tensor,
     is_unrecorded,
-    outside_traces,
     unwrapped,
 )
 from torch_tensor0.ops._pytrees import tree_map
-from torch_tensor0.ops._rules import call
-from torch_tensor0.stride._coefficients import number_dtype
-from torch_tensor0.stride._layout import operator_text
-from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
-from torch_tensor0.stride._primitives import matched
+from torch_tensor0.tensor._backends import _torch_network
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
 from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, fresh, would_narrow
 from torch_tensor0.tensor._backends._torch_exponential import Exponential, exponential
 from torch_tensor0.tensor._backends._torch_refusal import RefusingDerivative
 from torch_tensor0.tensor._backends._torch_svd import SVD, sturdy_svd
 from torch_tensor0.tensor._compiling import is_in_graph
+from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-_ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 _NARROW_DTYPES = (torch.float32, torch.complex64)
 _LONGEST_RUNNING_SUM = 2**14
 _DTYPE_NAME = re.compile(r"(torch\.)?(b?float|complex|u?int|f)\d")
-# A captured CUDA graph reads these for as long as it lives, and nothing tells us when that ends.
-_CAPTURED: dict[int, Tensor] = {}
-
-
-def _coefficients(plan: Plan, like: Tensor) -> Tensor:
-    """The plan's coefficients in the precision of ``like``. They reach a device once per CUDA stream."""
-    assert plan.coefficients is not None
-    dtype, device, copies = number_dtype(like.dtype), like.device, plan.on_devices
-    if type(like) not in _ORDINARY_TYPES or torch.compiler.is_compiling():
-        with outside_traces():
-            real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
-        return torch.ops.aten.lift_fresh_copy(real)
-    if like.is_cuda and torch.cuda.is_current_stream_capturing():
-        # A capture starts from an idle device, so any stream's copy is complete.
-        for key, copy in copies.items():
-            if key[:2] == (dtype, device):
-                return _CAPTURED.setdefault(id(copy), copy)
-        return constant(plan.coefficients.tolist(), dtype, device)
-    key = dtype, device, like.is_cuda and torch.cuda.current_stream(device).cuda_stream
-    if key not in copies:
-        with outside_traces(), torch.inference_mode(False):
-            copies[key] = torch.tensor(plan.coefficients, dtype=dtype, device="cpu").to(
-                device, non_blocking=True
-            )
-    return copies[key]
 
 
 def _tangents(
@@ -203,17 +173,13 @@ class _Torch(Backend):
         return array.split_with_sizes(lengths, -1)
 
     def move(self, plan: Plan | None, array: Tensor) -> Tensor:
-        if plan is None:
-            return array
-        text = operator_text(plan.layout, (array,))
-        if plan.is_copy:
-            return call(COPY, (array,), array, text)
-        coefficients = None if plan.coefficients is None else _coefficients(plan, array)
-        return call(ACCUMULATE, (array,), array, text, coefficients)
+        return _torch_network.move(plan, array)
 
     def multiply(self, products: str, left: Tensor, right: Tensor) -> Tensor:
-        pair = matched("@", left, right)
-        return call(BLOCK_MATMUL, pair, *pair, products)
+        return _torch_network.multiply(products, left, right)
+
+    def contract(self, network: NetworkPlan, slots: list[Tensor]) -> Tensor:
+        return _torch_network.contract(network, slots)
 
     def inner(self, left: Tensor, right: Tensor) -> Tensor:
         left, right = self.promoted(left, right)
@@ -227,7 +193,12 @@ class _Torch(Backend):
         return torch.linalg.vector_norm(array, p if array.shape[-1] else 1, -1)
 
     def norm_if_in_range(self, array: Tensor, p: float) -> Tensor | None:
-        if not (type(array) in _ORDINARY_TYPES and array.is_cpu and array.ndim == 1 and is_unrecorded(())):
+        if not (
+            type(array) in _torch_network.ORDINARY_TYPES
+            and array.is_cpu
+            and array.ndim == 1
+            and is_unrecorded(())
+        ):
             return None
         norm = self.unscaled_norm(array, p)
         least, most = self.safe_range(norm, p)

@@ -1,9 +1,9 @@
 """Plans a tensor network as moves of legs and block products."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._plans import Plan, composing, moving_legs, tracing_legs
@@ -41,6 +41,16 @@ class NetworkPlan:
     steps: list[Move | Product] = field(repr=False)
     slot: int
     space: HomSpace
+
+    def step_by_step(self, slots: list[Any], move: Callable[..., Any], multiply: Callable[..., Any]) -> Any:
+        """Runs the steps. It empties ``slots`` as it goes, so each array is freed after its last use."""
+        for step in self.steps:
+            if isinstance(step, Move):
+                slots[step.slot] = move(step.plan, slots[step.slot])
+            else:
+                slots[step.left] = multiply(step.products, slots[step.left], slots[step.right])
+                slots[step.right] = None
+        return slots[self.slot]
 
 
 class _Node(NamedTuple):

@@ -1,0 +1,60 @@
+"""Runs plans on ``torch.Tensor``: moves of legs, block products and whole networks."""
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._modes import outside_traces
+from torch_tensor0.ops._rules import call
+from torch_tensor0.stride._coefficients import number_dtype
+from torch_tensor0.stride._layout import operator_text
+from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
+from torch_tensor0.stride._primitives import matched
+from torch_tensor0.tensor._planning._networks import NetworkPlan
+from torch_tensor0.tensor._planning._plans import Plan
+
+ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
+# A captured CUDA graph reads these for as long as it lives, and nothing tells us when that ends.
+_CAPTURED: dict[int, Tensor] = {}
+
+
+def _coefficients(plan: Plan, like: Tensor) -> Tensor:
+    """The plan's coefficients in the precision of ``like``. They reach a device once per CUDA stream."""
+    assert plan.coefficients is not None
+    dtype, device, copies = number_dtype(like.dtype), like.device, plan.on_devices
+    if type(like) not in ORDINARY_TYPES or torch.compiler.is_compiling():
+        with outside_traces():
+            real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
+        return torch.ops.aten.lift_fresh_copy(real)
+    if like.is_cuda and torch.cuda.is_current_stream_capturing():
+        # A capture starts from an idle device, so any stream's copy is complete.
+        for key, copy in copies.items():
+            if key[:2] == (dtype, device):
+                return _CAPTURED.setdefault(id(copy), copy)
+        return constant(plan.coefficients.tolist(), dtype, device)
+    key = dtype, device, like.is_cuda and torch.cuda.current_stream(device).cuda_stream
+    if key not in copies:
+        with outside_traces(), torch.inference_mode(False):
+            copies[key] = torch.tensor(plan.coefficients, dtype=dtype, device="cpu").to(
+                device, non_blocking=True
+            )
+    return copies[key]
+
+
+def move(plan: Plan | None, array: Tensor) -> Tensor:
+    if plan is None:
+        return array
+    text = operator_text(plan.layout, (array,))
+    if plan.is_copy:
+        return call(COPY, (array,), array, text)
+    coefficients = None if plan.coefficients is None else _coefficients(plan, array)
+    return call(ACCUMULATE, (array,), array, text, coefficients)
+
+
+def multiply(products: str, left: Tensor, right: Tensor) -> Tensor:
+    pair = matched("@", left, right)
+    return call(BLOCK_MATMUL, pair, *pair, products)
+
+
+def contract(network: NetworkPlan, slots: list[Tensor]) -> Tensor:
+    return network.step_by_step(slots, move, multiply)

@@ -3,7 +3,7 @@
 from types import FunctionType
 
 from torch_tensor0.tensor._backends import _torch_backend
-from torch_tensor0.tensor._caches import cache_info, clear_caches
+from torch_tensor0.tensor._caches import cache_info, clear_caches, set_cache_limit
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
 from torch_tensor0.tensor._maps._packed import VectorStorage
 from torch_tensor0.tensor._maps._parameter import TensorMapParameter
@@ -220,6 +220,7 @@ __all__ = [
     "scalar",
     "scale",
     "sector_spec",
+    "set_cache_limit",
     "space",
     "sqrt",
     "storage_dim",

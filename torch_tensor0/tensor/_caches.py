@@ -1,11 +1,22 @@
-"""The bounded caches of plans."""
+"""The caches of plans, which share one bound in bytes.
 
+When they are full, entries go at random. A sweep along a chain is a cycle, and dropping the least recently
+used entry would miss at every step of a cycle that is only a little too long to fit.
+"""
+
+import os
+import random
+import threading
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, cast
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, overload
+
+from torch_tensor0.ops._arguments import as_int_within
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_CACHES: dict[str, Any] = {}
+_DEFAULT_LIMIT = 1 << 30
+_ENTRY_BYTES = 200  # Its place in a dictionary, and in the list of all entries.
+_ABSENT = object()
 
 
 class CacheInfo(NamedTuple):
@@ -15,22 +26,139 @@ class CacheInfo(NamedTuple):
     currsize: int
 
 
-def cached(entries: int) -> Callable[[_Function], _Function]:
-    """An ``lru_cache`` of this many entries, which ``cache_info`` and ``clear_caches`` know of."""
+def bytes_of(value: Any) -> int:
+    """About how much memory ``value`` keeps alive, including what it shares with others.
 
-    def decorate(function: _Function) -> _Function:
-        memo = _CACHES[function.__name__.lstrip("_")] = lru_cache(maxsize=entries)(function)
-        return cast(_Function, memo)
+    An object with ``nbytes``, or its own ``__sizeof__``, is taken at its word. Any other counts as its
+    items or attributes.
+    """
+    kind: Any = type(value)
+    if kind is int or kind is bool or kind is float or value is None:
+        return 32
+    if kind is str or kind is bytes:
+        return 56 + len(value)
+    if isinstance(value, (tuple, list)):
+        return 56 + sum(map(bytes_of, value))
+    if isinstance(value, dict):
+        return 64 * (1 + len(value)) + sum(map(bytes_of, value)) + sum(map(bytes_of, value.values()))
+    if callable(value):
+        return 8
+    if kind.__sizeof__ is not object.__sizeof__ and not hasattr(kind, "nbytes"):
+        return value.__sizeof__()
+    stated = getattr(value, "nbytes", None)
+    return 128 + (bytes_of(tuple(getattr(value, "__dict__", {}).values())) if stated is None else stated)
 
-    return decorate
+
+class _Cache:
+    __slots__ = ("entries", "hits", "misses", "size")
+
+    def __init__(self) -> None:
+        self.entries: dict[Any, Any] = {}
+        self.hits = self.misses = self.size = 0
+
+
+class _Store:
+    """All entries of all caches. Looking one up takes no lock."""
+
+    def __init__(self) -> None:
+        self.caches: dict[str, _Cache] = {}
+        self.limit = _DEFAULT_LIMIT
+        self.size = 0
+        self.held: list[tuple[_Cache, Any, int]] = []
+        self.chooser = random.Random(0)
+        self.lock = threading.RLock()
+        os.register_at_fork(
+            before=self.lock.acquire, after_in_parent=self.lock.release, after_in_child=self.lock.release
+        )
+
+    def keep(self, cache: _Cache, key: Any, value: Any) -> Any:
+        """``value``, or the equal one that another thread has stored meanwhile."""
+        size = _ENTRY_BYTES + bytes_of(key) + bytes_of(value)
+        with self.lock:
+            if size > self.limit:
+                return value
+            self.shrink_to(self.limit - size)
+            count = len(cache.entries)
+            value = cache.entries.setdefault(key, value)
+            if len(cache.entries) > count:
+                self.held.append((cache, key, size))
+                cache.size += size
+                self.size += size
+        return value
+
+    def shrink_to(self, room: int) -> None:
+        held = self.held
+        while self.size > room and held:
+            place = self.chooser.randrange(len(held))
+            held[place], held[-1] = held[-1], held[place]
+            cache, key, size = held.pop()
+            cache.size -= size
+            self.size -= size
+            del cache.entries[key]
+
+
+_store = _Store()
+
+
+@overload
+def cached(function: int) -> Callable[[_Function], _Function]: ...
+@overload
+def cached(function: _Function) -> _Function: ...
+def cached(function: Any) -> Any:
+    """Remembers the results of ``function`` by its arguments, within the bound of ``set_cache_limit``."""
+    if isinstance(function, int):
+        return cached
+    cache = _store.caches[function.__name__.lstrip("_")] = _Cache()
+    find = cache.entries.get
+
+    @wraps(function)
+    def remembering(*args: Any, **kwargs: Any) -> Any:
+        key = (args, _ABSENT, *kwargs.items()) if kwargs else args
+        value = find(key, _ABSENT)
+        if value is not _ABSENT:
+            cache.hits += 1
+            return value
+        cache.misses += 1
+        return _store.keep(cache, key, function(*args, **kwargs))
+
+    return remembering
+
+
+def set_cache_limit(nbytes: int) -> int:
+    """Bounds the memory of all caches of plans together, and returns the bound that held before.
+
+    It is 1 GiB at first. What does not fit is dropped at once, and planned again when it is needed, so the
+    bound changes speed and never results.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> before = t0.set_cache_limit(4 * 2**30)
+        >>> t0.set_cache_limit(before) // 2**30
+        4
+    """
+    limit = as_int_within("set_cache_limit: nbytes", nbytes, 0, 2**62)
+    with _store.lock:
+        before, _store.limit = _store.limit, limit
+        _store.shrink_to(limit)
+    return before
 
 
 def cache_info() -> dict[str, CacheInfo]:
-    """The ``(hits, misses, maxsize, currsize)`` of each cache of plans and recoupling data, by name."""
-    return {name: CacheInfo(*cache.cache_info()) for name, cache in _CACHES.items()}
+    """The ``(hits, misses, maxsize, currsize)`` of each cache of plans and recoupling data, by name.
+
+    The sizes are in bytes. The caches share their ``maxsize``: see :func:`set_cache_limit`.
+    """
+    return {
+        name: CacheInfo(cache.hits, cache.misses, _store.limit, cache.size)
+        for name, cache in _store.caches.items()
+    }
 
 
 def clear_caches() -> None:
     """Empties the caches of plans and recoupling data, which fill again as they are needed."""
-    for cache in _CACHES.values():
-        cache.cache_clear()
+    with _store.lock:
+        _store.held.clear()
+        _store.size = 0
+        for cache in _store.caches.values():
+            cache.entries.clear()
+            cache.hits = cache.misses = cache.size = 0

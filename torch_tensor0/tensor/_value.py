@@ -37,6 +37,10 @@ class Value(Portable):
     def _parts(self) -> tuple[Any, ...]:
         return (self._text,)
 
+    def __sizeof__(self) -> int:
+        """The bytes of this value with its parts, whose tables take about ten times their text."""
+        return 400 + 12 * len(self._text)
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
@@ -76,7 +80,7 @@ def _field(value: Value, name: str) -> Any:
     return getattr(value, name)
 
 
-@cached(1024)
+@cached
 def parsed(cls: Any, text: str) -> Any:
     try:
         return cls._from_json(json.loads(text))

@@ -33,7 +33,6 @@ from torch_tensor0.tensor._spaces._vector_spaces import MAX_SIZE, ElementarySpac
 from torch_tensor0.tensor._symmetry import _su2
 from torch_tensor0.tensor._symmetry._sectors import Label, SectorType, label_dim, spin_places
 
-_CACHED_PLANS = 512
 _MAX_DENSE_RECORDS = 1 << 22
 
 
@@ -65,7 +64,7 @@ def _moving(
     return Plan(table, shares, (size, size), adds=len(sources) > len(old.offsets))
 
 
-@cached(_CACHED_PLANS)
+@cached
 def moving_legs(
     space: HomSpace,
     out: tuple[int, ...],
@@ -87,12 +86,12 @@ def _sides(space: HomSpace) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(range(space.numout)), tuple(range(space.numout, space.numind))
 
 
-@cached(_CACHED_PLANS)
+@cached
 def permuting(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
     return moving_legs(space, *as_permutation("permute", space, p))
 
 
-@cached(_CACHED_PLANS)
+@cached
 def transposing(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
     codomain, domain = _sides(space)
     out, into = as_permutation("transpose", space, (domain[::-1], codomain[::-1]) if p is None else p)
@@ -114,7 +113,7 @@ def twisting(space: HomSpace, indices: Any) -> tuple[HomSpace, Plan | None]:
     return moving_legs(space, *_sides(space), as_legs("twist", "indices", space, indices))
 
 
-@cached(_CACHED_PLANS)
+@cached
 def flipping(space: HomSpace, legs: tuple[int, ...], is_inverse: bool) -> tuple[HomSpace, Plan | None]:
     target = space.flip(legs)
     terms = flip_terms(skeleton_of(space), skeleton_of(target), legs, is_inverse)
@@ -137,7 +136,7 @@ def tracing_legs(space: HomSpace, count: int) -> tuple[HomSpace, Plan]:
     return target, Plan(np.concatenate(columns, 1), shares, sizes, adds=True)
 
 
-@cached(_CACHED_PLANS)
+@cached
 def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
     """The space of the adjoint, and the plan that transposes each block."""
     blocks, size = structure_of(space)
@@ -145,7 +144,7 @@ def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
     return HomSpace(space.domain, space.codomain), Plan(table, 1, (size, size))
 
 
-@cached(_CACHED_PLANS)
+@cached
 def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
     """The plan that multiplies each block, or sector of a vector, by a power of its quantum dimension."""
     if isinstance(space, HomSpace):
@@ -161,14 +160,14 @@ def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
     return Plan([(at, at, count, 1, 1) for at, count in runs.values()], shares, (size, size))
 
 
-@cached(_CACHED_PLANS)
+@cached
 def tracing(space: HomSpace) -> Plan:
     blocks, size = structure_of(space)
     table = [(at, 0, rows, rows + 1, 0) for at, rows, _ in blocks.values()]
     return Plan(table, [label_dim(space.sector_spec, coupled) for coupled in blocks], (size, 1), adds=True)
 
 
-@cached(_CACHED_PLANS)
+@cached
 def marking_diagonals(space: HomSpace) -> Plan:
     """The plan that copies one value to the diagonal of every block."""
     blocks, size = structure_of(space)
@@ -177,7 +176,7 @@ def marking_diagonals(space: HomSpace) -> Plan:
     )
 
 
-@cached(_CACHED_PLANS)
+@cached
 def spreading(index_space: ElementarySpace, space: HomSpace, along: str) -> Plan:
     """The plan that copies a vector to the ``"diagonal"``, ``"rows"`` or ``"columns"`` of each block."""
     blocks, size = structure_of(space)
@@ -190,18 +189,18 @@ def spreading(index_space: ElementarySpace, space: HomSpace, along: str) -> Plan
     return Plan(table, 1, (reduced_dim(index_space), size))
 
 
-@cached(_CACHED_PLANS)
+@cached
 def square_space(index_space: ElementarySpace) -> HomSpace:
     return hom(index_space, index_space)
 
 
-@cached(_CACHED_PLANS)
+@cached
 def composed_space(left: HomSpace, right: HomSpace) -> HomSpace:
     require_same_legs("@", left.domain, right.codomain, ("the left map's domain", "the right map's codomain"))
     return HomSpace(left.codomain, right.domain)
 
 
-@cached(_CACHED_PLANS)
+@cached
 def composing(
     left: HomSpace, right: HomSpace, are_turned: tuple[bool, bool] = (False, False)
 ) -> tuple[HomSpace, str]:
@@ -234,7 +233,7 @@ def _dense_starts(factor: ElementarySpace) -> dict[Label, int]:
     return dict(zip(labels_of(factor), np.cumsum([0, *lengths]).tolist(), strict=False))
 
 
-@cached(32)
+@cached
 def expanding(space: HomSpace, is_inverse: bool) -> Plan:
     """The plan from the packed array to the dense one or, with ``is_inverse``, the projection back."""
     sector_type, dims = space.sector_spec, space.dims

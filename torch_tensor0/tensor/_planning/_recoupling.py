@@ -113,7 +113,7 @@ def _reordered(
     return terms
 
 
-@cached(512)
+@cached
 def permutation_terms(
     source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_signed: bool, twisted: tuple[int, ...]
 ) -> Terms:
@@ -144,7 +144,7 @@ def permutation_terms(
     return Terms(sources, targets, shares / divisors[targets])
 
 
-@cached(256)
+@cached
 def flip_terms(source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_inverse: bool) -> Terms:
     spins, parities = spin_places(source.sector_type), parity_places(source.sector_type)
     before, after = pairs_of(source), pairs_of(target)
@@ -162,7 +162,7 @@ def flip_terms(source: Skeleton, target: Skeleton, legs: tuple[int, ...], is_inv
     return Terms(np.arange(len(choices)), targets, shares)
 
 
-@cached(256)
+@cached
 def trace_terms(source: Skeleton, target: Skeleton) -> Terms:
     """The terms of the trace over the legs that the target lacks, which are the last on each side."""
     before, after = pairs_of(source), pairs_of(target)

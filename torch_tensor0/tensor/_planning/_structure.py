@@ -40,7 +40,7 @@ class Structure(NamedTuple):
     size: int
 
 
-@cached(4096)
+@cached
 def structure_of(space: HomSpace) -> Structure:
     heights, widths = (
         fused_degeneracies(space.sector_spec, tuple([factor.sectors for factor in side.spaces]))
@@ -64,7 +64,7 @@ def storage_dim(value: HomSpace) -> int:
     return structure_of(as_hom("storage_dim", value)).size
 
 
-@cached(1024)
+@cached
 def segments_of(space: ElementarySpace) -> dict[Label, slice]:
     """Where each sector lies in a vector of one value for each degeneracy index."""
     segments, start = {}, 0
@@ -90,7 +90,7 @@ def _stacked(side: ProductSpace, trees: Trees) -> Subblocks:
     return Subblocks(starts - starts[trees.firsts][trees.blocks], shapes, spans[:, -2::-1])
 
 
-@cached(32)
+@cached
 def subblocks_of(space: HomSpace, is_turned: bool = False) -> Subblocks:
     """The subblocks of a packed array, which with ``is_turned`` holds each block column by column."""
     starts, heights, widths = np.array(list(structure_of(space).blocks.values()), np.int64).reshape(-1, 3).T
@@ -109,7 +109,7 @@ def subblocks_of(space: HomSpace, is_turned: bool = False) -> Subblocks:
     )
 
 
-@cached(64)
+@cached
 def _pairs_by_labels(skeleton: Skeleton) -> dict[tuple[Label, ...], TreePair]:
     """Each pair of trees by the visible labels of its legs, which fix it if there is no SU(2)."""
     return {

@@ -77,7 +77,7 @@ class _Level(NamedTuple):
     runs: np.ndarray  # For each: the choice of label, a number less that of its shorter tree, and its spins.
 
 
-@cached(2048)
+@cached
 def _level(sector_type: SectorType, legs: tuple[Labels, ...]) -> _Level:
     if not legs:
         return _Level({unit_label(sector_type): range(1)}, np.empty(0), np.empty(0))
@@ -144,7 +144,7 @@ class Pairs(NamedTuple):
         return self.rows.chains[:, self.row], self.columns.chains[:, self.column]
 
 
-@cached(512)
+@cached
 def pairs_of(skeleton: Skeleton) -> Pairs:
     sector_type = skeleton.sector_type
     sides = skeleton.labels[: skeleton.numout], skeleton.labels[skeleton.numout :]
@@ -174,7 +174,7 @@ def _spelt_out(skeleton: Skeleton, trees: Trees, legs: slice) -> list[FusionTree
     return found
 
 
-@cached(64)
+@cached
 def tree_pairs(skeleton: Skeleton) -> dict[TreePair, int]:
     """Each pair of a row tree and a column tree, with its number in the order of ``pairs_of``."""
     pairs = pairs_of(skeleton)

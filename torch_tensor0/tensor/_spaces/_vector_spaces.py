@@ -241,7 +241,7 @@ def check_fusions(count: int) -> None:
         )
 
 
-@cached(4096)
+@cached
 def fused_degeneracies(sector_type: SectorType, tables: tuple[Table, ...]) -> dict[Label, int]:
     """The degeneracy of each sector that legs with these tables fuse to, in the order of sectors."""
     if not tables:

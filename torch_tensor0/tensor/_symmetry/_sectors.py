@@ -120,13 +120,13 @@ def _reduced(value: int, modulus: int) -> int:
     return value % modulus if modulus else value
 
 
-@cached(1 << 16)
+@cached
 def dual_label(sector_type: SectorType, label: Label) -> Label:
     pairs = zip(label, sector_type._components, strict=True)
     return tuple(a if name == SU2 else _reduced(-a, modulus) for a, (name, modulus) in pairs)
 
 
-@cached(1 << 16)
+@cached
 def _label_order(sector_type: SectorType, label: Label) -> tuple[int, Label]:
     pairs = zip(label, sector_type._components, strict=True)
     ranks = tuple((2 * a - 1 if a > 0 else -2 * a) if name == U1 else a for a, (name, _) in pairs)
@@ -138,7 +138,7 @@ def sorted_labels(sector_type: SectorType, labels: Iterable[Label]) -> list[Labe
     return sorted(labels, key=partial(_label_order, sector_type))
 
 
-@cached(1 << 16)
+@cached
 def fused_labels(sector_type: SectorType, left: Label, right: Label) -> tuple[Label, ...]:
     """The sectors that ``left`` and ``right`` fuse to, in the order of sectors."""
     options = [

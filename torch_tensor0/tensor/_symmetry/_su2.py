@@ -33,7 +33,7 @@ def r_symbol(a: int, b: int, c: int) -> int:
     return -1 if (a + b - c) % 4 else 1
 
 
-@cached(1 << 16)
+@cached
 def f_symbol(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
     """The share of (a (b c)f)d in ((a b)e c)d, by Racah's formula."""
     triads = ((a, b, e), (e, c, d), (b, c, f), (a, f, d))
@@ -49,7 +49,7 @@ def f_symbol(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
     )
 
 
-@cached(1024)
+@cached
 def clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
     """The coefficients that couple a and b to c. Index i of an axis of spin j has the projection j - i."""
     table = np.zeros((a + 1, b + 1, c + 1))
@@ -72,7 +72,7 @@ def clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
     return table
 
 
-@cached(1024)
+@cached
 def tree_tensor(spins: tuple[int, ...], chain: tuple[int, ...], is_dual: tuple[bool, ...]) -> np.ndarray:
     """The dense form of a fusion tree, with an axis for each leg and a last one for what they fuse to.
 
@@ -93,7 +93,7 @@ def bending(spins: np.ndarray, chains: np.ndarray, is_dual: np.ndarray) -> np.nd
     return np.sqrt(chains[:, -1] + 1) * (1 - 2 * (halves.sum(1) % 2))
 
 
-@cached(1 << 16)
+@cached
 def exchange(a: int, e: int, d: int, b: int, c: int) -> tuple[tuple[int, float], ...]:
     """((a b)e c)d as a sum of the trees ((a c)f b)d: each f with its share."""
     possible = range(max(abs(a - c), abs(b - d)), min(a + c, b + d) + 1, 2)

@@ -14,7 +14,7 @@ from torch_tensor0.jax._matmul_rules import block_matmul
 from torch_tensor0.jax._network_rules import contract
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
-from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
+from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal, is_one
 from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
@@ -175,8 +175,14 @@ class _Jax(Backend):
     def contract(self, network: NetworkPlan, slots: list[Any]) -> Array:
         return contract(self, network, slots)
 
-    def inner(self, left: Array, right: Array) -> Array:
-        return (left.conj() * right).sum(-1)
+    def inner(self, left: Array, right: Array, weighting: Plan | None = None) -> Array:
+        return (self.move(weighting, left).conj() * right).sum(-1)
+
+    def combination(self, left: Array, alpha: Any, right: Array, beta: Any) -> Array:
+        first = left if is_one(alpha) else left * alpha
+        if type(beta) is int and beta == -1:
+            return first - right
+        return first + (right if is_one(beta) else right * beta)
 
     def divide(self, array: Array, divisor: Any) -> Array:
         # JAX, unlike torch, squares the divisor even here.
@@ -190,7 +196,7 @@ class _Jax(Backend):
     def unscaled_norm(self, array: Array, p: float) -> Array:
         return _unscaled_norm(array, p)
 
-    def norm_if_in_range(self, array: Array, p: float) -> None:
+    def norm_if_in_range(self, array: Array, p: float, weighting: Plan | None = None) -> None:
         return None
 
     def scales_its_factorisations(self, matrix: Array) -> bool:

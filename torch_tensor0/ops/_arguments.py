@@ -57,7 +57,13 @@ def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) 
 
 def frozen(value: Any) -> Any:
     """Nested lists, ranges and arrays as tuples, which can be the key of a cache."""
-    if not isinstance(value, (tuple, list)):
+    if type(value) is tuple:
+        for item in value:
+            if type(item) is not int:
+                break
+        else:
+            return value
+    elif not isinstance(value, (tuple, list)):
         if hasattr(value, "tolist"):
             return frozen(value.tolist())
         if value is None or isinstance(value, (str, set)) or not isinstance(value, Iterable):

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,17 @@ class Factorisation:
     factors: Callable[..., tuple[Array, ...]]
     tangents: Callable[..., tuple[Array, ...]]
     guarded: Callable[..., tuple[Array, ...]] = lambda _, *factors: factors
+
+
+def is_one(factor: Any) -> bool:
+    """Whether ``factor`` is the integer 1, by which nothing need be multiplied."""
+    return type(factor) is int and factor == 1
+
+
+@lru_cache(maxsize=32)
+def _safe_range(xp: Any, dtype: Any, p: float) -> tuple[float, float]:
+    least = float(xp.finfo(dtype).tiny) ** (0.5 / max(p, 2))
+    return least, 1 / least
 
 
 class Backend(ABC):
@@ -100,16 +112,23 @@ class Backend(ABC):
         """The block products that the text ``products`` lists. Dtypes promote and batches broadcast."""
 
     @abstractmethod
-    def inner(self, left: Array, right: Array) -> Array:
-        """The sum of ``conj(left) * right`` along the last axis."""
+    def inner(self, left: Array, right: Array, weighting: Plan | None = None) -> Array:
+        """The sum of ``conj(left) * right`` along the last axis, with the terms scaled by ``weighting``."""
+
+    @abstractmethod
+    def combination(self, left: Array, alpha: Any, right: Array, beta: Any) -> Array:
+        """``alpha * left + beta * right``, for factors that are numbers or arrays."""
 
     @abstractmethod
     def unscaled_norm(self, array: Array, p: float) -> Array:
         """The p-norm along the last axis, whose powers may overflow or underflow. Its gradient at 0 is 0."""
 
     @abstractmethod
-    def norm_if_in_range(self, array: Array, p: float) -> Array | None:
-        """The unscaled norm, if it is free to look at, and is seen to need no scaling. Otherwise None."""
+    def norm_if_in_range(self, array: Array, p: float, weighting: Plan | None = None) -> Array | None:
+        """The unscaled norm, if it is free to look at, and is seen to need no scaling. Otherwise None.
+
+        ``weighting`` scales the squares, and so is only for ``p=2``.
+        """
 
     @abstractmethod
     def scales_its_factorisations(self, matrix: Array) -> bool:
@@ -224,8 +243,7 @@ class Backend(ABC):
 
     def safe_range(self, array: Array, p: float) -> tuple[float, float]:
         """The sizes whose squares and p-th powers use at most half of the dtype's range of exponents."""
-        least = float(self.xp.finfo(array.dtype).tiny) ** (0.5 / max(p, 2))
-        return least, 1 / least
+        return _safe_range(self.xp, array.dtype, p)
 
     def unit(self, largest: Array, p: float) -> Array:
         """The divisor that brings ``largest`` into the safe range. It is exactly 1 for one that is in it."""

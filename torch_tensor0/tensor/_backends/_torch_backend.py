@@ -14,6 +14,7 @@ from torch_tensor0.ops._arguments import as_dtype, as_int_within
 from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import (
+    REAL_TYPES,
     forward_mode_on,
     is_differentiated,
     is_readable,
@@ -22,7 +23,7 @@ from torch_tensor0.ops._modes import (
     unwrapped,
 )
 from torch_tensor0.ops._pytrees import tree_map
-from torch_tensor0.tensor._backends import _torch_network
+from torch_tensor0.tensor._backends import _torch_network, _torch_vectors
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
 from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, fresh, would_narrow
 from torch_tensor0.tensor._backends._torch_exponential import Exponential, exponential
@@ -33,8 +34,6 @@ from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-_NARROW_DTYPES = (torch.float32, torch.complex64)
-_LONGEST_RUNNING_SUM = 2**14
 _DTYPE_NAME = re.compile(r"(torch\.)?(b?float|complex|u?int|f)\d")
 
 
@@ -63,14 +62,6 @@ def _pulled_back(rule: Factorisation, like: list[Any], *arrays: Tensor) -> tuple
     factors, grads = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
     zeros = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype, device in like]
     return torch.func.vjp(lambda *changes: _tangents(rule, changes, factors), *zeros)[1](grads)
-
-
-def _is_summed_badly(array: Tensor) -> bool:
-    """Whether torch's norm and dot would lose digits on ``array``.
-
-    On a CPU they add in turn, and in 32 bits ten million terms leave two or three digits.
-    """
-    return array.shape[-1] > _LONGEST_RUNNING_SUM and array.is_cpu and array.dtype in _NARROW_DTYPES
 
 
 class _Factorised(torch.autograd.Function):
@@ -181,26 +172,29 @@ class _Torch(Backend):
     def contract(self, network: NetworkPlan, slots: list[Tensor]) -> Tensor:
         return _torch_network.contract(network, slots)
 
-    def inner(self, left: Tensor, right: Tensor) -> Tensor:
-        left, right = self.promoted(left, right)
-        if _is_summed_badly(left) or would_narrow(left):
-            return (left.conj() * right).sum(-1)
-        return torch.linalg.vecdot(left, right)
+    def inner(self, left: Tensor, right: Tensor, weighting: Plan | None = None) -> Tensor:
+        if left.dtype is not right.dtype:
+            left, right = self.promoted(left, right)
+        if weighting is None:
+            return _torch_vectors.inner(left, right)
+        return _torch_vectors.weighted_inner(weighting, left, right)
+
+    def combination(self, left: Tensor, alpha: Any, right: Tensor, beta: Any) -> Tensor:
+        return _torch_vectors.combination(left, alpha, right, beta)
 
     def unscaled_norm(self, array: Tensor, p: float) -> Tensor:
-        if p != math.inf and _is_summed_badly(array):
+        if p != math.inf and _torch_vectors.is_summed_badly(array):
             return self.root_of_powers(array, p)
         return torch.linalg.vector_norm(array, p if array.shape[-1] else 1, -1)
 
-    def norm_if_in_range(self, array: Tensor, p: float) -> Tensor | None:
-        if not (
-            type(array) in _torch_network.ORDINARY_TYPES
-            and array.is_cpu
-            and array.ndim == 1
-            and is_unrecorded(())
-        ):
+    def norm_if_in_range(self, array: Tensor, p: float, weighting: Plan | None = None) -> Tensor | None:
+        if not (type(array) in REAL_TYPES and array.is_cpu and array.ndim == 1 and is_unrecorded(())):
             return None
-        norm = self.unscaled_norm(array, p)
+        if p == 2:  # Torch's dot is quicker than its norm, and by far for complex entries.
+            squares = self.inner(array, array, weighting)
+            norm = (squares.real if squares.is_complex() else squares).sqrt()
+        else:
+            norm = self.unscaled_norm(array, p)
         least, most = self.safe_range(norm, p)
         return norm if least <= norm.item() <= most else None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -26,7 +27,7 @@ def as_map(caller: str, value: _Map, beside: Packed | None = None) -> _Map:
         raise TypeError(
             f"{caller} takes a TensorMap, got {type(value).__name__}. For an array, use from_dense."
         )
-    if beside is not None and backend_of(value) is not backend_of(beside):
+    if beside is not None and value._backend is not beside._backend:
         raise TypeError(
             f"{caller}: one map holds a {backend_of(beside).name} array and the other a "
             f"{backend_of(value).name} array. Convert one of them."
@@ -59,12 +60,19 @@ class BlockVector(Packed):
     def _compose(self, other: BlockVector) -> BlockVector:
         raise NotImplementedError
 
-    def _summed(self, other: Self, sign: int) -> Self:
-        data = self._data + data_of(other) if sign > 0 else self._data - data_of(other)
-        mixing, term = mixing_of(self), mixing_of(other)
-        if term is not None:
-            mixing = sign * term if mixing is None else mixing + sign * term
-        return self._with(data, mixing)
+    def _is_like(self, other: Any) -> bool:
+        """Whether ``other`` is a map with no mixing, whose packed array matches this one's entry by entry."""
+        return (
+            isinstance(other, BlockVector)
+            and other._kind == self._kind
+            and other._backend is self._backend
+            and other._mixing is None
+            and (other._space is self._space or other._space == self._space)
+        )
+
+    def _weighting(self) -> _plans.Plan | None:
+        """The plan that multiplies each block of the packed array by its quantum dimension."""
+        return _plans.weighting(self._space, 1) if spin_places(self._space.sector_spec) else None
 
     @property
     def codomain(self) -> ProductSpace:
@@ -175,6 +183,8 @@ class BlockVector(Packed):
 
     def _number(self, name: str, value: Any) -> Any:
         """``value`` as a factor of the packed array: a number, or one for each member of the batch."""
+        if type(value) is float or type(value) is int:
+            return value
         if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
             value = value.item()
         if not self._backend.is_array(value):
@@ -192,28 +202,33 @@ class BlockVector(Packed):
         factor = self._number("scale: alpha", alpha)
         return self._mapped(lambda data: data * factor)
 
-    def _plus(self, name: str, other: Any, sign: int) -> Any:
-        require_same_space(name, self.space, as_map(name, other, self).space)
-        if isinstance(other, self._backend.classes[self._kind]):
-            return self._summed(other, sign)
-        return self.to_tensor_map()._summed(other.to_tensor_map(), sign)
+    def _sum(self, caller: str, other: Any, alpha: Any, beta: Any) -> Any:
+        """``alpha * self + beta * other``, for factors that ``_number`` has checked."""
+        first = self
+        if not self._is_like(other):
+            require_same_space(caller, self.space, as_map(caller, other, self).space)
+            if other._kind != self._kind:
+                first, other = self.to_tensor_map(), other.to_tensor_map()
+        data = self._backend.combination(first._data, alpha, other._data, beta)
+        if first._mixing is None and other._mixing is None:
+            return first._with(data)
+        terms = ((mixing_of(first), alpha), (mixing_of(other), beta))
+        mixings = [mixing * factor for mixing, factor in terms if mixing is not None]
+        return first._with(data, sum(mixings[1:], mixings[0]))
 
     @operation
     def add(self, other: BlockVector, alpha: Any = 1, beta: Any = 1) -> Any:
         """The map ``alpha * self + beta * other``, for a map ``other`` of the same space."""
-        first, second = (
-            term if type(factor) is int and factor == 1 else term.scale(factor)
-            for term, factor in ((self, alpha), (as_map("add", other), beta))
-        )
-        return first._plus("add", second, 1)
+        own, theirs = self._number("add: alpha", alpha), as_map("add", other)._number("add: beta", beta)
+        return self._sum("add", other, own, theirs)
 
     @operation
     def __add__(self, other: BlockVector) -> Any:
-        return self._plus("+", other, 1) if isinstance(other, BlockVector) else NotImplemented
+        return self._sum("+", other, 1, 1) if isinstance(other, BlockVector) else NotImplemented
 
     @operation
     def __sub__(self, other: BlockVector) -> Any:
-        return self._plus("-", other, -1) if isinstance(other, BlockVector) else NotImplemented
+        return self._sum("-", other, 1, -1) if isinstance(other, BlockVector) else NotImplemented
 
     @operation
     def __neg__(self) -> Self:
@@ -224,10 +239,13 @@ class BlockVector(Packed):
 
     __rmul__ = __mul__
 
-    @operation
-    def __truediv__(self, alpha: Any) -> Self:
+    def _over(self, alpha: Any) -> Self:
         divisor = self._number("/: the divisor", alpha)
         return self._mapped(lambda data: self._backend.divide(data, divisor))
+
+    @operation
+    def __truediv__(self, alpha: Any) -> Self:
+        return self._over(alpha)
 
     @operation
     def __matmul__(self, other: BlockVector) -> Any:
@@ -258,11 +276,11 @@ class BlockVector(Packed):
     @operation
     def inner(self, other: BlockVector) -> Array:
         """The inner product ``vdot(dense(self), dense(other))`` with a map of the same space."""
+        backend = self._backend
+        if self._mixing is None and self._is_like(other):
+            return backend.inner(self._data, other._data, self._weighting())
         require_same_space("inner", self.space, as_map("inner", other, self).space)
-        backend, left = self._backend, self._whole()
-        if spin_places(self._space.sector_spec):
-            left = backend.move(_plans.weighting(self.space, 1), left)
-        product = backend.inner(left, other._whole())
+        product = backend.inner(self._whole(), other._whole(), _plans.weighting(self.space, 1))
         return (
             product if backend.is_complex(self._data) or backend.is_complex(data_of(other)) else product.real
         )
@@ -277,16 +295,29 @@ class BlockVector(Packed):
         form.
         """
         order = _norm_order("norm", p)
+        if (
+            order == 2
+            and (norm := self._backend.norm_if_in_range(self._data, 2, self._weighting())) is not None
+        ):
+            return norm
         return self._backend.vector_norm(weighted(self, 1 / order), order)
 
     @operation
     def normalize(self, p: float = 2) -> Self:
         """The map over its ``p``-norm, even where that norm is beyond the range of the dtype."""
-        backend, order = self._backend, _norm_order("normalize", p)
-        if (norm := backend.norm_if_in_range(weighted(self, 1 / order), order)) is not None:
-            return self._mapped(lambda data: data / norm)
-        scaled = self / backend.unit(backend.largest(self._data), order)
-        return scaled / backend.unscaled_norm(weighted(scaled, 1 / order), order)
+        return self._normalized("normalize", p, BlockVector._over)
+
+    def _normalized(self, caller: str, p: float, divide: Callable[[Any, Array], Any]) -> Self:
+        """This map over its norm, where ``divide(map, divisor)`` gives a quotient."""
+        backend, order = self._backend, _norm_order(caller, p)
+        if order == 2:
+            norm = backend.norm_if_in_range(self._data, 2, self._weighting())
+        else:
+            norm = backend.norm_if_in_range(weighted(self, 1 / order), order)
+        if norm is not None:
+            return divide(self, norm)
+        scaled = divide(self, backend.unit(backend.largest(self._data), order))
+        return divide(scaled, backend.unscaled_norm(weighted(scaled, 1 / order), order))
 
     normalized = normalize
 

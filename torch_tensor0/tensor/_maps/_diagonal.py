@@ -170,10 +170,11 @@ class DiagonalTensorMap(BlockMap):
 
     def _times(self, full: TensorMap, along: str) -> TensorMap:
         """The product with ``full``, whose ``"rows"`` or ``"columns"`` this map scales."""
-        first, second = (self, full) if along == "rows" else (full, self)
         if self._mixing is not None:
-            return block_product(first, second)
-        space = _plans.composed_space(first.space, second.space)
+            return block_product(self, full) if along == "rows" else block_product(full, self)
+        own = _plans.square_space(self._space)
+        sides = (own, full.space) if along == "rows" else (full.space, own)
+        space = _plans.composed_space(*sides)
         return map_from_whole(space, whole_of(full) * self._spread(self._data, space, along), self, full)
 
     def _preceded_by(self, full: TensorMap) -> TensorMap:

@@ -12,7 +12,8 @@ from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._square_root import square_root
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._maps._assembly import BySector, packed_from_dense, packed_from_sectors
-from torch_tensor0.tensor._maps._block_vector import BlockVector, as_map, pseudoinverted
+from torch_tensor0.tensor._maps._block_vector import as_map, pseudoinverted
+from torch_tensor0.tensor._maps._in_place import WritableVector
 from torch_tensor0.tensor._maps._packed import backend_of, container_class, data_of, mixing_of, new_container
 from torch_tensor0.tensor._maps._sector_dict import SectorDict
 from torch_tensor0.tensor._planning import _plans
@@ -43,7 +44,7 @@ def _isometric_space(caller: str, codomain: Side, domain: Side) -> HomSpace:
     return space
 
 
-class BlockMap(BlockVector):
+class BlockMap(WritableVector):
     """A full or a diagonal map, which is what every function of maps takes."""
 
     # Each kind of map has these in its own way.
@@ -299,7 +300,7 @@ class TensorMap(BlockMap):
     def _with(self, data: Array, mixing: Array | None = None) -> Any:
         if mixing is not None and self._backend.is_complex(data):
             return self._new(self._space, data + mixing)
-        return new_container(self._backend, "TensorMap", self._space, data, mixing)
+        return self._backend.classes["TensorMap"]._of(self._space, data, mixing)
 
     @operation
     def similar(self, space: HomSpace | None = None, dtype: Any = None) -> TensorMap:
@@ -407,9 +408,9 @@ def map_from_whole(space: HomSpace, whole: Array, *operands: BlockMap) -> Tensor
 
     If those maps are all real then so is the result, and any imaginary part is a mixing.
     """
-    backend = backend_of(operands[0])
+    backend = operands[0]._backend
     if not backend.is_complex(whole) or any(backend.is_complex(data_of(tensor)) for tensor in operands):
-        return new_container(backend, "TensorMap", space, whole)
+        return backend.classes["TensorMap"]._of(space, whole)
     # Where it is not real, as the root of a negative number, real arithmetic would have given NaN.
     imaginary = whole.imag
     rounding = backend.eps(whole) ** 0.5 * backend.largest(whole)[..., None]

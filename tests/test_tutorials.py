@@ -3,14 +3,18 @@
 import re
 import runpy
 import sys
+from functools import partial, reduce
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from monte_carlo.test_ranks import torchrun
 
+from benchmarks.dmrg_models import hubbard_chain, product_bonds
+from benchmarks.dmrg_rows import HOPPING, NEXT_HOPPING, REPULSION
 from torch_tensor0 import tensor as t0
-from tutorials.dmrg import EXACT_ENERGIES, Chain
+from tutorials.dmrg import EXACT_ENERGIES, Chain, Dmrg
 
 ROOT = Path(__file__).parent.parent
 
@@ -79,6 +83,29 @@ def test_no_dmrg_step_goes_below_the_ground_state(device, symmetry):
     chain = Chain(t0, lambda values: torch.tensor(values, device=device), symmetry, 12)
     energies = [energy for _ in range(4) for energy in chain.sweep(64)]
     assert min(energies) == pytest.approx(EXACT_ENERGIES[12], rel=0, abs=2e-12)
+
+
+def exact_hubbard_energy(sites, ups, downs):
+    """Each spin hops among its own Jordan-Wigner modes, and the two meet only in the repulsion."""
+    sign, lowering = np.diag([1, -1]), np.array([[0, 1], [0, 0]])
+    c = [reduce(np.kron, [sign] * i + [lowering] + [np.eye(2)] * (sites - i - 1)) for i in range(sites)]
+    forward = sum(
+        -t * c[i].T @ c[i + d] for d, t in [(1, HOPPING), (2, NEXT_HOPPING)] for i in range(sites - d)
+    )
+    occupied = np.array([np.diag(mode.T @ mode) for mode in c]).T
+    up, down = (occupied.sum(1) == count for count in (ups, downs))
+    hop_up, hop_down = ((forward + forward.T)[np.ix_(kept, kept)] for kept in (up, down))
+    kinetic = np.kron(hop_up, np.eye(down.sum())) + np.kron(np.eye(up.sum()), hop_down)
+    return np.linalg.eigvalsh(kinetic + REPULSION * np.diag((occupied[up] @ occupied[down].T).ravel()))[0]
+
+
+@pytest.mark.parametrize("start", ["up down empty up down", "up both up down both"])
+def test_dmrg_of_fermions_agrees_with_exact_diagonalisation(device, start):
+    array, start = partial(torch.tensor, device=device), start.split()
+    chain = Dmrg(t0, array, hubbard_chain(array), product_bonds("Hubbard", start))
+    energies = [energy for _ in range(30) for energy in chain.sweep(16)]
+    ups, downs = (start.count(spin) + start.count("both") for spin in ("up", "down"))
+    assert min(energies) == pytest.approx(exact_hubbard_energy(5, ups, downs), rel=0, abs=1e-10)
 
 
 def test_gradient_descent_finds_the_ground_state(device, tmp_path, monkeypatch, capsys):

@@ -1,13 +1,15 @@
 """Two-site DMRG finds the ground state of the open spin-1/2 Heisenberg chain, H = sum of S(i).S(i+1).
 
 The same code runs with the U(1) symmetry of Sz and with the full SU(2): only the space of a site differs.
+``Dmrg`` knows nothing of the model, and takes fermions too.
 """
 
 import argparse
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,92 +17,91 @@ EXACT_ENERGIES = {12: -5.142090632841, 20: -8.682473334399}  # By exact diagonal
 KRYLOV_VECTORS = 8
 # S.S on two spins, in the basis (up up, up down, down up, down down).
 EXCHANGE = np.array([[1, 0, 0, 0], [0, -1, 2, 0], [0, 2, -1, 0], [0, 0, 0, 1]]) / 4
-# The legs of an environment: bra and operator in its codomain, and ket in its domain.
-ENVIRONMENT = ((-1, -2), (-3,))
 
 Map = Any
+ToArray = Callable[[np.ndarray], Any]
 
 
-class Chain:
-    """``t0`` is the tensor module, and ``array`` turns a NumPy array into one of its arrays."""
+class Hamiltonian(NamedTuple):
+    """A matrix product operator with the same tensor on every site."""
 
-    def __init__(self, t0: Any, array: Callable[[np.ndarray], Any], symmetry: str, sites: int) -> None:
-        self.t0, self.array = t0, array
-        # A label is twice Sz, or twice the spin.
-        site = t0.space(t0.U1Irrep, {1: 1, -1: 1}) if symmetry == "U1" else t0.space(t0.SU2Irrep, {1: 1})
-        unit = t0.unit_space(site.sector_spec)
-        self.operator, start, finish = self._hamiltonian(site, unit)
+    operator: Map  # Its legs are (left bond, bra; ket, right bond).
+    start: Map  # The states of its bond at the two ends of the chain.
+    finish: Map
 
-        # A state tensor maps its right bond to its left bond and its site. We start from random pairs.
-        generator, self.state = np.random.default_rng(0), []
-        for left, right in [(unit, site), (site, unit)] * (sites // 2):
-            space = t0.hom([left, site], [right])
-            self.state.append(t0.TensorMap(space, array(generator.normal(size=t0.storage_dim(space)))))
-        for i in range(sites - 1, 0, -1):
-            rest, isometry = t0.right_orth(self.state[i].repartition(1))
-            self.state[i - 1], self.state[i] = self.state[i - 1] @ rest, isometry.repartition(2)
 
-        # These two environments close the chain's ends.
-        edge = t0.TensorMap(t0.hom([unit], [unit]), array(np.ones(1)))
+class Dmrg:
+    """A matrix product state, at first random with the spaces ``bonds``, and the sweep that improves it.
+
+    ``t0`` is the tensor module, of torch or of JAX, and ``array`` turns a NumPy array into one of its arrays.
+
+    A state tensor has the legs (left bond, site, right bond). ``lefts[i]`` is the Hamiltonian on the sites up
+    to i, with those before i projected on the state, and ``rights[i]`` is its mirror image. Their legs are
+    ordered so that applying both to a pair of sites takes two products and one move.
+    """
+
+    def __init__(self, t0: Any, array: ToArray, hamiltonian: Hamiltonian, bonds: Sequence[Any]) -> None:
+        self.t0, self.operator = t0, hamiltonian.operator
+        self.applications = 0
+        generator, site, last = np.random.default_rng(0), self.operator.codomain[1], len(bonds) - 2
+
+        def random(space: Any) -> Map:
+            return t0.TensorMap(space, array(generator.normal(size=t0.storage_dim(space))))
+
+        # Every tensor is an isometry from its left bond, so the state has norm one.
+        spaces = [t0.hom([left], [site.dual(), right]) for left, right in pairwise(bonds)]
+        self.state = [t0.right_orth(random(space))[1] for space in spaces]
+
+        left, right = (t0.TensorMap(t0.hom([end], [end]), array(np.ones(1))) for end in (bonds[0], bonds[-1]))
         self.lefts = {
-            0: t0.ncon([edge, start], [[-1, -3], [-2]], conjugate=[False, True], output=ENVIRONMENT)
+            0: t0.ncon(
+                [left, hamiltonian.start, self.operator],
+                [[-1, -4], [1], [1, -2, -5, -3]],
+                conjugate=[False, True, False],
+                output=((-1, -2, -3), (-4, -5)),
+            )
         }
-        self.rights = {sites - 1: t0.ncon([edge, finish], [[-3, -1], [-2]], output=ENVIRONMENT)}
-        for i in range(sites - 1, 1, -1):
+        self.rights = {
+            last: t0.ncon(
+                [right.twist(0), hamiltonian.finish, self.operator],
+                [[-3, -5], [1], [-1, -4, -2, 1]],
+                output=((-1, -2, -3), (-4, -5)),
+            )
+        }
+        for i in range(last, 1, -1):
             self._grow_right(i)
-
-    def _hamiltonian(self, site: Any, unit: Any) -> tuple[Map, Map, Map]:
-        """One tensor of the matrix product operator, and the first and last states of its bond.
-
-        That bond says whether an exchange has not begun, is under way, or has finished.
-        """
-        t0, array = self.t0, self.array
-        exchange = t0.from_dense(t0.hom([site, site], [site, site]), array(EXCHANGE))
-        opening, closing = t0.left_orth(exchange.permute(((0, 2), (1, 3))), trunc=t0.trunctol(atol=1e-12))
-        spin = opening.domain[0]
-        bond = t0.direct_sum(t0.direct_sum(unit, spin), unit)
-        (scalar, _), eyes = unit.sectors[0], {label: np.eye(count) for label, count in bond.sectors}
-        start, finish = (t0.TensorMap(t0.hom([bond], []), array(eyes[scalar][i])) for i in (0, -1))
-        columns = {c: eyes[c][:, 1:-1] if c == scalar else eyes[c] for c, _ in spin.sectors}
-        under_way = t0.from_blocks(t0.hom([bond], [spin]), {c: array(block) for c, block in columns.items()})
-        one = t0.from_dense(t0.hom([site], [site]), array(np.eye(2)))
-
-        def term(tensors: list[Map], labels: list[list[int]]) -> Map:
-            return t0.ncon(tensors, labels, conjugate=[False, False, True], output=((-1, -2), (-3, -4)))
-
-        operator = (
-            term([start, one, start], [[-1], [-2, -3], [-4]])
-            + term([start, opening, under_way], [[-1], [-2, -3, 1], [-4, 1]])
-            + term([under_way, closing, finish], [[-1, 1], [1, -2, -3], [-4]])
-            + term([finish, one, finish], [[-1], [-2, -3], [-4]])
-        )
-        return operator, start, finish
 
     def _grow_left(self, i: int) -> None:
         self.lefts[i + 1] = self.t0.ncon(
-            [self.lefts[i], self.state[i], self.operator, self.state[i]],
-            [[4, 2, 1], [1, 3, -3], [2, 5, 3, -2], [4, 5, -1]],
-            conjugate=[False, False, False, True],
-            output=ENVIRONMENT,
+            [self.lefts[i], self.state[i], self.state[i], self.operator],
+            [[3, 4, 5, 1, 2], [1, 2, -4], [3, 4, -1], [5, -2, -5, -3]],
+            conjugate=[False, False, True, False],
+            output=((-1, -2, -3), (-4, -5)),
         )
 
     def _grow_right(self, i: int) -> None:
+        # A network counts the odd states of a dual leg as -1. The twist undoes that, for fermions.
+        bra = self.state[i].twist(1)
         self.rights[i - 1] = self.t0.ncon(
-            [self.rights[i], self.state[i], self.operator, self.state[i]],
-            [[4, 2, 1], [-3, 3, 1], [-2, 5, 3, 2], [-1, 5, 4]],
-            conjugate=[False, False, False, True],
-            output=ENVIRONMENT,
+            [self.rights[i], bra, self.state[i], self.operator],
+            [[5, 3, 4, 1, 2], [-5, 1, 2], [-3, 3, 4], [-1, -4, -2, 5]],
+            conjugate=[False, True, False, False],
+            output=((-1, -2, -3), (-4, -5)),
+        )
+
+    def _apply(self, i: int, pair: Map) -> Map:
+        self.applications += 1
+        return self.t0.ncon(
+            [self.lefts[i], pair, self.rights[i + 1]],
+            [[-1, -2, 3, 1, 2], [1, 2, 4, 5], [3, 4, 5, -3, -4]],
+            output=((-1, -2), (-3, -4)),
         )
 
     def _lowest(self, i: int, pair: Map) -> tuple[float, Map]:
         """Lanczos steps from ``pair``, the tensor of sites i and i + 1, with the rest of the chain fixed."""
-        t0, basis, matrix = self.t0, [pair / pair.norm()], np.zeros((KRYLOV_VECTORS, KRYLOV_VECTORS))
+        basis, matrix = [pair / pair.norm()], np.zeros((KRYLOV_VECTORS, KRYLOV_VECTORS))
         for k in range(KRYLOV_VECTORS):
-            image = t0.ncon(
-                [self.lefts[i], basis[k], self.operator, self.operator, self.rights[i + 1]],
-                [[-1, 2, 1], [1, 3, 5, 6], [2, -2, 3, 4], [4, -3, 5, 7], [-4, 7, 6]],
-                output=((-1, -2), (-3, -4)),
-            )
+            image = self._apply(i, basis[k])
             # Near convergence the last two vectors cancel nearly all of the image, and the rounding that is
             # left is not orthogonal to the basis. So a pass over the whole basis follows.
             for j in [*range(max(k - 1, 0), k + 1), *range(k + 1)]:
@@ -108,7 +109,7 @@ class Chain:
                 matrix[k, j] += overlap
                 image = image.add(basis[j], 1, -overlap)
             length = float(image.norm())
-            if length < 1e-10:
+            if length < 1e-13:
                 break
             basis.append(image / length)
         energies, weights = np.linalg.eigh(matrix[: k + 1, : k + 1])
@@ -121,10 +122,45 @@ class Chain:
         for i, goes_right in [*((i, True) for i in range(last)), *((i, False) for i in range(last, 0, -1))]:
             pair = t0.ncon(self.state[i : i + 2], [[-1, -2, 1], [1, -3, -4]], output=((-1, -2), (-3, -4)))
             energy, pair = self._lowest(i, pair)
-            left, right = (t0.left_orth if goes_right else t0.right_orth)(pair, trunc=t0.truncrank(bond))
-            self.state[i : i + 2] = left, right.permute(((0, 1), (2,)))
+            split = t0.left_orth if goes_right else t0.right_orth
+            self.state[i : i + 2] = split(pair, trunc=t0.truncrank(bond))
             self._grow_left(i) if goes_right else self._grow_right(i + 1)
             yield energy
+
+
+def heisenberg(t0: Any, array: ToArray, site: Any) -> Hamiltonian:
+    """The operator's bond says whether an exchange has not begun, is under way, or has finished."""
+    unit = t0.unit_space(site.sector_spec)
+    exchange = t0.from_dense(t0.hom([site, site], [site, site]), array(EXCHANGE))
+    opening, closing = t0.left_orth(exchange.permute(((0, 2), (1, 3))), trunc=t0.trunctol(atol=1e-12))
+    spin = opening.domain[0]
+    bond = t0.direct_sum(t0.direct_sum(unit, spin), unit)
+    (scalar, _), eyes = unit.sectors[0], {label: np.eye(count) for label, count in bond.sectors}
+    start, finish = (t0.TensorMap(t0.hom([bond], []), array(eyes[scalar][i])) for i in (0, -1))
+    columns = {c: eyes[c][:, 1:-1] if c == scalar else eyes[c] for c, _ in spin.sectors}
+    under_way = t0.from_blocks(t0.hom([bond], [spin]), {c: array(block) for c, block in columns.items()})
+    one = t0.from_dense(t0.hom([site], [site]), array(np.eye(2)))
+
+    def term(tensors: list[Map], labels: list[list[int]]) -> Map:
+        return t0.ncon(tensors, labels, conjugate=[False, False, True], output=((-1, -2), (-3, -4)))
+
+    operator = (
+        term([start, one, start], [[-1], [-2, -3], [-4]])
+        + term([start, opening, under_way], [[-1], [-2, -3, 1], [-4, 1]])
+        + term([under_way, closing, finish], [[-1, 1], [1, -2, -3], [-4]])
+        + term([finish, one, finish], [[-1], [-2, -3], [-4]])
+    )
+    return Hamiltonian(operator, start, finish)
+
+
+class Chain(Dmrg):
+    """The Heisenberg chain under the symmetry "U1" or "SU2", from a state of random pairs."""
+
+    def __init__(self, t0: Any, array: ToArray, symmetry: str, sites: int) -> None:
+        # A label is twice Sz, or twice the spin.
+        site = t0.space(t0.U1Irrep, {1: 1, -1: 1}) if symmetry == "U1" else t0.space(t0.SU2Irrep, {1: 1})
+        unit = t0.unit_space(site.sector_spec)
+        super().__init__(t0, array, heisenberg(t0, array, site), [unit, *[site, unit] * (sites // 2)])
 
 
 def plot(path: Path, errors: dict[str, np.ndarray], sweeps: int) -> None:
@@ -141,7 +177,7 @@ def plot(path: Path, errors: dict[str, np.ndarray], sweeps: int) -> None:
 
 
 def main() -> None:
-    # Imported here so that the benchmarks can run Chain on another library, in a process without torch.
+    # Imported here, since the classes above run on JAX too.
     import torch
 
     from torch_tensor0 import tensor as t0

@@ -63,7 +63,7 @@ class Dmrg:
         }
         self.rights = {
             last: t0.ncon(
-                [right.twist(0), hamiltonian.finish, self.operator],
+                [right, hamiltonian.finish, self.operator],
                 [[-3, -5], [1], [-1, -4, -2, 1]],
                 output=((-1, -2, -3), (-4, -5)),
             )

@@ -115,6 +115,12 @@ def test_long_sums_keep_their_digits(device, scalars):
     assert found == pytest.approx([100, 1e5, 1e4], rel=5e-6)
 
 
+def test_a_long_inner_product_conjugates_its_first_map(device):
+    a = normal(t0.hom(t0.Vect(401), t0.Vect(401)), torch.complex64, device)
+    squares = (abs(packed(a).cpu().numpy().astype(np.complex128)) ** 2).sum()
+    assert a.inner(2j * a).item() == pytest.approx(2j * squares, rel=5e-6)
+
+
 def test_a_truncation_with_no_allowance_keeps_the_smallest_value():
     a = t0.DiagonalTensorMap(t0.Vect(3), torch.tensor([1, 1e-200, 0], dtype=torch.float64))
     assert t0.svd_trunc(a, trunc=t0.truncerror())[1].storage.data.tolist() == [1, 1e-200]

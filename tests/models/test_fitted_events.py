@@ -130,6 +130,14 @@ def test_the_derivative_in_alpha_is_continuous_at_zero(device, alpha):
     assert torch.autograd.grad(second_time, jump)[0].item() == pytest.approx(-1 / (1.5 * 3.5), rel=0.02)
 
 
+def test_rounding_in_a_rate_moves_events_by_no_more_than_rounding(device):
+    first, second = (
+        p.Poisson(rate, t_max=2.0, max_events=30, dtype=torch.float64, device=device).sample_par(200, key=1)
+        for rate in (lambda t: 3 + 2 * torch.sin(2 * t), lambda t: 3 + 4 * torch.sin(t) * torch.cos(t))
+    )
+    torch.testing.assert_close(first, second, rtol=0, atol=1e-11)
+
+
 def test_derivatives_in_a_changing_rate_are_refused(device):
     level = torch.tensor([2.0, 1.0], device=device, requires_grad=True)
     for rate in (p.PerStep(level), lambda t: level[0] * t):

@@ -119,7 +119,8 @@ def smooth_panels(
             cuts = int((errors > panels.tolerance).sum())
             if not 0 < cuts <= _MOST_CUTS:
                 break
-        worst = errors.topk(cuts).indices
+        # Spare cuts go to the first panels. Chosen by rounding, they would differ between devices.
+        worst = errors.where(errors > panels.tolerance, 0.0).argsort(descending=True, stable=True)[:cuts]
         passed_over = passed_over.maximum(errors.index_fill(0, worst, 0.0).amax())
         widths = (widths[worst] / _PIECES).unsqueeze(-1).expand(cuts, _PIECES)
         lefts = lefts[worst].unsqueeze(-1) + widths * counting(0, _PIECES, low)

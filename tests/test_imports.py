@@ -26,7 +26,7 @@ MAY_IMPORT = {
 # The sub-folders of a package, lowest first. "" stands for the files of the package itself.
 SUB_FOLDERS = {
     "engine": ["ir", "autodiff", "tracing", "jumps", "payoffs", "operators", "noise"],
-    "tensor": ["_symmetry", "_spaces", "_planning", "_backends", "_maps", "_operations"],
+    "tensor": ["_symmetry", "_spaces", "_planning", "_backends", "_maps", "_operations", "_krylov"],
     "modelling": ["", "dynamics", "sources", "joint"],
     "sampling": ["windows", ""],
     "jax": ["_functions", ""],

@@ -14,5 +14,6 @@ PYBIND11_MODULE(_native, module) {
   module.def("available_cpu_isas", cpu::available_isas);
   bindings::define_hardware(module);
   bindings::define_layouts(module);
+  bindings::define_networks(module);
   bindings::define_programs(module);
 }

@@ -1,9 +1,10 @@
-// Decodes layouts and products, plans them for both devices, and checks the CPU against plain loops.
+// Decodes layouts, products and networks, plans them for both devices, and checks the CPU against plain loops.
 #include <algorithm>
 #include <cmath>
 
 #include "core/integer.h"
 #include "core/stride/overlap.h"
+#include "core/stride/placement.h"
 #include "core/stride/roles.h"
 #include "cpu/stride/primitives.h"
 #include "cuda/stride/map_plan.h"
@@ -109,6 +110,32 @@ void check_products(const Products& products) {
   }
 }
 
+// Values that are alive together must lie apart, each within the lent memory or within the scratch.
+void check_placement(const Network& network, int64_t members) {
+  const int64_t values = std::ssize(network.sizes);
+  std::vector<bool> is_shared(network.operands());
+  for (size_t operand = 0; operand < is_shared.size(); operand += 2) is_shared[operand] = members > 1;
+  const Placement placement(network, members, is_shared);
+  const auto end_of = [&](int64_t value) {
+    return placement.addresses[value] + network.sizes[value] * (placement.is_shared[value] ? 1 : members);
+  };
+  for (int64_t reader = network.operands(); reader < values; ++reader) {
+    const Step& step = network.steps[reader - network.operands()];
+    for (const int64_t value : {step.first, step.second, reader}) {
+      const int64_t address = placement.addresses[value];
+      if (address < 0 || network.sizes[value] == 0) continue;
+      const bool is_lent = address < placement.lent;
+      require(end_of(value) <= placement.lent + (is_lent ? 0 : placement.scratch), "a value fits");
+      require(!is_lent || reader < network.results.back(), "lent memory is returned in time");
+      for (int64_t later = value + 1; later <= reader; ++later) {
+        require(placement.addresses[later] < 0 || network.sizes[later] == 0 || end_of(later) <= address ||
+                    end_of(value) <= placement.addresses[later],
+                "a value is not overwritten before it is read");
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tensor0::fuzz
 
@@ -118,5 +145,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   std::shared_ptr<const Products> products;
   if (accepts([&] { layout = load_layout({data, size}); })) check_layout(*layout);
   if (accepts([&] { products = load_products({data, size}); })) check_products(*products);
+  std::shared_ptr<const Network> network;
+  if (accepts([&] { network = load_network({data, size}); })) {
+    for (const int64_t members : {1, 3}) check_placement(*network, members);
+  }
   return 0;
 }

@@ -74,6 +74,12 @@ def layouts():
     records, size = block_matrix(random, 3, 4)
     yield stride.Layout(records, size, size).descriptor
     yield "tensor0-products 1 900 900 900 0 1 2;2 3 4 0 0 0;17 9 20 8 12 6"
+    yield "tensor0-products 2 900 900 900 1 0 2;17 9 20 8 12 6;2 3 4 0 0 0"
+    layout = "tensor0-layout 1 6 60 1 1;0 0 0 0 2 3 1 2 2 3 1"
+    yield (
+        f"tensor0-network 1 2 6 6 2 4 6 5|copy 0|{layout}|accumulate 1 0.5|{layout}|add 2 3|add 3 4|"
+        "product 2 5|tensor0-products 1 60 60 90 0 0 1;2 2 3 0 0 0"
+    )
 
 
 if __name__ == "__main__":

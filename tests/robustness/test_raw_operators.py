@@ -9,6 +9,10 @@ from support.checks import assert_same_bits
 import torch_tensor0  # noqa: F401  (registers the operators)
 
 LAYOUT = "tensor0-layout 1 6 6 1 1;0 0 0 0 2 3 1 2 2 3 1"
+NETWORK = (
+    f"tensor0-network 1 2 6 6 1 5 4|copy 0 |{LAYOUT} |accumulate 1 0.5 |{LAYOUT} |"
+    "product 2 3 |tensor0-products 2 6 6 4 0 0 1;2 2 3 0 0 0 |add 4 4"
+)
 PROGRAM = (
     "tensor0-program 1;input stream z 0;output path x 0;states 1;setup;constant 0;start;set 0 0;"
     "observe;get 0;store 2 0 0"
@@ -37,6 +41,7 @@ def right_calls(device):
         "reduce": (x(2, 6), LAYOUT, x(2, 1)),
         "dot": (x(2, 6), x(2, 6), LAYOUT),
         "block_matmul": (x(2, 6), x(2, 6), "tensor0-products 1 6 6 4 0 0 1;2 2 3 0 0 0"),
+        "network": ([x(2, 6), x(2, 6)], NETWORK),
         "paths": (PROGRAM, key, [x(3, 4)], 3, 0, 5, [1, 4], torch.float32, budget),
         "next_key": (key,),
         "convolve": (x(2, 3, 5), x(2, 3, 5), False, budget),
@@ -87,6 +92,10 @@ def wrong_values(operator, name, value, has_company):
     elif name == "inputs":
         yield from ((label, [x]) for label, x in wrong_tensors(operator, name, value[0], True))
         yield from (("none", []), ("two", value * 2))
+    elif name == "operands":
+        for label, x in wrong_tensors(operator, name, value[0], True):
+            yield from ((f"first {label}", [x, value[1]]), (f"second {label}", [value[0], x]))
+        yield from (("none", []), ("one", value[:1]), ("four", value * 2))
     elif name == "at":
         yield from ((str(at), at) for at in ([], [-1], [5], [2, 2], [3, 1], [2**63 - 1]))
     elif name == "dtype":

@@ -124,7 +124,8 @@ def test_opcheck(device):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("tensor0-products 2 4 4 4 0 0 0", "format version 2"),
+        ("tensor0-products 3 4 4 4 0 0 0", "format version 3"),
+        ("tensor0-products 2 4 4 4 0 0 2;1 2 1 1 2 1;1 2 1 0 0 0", "overlaps another"),
         ("tensor0-products 1 4 4 4 0 0 1;2 2 3 0 0 0", "ends past 4"),
         ("tensor0-products 1 4 4 4 0 0 1;2 2 2 0 -1 0", "right_offset is -1"),
         ("tensor0-products 1 4 4 4 0 0 1;0 2 2 0 0 0", "a length is 0"),

@@ -14,8 +14,8 @@ from torch_tensor0.jax._matmul_rules import block_matmul
 from torch_tensor0.jax._network_rules import contract
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
+from torch_tensor0.stride._network import Network
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal, is_one
-from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (jnp.float32, jnp.float64, jnp.complex64, jnp.complex128)
@@ -172,8 +172,8 @@ class _Jax(Backend):
         left, right = matched("@", left, right)
         return block_matmul(left, right, products)
 
-    def contract(self, network: NetworkPlan, slots: list[Any]) -> Array:
-        return contract(self, network, slots)
+    def contract(self, network: Network, operands: list[Any]) -> Array:
+        return contract(self, network, operands)
 
     def inner(self, left: Array, right: Array, weighting: Plan | None = None) -> Array:
         return (self.move(weighting, left).conj() * right).sum(-1)

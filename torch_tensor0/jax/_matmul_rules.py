@@ -45,7 +45,7 @@ def _with_xla(left: jax.Array, right: jax.Array, *, products: str, precision: st
         run = data[..., at : at + rows * columns]
         return run.reshape(*batch, columns, rows).mT if is_turned else run.reshape(*batch, rows, columns)
 
-    for m, n, k, a, b, c in blocks:
+    for m, n, k, a, b, c in sorted(blocks, key=lambda block: block[5]):
         product = jnp.matmul(
             matrix(left, a, m, k, turns[0]),
             matrix(right, b, k, n, turns[1]),

@@ -1,4 +1,4 @@
-"""A whole network as one primitive, since a callback costs far more than a small step.
+"""A whole network as one primitive, since a call costs far more than a small step.
 
 Its derivatives are those of its steps, which are primitives themselves.
 """
@@ -15,32 +15,33 @@ from torch_tensor0.jax._primitives import (
     bind,
     is_zero,
     lowered_to_torch,
+    matched,
     new_primitive,
     register_batching,
 )
+from torch_tensor0.stride._network import Network
+from torch_tensor0.stride._network_rules import run_network
 from torch_tensor0.tensor._backends._backend import Backend
-from torch_tensor0.tensor._backends._torch_backend import TORCH
-from torch_tensor0.tensor._planning._networks import NetworkPlan
-from torch_tensor0.tensor._planning._structure import storage_dim
 
 
-def _type(*avals: Any, network: NetworkPlan, **_: Any) -> Any:
-    return batched_result("a network", avals, (storage_dim(network.space),))
+def _type(*avals: Any, network: Network, **_: Any) -> Any:
+    return batched_result("a network", avals, network.result_sizes)
 
 
 _network_p = new_primitive("network", _type)
 
 
-def contract(backend: Backend, network: NetworkPlan, arrays: list[jax.Array]) -> jax.Array:
-    """Runs ``network`` as one primitive, if it has several steps and its arrays have one dtype and batch."""
-    if len(network.steps) < 2 or len({(array.dtype, array.shape[:-1]) for array in arrays}) > 1:
-        return network.step_by_step(arrays, backend.move, backend.multiply)
+def contract(backend: Backend, network: Network, arrays: list[jax.Array]) -> jax.Array:
+    """Runs ``network`` as one primitive, if its arrays have one batch. XLA would copy a broadcast array."""
+    if len({array.shape[:-1] for array in arrays}) > 1:
+        return network.step_by_step(arrays, backend.move, backend.multiply)[0]
+    arrays = list(matched("a network", *arrays))
     return bind(_network_p, *arrays, backend=backend, network=network, precision=current_precision())
 
 
-def _step_by_step(*arrays: Any, backend: Backend, network: NetworkPlan, precision: str | None) -> jax.Array:
+def _step_by_step(*arrays: Any, backend: Backend, network: Network, precision: str | None) -> jax.Array:
     with jax.default_matmul_precision(precision):
-        return network.step_by_step(list(arrays), backend.move, backend.multiply)
+        return network.step_by_step(arrays, backend.move, backend.multiply)[0]
 
 
 def _in_some(arrays: Any, places: list[int], params: dict[str, Any], *values: jax.Array) -> jax.Array:
@@ -70,7 +71,7 @@ def _transpose(cotangent: Any, *arrays: Any, **params: Any) -> list[Any]:
 def _lower(is_gpu: bool, ctx: Any, *operands: Any, **params: Any) -> Any:
     if needs_xla(is_gpu, ctx.avals_out[0].dtype, params["precision"]):
         return mlir.lower_fun(partial(_step_by_step, **params), multiple_results=False)(ctx, *operands)
-    return lowered_to_torch(lambda *tensors: TORCH.contract(params["network"], list(tensors)), ctx, *operands)
+    return lowered_to_torch(lambda *tensors: run_network(params["network"], list(tensors))[0], ctx, *operands)
 
 
 mlir.register_lowering(_network_p, partial(_lower, False))

@@ -2,7 +2,13 @@
 
 from types import FunctionType
 
-from torch_tensor0.stride import _derivatives, _matmul, _shapes, _sharding  # noqa: F401  (they register rules)
+from torch_tensor0.stride import (  # noqa: F401  (they register rules)
+    _derivatives,
+    _matmul,
+    _network_rules,
+    _shapes,
+    _sharding,
+)
 from torch_tensor0.stride._layout import Layout, Record
 from torch_tensor0.stride._primitives import accumulate, copy, dot, dotc, dotu, reduce, update, update_
 from torch_tensor0.stride._view import StridedView

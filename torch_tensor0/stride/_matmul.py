@@ -14,12 +14,14 @@ from torch_tensor0.stride._operators import BLOCK_MATMUL
 from torch_tensor0.stride._shapes import storage_in_front
 
 
-def products_text(sizes: Sequence[int], transposes: Sequence[bool], products: Sequence[Sequence[int]]) -> str:
+def products_text(
+    sizes: Sequence[int], transposes: Sequence[bool], products: Sequence[Sequence[int]], version: int = 1
+) -> str:
     """The text that ``block_matmul`` takes. ``sizes`` has the lengths of left, right and the result.
 
-    Each product is its rows, columns and depth, and its offsets in those three.
+    Each product is its rows, columns and depth, and its offsets in those three. In version 1 they ascend.
     """
-    header = ("tensor0-products 1", *sizes, *map(int, transposes), len(products))
+    header = ("tensor0-products", version, *sizes, *map(int, transposes), len(products))
     return ";".join([" ".join(map(str, line)) for line in (header, *products)])
 
 
@@ -34,17 +36,18 @@ def parse_products(text: str) -> tuple[tuple[int, int, int], tuple[bool, bool], 
 def gradient_products(text: str, for_left: bool) -> tuple[str, bool]:
     """The products of the cotangent and the other factor, and whether the cotangent comes first in them."""
     (left, right, out), (turns_left, turns_right), blocks = parse_products(text)
+    version = int(text.replace(";", " ").split(maxsplit=2)[1])
     if for_left and not turns_left:
         products = [(m, k, n, c, b, a) for m, n, k, a, b, c in blocks]
-        return products_text((out, right, left), (False, not turns_right), products), True
+        return products_text((out, right, left), (False, not turns_right), products, version), True
     if for_left:
         products = [(k, m, n, b, c, a) for m, n, k, a, b, c in blocks]
-        return products_text((right, out, left), (turns_right, True), products), False
+        return products_text((right, out, left), (turns_right, True), products, version), False
     if not turns_right:
         products = [(k, n, m, a, c, b) for m, n, k, a, b, c in blocks]
-        return products_text((left, out, right), (not turns_left, False), products), False
+        return products_text((left, out, right), (not turns_left, False), products, version), False
     products = [(n, k, m, c, a, b) for m, n, k, a, b, c in blocks]
-    return products_text((out, left, right), (True, turns_left), products), True
+    return products_text((out, left, right), (True, turns_left), products, version), True
 
 
 def _gradient(grad: Tensor, other: Tensor, text: str, for_left: bool) -> Tensor:

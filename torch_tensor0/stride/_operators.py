@@ -12,3 +12,4 @@ ACCUMULATE = torch.ops.tensor0.accumulate.default
 REDUCE = torch.ops.tensor0.reduce.default
 BLOCK_MATMUL = torch.ops.tensor0.block_matmul.default
 DOT = torch.ops.tensor0.dot.default
+NETWORK = torch.ops.tensor0.network.default

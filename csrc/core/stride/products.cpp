@@ -1,5 +1,7 @@
 #include "core/stride/products.h"
 
+#include <algorithm>
+
 #include "core/integer.h"
 #include "core/text_cache.h"
 #include "core/token_reader.h"
@@ -7,9 +9,17 @@
 namespace tensor0::stride {
 namespace {
 
+// In version 1 the matrices ascend. In version 2 they lie in any order.
+constexpr int64_t kNewestVersion = 2;
+
+using Extents = std::vector<std::pair<int64_t, int64_t>>;
+
 std::shared_ptr<const Products> parse(std::string_view text) {
   TokenReader tokens(text, "products", "See block_matmul in docs/stride.md.");
-  tokens.expect_header("tensor0-products", kProductsVersion);
+  TokenReader header = tokens;
+  tokens.expect_header("tensor0-products", kNewestVersion);
+  header.word("the format");
+  const bool must_ascend = header.number<int64_t>("the format version") == 1;
   const auto products = std::make_shared<Products>();
   products->left_size = tokens.integer("left_size", 0, kMaxSize);
   products->right_size = tokens.integer("right_size", 0, kMaxSize);
@@ -18,24 +28,31 @@ std::shared_ptr<const Products> parse(std::string_view text) {
   products->transposes_right = tokens.integer("transposes_right", 0, 1);
   const int64_t count = tokens.integer("the number of products", 0, kMaxRecords);
 
-  const auto offset = [&](const char* name, int64_t rows, int64_t columns, int64_t size, int64_t& end) {
-    const int64_t volume = saturating_product(rows, columns), start = tokens.integer(name, end, size);
+  const auto offset = [&](const char* name, int64_t rows, int64_t columns, int64_t size, Extents& taken) {
+    const int64_t least = must_ascend && !taken.empty() ? taken.back().second : 0;
+    const int64_t volume = saturating_product(rows, columns), start = tokens.integer(name, least, size);
     if (volume > size - start)
       tokens.malformed("a ", rows, " by ", columns, " matrix at ", name, " ", start, " ends past ", size);
-    end = start + volume;
+    taken.emplace_back(start, start + volume);
     return start;
   };
-  int64_t left_end = 0, right_end = 0, out_end = 0, covered = 0;
+  Extents lefts, rights, outs;
   while (std::ssize(products->blocks) < count) {
     Product& block = products->blocks.emplace_back();
     for (int64_t* length : {&block.rows, &block.columns, &block.depth})
       *length = tokens.integer("a length", 1, kMaxSize);
-    block.left = offset("left_offset", block.rows, block.depth, products->left_size, left_end);
-    block.right = offset("right_offset", block.depth, block.columns, products->right_size, right_end);
-    block.out = offset("out_offset", block.rows, block.columns, products->out_size, out_end);
-    covered += block.rows * block.columns;
+    block.left = offset("left_offset", block.rows, block.depth, products->left_size, lefts);
+    block.right = offset("right_offset", block.depth, block.columns, products->right_size, rights);
+    block.out = offset("out_offset", block.rows, block.columns, products->out_size, outs);
   }
   if (!tokens.done()) tokens.malformed("it goes on after its last product");
+  for (Extents* taken : {&lefts, &rights, &outs}) {
+    std::ranges::sort(*taken);
+    const auto clash = std::ranges::adjacent_find(*taken, [](auto a, auto b) { return a.second > b.first; });
+    if (clash != taken->end()) tokens.malformed("the matrix at offset ", clash->first, " overlaps another");
+  }
+  int64_t covered = 0;
+  for (const auto& [begin, end] : outs) covered += end - begin;
   products->covers_all = covered == products->out_size;
   return products;
 }

@@ -4,6 +4,7 @@
 #include "core/integer.h"
 #include "cpu/kernels.h"
 #include "cpu/stride/primitives.h"
+#include "cpu/stride/tiles.h"
 
 namespace tensor0::cpu {
 namespace {
@@ -74,6 +75,8 @@ struct MatmulPlan {
 
 std::span<const Product> block_matmul(const stride::ProductCall& call, const Threads& threads) {
   keep_freed_pages();
+  if (!call.products.covers_all)
+    fill_output(call.out.data, nullptr, call.members * call.products.out_size * call.item_bytes(), threads);
   const MatmulPlan& plan =
       call.products.memo<MatmulPlan>({call.is_double, call.is_complex}, [&] { return MatmulPlan(call); });
   const int64_t items = std::ssize(plan.tasks) * call.members;

@@ -185,6 +185,8 @@ struct MatmulPlan {
 }  // namespace
 
 std::span<const Product> block_matmul(const stride::ProductCall& call, const Queue& queue) {
+  if (!call.products.covers_all)
+    fill_with_zeros(queue, call.out.data, call.members * call.products.out_size * call.item_bytes());
   const auto weight =
       static_cast<int64_t>(std::bit_floor<uint64_t>(call.members)) * (call.is_complex ? 4 : 1);
   const MatmulPlan& plan =

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from torch_tensor0.tensor._planning._networks import NetworkPlan
+from torch_tensor0.stride._network import Network
 from torch_tensor0.tensor._planning._plans import Plan
 
 Array = Any
@@ -196,7 +196,7 @@ class Backend(ABC):
         """``tree`` with ``function`` applied to each instance of ``kind`` in it."""
 
     @abstractmethod
-    def contract(self, network: NetworkPlan, slots: list[Array]) -> Array:
+    def contract(self, network: Network, operands: list[Array]) -> Array:
         """The packed result of ``network``, from the packed array of each operand."""
 
     def __repr__(self) -> str:

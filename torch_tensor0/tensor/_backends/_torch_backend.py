@@ -23,6 +23,7 @@ from torch_tensor0.ops._modes import (
     unwrapped,
 )
 from torch_tensor0.ops._pytrees import tree_map
+from torch_tensor0.stride._network import Network
 from torch_tensor0.tensor._backends import _torch_network, _torch_vectors
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
 from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, fresh, would_narrow
@@ -30,7 +31,6 @@ from torch_tensor0.tensor._backends._torch_exponential import Exponential, expon
 from torch_tensor0.tensor._backends._torch_refusal import RefusingDerivative
 from torch_tensor0.tensor._backends._torch_svd import SVD, sturdy_svd
 from torch_tensor0.tensor._compiling import is_in_graph
-from torch_tensor0.tensor._planning._networks import NetworkPlan
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -169,8 +169,8 @@ class _Torch(Backend):
     def multiply(self, products: str, left: Tensor, right: Tensor) -> Tensor:
         return _torch_network.multiply(products, left, right)
 
-    def contract(self, network: NetworkPlan, slots: list[Tensor]) -> Tensor:
-        return _torch_network.contract(network, slots)
+    def contract(self, network: Network, operands: list[Tensor]) -> Tensor:
+        return _torch_network.contract(network, operands)
 
     def inner(self, left: Tensor, right: Tensor, weighting: Plan | None = None) -> Tensor:
         if left.dtype is not right.dtype:

@@ -1,16 +1,21 @@
 """Runs plans on ``torch.Tensor``: moves of legs, block products and whole networks."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
+from torch_tensor0 import stride
 from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._dtensor import is_dtensor
 from torch_tensor0.ops._modes import outside_traces
 from torch_tensor0.ops._rules import call
 from torch_tensor0.stride._coefficients import number_dtype
 from torch_tensor0.stride._layout import operator_text
+from torch_tensor0.stride._network import Move, Network
+from torch_tensor0.stride._network_rules import run_for_result
 from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
-from torch_tensor0.stride._primitives import matched
-from torch_tensor0.tensor._planning._networks import NetworkPlan
+from torch_tensor0.stride._primitives import common_batch, matched
 from torch_tensor0.tensor._planning._plans import Plan
 
 ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
@@ -56,5 +61,27 @@ def multiply(products: str, left: Tensor, right: Tensor) -> Tensor:
     return call(BLOCK_MATMUL, pair, *pair, products)
 
 
-def contract(network: NetworkPlan, slots: list[Tensor]) -> Tensor:
-    return network.step_by_step(slots, move, multiply)
+def _alike(arrays: list[Tensor]) -> list[Tensor]:
+    """The arrays with one dtype and one batch. A network computes only once what all members share."""
+    dtype = reduce(torch.promote_types, [array.dtype for array in arrays])
+    batch = common_batch("a network", *[array.shape[:-1] for array in arrays])
+    return [array.to(dtype).expand(*batch, -1) for array in arrays]
+
+
+def _move_alone(step: Move, array: Tensor) -> Tensor:
+    if step.is_copy:
+        return stride.copy(array, step.layout)
+    return stride.accumulate(
+        array, step.layout, None if step.coefficients is None else step.coefficients.tolist()
+    )
+
+
+def contract(network: Network, arrays: list[Tensor]) -> Tensor:
+    dtype = arrays[0].dtype
+    for array in arrays:
+        if array.dtype is not dtype or array.ndim != 1 or type(array) not in ORDINARY_TYPES:
+            if any(map(is_dtensor, arrays)):  # Torch's sharding rules cannot describe lists of results.
+                return network.step_by_step(arrays, _move_alone, multiply)[0]
+            arrays = _alike(arrays)
+            break
+    return run_for_result(network, arrays)

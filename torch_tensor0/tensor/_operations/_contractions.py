@@ -11,7 +11,8 @@ from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._maps._block_vector import as_map
 from torch_tensor0.tensor._maps._packed import backend_of
 from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
-from torch_tensor0.tensor._planning._networks import Labels, NetworkPlan, plan_network
+from torch_tensor0.tensor._planning._networks import NetworkPlan, plan_network
+from torch_tensor0.tensor._planning._schedule import Labels
 from torch_tensor0.tensor._spaces._hom import HomSpace, as_legs
 
 Pair = tuple[Sequence[Any], Sequence[Any]]
@@ -24,13 +25,14 @@ def _operands(name: str, tensors: Sequence[Any]) -> tuple[list[TensorMap], tuple
     return full, tuple([tensor.space for tensor in full])
 
 
-def _run(network: NetworkPlan, tensors: list[TensorMap], adjoints: Sequence[bool]) -> TensorMap:
+def _run(plan: NetworkPlan, tensors: list[TensorMap], adjoints: Sequence[bool]) -> TensorMap:
     backend = backend_of(tensors[0])
-    slots = [
+    arrays = [
         backend.conj(whole_of(t)) if is_adjoint else whole_of(t)
         for t, is_adjoint in zip(tensors, adjoints, strict=True)
     ]
-    return map_from_whole(network.space, backend.contract(network, slots), *tensors)
+    whole = arrays[0] if plan.network is None else backend.contract(plan.network, arrays)
+    return map_from_whole(plan.space, whole, *tensors)
 
 
 def _pair(name: str, value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -64,7 +66,7 @@ def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[lis
     return labels
 
 
-@cached(512)
+@cached
 def _pairwise_network(
     spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...]
 ) -> NetworkPlan:
@@ -91,6 +93,16 @@ def tensorcontract(
     return _run(_pairwise_network(spaces, frozen(axes), frozen(output), adjoints), tensors, adjoints)
 
 
+@cached
+def _traced_network(
+    spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...]
+) -> NetworkPlan:
+    labels = tuple(leg for _, leg in _joined_labels("tensortrace", spaces, axes)[0])
+    return plan_network(
+        "tensortrace", spaces, (labels,), adjoints, None, _pair("tensortrace: output", output)
+    )
+
+
 @operation
 def tensortrace(tensor: BlockMap, *, axes: Pair, output: Pair, conjugate: bool = False) -> TensorMap:
     """The partial trace of a map, in which leg ``axes[0][i]`` joins leg ``axes[1][i]``.
@@ -100,33 +112,36 @@ def tensortrace(tensor: BlockMap, *, axes: Pair, output: Pair, conjugate: bool =
     """
     tensors, spaces = _operands("tensortrace", (tensor,))
     adjoints = (bool(conjugate),)
-    labels = tuple(leg for _, leg in _joined_labels("tensortrace", spaces, frozen(axes))[0])
-    sides = _pair("tensortrace: output", frozen(output))
-    return _run(plan_network("tensortrace", spaces, (labels,), adjoints, None, sides), tensors, adjoints)
+    return _run(_traced_network(spaces, frozen(axes), frozen(output), adjoints), tensors, adjoints)
+
+
+@cached
+def _outer_network(spaces: tuple[HomSpace, ...]) -> NetworkPlan:
+    left, right = spaces
+    first, second = tuple(range(left.numind)), tuple(range(left.numind, left.numind + right.numind))
+    output = first[: left.numout] + second[: right.numout], first[left.numout :] + second[right.numout :]
+    return plan_network("tensor_product", spaces, (first, second), (False, False), None, output)
 
 
 @operation
 def tensor_product(left: BlockMap, right: BlockMap) -> TensorMap:
     """The tensor product of two maps. On each side it has the legs of ``left``, and then of ``right``."""
     tensors, spaces = _operands("tensor_product", (left, right))
-    adjoints = (False, False)
-    first, second = left.allind, tuple(left.numind + leg for leg in right.allind)
-    output = first[: left.numout] + second[: right.numout], first[left.numout :] + second[right.numout :]
-    network = plan_network("tensor_product", spaces, (first, second), adjoints, None, output)
-    return _run(network, tensors, adjoints)
+    return _run(_outer_network(spaces), tensors, (False, False))
 
 
-@cached(512)
-def _numbered_network(
-    spaces: tuple[HomSpace, ...], given: Any, adjoints: tuple[bool, ...], order: Any, output: Any
-) -> NetworkPlan:
+@cached
+def _numbered_labels(
+    numouts: tuple[int, ...], given: Any, adjoints: tuple[bool, ...], order: Any, output: Any
+) -> tuple[tuple[Labels, ...], Any, tuple[Labels, Labels]]:
+    """The labels, the order and the output of ``ncon``, checked and with their defaults."""
     if (
         not isinstance(given, tuple)
-        or len(given) != len(spaces)
+        or len(given) != len(numouts)
         or not all(isinstance(row, tuple) for row in given)
     ):
         raise ValueError(
-            f"ncon: labels must have a list for each of the {len(spaces)} tensors, got {given!r}."
+            f"ncon: labels must have a list for each of the {len(numouts)} tensors, got {given!r}."
         )
     labels = tuple(tuple(as_int("ncon: each label", label) for label in row) for row in given)
     counts = Counter(label for row in labels for label in row)
@@ -138,14 +153,21 @@ def _numbered_network(
             )
     if output is None:
         sides: tuple[list[int], list[int]] = [], []
-        for space, row, is_adjoint in zip(spaces, labels, adjoints, strict=True):
+        for numout, row, is_adjoint in zip(numouts, labels, adjoints, strict=True):
             for leg, label in enumerate(row):
-                sides[(leg >= space.numout) != is_adjoint].extend([label] * (label < 0))
+                sides[(leg >= numout) != is_adjoint].extend([label] * (label < 0))
         output = tuple(tuple(sorted(side, reverse=True)) for side in sides)
     ascending = tuple(sorted(label for label in counts if label > 0))
-    return plan_network(
-        "ncon", spaces, labels, adjoints, ascending if order is None else order, _pair("ncon: output", output)
-    )
+    return labels, ascending if order is None else order, _pair("ncon: output", output)
+
+
+@cached
+def _numbered_network(
+    spaces: tuple[HomSpace, ...], given: Any, adjoints: tuple[bool, ...], order: Any, output: Any
+) -> NetworkPlan:
+    numouts = tuple([space.numout for space in spaces])
+    labels, order, output = _numbered_labels(numouts, given, adjoints, order, output)
+    return plan_network("ncon", spaces, labels, adjoints, order, output)
 
 
 @operation
@@ -208,7 +230,7 @@ def _names(text: Any) -> Labels:
     return text
 
 
-@cached(512)
+@cached
 def _named_network(
     spaces: tuple[HomSpace, ...], labels: Any, adjoints: tuple[bool, ...], order: Any, output: Any
 ) -> NetworkPlan:

@@ -1,189 +1,241 @@
 """Plans a tensor network as moves of legs and block products."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from torch_tensor0.stride._matmul import parse_products, products_text
+from torch_tensor0.stride._network import Move, Network, Product, Step
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._plans import Plan, composing, moving_legs, tracing_legs
+from torch_tensor0.tensor._planning._schedule import Factor, Form, Freedom, Labels, Legs, scheduled
 from torch_tensor0.tensor._planning._structure import structure_of
 from torch_tensor0.tensor._spaces._hom import HomSpace, hom_factors, hom_from_factors, permuted_space
-from torch_tensor0.tensor._spaces._vector_spaces import reduced_dim
-from torch_tensor0.tensor._symmetry._sectors import Trivial, parity_places
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, dual_of, reduced_dim
+from torch_tensor0.tensor._symmetry._sectors import (
+    SectorType,
+    Trivial,
+    dual_label,
+    parity_places,
+    spin_places,
+)
 
-Labels = tuple[Hashable, ...]
 # A tuple of labels, the name of a strategy of opt_einsum, or None to fold from left to right.
 Order = Labels | str | None
+Joins = tuple[tuple[int, int], ...]
 _MAX_OPERANDS = 4096
 
 
-class Move(NamedTuple):
-    slot: int
-    plan: Plan
+class NetworkPlan(NamedTuple):
+    """The network that contracts some maps, and the space of its one result.
 
-
-class Product(NamedTuple):
-    """A step that multiplies the blocks of two slots. Its result takes the slot of ``left``."""
-
-    left: int
-    right: int
-    products: str
-
-
-@dataclass(frozen=True, eq=False)
-class NetworkPlan:
-    """The steps that contract a network, the slot in which they leave the result, and its space.
-
-    At first slot i holds the packed array of operand i, conjugated if that was asked for.
+    Its operands are their packed arrays, conjugated where that was asked for. If it is None, the one operand
+    is the result.
     """
 
-    steps: list[Move | Product] = field(repr=False)
-    slot: int
+    network: Network | None
     space: HomSpace
-
-    def step_by_step(self, slots: list[Any], move: Callable[..., Any], multiply: Callable[..., Any]) -> Any:
-        """Runs the steps. It empties ``slots`` as it goes, so each array is freed after its last use."""
-        for step in self.steps:
-            if isinstance(step, Move):
-                slots[step.slot] = move(step.plan, slots[step.slot])
-            else:
-                slots[step.left] = multiply(step.products, slots[step.left], slots[step.right])
-                slots[step.right] = None
-        return slots[self.slot]
 
 
 class _Node(NamedTuple):
-    slot: int
+    value: int
     space: HomSpace
-    labels: Labels
-    is_turned: bool = False  # It is an adjoint whose blocks have not been transposed yet.
-
-    @property
-    def size(self) -> int:
-        return structure_of(self.space).size
-
-    def legs(self, labels: Labels) -> tuple[int, ...]:
-        return tuple([self.labels.index(label) for label in labels])
-
-    def stored_as(self, rows: Labels, columns: Labels) -> bool | None:
-        """Whether its blocks are turned if it is read with these legs, or None if that needs a move."""
-        if self.space.sector_spec != Trivial:
-            return self.is_turned if (self.labels, self.space.numout) == (rows + columns, len(rows)) else None
-        return False if self.labels == rows + columns else True if self.labels == columns + rows else None
-
-    def cost(self, rows: Labels, columns: Labels) -> float:
-        """The cost of the move to these legs, which is less if the fastest leg stays the fastest."""
-        if self.stored_as(rows, columns) is not None:
-            return 0
-        return self.size * (1 if (rows + columns)[-1] == self.labels[-1] else 1.5)
-
-
-def _operand(slot: int, space: HomSpace, labels: Labels, is_adjoint: bool) -> _Node:
-    if not is_adjoint:
-        return _Node(slot, space, labels)
-    if space.sector_spec == Trivial:
-        duals = [factor.dual() for factor in hom_factors(space)]
-        return _Node(slot, hom_from_factors(space.sector_spec, duals, space.numout), labels)
-    return _Node(
-        slot, HomSpace(space.domain, space.codomain), labels[space.numout :] + labels[: space.numout], True
+    is_turned: bool = False  # Its blocks are stored column by column.
+    stored: HomSpace | None = (
+        None  # If it is a transpose that has not moved, the space that orders its blocks.
     )
 
 
+def _is_dual(space: HomSpace, leg: int) -> bool:
+    return hom_factors(space)[leg].is_dual != (leg >= space.numout)
+
+
+def _stored_offsets(node: _Node) -> dict[int, int]:
+    """Where each block of ``node`` really lies, by its offset in the packed order of its space."""
+    blocks = structure_of(node.space).blocks
+    if node.stored is None:
+        return {block.offset: block.offset for block in blocks.values()}
+    stored, family = structure_of(node.stored).blocks, node.space.sector_spec
+    return {block.offset: stored[dual_label(family, c)].offset for c, block in blocks.items()}
+
+
 class _Planner:
-    def __init__(self) -> None:
-        self.steps: list[Move | Product] = []
+    """Turns a schedule into steps, for the spaces at hand."""
 
-    def moved(self, node: _Node, rows: Labels, columns: Labels, twisted: Labels = ()) -> _Node:
-        legs = node.legs(rows), node.legs(columns), node.legs(twisted)
-        space, plan = moving_legs(node.space, *legs, is_turned=node.is_turned)
-        if plan:
-            self.steps.append(Move(node.slot, plan))
-        return _Node(node.slot, space, rows + columns)
+    def __init__(self, operands: int, family: SectorType) -> None:
+        self.operands, self.has_fermions = operands, bool(parity_places(family))
+        self.is_dense = family == Trivial
+        self.steps: list[Step] = []
 
-    def traced(self, node: _Node) -> _Node:
-        labels, legs = node.labels, node.space.visible_legs
+    def _after(self, step: Step, space: HomSpace) -> _Node:
+        self.steps.append(step)
+        return _Node(self.operands + len(self.steps) - 1, space)
+
+    def _applied(self, node: _Node, space: HomSpace, plan: Plan | None) -> _Node:
+        if plan is None:
+            return _Node(node.value, space)
+        return self._after(Move(node.value, plan.layout, plan.coefficients, plan.is_copy), space)
+
+    def operand(self, value: int, space: HomSpace, labels: Labels, is_adjoint: bool) -> tuple[_Node, Form]:
+        node = _Node(value, space)
+        if is_adjoint and self.is_dense:
+            duals = [dual_of(factor) for factor in hom_factors(space)]
+            node = _Node(value, hom_from_factors(space.sector_spec, duals, space.numout))
+        elif is_adjoint:
+            node = _Node(value, HomSpace(space.domain, space.codomain), is_turned=True)
+            labels = labels[space.numout :] + labels[: space.numout]
+        if len(set(labels)) < len(labels):
+            node, labels = self._traced(node, labels)
+        return node, Form(labels[: node.space.numout], labels[node.space.numout :], node.is_turned)
+
+    def _traced(self, node: _Node, labels: Labels) -> tuple[_Node, Labels]:
         firsts = tuple(leg for leg, label in enumerate(labels) if label in labels[leg + 1 :])
-        if not firsts:
-            return node
         seconds = tuple(labels.index(labels[leg], leg + 1) for leg in firsts)
         kept = tuple(leg for leg in range(len(labels)) if leg not in firsts + seconds)
-        twisted = tuple(leg for leg in firsts if not legs[leg].is_dual)
-        moved = self.moved(node._replace(labels=tuple(range(len(labels)))), kept + firsts, seconds, twisted)
-        space, plan = tracing_legs(moved.space, len(firsts))
-        self.steps.append(Move(node.slot, plan))
-        return _Node(node.slot, space, tuple(labels[leg] for leg in kept))
+        twisted = tuple(leg for leg in firsts if not _is_dual(node.space, leg))
+        moved = self.moved(node, kept + firsts, seconds, twisted)
+        return self._applied(moved, *tracing_legs(moved.space, len(firsts))), tuple(
+            labels[leg] for leg in kept
+        )
 
-    def _factor(self, node: _Node, rows: Labels, columns: Labels, twisted: Labels) -> _Node:
-        is_turned = node.stored_as(rows, columns)
-        if twisted or is_turned is None:
+    def moved(self, node: _Node, rows: Legs, columns: Legs, twisted: Legs = ()) -> _Node:
+        return self._applied(node, *moving_legs(node.space, rows, columns, twisted, True, node.is_turned))
+
+    def arranged(self, node: _Node, rows: Legs, columns: Legs) -> _Node:
+        """The result of the network. A product that has its legs in order is not even planned as a move."""
+        is_ready = not node.is_turned and len(rows) == node.space.numout
+        if is_ready and rows + columns == tuple(range(node.space.numind)):
+            return node
+        return self.moved(node, rows, columns)
+
+    def _factor(self, node: _Node, factor: Factor, twisted: Legs) -> _Node:
+        _, rows, columns, reading = factor
+        if twisted or reading == "moved":
             return self.moved(node, rows, columns, twisted)
-        space = permuted_space(node.space, node.legs(rows), node.legs(columns))
-        return _Node(node.slot, space, rows + columns, is_turned)
+        if reading == "transposed":
+            space = permuted_space(node.space, rows, columns)
+            return _Node(node.value, space, not node.is_turned, None if self.is_dense else node.space)
+        return _Node(node.value, permuted_space(node.space, rows, columns)) if self.is_dense else node
 
-    def joined(self, first: _Node, second: _Node, output: tuple[Labels, Labels] | None) -> _Node:
-        """Contracts two nodes. Either may be the left factor, or give the order of the joined legs."""
-        shared = set(first.labels) & set(second.labels)
-        orders = [tuple([label for label in node.labels if label in shared]) for node in (first, second)]
-        ours, theirs = (
-            tuple([label for label in node.labels if label not in shared]) for node in (first, second)
-        )
-        options = [(first, second, ours, inner, theirs) for inner in orders]
-        options += [(second, first, theirs, inner, ours) for inner in orders]
+    def _twists(self, left: _Node, first: Factor, right: _Node, second: Factor) -> tuple[Legs, Legs]:
+        """The legs of each factor to twist. A twist costs nothing on a factor that moves anyway."""
+        places = [place for place, leg in enumerate(second.rows) if _is_dual(right.space, leg)]
+        if first.reading == "moved" or (
+            second.reading != "moved" and structure_of(left.space).size < structure_of(right.space).size
+        ):
+            return tuple([first.columns[place] for place in places]), ()
+        return (), tuple([second.rows[place] for place in places])
 
-        def cost(option: tuple[_Node, _Node, Labels, Labels, Labels]) -> tuple[float, bool]:
-            left, right, rows, inner, columns = option
-            return left.cost(rows, inner) + right.cost(inner, columns), (rows, columns) != output
-
-        left, right, rows, inner, columns = min(options, key=cost)
-        twisted: Labels = ()
-        if parity_places(left.space.sector_spec):
-            twisted = tuple(label for label in inner if right.space[right.labels.index(label)].is_dual)
-        # A twist costs nothing on a factor that moves anyway.
-        twists_left = left.cost(rows, inner) > 0 or (
-            not right.cost(inner, columns) and left.size < right.size
-        )
-        left = self._factor(left, rows, inner, twisted if twists_left else ())
-        right = self._factor(right, inner, columns, () if twists_left else twisted)
+    def multiplied(self, left: _Node, first: Factor, right: _Node, second: Factor) -> _Node:
+        twists = self._twists(left, first, right, second) if self.has_fermions else ((), ())
+        left, right = self._factor(left, first, twists[0]), self._factor(right, second, twists[1])
         space, products = composing(left.space, right.space, (left.is_turned, right.is_turned))
-        self.steps.append(Product(left.slot, right.slot, products))
-        return _Node(left.slot, space, rows + columns)
+        if left.stored is not None or right.stored is not None:
+            sizes, turns, blocks = parse_products(products)
+            lefts, rights = _stored_offsets(left), _stored_offsets(right)
+            products = products_text(
+                sizes, turns, [(*b[:3], lefts[b[3]], rights[b[4]], b[5]) for b in blocks], 2
+            )
+        return self._after(Product(left.value, right.value, products), space)
 
 
-def _ends(
-    caller: str, spaces: Sequence[HomSpace], labels: Sequence[Labels], adjoints: Sequence[bool]
-) -> dict[Hashable, list[tuple[int, int]]]:
-    """The operand and the leg at each end of each label. Joined legs are checked against each other."""
+def _check_operands(caller: str, spaces: Sequence[HomSpace], labels: Sequence[Labels]) -> None:
     if not 1 <= len(spaces) <= _MAX_OPERANDS:
         raise ValueError(f"{caller}: there must be between 1 and {_MAX_OPERANDS} tensors, got {len(spaces)}.")
-    ends = defaultdict(list)
+    family = spaces[0].sector_spec
     for operand, (space, names) in enumerate(zip(spaces, labels, strict=True)):
-        if space.sector_spec != spaces[0].sector_spec:
+        if space.sector_spec is not family and space.sector_spec != family:
             raise ValueError(
                 f"{caller}: tensor {operand} has the symmetry {space.sector_spec!r}, but tensor 0 has "
-                f"{spaces[0].sector_spec!r}. Use one for all."
+                f"{family!r}. Use one for all."
             )
         if len(names) != space.numind:
             raise ValueError(
                 f"{caller}: tensor {operand} has {space.numind} legs, but the labels {names}. "
                 "Give one for each."
             )
+
+
+class _Wiring(NamedTuple):
+    """What the labels alone say about a network."""
+
+    ends: dict[Hashable, list[tuple[int, int]]]  # The operand and the leg at each end of each label.
+    joins: Joins  # Unless a strategy is to search for them.
+
+
+def _as_nodes(pairs: Iterable[tuple[int, int]], operands: int) -> Joins:
+    """The joins that put each pair of operands in one node, and then all. Each makes the next node."""
+    parents, joins = list(range(operands)), list[tuple[int, int]]()
+
+    def root(node: int) -> int:
+        while parents[node] != node:
+            parents[node] = parents[parents[node]]
+            node = parents[node]
+        return node
+
+    for pair in (*pairs, *((0, other) for other in range(1, operands))):
+        first, second = map(root, pair)
+        if first != second:
+            joins.append((first, second))
+            parents[first] = parents[second] = len(parents)
+            parents.append(len(parents))
+    return tuple(joins)
+
+
+@cached
+def _wiring(caller: str, labels: tuple[Labels, ...], order: Order, output: tuple[Labels, Labels]) -> _Wiring:
+    ends: dict[Hashable, list[tuple[int, int]]] = {}
+    for operand, names in enumerate(labels):
         for leg, name in enumerate(names):
-            ends[name].append((operand, leg))
+            ends.setdefault(name, []).append((operand, leg))
     for name, places in ends.items():
         if len(places) > 2:
             raise ValueError(f"{caller}: label {name!r} occurs {len(places)} times. A label joins two legs.")
-        legs = [spaces[i][leg].dual() if adjoints[i] else spaces[i][leg] for i, leg in places]
-        if len(legs) == 2 and legs[0].dual() != legs[1]:
+    once, twice = ([name for name, places in ends.items() if len(places) == count] for count in (1, 2))
+    for argument, given, expected in (("output", output[0] + output[1], once), ("order", order, twice)):
+        if isinstance(given, tuple) and (len(given) != len(expected) or set(given) != set(expected)):
+            raise ValueError(f"{caller}: {argument} must name each of {tuple(expected)} once, got {given}.")
+    pairs = [] if isinstance(order, str) else [(ends[name][0][0], ends[name][1][0]) for name in order or ()]
+    return _Wiring(ends, _as_nodes(pairs, len(labels)))
+
+
+def _checked_legs(
+    caller: str, spaces: Sequence[HomSpace], adjoints: Sequence[bool], wiring: _Wiring
+) -> dict[Hashable, ElementarySpace]:
+    """The leg at the first end of each label. Joined legs are checked against each other."""
+    factors, found = [hom_factors(space) for space in spaces], {}
+
+    def seen(operand: int, leg: int) -> ElementarySpace:
+        factor = factors[operand][leg]
+        return dual_of(factor) if (leg >= spaces[operand].numout) != adjoints[operand] else factor
+
+    for name, places in wiring.ends.items():
+        leg = found[name] = seen(*places[0])
+        if len(places) == 2 and (other := dual_of(seen(*places[1]))) is not leg and other != leg:
             first, second = (
-                f"leg {leg} of tensor {i}{', conjugated,' * adjoints[i]} is {space!r}"
-                for (i, leg), space in zip(places, legs, strict=True)
+                f"leg {leg} of tensor {i}{', conjugated,' * adjoints[i]} is {seen(i, leg)!r}"
+                for i, leg in places
             )
             raise ValueError(f"{caller}: {first} and {second}. Joined legs must be each other's duals.")
-    return ends
+    return found
 
 
-def _searched(caller: str, strategy: str, nodes: list[_Node], output: Labels) -> Iterator[tuple[int, int]]:
+def _scale(leg: ElementarySpace) -> tuple[int, int]:
+    """The binary logarithms of its length and of its largest degeneracy, rounded up."""
+    counts = [count for _, count in leg.sectors] or [1]
+    return (sum(counts) - 1).bit_length(), (max(counts) - 1).bit_length()
+
+
+def _freedom(family: SectorType) -> Freedom:
+    """Without signs and spins, the blocks of a transpose are the transposes of the dual sectors' blocks."""
+    if family == Trivial:
+        return "dense"
+    return "none" if parity_places(family) or spin_places(family) else "transposes"
+
+
+def _searched(
+    caller: str, strategy: str, forms: Sequence[Form], legs: dict[Hashable, ElementarySpace], output: Labels
+) -> Iterator[tuple[int, int]]:
     try:
         import opt_einsum  # type: ignore[import-untyped]
     except ImportError:
@@ -191,10 +243,9 @@ def _searched(caller: str, strategy: str, nodes: list[_Node], output: Labels) ->
             f"{caller}: order={strategy!r} needs opt_einsum. Run `pip install opt_einsum`."
         ) from None
     symbols: dict[Hashable, str] = defaultdict(lambda: opt_einsum.get_symbol(len(symbols)))
-    *inputs, result = (
-        "".join(symbols[name] for name in names) for names in (*(n.labels for n in nodes), output)
-    )
-    shapes = [[max(reduced_dim(leg), 2) for leg in node.space] for node in nodes]
+    labels = [form.rows + form.columns for form in forms]
+    *inputs, result = ("".join(symbols[name] for name in names) for names in (*labels, output))
+    shapes = [[max(reduced_dim(legs[name]), 2) for name in names] for names in labels]
     try:
         path, _ = opt_einsum.contract_path(
             f"{','.join(inputs)}->{result}", *shapes, shapes=True, optimize=strategy
@@ -204,14 +255,13 @@ def _searched(caller: str, strategy: str, nodes: list[_Node], output: Labels) ->
             f"{caller}: order must list labels or name a strategy of opt_einsum, such as 'auto', got "
             f"{strategy!r}."
         ) from None
-    waiting = list(range(len(nodes)))
+    waiting = list(range(len(forms)))
     for group in path:
         first, *others = (waiting.pop(place) for place in sorted(group, reverse=True))
         yield from ((first, other) for other in others)
         waiting.append(first)
 
 
-@cached(512)
 def plan_network(
     caller: str,
     spaces: tuple[HomSpace, ...],
@@ -221,24 +271,19 @@ def plan_network(
     output: tuple[Labels, Labels],
 ) -> NetworkPlan:
     """The plan that joins the legs that share a label, and leaves the codomain and domain ``output``."""
-    ends = _ends(caller, spaces, labels, adjoints)
-    planner = _Planner()
-    once, twice = ([name for name, places in ends.items() if len(places) == count] for count in (1, 2))
-    for argument, given, expected in (("output", output[0] + output[1], once), ("order", order, twice)):
-        if isinstance(given, tuple) and (len(given) != len(expected) or set(given) != set(expected)):
-            raise ValueError(f"{caller}: {argument} must name each of {tuple(expected)} once, got {given}.")
-    operands = zip(spaces, labels, adjoints, strict=True)
-    nodes = [planner.traced(_operand(slot, *operand)) for slot, operand in enumerate(operands)]
+    _check_operands(caller, spaces, labels)
+    wiring, family = _wiring(caller, labels, order, output), spaces[0].sector_spec
+    legs = _checked_legs(caller, spaces, adjoints, wiring)
+    planner = _Planner(len(spaces), family)
+    operands, forms = zip(*map(planner.operand, range(len(spaces)), spaces, labels, adjoints), strict=True)
+    joins = wiring.joins
     if isinstance(order, str):
-        joins = list(_searched(caller, order, nodes, output[0] + output[1]))
-    else:
-        joins = [(ends[name][0][0], ends[name][1][0]) for name in order or ()]
-    groups = [[operand] for operand in range(len(nodes))]
-    for first, second in joins + [(0, other) for other in range(1, len(nodes))]:
-        if groups[first] is not groups[second]:
-            members = groups[first] + groups[second]
-            node = planner.joined(nodes[first], nodes[second], output if len(members) == len(nodes) else None)
-            for member in members:
-                groups[member], nodes[member] = members, node
-    result = planner.moved(nodes[0], *output)
-    return NetworkPlan(planner.steps, result.slot, result.space)
+        joins = _as_nodes(_searched(caller, order, forms, legs, output[0] + output[1]), len(spaces))
+    scales = tuple([(name, _scale(leg)) for name, leg in legs.items()])
+    schedule = scheduled(forms, joins, output, _freedom(family), scales)
+    nodes = list(operands)
+    for first, second in schedule.products:
+        nodes.append(planner.multiplied(nodes[first.node], first, nodes[second.node], second))
+    result = planner.arranged(nodes[-1], *schedule.output)
+    sizes = [structure_of(space).size for space in spaces]
+    return NetworkPlan(Network(sizes, planner.steps, [result.value]) if planner.steps else None, result.space)

@@ -4,6 +4,8 @@ from types import FunctionType
 
 from torch_tensor0.tensor._backends import _torch_backend
 from torch_tensor0.tensor._caches import cache_info, clear_caches, set_cache_limit
+from torch_tensor0.tensor._krylov._arnoldi import ConvergenceError, SolverInfo
+from torch_tensor0.tensor._krylov._solvers import eigsolve, exponentiate, linsolve
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
 from torch_tensor0.tensor._maps._packed import VectorStorage
 from torch_tensor0.tensor._maps._parameter import TensorMapParameter
@@ -129,6 +131,7 @@ grad, value_and_grad = _gradients.gradient_functions(_torch_backend.TORCH)
 
 __all__ = [
     "ComplexSpace",
+    "ConvergenceError",
     "DiagonalTensorMap",
     "ElementarySpace",
     "FermionNumber",
@@ -143,6 +146,7 @@ __all__ = [
     "SectorDict",
     "SectorType",
     "SectorVector",
+    "SolverInfo",
     "TensorMap",
     "TensorMapParameter",
     "Trivial",
@@ -171,8 +175,10 @@ __all__ = [
     "eigh_full",
     "eigh_trunc",
     "eigh_vals",
+    "eigsolve",
     "equal",
     "exp",
+    "exponentiate",
     "flip",
     "from_blocks",
     "from_dense",
@@ -199,6 +205,7 @@ __all__ = [
     "isomorphism",
     "left_orth",
     "left_solve",
+    "linsolve",
     "lq_compact",
     "ncon",
     "norm",

@@ -236,7 +236,7 @@ class Eigenproblem(ImplicitProblem):
         self, engine: Engine, apply: Operator, results: Arrays, report: Report, change: Array
     ) -> Arrays:
         apply = self._on_eigenvectors(apply)
-        scale = report.scale + (report.scale == 0)
+        scale = engine.number(report.scale + (report.scale == 0), change)
         pairs = [
             self._pair_tangents(engine, apply, scale, results[0][index], results[1][index], change[index])
             for index in range(self.howmany)

@@ -34,7 +34,7 @@ class ImplicitProblem(Problem):
     def check_derivative(self, report: Any) -> float:
         """Raises, on the host, if the results are too far from a solution to have its derivative.
 
-        Otherwise it gives 1. A product with that keeps a compiler from dropping the check.
+        Otherwise it gives 1, for ``Engine.checked``.
         """
 
     @abstractmethod
@@ -87,6 +87,17 @@ class Engine(ABC):
 
         The result has the fields of ``like``. Its arrays may be smaller, and then count as padded with zeros.
         """
+
+    def number(self, value: Any, like: Array) -> Any:
+        """A real number from ``on_host``, as a factor that does not widen ``like``."""
+        return value
+
+    def checked(self, array: Array, factor: Callable[..., float], *arguments: Any) -> Array:
+        """``array`` times ``factor(*arguments)``, which runs on the host and gives 1 if all is well.
+
+        The product keeps a compiler from dropping a check that raises.
+        """
+        return array * self.number(self.on_host(factor, 1.0, *arguments), array)
 
     @abstractmethod
     def from_host(self, values: Any, dtype: Any, like: Array) -> Array:

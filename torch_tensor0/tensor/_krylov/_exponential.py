@@ -86,7 +86,8 @@ class Evolution(ReplayedProblem):
         def sub_step(start: Array, image: Array, norm: Array, known: _Evolution) -> tuple[Any, ...]:
             first = _arnoldi.begun(engine, options, start, image), known._replace(size=1, stop=blank.stop)
             basis, known = engine.loop(lambda state: state[1].stop > 0, advance, first)
-            return engine.combined(known.coefficients, basis), norm * known.growth * known.growth, known
+            growth = engine.number(known.growth, norm)
+            return engine.combined(known.coefficients, basis), norm * growth * growth, known
 
         def further(state: tuple[Any, ...]) -> tuple[Any, ...]:
             start, norm, known = state
@@ -94,7 +95,7 @@ class Evolution(ReplayedProblem):
 
         first = sub_step(start, image, norm, blank)
         direction, norm, known = engine.loop(lambda state: state[2].remaining > 0, further, first)
-        return (direction * (norm * engine.on_host(self._in_range, 1.0, norm)),), known.info
+        return (direction * engine.checked(norm, self._in_range, norm),), known.info
 
     def _in_range(self, norm: float) -> float:
         if not math.isfinite(norm):

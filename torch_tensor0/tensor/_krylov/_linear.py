@@ -196,7 +196,7 @@ def inverter(options: Options, cause: str = "", most_gain: float = math.inf) -> 
         own = options._replace(is_complex=engine.backend.is_complex(right_side))
         solution, progress = _solution(engine, own, apply, right_side, None)
         norms = [engine.backend.vector_norm(vector, 2) for vector in (right_side, solution)]
-        return solution * engine.on_host(partial(factor, may_go_unused), 1.0, progress.info.residual, *norms)
+        return engine.checked(solution, partial(factor, may_go_unused), progress.info.residual, *norms)
 
     return invert
 
@@ -210,8 +210,7 @@ class LinearProblem(ImplicitProblem):
     def solve(self, engine: Engine, apply: Operator, inputs: Arrays) -> tuple[Arrays, SolverInfo]:
         guess = inputs[1] if len(inputs) > 1 else None
         solution, progress = _solution(engine, self.options, apply, inputs[0], guess)
-        # The product keeps a compiler from dropping the check.
-        solution = solution * engine.on_host(self._accepted, 1.0, progress)
+        solution = engine.checked(solution, self._accepted, progress)
         return (solution,), progress.info._replace(applications=progress.info.applications + len(inputs) - 1)
 
     def _accepted(self, progress: _Progress) -> float:

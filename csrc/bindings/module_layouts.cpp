@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "bindings/module.h"
+#include "bindings/module_symmetry.h"
 #include "core/error.h"
 #include "core/stride/products.h"
 #include "core/stride/roles.h"
@@ -72,6 +73,7 @@ RecordFields to_fields(const Record& record) {
 }  // namespace
 
 void define_layouts(py::module_& module) {
+  define_symmetry(module);
   module.attr("MAX_RECORDS") = kMaxRecords;
   module.def("prepare_layout",
              [](const std::vector<RecordFields>& given, int64_t src_size, int64_t dst_size) {

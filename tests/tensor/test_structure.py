@@ -4,6 +4,7 @@ import itertools
 import random
 
 import numpy as np
+import pytest
 import torch
 from support.tensors import every_dtype, every_family, exchange_signs, random_map
 
@@ -104,5 +105,19 @@ def test_a_new_bond_dimension_needs_no_new_recoupling():
         leg = t0.space(t0.SU2Irrep, {0: bond, 1: 2, 2: bond + 1})
         t0.ones(t0.hom([leg, leg], [leg, leg])).permute(((1, 2), (0, 3)))
     caches = t0.cache_info()
-    assert (caches["permutation_terms"].misses, caches["moving_legs"].misses) == (1, 5)
+    assert (caches["recouplings"].misses, caches["moving_legs"].misses) == (1, 5)
     assert all(cache.currsize <= cache.maxsize for cache in caches.values())
+
+
+def test_charges_and_degeneracies_that_would_overflow_are_refused():
+    for charge in (2**62, -(2**62), 10**30):
+        with pytest.raises(ValueError, match=r"2\^62"):
+            t0.space(t0.U1Irrep, {charge: 1})
+    far, wide = t0.space(t0.U1Irrep, {2**62 - 1: 1}), t0.Vect(2**40)
+    assert t0.storage_dim(t0.hom([far, far.dual()], [])) == 1
+    with pytest.raises(ValueError, match=r"2\^62"):
+        t0.storage_dim(t0.hom([far, far], []))
+    with pytest.raises(ValueError, match=r"2\^63"):
+        t0.fuse(t0.hom([wide, wide], []).codomain)
+    with pytest.raises(ValueError, match=r"2\^48"):
+        t0.storage_dim(t0.hom([wide, wide], [wide]))

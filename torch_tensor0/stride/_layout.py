@@ -115,6 +115,11 @@ class Layout:
     def __len__(self) -> int:
         return self._count
 
+    def __sizeof__(self) -> int:
+        """The bytes of the descriptor and, for a long one, of the native layout that an alias keeps alive."""
+        length = len(self.descriptor)
+        return 300 + length + (0 if length < _LONG_DESCRIPTOR else 300 * self._count)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Layout) and self.descriptor == other.descriptor
 
@@ -138,11 +143,16 @@ class Layout:
 torch.serialization.add_safe_globals([Layout])
 
 
+def prepared_layout(descriptor: str, src_size: int, dst_size: int, count: int) -> Layout:
+    """The layout of ``count`` records whose descriptor native code has just made. Nothing is checked."""
+    layout = Layout.__new__(Layout)
+    layout._fill(descriptor, src_size, dst_size, count)
+    return layout
+
+
 def layout_from_table(table: Any, src_size: int, dst_size: int) -> Layout:
     """The layout of an array with a row for each record: its two offsets, its shape, and its two strides."""
-    layout = Layout.__new__(Layout)
-    layout._fill(native.prepare_table(table, src_size, dst_size), src_size, dst_size, len(table))
-    return layout
+    return prepared_layout(native.prepare_table(table, src_size, dst_size), src_size, dst_size, len(table))
 
 
 def layout_from_descriptor(descriptor: str) -> Layout:

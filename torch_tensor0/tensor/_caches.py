@@ -1,4 +1,4 @@
-"""The caches of plans, which share one bound in bytes.
+"""The caches of plans, which share one bound in bytes: half for those here, and half for the native ones.
 
 When they are full, entries go at random. A sweep along a chain is a cycle, and dropping the least recently
 used entry would miss at every step of a cycle that is only a little too long to fit.
@@ -12,9 +12,9 @@ from functools import wraps
 from typing import Any, NamedTuple, TypeVar, overload
 
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._library import native
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_DEFAULT_LIMIT = 1 << 30
 _ENTRY_BYTES = 200  # Its place in a dictionary, and in the list of all entries.
 _ABSENT = object()
 
@@ -62,7 +62,7 @@ class _Store:
 
     def __init__(self) -> None:
         self.caches: dict[str, _Cache] = {}
-        self.limit = _DEFAULT_LIMIT
+        self.limit = native.plan_limit()
         self.size = 0
         self.held: list[tuple[_Cache, Any, int]] = []
         self.chooser = random.Random(0)
@@ -138,9 +138,15 @@ def set_cache_limit(nbytes: int) -> int:
     """
     limit = as_int_within("set_cache_limit: nbytes", nbytes, 0, 2**62)
     with _store.lock:
-        before, _store.limit = _store.limit, limit
-        _store.shrink_to(limit)
+        before = _total_limit()
+        _store.limit = limit // 2
+        _store.shrink_to(_store.limit)
+        native.set_plan_limit(limit - _store.limit)
     return before
+
+
+def _total_limit() -> int:
+    return _store.limit + native.plan_limit()
 
 
 def cache_info() -> dict[str, CacheInfo]:
@@ -148,15 +154,18 @@ def cache_info() -> dict[str, CacheInfo]:
 
     The sizes are in bytes. The caches share their ``maxsize``: see :func:`set_cache_limit`.
     """
-    return {
-        name: CacheInfo(cache.hits, cache.misses, _store.limit, cache.size)
-        for name, cache in _store.caches.items()
-    }
+    usage = [(name, cache.hits, cache.misses, cache.size) for name, cache in _store.caches.items()]
+    limit, infos = _total_limit(), dict[str, CacheInfo]()
+    for name, hits, misses, size in usage + native.plan_usage():
+        others = infos.get(name, CacheInfo(0, 0, limit, 0))  # Native caches may share a name.
+        infos[name] = CacheInfo(others.hits + hits, others.misses + misses, limit, others.currsize + size)
+    return infos
 
 
 def clear_caches() -> None:
     """Empties the caches of plans and recoupling data, which fill again as they are needed."""
     with _store.lock:
+        native.clear_plans()
         _store.held.clear()
         _store.size = 0
         for cache in _store.caches.values():

@@ -38,8 +38,8 @@ class Value(Portable):
         return (self._text,)
 
     def __sizeof__(self) -> int:
-        """The bytes of this value with its parts, whose tables take about ten times their text."""
-        return 400 + 12 * len(self._text)
+        """The bytes of this value, the texts of its parts, and a share of the tables of shared legs."""
+        return 500 + 3 * len(self._text)
 
     if not TYPE_CHECKING:
 

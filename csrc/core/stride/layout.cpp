@@ -8,6 +8,7 @@
 #include "core/integer.h"
 #include "core/text_cache.h"
 #include "core/token_reader.h"
+#include "core/token_writer.h"
 
 namespace tensor0::stride {
 namespace {
@@ -52,24 +53,62 @@ void check_addresses(const Record& record, size_t index, std::span<const Axis> a
   }
 }
 
-// Points each axis forwards, on the destination if it moves there and else on the source.
-void orient(Record& record, std::vector<Axis>& axes) {
-  for (Axis& axis : axes) {
-    if ((axis.dst ? axis.dst : axis.src) >= 0) continue;
-    record.src_offset += (axis.size - 1) * axis.src;
-    record.dst_offset += (axis.size - 1) * axis.dst;
-    axis = {axis.size, -axis.src, -axis.dst};
+// The axes of one record, on the stack: a plan has thousands of records, of a few axes each.
+class Axes {
+ public:
+  Axes() {}  // The axes stay uninitialised.
+
+  void append(Axis axis) { axes_[count_++] = axis; }
+
+  // Puts `axis` after all those that it does not come before, so the order is stable.
+  void insert(Axis axis, auto comes_before) {
+    size_t place = count_++;
+    for (; place > 0 && comes_before(axis, axes_[place - 1]); --place) axes_[place] = axes_[place - 1];
+    axes_[place] = axis;
   }
+
+  std::span<const Axis> all() const { return {axes_, count_}; }
+
+ private:
+  Axis axes_[kMaxRank];
+  size_t count_ = 0;
+};
+
+bool do_axes_nest(std::span<const Axis> axes, int64_t Axis::* side) {
+  const auto is_finer = [&](const Axis& a, const Axis& b) { return std::abs(a.*side) < std::abs(b.*side); };
+  Axes sorted;
+  for (const Axis& axis : axes) {
+    if (axis.size <= 1 || axis.*side == 0) continue;
+    if (std::ssize(sorted.all()) == kMaxRank) return false;  // Each at least doubles the reach.
+    sorted.insert(axis, is_finer);
+  }
+  int64_t reach = 0;
+  for (const Axis& axis : sorted.all()) {
+    if (std::abs(axis.*side) <= reach) return false;
+    reach += (axis.size - 1) * std::abs(axis.*side);
+  }
+  return true;
+}
+
+// Points `axis` forwards, on the destination if it moves there and else on the source.
+Axis oriented(Record& record, Axis axis) {
+  if ((axis.dst ? axis.dst : axis.src) >= 0) return axis;
+  record.src_offset += (axis.size - 1) * axis.src;
+  record.dst_offset += (axis.size - 1) * axis.dst;
+  return {axis.size, -axis.src, -axis.dst};
 }
 
 // Appends axes of one role in order, merging those that are contiguous on both sides.
-void append_axes(Record& record, std::vector<Axis> axes, bool reduced) {
-  std::erase_if(axes, [](const Axis& axis) { return axis.size == 1; });
-  orient(record, axes);
-  std::ranges::stable_sort(axes, std::greater(),
-                           [](const Axis& axis) { return std::pair(axis.dst, axis.src); });
-  const size_t first = record.axes.size();
+void append_axes(Record& record, std::span<const Axis> axes, bool reduced) {
+  const auto is_outer = [](const Axis& a, const Axis& b) {
+    return std::pair(a.dst, a.src) > std::pair(b.dst, b.src);
+  };
+  Axes sorted;
   for (const Axis& axis : axes) {
+    if (axis.size != 1) sorted.insert(oriented(record, axis), is_outer);
+  }
+  const size_t first = record.axes.size();
+  for (const Axis& axis : sorted.all()) {
     Axis* outer = record.axes.size() > first ? &record.axes.back() : nullptr;
     if (outer && outer->src == axis.src * axis.size && outer->dst == axis.dst * axis.size) {
       *outer = {outer->size * axis.size, axis.src, axis.dst};
@@ -80,38 +119,40 @@ void append_axes(Record& record, std::vector<Axis> axes, bool reduced) {
   }
 }
 
-Record prepare(const Record& given, size_t index, int64_t src_size, int64_t dst_size) {
-  if (std::ssize(given.axes) > kMaxRank) {
-    reject("layout: record ", index, " has ", given.axes.size(), " axes; the limit is ", kMaxRank, ".");
+void prepare(Record& record, size_t index, int64_t src_size, int64_t dst_size) {
+  if (std::ssize(record.axes) > kMaxRank) {
+    reject("layout: record ", index, " has ", record.axes.size(), " axes; the limit is ", kMaxRank, ".");
   }
-  std::vector<Axis> plain, reduced;
-  for (size_t axis = 0; axis < given.axes.size(); ++axis) {
-    const Axis& entry = given.axes[axis];
+  Axes plain, reduced, written;
+  for (size_t axis = 0; axis < record.axes.size(); ++axis) {
+    const Axis& entry = record.axes[axis];
     if (entry.size < 0)
-      reject("layout: record ", index, " has a negative length (", describe(given, kSource), ").");
-    given.is_reduced(axis) ? reduced.push_back({entry.size, entry.src, 0}) : plain.push_back(entry);
+      reject("layout: record ", index, " has a negative length (", describe(record, kSource), ").");
+    record.is_reduced(axis) ? reduced.append({entry.size, entry.src, 0}) : plain.append(entry);
+    if (!record.is_reduced(axis) && entry.dst != 0) written.append(entry);
   }
-  if (std::max(volume_of(plain), given.volume()) > kMaxSize) {
-    reject("layout: record ", index, " has more than 2^48 elements (", describe(given, kSource), ").");
+  const int64_t volume = record.volume(), plain_volume = record.reduced ? volume_of(plain.all()) : volume;
+  if (std::max(plain_volume, volume) > kMaxSize) {
+    reject("layout: record ", index, " has more than 2^48 elements (", describe(record, kSource), ").");
   }
-  const Record nothing = {0, 0, {{0, 0, 1}}, 0, given.coefficient};
   // A destination with an empty fibre is still a destination, so it is checked too.
-  std::vector<Axis> written = plain;
-  std::erase_if(written, [&](const Axis& axis) { return axis.dst == 0; });
-  const bool is_empty = given.volume() == 0;
-  if (volume_of(written) == 0 || (volume_of(plain) == 0 && written.empty())) return nothing;
-  check_addresses(given, index, written, kDestination, dst_size);
-  if (!is_nested(written, &Axis::dst)) {
-    reject("layout: record ", index, " may write one element twice, because its axes do not nest (",
-           describe(given, kDestination), "). Split it into several records.");
+  if (plain_volume > 0 || (!written.all().empty() && volume_of(written.all()) > 0)) {
+    check_addresses(record, index, written.all(), kDestination, dst_size);
+    if (!do_axes_nest(written.all(), &Axis::dst)) {
+      reject("layout: record ", index, " may write one element twice, because its axes do not nest (",
+             describe(record, kDestination), "). Split it into several records.");
+    }
   }
-  if (is_empty) return nothing;
-  check_addresses(given, index, given.axes, kSource, src_size);
+  if (volume == 0) {
+    record = {0, 0, {{0, 0, 1}}, 0, record.coefficient};
+    return;
+  }
+  check_addresses(record, index, record.axes, kSource, src_size);
 
-  Record record = {given.src_offset, given.dst_offset, {}, 0, given.coefficient};
-  append_axes(record, std::move(plain), false);
-  append_axes(record, std::move(reduced), true);
-  return record;
+  record.axes.clear();
+  record.reduced = 0;
+  append_axes(record, plain.all(), false);
+  if (!reduced.all().empty()) append_axes(record, reduced.all(), true);
 }
 
 std::vector<Record> prepare_all(std::vector<Record> records, int64_t src_size, int64_t dst_size) {
@@ -119,8 +160,7 @@ std::vector<Record> prepare_all(std::vector<Record> records, int64_t src_size, i
   check_size("dst_size", dst_size);
   if (std::ssize(records) > kMaxRecords)
     reject("layout: there are ", records.size(), " records; the limit is ", kMaxRecords, ".");
-  for (size_t index = 0; index < records.size(); ++index)
-    records[index] = prepare(records[index], index, src_size, dst_size);
+  for (size_t index = 0; index < records.size(); ++index) prepare(records[index], index, src_size, dst_size);
   return records;
 }
 
@@ -160,9 +200,22 @@ std::shared_ptr<const Layout> parse(std::string_view text) {
   return std::make_shared<Layout>(std::move(records), src_size, dst_size, coefficients);
 }
 
+// The layout, and room for what kernels memoise with it: for each record a destination and a piece of work,
+// and for a tiny one a list of its elements.
+size_t bytes_of(const Layout& layout, std::string_view) {
+  constexpr size_t kPerLayout = 1024, kPerRecord = 192, kPerAxis = 2 * sizeof(Axis), kPerListed = 12;
+  constexpr int64_t kTinyRecord = 64;
+  size_t bytes = kPerLayout;
+  for (const Record& record : layout.records) {
+    const int64_t volume = record.volume();
+    bytes +=
+        kPerRecord + kPerAxis * record.axes.capacity() + (volume <= kTinyRecord ? kPerListed * volume : 0);
+  }
+  return bytes;
+}
+
 TextCache<Layout>& cache() {
-  // Never destroyed: plans hold device memory, and its allocator may be gone by the time the process ends.
-  static auto& layouts = *new TextCache<Layout>(4096, 256 << 20);
+  static auto& layouts = *new TextCache<Layout>("layouts", bytes_of);
   return layouts;
 }
 
@@ -190,16 +243,7 @@ int64_t volume_of(std::span<const Axis> axes) {
 
 std::span<const Axis> Record::kept() const { return {axes.begin(), std::ranges::find(axes, 0, &Axis::dst)}; }
 
-bool is_nested(std::vector<Axis> axes, int64_t Axis::* side) {
-  std::erase_if(axes, [&](const Axis& axis) { return axis.size <= 1 || axis.*side == 0; });
-  std::ranges::sort(axes, {}, [&](const Axis& axis) { return std::abs(axis.*side); });
-  int64_t reach = 0;
-  for (const Axis& axis : axes) {
-    if (std::abs(axis.*side) <= reach) return false;
-    reach += (axis.size - 1) * std::abs(axis.*side);
-  }
-  return true;
-}
+bool is_nested(std::vector<Axis> axes, int64_t Axis::* side) { return do_axes_nest(axes, side); }
 
 Layout::Layout(std::vector<Record> given, int64_t src_size, int64_t dst_size, int64_t coefficients)
     : records(prepare_all(std::move(given), src_size, dst_size)),
@@ -209,15 +253,14 @@ Layout::Layout(std::vector<Record> given, int64_t src_size, int64_t dst_size, in
       volume(total_volume(records)) {}
 
 std::string Layout::text() const {
-  std::string text = concat("tensor0-layout ", kLayoutVersion, " ", src_size, " ", dst_size, " ",
-                            coefficients, " ", records.size());
-  const auto append = [&](auto... numbers) { ((text += ' ', text += std::to_string(numbers)), ...); };
+  TokenWriter text("tensor0-layout");
+  text.append(kLayoutVersion, src_size, dst_size, coefficients, records.size());
   for (const Record& record : records) {
-    text += ';' + std::to_string(record.coefficient);
-    append(record.src_offset, record.dst_offset, record.reduced, record.axes.size());
-    for (const Axis& axis : record.axes) append(axis.size, axis.src, axis.dst);
+    text.start_line(record.coefficient, record.src_offset, record.dst_offset, record.reduced,
+                    record.axes.size());
+    for (const Axis& axis : record.axes) text.append(axis.size, axis.src, axis.dst);
   }
-  return text;
+  return std::move(text).finish();
 }
 
 std::shared_ptr<const Layout> load_layout(std::string_view text) {

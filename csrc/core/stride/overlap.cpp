@@ -4,6 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include "core/stride/partition.h"
+
 namespace tensor0::stride {
 namespace {
 
@@ -225,6 +227,26 @@ bool may_intersect(const Footprint& a, const Footprint& b) {
 
 const Destinations& destinations(const Layout& layout) {
   return layout.memo<Destinations>({}, [&] { return find_destinations(layout); });
+}
+
+void declare_partition(const Layout& layout, std::span<const int32_t> part_of, int64_t parts) {
+  layout.memo<Destinations>({}, [&] {
+    Destinations known;
+    known.groups.reserve(parts);
+    std::vector<int32_t> group_of_part(parts, -1);
+    for (int32_t record = 0; record < std::ssize(part_of); ++record) {
+      int32_t& group = group_of_part[part_of[record]];
+      if (group < 0) {
+        group = static_cast<int32_t>(known.groups.size());
+        known.groups.push_back({{}, true});
+      } else if (!known.clash) {
+        known.clash = {known.groups[group].records.front(), record};
+      }
+      known.groups[group].records.push_back(record);
+    }
+    known.covers_all = std::ssize(known.groups) == parts;
+    return known;
+  });
 }
 
 }  // namespace tensor0::stride

@@ -1,23 +1,15 @@
 """Symmetry ends here: a plan is stride records with a real coefficient for each, or a list of products."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.stride._layout import layout_from_table
-from torch_tensor0.stride._matmul import products_text
+from torch_tensor0.ops._library import native
+from torch_tensor0.stride._layout import Layout, layout_from_table, prepared_layout
 from torch_tensor0.tensor._caches import cached
-from torch_tensor0.tensor._planning._recoupling import (
-    Terms,
-    flip_terms,
-    permutation_terms,
-    planar_order,
-    trace_terms,
-)
-from torch_tensor0.tensor._planning._structure import segments_of, structure_of, subblocks_of
+from torch_tensor0.tensor._planning._structure import Block, segments_of, structure_of, subblocks_of
 from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
 from torch_tensor0.tensor._spaces._hom import (
     HomSpace,
@@ -42,26 +34,33 @@ class Plan:
     Where a function gives None in place of a plan, the array stays as it is.
     """
 
-    def __init__(self, table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> None:
-        """A row of ``table`` is a record: its two offsets, its shape, and its two strides."""
-        self.layout = layout_from_table(table if len(table) else np.empty((0, 2)), *sizes)
-        self.coefficients = None if (np.asarray(shares) == 1).all() else np.asarray(shares, np.float64)
-        self.is_copy = self.coefficients is None and not adds
+    def __init__(self, layout: Layout, coefficients: np.ndarray | None, adds: bool) -> None:
+        """``coefficients`` is None if all are 1. With ``adds``, several records may write one element."""
+        self.layout = layout
+        self.coefficients = coefficients
+        self.is_copy = coefficients is None and not adds
         self.on_devices: dict[Any, Any] = {}  # A backend keeps its copies of the coefficients here.
 
+    def __sizeof__(self) -> int:
+        """The bytes of the layout, and of the coefficients with one copy for a backend."""
+        return 500 + self.layout.__sizeof__() + (0 if self.coefficients is None else 16 * len(self.layout))
 
-def _moving(
-    source: HomSpace, target: HomSpace, terms: Terms, legs: Sequence[int], is_turned: bool = False
-) -> Plan | None:
-    old, new = subblocks_of(source, is_turned), subblocks_of(target, False)
-    sources, targets, shares = terms
-    starts, ends, shapes = old.offsets[sources], new.offsets[targets], new.shapes[targets]
-    reads, writes = old.strides[:, legs][sources], new.strides[targets]
-    if (starts == ends).all() and (shares == 1).all() and ((reads == writes) | (shapes == 1)).all():
-        return None
-    size = structure_of(source).size
-    table = np.concatenate([starts[:, None], ends[:, None], shapes, reads, writes], 1)
-    return Plan(table, shares, (size, size), adds=len(sources) > len(old.offsets))
+
+def _from_table(table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> Plan:
+    """A row of ``table`` is a record: its two offsets, its shape, and its two strides."""
+    layout = layout_from_table(table if len(table) else np.empty((0, 2)), *sizes)
+    return Plan(
+        layout, None if shares is None or set(shares) <= {1} else np.asarray(shares, np.float64), adds
+    )
+
+
+def _from_move(move: "native.Move", src_size: int, dst_size: int) -> Plan:
+    text, records, coefficients, adds = move
+    return Plan(prepared_layout(text, src_size, dst_size, records), coefficients, adds)
+
+
+def _planar_order(codomain: tuple[int, ...], domain: tuple[int, ...]) -> tuple[int, ...]:
+    return codomain + domain[::-1]
 
 
 @cached
@@ -78,8 +77,11 @@ def moving_legs(
     With ``is_turned``, the source holds each block column by column.
     """
     target = permuted_space(space, out, into)
-    terms = permutation_terms(skeleton_of(space), skeleton_of(target), out + into, is_signed, twisted)
-    return target, _moving(space, target, terms, list(out + into), is_turned)
+    old, new = structure_of(space), structure_of(target)
+    move = native.permutation_move(
+        old.packing, new.packing, out + into, twisted, is_signed, is_turned, _su2.exchange
+    )
+    return target, None if move is None else _from_move(move, old.size, new.size)
 
 
 def _sides(space: HomSpace) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -95,7 +97,7 @@ def permuting(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
 def transposing(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
     codomain, domain = _sides(space)
     out, into = as_permutation("transpose", space, (domain[::-1], codomain[::-1]) if p is None else p)
-    old, new = planar_order(codomain, domain), planar_order(out, into)
+    old, new = _planar_order(codomain, domain), _planar_order(out, into)
     if old and all(new != old[turn:] + old[:turn] for turn in range(len(old))):
         raise ValueError(f"transpose: p = {(out, into)} crosses legs. Use permute.")
     return moving_legs(space, out, into, is_signed=False)
@@ -105,7 +107,7 @@ def repartitioning(space: HomSpace, nout: int, nin: int | None) -> tuple[HomSpac
     split = as_int_within("repartition: nout", nout, 0, space.numind)
     if nin is not None:
         as_int_within("repartition: nin", nin, space.numind - split, space.numind - split)
-    legs = planar_order(*_sides(space))
+    legs = _planar_order(*_sides(space))
     return transposing(space, (legs[:split], legs[split:][::-1]))
 
 
@@ -116,8 +118,9 @@ def twisting(space: HomSpace, indices: Any) -> tuple[HomSpace, Plan | None]:
 @cached
 def flipping(space: HomSpace, legs: tuple[int, ...], is_inverse: bool) -> tuple[HomSpace, Plan | None]:
     target = space.flip(legs)
-    terms = flip_terms(skeleton_of(space), skeleton_of(target), legs, is_inverse)
-    return target, _moving(space, target, terms, list(range(space.numind)))
+    old, new = structure_of(space), structure_of(target)
+    move = native.flip_move(old.packing, new.packing, legs, is_inverse)
+    return target, None if move is None else _from_move(move, old.size, new.size)
 
 
 def tracing_legs(space: HomSpace, count: int) -> tuple[HomSpace, Plan]:
@@ -126,27 +129,28 @@ def tracing_legs(space: HomSpace, count: int) -> tuple[HomSpace, Plan]:
     kept = [*out[:-count], *into[:-count]]
     factors = hom_factors(space)
     target = hom_from_factors(space.sector_spec, [factors[leg] for leg in kept], len(out) - count)
-    sources, targets, shares = trace_terms(skeleton_of(space), skeleton_of(target))
-    starts, shapes, reads = (field[sources] for field in subblocks_of(space, False))
-    new = subblocks_of(target, False)
-    diagonal = reads[:, out[-count:]] + reads[:, into[-count:]]
-    columns = [starts[:, None], new.offsets[targets, None], shapes[:, [*kept, *out[-count:]]]]
-    columns += [reads[:, kept], diagonal, new.strides[targets], 0 * diagonal]
-    sizes = structure_of(space).size, structure_of(target).size
-    return target, Plan(np.concatenate(columns, 1), shares, sizes, adds=True)
+    old, new = structure_of(space), structure_of(target)
+    return target, _from_move(native.trace_move(old.packing, new.packing), old.size, new.size)
+
+
+def _blocks_and_size(space: HomSpace) -> tuple[dict[Label, Block], int]:
+    structure = structure_of(space)
+    return structure.blocks, structure.size
 
 
 @cached
 def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
     """The space of the adjoint, and the plan that transposes each block."""
-    blocks, size = structure_of(space)
+    blocks, size = _blocks_and_size(space)
     table = [(at, at, rows, columns, columns, 1, 1, rows) for at, rows, columns in blocks.values()]
-    return HomSpace(space.domain, space.codomain), Plan(table, 1, (size, size))
+    return HomSpace(space.domain, space.codomain), _from_table(table, None, (size, size))
 
 
 @cached
 def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
     """The plan that multiplies each block, or sector of a vector, by a power of its quantum dimension."""
+    if not spin_places(space.sector_spec):
+        return None
     if isinstance(space, HomSpace):
         runs = {
             c: (block.offset, block.rows * block.columns) for c, block in structure_of(space).blocks.items()
@@ -157,36 +161,40 @@ def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
     size = sum(count for _, count in runs.values())
     if set(shares) <= {1}:
         return None
-    return Plan([(at, at, count, 1, 1) for at, count in runs.values()], shares, (size, size))
+    return _from_table([(at, at, count, 1, 1) for at, count in runs.values()], shares, (size, size))
 
 
 @cached
 def tracing(space: HomSpace) -> Plan:
-    blocks, size = structure_of(space)
+    blocks, size = _blocks_and_size(space)
     table = [(at, 0, rows, rows + 1, 0) for at, rows, _ in blocks.values()]
-    return Plan(table, [label_dim(space.sector_spec, coupled) for coupled in blocks], (size, 1), adds=True)
+    return _from_table(
+        table, [label_dim(space.sector_spec, coupled) for coupled in blocks], (size, 1), adds=True
+    )
 
 
 @cached
 def marking_diagonals(space: HomSpace) -> Plan:
     """The plan that copies one value to the diagonal of every block."""
-    blocks, size = structure_of(space)
-    return Plan(
-        [(0, at, min(rows, columns), 0, columns + 1) for at, rows, columns in blocks.values()], 1, (1, size)
+    blocks, size = _blocks_and_size(space)
+    return _from_table(
+        [(0, at, min(rows, columns), 0, columns + 1) for at, rows, columns in blocks.values()],
+        None,
+        (1, size),
     )
 
 
 @cached
 def spreading(index_space: ElementarySpace, space: HomSpace, along: str) -> Plan:
     """The plan that copies a vector to the ``"diagonal"``, ``"rows"`` or ``"columns"`` of each block."""
-    blocks, size = structure_of(space)
+    blocks, size = _blocks_and_size(space)
     segments = segments_of(index_space)
     table: list[tuple[int, ...]] = []
     for coupled, (at, rows, columns) in blocks.items():
         shape, reads = (rows, columns), (along == "rows", along == "columns")
         axes = (rows, 1, columns + 1) if along == "diagonal" else (*shape, *reads, columns, 1)
         table.append((segments[coupled].start, at, *axes))
-    return Plan(table, 1, (reduced_dim(index_space), size))
+    return _from_table(table, None, (reduced_dim(index_space), size))
 
 
 @cached
@@ -207,12 +215,7 @@ def composing(
     """The space of ``left @ right``, and the text of its block products."""
     target = composed_space(left, right)
     first, second, result = structure_of(left), structure_of(right), structure_of(target)
-    products = [
-        (rows, second.blocks[c].columns, depth, at, second.blocks[c].offset, result.blocks[c].offset)
-        for c, (at, rows, depth) in first.blocks.items()
-        if c in second.blocks
-    ]
-    return target, products_text((first.size, second.size, result.size), are_turned, products)
+    return target, native.composition_text(first.packing, second.packing, result.packing, *are_turned)
 
 
 def _invariant(sector_type: SectorType, pair: TreePair, legs: int) -> np.ndarray:
@@ -244,7 +247,7 @@ def expanding(space: HomSpace, is_inverse: bool) -> Plan:
         raise ValueError(too_large)
     steps = np.array([math.prod(dims[leg + 1 :]) for leg in range(len(dims))], np.int64)
     table, shares = list[tuple[int, ...]](), list[float]()
-    packed = (field.tolist() for field in subblocks_of(space, False))
+    packed = (field.tolist() for field in subblocks_of(space))
     for pair, at, shape, strides in zip(tree_pairs(skeleton_of(space)), *packed, strict=True):
         labels = pair[0].uncoupled + pair[1].uncoupled
         entries = math.prod([label_dim(sector_type, label) for label in labels])
@@ -264,4 +267,6 @@ def expanding(space: HomSpace, is_inverse: bool) -> Plan:
             invariant[is_present] / (label_dim(sector_type, pair[0].coupled) if is_inverse else 1)
         ).tolist()
     sizes = structure_of(space).size, math.prod(dims)
-    return Plan(table, shares, sizes[::-1] if is_inverse else sizes, adds=bool(spin_places(sector_type)))
+    return _from_table(
+        table, shares, sizes[::-1] if is_inverse else sizes, adds=bool(spin_places(sector_type))
+    )

@@ -1,28 +1,20 @@
 """Where the blocks and subblocks of a map lie in its packed array."""
 
 import math
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from torch_tensor0.ops._library import native
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._planning._trees import (
-    FusionTree,
-    Skeleton,
-    TreePair,
-    Trees,
-    pairs_of,
-    per_leg,
-    skeleton_of,
-    tree_pairs,
-)
+from torch_tensor0.tensor._planning._trees import FusionTree, TreePair, skeleton_of, tree_pairs
 from torch_tensor0.tensor._spaces._hom import HomSpace, as_hom
 from torch_tensor0.tensor._spaces._vector_spaces import (
     MAX_SIZE,
     ElementarySpace,
-    ProductSpace,
-    fused_degeneracies,
+    fusion_of,
 )
 from torch_tensor0.tensor._symmetry._sectors import Label, as_label, dual_label, spin_places
 
@@ -35,27 +27,35 @@ class Block(NamedTuple):
     columns: int
 
 
-class Structure(NamedTuple):
-    blocks: dict[Label, Block]
-    size: int
+class Structure:
+    """The blocks of a packed array, and its length. Most spaces of a network never list their blocks."""
+
+    __slots__ = ("_blocks", "packing", "size")
+
+    def __init__(self, packing: "native.Packing") -> None:
+        self.packing, self.size = packing, packing.size
+        self._blocks: dict[Label, Block] | None = None
+
+    @property
+    def blocks(self) -> dict[Label, Block]:
+        if self._blocks is None:
+            labels, places = self.packing.blocks()
+            self._blocks = dict(zip(labels, starmap(Block, places), strict=True))
+        return self._blocks
+
+    def __sizeof__(self) -> int:
+        return self.packing.__sizeof__() + 300 * len(self.packing)
 
 
 @cached
 def structure_of(space: HomSpace) -> Structure:
-    heights, widths = (
-        fused_degeneracies(space.sector_spec, tuple([factor.sectors for factor in side.spaces]))
-        for side in (space.codomain, space.domain)
-    )
-    blocks, size = {}, 0
-    for coupled, height in heights.items():
-        if coupled in widths:
-            blocks[coupled] = Block(size, height, widths[coupled])
-            size += height * widths[coupled]
-    if size > MAX_SIZE:
+    structure = Structure(native.Packing(fusion_of(space.codomain), fusion_of(space.domain)))
+    if structure.size > MAX_SIZE:
         raise ValueError(
-            f"A TensorMap of {space!r} packs into {size} values, and the limit is 2^48. Use smaller spaces."
+            f"A TensorMap of {space!r} packs into {structure.size} values or more, and the limit is 2^48. "
+            "Use smaller spaces."
         )
-    return Structure(blocks, size)
+    return structure
 
 
 @operation
@@ -81,39 +81,18 @@ class Subblocks(NamedTuple):
     strides: np.ndarray
 
 
-def _stacked(side: ProductSpace, trees: Trees) -> Subblocks:
-    """Where each tree of one side lies along the rows, or the columns, of its block."""
-    shapes = per_leg([[count for _, count in factor.sectors] for factor in side.spaces], trees.choices)
-    spans = np.ones((len(shapes), len(side) + 1), np.int64)
-    np.cumprod(shapes[:, ::-1], 1, out=spans[:, 1:])
-    starts = np.cumsum(spans[:, -1]) - spans[:, -1]
-    return Subblocks(starts - starts[trees.firsts][trees.blocks], shapes, spans[:, -2::-1])
+@cached
+def subblocks_of(space: HomSpace) -> Subblocks:
+    """The subblocks of a packed array, in the order of ``tree_pairs``."""
+    table = structure_of(space).packing.subblocks()
+    return Subblocks(table[:, 0], table[:, 1 : 1 + space.numind], table[:, 1 + space.numind :])
 
 
 @cached
-def subblocks_of(space: HomSpace, is_turned: bool = False) -> Subblocks:
-    """The subblocks of a packed array, which with ``is_turned`` holds each block column by column."""
-    starts, heights, widths = np.array(list(structure_of(space).blocks.values()), np.int64).reshape(-1, 3).T
-    pairs = pairs_of(skeleton_of(space))
-    rows, columns = _stacked(space.codomain, pairs.rows), _stacked(space.domain, pairs.columns)
-    if is_turned:
-        pitch = heights[pairs.columns.blocks]
-        columns = Subblocks(columns.offsets * pitch, columns.shapes, columns.strides * pitch[:, None])
-    else:
-        pitch = widths[pairs.rows.blocks]
-        rows = Subblocks(rows.offsets * pitch, rows.shapes, rows.strides * pitch[:, None])
-    return Subblocks(
-        (starts[pairs.rows.blocks] + rows.offsets)[pairs.row] + columns.offsets[pairs.column],
-        np.concatenate([rows.shapes[pairs.row], columns.shapes[pairs.column]], 1),
-        np.concatenate([rows.strides[pairs.row], columns.strides[pairs.column]], 1),
-    )
-
-
-@cached
-def _pairs_by_labels(skeleton: Skeleton) -> dict[tuple[Label, ...], TreePair]:
+def _pairs_by_labels(skeleton: HomSpace) -> dict[tuple[Label, ...], TreePair]:
     """Each pair of trees by the visible labels of its legs, which fix it if there is no SU(2)."""
     return {
-        (*row.uncoupled, *[dual_label(skeleton.sector_type, c) for c in column.uncoupled]): (row, column)
+        (*row.uncoupled, *[dual_label(skeleton.sector_spec, c) for c in column.uncoupled]): (row, column)
         for row, column in tree_pairs(skeleton)
     }
 
@@ -142,7 +121,7 @@ def find_subblock(space: HomSpace, key: Any) -> SubblockPlace:
     if pair not in tree_pairs(skeleton):
         raise KeyError(f"subblock: {space!r} has no subblock {key!r}. See fusiontrees.")
     number, coupled = tree_pairs(skeleton)[pair], pair[0].coupled
-    subblocks, block = subblocks_of(space, False), structure_of(space).blocks[coupled]
+    subblocks, block = subblocks_of(space), structure_of(space).blocks[coupled]
     row, column = divmod(int(subblocks.offsets[number]) - block.offset, block.columns)
     shape = subblocks.shapes[number].tolist()
     height, width = math.prod(shape[: space.numout]), math.prod(shape[space.numout :])

@@ -177,9 +177,10 @@ def hom_from_factors(sector_type: SectorType, factors: Sequence[ElementarySpace]
 
 def permuted_space(space: HomSpace, out: tuple[int, ...], into: tuple[int, ...]) -> HomSpace:
     """The space with the legs ``out`` as its codomain and ``into`` as its domain. Nothing is checked."""
-    legs = space.visible_legs
-    factors = [legs[i] for i in out] + [dual_of(legs[i]) for i in into]
-    return hom_from_factors(space.sector_spec, factors, len(out))
+    factors, numout, family = hom_factors(space), space.numout, space.sector_spec
+    above = tuple([factors[i] if i < numout else dual_of(factors[i]) for i in out])
+    below = tuple([dual_of(factors[i]) if i < numout else factors[i] for i in into])
+    return HomSpace(ProductSpace(family, above), ProductSpace(family, below))
 
 
 def as_legs(caller: str, argument: str, space: HomSpace, indices: Any) -> tuple[int, ...]:

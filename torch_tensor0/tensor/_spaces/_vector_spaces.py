@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._library import native
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import expect_maps, operation, portable
 from torch_tensor0.tensor._symmetry._sectors import (
@@ -15,8 +16,8 @@ from torch_tensor0.tensor._symmetry._sectors import (
     Trivial,
     as_label,
     dual_label,
-    fused_labels,
     label_dim,
+    native_symmetry,
     sorted_labels,
     unit_label,
 )
@@ -24,7 +25,7 @@ from torch_tensor0.tensor._value import Value
 
 Table = tuple[tuple[Label, int], ...]
 MAX_SIZE = 2**48
-_MAX_FUSIONS = 1 << 20
+_SATURATED = 2**63 - 1  # Where native counts stop.
 
 
 @portable
@@ -41,19 +42,33 @@ class ElementarySpace(Value):
     sectors: Table
     is_dual: bool
     _table: Table
-    _labels: tuple[Label, ...]  # The labels in ``sectors``.
+    _native: "native.Leg"
 
     def __init__(self, family: SectorType, table: Table, is_dual: bool) -> None:
         expect_maps()
-        sectors = tuple([(dual_label(family, label), count) for label, count in table]) if is_dual else table
+        leg = native.Leg(native_symmetry(family), table)
+        self._fill(
+            family,
+            table,
+            is_dual,
+            f"[{family.static_key}, {json.dumps(table)}",
+            leg.dual() if is_dual else leg,
+        )
+
+    def _fill(self, family: SectorType, table: Table, is_dual: bool, head: str, leg: "native.Leg") -> None:
+        """``head`` is the part of the text that a space shares with its dual."""
         vars(self).update(
-            _text=f"[{family.static_key}, {json.dumps(table)}, {'true' if is_dual else 'false'}]",
+            _text=f"{head}, {'true' if is_dual else 'false'}]",
             sector_spec=family,
-            sectors=sectors,
+            sectors=leg.sectors() if is_dual else table,
             is_dual=is_dual,
             _table=table,
-            _labels=tuple([label for label, _ in sectors]),
+            _native=leg,
         )
+
+    def __sizeof__(self) -> int:
+        """The bytes of this space and its dual, whose tables take many times their text."""
+        return 2000 + 20 * len(self._text)
 
     @classmethod
     def _from_json(cls, content: Any) -> "ElementarySpace":
@@ -67,7 +82,8 @@ class ElementarySpace(Value):
 
     @cached_property
     def _dual(self) -> "ElementarySpace":
-        other = ElementarySpace(self.sector_spec, self._table, not self.is_dual)
+        other, head = object.__new__(ElementarySpace), self._text.rpartition(", ")[0]
+        other._fill(self.sector_spec, self._table, not self.is_dual, head, self._native.dual())
         vars(other)["_dual"] = self
         return other
 
@@ -99,7 +115,7 @@ class ProductSpace(Value):
 
     def __init__(self, family: SectorType, spaces: tuple[ElementarySpace, ...]) -> None:
         expect_maps()
-        text = f"[{family.static_key}, [{', '.join([factor.static_key for factor in spaces])}]]"
+        text = f"[{family.static_key}, [{', '.join([factor._text for factor in spaces])}]]"
         vars(self).update(_text=text, sector_spec=family, spaces=spaces)
 
     @classmethod
@@ -133,14 +149,19 @@ def dual_of(leg: ElementarySpace) -> ElementarySpace:
 
 def labels_of(leg: ElementarySpace) -> tuple[Label, ...]:
     """The labels of ``leg.sectors``, without their degeneracies."""
-    return leg._labels
+    return tuple(dict(leg.sectors))
+
+
+def without_degeneracies(leg: ElementarySpace) -> ElementarySpace:
+    """``leg`` with one multiplet in each of its sectors."""
+    return ElementarySpace(leg.sector_spec, tuple([(label, 1) for label, _ in leg._table]), leg.is_dual)
 
 
 def sorted_space(
     sector_type: SectorType, table: Mapping[Label, int], is_dual: bool = False
 ) -> ElementarySpace:
     labels = sorted_labels(sector_type, [label for label, count in table.items() if count])
-    return ElementarySpace(sector_type, tuple((label, table[label]) for label in labels), is_dual)
+    return ElementarySpace(sector_type, tuple([(label, table[label]) for label in labels]), is_dual)
 
 
 @operation
@@ -234,34 +255,20 @@ def sector_spec(value: Any) -> SectorType:
     return value.sector_spec
 
 
-def check_fusions(count: int) -> None:
-    if count > _MAX_FUSIONS:
-        raise ValueError(
-            f"A ProductSpace has over {_MAX_FUSIONS} fusion trees. Fuse some legs, or drop some sectors."
-        )
-
-
 @cached
-def fused_degeneracies(sector_type: SectorType, tables: tuple[Table, ...]) -> dict[Label, int]:
-    """The degeneracy of each sector that legs with these tables fuse to, in the order of sectors."""
-    if not tables:
-        return {unit_label(sector_type): 1}
-    earlier, found = fused_degeneracies(sector_type, tables[:-1]), dict[Label, int]()
-    check_fusions(len(earlier) * len(tables[-1]))
-    for left, rows in earlier.items():
-        for right, count in tables[-1]:
-            for coupled in fused_labels(sector_type, left, right):
-                found[coupled] = found.get(coupled, 0) + rows * count
-    return {label: found[label] for label in sorted_labels(sector_type, found)}
+def fusion_of(side: ProductSpace) -> "native.Fusion":
+    """All the ways in which the legs of ``side`` fuse, from left to right."""
+    return native.Fusion(native_symmetry(side.sector_spec), [factor._native for factor in side.spaces])
 
 
 @operation
 def fuse(value: Space) -> ElementarySpace:
     """The single leg, not dual, that is isomorphic to a space or a product of spaces."""
-    tables = tuple(factor.sectors for factor in _factors_of("fuse", value))
-    return ElementarySpace(
-        value.sector_spec, tuple(fused_degeneracies(value.sector_spec, tables).items()), False
-    )
+    factors = _factors_of("fuse", value)
+    table = fusion_of(ProductSpace(value.sector_spec, factors)).sectors()
+    if _SATURATED in dict(table).values():
+        raise ValueError(f"fuse: {value!r} fuses to a degeneracy of 2^63 or more. Use smaller spaces.")
+    return ElementarySpace(value.sector_spec, table, False)
 
 
 def _paired(

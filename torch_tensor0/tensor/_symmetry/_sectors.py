@@ -1,17 +1,14 @@
 """Sector types: any product of Zn, U(1), SU(2) and fermion parity."""
 
-import itertools
 import json
 import math
 import re
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int, as_int_within, frozen
-from torch_tensor0.tensor._caches import cached
+from torch_tensor0.ops._library import native
 from torch_tensor0.tensor._compiling import operation, portable
-from torch_tensor0.tensor._symmetry import _su2
 from torch_tensor0.tensor._value import Value
 
 Label = tuple[int, ...]
@@ -25,7 +22,7 @@ def _modulus(name: str) -> int:
     if name in (U1, SU2, PARITY):
         return 2 if name == PARITY else 0
     if cyclic := re.fullmatch(r"Z([1-9]\d*)Irrep", name):
-        return int(cyclic[1])
+        return as_int_within("SectorType: the order of a cyclic group", int(cyclic[1]), 1, 2**62)
     raise ValueError(
         f"SectorType has no component {name!r}. Use U1Irrep, SU2Irrep, FermionParity or ZNIrrep(n)."
     )
@@ -52,14 +49,20 @@ class SectorType(Value):
     _components: tuple[tuple[str, int], ...]  # The name and the modulus of each.
     _spins: list[int]
     _parities: list[int]
+    _native: "native.Symmetry"
 
     def __init__(self, components: Iterable[str]) -> None:
         names = list(components)
+        moduli = [_modulus(name) for name in names]
+        spins, parities = (
+            [place for place, name in enumerate(names) if name == kind] for kind in (SU2, PARITY)
+        )
         vars(self).update(
             _text=json.dumps(names),
-            _components=tuple((name, _modulus(name)) for name in names),
-            _spins=[place for place, name in enumerate(names) if name == SU2],
-            _parities=[place for place, name in enumerate(names) if name == PARITY],
+            _components=tuple(zip(names, moduli, strict=True)),
+            _spins=spins,
+            _parities=parities,
+            _native=native.Symmetry(moduli, spins, parities),
         )
 
     @classmethod
@@ -120,32 +123,18 @@ def _reduced(value: int, modulus: int) -> int:
     return value % modulus if modulus else value
 
 
-@cached
+def native_symmetry(sector_type: SectorType) -> "native.Symmetry":
+    """The native form of ``sector_type``, which has its duals, its fusion rules and its order of sectors."""
+    return sector_type._native
+
+
 def dual_label(sector_type: SectorType, label: Label) -> Label:
-    pairs = zip(label, sector_type._components, strict=True)
-    return tuple(a if name == SU2 else _reduced(-a, modulus) for a, (name, modulus) in pairs)
-
-
-@cached
-def _label_order(sector_type: SectorType, label: Label) -> tuple[int, Label]:
-    pairs = zip(label, sector_type._components, strict=True)
-    ranks = tuple((2 * a - 1 if a > 0 else -2 * a) if name == U1 else a for a, (name, _) in pairs)
-    return sum(ranks), ranks
+    return sector_type._native.dual(label)
 
 
 def sorted_labels(sector_type: SectorType, labels: Iterable[Label]) -> list[Label]:
     """``labels`` in the order of sectors, which is the order of blocks in a packed array."""
-    return sorted(labels, key=partial(_label_order, sector_type))
-
-
-@cached
-def fused_labels(sector_type: SectorType, left: Label, right: Label) -> tuple[Label, ...]:
-    """The sectors that ``left`` and ``right`` fuse to, in the order of sectors."""
-    options = [
-        _su2.channels(a, b) if name == SU2 else [_reduced(a + b, modulus)]
-        for a, b, (name, modulus) in zip(left, right, sector_type._components, strict=True)
-    ]
-    return tuple(sorted_labels(sector_type, itertools.product(*options)))
+    return sector_type._native.sorted(list(labels))
 
 
 @operation

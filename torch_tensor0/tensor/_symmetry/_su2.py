@@ -87,12 +87,6 @@ def tree_tensor(spins: tuple[int, ...], chain: tuple[int, ...], is_dual: tuple[b
     return tensor
 
 
-def bending(spins: np.ndarray, chains: np.ndarray, is_dual: np.ndarray) -> np.ndarray:
-    """The factor that each column tree gains when its legs join the row tree, the last first."""
-    halves = (chains[:, 1:] + spins - chains[:, :-1]) // 2 + spins * ~is_dual
-    return np.sqrt(chains[:, -1] + 1) * (1 - 2 * (halves.sum(1) % 2))
-
-
 @cached
 def exchange(a: int, e: int, d: int, b: int, c: int) -> tuple[tuple[int, float], ...]:
     """((a b)e c)d as a sum of the trees ((a c)f b)d: each f with its share."""

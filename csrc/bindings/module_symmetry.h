@@ -1,0 +1,9 @@
+#pragma once
+
+#include "bindings/module.h"
+
+namespace tensor0::bindings {
+
+void define_symmetry(py::module_& module);
+
+}  // namespace tensor0::bindings

@@ -34,7 +34,8 @@ Tensor matrix_view(const Region& storage, int64_t members, int64_t offset, int64
   const int64_t shape[] = {members, rows, columns},
                 strides[] = {storage.view.member_stride, steps.row, steps.column};
   const bool is_single = members == 1;
-  return strided_view(*storage.tensor, std::span(shape).subspan(is_single), strides + is_single, storage.offset + offset);
+  return strided_view(*storage.tensor, std::span(shape).subspan(is_single), strides + is_single,
+                      storage.offset + offset);
 }
 
 void multiply_matrices(const Tensor& left, const Tensor& right, const Tensor& out) {
@@ -78,7 +79,8 @@ void multiply_with_torch(const stride::ProductCall& call, std::span<const Produc
   for (const Product& block : blocks) {
     multiply_matrices(
         matrix_view(left, call.members, block.left, block.rows, block.depth, products.left_strides(block)),
-        matrix_view(right, call.members, block.right, block.depth, block.columns, products.right_strides(block)),
+        matrix_view(right, call.members, block.right, block.depth, block.columns,
+                    products.right_strides(block)),
         matrix_view(out, call.members, block.out, block.rows, block.columns, {block.columns, 1}));
   }
 }

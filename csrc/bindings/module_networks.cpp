@@ -20,7 +20,8 @@ Step from_fields(const StepFields& fields) {
   } else if (step.action != Action::add) {
     step.layout = load_layout(text);
   }
-  if (coefficients) step.coefficients.assign(coefficients->data(), coefficients->data() + coefficients->size());
+  if (coefficients)
+    step.coefficients.assign(coefficients->data(), coefficients->data() + coefficients->size());
   return step;
 }
 

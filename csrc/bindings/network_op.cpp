@@ -126,7 +126,8 @@ std::vector<Tensor> network(std::vector<Tensor> operands, Text text) {
 
 }  // namespace
 
-std::vector<Tensor> run_network(const Network& network, const std::vector<Tensor>& operands) {
+std::vector<Tensor> run_network(const Network& network, const std::vector<Tensor>& operands,
+                                std::vector<Tensor> results) {
   const int64_t members = check_operands(network, operands);
   const Place place(operands[0]);
   const ScalarType dtype = operands[0].scalar_type();
@@ -137,22 +138,31 @@ std::vector<Tensor> run_network(const Network& network, const std::vector<Tensor
     storages.push_back(storage_of(operands[index], "an operand", network.is_dense[index]));
     is_shared.push_back(members > 1 && storages.back().view.member_stride == 0 && !network.is_dense[index]);
   }
-  std::vector<Tensor> results;
+  if (!results.empty() && results.size() != network.results.size())
+    reject(kOperation, ": it gives ", network.results.size(), " results, not ", results.size(), ".");
   std::vector<int64_t> shape(sizes(operands[0]).begin(), sizes(operands[0]).end());
-  for (const int64_t value : network.results) {
-    shape.back() = network.sizes[value];
-    results.push_back(place.result(shape, dtype, kMemoryRemedy));
+  for (size_t index = 0; index < network.results.size(); ++index) {
+    shape.back() = network.sizes[network.results[index]];
+    if (index == results.size()) {
+      results.push_back(place.result(shape, dtype, kMemoryRemedy));
+    } else if (results[index].scalar_type() != dtype || !std::ranges::equal(sizes(results[index]), shape)) {
+      reject(kOperation, ": result ", index, " must be ", dtype_name(dtype), " of shape ", tuple_text(shape),
+             ".");
+    }
   }
   if (members == 0) return results;
 
   const auto placed = [&] { return Placement(network, members, is_shared); };
   std::optional<Placement> for_batch;
-  const Placement& placement = members == 1 ? network.memo<Placement>({}, placed) : for_batch.emplace(placed());
+  const Placement& placement =
+      members == 1 ? network.memo<Placement>({}, placed) : for_batch.emplace(placed());
+  if (!place.is_cuda()) cpu::keep_freed_pages();
   const Tensor scratch = place.empty(std::span(&placement.scratch, 1), dtype, kMemoryRemedy);
   const auto item_bytes = static_cast<int64_t>(scratch.element_size());
   const auto region = [&](const Tensor& tensor, int64_t offset, int64_t value) -> Region {
     char* const data = static_cast<char*>(tensor.mutable_data_ptr());
-    return {&tensor, offset, {data + offset * item_bytes, placement.is_shared[value] ? 0 : network.sizes[value]}};
+    return {
+        &tensor, offset, {data + offset * item_bytes, placement.is_shared[value] ? 0 : network.sizes[value]}};
   };
   std::vector<Region> values(network.sizes.size());
   for (size_t index = 0; index < operands.size(); ++index)

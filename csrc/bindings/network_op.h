@@ -6,6 +6,8 @@
 
 namespace tensor0::bindings {
 
-std::vector<Tensor> run_network(const stride::Network& network, const std::vector<Tensor>& operands);
+// `results` are contiguous and apart from the operands, on their device. If there are none, it makes them.
+std::vector<Tensor> run_network(const stride::Network& network, const std::vector<Tensor>& operands,
+                                std::vector<Tensor> results = {});
 
 }  // namespace tensor0::bindings

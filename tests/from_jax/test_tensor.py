@@ -124,7 +124,7 @@ def test_jitted_operations_are_those_of_the_dense_form(place, family, dtype, is_
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed, err_msg=name, strict=True)
 
 
-def test_a_network_is_one_callback_and_transforms_like_its_steps(place, x64):
+def test_a_network_is_one_call_and_transforms_like_its_steps(place, x64):
     leg = LEGS["SU2"][0]
     a, b = (t0.random_normal(key, t0.hom([leg, leg], [leg]), dtype=complex) for key in (0, 1))
 
@@ -155,6 +155,22 @@ def test_a_network_is_one_callback_and_transforms_like_its_steps(place, x64):
     for pair in zip(found, expected, strict=True):
         np.testing.assert_allclose(*pair, atol=1e-12)
     assert str(jax.make_jaxpr(ours)(a.storage.data)).count("tensor0_network") == 1
+
+
+def test_each_derivative_of_a_network_is_a_network(place, x64):
+    leg = t0.space(t0.U1Irrep, {0: 2, 1: 1, -1: 2})
+    a = t0.random_normal(0, t0.hom([leg, leg], [leg]), dtype=float)
+
+    def ours(x):
+        maps = [t0.TensorMap(a.space, x)] * 4
+        return t0.ncon(maps, [[1, 2, 3], [3, 4, 5], [1, 2, 6], [6, 4, 5]], conjugate=[0, 0, 1, 1]).scalar()
+
+    def plain(x):
+        return jnp.einsum("abc,cde,abf,fde", *[t0.TensorMap(a.space, x).to_dense()] * 4)
+
+    x = a.storage.data
+    np.testing.assert_allclose(*(jax.jit(jax.hessian(f))(x) for f in (ours, plain)), atol=1e-10)
+    assert str(jax.make_jaxpr(jax.grad(ours))(x)).count("tensor0_") == 2
 
 
 def test_with_x64_off_a_wide_dtype_gives_jaxs_warning_and_32_bits(place):

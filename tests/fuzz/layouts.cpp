@@ -1,4 +1,5 @@
-// Decodes layouts, products and networks, plans them for both devices, and checks the CPU against plain loops.
+// Decodes layouts, products and networks, plans them for both devices, and checks the CPU against plain
+// loops.
 #include <algorithm>
 #include <cmath>
 

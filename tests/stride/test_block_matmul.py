@@ -64,6 +64,14 @@ def test_products_are_those_of_dense_matrices(device, scalars, turns, batch, gap
     torch.testing.assert_close(MATMUL(left, right, text).to(expected.dtype), expected, rtol=0, atol=allowed)
 
 
+@every_dtype
+@pytest.mark.parametrize("turns", TURNS[::2], ids=str)
+def test_a_few_rows_of_little_depth(device, scalars, turns):
+    shapes = [(rows, columns, rows + 4) for rows in (1, 5, 6, 7, 12) for columns in (3, 4, 9, 16, 17, 45)]
+    left, right, text, expected = problem(shapes, turns, (2,), scalars, device, gap=1, draw=whole_numbers)
+    assert torch.equal(MATMUL(left, right, text).to(expected.dtype), expected)
+
+
 @pytest.mark.parametrize("isa", [isa for isa in native.available_cpu_isas() if isa != native.cpu_isa()])
 def test_the_other_instruction_sets_agree(isa):
     arguments = [

@@ -104,8 +104,8 @@ def matched(operation: str, *storages: jax.Array) -> Sequence[jax.Array]:
     return [x if x.shape[:-1] == batch else jnp.broadcast_to(x, (*batch, x.shape[-1])) for x in typed]
 
 
-def _sharding_rule(batch: tuple[int, ...], operands: Sequence[Any], result: Any) -> Any:
-    """Shardy's text for operands and a result that share the axes ``batch``, and nothing else."""
+def _sharding_rule(batch: tuple[int, ...], operands: Sequence[Any], results: Sequence[Any]) -> Any:
+    """Shardy's text for operands and results that share the axes ``batch``, and nothing else."""
     sizes = list(batch)
 
     def name(factor: int) -> str:
@@ -116,21 +116,28 @@ def _sharding_rule(batch: tuple[int, ...], operands: Sequence[Any], result: Any)
         sizes.extend(aval.shape[len(batch) :])
         return f"[{', '.join(map(name, (*range(len(batch)), *own)))}]"
 
-    mapping = f"({', '.join(map(factors, operands))})->({factors(result)})"
+    mapping = f"({', '.join(map(factors, operands))})->({', '.join(map(factors, results))})"
     lengths = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
     return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{lengths}}}, custom>")
 
 
 def lowered_to_torch(code: Callable[..., Any], ctx: Any, *operands: Any, reused: int | None = None) -> Any:
-    """Lowers to a callback in which ``code(*tensors)`` gives the one result.
+    """Lowers to a callback in which ``code(*tensors)`` gives the one result."""
+    call = partial(run_in_torch, lambda _, *tensors: [code(*tensors)], ctx.avals_out, reused=reused)
+    return lowered_to_call(call, ctx, *operands)
+
+
+def lowered_to_call(custom_call: Callable[..., Any], ctx: Any, *operands: Any) -> Any:
+    """Lowers to ``custom_call(*arrays)``, which XLA may split along the batch.
 
     The first operand has the batch, and a coefficient may not.
     """
-    result, batch = ctx.avals_out[0], ctx.avals_in[0].shape[:-1]
-    if not result.size:
-        return mlir.lower_fun(lambda *_: jnp.zeros(result.shape, result.dtype), multiple_results=False)(
-            ctx, *operands
+    results, batch = ctx.avals_out, ctx.avals_in[0].shape[:-1]
+    if not any(result.size for result in results):
+        zeros = mlir.lower_fun(
+            lambda *_: [jnp.zeros(x.shape, x.dtype) for x in results], multiple_results=True
         )
+        return zeros(ctx, *operands)
     is_split = bool(batch) and getattr(ctx.module_context.axis_context, "num_devices", None) != 1
     shapes = [
         jax.ShapeDtypeStruct((*batch, aval.shape[-1]) if is_split else aval.shape, aval.dtype)
@@ -141,7 +148,7 @@ def lowered_to_torch(code: Callable[..., Any], ctx: Any, *operands: Any, reused:
         arrays = tuple(
             jnp.broadcast_to(array, like.shape) for array, like in zip(arrays, shapes, strict=True)
         )
-        return run_in_torch(lambda _, *tensors: [code(*tensors)], [result], *arrays, reused=reused)
+        return custom_call(*arrays)
 
     values = mlir.lower_fun(call, multiple_results=True)(ctx, *operands)
     if is_split:
@@ -149,14 +156,14 @@ def lowered_to_torch(code: Callable[..., Any], ctx: Any, *operands: Any, reused:
         attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(
             {"num_batch_dims": ir.StringAttr.get(str(len(batch)))}
         )
-        attributes["sdy.sharding_rule"] = _sharding_rule(batch, shapes, result)
+        attributes["sdy.sharding_rule"] = _sharding_rule(batch, shapes, results)
     return values
 
 
 def register_batching(primitive: Primitive, storages: int | None) -> None:
     """Under vmap, the mapped axis is one more batch axis. Operands after ``storages`` are coefficients."""
 
-    def rule(arrays: Sequence[jax.Array], dims: Sequence[int | None], **params: Any) -> tuple[jax.Array, int]:
+    def rule(arrays: Sequence[jax.Array], dims: Sequence[int | None], **params: Any) -> tuple[Any, Any]:
         (members,) = {array.shape[dim] for array, dim in zip(arrays, dims, strict=True) if dim is not None}
         fronted = [
             array[None] if dim is None else jnp.moveaxis(array, dim, 0)
@@ -170,6 +177,7 @@ def register_batching(primitive: Primitive, storages: int | None) -> None:
                     continue
                 array = jnp.expand_dims(array, range(1, len(batch)))
             operands.append(jnp.broadcast_to(array, (*batch, array.shape[-1])))
-        return bind(primitive, *operands, **params), 0
+        found = bind(primitive, *operands, **params)
+        return found, [0] * len(found) if primitive.multiple_results else 0
 
     batching.primitive_batchers[primitive] = rule

@@ -15,9 +15,10 @@ except ImportError as error:
         "import it from outside the source folder, or run `make build` to build it in place."
     ) from error
 
-__all__ = ["LIBRARY", "NVRTC_FOLDERS", "define_in_python", "native"]
+__all__ = ["LIBRARY", "NVRTC_FOLDERS", "OPERATORS_PATH", "define_in_python", "native"]
 
-torch.ops.load_library(str(Path(native.__file__).with_name("libtensor0_ops.so")))
+OPERATORS_PATH = str(Path(native.__file__).with_name("libtensor0_ops.so"))
+torch.ops.load_library(OPERATORS_PATH)
 NVRTC_FOLDERS = [
     f"{entry}/nvidia/{wheel}/lib" for entry in sys.path if entry for wheel in ("cu13", "cuda_nvrtc")
 ]

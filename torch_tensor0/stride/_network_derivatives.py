@@ -106,8 +106,8 @@ def with_factors(network: Network, is_varied: Flags) -> Network:
 
 
 @_kept_with_network
-def pushed_forward(network: Network, is_varied: Flags, knows_results: bool) -> Derivative:
-    """The tangent of each result. The changes are the tangents of the operands."""
+def pushed_forward(network: Network, is_varied: Flags, knows_results: bool, count: int) -> Derivative:
+    """The tangents of the last ``count`` results. The changes are the tangents of the operands."""
     builder = _Builder(network, network.sizes, knows_results)
     tangents = [builder.first_change + place if flag else None for place, flag in enumerate(is_varied)]
     for step in network.steps:
@@ -122,7 +122,7 @@ def pushed_forward(network: Network, is_varied: Flags, knows_results: bool) -> D
             if right is not None:
                 right = builder.append(Product(builder.primals[step.left], right, step.products))
         tangents.append(builder.total(left, right))
-    return builder.finished([tangents[value] for value in network.results])
+    return builder.finished([tangents[value] for value in network.results[-count:]])
 
 
 def _transposed(step: Move, source: int) -> Move:

@@ -71,7 +71,8 @@ class _Network(Derivatives):
     @staticmethod
     def jvp(ctx: Any, _: None, __: None, *changes: Tensor | None) -> tuple[Tensor, ...]:
         network, operands = ctx.network, ctx.saved_tensors
-        derivative = pushed_forward(network, tuple([change is not None for change in changes]), False)
+        is_varied = tuple([change is not None for change in changes])
+        derivative = pushed_forward(network, is_varied, False, len(network.results))
         found = derivative.of([*operands, *[None] * len(network.results), *changes], run_network)
         like = next(change for change in changes if change is not None)
         with forward_mode_on():

@@ -10,6 +10,8 @@ namespace {
 // Their product is the number of totals, which leaves registers for a row of the strip and one factor.
 constexpr int kTileRows = kPanelRowGroup, kTileVectors = kVectorBytes == 64 ? 4 : 2;
 
+constexpr int64_t kThinDepth = 16, kThinRows = 2 * kTileRows;
+
 constexpr int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 template <class T>
@@ -96,6 +98,42 @@ void pack_strip(T* strip, const T* right, stride::MatrixStrides steps, int64_t d
   }
 }
 
+// A few rows of little depth times a wide right factor, which is read where it lies: the time goes to memory
+// and to the loops. `tile.columns` is at least a vector, and the last vector steps back over finished ones.
+template <class T, int kRows = kTileRows>
+void multiply_thin(int64_t rows, int64_t left_column, const TileOperands<T>& tile) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return multiply_thin<T, kRows - 1>(rows, left_column, tile);
+  }
+  using V = Vector<T>;
+  constexpr int64_t kLanes = kVectorBytes / sizeof(T);
+  const int64_t depth = tile.depth, last = tile.columns - kLanes;
+  const int64_t right_pitch = tile.strip_pitch, out_pitch = tile.out_pitch;
+  const T* const right = tile.strip;
+  T* const out = tile.out;
+  V factors[kThinDepth][kRows];
+  for (int64_t p = 0; p < depth; ++p) {
+    for (int i = 0; i < kRows; ++i) factors[p][i] = tile.left[i * tile.left_pitch + p * left_column] - V{};
+  }
+  for (int64_t start = 0; start < last + kLanes; start += 2 * kLanes) {
+    const int64_t first = least(start, last), second = least(start + kLanes, last);
+    V firsts[kRows] = {}, seconds[kRows] = {};
+    for (int64_t p = 0; p < depth; ++p) {
+      const V a = load<V>(right + p * right_pitch + first), b = load<V>(right + p * right_pitch + second);
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) {
+        firsts[i] = multiply_add(factors[p][i], a, firsts[i]);
+        seconds[i] = multiply_add(factors[p][i], b, seconds[i]);
+      }
+    }
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      store(out + i * out_pitch + first, firsts[i]);
+      store(out + i * out_pitch + second, seconds[i]);
+    }
+  }
+}
+
 template <class T, int kParts>
 void multiply(const Panel& panel) {
   constexpr int64_t kLanes = kVectorBytes / sizeof(T), kStripWidth = kTileVectors * kLanes;
@@ -103,6 +141,17 @@ void multiply(const Panel& panel) {
   const int64_t slices = (whole_depth + kPanelDepth - 1) / kPanelDepth;
   const int64_t slice = (panel.depth + slices - 1) / slices * kParts;
   const auto [left_row, left_column] = panel.left_strides;
+  if (kParts == 1 && panel.depth <= kThinDepth && panel.rows <= kThinRows && columns >= kLanes &&
+      panel.right_strides.column == 1) {
+    for (int64_t i = 0; i < panel.rows; i += kTileRows) {
+      multiply_thin<T>(
+          panel.rows - i, left_column,
+          {panel.depth, columns, left_row, panel.right_strides.row, panel.out_pitch,
+           reinterpret_cast<const T*>(panel.left) + i * left_row, reinterpret_cast<const T*>(panel.right),
+           reinterpret_cast<T*>(panel.out) + i * panel.out_pitch, false});
+    }
+    return;
+  }
   T* const strips = reinterpret_cast<T*>(panel.scratch);
   T turned[kTileRows * kPanelDepth];
   // A strip that one group of rows reads once is not worth packing, if it lies in whole vectors already.

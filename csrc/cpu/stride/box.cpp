@@ -20,26 +20,6 @@ constexpr int64_t kTableLength = 256;
 constexpr int64_t kLongRunBytes = 256;
 constexpr int64_t kLineBytes = 64, kFetchedBytes = 4096;
 
-// Calls `visit(src offset, dst offset)` at each index of `axes`, the last fastest.
-template <class Visit>
-void walk(std::span<const Axis> axes, Visit visit) {
-  if (axes.empty()) return visit(0, 0);
-  const Axis inner = axes.back();
-  int64_t index[kMaxRank], src = 0, dst = 0;
-  std::fill_n(index, axes.size(), 0);
-  while (true) {
-    for (int64_t i = 0; i < inner.size; ++i) visit(src + i * inner.src, dst + i * inner.dst);
-    size_t axis = axes.size() - 1;
-    while (true) {
-      if (axis-- == 0) return;
-      src += axes[axis].src, dst += axes[axis].dst;
-      if (++index[axis] < axes[axis].size) break;
-      src -= axes[axis].size * axes[axis].src, dst -= axes[axis].size * axes[axis].dst;
-      index[axis] = 0;
-    }
-  }
-}
-
 // The innermost axes go in the table, and one longer axis outside them reuses it.
 template <int64_t kBytes>
 void copy_by_table(char* dst, const char* src, std::span<const Axis> axes) {

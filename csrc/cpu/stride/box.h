@@ -1,6 +1,7 @@
 // Moves a small strided box, and gives arithmetic a contiguous view of one.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 
@@ -32,6 +33,26 @@ class Box {
   size_t rank_ = 0;
   int64_t volume_ = 1;
 };
+
+// Calls `visit(src offset, dst offset)` at each index of `axes`, the last fastest.
+template <class Visit>
+void walk(std::span<const stride::Axis> axes, Visit visit) {
+  if (axes.empty()) return visit(0, 0);
+  const stride::Axis inner = axes.back();
+  int64_t index[stride::kMaxRank], src = 0, dst = 0;
+  std::fill_n(index, axes.size(), 0);
+  while (true) {
+    for (int64_t i = 0; i < inner.size; ++i) visit(src + i * inner.src, dst + i * inner.dst);
+    size_t axis = axes.size() - 1;
+    while (true) {
+      if (axis-- == 0) return;
+      src += axes[axis].src, dst += axes[axis].dst;
+      if (++index[axis] < axes[axis].size) break;
+      src -= axes[axis].size * axes[axis].src, dst -= axes[axis].size * axes[axis].dst;
+      index[axis] = 0;
+    }
+  }
+}
 
 // For so few elements, any choice of method costs more than the copy.
 inline constexpr int64_t kTinyBox = 64;

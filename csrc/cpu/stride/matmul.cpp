@@ -32,6 +32,11 @@ int64_t part_length(int64_t length, int64_t most, int64_t unit) {
   return round_up(ceil_div(length, ceil_div(length, most)), unit);
 }
 
+stride::Arithmetic arithmetic_of(const stride::ProductCall& call) {
+  using enum stride::Arithmetic;
+  return call.is_complex ? (call.is_double ? c128 : c64) : (call.is_double ? f64 : f32);
+}
+
 struct MatmulPlan {
   struct Task {
     Product part;  // Its offsets are those of the panel.
@@ -84,11 +89,15 @@ std::span<const Product> block_matmul(const stride::ProductCall& call, const Thr
       static_cast<int64_t>(std::min<double>(items, plan.work * call.members / kWorkPerWorker)));
   const Scratch scratch(workers * plan.scratch_bytes);
   const auto multiply_panel = kernels().multiply_panel;
+  const auto dot = kernels().run_kernels(arithmetic_of(call)).dot;
   threads.share(workers, items, [&](int64_t worker, int64_t item) {
     const auto& [part, block] = plan.tasks[item / call.members];
     const auto at = [&](const stride::Storage& storage, int64_t offset) {
       return storage.data + (item % call.members * storage.member_stride + offset) * call.item_bytes();
     };
+    if (block->rows == 1 && block->columns == 1)
+      return dot(part.depth, at(call.out, part.out), at(call.left, part.left), at(call.right, part.right),
+                 false);
     multiply_panel(
         call.is_double, call.is_complex,
         {part.rows, part.columns, part.depth, at(call.left, part.left), at(call.right, part.right),

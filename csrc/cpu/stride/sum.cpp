@@ -55,6 +55,52 @@ struct SumPlan {
   }
 };
 
+// A run this long pays for a call of the vector kernel.
+constexpr int64_t kLongRunBytes = 192;
+
+// totals += factor x, element by element as RunKernels::add does it, over at most three axes.
+template <class T, bool kStarts>
+void add_box(T* totals, const T* x, stride::RealOf<T> factor, std::span<const Axis> axes) {
+  const auto axis = [&](size_t back) {
+    return back < axes.size() ? axes[axes.size() - 1 - back] : Axis{1, 1, 1};
+  };
+  const Axis inner = axis(0), middle = axis(1), outer = axis(2);
+  const stride::Factor<stride::RealOf<T>> real = {factor, 0};
+  for (int64_t i = 0; i < outer.size; ++i) {
+    for (int64_t j = 0; j < middle.size; ++j) {
+      T* __restrict const to = totals + i * outer.dst + j * middle.dst;
+      const T* __restrict const from = x + i * outer.src + j * middle.src;
+      for (int64_t k = 0; k < inner.size; ++k)
+        to[k * inner.dst] = (kStarts ? T{} : to[k * inner.dst]) + real.times(from[k * inner.src]);
+    }
+  }
+}
+
+// Adds a box where it lies, if that is quicker than packing both its sides. It is for sums that are computed
+// as they are stored.
+bool add_unpacked(stride::Arithmetic arithmetic, const RunKernels& runs, char* totals, bool starts,
+                  const char* x, stride::Factor<double> factor, const Box& box) {
+  const auto axes = box.axes();
+  const int64_t item_bytes = stored_bytes(arithmetic);
+  const bool has_runs = !axes.empty() && axes.back().src == 1 && axes.back().dst == 1;
+  if (has_runs && axes.back().size * item_bytes >= kLongRunBytes) {
+    walk(axes.first(axes.size() - 1), [&](int64_t src, int64_t dst) {
+      runs.add(axes.back().size, totals + dst * item_bytes, starts, x + src * item_bytes, factor);
+    });
+    return true;
+  }
+  if (axes.size() > 3 || factor.im != 0 || factor.is_zero() || box.volume() > (has_runs ? 16 : 4) * kTinyBox)
+    return false;
+  with_types(arithmetic, [&]<class Stored, class Computed>() {
+    if constexpr (std::is_same_v<Stored, Computed>) {
+      (starts ? add_box<Stored, true> : add_box<Stored, false>)(reinterpret_cast<Stored*>(totals),
+                                                                reinterpret_cast<const Stored*>(x), factor.re,
+                                                                axes);
+    }
+  });
+  return true;
+}
+
 }  // namespace
 
 void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::Coefficients& coefficients,
@@ -85,10 +131,11 @@ void sum(const stride::Call& call, stride::Arithmetic arithmetic, const stride::
                                                      pass.tiles.pieces()[tile.piece].record->coefficient);
       Box box;
       tile.fill(box, src, totals);
-      const char* x = PackedSide(box, &Axis::src, src_bytes)
-                          .gather(src.data + tile.src_index(src) * src_bytes, tile.buffer(0), tile.spare());
-      const PackedSide written(box, &Axis::dst, total_bytes);
+      const char* const from = src.data + tile.src_index(src) * src_bytes;
       char* const dst = totals.data + tile.dst_index(totals) * total_bytes;
+      if (!wide && add_unpacked(arithmetic, runs, dst, term.starts, from, factor, box)) return;
+      const char* x = PackedSide(box, &Axis::src, src_bytes).gather(from, tile.buffer(0), tile.spare());
+      const PackedSide written(box, &Axis::dst, total_bytes);
       if (!term.starts) written.gather(dst, tile.buffer(1));
       (term.is_folded ? partial_runs : runs)
           .add(box.volume(), written.place(dst, tile.buffer(1)), term.starts, x, factor);

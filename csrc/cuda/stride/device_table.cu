@@ -2,7 +2,34 @@
 
 #include <cuda_runtime.h>
 
+#include <map>
+
 namespace tensor0::cuda {
+namespace {
+
+constexpr int64_t kSlabBytes = 256 << 10, kTableAlignment = 256;
+
+// A lasting allocation starts a thread, which costs more than planning a small move. So small tables are cut
+// from a slab of their stream's, which is released with the last of them.
+std::shared_ptr<void> lasting_memory(const Queue& queue, int64_t bytes) {
+  if (bytes > kSlabBytes / 4) return queue.allocate_lasting(bytes);
+  struct Slab {
+    std::weak_ptr<void> memory;
+    int64_t used = 0;
+  };
+  thread_local std::map<std::pair<int, void*>, Slab> slabs;
+  Slab& slab = slabs[{queue.device, queue.stream}];
+  std::shared_ptr<void> memory = slab.memory.lock();
+  if (!memory || slab.used + bytes > kSlabBytes) {
+    memory = queue.allocate_lasting(kSlabBytes);
+    slab = {memory, 0};
+  }
+  char* const start = static_cast<char*>(memory.get()) + slab.used;
+  slab.used += round_up(bytes, kTableAlignment);
+  return {memory, start};
+}
+
+}  // namespace
 
 // Each stream has a copy of its own. Its upload, its uses and its release are then all in stream order, and
 // nothing ever waits.
@@ -19,7 +46,7 @@ const char* DeviceTable::on(const Queue& queue) const {
     return static_cast<const char*>(copy.memory.get());
   }
   // A captured upload happens only on replay, so it cannot serve later calls.
-  const std::shared_ptr<void> lasting = is_capturing ? nullptr : queue.allocate_lasting(std::ssize(bytes_));
+  const std::shared_ptr<void> lasting = is_capturing ? nullptr : lasting_memory(queue, std::ssize(bytes_));
   void* const memory = is_capturing ? queue.allocate(std::ssize(bytes_)) : lasting.get();
   upload(queue, memory, bytes_.data(), std::ssize(bytes_));
   if (lasting) copies_.push_back({queue.device, queue.stream, lasting, false});

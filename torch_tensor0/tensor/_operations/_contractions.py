@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._maps._block_vector import as_map
-from torch_tensor0.tensor._maps._packed import backend_of
+from torch_tensor0.tensor._maps._packed import backend_of, space_of
 from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
 from torch_tensor0.tensor._planning._networks import NetworkPlan, plan_network
 from torch_tensor0.tensor._planning._schedule import Labels
@@ -21,16 +22,16 @@ Pair = tuple[Sequence[Any], Sequence[Any]]
 def _operands(name: str, tensors: Sequence[Any]) -> tuple[list[TensorMap], tuple[HomSpace, ...]]:
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name}: tensors must be a list of maps, got {type(tensors).__name__}.")
-    full = [as_map(name, tensor, tensors[0]).to_tensor_map() for tensor in tensors]
-    return full, tuple([tensor.space for tensor in full])
+    full = list(tensors)
+    if len(set(map(type, full))) != 1 or not isinstance(full[0], TensorMap):
+        full = [as_map(name, tensor, tensors[0]).to_tensor_map() for tensor in tensors]
+    return full, tuple(map(space_of, full))
 
 
 def _run(plan: NetworkPlan, tensors: list[TensorMap], adjoints: Sequence[bool]) -> TensorMap:
-    backend = backend_of(tensors[0])
-    arrays = [
-        backend.conj(whole_of(t)) if is_adjoint else whole_of(t)
-        for t, is_adjoint in zip(tensors, adjoints, strict=True)
-    ]
+    backend, arrays = backend_of(tensors[0]), list(map(whole_of, tensors))
+    for place in compress(range(len(arrays)), adjoints):
+        arrays[place] = backend.conj(arrays[place])
     whole = arrays[0] if plan.network is None else backend.contract(plan.network, arrays)
     return map_from_whole(plan.space, whole, *tensors)
 
@@ -42,12 +43,14 @@ def _pair(name: str, value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
 
 
 def _flags(name: str, conjugate: Any, count: int) -> tuple[bool, ...]:
-    flags = (False,) * count if conjugate is None else frozen(conjugate)
-    if not isinstance(flags, tuple) or len(flags) != count:
+    if conjugate is None:
+        return (False,) * count
+    flags = conjugate if isinstance(conjugate, (tuple, list)) else frozen(conjugate)
+    if not isinstance(flags, (tuple, list)) or len(flags) != count:
         raise ValueError(
             f"{name}: conjugate must have a flag for each of the {count} tensors, got {conjugate!r}."
         )
-    return tuple([bool(flag) for flag in flags])
+    return tuple(map(bool, flags))
 
 
 def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[list[tuple[int, int]]]:

@@ -62,10 +62,9 @@ Tensor scratch_tensor(const Place& place, int64_t bytes) {
 // torch.compile's CUDA graphs route all that the calling thread allocates to a private pool, and later hand
 // out again whatever is not a result. Another thread's allocation comes from the ordinary pool.
 std::shared_ptr<void> allocate_lasting(const Place& place, void* stream, int64_t bytes) {
-  static const auto set_stream = cuda_shim<void*, int32_t>("torch_set_current_cuda_stream");
   const auto allocate = [&] {
     const torch::stable::accelerator::DeviceGuard guard(place.index());
-    if (stream) TORCH_ERROR_CODE_CHECK(set_stream(stream, place.index()));
+    adopt_stream(place, stream);
     return std::make_shared<Tensor>(scratch_tensor(place, bytes));
   };
   const std::shared_ptr<Tensor> owner = std::async(std::launch::async, allocate).get();
@@ -167,6 +166,15 @@ Tensor Place::result(std::span<const int64_t> shape, ScalarType dtype, const cha
   return strided_view(buffer, shape, row_major_strides(shape).data(), 0);
 }
 
+Tensor Place::borrowed(void* data, std::span<const int64_t> shape, ScalarType dtype) const {
+  const int32_t device = is_cuda_ ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  AtenTensorHandle handle = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_create_tensor_from_blob(data, std::ssize(shape), shape.data(),
+                                                            row_major_strides(shape).data(), 0,
+                                                            shim_dtype(dtype), device, index_, &handle));
+  return Tensor(handle);
+}
+
 void offer(std::vector<Tensor> buffers) {
   std::erase_if(buffers, [](const Tensor& buffer) {
     return !(buffer.is_cpu() || buffer.is_cuda()) || !buffer.is_contiguous() ||
@@ -190,6 +198,11 @@ cpu::Threads torch_threads() {
     });
   };
   return {torch::stable::get_num_threads(), run};
+}
+
+void adopt_stream(const Place& place, void* stream) {
+  static const auto set_stream = cuda_shim<void*, int32_t>("torch_set_current_cuda_stream");
+  if (stream) TORCH_ERROR_CODE_CHECK(set_stream(stream, place.index()));
 }
 
 CudaScope::CudaScope(const Place& place) : guard_(place.index()) {

@@ -65,6 +65,9 @@ class Place {
   // The same for an operator's result, which goes into an offered buffer if one has its size.
   Tensor result(std::span<const int64_t> shape, ScalarType dtype, const char* remedy) const;
 
+  // A contiguous tensor on memory that it does not own. Unlike a view, it belongs to no thread's mode.
+  Tensor borrowed(void* data, std::span<const int64_t> shape, ScalarType dtype) const;
+
  private:
   bool is_cuda_;
   int32_t index_;
@@ -79,6 +82,9 @@ Tensor strided_view(const Tensor& tensor, std::span<const int64_t> shape, const 
                     int64_t offset);
 
 cpu::Threads torch_threads();
+
+// Makes `stream` this thread's current one on the CUDA device of `place`. The thread must be one of ours.
+void adopt_stream(const Place& place, void* stream);
 
 // Makes a CUDA device current, and owns the scratch of one call on torch's current stream.
 class CudaScope {

@@ -1,0 +1,12 @@
+// Factorises one large block with torch's LAPACK or cuSOLVER.
+#pragma once
+
+#include "bindings/torch_abi.h"
+#include "core/factorise/call.h"
+
+namespace tensor0::bindings {
+
+// Writes the factors of the task's scaled block. It may run on any thread, and uses that thread's stream.
+void solve_with_torch(const Place& place, const factorise::Call& call, const factorise::Task& task);
+
+}  // namespace tensor0::bindings

@@ -19,9 +19,24 @@ from torch_tensor0.modelling._statistics import StatisticSpec
 from torch_tensor0.modelling._stored_form import UPGRADES, as_varying, stored, variant_arguments
 from torch_tensor0.modelling._variant import GRID, Variant
 from torch_tensor0.modelling.sources._kernels import kernel_domain
+from torch_tensor0.ops._library import define_in_python
+from torch_tensor0.tensor._backends._matrices import SVD, flattened
 from torch_tensor0.tensor._backends._torch_backend import TORCH
 from torch_tensor0.tensor._operations._gradients import gradient_functions
 from torch_tensor0.tensor._operations._truncation import Combined
+
+
+def _svd(matrix: torch.Tensor, values_only: bool) -> list[torch.Tensor]:
+    """The operator that the first release's exported programs call for each block."""
+    if matrix.dim() < 2:
+        raise ValueError(f"_svd: matrix has shape {tuple(matrix.shape)}. Give it at least two axes.")
+    array, shapes = flattened(matrix)
+    if values_only:
+        return list(TORCH.factors("svd_values", array, shapes))
+    return list(SVD.by_block(TORCH, (*TORCH.factors("svd", array, shapes), None), shapes)[0][:3])
+
+
+define_in_python("_svd(Tensor matrix, bool values_only) -> Tensor[]", _svd)
 
 
 class _Gradients:

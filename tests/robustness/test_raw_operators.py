@@ -106,7 +106,8 @@ def wrong_values(operator, name, value, has_company):
 
 def test_every_public_operator_is_tried():
     names = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if "tensor0::" in name}
-    assert names == {*right_calls("cpu"), "_offer", "_check_aliasing", "_seam", "_svd", "_window", "_refuse"}
+    private = {"_offer", "_check_aliasing", "_seam", "_svd", "_factorise", "_window", "_refuse"}
+    assert names == {*right_calls("cpu"), *private}
 
 
 @pytest.mark.parametrize("name", right_calls("cpu"))
@@ -134,6 +135,7 @@ def test_a_wrong_argument_is_an_error_and_changes_nothing(device, name):
         lambda x: torch.ops.tensor0._offer([x.to_sparse_csr()]),
         lambda x: torch.ops.tensor0._check_aliasing(x, x, "tensor0-layout 1", None, None),
         lambda x: torch.ops.tensor0._check_aliasing(x, x.to_sparse(), LAYOUT, None, None),
+        lambda x: torch.ops.tensor0._factorise(emptied(x), [1, x.shape[-1]], "qr"),
         lambda x: torch.ops.tensor0._svd(x[0], False),
         lambda x: torch.ops.tensor0._svd(x.long(), True),
         lambda x: torch.ops.tensor0._svd(emptied(x), True),

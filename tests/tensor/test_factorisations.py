@@ -208,25 +208,6 @@ def test_gradients_stay_moderate_even_where_none_exists(device, scalars, values)
     assert t0.grad(loss)(with_spectrum(values, scalars, device, True)).norm() < 1000
 
 
-@pytest.mark.parametrize("space", [OBLONG, t0.hom(W, V)], ids=["wide", "tall"])
-def test_an_svd_that_fails_to_converge_is_tried_again(device, space, monkeypatch):
-    a, svd, calls = normal(space, torch.complex128, device), torch.linalg.svd, []
-    expected = t0.svd_compact(a)[1]
-
-    def succeeds_every_third_time(matrix, **options):
-        calls.append(matrix)
-        if len(calls) % 3:
-            raise torch.linalg.LinAlgError("The algorithm failed to converge")
-        return svd(matrix, **options)
-
-    monkeypatch.setattr(torch.linalg, "svd", succeeds_every_third_time)
-    u, s, vh = t0.svd_compact(a)
-    assert_same(s, expected)
-    assert_same(u @ s @ vh, a)
-    assert len(calls) == 6
-    assert calls[0].shape != calls[1].shape or not torch.allclose(calls[0], calls[1])
-
-
 @pytest.mark.parametrize(
     ("rule", "kept"),
     [

@@ -7,7 +7,6 @@ import torch
 from support.tensors import assert_same, every_dtype, normal
 
 from torch_tensor0 import tensor as t0
-from torch_tensor0.tensor._backends._torch_backend import TORCH
 
 V, W = t0.space(t0.SU2Irrep, {0: 2, 1: 3}), t0.space(t0.SU2Irrep, {0: 1, 1: 2})
 SQUARE, FOUR = t0.hom(V, V), t0.hom(t0.Vect(4), t0.Vect(4))
@@ -85,16 +84,6 @@ def test_values_and_gradients_scale_with_the_map(device, scalars, name):
         assert_near(packed(function(a * scale)) / scale**degree, value, 200)
         assert_near(far_value / scale**degree, value, 200)
         assert_near(far_gradient * (scale / weight) / scale**degree, gradient, 200)
-
-
-@pytest.mark.parametrize("name", ["R", "svd", "svd_vals", "eigh", "eigh_vals"])
-def test_the_scaling_that_a_gpu_needs_changes_no_result(name, monkeypatch):
-    function, a = HOMOGENEOUS[name][0], regular(torch.complex64, "cpu")
-    expected = packed(function(a))
-    monkeypatch.setattr(TORCH, "scales_its_factorisations", lambda matrix: False)
-    assert torch.equal(packed(function(a)), expected)
-    for scale in far_scales(torch.complex64):
-        assert_near(packed(function(a * scale)) / scale, expected, 50)
 
 
 @every_dtype

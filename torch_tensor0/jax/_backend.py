@@ -1,7 +1,7 @@
 """The backend of ``jax.Array`` for symmetric tensors."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,38 +10,19 @@ import numpy as np
 from jax import Array
 
 from torch_tensor0.jax._arguments import as_jax_array, as_jax_device, as_jax_dtype, is_traced
+from torch_tensor0.jax._factorisations import factors_of_block, with_derivative
 from torch_tensor0.jax._matmul_rules import block_matmul
 from torch_tensor0.jax._network_rules import contract
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
 from torch_tensor0.stride._network import Network
-from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal, is_one
+from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal, Shapes, is_one
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (jnp.float32, jnp.float64, jnp.complex64, jnp.complex128)
 # JAX's exponential squares once too seldom, so we bring each norm down to this, where it needs no squaring.
 _PADE_NORM = 3.0
 _MOST_SQUARINGS = 48  # A norm that needs more gives NaN.
-
-
-@partial(jax.jit, static_argnums=1)
-def _sturdy_svd(matrix: Array, values_only: bool) -> Any:
-    """An SVD that, where JAX's default gives NaN, tries again by the slower and surer QR iteration."""
-
-    def attempt(algorithm: Any) -> Any:
-        return jax.lax.linalg.svd(
-            matrix, full_matrices=False, compute_uv=not values_only, algorithm=algorithm
-        )
-
-    def has_failed(state: Any) -> Array:
-        factors, is_retry = state
-        return ~is_retry & jnp.isnan(factors if values_only else factors[1]).any()
-
-    # Under vmap a cond would always take both branches, and a loop does not.
-    first = attempt(None), jnp.array(False)
-    return jax.lax.while_loop(
-        has_failed, lambda _: (attempt(jax.lax.linalg.SvdAlgorithm.QR), jnp.array(True)), first
-    )[0]
 
 
 @partial(jax.jit, static_argnums=1)
@@ -83,27 +64,6 @@ def _refused(refusal: Refusal, primals: Any, changes: Any) -> tuple[Array, Array
         raise ValueError(refusal.message)
     factor = jnp.where(is_refused, jnp.nan, 1).astype(matrix.dtype)[..., None, None]
     return _refusing_derivative(matrix, is_refused, refusal), changes[0] * factor
-
-
-@cache
-def _with_derivative(rule: Factorisation) -> Callable[[Array], tuple[Array, ...]]:
-    """The factors of a matrix, with the derivative of ``rule``.
-
-    The guard stays outside the two compiled parts, so that it can read values wherever the caller can.
-    """
-    compiled_factors = jax.jit(partial(rule.factors, JAX))
-    compiled_tangents = jax.jit(partial(JAX.in_full_precision, partial(rule.tangents, JAX)))
-
-    @jax.custom_jvp
-    def factors(matrix: Array) -> tuple[Array, ...]:
-        return compiled_factors(matrix)
-
-    @factors.defjvp
-    def tangents(primals: Any, changes: Any) -> Any:
-        found = factors(*primals)
-        return found, compiled_tangents(*changes, *rule.guarded(JAX, *found))
-
-    return factors
 
 
 class _Jax(Backend):
@@ -199,9 +159,6 @@ class _Jax(Backend):
     def norm_if_in_range(self, array: Array, p: float, weighting: Plan | None = None) -> None:
         return None
 
-    def scales_its_factorisations(self, matrix: Array) -> bool:
-        return False  # The platform is chosen only when the call is compiled.
-
     def in_full_precision(
         self, function: Callable[..., tuple[Array, ...]], *arrays: Array
     ) -> Sequence[Array]:
@@ -211,11 +168,9 @@ class _Jax(Backend):
     def vector_norm(self, array: Array, p: float) -> Array:
         return _vector_norm(array, p)
 
-    def svd(self, matrix: Array, values_only: bool = False) -> Any:
-        return _sturdy_svd(matrix, values_only)
-
-    def eigh(self, matrix: Array, values_only: bool = False) -> Any:
-        return (jnp.linalg.eigvalsh if values_only else jnp.linalg.eigh)(matrix, symmetrize_input=False)
+    def factors(self, method: str, array: Array, shapes: Shapes) -> tuple[Array, ...]:
+        blocks = [factors_of_block(self, method, matrix) for matrix in self.unpacked(array, shapes)]
+        return self.packed_factors(blocks, array)
 
     def solve(self, matrix: Array, right_side: Array) -> Array:
         return jnp.linalg.solve(matrix, right_side)
@@ -245,8 +200,9 @@ class _Jax(Backend):
     def may_omit_mixing(self, values: Array) -> bool:
         return False
 
-    def factorise(self, rule: Factorisation, matrices: Sequence[Array]) -> list[tuple[Array, ...]]:
-        return list(map(_with_derivative(rule), matrices))
+    def factorise(self, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
+        blocks = [with_derivative(self, rule)(matrix) for matrix in self.unpacked(array, shapes)]
+        return self.packed_factors(blocks, array)
 
     def value_and_grad(
         self, function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,6 +13,7 @@ from torch_tensor0.stride._network import Network
 from torch_tensor0.tensor._planning._plans import Plan
 
 Array = Any
+Shapes = Sequence[tuple[int, ...]]  # Of the blocks of a packed array, in their order.
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,40 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Factorisation:
-    """``factors(backend, matrix)``, and their derivative ``tangents(backend, change, *factors)``.
+    """A ``method`` of ``Backend.factors``, and the derivative of its factors.
 
-    The derivative is linear in ``change``, so reverse mode is its transpose. Before it is differentiated in
-    turn, the factors pass through ``guarded(backend, *factors)``, which may refuse that.
+    That of one block is ``tangents(backend, change, *factors)``. It is linear in ``change``, so reverse mode
+    is its transpose. Before it is differentiated in turn, the block's factors pass through
+    ``guarded(backend, *factors)``, which may refuse that.
+
+    ``axes`` has a word for each factor, with a letter for each axis: r for the block's rows, c for its
+    columns and k for the shorter of those. A last factor "kk" is a mixing. See [Mixing] in _matrices.py.
     """
 
-    factors: Callable[..., tuple[Array, ...]]
+    method: str
+    axes: tuple[str, ...]
     tangents: Callable[..., tuple[Array, ...]]
     guarded: Callable[..., tuple[Array, ...]] = lambda _, *factors: factors
+
+    def factors(self, backend: "Backend", array: Array, shapes: Shapes) -> tuple[Array, ...]:
+        """The packed factors of the blocks in ``array``, with a mixing of zeros if the method has one."""
+        factors = backend.factors(self.method, array, shapes)
+        if self.axes[-1] != "kk":
+            return factors
+        return *factors, backend.xp.zeros_like(array[..., : sum(min(shape) ** 2 for shape in shapes)])
+
+    def by_block(
+        self, backend: "Backend", factors: Sequence[Array], shapes: Shapes
+    ) -> list[tuple[Array, ...]]:
+        """The factors of each block, from the packed ones. Those that are None stay so."""
+        sides = [{"r": rows, "c": columns, "k": min(rows, columns)} for rows, columns in shapes]
+        unpacked = [
+            [None] * len(shapes)
+            if factor is None
+            else backend.unpacked(factor, [tuple(side[axis] for axis in axes) for side in sides])
+            for factor, axes in zip(factors, self.axes, strict=True)
+        ]
+        return list(zip(*unpacked, strict=True))
 
 
 def is_one(factor: Any) -> bool:
@@ -131,22 +157,19 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def scales_its_factorisations(self, matrix: Array) -> bool:
-        """Whether ``svd``, ``eigh`` and ``qr`` are sure to take entries whose squares are out of range."""
-
-    @abstractmethod
     def in_full_precision(
         self, function: Callable[..., tuple[Array, ...]], *arrays: Array
     ) -> Sequence[Array]:
         """``function(*arrays)``, whose products neither autocast nor JAX's default precision narrows."""
 
     @abstractmethod
-    def svd(self, matrix: Array, values_only: bool = False) -> Any:
-        """U, the values and Vh of the compact SVD, or the values alone. It is never differentiated."""
+    def factors(self, method: str, array: Array, shapes: Shapes) -> tuple[Array, ...]:
+        """The packed factors of one or more blocks, whose entries may be of any size. It has no derivative.
 
-    @abstractmethod
-    def eigh(self, matrix: Array, values_only: bool = False) -> Any:
-        """The eigenvalues and vectors, from the lower triangle. It is never differentiated."""
+        ``"svd"`` gives the compact U, the values and Vh. ``"eigh"`` gives the values and the vectors, from
+        the lower triangles. ``"svd_values"`` and ``"eigh_values"`` give only values. ``"qr"`` gives Q, and
+        an R whose diagonal is real and not negative.
+        """
 
     @abstractmethod
     def solve(self, matrix: Array, right_side: Array) -> Array:
@@ -178,8 +201,8 @@ class Backend(ABC):
         """Whether a mixing may be left out after all, if these ``values`` are read and are all apart."""
 
     @abstractmethod
-    def factorise(self, rule: Factorisation, matrices: Sequence[Array]) -> list[tuple[Array, ...]]:
-        """The factors of each matrix, with the rule's derivative."""
+    def factorise(self, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
+        """The packed factors of one or more blocks, with the rule's derivative."""
 
     @abstractmethod
     def value_and_grad(
@@ -222,6 +245,21 @@ class Backend(ABC):
             return left, right
         dtype = self.xp.promote_types(left.dtype, right.dtype)
         return self.cast(left, dtype), self.cast(right, dtype)
+
+    def unpacked(self, array: Array, shapes: Shapes) -> list[Array]:
+        """The blocks of a packed array. They come from one split, whose gradient is one concatenation."""
+        runs = self.split(array, [math.prod(shape) for shape in shapes]) if shapes else []
+        return [run.reshape((*array.shape[:-1], *shape)) for run, shape in zip(runs, shapes, strict=True)]
+
+    def packed(self, blocks: Iterable[Array], like: Array) -> Array:
+        """One or more blocks back to back. They have the batch of the packed array ``like``."""
+        batch = like.shape[:-1]
+        runs = [block.reshape((*batch, math.prod(block.shape[len(batch) :]))) for block in blocks]
+        return runs[0] if len(runs) == 1 else self.xp.concatenate(runs, -1)
+
+    def packed_factors(self, blocks: Sequence[tuple[Array, ...]], like: Array) -> tuple[Array, ...]:
+        """Each factor packed, from the factors of each block."""
+        return tuple([self.packed(factor, like) for factor in zip(*blocks, strict=True)])
 
     def adjoint(self, matrix: Array) -> Array:
         return matrix.mT.conj()

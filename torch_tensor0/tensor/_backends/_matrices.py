@@ -1,4 +1,4 @@
-"""Factorisations of one block, with derivatives that stay finite.
+"""Factorisations of packed blocks, with derivatives that stay finite.
 
 [Mixing] Where two values are equal to rounding, a change of the matrix that couples their vectors would turn
 them infinitely fast. We leave the vectors still, and give that coupling to a further factor, the mixing: a
@@ -10,9 +10,9 @@ leaf for it. A full map adds the mixing to its own array, and so holds apart onl
 real dtype has no room for. A mixing is exact only to first order, so second derivatives at ties are refused.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
-from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal
+from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal, Shapes
 
 # Rounding alone parts equal values by up to this many eps of the largest.
 _ROUNDING = 16
@@ -71,45 +71,6 @@ def _gaps(backend: Backend, values: Array) -> tuple[Array, Array, Array]:
     return backend.reciprocal(gaps, is_apart), xp.triu(~is_apart, 1) | xp.tril(~is_apart, -1), noise
 
 
-def _no_mixing(backend: Backend, vectors: Array) -> Array:
-    return backend.xp.zeros_like(vectors[..., : vectors.shape[-1], :])
-
-
-def _in_range(backend: Backend, matrix: Array, is_lower: bool = False) -> tuple[Array, Array | None]:
-    """``matrix`` at a scale that every solver takes, and what it was divided by, if it was.
-
-    With ``is_lower``, only the lower triangle counts.
-    """
-    if backend.scales_its_factorisations(matrix):
-        return matrix, None
-    entries = backend.xp.tril(matrix) if is_lower else matrix
-    unit = backend.unit(backend.largest(backend.largest(entries)), 4)[..., None]
-    return matrix / unit[..., None], unit
-
-
-def singular_values(backend: Backend, matrix: Array) -> Array:
-    scaled, unit = _in_range(backend, matrix)
-    values = backend.svd(scaled, values_only=True)
-    return values if unit is None else values * unit
-
-
-def eigenvalues(backend: Backend, matrix: Array) -> Array:
-    scaled, unit = _in_range(backend, matrix, is_lower=True)
-    values = backend.eigh(scaled, values_only=True)
-    return values if unit is None else values * unit
-
-
-def _unmixed_svd(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    scaled, unit = _in_range(backend, matrix)
-    u, values, vh = backend.svd(scaled)
-    return u, values if unit is None else values * unit, vh
-
-
-def _svd(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    u, values, vh = _unmixed_svd(backend, matrix)
-    return u, values, vh, _no_mixing(backend, u)
-
-
 def _svd_tangents(
     backend: Backend, change: Array, u: Array, values: Array, vh: Array, _: Array
 ) -> tuple[Array, ...]:
@@ -135,39 +96,6 @@ def _svd_guarded(backend: Backend, u: Array, values: Array, vh: Array, mixing: A
     return backend.refusing_derivative(u, is_refused, _SECOND_DERIVATIVE), values, vh, mixing
 
 
-def guarded_svd(backend: Backend, factors: tuple[Array, ...], kept: Any = None) -> tuple[Array, ...]:
-    """The ``kept`` part of U, the values, Vh and the mixing, with no derivative where one would be wrong.
-
-    A change can leave the span of an oblong block's vectors, and a value of 0 cannot make up for that.
-    """
-    u, values, vh, mixing = factors
-    rows, columns, all_values = u.shape[-2], vh.shape[-1], values
-    if kept is not None:
-        u, values, vh, mixing = u[..., kept], values[..., kept], vh[..., kept, :], kept_mixing(mixing, kept)
-    if rows != columns and backend.may_differentiate(u):
-        is_refused = _vanishes(backend, values, backend.largest(all_values)).any(-1)
-        if rows > columns:
-            u = backend.refusing_derivative(u, is_refused, _LOST_RANK)
-        else:
-            vh = backend.refusing_derivative(vh, is_refused, _LOST_RANK)
-    return u, values, vh, mixing
-
-
-def kept_mixing(mixing: Array | None, kept: Any) -> Array | None:
-    return None if mixing is None else mixing[..., kept, :][..., kept]
-
-
-def unmixed_eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    scaled, unit = _in_range(backend, matrix, is_lower=True)
-    values, vectors = backend.eigh(scaled)
-    return values if unit is None else values * unit, vectors
-
-
-def _eigh(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    values, vectors = unmixed_eigh(backend, matrix)
-    return values, vectors, _no_mixing(backend, vectors)
-
-
 def _eigh_tangents(
     backend: Backend, change: Array, values: Array, vectors: Array, _: Array
 ) -> tuple[Array, ...]:
@@ -179,16 +107,6 @@ def _eigh_tangents(
 
 def _eigh_guarded(backend: Backend, values: Array, vectors: Array, mixing: Array) -> tuple[Array, ...]:
     return values, backend.refusing_derivative(vectors, has_ties(backend, values), _SECOND_DERIVATIVE), mixing
-
-
-def _qr(backend: Backend, matrix: Array) -> tuple[Array, ...]:
-    """Q and R, whose diagonal is not negative. Householder's is already real, so only signs are mended."""
-    xp = backend.xp
-    scaled, unit = _in_range(backend, matrix)
-    q, r = xp.linalg.qr(scaled)
-    r = r if unit is None else r * unit[..., None]
-    is_negative = xp.linalg.diagonal(r).real < 0
-    return xp.where(is_negative[..., None, :], -q, q), xp.where(is_negative[..., None], -r, r)
 
 
 def _has_no_pivot(backend: Backend, r: Array) -> Array:
@@ -218,35 +136,64 @@ def _qr_tangents(backend: Backend, change: Array, q: Array, r: Array) -> tuple[A
     return d_q, along_q - turn @ r
 
 
-SVD = Factorisation(_svd, _svd_tangents, _svd_guarded)
-EIGH = Factorisation(_eigh, _eigh_tangents, _eigh_guarded)
-QR = Factorisation(_qr, _qr_tangents)
+SVD = Factorisation("svd", ("rk", "k", "kc", "kk"), _svd_tangents, _svd_guarded)
+EIGH = Factorisation("eigh", ("k", "rk", "kk"), _eigh_tangents, _eigh_guarded)
+QR = Factorisation("qr", ("rk", "kc"), _qr_tangents)
 
 
-def svd_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    """U, the values, Vh and the mixing of each matrix. The mixing is None where it is not wanted."""
-    if matrices and backend.wants_mixing(matrices[0]):
-        return backend.factorise(SVD, matrices)
-    return [(*_unmixed_svd(backend, matrix), None) for matrix in matrices]
+def mixed_factors(backend: Backend, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
+    """The packed factors of ``SVD`` or ``EIGH``. The last is the mixing, or None where none is wanted."""
+    if not shapes:
+        return *[array.real if axes == "k" else array for axes in rule.axes[:-1]], None
+    if backend.wants_mixing(array):
+        return backend.factorise(rule, array, shapes)
+    return *backend.factors(rule.method, array, shapes), None
 
 
-def eigh_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    """The eigenvalues, the eigenvectors and the mixing of each matrix."""
-    if matrices and backend.wants_mixing(matrices[0]):
-        return backend.factorise(EIGH, matrices)
-    return [(*unmixed_eigh(backend, matrix), None) for matrix in matrices]
+def spectrum(backend: Backend, rule: Factorisation, array: Array, shapes: Shapes) -> Array:
+    """The packed values of ``SVD`` or ``EIGH``. The vectors are found only if a derivative needs them."""
+    if shapes and not backend.may_differentiate(array):
+        return backend.factors(f"{rule.method}_values", array, shapes)[0]
+    return mixed_factors(backend, rule, array, shapes)[rule.axes.index("k")]
 
 
-def qr_blocks(backend: Backend, matrices: list[Array]) -> list[tuple[Array, ...]]:
-    """Q and R of each matrix. A tall one that lacks a pivot has no derivative through Q."""
-    if not (matrices and backend.may_differentiate(matrices[0])):
-        return [_qr(backend, matrix) for matrix in matrices]
-    factors = []
-    for q, r in backend.factorise(QR, matrices):
+def guarded_isometries(
+    backend: Backend, kept: Sequence[tuple[Array, Array, Array]], all_values: Sequence[Array]
+) -> tuple[Array, Array]:
+    """The packed U and Vh from what is ``kept`` of each block's, with no derivative where one would be wrong.
+
+    A change can leave the span of an oblong block's vectors, and a value of 0 cannot make up for that.
+    """
+    guarded = []
+    for (u, values, vh), full in zip(kept, all_values, strict=True):
+        is_refused = _vanishes(backend, values, backend.largest(full)).any(-1)
+        if u.shape[-2] > vh.shape[-1]:
+            u = backend.refusing_derivative(u, is_refused, _LOST_RANK)
+        elif u.shape[-2] < vh.shape[-1]:
+            vh = backend.refusing_derivative(vh, is_refused, _LOST_RANK)
+        guarded.append((u, vh))
+    u, vh = backend.packed_factors(guarded, all_values[0])
+    return u, vh
+
+
+def qr_factors(backend: Backend, array: Array, shapes: Shapes) -> tuple[Array, ...]:
+    """The packed Q and R. A tall block that lacks a pivot has no derivative through Q."""
+    if not shapes:
+        return array, array
+    if not backend.may_differentiate(array):
+        return backend.factors("qr", array, shapes)
+    factors, isometries = backend.factorise(QR, array, shapes), []
+    for q, r in QR.by_block(backend, factors, shapes):
         if q.shape[-2] > q.shape[-1]:
             q = backend.refusing_derivative(q, _has_no_pivot(backend, r).any(-1), _LOST_RANK)
-        factors.append((q, r))
-    return factors
+        isometries.append(q)
+    return backend.packed(isometries, array), factors[1]
+
+
+def flattened(matrix: Array) -> tuple[Array, Shapes]:
+    """One matrix as a packed array, and its shapes."""
+    *batch, rows, columns = matrix.shape
+    return matrix.reshape((*batch, rows * columns)), ((rows, columns),)
 
 
 def completed(backend: Backend, isometry: Array) -> Array:
@@ -256,8 +203,6 @@ def completed(backend: Backend, isometry: Array) -> Array:
         return isometry
     rest = backend.xp.linalg.qr(backend.detach(isometry), mode="complete")[0][..., columns:]
     if backend.may_differentiate(isometry):
-        outside = backend.in_full_precision(lambda q, x: (x - q @ (backend.adjoint(q) @ x),), isometry, rest)
-        ((rest, _),) = qr_blocks(backend, list(outside))
-    else:
-        rest = _qr(backend, rest)[0]
-    return backend.xp.concatenate([isometry, rest], -1)
+        (rest,) = backend.in_full_precision(lambda q, x: (x - q @ (backend.adjoint(q) @ x),), isometry, rest)
+    orthonormal, _ = qr_factors(backend, *flattened(rest))
+    return backend.xp.concatenate([isometry, orthonormal.reshape(rest.shape)], -1)

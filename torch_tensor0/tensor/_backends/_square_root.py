@@ -3,7 +3,7 @@
 from functools import partial
 
 from torch_tensor0.tensor._backends._backend import Array, Backend
-from torch_tensor0.tensor._backends._matrices import unmixed_eigh
+from torch_tensor0.tensor._backends._matrices import flattened
 
 # About ten scaled steps will do, and more as an eigenvalue nears the negative axis. Their scales are not
 # differentiated, so unscaled steps follow, which settle the derivatives too.
@@ -68,7 +68,8 @@ def _square_root(backend: Backend, matrix: Array) -> Array:
     eps, rows = backend.eps(matrix), matrix.shape[-1]
     even, odd = (matrix + adjoint(matrix)) / 2, (matrix - adjoint(matrix)) / 2
     eye = backend.eye(rows, rows, matrix)
-    values, vectors = unmixed_eigh(backend, backend.detach(even))
+    values, vectors = backend.factors("eigh", *flattened(backend.detach(even)))
+    vectors = vectors.reshape(even.shape)
     largest = backend.largest(values)[..., None]
     noise = 4 * rows * eps * largest
     is_hermitian = _size(backend, odd) <= noise[..., None]

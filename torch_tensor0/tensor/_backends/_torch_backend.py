@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,82 +14,23 @@ from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import (
     REAL_TYPES,
-    forward_mode_on,
     is_differentiated,
     is_readable,
-    is_real_tensor,
     is_unrecorded,
     unwrapped,
 )
 from torch_tensor0.ops._pytrees import tree_map
 from torch_tensor0.stride._network import Network
-from torch_tensor0.tensor._backends import _torch_network, _torch_vectors
-from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal
-from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, fresh, would_narrow
+from torch_tensor0.tensor._backends import _torch_factorisations, _torch_network, _torch_vectors
+from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal, Shapes
+from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, would_narrow
 from torch_tensor0.tensor._backends._torch_exponential import Exponential, exponential
 from torch_tensor0.tensor._backends._torch_refusal import RefusingDerivative
-from torch_tensor0.tensor._backends._torch_svd import SVD, sturdy_svd
 from torch_tensor0.tensor._compiling import is_in_graph
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _DTYPE_NAME = re.compile(r"(torch\.)?(b?float|complex|u?int|f)\d")
-
-
-def _tangents(
-    rule: Factorisation, changes: Sequence[Tensor], factors: Sequence[Tensor]
-) -> tuple[Tensor, ...]:
-    count = len(factors) // len(changes)
-    return tuple(
-        tangent
-        for block, change in enumerate(changes)
-        for tangent in rule.tangents(TORCH, change, *factors[block * count : (block + 1) * count])
-    )
-
-
-def _guarded_factors(ctx: Any) -> Sequence[Tensor]:
-    factors = ctx.saved_tensors
-    if not is_differentiated(factors):
-        return factors
-    count = len(factors) // len(ctx.like)
-    blocks = [factors[first : first + count] for first in range(0, len(factors), count)]
-    return [factor for block in blocks for factor in ctx.rule.guarded(TORCH, *block)]
-
-
-def _pulled_back(rule: Factorisation, like: list[Any], *arrays: Tensor) -> tuple[Tensor, ...]:
-    """The gradients of the matrices, from their factors and then the gradients of those."""
-    factors, grads = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
-    zeros = [torch.zeros(shape, dtype=dtype, device=device) for shape, dtype, device in like]
-    return torch.func.vjp(lambda *changes: _tangents(rule, changes, factors), *zeros)[1](grads)
-
-
-class _Factorised(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(rule: Factorisation, *matrices: Tensor) -> tuple[Tensor, ...]:
-        return fresh(tuple(factor for matrix in matrices for factor in rule.factors(TORCH, matrix)))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        ctx.rule, ctx.like = inputs[0], [(matrix.shape, matrix.dtype, matrix.device) for matrix in inputs[1:]]
-        ctx.save_for_backward(*output)
-        ctx.save_for_forward(*output)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        pull_back = partial(_pulled_back, ctx.rule, ctx.like)
-        return None, *TORCH.in_full_precision(pull_back, *_guarded_factors(ctx), *grads)
-
-    @staticmethod
-    def jvp(ctx: Any, _: None, *changes: Tensor) -> tuple[Tensor, ...]:
-        rule, count = ctx.rule, len(changes)
-
-        def push_forward(*arrays: Tensor) -> tuple[Tensor, ...]:
-            return _tangents(rule, arrays[:count], arrays[count:])
-
-        with forward_mode_on():
-            return fresh(TORCH.in_full_precision(push_forward, *changes, *_guarded_factors(ctx)))
 
 
 class _Torch(Backend):
@@ -198,20 +138,13 @@ class _Torch(Backend):
         least, most = self.safe_range(norm, p)
         return norm if least <= norm.item() <= most else None
 
-    def scales_its_factorisations(self, matrix: Tensor) -> bool:
-        return matrix.is_cpu
-
     def in_full_precision(
         self, function: Callable[..., tuple[Tensor, ...]], *arrays: Tensor
     ) -> tuple[Tensor, ...]:
         return WithoutAutocast.apply(function, *arrays) if would_narrow(arrays[0]) else function(*arrays)
 
-    def svd(self, matrix: Tensor, values_only: bool = False) -> Any:
-        factors = sturdy_svd(matrix, values_only) if is_real_tensor(matrix) else SVD(matrix, values_only)
-        return factors[0] if values_only else factors
-
-    def eigh(self, matrix: Tensor, values_only: bool = False) -> Any:
-        return torch.linalg.eigvalsh(matrix) if values_only else torch.linalg.eigh(matrix)
+    def factors(self, method: str, array: Tensor, shapes: Shapes) -> tuple[Tensor, ...]:
+        return _torch_factorisations.factors(method, array, shapes)
 
     def solve(self, matrix: Tensor, right_side: Tensor) -> Tensor:
         # linalg.solve may take a batched right side for vectors, and it reads its status on the host.
@@ -241,11 +174,8 @@ class _Torch(Backend):
     def may_omit_mixing(self, values: Tensor) -> bool:
         return not is_in_graph() and self.is_readable(values)
 
-    def factorise(self, rule: Factorisation, matrices: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
-        if not matrices:
-            return []
-        factors = _Factorised.apply(rule, *matrices)
-        return list(zip(*[iter(factors)] * (len(factors) // len(matrices)), strict=True))
+    def factorise(self, rule: Factorisation, array: Tensor, shapes: Shapes) -> tuple[Tensor, ...]:
+        return _torch_factorisations.Factorised.apply(_torch_factorisations.Job(self, rule, shapes), array)
 
     def value_and_grad(
         self, function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool

@@ -287,8 +287,8 @@ class TensorMap(BlockMap):
 
     @operation
     def _orthonormalised(self) -> TensorMap:
-        factors = _matrices.qr_blocks(self._backend, matrices_of(self))
-        return map_from_matrices(self.space, [q for q, _ in factors], self)
+        q, _ = _matrices.qr_factors(self._backend, self._whole(), shapes_of(self.space))
+        return map_from_whole(self.space, q, self)
 
     def to_tensor_map(self) -> TensorMap:
         """This map itself. A diagonal map has the same method, which fills in its blocks."""
@@ -372,11 +372,11 @@ class TensorMap(BlockMap):
         return map_from_whole(HomSpace(self.domain, self.codomain), data, self)
 
     def _pseudoinverse(self, atol: float, rtol: float | None) -> Array:
-        backend = self._backend
-        factors = _matrices.svd_blocks(backend, matrices_of(self))
-        largest = backend.largest(packed_like(self, (values for _, values, _, _ in factors), axes=1))
+        backend, shapes = self._backend, shapes_of(self.space)
+        factors = _matrices.mixed_factors(backend, _matrices.SVD, self._whole(), shapes)
+        largest = backend.largest(factors[1])
         matrices = []
-        for u, values, vh, mixing in factors:
+        for u, values, vh, mixing in _matrices.SVD.by_block(backend, factors, shapes):
             inverted = pseudoinverted(self, values, atol, rtol, largest)
             scaled = backend.adjoint(vh) * inverted[..., None, :]
             if mixing is not None:
@@ -418,23 +418,20 @@ def map_from_whole(space: HomSpace, whole: Array, *operands: BlockMap) -> Tensor
     return new_container(backend, "TensorMap", space, real, 1j * (imaginary - backend.detach(imaginary)))
 
 
+def shapes_of(space: HomSpace) -> list[tuple[int, ...]]:
+    """The rows and the columns of each block."""
+    return [block[1:] for block in structure_of(space).blocks.values()]
+
+
 def matrices_of(tensor: BlockMap) -> list[Array]:
-    """The blocks of the whole array. They come from one split, whose gradient is one concatenation."""
-    blocks, data = structure_of(tensor.space).blocks.values(), tensor._whole()
-    runs = backend_of(tensor).split(data, [rows * columns for _, rows, columns in blocks]) if blocks else []
-    return [run.reshape(*data.shape[:-1], *block[1:]) for run, block in zip(runs, blocks, strict=True)]
+    """The blocks of the whole array."""
+    return backend_of(tensor).unpacked(tensor._whole(), shapes_of(tensor.space))
 
 
-def packed_like(tensor: BlockMap, pieces: Iterable[Array], axes: int = 2) -> Array:
-    """Matrices, or with ``axes=1`` real vectors, back to back. They have the batch of ``tensor``."""
-    data = data_of(tensor)
-    batch = data.shape[:-1]
-    runs = [
-        piece.reshape(*batch, piece.shape[-1] * (piece.shape[-2] if axes == 2 else 1)) for piece in pieces
-    ]
-    if not runs:
-        return data[..., :0] if axes == 2 else data[..., :0].real
-    return runs[0] if len(runs) == 1 else backend_of(tensor).xp.concatenate(runs, -1)
+def packed_like(tensor: BlockMap, matrices: Iterable[Array]) -> Array:
+    """Matrices back to back. They have the batch of ``tensor``."""
+    data, listed = data_of(tensor), list(matrices)
+    return backend_of(tensor).packed(listed, data) if listed else data[..., :0]
 
 
 def map_from_matrices(space: HomSpace, matrices: Iterable[Array], *operands: BlockMap) -> TensorMap:

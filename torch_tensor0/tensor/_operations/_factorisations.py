@@ -1,27 +1,14 @@
 """Factorisations of maps, block by block. The new leg is not dual."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from torch_tensor0.ops._dynamo import never_compiled
-from torch_tensor0.tensor._backends._backend import Array, Backend
-from torch_tensor0.tensor._backends._matrices import (
-    completed,
-    eigenvalues,
-    eigh_blocks,
-    guarded_svd,
-    has_ties,
-    kept_mixing,
-    qr_blocks,
-    singular_values,
-    svd_blocks,
-    svd_has_ties,
-)
+from torch_tensor0.tensor._backends._backend import Array, Factorisation
+from torch_tensor0.tensor._backends._matrices import EIGH, SVD, completed, qr_factors, spectrum
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_vector import as_map, cutoff, weighted
+from torch_tensor0.tensor._maps._block_vector import as_map, cutoff
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
 from torch_tensor0.tensor._maps._packed import backend_of, data_of, new_container
 from torch_tensor0.tensor._maps._tensor_map import (
@@ -29,85 +16,39 @@ from torch_tensor0.tensor._maps._tensor_map import (
     TensorMap,
     eye_map,
     map_from_matrices,
+    map_from_whole,
     matrices_of,
-    packed_like,
+    shapes_of,
+    whole_of,
 )
-from torch_tensor0.tensor._operations._truncation import Truncation, kept_places, notrunc, truncrank
-from torch_tensor0.tensor._planning._structure import segments_of, structure_of
+from torch_tensor0.tensor._operations._randomised import randomised_svd
+from torch_tensor0.tensor._operations._spectral import (
+    bond_of,
+    dropped_norm,
+    full_eigh,
+    full_svd,
+    kept_values,
+    kept_vectors,
+)
+from torch_tensor0.tensor._operations._truncation import Truncation, kept_places, notrunc
+from torch_tensor0.tensor._planning._selection import selection_of
+from torch_tensor0.tensor._planning._structure import structure_of
 from torch_tensor0.tensor._spaces._hom import hom, require_square
-from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, fuse, sorted_space
+from torch_tensor0.tensor._spaces._vector_spaces import fuse
 from torch_tensor0.tensor._symmetry._sectors import label_dim
 
-Svd = tuple[TensorMap, DiagonalTensorMap, TensorMap]
+TruncatedSvd = tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]
 
 
-def _bond(tensor: BlockMap) -> ElementarySpace:
-    """The new leg of a compact factorisation: in each sector, the shorter side of the block."""
-    table = tuple(
-        [(c, min(rows, columns)) for c, (_, rows, columns) in structure_of(tensor.space).blocks.items()]
-    )
-    return ElementarySpace(tensor.space.sector_spec, table, False)
-
-
-def _diagonal(
-    tensor: BlockMap, bond: ElementarySpace, values: Sequence[Array], mixings: Sequence[Array | None]
-) -> DiagonalTensorMap:
-    mixing = packed_like(tensor, mixings) if mixings and mixings[0] is not None else None
-    data = packed_like(tensor, values, axes=1)
-    return new_container(backend_of(tensor), "DiagonalTensorMap", bond, data, mixing)
-
-
-def _needs_mixing(
-    backend: Backend, factors: Sequence[tuple[Array, ...]], is_tied: Callable[..., Array]
-) -> bool:
-    """Whether to keep the mixing. Without ties it has no derivative, and only makes products dearer."""
-    if not factors or factors[0][-1] is None:
-        return False
-    if not backend.may_omit_mixing(factors[0][0]):
-        return True
-    return bool(backend.xp.stack([is_tied(*block[:-1]) for block in factors]).any())
-
-
-def _svd_blocks(tensor: BlockMap) -> list[tuple[Array, ...]]:
-    backend = backend_of(tensor)
-    factors = svd_blocks(backend, matrices_of(tensor))
-    if _needs_mixing(backend, factors, partial(svd_has_ties, backend)):
-        return factors
-    return [(u, values, vh, None) for u, values, vh, _ in factors]
-
-
-def _eigh_blocks(caller: str, tensor: BlockMap) -> list[tuple[Array, ...]]:
-    matrices, backend = _hermitian_blocks(caller, tensor), backend_of(tensor)
-    factors = eigh_blocks(backend, matrices)
-    if _needs_mixing(backend, factors, lambda values, _: has_ties(backend, values)):
-        return factors
-    return [(values, vectors, None) for values, vectors, _ in factors]
-
-
-def _columns(factors: Sequence[tuple[Array, ...]], count: int) -> list[Sequence[Array]]:
-    return [[row[place] for row in factors] for place in range(count)]
-
-
-def _svd_maps(tensor: BlockMap, bond: ElementarySpace, factors: Sequence[tuple[Array, ...]]) -> Svd:
-    us, values, vhs, mixings = _columns(factors, 4)
-    return (
-        map_from_matrices(hom(tensor.codomain, bond), us, tensor),
-        _diagonal(tensor, bond, values, mixings),
-        map_from_matrices(hom(bond, tensor.domain), vhs, tensor),
-    )
-
-
-def _eigh_maps(
-    tensor: BlockMap, bond: ElementarySpace, factors: Sequence[tuple[Array, ...]]
-) -> tuple[DiagonalTensorMap, TensorMap]:
-    values, vectors, mixings = _columns(factors, 3)
-    d = _diagonal(tensor, bond, values, mixings)
-    return d, map_from_matrices(hom(tensor.codomain, bond), vectors, tensor)
-
-
-def _hermitian_blocks(caller: str, tensor: BlockMap) -> list[Array]:
+def _square(caller: str, tensor: BlockMap) -> BlockMap:
     require_square(caller, as_map(caller, tensor).space)
-    return matrices_of(tensor)
+    return tensor
+
+
+def _values(rule: Factorisation, tensor: BlockMap) -> SectorVector:
+    backend = backend_of(tensor)
+    values = spectrum(backend, rule, whole_of(tensor), shapes_of(tensor.space))
+    return new_container(backend, "SectorVector", bond_of(tensor.space), values)
 
 
 @operation
@@ -117,10 +58,11 @@ def qr_compact(tensor: BlockMap) -> tuple[TensorMap, TensorMap]:
     ``Q`` is an isometry from one new leg to the codomain. ``R`` has upper triangular blocks, whose diagonals
     are real and not negative.
     """
-    bond = _bond(as_map("qr_compact", tensor))
-    qs, rs = _columns(qr_blocks(backend_of(tensor), matrices_of(tensor)), 2)
-    q = map_from_matrices(hom(tensor.codomain, bond), qs, tensor)
-    return q, map_from_matrices(hom(bond, tensor.domain), rs, tensor)
+    bond = bond_of(as_map("qr_compact", tensor).space)
+    q, r = qr_factors(backend_of(tensor), whole_of(tensor), shapes_of(tensor.space))
+    return map_from_whole(hom(tensor.codomain, bond), q, tensor), map_from_whole(
+        hom(bond, tensor.domain), r, tensor
+    )
 
 
 @operation
@@ -135,14 +77,14 @@ def lq_compact(tensor: BlockMap) -> tuple[TensorMap, TensorMap]:
 
 
 @operation
-def svd_compact(tensor: BlockMap) -> Svd:
+def svd_compact(tensor: BlockMap) -> tuple[TensorMap, DiagonalTensorMap, TensorMap]:
     """The singular value decomposition ``(U, S, Vh)`` of a map, for which ``U @ S @ Vh`` is the map.
 
     ``U`` and ``Vh.adjoint()`` are isometries from one new leg. ``S`` is a real :class:`DiagonalTensorMap` on
     that leg, whose values descend within each sector.
     """
-    bond = _bond(as_map("svd_compact", tensor))
-    return _svd_maps(tensor, bond, [guarded_svd(backend_of(tensor), block) for block in _svd_blocks(tensor)])
+    full = full_svd(as_map("svd_compact", tensor))
+    return full.guarded(full)
 
 
 @operation
@@ -171,12 +113,7 @@ def svd_full(tensor: BlockMap) -> tuple[TensorMap, TensorMap, TensorMap]:
 @operation
 def svd_vals(tensor: BlockMap) -> SectorVector:
     """The singular values of each block of a map, descending, as a :class:`SectorVector`."""
-    backend = backend_of(as_map("svd_vals", tensor))
-    if backend.may_differentiate(data_of(tensor)):
-        values = [values for _, values, _, _ in svd_blocks(backend, matrices_of(tensor))]
-    else:
-        values = [singular_values(backend, matrix) for matrix in matrices_of(tensor)]
-    return new_container(backend, "SectorVector", _bond(tensor), packed_like(tensor, values, axes=1))
+    return _values(SVD, as_map("svd_vals", tensor))
 
 
 @operation
@@ -186,19 +123,13 @@ def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
     Only the lower triangle of each block is read. ``D`` is a real :class:`DiagonalTensorMap`, whose values
     ascend within each sector, and ``V`` is unitary.
     """
-    factors = _eigh_blocks("eigh_full", tensor)
-    return _eigh_maps(tensor, _bond(tensor), factors)
+    return full_eigh(_square("eigh_full", tensor))
 
 
 @operation
 def eigh_vals(tensor: BlockMap) -> SectorVector:
     """The eigenvalues of each block of a Hermitian map, ascending, as a :class:`SectorVector`."""
-    matrices, backend = _hermitian_blocks("eigh_vals", tensor), backend_of(tensor)
-    if backend.may_differentiate(data_of(tensor)):
-        values = [values for values, _, _ in eigh_blocks(backend, matrices)]
-    else:
-        values = [eigenvalues(backend, matrix) for matrix in matrices]
-    return new_container(backend, "SectorVector", _bond(tensor), packed_like(tensor, values, axes=1))
+    return _values(EIGH, _square("eigh_vals", tensor))
 
 
 def _truncates(trunc: Any, caller: str) -> TypeGuard[Truncation]:
@@ -207,55 +138,23 @@ def _truncates(trunc: Any, caller: str) -> TypeGuard[Truncation]:
     return not (trunc is None or isinstance(trunc, notrunc))
 
 
-def _chosen(
-    full: DiagonalTensorMap, trunc: Truncation, may_reorder: bool
-) -> tuple[ElementarySpace, list[Any], np.ndarray]:
-    """The new bond, an index into each sector or None if it is emptied, and all places that are kept."""
-    kept = kept_places(trunc, full)
-    if not may_reorder:
-        kept = np.sort(kept)
-    table, indices = {}, list[Any]()
-    for label, segment in segments_of(full.index_space).items():
-        places = (kept[(kept >= segment.start) & (kept < segment.stop)] - segment.start).tolist()
-        table[label] = len(places)
-        is_run = bool(places) and places == list(range(places[0], places[0] + len(places)))
-        indices.append(slice(places[0], places[-1] + 1) if is_run else np.array(places) if places else None)
-    return sorted_space(full.index_space.sector_spec, table), indices, kept
-
-
 @never_compiled
-def _truncated_svd(
-    tensor: BlockMap, trunc: Truncation
-) -> tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]:
-    backend = backend_of(as_map("svd_trunc", tensor))
-    factors = _svd_blocks(tensor)
-    full = _diagonal(tensor, _bond(tensor), [values for _, values, _, _ in factors], ())
-    bond, indices, kept = _chosen(full, trunc, may_reorder=isinstance(trunc, truncrank))
-    parts = [
-        guarded_svd(backend, block, index)
-        for block, index in zip(factors, indices, strict=True)
-        if index is not None
-    ]
-    dropped = weighted(full, 0.5)[np.delete(np.arange(len(data_of(full))), kept)]
-    return *_svd_maps(tensor, bond, parts), backend.vector_norm(dropped, 2)
+def _truncated_svd(tensor: BlockMap, trunc: Truncation) -> TruncatedSvd:
+    full = full_svd(as_map("svd_trunc", tensor))
+    kept = kept_places(trunc, full.s)
+    return *full.guarded(full.part(kept)), dropped_norm(full.s, kept)
 
 
 @never_compiled
 def _truncated_eigh(tensor: BlockMap, trunc: Truncation) -> tuple[DiagonalTensorMap, TensorMap]:
-    factors = _eigh_blocks("eigh_trunc", tensor)
-    full = _diagonal(tensor, _bond(tensor), [values for values, _, _ in factors], ())
-    bond, indices, _ = _chosen(full, trunc, may_reorder=False)
-    parts = [
-        (values[index], vectors[:, index], kept_mixing(mixing, index))
-        for (values, vectors, mixing), index in zip(factors, indices, strict=True)
-        if index is not None
-    ]
-    return _eigh_maps(tensor, bond, parts)
+    d, v = full_eigh(_square("eigh_trunc", tensor))
+    selection = selection_of(d.index_space, np.sort(kept_places(trunc, d)))
+    return kept_values(d, selection), kept_vectors(v, selection, "columns")
 
 
 def svd_trunc(
-    tensor: BlockMap, *, trunc: Truncation | None = None
-) -> tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]:
+    tensor: BlockMap, *, trunc: Truncation | None = None, alg: str | None = None, key: Any = 0
+) -> TruncatedSvd:
     """A singular value decomposition that keeps only the values that a rule chooses.
 
     The new leg depends on the values, so a rule breaks a compiled graph, and cannot run under ``vmap``.
@@ -264,6 +163,10 @@ def svd_trunc(
         tensor: The map to factorise.
         trunc: :class:`truncrank`, :class:`trunctol`, :class:`truncerror` or :class:`truncspace`, or such
             rules joined by ``&`` and ``|``. ``None`` keeps every value.
+        alg: By default, or with ``"svd"``, every value is found to full accuracy before any is dropped.
+            ``"randomized"`` finds only the largest, from a random sketch. That is faster where few are kept,
+            and as good only if the values fall off. ``error`` is the true one either way.
+        key: The seed or generator of that sketch, as for :func:`random_normal`.
 
     Returns:
         ``(U, S, Vh, error)``: the factors of :func:`svd_compact` on a smaller leg, and the norm of what was
@@ -277,7 +180,11 @@ def svd_trunc(
         >>> s.storage.data, error
         (tensor([4., 3.]), tensor(1.))
     """
+    if alg not in (None, "svd", "randomized"):
+        raise ValueError(f"svd_trunc: alg must be None, 'svd' or 'randomized', got {alg!r}.")
     if _truncates(trunc, "svd_trunc"):
+        if alg == "randomized":
+            return randomised_svd(as_map("svd_trunc", tensor), trunc, key)
         return _truncated_svd(tensor, trunc)
     u, s, vh = svd_compact(tensor)
     return u, s, vh, s.zero_like().norm()
@@ -292,9 +199,11 @@ def eigh_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[Di
 
 
 def _uses_svd(caller: str, alg: str | None, other_alg: str, trunc: Truncation | None) -> bool:
-    if alg not in (None, "svd", other_alg) or (alg == other_alg and trunc is not None):
-        raise ValueError(f"{caller}: alg must be None, 'svd', or without trunc {other_alg!r}, got {alg!r}.")
-    return alg == "svd" or trunc is not None
+    if alg not in (None, "svd", "randomized", other_alg) or (alg == other_alg and trunc is not None):
+        raise ValueError(
+            f"{caller}: alg must be None, 'svd', 'randomized', or without trunc {other_alg!r}, got {alg!r}."
+        )
+    return alg in ("svd", "randomized") or trunc is not None
 
 
 def left_orth(
@@ -302,12 +211,12 @@ def left_orth(
 ) -> tuple[TensorMap, TensorMap]:
     """Splits a map into ``(isometry, rest)``, for which ``isometry @ rest`` is the map.
 
-    They are ``(Q, R)`` by default or with ``alg="qr"``. With ``alg="svd"``, or with a rule ``trunc`` as for
+    They are ``(Q, R)`` by default or with ``alg="qr"``. With a rule ``trunc``, or an ``alg`` of
     :func:`svd_trunc`, they are ``(U, S @ Vh)``.
     """
     if not _uses_svd("left_orth", alg, "qr", trunc):
         return qr_compact(tensor)
-    u, s, vh, _ = svd_trunc(tensor, trunc=trunc)
+    u, s, vh, _ = svd_trunc(tensor, trunc=trunc, alg=alg)
     return u, s @ vh
 
 
@@ -316,12 +225,12 @@ def right_orth(
 ) -> tuple[TensorMap, TensorMap]:
     """Splits a map into ``(rest, coisometry)``, for which ``rest @ coisometry`` is the map.
 
-    They are ``(L, Q)`` by default or with ``alg="lq"``. With ``alg="svd"``, or with a rule ``trunc`` as for
+    They are ``(L, Q)`` by default or with ``alg="lq"``. With a rule ``trunc``, or an ``alg`` of
     :func:`svd_trunc`, they are ``(U @ S, Vh)``.
     """
     if not _uses_svd("right_orth", alg, "lq", trunc):
         return lq_compact(tensor)
-    u, s, vh, _ = svd_trunc(tensor, trunc=trunc)
+    u, s, vh, _ = svd_trunc(tensor, trunc=trunc, alg=alg)
     return u @ s, vh
 
 

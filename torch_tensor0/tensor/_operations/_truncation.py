@@ -1,5 +1,6 @@
 """Rules that choose which singular values or eigenvalues stay. They are all that reads values on the host."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -11,23 +12,33 @@ from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.tensor._maps._block_vector import check_tolerances
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of
+from torch_tensor0.tensor._maps._tensor_map import BlockMap
 from torch_tensor0.tensor._planning._structure import segments_of
-from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, labels_of
+from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, dim, labels_of
 from torch_tensor0.tensor._symmetry._sectors import label_dim
 
 Key = Callable[[Any], Any]
 
 
-class _Spectrum:
-    """The moduli of a diagonal map on the host, with the quantum dimension of each as its cost."""
+def require_readable(tensor: BlockMap) -> None:
+    """Refuses a map whose values a rule cannot read."""
+    if data_of(tensor).ndim > 1 or not backend_of(tensor).is_readable(data_of(tensor)):
+        raise ValueError(
+            "svd_trunc and eigh_trunc choose a bond from the values, so they cannot run under vmap, jit "
+            "or export. Truncate each map outside, or pass trunc=None."
+        )
 
-    def __init__(self, diagonal: DiagonalTensorMap) -> None:
+
+class _Spectrum:
+    """The moduli of a diagonal map on the host, with the quantum dimension of each as its cost.
+
+    ``unseen`` is the norm of further, smaller values that have been dropped already.
+    """
+
+    def __init__(self, diagonal: DiagonalTensorMap, unseen: float) -> None:
+        require_readable(diagonal)
         backend, values = backend_of(diagonal), data_of(diagonal)
-        if values.ndim > 1 or not backend.is_readable(values):
-            raise ValueError(
-                "svd_trunc and eigh_trunc choose a bond from the values, so they cannot run under vmap, jit "
-                "or export. Truncate each map outside, or pass trunc=None."
-            )
+        self.unseen = unseen
         self.space = space = diagonal.index_space
         self._backend = backend
         self._moduli = abs(backend.detach(values))
@@ -38,9 +49,6 @@ class _Spectrum:
             )
         dims = [label_dim(space.sector_spec, label) for label in labels_of(space)]
         self.costs = np.repeat(np.array(dims, np.int64), [count for _, count in space.sectors])
-        # Squares are taken relative to the largest value, so that none overflows.
-        self.unit = self.sizes.max(initial=0.0) or 1.0
-        self.weights = self.costs * (self.sizes / self.unit) ** 2
 
     def keys(self, by: Key) -> np.ndarray:
         if by is abs:
@@ -57,7 +65,10 @@ class _Spectrum:
         return np.argsort(-self.keys(by) if is_descending else self.keys(by), kind="stable")
 
     def threshold(self, atol: float, rtol: float) -> float:
-        return max(atol, rtol * self.unit * self.weights.sum() ** 0.5)
+        # Squares are taken relative to the largest value, so that none overflows.
+        unit = self.sizes.max(initial=0.0) or 1.0
+        squares = (self.costs * (self.sizes / unit) ** 2).sum() + (self.unseen / unit) ** 2
+        return max(atol, rtol * unit * squares**0.5)
 
 
 class Truncation:
@@ -74,9 +85,33 @@ class Truncation:
         return Combined("|", self, other) if isinstance(other, Truncation) else NotImplemented
 
 
-def kept_places(rule: Truncation, diagonal: DiagonalTensorMap) -> np.ndarray:
-    """The places in the packed array of ``diagonal`` of the values that ``rule`` keeps."""
-    return rule._kept(_Spectrum(diagonal))
+def kept_places(rule: Truncation, diagonal: DiagonalTensorMap, unseen: float = 0.0) -> np.ndarray:
+    """The places in the packed array of ``diagonal`` of the values that ``rule`` keeps.
+
+    They rise, except that :class:`truncrank` alone gives them in its own order. ``unseen`` is the norm of
+    further, smaller values that have been dropped already.
+    """
+    places = rule._kept(_Spectrum(diagonal, unseen))
+    return places if isinstance(rule, truncrank) else np.sort(places)
+
+
+def most_kept(rule: Truncation) -> float:
+    """A bound on the dense dimension that ``rule`` keeps. Refuses a rule that may keep small values first."""
+    if isinstance(rule, Combined):
+        bounds = most_kept(rule.first), most_kept(rule.second)
+        return min(bounds) if rule.symbol == "&" else sum(bounds)
+    if (
+        getattr(rule, "by", abs) is not abs
+        or not getattr(rule, "rev", True)
+        or getattr(rule, "keep_below", False)
+    ):
+        raise ValueError(
+            f"svd_trunc: alg='randomized' finds only the largest values, but trunc={rule!r} may keep others. "
+            "Leave alg out."
+        )
+    if isinstance(rule, truncrank):
+        return rule.howmany
+    return dim(rule.space) if isinstance(rule, truncspace) else math.inf
 
 
 @dataclass(frozen=True)
@@ -126,12 +161,14 @@ class truncrank(Truncation):
 
     def _kept(self, spectrum: _Spectrum) -> np.ndarray:
         ranking = spectrum.ranking(self.by, self.rev)
-        room, kept = int(self.howmany), []
-        for place, cost in zip(ranking.tolist(), spectrum.costs[ranking].tolist(), strict=True):
-            if cost <= room:
-                kept.append(place)
-                room -= cost
-        return np.array(kept, np.int64)
+        room, kept = int(self.howmany), [ranking[:0]]
+        # Each round takes the longest run that fits, and then passes over all that no longer would.
+        while len(ranking := ranking[spectrum.costs[ranking] <= room]):
+            totals = spectrum.costs[ranking].cumsum()
+            count = totals.searchsorted(room, "right")
+            kept.append(ranking[:count])
+            ranking, room = ranking[count:], room - int(totals[count - 1])
+        return np.concatenate(kept)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,7 +207,8 @@ class truncerror(Truncation):
 
     def _kept(self, spectrum: _Spectrum) -> np.ndarray:
         ranking = spectrum.ranking(abs, False)
-        errors = np.hypot.accumulate(spectrum.sizes[ranking] * spectrum.costs[ranking] ** 0.5)
+        dropped = np.hypot.accumulate(spectrum.sizes[ranking] * spectrum.costs[ranking] ** 0.5)
+        errors = np.hypot(dropped, spectrum.unseen)
         return ranking[errors > spectrum.threshold(self.atol, self.rtol)]
 
 

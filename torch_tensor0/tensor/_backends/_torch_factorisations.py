@@ -1,0 +1,104 @@
+"""Factorisations of packed ``torch.Tensor``s: the rules of the operator, and the derivative around it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tensor0.ops._library import LIBRARY
+from torch_tensor0.ops._modes import forward_mode_on, is_differentiated
+from torch_tensor0.ops._rules import call
+from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Shapes
+from torch_tensor0.tensor._backends._torch_autocast import fresh
+
+FACTORISE = torch.ops.tensor0._factorise.default
+# Which of the operator's three results a method makes: the left factor, the values and the right factor.
+_MADE = {"svd": (0, 1, 2), "svd_values": (1,), "eigh": (1, 0), "eigh_values": (1,), "qr": (0, 2)}
+
+
+def factors(method: str, array: Tensor, shapes: Shapes) -> tuple[Tensor, ...]:
+    """The packed factors of the blocks in ``array``, as ``Backend.factors`` gives them."""
+    results = call(FACTORISE, (array,), array, [side for shape in shapes for side in shape], method)
+    return tuple([results[place] for place in _MADE[method]])
+
+
+def _fake(packed: Tensor, shapes: list[int], method: str) -> tuple[Tensor, ...]:
+    blocks = list(zip(shapes[::2], shapes[1::2], strict=True))
+    lengths = (
+        sum(rows * min(rows, columns) for rows, columns in blocks),
+        sum(min(block) for block in blocks),
+        sum(columns * min(rows, columns) for rows, columns in blocks),
+    )
+    dtypes = packed.dtype, packed.dtype.to_real(), packed.dtype
+    return tuple(
+        packed.new_empty(*packed.shape[:-1], lengths[place] * (place in _MADE[method]), dtype=dtypes[place])
+        for place in range(3)
+    )
+
+
+def _vmap(info: Any, in_dims: tuple[Any, ...], packed: Tensor, shapes: list[int], method: str) -> Any:
+    return FACTORISE(packed.movedim(in_dims[0], 0), shapes, method), (0, 0, 0)
+
+
+torch.library.register_fake(FACTORISE, _fake, lib=LIBRARY)
+torch.library.register_vmap(FACTORISE, _vmap, lib=LIBRARY)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A factorisation of blocks with these shapes. As one object, it is a single leaf to ``torch.func``."""
+
+    backend: Backend
+    rule: Factorisation
+    shapes: Shapes
+
+    def tangents(self, change: Tensor, *factors: Tensor) -> tuple[Tensor, ...]:
+        changes = self.backend.unpacked(change, self.shapes)
+        blocks = zip(changes, self.rule.by_block(self.backend, factors, self.shapes), strict=True)
+        tangents = [self.rule.tangents(self.backend, moved, *block) for moved, block in blocks]
+        return self.backend.packed_factors(tangents, change)
+
+    def pulled_back(self, like: tuple[Any, ...], *arrays: Tensor) -> tuple[Tensor, ...]:
+        """The gradient of the packed matrices, from their factors and then the gradients of those."""
+        factors, grads = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+        shape, dtype, device = like
+        zeros = torch.zeros(shape, dtype=dtype, device=device)
+        return torch.func.vjp(lambda change: self.tangents(change, *factors), zeros)[1](grads)
+
+    def guarded(self, factors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not is_differentiated(factors):
+            return factors
+        blocks = self.rule.by_block(self.backend, factors, self.shapes)
+        guarded = [self.rule.guarded(self.backend, *block) for block in blocks]
+        return self.backend.packed_factors(guarded, factors[0])
+
+
+class Factorised(torch.autograd.Function):
+    """``apply(job, array)`` gives the packed factors of ``array``, with the derivative of the job's rule."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(job: Job, array: Tensor) -> tuple[Tensor, ...]:
+        return job.rule.factors(job.backend, array, job.shapes)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.job, array = inputs
+        ctx.like = array.shape, array.dtype, array.device
+        ctx.save_for_backward(*output)
+        ctx.save_for_forward(*output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        job, factors = ctx.job, ctx.job.guarded(ctx.saved_tensors)
+        return None, *job.backend.in_full_precision(partial(job.pulled_back, ctx.like), *factors, *grads)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, change: Tensor) -> tuple[Tensor, ...]:
+        job = ctx.job
+        with forward_mode_on():
+            return fresh(job.backend.in_full_precision(job.tangents, change, *job.guarded(ctx.saved_tensors)))

@@ -28,6 +28,7 @@ NAMES = (
     "neural_sde",
     "roots",
     "tensors",
+    "factorisations",
     "dmrg",
     "from_jax",
     "scaling",

@@ -78,6 +78,34 @@ def test_eigenpairs_are_those_of_the_dense_matrix(device, dtype, hermitian, whic
     assert function.calls == (2 * info.applications - 1 if takes_two_parts else info.applications)
 
 
+@every_dtype
+@both_kinds
+def test_long_vectors_are_solved_to_the_tolerance(device, dtype, hermitian):
+    levels = torch.cat([torch.tensor([-1.0, -1.0]), torch.linspace(0.5, 1, 20_000)]).to(device, dtype)
+    x = torch.randn(len(levels), dtype=dtype).to(device)
+    options, tol = {"hermitian": hermitian, "krylovdim": 7}, 3 * default_tol(dtype)
+    values, vectors, _ = t0.eigsolve(levels.mul, x, 2, **options)
+    assert relative_error(values, levels[:2]) < tol
+    assert all(vector[2:].norm() < tol for vector in vectors)
+    assert relative_error(t0.linsolve(levels.mul, x, **options)[0], x / levels) < tol
+    assert relative_error(t0.exponentiate(levels.mul, 3, x, **options)[0], (3 * levels).exp() * x) < tol
+
+
+def test_the_steps_of_a_cycle_do_not_wait_for_the_gpu(cuda):
+    levels = torch.linspace(0, 1, 100, device=cuda)
+    modes = ["error"] * 7 + ["default"]
+
+    def function(x):
+        torch.cuda.set_sync_debug_mode(modes.pop(0))
+        return levels * x
+
+    try:
+        t0.eigsolve(function, levels, hermitian=True, krylovdim=8, maxiter=1, tol=0, must_converge=False)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert modes == []
+
+
 def test_one_cycle_of_eight_steps_gives_the_best_ritz_pair(device):
     matrix, start = random_problem(50, True, device=device)
     function = Counted(matrix)
@@ -104,7 +132,7 @@ def test_a_degenerate_value_is_found_as_often_as_it_occurs(hermitian, spectrum):
     assert (values - torch.tensor(spectrum[:5])).abs().max() < 1e-8
     columns = exact(torch.stack(vectors, 1))
     assert (exact(matrix) @ columns - columns * values).norm() < 1e-8
-    assert torch.linalg.svdvals(columns)[-1] > (1 - 1e-10 if hermitian else 1e-2)
+    assert torch.linalg.svdvals(columns)[-1] > 1 - 1e-8
 
 
 @both_kinds

@@ -3,8 +3,13 @@
 One start vector reaches one vector of each eigenspace, and nothing outside an invariant subspace. So when
 several values have converged, or the basis has broken down, the best vectors are *locked*, and a random
 vector *probes* the rest of the space. The search ends once a probe finds nothing better.
+
+A probe need not converge to show that. Its newest vector is p(A) times its first, where p has all the Ritz
+values as roots, dropped ones too, and is divided by all the betas. That vector has norm 1. So an eigenvector
+whose value is a *gap* from each root had a weight of at most prod(betas) / prod(gaps) in the first.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +21,7 @@ from torch_tensor0.tensor._krylov import _arnoldi
 from torch_tensor0.tensor._krylov._arnoldi import ConvergenceError, Options, Projection, SolverInfo
 from torch_tensor0.tensor._krylov._engine import Arrays, Basis, Engine, ImplicitProblem, Operator
 from torch_tensor0.tensor._krylov._linear import inverter
-from torch_tensor0.tensor._krylov._ritz import KEYS, ritz_pairs, schur_vectors
+from torch_tensor0.tensor._krylov._ritz import KEYS, ritz_pairs, schur_vectors, separated
 from torch_tensor0.tensor._krylov._vectors import complex_dtype, on_complex_vectors
 
 _DONE, _EXTEND, _RESTART, _PROBE = range(4)
@@ -37,6 +42,7 @@ class _Search(NamedTuple):
     action: int = _EXTEND
     kept: int = 0
     locked: int = 0
+    log_weight: float = 0.0  # Of the bound above: the betas and the dropped values of a probe's past cycles.
     scale: float = 0.0
     info: SolverInfo = SolverInfo(False, 0.0, 1, 1)
 
@@ -111,7 +117,7 @@ class Eigenproblem(ImplicitProblem):
         if size == options.dimension:
             is_complete, is_news = True, False
         elif locked:
-            is_complete, is_news, error, target = self._probe_outcome(projection, locked, beta)
+            is_complete, is_news, error, target = self._probe_outcome(search, projection, beta)
         else:
             is_complete, is_news = howmany == 1 and not is_invariant, True
 
@@ -126,9 +132,10 @@ class Eigenproblem(ImplicitProblem):
             if following is not None:
                 return following
             self._accept_best_so_far(info, size, has_converged)
-        return search._replace(
-            action=_DONE, values=values[:howmany], coefficients=wanted.T, info=info, scale=scale
-        )
+        values = values[:howmany]
+        if howmany > 1 and not options.hermitian:
+            values, wanted = separated(matrix, values, wanted, max(options.tol, 32 * options.eps) * scale)
+        return search._replace(action=_DONE, values=values, coefficients=wanted.T, info=info, scale=scale)
 
     def _projection(self, search: _Search, table: np.ndarray) -> Projection:
         options, kept, locked = self.options, search.kept, search.locked
@@ -141,22 +148,33 @@ class Eigenproblem(ImplicitProblem):
             _arnoldi.require_hermitian(options, active, projection.scale)
         return projection
 
+    def _gaps(self, matrix: np.ndarray, locked: int, values: np.ndarray) -> np.ndarray:
+        """By how much each of a probe's ``values`` is worse than the last wanted one that is locked."""
+        if locked < self.howmany:
+            return np.full(len(values), -math.inf)
+        known = ritz_pairs(matrix[:locked, :locked], self.which, self.options.hermitian)[0]
+        return KEYS[self.which](values) - KEYS[self.which](known)[self.howmany - 1]
+
+    def _log_weight(self, search: _Search, matrix: np.ndarray, gaps: np.ndarray) -> float:
+        betas = matrix.diagonal(-1).real[search.kept :]
+        logs = [np.log(np.maximum(factors, np.finfo(float).tiny)).sum() for factors in (betas, gaps)]
+        return float(search.log_weight + logs[0] - logs[1])
+
     def _probe_outcome(
-        self, projection: Projection, locked: int, beta: float
+        self, search: _Search, projection: Projection, beta: float
     ) -> tuple[bool, bool, float, float]:
         """Whether a probe has ended, whether it found a better value, and its residual and target."""
-        options, key = self.options, KEYS[self.which]
+        options, locked = self.options, search.locked
         matrix, size, scale, _ = projection
         values, vectors = ritz_pairs(matrix[locked:size, locked:], self.which, options.hermitian)
         error, target = beta * abs(vectors[-1, 0]), options.tol * scale
-        if locked < self.howmany:
+        gaps = self._gaps(matrix, locked, values)
+        if gaps[0] < -max(target, 16 * options.eps * scale):
             return False, True, error, target
-        known = ritz_pairs(matrix[:locked, :locked], self.which, options.hermitian)[0]
-        gap = float(key(values)[0] - key(known)[self.howmany - 1])
-        if gap < -max(target, 16 * options.eps * scale):
-            return False, True, error, target
-        target = max(target, gap * _MISSED_WEIGHT / options.dimension**0.5)
-        return bool(error <= target), False, error, target
+        least_weight = _MISSED_WEIGHT / options.dimension**0.5
+        target = max(target, gaps[0] * least_weight)
+        is_excluded = self._log_weight(search, matrix, gaps) <= math.log(least_weight)
+        return bool(is_excluded or error <= target), False, error, target
 
     def _continued(
         self, search: _Search, projection: Projection, may_lock: bool, error: float, target: float
@@ -169,7 +187,7 @@ class Eigenproblem(ImplicitProblem):
             best = schur_vectors(matrix[:size], self.which, options.hermitian, min(size, self.howmany))
             # Schur vectors converge later than eigenvectors that are far from orthogonal.
             if is_invariant or abs(matrix[size] @ best).max() <= options.tol * scale:
-                return self._restarted(search, matrix, best, _PROBE)
+                return self._restarted(search._replace(log_weight=0.0), matrix, best, _PROBE)
         if size < options.steps and not is_invariant:
             stop = _arnoldi.next_stop(options, size, error, target)
             return search._replace(action=_EXTEND, size=size, stop=stop)
@@ -178,8 +196,13 @@ class Eigenproblem(ImplicitProblem):
         locked = search.locked
         room = size - locked
         spare = 1 if options.hermitian else 2  # For a new vector, and the rest of a conjugate pair.
-        count = min(room - spare, (room + self.howmany) // 2)
-        best = schur_vectors(matrix[locked:size, locked:], self.which, options.hermitian, count)
+        count = min(room - spare, (room + (0 if locked else self.howmany)) // 2)
+        active = matrix[locked:size, locked:]
+        best = schur_vectors(active, self.which, options.hermitian, count)
+        if locked:
+            dropped_values = ritz_pairs(active, self.which, options.hermitian)[0][best.shape[1] :]
+            gaps = self._gaps(matrix, locked, dropped_values)
+            search = search._replace(log_weight=self._log_weight(search, matrix, gaps))
         keep = options.zeros(size, locked + best.shape[1])
         keep[:locked, :locked] = np.eye(locked)
         keep[locked:, locked:] = best

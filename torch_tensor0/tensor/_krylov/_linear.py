@@ -26,10 +26,12 @@ class _Fit(NamedTuple):
 
     coefficients: np.ndarray
     size: int
-    stop: int
+    stop: int  # It is 0 once the cycle has ended.
 
 
 def _fitted(options: Options, fit: _Fit, table: np.ndarray, target: float) -> _Fit:
+    if fit.stop == 0:  # Under vmap, other members go on.
+        return fit
     matrix, size, _, is_invariant = _arnoldi.projection(
         options, _arnoldi.arnoldi_matrix(options, table, fit.stop), 0
     )

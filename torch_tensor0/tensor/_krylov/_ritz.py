@@ -69,3 +69,24 @@ def schur_vectors(square: np.ndarray, which: str, hermitian: bool, count: int) -
         vectors[:, found:] = rest @ turn
         found += next(accurate, cuts[0])
     return vectors[:, :found]
+
+
+def separated(
+    matrix: np.ndarray, values: np.ndarray, vectors: np.ndarray, error: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Ritz pairs of an Arnoldi ``matrix``, with orthonormal vectors for each degenerate value.
+
+    An ``error`` in the matrix makes such a value look defective, and its vectors parallel. Those of a value
+    that is really defective are left so.
+    """
+    values, vectors = values.astype(complex), vectors.astype(complex)
+    is_left = np.ones(len(values), bool)
+    for value in values.copy():
+        members = np.flatnonzero(is_left & (abs(values - value) <= 8 * error))
+        is_left[members] = False
+        if len(members) > 1:
+            mean = values[members].mean()
+            _, residuals, rows = np.linalg.svd(matrix - mean * np.eye(*matrix.shape))
+            if residuals[-len(members)] <= 2 * error:
+                values[members], vectors[:, members] = mean, rows[-len(members) :].conj().T
+    return values, vectors

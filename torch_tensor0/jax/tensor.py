@@ -6,7 +6,9 @@ import jax
 
 from torch_tensor0 import tensor as _torch_names
 from torch_tensor0.jax._backend import JAX
+from torch_tensor0.jax._krylov_engine import JAX_ENGINE
 from torch_tensor0.tensor import *  # noqa: F403  (every function takes its backend from its arguments)
+from torch_tensor0.tensor._krylov._engine import ENGINES
 from torch_tensor0.tensor._maps._packed import MixedStorage, from_leaves, leaves_of, space_of
 from torch_tensor0.tensor._operations._gradients import gradient_functions
 
@@ -50,6 +52,8 @@ jax.tree_util.register_pytree_node(
     lambda mapping: (list(mapping.values()), tuple(mapping)),
     lambda labels, values: _mapping(zip(labels, values, strict=True)),
 )
+
+ENGINES.append(JAX_ENGINE)
 
 diagm, from_blocks, from_dense = TensorMap.diagm, TensorMap.from_blocks, TensorMap.from_dense
 identity, isometry, isomorphism = TensorMap.identity, TensorMap.isometry, TensorMap.isomorphism

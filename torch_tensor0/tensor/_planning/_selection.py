@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_tensor0.tensor._caches import cached
-from torch_tensor0.tensor._planning._plans import Plan
+from torch_tensor0.tensor._planning._plans import Plan, _from_table
 from torch_tensor0.tensor._planning._structure import segments_of, structure_of
 from torch_tensor0.tensor._spaces._hom import HomSpace, hom
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, reduced_dim
@@ -75,7 +75,7 @@ def selecting(space: HomSpace, selection: Selection, along: str) -> tuple[HomSpa
     else:
         pairs = ((run, None) if along == "rows" else (None, run) for run in runs)
     sizes = structure_of(space).size, structure_of(target).size
-    return target, Plan(list(_records(space, target, pairs)), 1, sizes)
+    return target, _from_table(list(_records(space, target, pairs)), None, sizes)
 
 
 @cached
@@ -86,4 +86,4 @@ def selecting_values(selection: Selection) -> Plan:
         (before[sector].start + old, after[sector].start + new, length, 1, 1)
         for sector, old, new, length in selection.runs
     ]
-    return Plan(table, 1, (reduced_dim(selection.old), reduced_dim(selection.new)))
+    return _from_table(table, None, (reduced_dim(selection.old), reduced_dim(selection.new)))

@@ -6,14 +6,17 @@ With ``--only ours`` it runs in this one, where a profiler sees it.
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 
-from benchmarks.dmrg_ours import with_ours
+from benchmarks.dmrg_ours import FORMS, with_ours
 from benchmarks.dmrg_rows import CPU_ROWS, GPU_ROWS, ROWS, Result, Row
 from benchmarks.harness import table
 
@@ -23,7 +26,18 @@ PEER_NAMES = {"tenpy": "TeNPy", "block2": "block2"}
 HEADER = ["Run", "Code", "Time", "Ours is faster by", "Sweeps", "Applications", "Bond", "Energy", "Error"]
 
 
-def in_process(command: list[str], threads: int) -> Result:
+class Options(NamedTuple):
+    threads: int = 1
+    only: str | None = None
+    form: str | None = None
+    repeats: int = 1
+
+
+DEFAULTS = Options()
+
+
+def in_process(python: str, module: str, name: str, threads: int, *arguments: str) -> Result:
+    command = [python, "-m", f"benchmarks.{module}", name, str(threads), *arguments]
     limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
     printed = subprocess.check_output(command, env=os.environ | limits, text=True)
     return Result(*json.loads(printed.splitlines()[-1]))
@@ -34,8 +48,9 @@ def is_installed(peer: str | None) -> bool:
     return peer is not None and subprocess.run([PEER_PYTHON, "-c", code]).returncode == 0
 
 
-def line(row: Row, code: str, result: Result, ours: Result | None) -> list[object]:
+def line(row: Row, code: str, results: Mapping[str, Result]) -> list[object]:
     """A line of the table. Its error is from the row's known energy, or else from ours."""
+    result, ours = results[code], results.get("Ours")
     beside_ours = ours is not None and ours is not result
     reference = ours.energy if row.energy is None and beside_ours else row.energy
     return [
@@ -51,43 +66,48 @@ def line(row: Row, code: str, result: Result, ours: Result | None) -> list[objec
     ]
 
 
-def check(row: Row, results: Sequence[Result]) -> None:
-    reference = results[0].energy if row.energy is None else row.energy
-    for result in results:
-        assert abs(result.energy - reference) <= row.tolerance, (row, results)
-    if row.sweeps is not None and row.residual is None:
-        # An eigensolver stops early where it has exhausted a small space, and codes judge that differently.
-        counts = [result.applications for result in results]
-        assert min(counts) >= 0.9 * max(counts), (row, results)
-
-
-def lines(name: str, device: str, threads: int, only: str | None, repeats: int) -> Iterator[list[object]]:
-    row, commands = ROWS[name], {}
-    if only == "ours" or device == "cuda":
-        result = min(with_ours(row, device, threads) for _ in range(repeats))
-        yield line(row, "Ours", result, result)
-        return check(row, [result])
-    if only is None:
-        commands["Ours"] = [sys.executable, "-m", "benchmarks.dmrg_ours", name, str(threads)]
-    if is_installed(row.peer):
-        commands[PEER_NAMES[row.peer]] = [PEER_PYTHON, "-m", "benchmarks.dmrg_peers", name, str(threads)]
-    turns = [
-        {code: in_process(command, threads) for code, command in commands.items()} for _ in range(repeats)
-    ]
-    results = {code: min(turn[code] for turn in turns) for code in commands}
+def faults(row: Row, results: Mapping[str, Result]) -> Iterator[str]:
+    first, *_ = results.values()
+    reference = first.energy if row.energy is None else row.energy
     for code, result in results.items():
-        yield line(row, code, result, results.get("Ours"))
-    if results:
-        check(row, list(results.values()))
+        if not abs(result.energy - reference) <= row.tolerance:
+            yield f"{row.title}: the energy of {code} is not within {row.tolerance} of {reference}."
+        # An eigensolver ends early where it exhausts a small space, and the codes judge that differently.
+        is_equal = math.isclose(result.applications, first.applications, rel_tol=0.04)
+        if row.sweeps and not row.residual and not (is_equal and result.sweeps == first.sweeps):
+            yield f"{row.title}: the work is not equal."
 
 
-def run(
-    device: str, names: Sequence[str] = (), threads: int = 1, only: str | None = None, repeats: int = 1
-) -> None:
-    names = names or list(GPU_ROWS if device == "cuda" else CPU_ROWS)
-    where = "one sweep on the GPU" if device == "cuda" else f"{threads} thread{'s' * (threads > 1)}"
-    rows = (cells for name in names for cells in lines(name, device, threads, only, repeats))
-    table(f"Two-site DMRG, float64, {where}", HEADER, rows)
+def measured(name: str, device: str, options: Options) -> dict[str, Result]:
+    """The fastest run of each code. They take turns, so that a change in the load falls on all alike."""
+    row, threads = ROWS[name], options.threads
+    form = options.form or row.form
+    runs: dict[str, Callable[[], Result]] = {}
+    if options.only == "ours" or device == "cuda":
+        runs["Ours"] = partial(with_ours, row._replace(form=form), device, threads)
+    else:
+        if options.only is None:
+            runs["Ours"] = partial(in_process, sys.executable, "dmrg_ours", name, threads, form)
+        if is_installed(row.peer):
+            runs[PEER_NAMES[row.peer]] = partial(in_process, PEER_PYTHON, "dmrg_peers", name, threads)
+    turns = [{code: once() for code, once in runs.items()} for _ in range(options.repeats)]
+    return {code: min(turn[code] for turn in turns) for code in runs}
+
+
+def run(device: str, names: Sequence[str] = (), options: Options = DEFAULTS) -> None:
+    """A failed check ends the program only after the last row, since a row can take minutes."""
+    found: list[str] = []
+
+    def lines() -> Iterator[list[object]]:
+        for name in names or (GPU_ROWS if device == "cuda" else CPU_ROWS):
+            if results := measured(name, device, options):
+                yield from (line(ROWS[name], code, results) for code in results)
+                found.extend(faults(ROWS[name], results))
+
+    threads = f"{options.threads} thread{'s' * (options.threads > 1)}"
+    table(f"Two-site DMRG, float64, {'one sweep' if device == 'cuda' else threads}", HEADER, lines())
+    if found:
+        raise SystemExit("\n".join(found))
 
 
 def main() -> None:
@@ -96,6 +116,7 @@ def main() -> None:
     parser.add_argument("--only", choices=("ours", "peer"), help="one contender alone")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="one thread is timed in processor time")
+    parser.add_argument("--form", choices=FORMS, help="how we contract; by default the faster for the row")
     parser.add_argument("--repeats", type=int, default=1, help="the fastest of this many runs counts")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
@@ -103,7 +124,7 @@ def main() -> None:
     if min(options.threads, options.repeats) < 1:
         parser.error("--threads and --repeats must be at least 1")
     torch.set_num_threads(options.threads)
-    run(options.device, options.rows, options.threads, options.only, options.repeats)
+    run(options.device, options.rows, Options(options.threads, options.only, options.form, options.repeats))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.dmrg_rows import HOPPING, NEXT_HOPPING, REPULSION
+from benchmarks.dmrg_rows import HOPPING, NEXT_HOPPING, REPULSION, Row, occupations
 from torch_tensor0 import tensor as t0
-from tutorials.dmrg import Hamiltonian, ToArray
+from tutorials.dmrg import Hamiltonian, ToArray, heisenberg
 
 Label = tuple[int, ...]
 # The number of electrons, twice Sz, and the parity.
@@ -65,10 +65,22 @@ def hubbard_chain(array: ToArray) -> Hamiltonian:
     return _from_matrices(array, ELECTRONS, list(ELECTRON_STATES.values()), channels, matrices)
 
 
-def product_bonds(model: str, occupations: Sequence[str]) -> list[Any]:
+def product_bonds(model: str, states: Sequence[str]) -> list[Any]:
     """The bonds of a product state. Each holds the total charge of the sites on its left."""
     if model == "Hubbard":
-        totals = np.cumsum([(0, 0, 0), *(ELECTRON_STATES[name] for name in occupations)], axis=0).tolist()
+        totals = np.cumsum([(0, 0, 0), *(ELECTRON_STATES[name] for name in states)], axis=0).tolist()
         return [t0.space(ELECTRONS, {(count, spin, count % 2): 1}) for count, spin, _ in totals]
-    totals = np.cumsum([0, *(1 if name == "up" else -1 for name in occupations)]).tolist()
+    twice_spin = 2 if model == "spin 1" else 1
+    totals = np.cumsum([0, *(twice_spin if name == "up" else -twice_spin for name in states)]).tolist()
     return [t0.space(t0.U1Irrep, {spin: 1}) for spin in totals]
+
+
+def problem_of(row: Row, array: ToArray) -> tuple[Hamiltonian, list[Any]]:
+    """The Hamiltonian of a row, and the bonds of its first state."""
+    if row.model == "SU2":
+        site, unit = t0.space(t0.SU2Irrep, {1: 1}), t0.unit_space(t0.SU2Irrep)
+        return heisenberg(t0, array, site), [unit, *[site, unit] * (row.sites // 2)]
+    bonds = product_bonds(row.model, occupations(row))
+    if row.model == "Hubbard":
+        return hubbard_chain(array), bonds
+    return spin_chain(array, twice_spin=2 if row.model == "spin 1" else 1), bonds

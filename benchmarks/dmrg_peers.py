@@ -84,7 +84,7 @@ def with_block2(row: Row, threads: int) -> Result:
     clock = clock_for(threads)
     # Its threshold is the square of the residual, and one of its sweeps goes only one way.
     threshold = row.residual**2 if row.residual else 1e-40
-    passes = 2 * (row.sweeps - 1)
+    passes = 2 * len(row.warm_up)
     # It keeps its environments in files, so those are put in memory.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
         driver = DMRGDriver(
@@ -104,7 +104,7 @@ def with_block2(row: Row, threads: int) -> Result:
             bond_dims=[row.multiplets] * passes,
             noises=[0] * passes,
             thrds=[threshold] * passes,
-            dav_max_iter=4000 if row.residual else LANCZOS_STEPS,
+            dav_max_iter=LANCZOS_STEPS,
             cutoff=0,
             store_wfn_spectra=False,
         )

@@ -22,37 +22,48 @@ class Row(NamedTuple):
     peer: str | None
     tolerance: float  # Of each energy from ``energy``, or without that, of one energy from the other.
     energy: float | None = None
-    times_last_sweep: bool = False  # Otherwise the whole run is timed, from its first state.
+    # The bonds of the untimed sweeps that come first. Without them, the time counts from the first state.
+    warm_up: tuple[int, ...] = ()
+    form: str = "folded"  # How we contract: a key of FORMS in dmrg_ours.py.
     # block2 counts a multiplet as one state. It gets as many as ``bond`` holds in the middle of the chain.
     multiplets: int | None = None
-    residual: float | None = None  # Both eigensolvers stop at this, and not after LANCZOS_STEPS.
+    residual: float = 0.0  # Both eigensolvers stop early at this.
 
 
-def _su2(multiplets: int, bond: int, residual: float | None = None) -> Row:
+def _u1(title: str, bond: int, sweeps: int | None, form: str) -> Row:
+    return Row(f"Heisenberg, U1, {title}", "U1", 32, bond, sweeps, "tenpy", 1e-9, HEISENBERG_32, form=form)
+
+
+def _su2(multiplets: int, bond: int, form: str, residual: float = 0.0) -> Row:
     title = f"Heisenberg, SU2, {multiplets} multiplets, last sweep"
     title += f", to a residual of {residual}" if residual else ""
-    return Row(title, "SU2", 32, bond, 6, "block2", 1e-9, HEISENBERG_32, True, multiplets, residual)
+    row = Row(title, "SU2", 32, bond, 1, "block2", 1e-9, HEISENBERG_32)
+    return row._replace(warm_up=(bond,) * 6, form=form, multiplets=multiplets, residual=residual)
 
 
-def _spin_one(bond: int) -> Row:
-    return Row(f"Spin 1, 100 sites, bond {bond}", "spin 1", 100, bond, 1, None, 1e-6, SPIN_ONE_100, True)
+def _large(title: str, model: str, sites: int, energy: float, warm_up: tuple[int, ...]) -> Row:
+    """A sweep multiplies a bond by the square of a site's dimension, so only the last warm-up is costly."""
+    bond = warm_up[-1]
+    # The four lowest states of the spin-1 chain differ by less than its tolerance, and a run mixes them.
+    tolerance = 1e-6 if model == "spin 1" else 1e-9
+    return Row(f"{title}, bond {bond}", model, sites, bond, 1, None, tolerance, energy, warm_up, "joined")
 
 
 CPU_ROWS = {
-    "u1-64": Row("Heisenberg, U1, bond 64", "U1", 32, 64, 6, "tenpy", 1e-7, HEISENBERG_32),
-    "u1-256": Row("Heisenberg, U1, bond 256", "U1", 32, 256, 6, "tenpy", 1e-9, HEISENBERG_32),
-    "u1-256-own": Row("The same, own stopping rules", "U1", 32, 256, None, "tenpy", 1e-9, HEISENBERG_32),
-    "hubbard-128": Row("Hubbard, 32 sites, bond 128", "Hubbard", 32, 128, 4, "tenpy", 1e-4),
-    "hubbard-16": Row("Hubbard, 160 sites, bond 16", "Hubbard", 160, 16, 4, "tenpy", 1e-2),
-    "su2-64": _su2(64, 256),
-    "su2-256": _su2(256, 1200),
-    "su2-64-residual": _su2(64, 256, 1e-5),
-    "su2-256-residual": _su2(256, 1200, 1e-5),
+    "u1-64": _u1("bond 64", 64, 6, "folded"),
+    "u1-256": _u1("bond 256", 256, 6, "joined"),
+    "u1-256-own": _u1("bond 256, own stopping rules", 256, None, "joined"),
+    "hubbard-128": Row("Hubbard, 32 sites, bond 128", "Hubbard", 32, 128, 4, "tenpy", 1e-6),
+    "hubbard-16": Row("Hubbard, 160 sites, bond 16", "Hubbard", 160, 16, 4, "tenpy", 1e-6),
+    "su2-64": _su2(64, 200, "folded"),
+    "su2-256": _su2(256, 950, "joined"),
+    "su2-64-residual": _su2(64, 200, "folded", 1e-5),
+    "su2-256-residual": _su2(256, 950, "joined", 1e-5),
 }
 GPU_ROWS = {
-    "u1-1024": Row("Heisenberg, U1, 32 sites, bond 1024", "U1", 32, 1024, 1, None, 1e-9, HEISENBERG_32, True),
-    "spin1-1024": _spin_one(1024),
-    "spin1-2048": _spin_one(2048),
+    "u1-1024": _large("Heisenberg, U1, 32 sites", "U1", 32, HEISENBERG_32, (4, 16, 64, 256, 1024)),
+    "spin1-1024": _large("Spin 1, 100 sites", "spin 1", 100, SPIN_ONE_100, (9, 32, 144, 1024)),
+    "spin1-2048": _large("Spin 1, 100 sites", "spin 1", 100, SPIN_ONE_100, (9, 48, 288, 2048)),
 }
 ROWS = CPU_ROWS | GPU_ROWS
 

@@ -12,9 +12,10 @@ import torch
 from monte_carlo.test_ranks import torchrun
 
 from benchmarks.dmrg_models import hubbard_chain, product_bonds
+from benchmarks.dmrg_ours import FORMS
 from benchmarks.dmrg_rows import HOPPING, NEXT_HOPPING, REPULSION
 from torch_tensor0 import tensor as t0
-from tutorials.dmrg import EXACT_ENERGIES, Chain, Dmrg
+from tutorials.dmrg import EXACT_ENERGIES, Chain
 
 ROOT = Path(__file__).parent.parent
 
@@ -99,10 +100,11 @@ def exact_hubbard_energy(sites, ups, downs):
     return np.linalg.eigvalsh(kinetic + REPULSION * np.diag((occupied[up] @ occupied[down].T).ravel()))[0]
 
 
+@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("start", ["up down empty up down", "up both up down both"])
-def test_dmrg_of_fermions_agrees_with_exact_diagonalisation(device, start):
+def test_dmrg_of_fermions_agrees_with_exact_diagonalisation(device, start, form):
     array, start = partial(torch.tensor, device=device), start.split()
-    chain = Dmrg(t0, array, hubbard_chain(array), product_bonds("Hubbard", start))
+    chain = FORMS[form](t0, array, hubbard_chain(array), product_bonds("Hubbard", start))
     energies = [energy for _ in range(30) for energy in chain.sweep(16)]
     ups, downs = (start.count(spin) + start.count("both") for spin in ("up", "down"))
     assert min(energies) == pytest.approx(exact_hubbard_energy(5, ups, downs), rel=0, abs=1e-10)

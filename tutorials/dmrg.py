@@ -17,6 +17,8 @@ EXACT_ENERGIES = {12: -5.142090632841, 20: -8.682473334399}  # By exact diagonal
 KRYLOV_VECTORS = 8
 # S.S on two spins, in the basis (up up, up down, down up, down down).
 EXCHANGE = np.array([[1, 0, 0, 0], [0, -1, 2, 0], [0, 2, -1, 0], [0, 0, 0, 1]]) / 4
+# The codomain and domain of an environment, and of the tensor of two sites.
+ENVIRONMENT, PAIR = ((-1, -2, -3), (-4, -5)), ((-1, -2), (-3, -4))
 
 Map = Any
 ToArray = Callable[[np.ndarray], Any]
@@ -42,7 +44,7 @@ class Dmrg:
 
     def __init__(self, t0: Any, array: ToArray, hamiltonian: Hamiltonian, bonds: Sequence[Any]) -> None:
         self.t0, self.operator = t0, hamiltonian.operator
-        self.applications = 0
+        self.applications, self.truncation_error = 0, 0.0
         generator, site, last = np.random.default_rng(0), self.operator.codomain[1], len(bonds) - 2
 
         def random(space: Any) -> Map:
@@ -52,56 +54,53 @@ class Dmrg:
         spaces = [t0.hom([left], [site.dual(), right]) for left, right in pairwise(bonds)]
         self.state = [t0.right_orth(random(space))[1] for space in spaces]
 
-        left, right = (t0.TensorMap(t0.hom([end], [end]), array(np.ones(1))) for end in (bonds[0], bonds[-1]))
-        self.lefts = {
-            0: t0.ncon(
-                [left, hamiltonian.start, self.operator],
-                [[-1, -4], [1], [1, -2, -5, -3]],
-                conjugate=[False, True, False],
-                output=((-1, -2, -3), (-4, -5)),
-            )
-        }
-        self.rights = {
-            last: t0.ncon(
-                [right, hamiltonian.finish, self.operator],
-                [[-3, -5], [1], [-1, -4, -2, 1]],
-                output=((-1, -2, -3), (-4, -5)),
-            )
-        }
+        edges = (t0.TensorMap(t0.hom([end], [end]), array(np.ones(1))) for end in (bonds[0], bonds[-1]))
+        first, final = self._ends(hamiltonian, *edges)
+        self.lefts, self.rights = {0: first}, {last: final}
         for i in range(last, 1, -1):
             self._grow_right(i)
+
+    def _ends(self, hamiltonian: Hamiltonian, left: Map, right: Map) -> tuple[Map, Map]:
+        """The environments of the first and the last site, from the identities on the outer bonds."""
+        ncon, (operator, start, finish) = self.t0.ncon, hamiltonian
+        return (
+            ncon([left, start.adjoint(), operator], [[-1, -4], [1], [1, -2, -5, -3]], output=ENVIRONMENT),
+            ncon([right, finish, operator], [[-3, -5], [1], [-1, -4, -2, 1]], output=ENVIRONMENT),
+        )
 
     def _grow_left(self, i: int) -> None:
         self.lefts[i + 1] = self.t0.ncon(
             [self.lefts[i], self.state[i], self.state[i], self.operator],
             [[3, 4, 5, 1, 2], [1, 2, -4], [3, 4, -1], [5, -2, -5, -3]],
             conjugate=[False, False, True, False],
-            output=((-1, -2, -3), (-4, -5)),
+            output=ENVIRONMENT,
         )
 
+    def _right_bra(self, i: int) -> Map:
+        """A network counts the odd states of this tensor's dual leg as -1. The twist undoes that."""
+        return self.state[i].twist(1)
+
     def _grow_right(self, i: int) -> None:
-        # A network counts the odd states of a dual leg as -1. The twist undoes that, for fermions.
-        bra = self.state[i].twist(1)
         self.rights[i - 1] = self.t0.ncon(
-            [self.rights[i], bra, self.state[i], self.operator],
+            [self.rights[i], self._right_bra(i), self.state[i], self.operator],
             [[5, 3, 4, 1, 2], [-5, 1, 2], [-3, 3, 4], [-1, -4, -2, 5]],
             conjugate=[False, True, False, False],
-            output=((-1, -2, -3), (-4, -5)),
+            output=ENVIRONMENT,
         )
 
     def _apply(self, i: int, pair: Map) -> Map:
-        self.applications += 1
         return self.t0.ncon(
             [self.lefts[i], pair, self.rights[i + 1]],
             [[-1, -2, 3, 1, 2], [1, 2, 4, 5], [3, 4, 5, -3, -4]],
-            output=((-1, -2), (-3, -4)),
+            output=PAIR,
         )
 
-    def _lowest(self, i: int, pair: Map) -> tuple[float, Map]:
+    def _lowest(self, i: int, pair: Map, residual: float) -> tuple[float, Map]:
         """Lanczos steps from ``pair``, the tensor of sites i and i + 1, with the rest of the chain fixed."""
         basis, matrix = [pair / pair.norm()], np.zeros((KRYLOV_VECTORS, KRYLOV_VECTORS))
         for k in range(KRYLOV_VECTORS):
             image = self._apply(i, basis[k])
+            self.applications += 1
             # Near convergence the last two vectors cancel nearly all of the image, and the rounding that is
             # left is not orthogonal to the basis. So a pass over the whole basis follows.
             for j in [*range(max(k - 1, 0), k + 1), *range(k + 1)]:
@@ -116,16 +115,27 @@ class Dmrg:
         terms = [vector * float(weight) for vector, weight in zip(basis, weights[:, 0], strict=False)]
         return float(energies[0]), sum(terms[1:], terms[0])
 
-    def sweep(self, bond: int) -> Iterator[float]:
-        """To the right end and back. It gives the energy after each step."""
-        t0, last = self.t0, len(self.state) - 2
+    def sweep(self, bond: int, cutoff: float = 0.0, residual: float = 0.0) -> Iterator[float]:
+        """To the right end and back. It gives the energy after each step.
+
+        A bond keeps at most ``bond`` states, and none whose singular value is below ``cutoff``. The Lanczos
+        steps end early at ``residual``. Afterwards ``truncation_error`` is the largest norm that was dropped.
+        """
+        t0, last, errors = self.t0, len(self.state) - 2, []
+        rule = t0.truncrank(bond) & t0.trunctol(atol=cutoff) if cutoff else t0.truncrank(bond)
         for i, goes_right in [*((i, True) for i in range(last)), *((i, False) for i in range(last, 0, -1))]:
-            pair = t0.ncon(self.state[i : i + 2], [[-1, -2, 1], [1, -3, -4]], output=((-1, -2), (-3, -4)))
-            energy, pair = self._lowest(i, pair)
-            split = t0.left_orth if goes_right else t0.right_orth
-            self.state[i : i + 2] = split(pair, trunc=t0.truncrank(bond))
-            self._grow_left(i) if goes_right else self._grow_right(i + 1)
+            pair = t0.ncon(self.state[i : i + 2], [[-1, -2, 1], [1, -3, -4]], output=PAIR)
+            energy, pair = self._lowest(i, pair, residual)
+            u, s, vh, error = t0.svd_trunc(pair, trunc=rule)
+            errors.append(error)
+            if goes_right:
+                self.state[i : i + 2] = u, s @ vh
+                self._grow_left(i)
+            else:
+                self.state[i : i + 2] = u @ s, vh
+                self._grow_right(i + 1)
             yield energy
+        self.truncation_error = float(max(errors))
 
 
 def heisenberg(t0: Any, array: ToArray, site: Any) -> Hamiltonian:

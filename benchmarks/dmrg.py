@@ -72,8 +72,8 @@ def faults(row: Row, results: Mapping[str, Result]) -> Iterator[str]:
     for code, result in results.items():
         if not abs(result.energy - reference) <= row.tolerance:
             yield f"{row.title}: the energy of {code} is not within {row.tolerance} of {reference}."
-        # An eigensolver ends early where it exhausts a small space, and the codes judge that differently.
-        is_equal = math.isclose(result.applications, first.applications, rel_tol=0.04)
+        # The codes differ only at the ends of the chain, where a space is soon exhausted and a step is cheap.
+        is_equal = math.isclose(result.applications, first.applications, rel_tol=0.1)
         if row.sweeps and not row.residual and not (is_equal and result.sweeps == first.sweeps):
             yield f"{row.title}: the work is not equal."
 

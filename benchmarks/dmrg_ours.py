@@ -62,8 +62,8 @@ class JoinedDmrg(Dmrg):
             output=((-1,), (-2, -3, -4)),
         )
 
-    def _lowest(self, i: int, pair: Map, residual: float) -> tuple[float, Map]:
-        energy, pair = super()._lowest(i, pair.permute(((0,), (1, 2, 3))), residual)
+    def _lowest(self, i: int, pair: Map, tol: float) -> tuple[float, Map]:
+        energy, pair = super()._lowest(i, pair.permute(((0,), (1, 2, 3))), tol)
         return energy, pair.permute(((0, 1), (2, 3)))
 
 
@@ -104,8 +104,9 @@ def with_ours(row: Row, device: str, threads: int) -> Result:
     if row.sweeps is None:
         energy, sweeps = converged(chain, row.bond)
     else:
+        tol = row.residual and row.residual / abs(row.energy)  # Ours is relative.
         for _ in range(sweeps := row.sweeps):
-            *_, energy = chain.sweep(row.bond, residual=row.residual)
+            *_, energy = chain.sweep(row.bond, tol=tol)
     return Result(now() - start, energy, sweeps, chain.applications, middle_bond(chain))
 
 

@@ -25,19 +25,22 @@ class Row(NamedTuple):
     # The bonds of the untimed sweeps that come first. Without them, the time counts from the first state.
     warm_up: tuple[int, ...] = ()
     form: str = "folded"  # How we contract: a key of FORMS in dmrg_ours.py.
-    # block2 counts a multiplet as one state. It gets as many as ``bond`` holds in the middle of the chain.
+    # The bond of block2, which counts a multiplet as one state. ``bond`` is set to hold a few more than that.
     multiplets: int | None = None
     residual: float = 0.0  # Both eigensolvers stop early at this.
 
 
 def _u1(title: str, bond: int, sweeps: int | None, form: str) -> Row:
-    return Row(f"Heisenberg, U1, {title}", "U1", 32, bond, sweeps, "tenpy", 1e-9, HEISENBERG_32, form=form)
+    tolerance = 1e-9 if bond < 256 else 1e-12
+    return Row(
+        f"Heisenberg, U1, {title}", "U1", 32, bond, sweeps, "tenpy", tolerance, HEISENBERG_32, form=form
+    )
 
 
 def _su2(multiplets: int, bond: int, form: str, residual: float = 0.0) -> Row:
     title = f"Heisenberg, SU2, {multiplets} multiplets, last sweep"
     title += f", to a residual of {residual}" if residual else ""
-    row = Row(title, "SU2", 32, bond, 1, "block2", 1e-9, HEISENBERG_32)
+    row = Row(title, "SU2", 32, bond, 1, "block2", 1e-10, HEISENBERG_32)
     return row._replace(warm_up=(bond,) * 6, form=form, multiplets=multiplets, residual=residual)
 
 
@@ -55,9 +58,9 @@ CPU_ROWS = {
     "u1-256-own": _u1("bond 256, own stopping rules", 256, None, "joined"),
     "hubbard-128": Row("Hubbard, 32 sites, bond 128", "Hubbard", 32, 128, 4, "tenpy", 1e-6),
     "hubbard-16": Row("Hubbard, 160 sites, bond 16", "Hubbard", 160, 16, 4, "tenpy", 1e-6),
-    "su2-64": _su2(64, 200, "folded"),
+    "su2-64": _su2(64, 216, "folded"),
     "su2-256": _su2(256, 950, "joined"),
-    "su2-64-residual": _su2(64, 200, "folded", 1e-5),
+    "su2-64-residual": _su2(64, 216, "folded", 1e-5),
     "su2-256-residual": _su2(256, 950, "joined", 1e-5),
 }
 GPU_ROWS = {

@@ -7,6 +7,7 @@ The same code runs with the U(1) symmetry of Sz and with the full SU(2): only th
 import argparse
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,37 +96,33 @@ class Dmrg:
             output=PAIR,
         )
 
-    def _lowest(self, i: int, pair: Map, residual: float) -> tuple[float, Map]:
-        """Lanczos steps from ``pair``, the tensor of sites i and i + 1, with the rest of the chain fixed."""
-        basis, matrix = [pair / pair.norm()], np.zeros((KRYLOV_VECTORS, KRYLOV_VECTORS))
-        for k in range(KRYLOV_VECTORS):
-            image = self._apply(i, basis[k])
-            self.applications += 1
-            # Near convergence the last two vectors cancel nearly all of the image, and the rounding that is
-            # left is not orthogonal to the basis. So a pass over the whole basis follows.
-            for j in [*range(max(k - 1, 0), k + 1), *range(k + 1)]:
-                overlap = float(basis[j].inner(image))
-                matrix[k, j] += overlap
-                image = image.add(basis[j], 1, -overlap)
-            length = float(image.norm())
-            if length < 1e-13:
-                break
-            basis.append(image / length)
-        energies, weights = np.linalg.eigh(matrix[: k + 1, : k + 1])
-        terms = [vector * float(weight) for vector, weight in zip(basis, weights[:, 0], strict=False)]
-        return float(energies[0]), sum(terms[1:], terms[0])
+    def _lowest(self, i: int, pair: Map, tol: float) -> tuple[float, Map]:
+        """A few Lanczos steps from the tensor of sites i and i + 1. Later sweeps make up for the rest."""
+        values, vectors, info = self.t0.eigsolve(
+            partial(self._apply, i),
+            pair,
+            1,
+            "SR",
+            hermitian=True,
+            tol=tol,
+            krylovdim=KRYLOV_VECTORS,
+            maxiter=1,
+            must_converge=False,
+        )
+        self.applications += int(info.applications)
+        return float(values[0]), vectors[0]
 
-    def sweep(self, bond: int, cutoff: float = 0.0, residual: float = 0.0) -> Iterator[float]:
+    def sweep(self, bond: int, cutoff: float = 0.0, tol: float = 0.0) -> Iterator[float]:
         """To the right end and back. It gives the energy after each step.
 
         A bond keeps at most ``bond`` states, and none whose singular value is below ``cutoff``. The Lanczos
-        steps end early at ``residual``. Afterwards ``truncation_error`` is the largest norm that was dropped.
+        steps end early at ``tol``. Afterwards ``truncation_error`` is the largest norm that was dropped.
         """
         t0, last, errors = self.t0, len(self.state) - 2, []
         rule = t0.truncrank(bond) & t0.trunctol(atol=cutoff) if cutoff else t0.truncrank(bond)
         for i, goes_right in [*((i, True) for i in range(last)), *((i, False) for i in range(last, 0, -1))]:
             pair = t0.ncon(self.state[i : i + 2], [[-1, -2, 1], [1, -3, -4]], output=PAIR)
-            energy, pair = self._lowest(i, pair, residual)
+            energy, pair = self._lowest(i, pair, tol)
             u, s, vh, error = t0.svd_trunc(pair, trunc=rule)
             errors.append(error)
             if goes_right:

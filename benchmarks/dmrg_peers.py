@@ -5,6 +5,7 @@ It runs without torch, and prints its result as a last line of JSON.
 
 import ctypes
 import json
+import logging
 import os
 import re
 import sys
@@ -47,6 +48,8 @@ def with_tenpy(row: Row, threads: int) -> Result:
         options["trunc_params"] = {"chi_max": row.bond, "svd_min": None, "trunc_cut": None}
         options["lanczos_params"] = {"N_min": LANCZOS_STEPS, "N_max": LANCZOS_STEPS}
         options["diag_method"] = "lanczos"
+        # It warns when a step exhausts a small space. The check of the energy shows that no harm is done.
+        logging.getLogger("tenpy").setLevel(logging.ERROR)
 
     start = clock()
     state = MPS.from_product_state(model.lat.mps_sites(), occupations(row), unit_cell_width=row.sites)

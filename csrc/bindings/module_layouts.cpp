@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "bindings/module.h"
-#include "bindings/module_symmetry.h"
+#include "bindings/module_planning.h"
 #include "core/error.h"
 #include "core/stride/products.h"
 #include "core/stride/roles.h"
@@ -73,6 +73,7 @@ RecordFields to_fields(const Record& record) {
 }  // namespace
 
 void define_layouts(py::module_& module) {
+  define_caches(module);
   define_symmetry(module);
   module.attr("MAX_RECORDS") = kMaxRecords;
   module.def("prepare_layout",

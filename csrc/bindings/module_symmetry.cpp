@@ -1,11 +1,10 @@
-// Sectors, fusion trees and the planning of moves, and the store that bounds all native plans.
-#include "bindings/module_symmetry.h"
+// Sectors, fusion trees and the planning of moves.
+#include "bindings/module_planning.h"
 
 #include <pybind11/numpy.h>
 
 #include "core/error.h"
 #include "core/symmetry/moves.h"
-#include "core/text_cache.h"
 
 namespace tensor0::bindings {
 namespace {
@@ -181,24 +180,11 @@ void define_moves(py::module_& module) {
   module.def("composition_text", composition_text);
 }
 
-void define_store(py::module_& module) {
-  module.def("plan_limit", [] { return plan_store().limit(); });
-  module.def("set_plan_limit", [](size_t limit) { plan_store().set_limit(limit); });
-  module.def("clear_plans", [] { plan_store().clear(); });
-  module.def("plan_usage", [] {
-    py::list all;
-    for (const CacheUsage& usage : plan_store().usage())
-      all.append(py::make_tuple(usage.name, usage.hits, usage.misses, usage.bytes));
-    return all;
-  });
-}
-
 }  // namespace
 
 void define_symmetry(py::module_& module) {
   define_spaces(module);
   define_moves(module);
-  define_store(module);
 }
 
 }  // namespace tensor0::bindings

@@ -121,3 +121,9 @@ def test_charges_and_degeneracies_that_would_overflow_are_refused():
         t0.fuse(t0.hom([wide, wide], []).codomain)
     with pytest.raises(ValueError, match=r"2\^48"):
         t0.storage_dim(t0.hom([wide, wide], [wide]))
+
+
+def test_a_fusion_of_very_many_spins_is_refused():
+    spins = t0.space(t0.SU2Irrep, dict.fromkeys(range(1001), 1))
+    with pytest.raises(ValueError, match="over 1048576 fusion trees"):
+        t0.fuse(t0.hom([spins, spins], []).codomain)

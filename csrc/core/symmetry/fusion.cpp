@@ -12,7 +12,7 @@ namespace tensor0::symmetry {
 namespace {
 
 // A fusion of spins has many channels.
-constexpr size_t kMaxRuns = 8 * kMaxFusions;
+constexpr int64_t kMaxRuns = 8 * kMaxFusions;
 
 void add_saturating(int64_t& total, int64_t count) {
   if (__builtin_add_overflow(total, count, &total)) total = std::numeric_limits<int64_t>::max();
@@ -37,14 +37,33 @@ void place_runs(Level& level, const Level& shorter, const Leg& leg) {
   }
 }
 
+// The number of runs that fusing `leg` gives. It refuses too many.
+int64_t count_runs(const Level& shorter, const Leg& leg) {
+  const int64_t fusions = std::ssize(shorter.sectors) * leg.labels.size();
+  check_fusions(fusions);
+  if (leg.symmetry->spins.empty()) return fusions;
+  int64_t runs = 0;
+  for (int32_t choice = 0; choice < leg.labels.size(); ++choice) {
+    for (int32_t line = 0; line < std::ssize(shorter.sectors); ++line) {
+      int64_t channels = 1;
+      for (const size_t place : leg.symmetry->spins)
+        channels =
+            saturating_product(channels, std::min(shorter.label(line)[place], leg.labels[choice][place]) + 1);
+      add_saturating(runs, channels);
+    }
+  }
+  if (runs > kMaxRuns) check_fusions(runs);
+  return runs;
+}
+
 Level next_level(const Level& shorter, const Leg& leg) {
   const Symmetry& symmetry = *leg.symmetry;
   const int64_t lines = std::ssize(shorter.sectors), fusions = lines * leg.labels.size();
-  check_fusions(fusions);
+  const int64_t runs = count_runs(shorter, leg);
   const size_t expected = std::min(fusions, 2 * (lines + leg.labels.size()));
   Level level = {LabelSet(symmetry.width(), expected), {}, {}, {}};
   level.sectors.reserve(expected);
-  level.runs.reserve(fusions);
+  level.runs.reserve(runs);
   level.first_runs.reserve(fusions + 1);
   std::vector<int64_t> label(symmetry.width());
   for (int32_t choice = 0; choice < leg.labels.size(); ++choice) {
@@ -53,7 +72,6 @@ Level next_level(const Level& shorter, const Leg& leg) {
       const Label left = shorter.label(line), right = leg.labels[choice];
       symmetry.first_channel(left, right, label);
       do {
-        if (level.runs.size() == kMaxRuns) check_fusions(kMaxRuns);
         const int32_t coupled = level.labels.add(label);
         if (coupled == std::ssize(level.sectors)) level.sectors.emplace_back();
         Sector& sector = level.sectors[coupled];

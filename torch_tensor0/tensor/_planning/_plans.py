@@ -202,10 +202,14 @@ def square_space(index_space: ElementarySpace) -> HomSpace:
     return hom(index_space, index_space)
 
 
-@cached
-def composed_space(left: HomSpace, right: HomSpace) -> HomSpace:
+def _composed(left: HomSpace, right: HomSpace) -> HomSpace:
     require_same_legs("@", left.domain, right.codomain, ("the left map's domain", "the right map's codomain"))
     return HomSpace(left.codomain, right.domain)
+
+
+@cached
+def composed_space(left: HomSpace, right: HomSpace) -> HomSpace:
+    return _composed(left, right)
 
 
 @cached
@@ -213,7 +217,7 @@ def composing(
     left: HomSpace, right: HomSpace, are_turned: tuple[bool, bool] = (False, False)
 ) -> tuple[HomSpace, str]:
     """The space of ``left @ right``, and the text of its block products."""
-    target = composed_space(left, right)
+    target = _composed(left, right)
     first, second, result = structure_of(left), structure_of(right), structure_of(target)
     return target, native.composition_text(first.packing, second.packing, result.packing, *are_turned)
 

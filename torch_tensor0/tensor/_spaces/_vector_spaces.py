@@ -115,7 +115,7 @@ class ProductSpace(Value):
 
     def __init__(self, family: SectorType, spaces: tuple[ElementarySpace, ...]) -> None:
         expect_maps()
-        text = f"[{family.static_key}, [{', '.join([factor._text for factor in spaces])}]]"
+        text = f"[{family.static_key}, [{', '.join([factor.static_key for factor in spaces])}]]"
         vars(self).update(_text=text, sector_spec=family, spaces=spaces)
 
     @classmethod

@@ -157,8 +157,11 @@ std::vector<Tensor> run_network(const Network& network, const std::vector<Tensor
   const Placement& placement =
       members == 1 ? network.memo<Placement>({}, placed) : for_batch.emplace(placed());
   if (!place.is_cuda()) cpu::keep_freed_pages();
-  const Tensor scratch = place.empty(std::span(&placement.scratch, 1), dtype, kMemoryRemedy);
-  const auto item_bytes = static_cast<int64_t>(scratch.element_size());
+  const auto scratch = [&](int64_t length) {
+    return length ? place.empty(std::span(&length, 1), dtype, kMemoryRemedy) : results.back();
+  };
+  const Tensor lower = scratch(placement.fence - placement.lent), upper = scratch(placement.end - placement.fence);
+  const auto item_bytes = static_cast<int64_t>(upper.element_size());
   const auto region = [&](const Tensor& tensor, int64_t offset, int64_t value) -> Region {
     char* const data = static_cast<char*>(tensor.mutable_data_ptr());
     return {
@@ -172,7 +175,7 @@ std::vector<Tensor> run_network(const Network& network, const std::vector<Tensor
   for (size_t value = 0; value < values.size(); ++value) {
     if (const int64_t address = placement.addresses[value]; address >= 0) {
       values[value] = address < placement.lent ? region(results.back(), address, value)
-                                               : region(scratch, address - placement.lent, value);
+                                               : address < placement.fence ? region(lower, address - placement.lent, value) : region(upper, address - placement.fence, value);
     }
   }
   const auto run = [&](const auto& device) { Run{network, placement, members, dtype, values}.on(device); };

@@ -111,7 +111,7 @@ void check_products(const Products& products) {
   }
 }
 
-// Values that are alive together must lie apart, each within the lent memory or within the scratch.
+// Values that are alive together must lie apart, each within the lent memory or within one block of scratch.
 void check_placement(const Network& network, int64_t members) {
   const int64_t values = std::ssize(network.sizes);
   std::vector<bool> is_shared(network.operands());
@@ -126,7 +126,8 @@ void check_placement(const Network& network, int64_t members) {
       const int64_t address = placement.addresses[value];
       if (address < 0 || network.sizes[value] == 0) continue;
       const bool is_lent = address < placement.lent;
-      require(end_of(value) <= placement.lent + (is_lent ? 0 : placement.scratch), "a value fits");
+      const int64_t limit = is_lent ? placement.lent : address < placement.fence ? placement.fence : placement.end;
+      require(end_of(value) <= limit, "a value fits");
       require(!is_lent || reader < network.results.back(), "lent memory is returned in time");
       for (int64_t later = value + 1; later <= reader; ++later) {
         require(placement.addresses[later] < 0 || network.sizes[later] == 0 || end_of(later) <= address ||

@@ -72,7 +72,7 @@ def test_a_hundred_thousand_calls_with_changing_shapes_leak_nothing(device):
     a = t0.random_normal(0, t0.hom([leg, leg], [leg]), device=device)
 
     def run(rounds):
-        for number in rounds:  # Ten calls each, and a gradient now and then.
+        for number in rounds:  # Eleven calls each, and a gradient now and then.
             m = 1 + number % 97
             rows, fresh = x[:m], f"tensor0-layout 1 36 {10_000 + number} 1 1;0 0 0 0 1 9 2 1"
             fixed.sample_par(m)
@@ -83,6 +83,9 @@ def test_a_hundred_thousand_calls_with_changing_shapes_leak_nothing(device):
             torch.ops.tensor0.convolve(rows[None], x[None, :1], False, 1 << 20)
             torch.ops.tensor0.block_matmul(rows, rows, "tensor0-products 1 36 36 36 0 0 1;6 6 6 0 0 0")
             a.permute(((1, 2), (0,)))
+            torch.ops.tensor0.network(
+                [rows], f"tensor0-network 1 1 36 1 2 2|copy 0|{layout.descriptor}|add 0 1"
+            )
             if number % 20 == 0:
                 torch.autograd.grad(learnable.sample_par(m, at=[number % 5]).s.sum(), sigma)
 

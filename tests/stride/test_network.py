@@ -125,6 +125,12 @@ def test_derivatives_are_those_of_the_dense_steps(device, dtype):
         torch.testing.assert_close(ours, dense)
 
 
+def test_large_values_are_right_in_two_blocks_of_scratch(device):
+    ours, dense = both_ways(random_network(7, 10))
+    operands = operands_of(device, torch.float32, 50_000)
+    torch.testing.assert_close(ours(*operands), dense(*operands), rtol=1e-4, atol=1e-4)
+
+
 def test_the_rules_pass_opcheck(device):
     operands = [x.requires_grad_() for x in operands_of(device, torch.float64, 2)]
     torch.library.opcheck(NETWORK, (operands, random_network(1, 6).text))

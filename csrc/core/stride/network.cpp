@@ -157,7 +157,7 @@ Network::Network(std::vector<int64_t> operand_sizes, std::vector<Step> given, st
 
 std::shared_ptr<const Network> load_network(std::string_view text) {
   // Never destroyed, for the same reason as the cache of layouts.
-  static auto& cache = *new TextCache<Network>(1024, 64 << 20);
+  static auto& cache = *new TextCache<Network>("networks");
   if (!text.starts_with(kAliasPrefix)) return cache.get(text, [&] { return parse(text); });
   const std::lock_guard lock(text_cache_mutex());
   const auto found = aliases.find(text);

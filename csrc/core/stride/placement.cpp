@@ -13,6 +13,9 @@ constexpr int64_t kAlignment = 16;
 // A value that lives for fewer steps is found by looking back, so a long chain is placed in linear time.
 constexpr int64_t kShortLife = 32;
 
+// The largest value is fenced off if it has so many elements.
+constexpr int64_t kLargeValue = 1 << 19;
+
 struct Extent {
   int64_t begin, end;
 };
@@ -41,7 +44,7 @@ Placement::Placement(const Network& network, int64_t members, std::vector<bool> 
     lengths[value] = round_up(network.sizes[value] * (is_shared[value] ? 1 : members), kAlignment);
   }
   const int64_t lender = network.results.back();
-  lent = network.sizes[lender] * members / kAlignment * kAlignment;
+  end = fence = lent = network.sizes[lender] * members / kAlignment * kAlignment;
 
   std::vector<int64_t> waiting(values - operands), long_lived;
   std::iota(waiting.begin(), waiting.end(), operands);
@@ -50,8 +53,8 @@ Placement::Placement(const Network& network, int64_t members, std::vector<bool> 
   std::ranges::stable_sort(waiting, std::greater(), [&](int64_t value) { return lengths[value]; });
   std::vector<Extent> taken;
   for (const int64_t value : waiting) {
-    // An extent of no length keeps a value from lying across the end of the lent memory.
-    taken.assign(1, {last_reader[value] < lender ? lent : 0, lent});
+    // An extent of no length keeps a value from lying across that address.
+    taken = {{last_reader[value] < lender ? lent : 0, lent}, {fence, fence}};
     const auto avoid = [&](int64_t other) {
       if (addresses[other] >= 0 && last_reader[other] >= value)
         taken.push_back({addresses[other], addresses[other] + lengths[other]});
@@ -63,7 +66,8 @@ Placement::Placement(const Network& network, int64_t members, std::vector<bool> 
     }
     std::ranges::sort(taken, {}, &Extent::begin);
     addresses[value] = first_gap(taken, lengths[value]);
-    scratch = std::max(scratch, addresses[value] + lengths[value] - lent);
+    if (end == lent && addresses[value] == lent && lengths[value] >= kLargeValue) fence += lengths[value];
+    end = std::max(end, addresses[value] + lengths[value]);
     if (last_reader[value] - value > kShortLife) long_lived.push_back(value);
   }
 }

@@ -61,7 +61,7 @@ std::shared_ptr<const Products> parse(std::string_view text) {
 
 std::shared_ptr<const Products> load_products(std::string_view text) {
   // Never destroyed, for the same reason as the cache of layouts.
-  static auto& cache = *new TextCache<Products>(4096, 16 << 20);
+  static auto& cache = *new TextCache<Products>("products");
   return cache.get(text, [&] { return parse(text); });
 }
 

@@ -14,8 +14,10 @@ Legs = tuple[int, ...]
 # What a product can read without a move: any split of a dense array, transposed blocks, or nothing else.
 Freedom = Literal["dense", "transposes", "none"]
 
-# Costs are in copies of one element. A product packs a transposed factor, and few columns waste its vectors.
-_TURNED_COST, _NARROW_COST, _NARROW_COLUMNS = 0.4, 0.5, 32
+# Costs are in copies of one element. A product packs a transposed factor, and its right one unless the left
+# has few rows. Few columns waste its vectors.
+_TURNED_COST, _PACKING_COST, _NARROW_COST = 0.7, 0.5, 1.0
+_FEW_LINES = 32
 _SHORT_RUN_COST = 1.5
 _FORMS_KEPT = 2
 
@@ -112,7 +114,10 @@ class _Search:
         open_columns = tuple([label for label in theirs if label not in ours])
         left_size, right_size, width = self.size(ours), self.size(theirs), self.size(open_columns)
         before = left.cost + right.cost
-        if width < min(_NARROW_COLUMNS, self.size(open_rows)):
+        height = self.size(open_rows)
+        if height >= _FEW_LINES:
+            before += _PACKING_COST * right_size
+        if width < min(_FEW_LINES, height):
             before += _NARROW_COST * left_size
         inners = [tuple([label for label in a if label in b]) for a, b in ((ours, theirs), (theirs, ours))]
         for inner in dict.fromkeys(inners):

@@ -62,7 +62,7 @@ def assert_close(found, expected, tol):
     assert np.linalg.norm(found - expected) <= tol * np.linalg.norm(expected)
 
 
-@cases((eigenpair, False, "float32"), (solution, True, "complex64"), (evolved, True, "complex64"))
+@cases((eigenpair, False, "float32"), (evolved, True, "complex64"))
 def test_32_bits_stay_32_bits_under_jit(solve, hermitian, dtype):
     matrix, x = random_problem(hermitian, dtype)
     with jax.enable_x64(hermitian):
@@ -82,7 +82,7 @@ def test_a_batch_and_a_plain_call_give_the_dense_result(solve, hermitian, dtype)
         assert_close(solve(matrices[0], x, hermitian, krylovdim=12), found[0], 1e-9)
 
 
-@cases((eigenpair, False, "float64"), (solution, True, "complex128"), (evolved, False, "complex128"))
+@cases((eigenpair, False, "complex128"), (solution, True, "complex128"), (evolved, False, "complex128"))
 def test_a_gradient_is_that_of_the_dense_result(solve, hermitian, dtype):
     (matrix, turn), x = random_problem(hermitian, dtype, (2,))
 

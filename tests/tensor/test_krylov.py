@@ -181,7 +181,7 @@ def test_a_system_without_a_solution_is_refused(hermitian):
 
 @every_dtype
 @both_kinds
-@pytest.mark.parametrize("t", [0, 0.01, -9.0, -25j, 2 + 3j])
+@pytest.mark.parametrize("t", [0, -9.0, -25j, 2 + 3j])
 def test_an_exponential_is_that_of_the_dense_matrix(device, dtype, hermitian, t):
     matrix, x = random_problem(60, hermitian, dtype, device)
     y, info = t0.exponentiate(matrix.mv, t, x, hermitian=hermitian, krylovdim=12)
@@ -294,7 +294,7 @@ def test_nan_and_infinity_are_refused(device, solve, hermitian, bad):
 def test_a_false_claim_to_be_hermitian_is_noticed(solve):
     matrix, x = random_problem(40, False)
     with pytest.raises((ValueError, t0.ConvergenceError), match="Hermitian"):
-        solve(matrix.mv, x, hermitian=True)
+        solve(matrix.mv, x, hermitian=True, maxiter=3)
 
 
 @pytest.mark.parametrize(

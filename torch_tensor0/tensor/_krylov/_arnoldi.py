@@ -126,11 +126,14 @@ def first_stop(options: Options, kept: int = 0) -> int:
     return options.steps if options.tol == 0 else min(options.steps, kept + 2)
 
 
-def next_stop(options: Options, size: int, error: float, target: float) -> int:
-    """The first step at which ``error`` is likely to have fallen to ``target``, and so worth a test."""
+def next_stop(options: Options, size: int, error: float, target: float, pace: float = math.inf) -> int:
+    """The first step at which ``error`` is likely to have fallen to ``target``, and so worth a test.
+
+    ``pace`` is by how much the logarithm of the error has fallen in a step so far. It may yet double.
+    """
     if not (target > 0 and error < math.inf):
         return options.steps
-    needed = (math.log(error) - math.log(target)) / _BEST_GAIN if error > target else 1
+    needed = (math.log(error) - math.log(target)) / min(_BEST_GAIN, 2 * pace) if error > target else 1
     return min(options.steps, size + math.ceil(needed))
 
 

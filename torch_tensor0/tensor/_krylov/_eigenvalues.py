@@ -188,11 +188,12 @@ class Eigenproblem(ImplicitProblem):
             # Schur vectors converge later than eigenvectors that are far from orthogonal.
             if is_invariant or abs(matrix[size] @ best).max() <= options.tol * scale:
                 return self._restarted(search._replace(log_weight=0.0), matrix, best, _PROBE)
-        if size < options.steps and not is_invariant:
-            stop = _arnoldi.next_stop(options, size, error, target)
-            return search._replace(action=_EXTEND, size=size, stop=stop)
-        if not has_cycle:
+        if not (has_cycle or (size < options.steps and not is_invariant)):
             return None
+        pace = max(1, math.log(scale / error)) / search.info.applications if error else math.inf
+        if size < options.steps:
+            stop = _arnoldi.next_stop(options, size, error, target, pace)
+            return search._replace(action=_EXTEND, size=size, stop=stop)
         locked = search.locked
         room = size - locked
         spare = 1 if options.hermitian else 2  # For a new vector, and the rest of a conjugate pair.
@@ -206,7 +207,8 @@ class Eigenproblem(ImplicitProblem):
         keep = options.zeros(size, locked + best.shape[1])
         keep[:locked, :locked] = np.eye(locked)
         keep[locked:, locked:] = best
-        return self._restarted(search, matrix, keep, _RESTART)
+        search = self._restarted(search, matrix, keep, _RESTART)
+        return search._replace(stop=_arnoldi.next_stop(options, search.kept, error, target, pace))
 
     def _restarted(self, search: _Search, matrix: np.ndarray, keep: np.ndarray, action: int) -> _Search:
         """The search on the invariant subspace of H that the columns of ``keep`` span."""

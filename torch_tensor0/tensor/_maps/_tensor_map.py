@@ -17,7 +17,7 @@ from torch_tensor0.tensor._maps._in_place import WritableVector
 from torch_tensor0.tensor._maps._packed import backend_of, container_class, data_of, mixing_of, new_container
 from torch_tensor0.tensor._maps._sector_dict import SectorDict
 from torch_tensor0.tensor._planning import _plans
-from torch_tensor0.tensor._planning._structure import find_subblock, storage_dim, structure_of
+from torch_tensor0.tensor._planning._structure import find_subblock, shapes_of, storage_dim
 from torch_tensor0.tensor._planning._trees import FusionTree, TreePair
 from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, as_legs, hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import is_isomorphic, is_monomorphic
@@ -416,11 +416,6 @@ def map_from_whole(space: HomSpace, whole: Array, *operands: BlockMap) -> Tensor
     rounding = backend.eps(whole) ** 0.5 * backend.largest(whole)[..., None]
     real = backend.xp.where(abs(imaginary) > rounding, math.nan, whole.real)
     return new_container(backend, "TensorMap", space, real, 1j * (imaginary - backend.detach(imaginary)))
-
-
-def shapes_of(space: HomSpace) -> list[tuple[int, ...]]:
-    """The rows and the columns of each block."""
-    return [block[1:] for block in structure_of(space).blocks.values()]
 
 
 def matrices_of(tensor: BlockMap) -> list[Array]:

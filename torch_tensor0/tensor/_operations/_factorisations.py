@@ -18,21 +18,13 @@ from torch_tensor0.tensor._maps._tensor_map import (
     map_from_matrices,
     map_from_whole,
     matrices_of,
-    shapes_of,
     whole_of,
 )
 from torch_tensor0.tensor._operations._randomised import randomised_svd
-from torch_tensor0.tensor._operations._spectral import (
-    bond_of,
-    dropped_norm,
-    full_eigh,
-    full_svd,
-    kept_values,
-    kept_vectors,
-)
+from torch_tensor0.tensor._operations._spectral import Eigh, Svd
 from torch_tensor0.tensor._operations._truncation import Truncation, kept_places, notrunc
-from torch_tensor0.tensor._planning._selection import selection_of
-from torch_tensor0.tensor._planning._structure import structure_of
+from torch_tensor0.tensor._planning._cuts import bond_of, cut_of, factor_spaces
+from torch_tensor0.tensor._planning._structure import shapes_of, structure_of
 from torch_tensor0.tensor._spaces._hom import hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import fuse
 from torch_tensor0.tensor._symmetry._sectors import label_dim
@@ -58,11 +50,10 @@ def qr_compact(tensor: BlockMap) -> tuple[TensorMap, TensorMap]:
     ``Q`` is an isometry from one new leg to the codomain. ``R`` has upper triangular blocks, whose diagonals
     are real and not negative.
     """
-    bond = bond_of(as_map("qr_compact", tensor).space)
-    q, r = qr_factors(backend_of(tensor), whole_of(tensor), shapes_of(tensor.space))
-    return map_from_whole(hom(tensor.codomain, bond), q, tensor), map_from_whole(
-        hom(bond, tensor.domain), r, tensor
-    )
+    space = as_map("qr_compact", tensor).space
+    left, right = factor_spaces(space, bond_of(space))
+    q, r = qr_factors(backend_of(tensor), whole_of(tensor), shapes_of(space))
+    return map_from_whole(left, q, tensor), map_from_whole(right, r, tensor)
 
 
 @operation
@@ -83,8 +74,7 @@ def svd_compact(tensor: BlockMap) -> tuple[TensorMap, DiagonalTensorMap, TensorM
     ``U`` and ``Vh.adjoint()`` are isometries from one new leg. ``S`` is a real :class:`DiagonalTensorMap` on
     that leg, whose values descend within each sector.
     """
-    full = full_svd(as_map("svd_compact", tensor))
-    return full.guarded(full)
+    return Svd(as_map("svd_compact", tensor)).maps()
 
 
 @operation
@@ -123,7 +113,7 @@ def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
     Only the lower triangle of each block is read. ``D`` is a real :class:`DiagonalTensorMap`, whose values
     ascend within each sector, and ``V`` is unitary.
     """
-    return full_eigh(_square("eigh_full", tensor))
+    return Eigh(_square("eigh_full", tensor)).maps()
 
 
 @operation
@@ -140,16 +130,15 @@ def _truncates(trunc: Any, caller: str) -> TypeGuard[Truncation]:
 
 @never_compiled
 def _truncated_svd(tensor: BlockMap, trunc: Truncation) -> TruncatedSvd:
-    full = full_svd(as_map("svd_trunc", tensor))
-    kept = kept_places(trunc, full.s)
-    return *full.guarded(full.part(kept)), dropped_norm(full.s, kept)
+    svd = Svd(as_map("svd_trunc", tensor))
+    cut = cut_of(tensor.space, kept_places(trunc, svd.values))
+    return *svd.maps(cut), svd.error(cut)
 
 
 @never_compiled
 def _truncated_eigh(tensor: BlockMap, trunc: Truncation) -> tuple[DiagonalTensorMap, TensorMap]:
-    d, v = full_eigh(_square("eigh_trunc", tensor))
-    selection = selection_of(d.index_space, np.sort(kept_places(trunc, d)))
-    return kept_values(d, selection), kept_vectors(v, selection, "columns")
+    eigh = Eigh(_square("eigh_trunc", tensor))
+    return eigh.maps(cut_of(tensor.space, np.sort(kept_places(trunc, eigh.values))))
 
 
 def svd_trunc(

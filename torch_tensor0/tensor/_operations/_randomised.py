@@ -8,10 +8,11 @@ from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._backends._matrices import qr_factors
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of
-from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, shapes_of, whole_of
-from torch_tensor0.tensor._operations._spectral import bond_of, full_svd
+from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
+from torch_tensor0.tensor._operations._spectral import Svd
 from torch_tensor0.tensor._operations._truncation import Truncation, kept_places, most_kept, require_readable
-from torch_tensor0.tensor._planning._structure import segments_of, storage_dim
+from torch_tensor0.tensor._planning._cuts import bond_of, cut_of
+from torch_tensor0.tensor._planning._structure import segments_of, shapes_of, storage_dim
 from torch_tensor0.tensor._spaces._hom import hom
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, dim
 from torch_tensor0.tensor._symmetry._sectors import Label
@@ -59,15 +60,15 @@ def randomised_svd(
     while True:
         basis = _range_of(whole, widths, key)
         projected = basis.adjoint() @ whole
-        sketched = full_svd(projected)
+        sketched = Svd(projected)
         unseen = float((whole - basis @ projected).detach().norm()) if widths != ranks else 0.0
-        kept = kept_places(trunc, sketched.s, unseen)
-        segments = segments_of(sketched.s.index_space)
+        kept = kept_places(trunc, sketched.values, unseen)
+        segments = segments_of(sketched.values.index_space)
         counts = {c: int(((kept >= part.start) & (kept < part.stop)).sum()) for c, part in segments.items()}
         narrow = [c for c in widths if widths[c] < min(ranks[c], _with_spares(counts[c]))]
         if not narrow:
             break
         widths |= {c: min(ranks[c], 2 * widths[c]) for c in narrow}
-    u, s, vh = sketched.guarded(sketched.part(kept))
+    u, s, vh = sketched.maps(cut_of(projected.space, kept))
     u = basis @ u
     return u, s, vh, (whole - u @ s @ vh).norm()

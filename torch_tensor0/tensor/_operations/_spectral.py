@@ -1,10 +1,7 @@
-"""The SVD and the eigendecomposition of a map as maps, and the parts of them that a truncation keeps."""
+"""The packed SVD and eigendecomposition of a map, and the maps that are made of them, whole or cut."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
-
-import numpy as np
 
 from torch_tensor0.tensor._backends._backend import Array, Factorisation
 from torch_tensor0.tensor._backends._matrices import (
@@ -15,31 +12,13 @@ from torch_tensor0.tensor._backends._matrices import (
     mixed_factors,
     svd_has_ties,
 )
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._maps._block_vector import weighted
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of, mixing_of, new_container
-from torch_tensor0.tensor._maps._tensor_map import (
-    BlockMap,
-    TensorMap,
-    map_from_whole,
-    matrices_of,
-    shapes_of,
-    whole_of,
-)
-from torch_tensor0.tensor._planning._plans import square_space
-from torch_tensor0.tensor._planning._selection import Selection, selecting, selecting_values, selection_of
-from torch_tensor0.tensor._planning._structure import structure_of
-from torch_tensor0.tensor._spaces._hom import HomSpace, hom
-from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace
+from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
+from torch_tensor0.tensor._planning._cuts import Cut, bond_of, factor_spaces
+from torch_tensor0.tensor._planning._structure import shapes_of
 from torch_tensor0.tensor._symmetry._sectors import Label
-
-
-@cached
-def bond_of(space: HomSpace) -> ElementarySpace:
-    """The new leg of a compact factorisation: in each sector, the shorter side of the block."""
-    table = tuple([(c, min(rows, columns)) for c, (_, rows, columns) in structure_of(space).blocks.items()])
-    return ElementarySpace(space.sector_spec, table, False)
 
 
 def _factors(rule: Factorisation, tensor: BlockMap, is_tied: Callable[..., Array]) -> Sequence[Array]:
@@ -52,53 +31,11 @@ def _factors(rule: Factorisation, tensor: BlockMap, is_tied: Callable[..., Array
     return factors if backend.xp.stack(ties).any() else (*factors[:-1], None)
 
 
-def kept_values(diagonal: DiagonalTensorMap, selection: Selection) -> DiagonalTensorMap:
-    """The diagonal map on the selected part of its leg."""
+def _kept(diagonal: DiagonalTensorMap, cut: Cut) -> DiagonalTensorMap:
     backend, mixing = backend_of(diagonal), mixing_of(diagonal)
     if mixing is not None:
-        mixing = backend.move(selecting(square_space(selection.old), selection, "both")[1], mixing)
-    values = backend.move(selecting_values(selection), data_of(diagonal))
-    return new_container(backend, "DiagonalTensorMap", selection.new, values, mixing)
-
-
-def kept_vectors(vectors: TensorMap, selection: Selection, along: str) -> TensorMap:
-    """The selected ``"rows"`` or ``"columns"`` of a map whose codomain or domain is that one leg."""
-    space, plan = selecting(vectors.space, selection, along)
-    return map_from_whole(space, backend_of(vectors).move(plan, whole_of(vectors)), vectors)
-
-
-def dropped_norm(diagonal: DiagonalTensorMap, kept: np.ndarray) -> Array:
-    """The norm of what a diagonal map has outside the places ``kept``."""
-    is_dropped = np.ones(len(data_of(diagonal)), bool)
-    is_dropped[kept] = False
-    return backend_of(diagonal).vector_norm(weighted(diagonal, 0.5)[np.flatnonzero(is_dropped)], 2)
-
-
-class Svd(NamedTuple):
-    """The factors of an SVD, before any derivative is refused. Users get only those of ``guarded``."""
-
-    u: TensorMap
-    s: DiagonalTensorMap
-    vh: TensorMap
-
-    def part(self, places: np.ndarray) -> "Svd":
-        """The values at these places of the packed ``s``, with their vectors."""
-        selection = selection_of(self.s.index_space, places)
-        return Svd(
-            kept_vectors(self.u, selection, "columns"),
-            kept_values(self.s, selection),
-            kept_vectors(self.vh, selection, "rows"),
-        )
-
-    def guarded(self, part: "Svd") -> tuple[TensorMap, DiagonalTensorMap, TensorMap]:
-        """A ``part`` of these factors, with no derivative through the vector of a value that vanishes."""
-        (u, s, vh), backend = part, backend_of(self.u)
-        if not (backend.may_differentiate(data_of(u)) and s.index_space.sectors):
-            return u, s, vh
-        values, all_values = (_by_sector(diagonal) for diagonal in (s, self.s))
-        blocks = list(zip(matrices_of(u), values.values(), matrices_of(vh), strict=True))
-        left, right = guarded_isometries(backend, blocks, [all_values[label] for label in values])
-        return map_from_whole(u.space, left, u), s, map_from_whole(vh.space, right, vh)
+        mixing = backend.move(cut.mixing(), mixing)
+    return new_container(backend, "DiagonalTensorMap", cut.bond, data_of(diagonal)[cut.kept], mixing)
 
 
 def _by_sector(diagonal: DiagonalTensorMap) -> dict[Label, Array]:
@@ -106,20 +43,47 @@ def _by_sector(diagonal: DiagonalTensorMap) -> dict[Label, Array]:
     return dict(zip(labels, backend_of(diagonal).split(data_of(diagonal), list(counts)), strict=True))
 
 
-def full_svd(tensor: BlockMap) -> Svd:
-    """The compact SVD of a map."""
-    backend, bond = backend_of(tensor), bond_of(tensor.space)
-    u, values, vh, mixing = _factors(SVD, tensor, partial(svd_has_ties, backend))
-    return Svd(
-        map_from_whole(hom(tensor.codomain, bond), u, tensor),
-        new_container(backend, "DiagonalTensorMap", bond, values, mixing),
-        map_from_whole(hom(bond, tensor.domain), vh, tensor),
-    )
+class Svd:
+    """The compact SVD of a map. ``values`` has all its singular values."""
+
+    def __init__(self, tensor: BlockMap) -> None:
+        self._tensor, self._backend = tensor, backend_of(tensor)
+        self._u, values, self._vh, mixing = _factors(SVD, tensor, partial(svd_has_ties, self._backend))
+        self.values = new_container(self._backend, "DiagonalTensorMap", bond_of(tensor.space), values, mixing)
+
+    def maps(self, cut: Cut | None = None) -> tuple[TensorMap, DiagonalTensorMap, TensorMap]:
+        """U, S and Vh, whole or cut. There is no derivative through the vector of a value that vanishes."""
+        backend, tensor, u, s, vh = self._backend, self._tensor, self._u, self.values, self._vh
+        if cut is None:
+            left, right = factor_spaces(tensor.space, s.index_space)
+        else:
+            left, right = cut.left_space, cut.right_space
+            u, s, vh = backend.move(cut.left, u), _kept(s, cut), backend.move(cut.right, vh)
+        if backend.may_differentiate(u) and s.index_space.sectors:
+            values, all_values = _by_sector(s), _by_sector(self.values)
+            us, vhs = backend.unpacked(u, shapes_of(left)), backend.unpacked(vh, shapes_of(right))
+            blocks = list(zip(us, values.values(), vhs, strict=True))
+            u, vh = guarded_isometries(backend, blocks, [all_values[label] for label in values])
+        return map_from_whole(left, u, tensor), s, map_from_whole(right, vh, tensor)
+
+    def error(self, cut: Cut) -> Array:
+        """The norm of what ``cut`` drops."""
+        return self._backend.vector_norm(weighted(self.values, 0.5)[cut.dropped], 2)
 
 
-def full_eigh(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
-    """The eigenvalues and the eigenvectors of a map from a space to itself, from its lower triangles."""
-    backend, bond = backend_of(tensor), bond_of(tensor.space)
-    values, vectors, mixing = _factors(EIGH, tensor, lambda values, _: has_ties(backend, values))
-    d = new_container(backend, "DiagonalTensorMap", bond, values, mixing)
-    return d, map_from_whole(hom(tensor.codomain, bond), vectors, tensor)
+class Eigh:
+    """The eigendecomposition of a map from a space to itself, from its lower triangles."""
+
+    def __init__(self, tensor: BlockMap) -> None:
+        self._tensor, backend = tensor, backend_of(tensor)
+        values, self._vectors, mixing = _factors(EIGH, tensor, lambda values, _: has_ties(backend, values))
+        self.values = new_container(backend, "DiagonalTensorMap", bond_of(tensor.space), values, mixing)
+
+    def maps(self, cut: Cut | None = None) -> tuple[DiagonalTensorMap, TensorMap]:
+        """D and V, whole or cut."""
+        tensor = self._tensor
+        if cut is None:
+            space, _ = factor_spaces(tensor.space, self.values.index_space)
+            return self.values, map_from_whole(space, self._vectors, tensor)
+        vectors = backend_of(tensor).move(cut.left, self._vectors)
+        return _kept(self.values, cut), map_from_whole(cut.left_space, vectors, tensor)

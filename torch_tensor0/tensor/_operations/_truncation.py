@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._maps._block_vector import check_tolerances
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of
@@ -29,6 +30,12 @@ def require_readable(tensor: BlockMap) -> None:
         )
 
 
+@cached
+def _costs(space: ElementarySpace) -> np.ndarray:
+    dims = [label_dim(space.sector_spec, label) for label in labels_of(space)]
+    return np.array(dims, np.int64).repeat([count for _, count in space.sectors])
+
+
 class _Spectrum:
     """The moduli of a diagonal map on the host, with the quantum dimension of each as its cost.
 
@@ -39,21 +46,20 @@ class _Spectrum:
         require_readable(diagonal)
         backend, values = backend_of(diagonal), data_of(diagonal)
         self.unseen = unseen
-        self.space = space = diagonal.index_space
-        self._backend = backend
-        self._moduli = abs(backend.detach(values))
-        self.sizes = backend.to_host(self._moduli)
-        if not np.isfinite(self.sizes).all():
+        self.space = diagonal.index_space
+        self._backend, self._values = backend, values
+        self.sizes = abs(backend.to_host(backend.detach(values)))
+        self.largest = self.sizes.max(initial=0.0)
+        if not math.isfinite(self.largest):
             raise ValueError(
                 "svd_trunc or eigh_trunc found NaN or infinity in a spectrum. Check the steps that made it."
             )
-        dims = [label_dim(space.sector_spec, label) for label in labels_of(space)]
-        self.costs = np.repeat(np.array(dims, np.int64), [count for _, count in space.sectors])
+        self.costs = _costs(self.space)
 
     def keys(self, by: Key) -> np.ndarray:
         if by is abs:
             return self.sizes
-        keys = by(self._moduli)
+        keys = by(abs(self._backend.detach(self._values)))
         keys = self._backend.to_host(keys) if self._backend.is_array(keys) else np.asarray(keys, np.float64)
         if keys.shape != self.sizes.shape:
             raise ValueError(
@@ -62,11 +68,11 @@ class _Spectrum:
         return keys
 
     def ranking(self, by: Key, is_descending: bool) -> np.ndarray:
-        return np.argsort(-self.keys(by) if is_descending else self.keys(by), kind="stable")
+        return (-self.keys(by) if is_descending else self.keys(by)).argsort(kind="stable")
 
     def threshold(self, atol: float, rtol: float) -> float:
         # Squares are taken relative to the largest value, so that none overflows.
-        unit = self.sizes.max(initial=0.0) or 1.0
+        unit = self.largest or 1.0
         squares = (self.costs * (self.sizes / unit) ** 2).sum() + (self.unseen / unit) ** 2
         return max(atol, rtol * unit * squares**0.5)
 
@@ -88,11 +94,16 @@ class Truncation:
 def kept_places(rule: Truncation, diagonal: DiagonalTensorMap, unseen: float = 0.0) -> np.ndarray:
     """The places in the packed array of ``diagonal`` of the values that ``rule`` keeps.
 
-    They rise, except that :class:`truncrank` alone gives them in its own order. ``unseen`` is the norm of
+    They rise, unless the rule is a :class:`truncrank` with an order of its own. ``unseen`` is the norm of
     further, smaller values that have been dropped already.
     """
     places = rule._kept(_Spectrum(diagonal, unseen))
-    return places if isinstance(rule, truncrank) else np.sort(places)
+    return places if isinstance(rule, truncrank) and not _prefers_largest(rule) else np.sort(places)
+
+
+def _prefers_largest(rule: Truncation) -> bool:
+    is_by_size = getattr(rule, "by", abs) is abs and getattr(rule, "rev", True)
+    return is_by_size and not getattr(rule, "keep_below", False)
 
 
 def most_kept(rule: Truncation) -> float:
@@ -100,11 +111,7 @@ def most_kept(rule: Truncation) -> float:
     if isinstance(rule, Combined):
         bounds = most_kept(rule.first), most_kept(rule.second)
         return min(bounds) if rule.symbol == "&" else sum(bounds)
-    if (
-        getattr(rule, "by", abs) is not abs
-        or not getattr(rule, "rev", True)
-        or getattr(rule, "keep_below", False)
-    ):
+    if not _prefers_largest(rule):
         raise ValueError(
             f"svd_trunc: alg='randomized' finds only the largest values, but trunc={rule!r} may keep others. "
             "Leave alg out."
@@ -163,7 +170,7 @@ class truncrank(Truncation):
         ranking = spectrum.ranking(self.by, self.rev)
         room, kept = int(self.howmany), [ranking[:0]]
         # Each round takes the longest run that fits, and then passes over all that no longer would.
-        while len(ranking := ranking[spectrum.costs[ranking] <= room]):
+        while room and len(ranking := ranking[spectrum.costs[ranking] <= room]):
             totals = spectrum.costs[ranking].cumsum()
             count = totals.searchsorted(room, "right")
             kept.append(ranking[:count])

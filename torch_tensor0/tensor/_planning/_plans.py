@@ -46,7 +46,7 @@ class Plan:
         return 500 + self.layout.__sizeof__() + (0 if self.coefficients is None else 16 * len(self.layout))
 
 
-def _from_table(table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> Plan:
+def plan_from_table(table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> Plan:
     """A row of ``table`` is a record: its two offsets, its shape, and its two strides."""
     layout = layout_from_table(table if len(table) else np.empty((0, 2)), *sizes)
     return Plan(
@@ -143,7 +143,7 @@ def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
     """The space of the adjoint, and the plan that transposes each block."""
     blocks, size = _blocks_and_size(space)
     table = [(at, at, rows, columns, columns, 1, 1, rows) for at, rows, columns in blocks.values()]
-    return HomSpace(space.domain, space.codomain), _from_table(table, None, (size, size))
+    return HomSpace(space.domain, space.codomain), plan_from_table(table, None, (size, size))
 
 
 @cached
@@ -161,14 +161,14 @@ def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
     size = sum(count for _, count in runs.values())
     if set(shares) <= {1}:
         return None
-    return _from_table([(at, at, count, 1, 1) for at, count in runs.values()], shares, (size, size))
+    return plan_from_table([(at, at, count, 1, 1) for at, count in runs.values()], shares, (size, size))
 
 
 @cached
 def tracing(space: HomSpace) -> Plan:
     blocks, size = _blocks_and_size(space)
     table = [(at, 0, rows, rows + 1, 0) for at, rows, _ in blocks.values()]
-    return _from_table(
+    return plan_from_table(
         table, [label_dim(space.sector_spec, coupled) for coupled in blocks], (size, 1), adds=True
     )
 
@@ -177,7 +177,7 @@ def tracing(space: HomSpace) -> Plan:
 def marking_diagonals(space: HomSpace) -> Plan:
     """The plan that copies one value to the diagonal of every block."""
     blocks, size = _blocks_and_size(space)
-    return _from_table(
+    return plan_from_table(
         [(0, at, min(rows, columns), 0, columns + 1) for at, rows, columns in blocks.values()],
         None,
         (1, size),
@@ -194,7 +194,7 @@ def spreading(index_space: ElementarySpace, space: HomSpace, along: str) -> Plan
         shape, reads = (rows, columns), (along == "rows", along == "columns")
         axes = (rows, 1, columns + 1) if along == "diagonal" else (*shape, *reads, columns, 1)
         table.append((segments[coupled].start, at, *axes))
-    return _from_table(table, None, (reduced_dim(index_space), size))
+    return plan_from_table(table, None, (reduced_dim(index_space), size))
 
 
 @cached
@@ -271,6 +271,6 @@ def expanding(space: HomSpace, is_inverse: bool) -> Plan:
             invariant[is_present] / (label_dim(sector_type, pair[0].coupled) if is_inverse else 1)
         ).tolist()
     sizes = structure_of(space).size, math.prod(dims)
-    return _from_table(
+    return plan_from_table(
         table, shares, sizes[::-1] if is_inverse else sizes, adds=bool(spin_places(sector_type))
     )

@@ -58,6 +58,11 @@ def structure_of(space: HomSpace) -> Structure:
     return structure
 
 
+def shapes_of(space: HomSpace) -> list[tuple[int, ...]]:
+    """The rows and the columns of each block."""
+    return [block[1:] for block in structure_of(space).blocks.values()]
+
+
 @operation
 def storage_dim(value: HomSpace) -> int:
     """The length of the packed array of a map in the space ``value``: the total size of its blocks."""

@@ -63,8 +63,15 @@ class DiscountCurve(MarketData):
             )
         check_domain(_OWNER, factor_conditions(*parts), {"times": knots, "discounts": values})
         given = tensors_in(discounts)
-        self._hold(parts, torch.empty(0, dtype=dtype_of(given), device=device_of(given)))
-        self._powers: tuple[int, ...] = (1,)
+        self._hold_factors(parts, (1,), torch.empty(0, dtype=dtype_of(given), device=device_of(given)))
+
+    def _hold_factors(self, parts: dict[str, Any], powers: tuple[int, ...], like: Tensor) -> None:
+        self._hold(parts, like)
+        self._powers = powers
+
+    def _held(self) -> tuple[dict[str, Any], Tensor]:
+        """Its parts as arguments that follow the same tensors, and a tensor of its dtype and device."""
+        return {name: copied(self, name) for name in self._names}, self._like
 
     @property
     def batch_shape(self) -> torch.Size:
@@ -121,12 +128,11 @@ class DiscountCurve(MarketData):
             )
         powers = (*self._powers, *[power * each for each in other._powers])
         names = [name for pair in part_names(len(powers)) for name in pair]
-        parts = [copied(curve, name) for curve in (self, other) for name in curve._names]
-        likes = [self._like, other._like]
+        (ours, our_like), (theirs, their_like) = self._held(), other._held()
+        likes = [our_like, their_like]
         curve = type(self).__new__(type(self))
         like = torch.empty(0, dtype=dtype_of(likes), device=device_of(likes))
-        curve._hold(dict(zip(names, parts, strict=True)), like)
-        curve._powers = powers
+        curve._hold_factors(dict(zip(names, [*ours.values(), *theirs.values()], strict=True)), powers, like)
         _ = curve.batch_shape  # It refuses batches that do not broadcast.
         return curve
 
@@ -148,7 +154,7 @@ def _has_negative(t: Any) -> bool:
 
 def parts_of(curve: DiscountCurve) -> tuple[dict[str, Any], tuple[int, ...]]:
     """The times and discounts of each factor, as arguments that follow the same tensors, and its power."""
-    return {name: copied(curve, name) for name in curve._names}, curve._powers
+    return curve._held()[0], curve._powers
 
 
 # Pickles name the public module, so that this one may move.

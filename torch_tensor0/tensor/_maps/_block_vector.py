@@ -10,7 +10,16 @@ import numpy as np
 
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._packed import Packed, backend_of, data_of, mixing_of, space_of
+from torch_tensor0.tensor._maps._packed import (
+    Packed,
+    backend_of,
+    data_of,
+    is_alike,
+    kind_of,
+    mixing_of,
+    raw_mixing_of,
+    space_of,
+)
 from torch_tensor0.tensor._planning import _plans
 from torch_tensor0.tensor._planning._structure import storage_dim, structure_of
 from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
@@ -27,7 +36,7 @@ def as_map(caller: str, value: _Map, beside: Packed | None = None) -> _Map:
         raise TypeError(
             f"{caller} takes a TensorMap, got {type(value).__name__}. For an array, use from_dense."
         )
-    if beside is not None and value._backend is not beside._backend:
+    if beside is not None and backend_of(value) is not backend_of(beside):
         raise TypeError(
             f"{caller}: one map holds a {backend_of(beside).name} array and the other a "
             f"{backend_of(value).name} array. Convert one of them."
@@ -62,13 +71,7 @@ class BlockVector(Packed):
 
     def _is_like(self, other: Any) -> bool:
         """Whether ``other`` is a map with no mixing, whose packed array matches this one's entry by entry."""
-        return (
-            isinstance(other, BlockVector)
-            and other._kind == self._kind
-            and other._backend is self._backend
-            and other._mixing is None
-            and (other._space is self._space or other._space == self._space)
-        )
+        return isinstance(other, BlockVector) and is_alike(self, other)
 
     def _weighting(self) -> _plans.Plan | None:
         """The plan that multiplies each block of the packed array by its quantum dimension."""
@@ -204,17 +207,16 @@ class BlockVector(Packed):
 
     def _sum(self, caller: str, other: Any, alpha: Any, beta: Any) -> Any:
         """``alpha * self + beta * other``, for factors that ``_number`` has checked."""
-        first = self
         if not self._is_like(other):
             require_same_space(caller, self.space, as_map(caller, other, self).space)
-            if other._kind != self._kind:
-                first, other = self.to_tensor_map(), other.to_tensor_map()
-        data = self._backend.combination(first._data, alpha, other._data, beta)
-        if first._mixing is None and other._mixing is None:
-            return first._with(data)
-        terms = ((mixing_of(first), alpha), (mixing_of(other), beta))
+            if kind_of(other) != self._kind:
+                return self.to_tensor_map()._sum(caller, other.to_tensor_map(), alpha, beta)
+        data = self._backend.combination(self._data, alpha, data_of(other), beta)
+        if self._mixing is None and raw_mixing_of(other) is None:
+            return self._with(data)
+        terms = ((mixing_of(self), alpha), (mixing_of(other), beta))
         mixings = [mixing * factor for mixing, factor in terms if mixing is not None]
-        return first._with(data, sum(mixings[1:], mixings[0]))
+        return self._with(data, sum(mixings[1:], mixings[0]))
 
     @operation
     def add(self, other: BlockVector, alpha: Any = 1, beta: Any = 1) -> Any:
@@ -278,7 +280,7 @@ class BlockVector(Packed):
         """The inner product ``vdot(dense(self), dense(other))`` with a map of the same space."""
         backend = self._backend
         if self._mixing is None and self._is_like(other):
-            return backend.inner(self._data, other._data, self._weighting())
+            return backend.inner(self._data, data_of(other), self._weighting())
         require_same_space("inner", self.space, as_map("inner", other, self).space)
         product = backend.inner(self._whole(), other._whole(), _plans.weighting(self.space, 1))
         return (

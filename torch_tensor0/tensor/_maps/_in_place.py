@@ -17,6 +17,7 @@ from torch_tensor0.tensor._backends._torch_backend import TORCH
 from torch_tensor0.tensor._backends._torch_vectors import plus_multiple
 from torch_tensor0.tensor._compiling import is_dynamo_reading, operation
 from torch_tensor0.tensor._maps._block_vector import BlockVector, as_map
+from torch_tensor0.tensor._maps._packed import data_of, kind_of, raw_mixing_of
 from torch_tensor0.tensor._spaces._hom import require_same_space
 
 
@@ -63,11 +64,11 @@ class WritableVector(BlockVector):
         require_same_space(caller, self.space, as_map(caller, source, self).space)
         if self._kind == "TensorMap":
             source = source.to_tensor_map()
-        elif source._kind != self._kind:
+        elif kind_of(source) != self._kind:
             raise TypeError(
-                f"{caller}: a {self._kind} cannot hold a {source._kind}. Write to its to_tensor_map()."
+                f"{caller}: a {self._kind} cannot hold a {kind_of(source)}. Write to its to_tensor_map()."
             )
-        target, values = self._data, source._data
+        target, values = self._data, data_of(source)
         if values.is_complex() and not target.is_complex():
             raise ValueError(
                 f"{caller}: the result is {values.dtype}, and a map of {target.dtype} would lose its "
@@ -84,7 +85,7 @@ class WritableVector(BlockVector):
                 "torch.no_grad(), or make a new map."
             )
         # Other maps may share the array, and their mixings could not follow the write.
-        mixings = [tensor._mixing for tensor in (self, source) if tensor._mixing is not None]
+        mixings = [mixing for mixing in map(raw_mixing_of, (self, source)) if mixing is not None]
         if mixings and is_differentiated(mixings):
             raise ValueError(
                 f"{caller}: a map that carries the derivative of equal singular values or eigenvalues cannot "
@@ -99,8 +100,8 @@ class WritableVector(BlockVector):
 
     def copy_(self, other: BlockVector) -> Self:
         """Overwrites this map with ``other``, a map of the same space on any device, and returns it."""
-        if self._is_plain_memory() and self._is_like(other) and _can_stream(self._data, other._data):
-            self._data.copy_(other._data)
+        if self._is_plain_memory() and self._is_like(other) and _can_stream(self._data, data_of(other)):
+            self._data.copy_(data_of(other))
             return self
         return self._take("copy_", other)
 
@@ -127,7 +128,7 @@ class WritableVector(BlockVector):
         As in :meth:`add`, and unlike in ``torch.Tensor.add_``, the factor of ``other`` is ``beta``.
         """
         if self._is_plain_memory() and self._is_like(other):
-            data, term = self._data, other._data
+            data, term = self._data, data_of(other)
             own, theirs = self._number("add_: alpha", alpha), self._number("add_: beta", beta)
             if _can_stream(data, term) and _can_stream(data, own) and _can_stream(data, theirs):
                 plus_multiple(data if is_one(own) else data.mul_(own), term, theirs, data)

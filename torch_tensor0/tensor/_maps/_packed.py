@@ -159,6 +159,26 @@ def backend_of(container: Packed) -> Backend:
     return container._backend
 
 
+def kind_of(container: Packed) -> str:
+    """The name of its class, which is the same for every backend."""
+    return container._kind
+
+
+def is_alike(container: Packed, other: Packed) -> bool:
+    """Whether ``other`` has the kind, the backend and the space of ``container``, and no mixing."""
+    return (
+        other._kind == container._kind
+        and other._backend is container._backend
+        and other._mixing is None
+        and (other._space is container._space or other._space == container._space)
+    )
+
+
+def raw_mixing_of(container: Packed) -> Array | None:
+    """The mixing as it is held."""
+    return container._mixing
+
+
 def space_of(container: Packed) -> Any:
     """The space that orders the packed array: a ``HomSpace``, or the one leg of a diagonal or a vector."""
     return container._space

@@ -300,7 +300,7 @@ class TensorMap(BlockMap):
     def _with(self, data: Array, mixing: Array | None = None) -> Any:
         if mixing is not None and self._backend.is_complex(data):
             return self._new(self._space, data + mixing)
-        return self._backend.classes["TensorMap"]._of(self._space, data, mixing)
+        return new_container(self._backend, "TensorMap", self._space, data, mixing)
 
     @operation
     def similar(self, space: HomSpace | None = None, dtype: Any = None) -> TensorMap:
@@ -408,9 +408,9 @@ def map_from_whole(space: HomSpace, whole: Array, *operands: BlockMap) -> Tensor
 
     If those maps are all real then so is the result, and any imaginary part is a mixing.
     """
-    backend = operands[0]._backend
+    backend = backend_of(operands[0])
     if not backend.is_complex(whole) or any(backend.is_complex(data_of(tensor)) for tensor in operands):
-        return backend.classes["TensorMap"]._of(space, whole)
+        return new_container(backend, "TensorMap", space, whole)
     # Where it is not real, as the root of a negative number, real arithmetic would have given NaN.
     imaginary = whole.imag
     rounding = backend.eps(whole) ** 0.5 * backend.largest(whole)[..., None]

@@ -9,15 +9,12 @@
 namespace tensor0::stride {
 namespace {
 
-// In version 1 the matrices ascend. In version 2 they lie in any order.
-constexpr int64_t kNewestVersion = 2;
-
 using Extents = std::vector<std::pair<int64_t, int64_t>>;
 
 std::shared_ptr<const Products> parse(std::string_view text) {
-  TokenReader tokens(text, "products", "See block_matmul in docs/stride.md.");
+  TokenReader tokens(text, "products", "See block_matmul in docs/operators.md.");
   TokenReader header = tokens;
-  tokens.expect_header("tensor0-products", kNewestVersion);
+  tokens.expect_header("tensor0-products", kProductsVersion);
   header.word("the format");
   const bool must_ascend = header.number<int64_t>("the format version") == 1;
   const auto products = std::make_shared<Products>();

@@ -1,11 +1,12 @@
-// The matrix products of one block_matmul, validated once. docs/stride.md describes their text.
+// The matrix products of one block_matmul, validated once. docs/operators.md describes their text.
 #pragma once
 
 #include "core/stride/call.h"
 
 namespace tensor0::stride {
 
-inline constexpr int64_t kProductsVersion = 1;
+// In version 1 the matrices ascend. In version 2 they lie in any order.
+inline constexpr int64_t kProductsVersion = 2;
 
 // A (rows, depth) matrix times a (depth, columns) one. The last three are offsets, and no length is 0.
 struct Product {
@@ -17,7 +18,7 @@ struct MatrixStrides {
   int64_t row, column;
 };
 
-// In each of the three storages the matrices ascend and do not overlap, so any of them can be an output.
+// In each of the three storages the matrices do not overlap, so any of them can be an output.
 struct Products : Memos {
   int64_t left_size, right_size, out_size;
   bool transposes_left, transposes_right;  // That side is stored column by column.

@@ -1,6 +1,7 @@
 #include "bindings/solver_ops.h"
 
 #include <array>
+#include <mutex>
 
 #include "core/error.h"
 #include "core/factorise/stages.h"
@@ -13,7 +14,7 @@ using factorise::Kind;
 // In float32 and up to this side, torch's eigh on a GPU stops at errors of a thousand roundings.
 constexpr int64_t kLargestRoughEigh = 512;
 
-// The stable ABI prints the reason for a failure, and tells us only that there was one.
+// The stable ABI tells us only that an operator failed, and not why.
 struct TorchFailed {};
 
 // The `kResults` tensors that the operator `name` gives. All its arguments must be there, defaults too.
@@ -113,13 +114,25 @@ void solve(const Place& place, const factorise::Call& call, const factorise::Tas
 
 }  // namespace
 
+void load_gpu_solvers(const Place& place) {
+  static std::once_flag is_loaded;
+  std::call_once(is_loaded, [&] {
+    Tensor matrix = place.empty(std::array<int64_t, 2>{1, 1}, ScalarType::Float, "Free some memory.");
+    try {
+      aten<2>("aten::geqrf", torch::stable::zero_(matrix));
+    } catch (const TorchFailed&) {
+      fail("unavailable", "torch could not load cuSOLVER. Check that torch.linalg.qr runs on ", place.name(), ".");
+    }
+  });
+}
+
 void solve_with_torch(const Place& place, const factorise::Call& call, const factorise::Task& task) {
   try {
     factorise::with_stored_type(call, [&]<class Stored>() { solve<Stored>(place, call, task); });
   } catch (const TorchFailed&) {
     throw std::runtime_error(concat(
         "torch could not factorise a block of ", task.block.rows, " by ", task.block.columns, " on ",
-        place.name(), ", and has printed why. If memory ran out, use smaller spaces or a smaller batch."));
+        place.name(), ". Its solver ran out of memory or did not converge. Try smaller spaces, a smaller batch or float64."));
   }
 }
 

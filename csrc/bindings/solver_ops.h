@@ -6,6 +6,9 @@
 
 namespace tensor0::bindings {
 
+// Torch loads its solvers for GPUs on first use, and fails if several threads make that use at once.
+void load_gpu_solvers(const Place& place);
+
 // Writes the factors of the task's scaled block. It may run on any thread, and uses that thread's stream.
 void solve_with_torch(const Place& place, const factorise::Call& call, const factorise::Task& task);
 

@@ -9,10 +9,11 @@ inline constexpr double kRoundoff = 0x1p-53;
 // Convergence is quadratic, and takes about ten sweeps. This only makes sure that the loop ends.
 inline constexpr int kMostSweeps = 100;
 
-// The unitary [[cosine, sine], [-conj(sine), cosine]], which multiplies two columns from the right.
+// The unitary [[cosine, sine], [-conj(sine), cosine]], which multiplies two columns from the right. The cosine
+// of a small angle would round to 1, and each such rotation would lengthen the columns.
 template <class Number>
 struct Rotation {
-  double cosine;
+  double versine;  // 1 - cosine.
   Number sine;
 
   // The one that diagonalises the Hermitian matrix [[first, coupling], [conj(coupling), second]].
@@ -21,12 +22,13 @@ struct Rotation {
     const double radius = std::sqrt(half_gap * half_gap + squared_modulus(coupling));
     const Number tangent = times(1 / (half_gap < 0 ? half_gap - radius : half_gap + radius), coupling);
     const double cosine = 1 / std::sqrt(1 + squared_modulus(tangent));
-    return {cosine, times(cosine, tangent)};
+    const Number sine = times(cosine, tangent);
+    return {squared_modulus(sine) / (1 + cosine), sine};
   }
 
   TENSOR0_NUMERIC void turn(Number& x, Number& y) const {
-    const Number turned = times(cosine, x) + times(-1, conjugate(sine)) * y;
-    y = sine * x + times(cosine, y);
+    const Number turned = x + times(-1, times(versine, x) + conjugate(sine) * y);
+    y = y + (sine * x + times(-versine, y));
     x = turned;
   }
 
@@ -132,8 +134,8 @@ TENSOR0_NUMERIC void diagonalise(const Team& team, Matrix<Number> matrix, Matrix
       });
       team.wait();
       tournament.pairs(team, round, [&](int place, int p, int q) {
-        const Rotation<Number> from_left{pending[place].cosine, conjugate(pending[place].sine)};
-        if (from_left.cosine == 0) return;  // No rotation has that cosine: the pair was left alone.
+        const Rotation<Number> from_left{pending[place].versine, conjugate(pending[place].sine)};
+        if (larger_part(from_left.sine) == 0) return;
         for (int i = team.lane; i < matrix.columns; i += team.lanes) {
           from_left.turn(matrix(p, i), matrix(q, i));
           if (i == p) matrix(q, p) = Number{};

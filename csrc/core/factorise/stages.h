@@ -191,7 +191,7 @@ TENSOR0_NUMERIC void solve(const Team& team, const Call& call, const Task& task,
   if (call.kind == Kind::qr) solve_qr(team, task.block, arrays, work);
 }
 
-// Also makes the diagonal of R not negative, and all factors NaN if the block was not finite.
+// Also makes the diagonal of R real and not negative, and all factors NaN if the block was not finite.
 template <class Stored, class Team>
 TENSOR0_NUMERIC void finish(const Team& team, const Call& call, const Task& task) {
   const Arrays<Stored> arrays(call, task);
@@ -199,16 +199,20 @@ TENSOR0_NUMERIC void finish(const Team& team, const Call& call, const Task& task
   const double unit = call.units[task.number];
   if (arrays.values) share(team, rank, [&](int64_t i) { arrays.values[i] = times(unit, arrays.values[i]); });
   if (call.kind == Kind::qr) {
-    const auto sign = [&](int64_t i) { return real_part(arrays.right[i * columns + i]) < 0 ? -1.0 : 1.0; };
+    // Some builds of LAPACK leave the last pivot of a complex block complex.
+    const auto pivot = [&](int64_t i) { return stride::convert<Wide<Stored>>(arrays.right[i * columns + i]); };
+    const auto turned = [](Wide<Stored> factor, Stored x) { return stride::convert<Stored>(factor * stride::convert<Wide<Stored>>(x)); };
     share(team, rows, rank, [&](int64_t i, int64_t j) {
-      arrays.left[i * rank + j] = times(sign(j), arrays.left[i * rank + j]);
+      arrays.left[i * rank + j] = turned(phase_of(pivot(j)), arrays.left[i * rank + j]);
     });
     team.wait();
     for (int64_t i = team.group; i < rank; i += team.groups) {
-      const double factor = sign(i) * unit;
+      const Wide<Stored> factor = times(unit, conjugate(phase_of(pivot(i))));
       team.wait_for_lanes();
-      for (int64_t j = i + team.lane; j < columns; j += team.lanes)
-        arrays.right[i * columns + j] = times(factor, arrays.right[i * columns + j]);
+      for (int64_t j = i + team.lane; j < columns; j += team.lanes) {
+        const Stored entry = turned(factor, arrays.right[i * columns + j]);
+        arrays.right[i * columns + j] = j == i ? from_real<Stored>(real_part(entry)) : entry;
+      }
     }
     team.wait();
   }

@@ -111,6 +111,14 @@ TENSOR0_NUMERIC double larger_part(Number x) {
   return real > imaginary ? real : imaginary;
 }
 
+// x over its modulus, and 1 for 0.
+template <class Number>
+TENSOR0_NUMERIC Number phase_of(Number x) {
+  if (imaginary_part(x) == 0) return from_real<Number>(real_part(x) < 0 ? -1 : 1);
+  const Number in_range = larger_part(x) < 0x1p-400 ? times(0x1p700, x) : x;
+  return times(1 / std::sqrt(squared_modulus(in_range)), in_range);
+}
+
 template <class Team, class Number>
 TENSOR0_NUMERIC Number sum_over_lanes(const Team& team, Number x) {
   if constexpr (kIsComplex<Number>) {

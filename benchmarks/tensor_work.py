@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tutorials.dmrg import Chain
-
 # Each operand: its tensor, its labels, and whether it is conjugated.
 NETWORKS: dict[str, list[tuple[str, tuple[int, ...], bool]]] = {
     "MPO": [
@@ -165,14 +163,6 @@ class Server:
             "norm": a.norm,
         }[operation]
         return a.dim
-
-    def dmrg(self, symmetry: str) -> float:
-        def work() -> float:
-            chain = Chain(self.t0, self.array, symmetry, 12)
-            return [energy for _ in range(4) for energy in chain.sweep(32)][-1]
-
-        self.work = work
-        return 0
 
     def time(self, calls: int) -> tuple[float, float]:
         """The seconds of one call, and the first entry of its result."""

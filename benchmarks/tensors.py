@@ -121,13 +121,6 @@ def small_rows(servers: dict[str, Client]) -> Iterator[list[Any]]:
             ]
 
 
-def dmrg_rows() -> Iterator[list[str]]:
-    for symmetry in ("U1", "SU2"):
-        with ExitStack() as stack:
-            times = first_call(clients(stack), ("dmrg", symmetry), None)
-        yield [symmetry, duration(times["ours"]), beside(times, "tensor0")]
-
-
 def bell(peak: int, labels: int) -> list[int]:
     return [math.ceil(peak * math.exp(-2 * (label / labels) ** 2)) for label in range(labels)]
 
@@ -173,4 +166,3 @@ def run(device: str) -> None:
         header = ["Network", "Warm", "Jitted Tensor0", "symmray", "First call", "Tensor0"]
         table("Networks, float64", header, network_rows(servers))
         table("Small eager calls", ["Call", "Entries", "Ours", "Eager Tensor0"], small_rows(servers))
-    table("Four DMRG sweeps from cold, 12 sites, bond 32", ["Symmetry", "Ours", "Tensor0"], dmrg_rows())

@@ -124,9 +124,9 @@ std::tuple<Tensor, Tensor, Tensor> factorise_blocks(Tensor packed, std::vector<i
       place, [&](const cpu::Threads& threads) { cpu::factorise_blocks(call, tasks, threads, solve_large); },
       [&](const auto& queue) {
         const auto adopt = [&](void* stream) {
- adopt_stream(place, stream);
- load_gpu_solvers(place);
- };
+          adopt_stream(place, stream);
+          load_gpu_solvers(place);
+        };
         cuda::factorise_blocks(call, tasks, queue, adopt, solve_large);
       });
   return {left, values, right};

@@ -15,5 +15,7 @@ PYBIND11_MODULE(_native, module) {
   bindings::define_hardware(module);
   bindings::define_layouts(module);
   bindings::define_networks(module);
+  bindings::define_caches(module);
+  bindings::define_symmetry(module);
   bindings::define_programs(module);
 }

@@ -11,6 +11,8 @@ namespace py = pybind11;
 void define_hardware(py::module_& module);
 void define_layouts(py::module_& module);
 void define_networks(py::module_& module);
+void define_caches(py::module_& module);
+void define_symmetry(py::module_& module);
 void define_programs(py::module_& module);
 
 }  // namespace tensor0::bindings

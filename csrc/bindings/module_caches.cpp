@@ -1,5 +1,5 @@
 // The store that bounds all native plans, and the weighing of those that Python holds.
-#include "bindings/module_planning.h"
+#include "bindings/module.h"
 #include "core/text_cache.h"
 
 namespace tensor0::bindings {

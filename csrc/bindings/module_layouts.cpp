@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "bindings/module.h"
-#include "bindings/module_planning.h"
 #include "core/error.h"
 #include "core/stride/products.h"
 #include "core/stride/roles.h"
@@ -73,8 +72,6 @@ RecordFields to_fields(const Record& record) {
 }  // namespace
 
 void define_layouts(py::module_& module) {
-  define_caches(module);
-  define_symmetry(module);
   module.attr("MAX_RECORDS") = kMaxRecords;
   module.def("prepare_layout",
              [](const std::vector<RecordFields>& given, int64_t src_size, int64_t dst_size) {

@@ -1,5 +1,5 @@
 // Sectors, fusion trees and the planning of moves.
-#include "bindings/module_planning.h"
+#include "bindings/module.h"
 
 #include <pybind11/numpy.h>
 

@@ -160,7 +160,8 @@ std::vector<Tensor> run_network(const Network& network, const std::vector<Tensor
   const auto scratch = [&](int64_t length) {
     return length ? place.empty(std::span(&length, 1), dtype, kMemoryRemedy) : results.back();
   };
-  const Tensor lower = scratch(placement.fence - placement.lent), upper = scratch(placement.end - placement.fence);
+  const Tensor lower = scratch(placement.fence - placement.lent),
+               upper = scratch(placement.end - placement.fence);
   const auto item_bytes = static_cast<int64_t>(upper.element_size());
   const auto region = [&](const Tensor& tensor, int64_t offset, int64_t value) -> Region {
     char* const data = static_cast<char*>(tensor.mutable_data_ptr());
@@ -174,8 +175,9 @@ std::vector<Tensor> run_network(const Network& network, const std::vector<Tensor
     values[network.results[index]] = region(results[index], 0, network.results[index]);
   for (size_t value = 0; value < values.size(); ++value) {
     if (const int64_t address = placement.addresses[value]; address >= 0) {
-      values[value] = address < placement.lent ? region(results.back(), address, value)
-                                               : address < placement.fence ? region(lower, address - placement.lent, value) : region(upper, address - placement.fence, value);
+      values[value] = address < placement.lent    ? region(results.back(), address, value)
+                      : address < placement.fence ? region(lower, address - placement.lent, value)
+                                                  : region(upper, address - placement.fence, value);
     }
   }
   const auto run = [&](const auto& device) { Run{network, placement, members, dtype, values}.on(device); };

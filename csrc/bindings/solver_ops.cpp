@@ -121,7 +121,8 @@ void load_gpu_solvers(const Place& place) {
     try {
       aten<2>("aten::geqrf", torch::stable::zero_(matrix));
     } catch (const TorchFailed&) {
-      fail("unavailable", "torch could not load cuSOLVER. Check that torch.linalg.qr runs on ", place.name(), ".");
+      fail("unavailable", "torch could not load cuSOLVER. Check that torch.linalg.qr runs on ", place.name(),
+           ".");
     }
   });
 }
@@ -130,9 +131,10 @@ void solve_with_torch(const Place& place, const factorise::Call& call, const fac
   try {
     factorise::with_stored_type(call, [&]<class Stored>() { solve<Stored>(place, call, task); });
   } catch (const TorchFailed&) {
-    throw std::runtime_error(concat(
-        "torch could not factorise a block of ", task.block.rows, " by ", task.block.columns, " on ",
-        place.name(), ". Its solver ran out of memory or did not converge. Try smaller spaces, a smaller batch or float64."));
+    throw std::runtime_error(concat("torch could not factorise a block of ", task.block.rows, " by ",
+                                    task.block.columns, " on ", place.name(),
+                                    ". Its solver ran out of memory or did not converge. Try smaller spaces, "
+                                    "a smaller batch or float64."));
   }
 }
 

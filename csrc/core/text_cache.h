@@ -70,11 +70,6 @@ class CacheStore {
 // The store of layouts, products, networks and recouplings, whose limit set_cache_limit changes.
 CacheStore& plan_store();
 
-namespace stride {
-// Found by argument-dependent lookup, for every type of this namespace.
-void belongs_in_plan_store(const auto&);
-}  // namespace stride
-
 template <class Value>
 class TextCache {
  public:
@@ -85,13 +80,13 @@ class TextCache {
   explicit TextCache(const char* name, Weigh weigh = weigh_by_text)
       : store_(plan_store()), cache_(store_.add_cache(name)), weigh_(weigh) {}
 
-  // A cache with a store of its own. For the plans of stride primitives, the bounds are plan_store()'s.
+  // A cache with a store of its own.
   TextCache(size_t max_entries, size_t max_text_bytes)
-      : own_store_(kIsPlan ? nullptr : std::make_unique<CacheStore>(max_text_bytes)),
-        store_(kIsPlan ? plan_store() : *own_store_),
+      : own_store_(std::make_unique<CacheStore>(max_text_bytes)),
+        store_(*own_store_),
         cache_(store_.add_cache("operator_texts")),
-        weigh_(kIsPlan ? weigh_by_text : nullptr),
-        least_bytes_(kIsPlan ? 0 : max_text_bytes / max_entries) {}
+        weigh_(nullptr),
+        least_bytes_(max_text_bytes / max_entries) {}
 
   // `make` runs outside the lock, so a slow preparation does not hold up other threads.
   template <class Make>
@@ -104,8 +99,6 @@ class TextCache {
   }
 
  private:
-  static constexpr bool kIsPlan = requires(const Value& value) { belongs_in_plan_store(value); };
-
   // A number takes 8 bytes, and 2 to 6 in a text. Kernels' plans of it take as much again.
   static size_t weigh_by_text(const Value&, std::string_view text) { return 512 + 8 * text.size(); }
 

@@ -126,7 +126,9 @@ void check_placement(const Network& network, int64_t members) {
       const int64_t address = placement.addresses[value];
       if (address < 0 || network.sizes[value] == 0) continue;
       const bool is_lent = address < placement.lent;
-      const int64_t limit = is_lent ? placement.lent : address < placement.fence ? placement.fence : placement.end;
+      const int64_t limit = is_lent                     ? placement.lent
+                            : address < placement.fence ? placement.fence
+                                                        : placement.end;
       require(end_of(value) <= limit, "a value fits");
       require(!is_lent || reader < network.results.back(), "lent memory is returned in time");
       for (int64_t later = value + 1; later <= reader; ++later) {

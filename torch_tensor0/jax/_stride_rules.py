@@ -5,7 +5,7 @@ those of stride/_derivatives.py on the same derived layouts, but JAX transposes 
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -35,7 +35,7 @@ Array = jax.Array
 
 
 def _derived(rewrite: Callable[[str], str]) -> Callable[[Layout], Layout]:
-    return lru_cache(maxsize=1024)(lambda layout: layout_from_descriptor(rewrite(layout.descriptor)))
+    return lambda layout: layout_from_descriptor(rewrite(layout.descriptor))
 
 
 _transposed, _unreduced, _selection = map(

@@ -9,7 +9,7 @@ import random
 import threading
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, cast
 
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
@@ -78,18 +78,12 @@ class _Store:
 _store = _Store()
 
 
-@overload
-def cached(function: int) -> Callable[[_Function], _Function]: ...
-@overload
-def cached(function: _Function) -> _Function: ...
-def cached(function: Any) -> Any:
+def cached(function: _Function) -> _Function:
     """Remembers the results of ``function`` by its arguments, within the bound of ``set_cache_limit``.
 
     An entry is weighed once, when it is made. A class that holds native memory, or that fills itself later,
     states its bytes by ``__sizeof__`` or ``nbytes``.
     """
-    if isinstance(function, int):
-        return cached
     cache = _store.caches[function.__name__.lstrip("_")] = _Cache()
     find = cache.entries.get
 
@@ -103,7 +97,7 @@ def cached(function: Any) -> Any:
         cache.misses += 1
         return _store.keep(cache, key, function(*args, **kwargs))
 
-    return remembering
+    return cast(_Function, remembering)
 
 
 def set_cache_limit(nbytes: int) -> int:

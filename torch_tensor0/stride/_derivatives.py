@@ -4,12 +4,12 @@ Each operator is linear in its storages and in its coefficients. A gradient for 
 over the transposed layout, and one for a coefficient is a Dot.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import forward_mode_on, is_real_tensor
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, register_in_place, sum_of_tangents
@@ -24,9 +24,9 @@ from torch_tensor0.stride._operators import (
     UPDATE_IN_PLACE,
 )
 
-transposed = lru_cache(maxsize=1024)(native.transposed_layout)
-unreduced = lru_cache(maxsize=1024)(native.unreduced_layout)
-selection = lru_cache(maxsize=1024)(native.selection_layout)
+transposed = cached(native.transposed_layout)
+unreduced = cached(native.unreduced_layout)
+selection = cached(native.selection_layout)
 
 
 def save_factors(ctx: Any, layout: str, *pairs: tuple[Tensor | None, Tensor | None]) -> None:

@@ -1,12 +1,12 @@
 """The operator ``block_matmul``: its text, and its rules. Both gradients are block products again."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import LIBRARY, native
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
 from torch_tensor0.stride._derivatives import save_factors
@@ -32,7 +32,7 @@ def parse_products(text: str) -> tuple[tuple[int, int, int], tuple[bool, bool], 
     return sizes, (bool(turns_left), bool(turns_right)), list(zip(*[iter(numbers)] * 6, strict=True))
 
 
-@lru_cache(maxsize=1024)
+@cached
 def gradient_products(text: str, for_left: bool) -> tuple[str, bool]:
     """The products of the cotangent and the other factor, and whether the cotangent comes first in them."""
     (left, right, out), (turns_left, turns_right), blocks = parse_products(text)

@@ -1,12 +1,13 @@
 """A network of moves and block products, and its text. docs/operators.md describes both."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
 from torch_tensor0.stride._layout import Layout, layout_from_descriptor
 
@@ -112,11 +113,11 @@ class Network:
 
 def network_of(text: str) -> Network:
     """The network of a text or an alias."""
-    return (len(text) < 64 and _BY_ALIAS.get(text)) or _parsed(text)
+    return (len(text) < 64 and _BY_ALIAS.get(text)) or _parsed_network(text)
 
 
-@lru_cache(maxsize=256)
-def _parsed(text: str) -> Network:
+@cached
+def _parsed_network(text: str) -> Network:
     sizes = native.network_sizes(text)  # This validates all of it.
     sections = iter(text.split("|"))
 

@@ -2,8 +2,8 @@
 
 from types import FunctionType
 
+from torch_tensor0.ops._caches import cache_info, clear_caches, set_cache_limit
 from torch_tensor0.tensor._backends import _torch_backend
-from torch_tensor0.tensor._caches import cache_info, clear_caches, set_cache_limit
 from torch_tensor0.tensor._krylov._arnoldi import ConvergenceError, SolverInfo
 from torch_tensor0.tensor._krylov._solvers import eigsolve, exponentiate, linsolve
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from torch_tensor0.tensor._caches import cached
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.tensor._compiling import Portable, is_dynamo_reading, operation
 
 FORMAT_VERSION = 1

@@ -9,8 +9,8 @@ inline constexpr double kRoundoff = 0x1p-53;
 // Convergence is quadratic, and takes about ten sweeps. This only makes sure that the loop ends.
 inline constexpr int kMostSweeps = 100;
 
-// The unitary [[cosine, sine], [-conj(sine), cosine]], which multiplies two columns from the right. The cosine
-// of a small angle would round to 1, and each such rotation would lengthen the columns.
+// The unitary [[cosine, sine], [-conj(sine), cosine]], which multiplies two columns from the right. The
+// cosine of a small angle would round to 1, and each such rotation would lengthen the columns.
 template <class Number>
 struct Rotation {
   double versine;  // 1 - cosine.

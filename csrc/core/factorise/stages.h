@@ -200,8 +200,12 @@ TENSOR0_NUMERIC void finish(const Team& team, const Call& call, const Task& task
   if (arrays.values) share(team, rank, [&](int64_t i) { arrays.values[i] = times(unit, arrays.values[i]); });
   if (call.kind == Kind::qr) {
     // Some builds of LAPACK leave the last pivot of a complex block complex.
-    const auto pivot = [&](int64_t i) { return stride::convert<Wide<Stored>>(arrays.right[i * columns + i]); };
-    const auto turned = [](Wide<Stored> factor, Stored x) { return stride::convert<Stored>(factor * stride::convert<Wide<Stored>>(x)); };
+    const auto pivot = [&](int64_t i) {
+      return stride::convert<Wide<Stored>>(arrays.right[i * columns + i]);
+    };
+    const auto turned = [](Wide<Stored> factor, Stored x) {
+      return stride::convert<Stored>(factor * stride::convert<Wide<Stored>>(x));
+    };
     share(team, rows, rank, [&](int64_t i, int64_t j) {
       arrays.left[i * rank + j] = turned(phase_of(pivot(j)), arrays.left[i * rank + j]);
     });

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._modes import is_unrecorded
 from torch_tensor0.ops._rules import call_bare
 from torch_tensor0.stride._layout import layout_from_table
@@ -13,7 +14,6 @@ from torch_tensor0.stride._operators import DOT
 from torch_tensor0.tensor._backends import _torch_network
 from torch_tensor0.tensor._backends._backend import is_one
 from torch_tensor0.tensor._backends._torch_autocast import would_narrow
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._plans import Plan
 
 _NARROW_DTYPES = (torch.float32, torch.complex64)

@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from torch_tensor0.ops._arguments import as_int, frozen
-from torch_tensor0.tensor._caches import cached
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._maps._block_vector import as_map
 from torch_tensor0.tensor._maps._packed import backend_of, space_of

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.tensor._caches import cached
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.tensor._maps._block_vector import check_tolerances
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_tensor0.tensor._caches import cached
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.tensor._planning._plans import Plan, plan_from_table
 from torch_tensor0.tensor._planning._structure import shapes_of, structure_of
 from torch_tensor0.tensor._spaces._hom import HomSpace

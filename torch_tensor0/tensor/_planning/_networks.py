@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.stride._matmul import parse_products, products_text
 from torch_tensor0.stride._network import Move, Network, Product, Step
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._plans import Plan, composing, moving_legs, tracing_legs
 from torch_tensor0.tensor._planning._schedule import Factor, Form, Freedom, Labels, Legs, scheduled
 from torch_tensor0.tensor._planning._structure import structure_of

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
 from torch_tensor0.stride._layout import Layout, layout_from_table, prepared_layout
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._planning._structure import Block, segments_of, structure_of, subblocks_of
 from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
 from torch_tensor0.tensor._spaces._hom import (

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
-from torch_tensor0.tensor._caches import cached
+from torch_tensor0.ops._caches import cached
 
 Labels = tuple[Hashable, ...]
 Legs = tuple[int, ...]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._planning._trees import FusionTree, TreePair, skeleton_of, tree_pairs
 from torch_tensor0.tensor._spaces._hom import HomSpace, as_hom

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import portable
 from torch_tensor0.tensor._spaces._hom import HomSpace, hom_factors, hom_from_factors
 from torch_tensor0.tensor._spaces._vector_spaces import fusion_of, without_degeneracies

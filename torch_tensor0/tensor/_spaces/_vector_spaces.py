@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
-from torch_tensor0.tensor._caches import cached
 from torch_tensor0.tensor._compiling import expect_maps, operation, portable
 from torch_tensor0.tensor._symmetry._sectors import (
     Label,

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from torch_tensor0.tensor._caches import cached
+from torch_tensor0.ops._caches import cached
 
 
 def channels(a: int, b: int) -> range:

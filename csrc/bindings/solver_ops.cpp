@@ -17,12 +17,16 @@ constexpr int64_t kLargestRoughEigh = 512;
 // The stable ABI tells us only that an operator failed, and not why.
 struct TorchFailed {};
 
-// The `kResults` tensors that the operator `name` gives. All its arguments must be there, defaults too.
+// The `kResults` tensors that the operator `name`, or "name.overload", gives. All its arguments must be
+// there, defaults too.
 template <size_t kResults, class... Arguments>
-std::array<Tensor, kResults> aten(const char* name, const Arguments&... arguments) {
+std::array<Tensor, kResults> aten(std::string_view name, const Arguments&... arguments) {
+  const size_t dot = std::min(name.find('.'), name.size());
+  const std::string base(name.substr(0, dot)), overload(name.substr(std::min(dot + 1, name.size())));
   std::array<StableIValue, std::max(kResults, sizeof...(arguments))> stack = {
       torch::stable::detail::from(arguments)...};
-  if (torch_call_dispatcher(name, "", stack.data(), TORCH_ABI_VERSION) != AOTI_TORCH_SUCCESS)
+  if (torch_call_dispatcher(base.c_str(), overload.c_str(), stack.data(), TORCH_ABI_VERSION) !=
+      AOTI_TORCH_SUCCESS)
     throw TorchFailed{};
   return [&]<size_t... kPlaces>(std::index_sequence<kPlaces...>) {
     return std::array{torch::stable::detail::to<Tensor>(stack[kPlaces])...};
@@ -31,9 +35,37 @@ std::array<Tensor, kResults> aten(const char* name, const Arguments&... argument
 
 Tensor transposed(const Tensor& matrix) { return torch::stable::transpose(matrix, 0, 1); }
 
-// The square R of what geqrf gave for a tall matrix.
-Tensor triangle_of(Tensor reflections) {
-  return aten<1>("aten::triu", torch::stable::narrow(reflections, 0, 0, reflections.size(1)), int64_t{0})[0];
+Tensor part(Tensor tensor, int64_t axis, int64_t start, int64_t length) {
+  return torch::stable::narrow(tensor, axis, start, length);
+}
+
+Tensor reversed(const Tensor& tensor, int64_t axis) {
+  return aten<1>("aten::flip", tensor, std::vector{axis})[0];
+}
+
+// Of the lower triangle. The vectors are missing if they were not wanted. Both may be wider than `lower`.
+struct Eigh {
+  Tensor values;
+  std::optional<Tensor> vectors;
+};
+
+Eigh eigh_of(const Tensor& lower, bool has_vectors) {
+  const bool is_rough =
+      lower.is_cuda() && lower.scalar_type() == ScalarType::Float && lower.size(0) <= kLargestRoughEigh;
+  const Tensor matrix = is_rough ? torch::stable::to(lower, ScalarType::Double) : lower;
+  if (!has_vectors) return {aten<1>("aten::linalg_eigvalsh", matrix, std::string("L"))[0], {}};
+  const auto [values, vectors] = aten<2>("aten::linalg_eigh", matrix, std::string("L"));
+  return {values, vectors};
+}
+
+// The unitary whose columns are those of a square `matrix`, each made orthonormal to those before it.
+Tensor orthonormalised(const Tensor& matrix) {
+  const auto [q, r] = aten<2>("aten::linalg_qr", matrix, std::string("reduced"));
+  const Tensor pivots = aten<1>("aten::diagonal", r, int64_t{0}, int64_t{0}, int64_t{1})[0];
+  const Tensor ones = torch::stable::fill_(torch::stable::empty_like(pivots), 1);
+  const Tensor phases = aten<1>("aten::where.self", aten<1>("aten::logical_not", pivots)[0], ones,
+                                aten<1>("aten::sgn", pivots)[0])[0];
+  return aten<1>("aten::mul.Tensor", q, phases)[0];
 }
 
 // U and Vh are missing if only the values were wanted.
@@ -49,30 +81,40 @@ Svd plain_svd(const Tensor& matrix, bool has_vectors) {
   return {u, values, vh};
 }
 
-// With matrix = Q R and transpose(R) = P T, the transpose of T has the same values and is nearer to diagonal.
-// That saves cuSOLVER's Jacobi method most of its sweeps, and sets LAPACK another and easier problem.
-// Q and P are applied as reflections, since a product would follow torch's setting for TF32.
-Svd svd_after_two_qrs(const Tensor& matrix, bool has_vectors) {
+// [[0, A'], [A, 0]] has the eigenvalues +s and -s, with the vectors (v, u) and (v, -u). Those of a value near
+// 0 mix, by rounding over that value. Making each half orthonormal, from the largest value down, mends that
+// and moves A only by rounding. Of cuSOLVER's own SVDs, Jacobi's loses three digits of orthogonality and is
+// slow on a tail of noise, and the polar one perturbs a matrix that lacks full rank.
+Svd svd_by_eigh(const Tensor& matrix, bool has_vectors) {
   const int64_t rows = matrix.size(0), columns = matrix.size(1);
   if (rows < columns) {
-    const Svd tall = svd_after_two_qrs(transposed(matrix), has_vectors);
+    const Svd tall = svd_by_eigh(transposed(matrix), has_vectors);
     return has_vectors ? Svd{transposed(*tall.vh), tall.values, transposed(*tall.u)} : tall;
   }
-  const auto [q, q_taus] = aten<2>("aten::geqrf", matrix);
-  const auto [p, p_taus] = aten<2>("aten::geqrf", transposed(triangle_of(q)));
-  const Svd inner = plain_svd(transposed(triangle_of(p)), has_vectors);
-  if (!has_vectors) return inner;
-  const Tensor padded = torch::stable::pad(*inner.u, {0, 0, 0, rows - columns});
-  return {aten<1>("aten::ormqr", q, q_taus, padded, true, false)[0], inner.values,
-          transposed(aten<1>("aten::ormqr", p, p_taus, transposed(*inner.vh), true, false)[0])};
+  if (rows > columns) {
+    const auto [q, taus] = aten<2>("aten::geqrf", matrix);
+    Svd square = svd_by_eigh(aten<1>("aten::triu", part(q, 0, 0, columns), int64_t{0})[0], has_vectors);
+    if (!has_vectors) return square;
+    // Q is applied as reflections, since a product would follow torch's setting for TF32.
+    const Tensor padded =
+        torch::stable::pad(torch::stable::to(*square.u, q.scalar_type()), {0, 0, 0, rows - columns});
+    square.u = aten<1>("aten::ormqr", q, taus, padded, true, false)[0];
+    return square;
+  }
+  const Eigh doubled = eigh_of(torch::stable::pad(matrix, {0, rows, rows, 0}), has_vectors);
+  const Tensor values = aten<1>("aten::relu", reversed(part(doubled.values, 0, rows, rows), 0))[0];
+  if (!has_vectors) return {{}, values, {}};
+  const Tensor vectors = reversed(part(*doubled.vectors, 1, rows, rows), 1);
+  const Tensor v = orthonormalised(part(vectors, 0, 0, rows));
+  return {orthonormalised(part(vectors, 0, rows, rows)), values, transposed(aten<1>("aten::conj", v)[0])};
 }
 
 Svd svd_of(const Tensor& matrix, bool has_vectors) {
-  if (matrix.is_cuda()) return svd_after_two_qrs(matrix, has_vectors);
+  if (matrix.is_cuda()) return svd_by_eigh(matrix, has_vectors);
   try {
     return plain_svd(matrix, has_vectors);
   } catch (const TorchFailed&) {
-    return svd_after_two_qrs(matrix, has_vectors);
+    return svd_by_eigh(matrix, has_vectors);
   }
 }
 
@@ -100,15 +142,9 @@ void solve(const Place& place, const factorise::Call& call, const factorise::Tas
     if (has_vectors) store(arrays.left, {rows, rank}, dtype, *svd.u);
     if (has_vectors) store(arrays.right, {rank, columns}, dtype, *svd.vh);
   } else {
-    const bool is_rough = place.is_cuda() && dtype == ScalarType::Float && rank <= kLargestRoughEigh;
-    const Tensor lower = is_rough ? torch::stable::to(matrix, ScalarType::Double) : matrix;
-    if (has_vectors) {
-      const auto [values, vectors] = aten<2>("aten::linalg_eigh", lower, std::string("L"));
-      store(arrays.values, {rank}, real, values);
-      store(arrays.left, {rank, rank}, dtype, vectors);
-    } else {
-      store(arrays.values, {rank}, real, aten<1>("aten::linalg_eigvalsh", lower, std::string("L"))[0]);
-    }
+    const Eigh eigh = eigh_of(matrix, has_vectors);
+    store(arrays.values, {rank}, real, eigh.values);
+    if (has_vectors) store(arrays.left, {rank, rank}, dtype, *eigh.vectors);
   }
 }
 

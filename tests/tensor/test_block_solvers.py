@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 from support.tensors import assert_same, every_dtype, normal
@@ -46,28 +45,31 @@ def assert_within(found, expected, roundings, dtype):
 
 
 def assert_orthonormal(tensor):
-    """Jacobi's method on a GPU loses a few roundings for each column."""
     for _, block in widened(tensor).blocks():
         gram = block.mH @ block
         error = abs(gram - torch.eye(len(gram), device=gram.device)).max()
-        assert error <= (8 + 5 * len(gram)) * torch.finfo(tensor.dtype).eps
+        assert error <= (16 + len(gram) / 3) * torch.finfo(tensor.dtype).eps
+
+
+def assert_accurate_svd(a, spectrum):
+    eps = torch.finfo(a.dtype).eps
+    u, s, vh = t0.svd_compact(a)
+    assert_orthonormal(u)
+    assert_orthonormal(vh.adjoint())
+    assert_within(widened(u) @ widened(s) @ widened(vh), widened(a), 100, a.dtype)
+    for values in (s.diag(), t0.svd_vals(a)):
+        for _, found in values.pairs():
+            expected = spectrum(len(found))
+            assert (found[1:] <= found[:-1]).all()
+            # Rounding the block moves any value by eps times its norm. In float64 that is 3% of 1e-14.
+            allowed = eps * (4 * expected.norm() + (8 + 2 * len(found)) * expected)
+            assert (abs(found.cpu() - expected) <= allowed).all()
 
 
 @every_dtype
 @pytest.mark.parametrize("name", SPECTRA)
 def test_an_svd_keeps_orthogonality_and_small_values(device, scalars, name):
-    a, eps = with_spectra(SPECTRA[name], scalars, device), torch.finfo(scalars).eps
-    u, s, vh = t0.svd_compact(a)
-    assert_orthonormal(u)
-    assert_orthonormal(vh.adjoint())
-    assert_within(widened(u) @ widened(s) @ widened(vh), widened(a), 100, scalars)
-    for values in (s.diag(), t0.svd_vals(a)):
-        for _, found in values.pairs():
-            expected = SPECTRA[name](len(found))
-            assert (found[1:] <= found[:-1]).all()
-            # Rounding the block moves any value by eps times its norm. In float64 that is 3% of 1e-14.
-            allowed = eps * (4 * expected.norm() + (8 + 2 * len(found)) * expected)
-            assert (abs(found.cpu() - expected) <= allowed).all()
+    assert_accurate_svd(with_spectra(SPECTRA[name], scalars, device), SPECTRA[name])
 
 
 @every_dtype
@@ -146,23 +148,21 @@ def test_threads_batches_and_strides_change_nothing(device):
     torch.testing.assert_close(found, torch.stack([expected, 2 * expected]), rtol=0, atol=1e-13)
 
 
-def test_an_svd_that_fails_to_converge_is_tried_again_on_another_matrix():
-    a = with_spectra(SPECTRA["degenerate"], torch.complex128, "cpu", [(30, 20), (20, 30)])
-    calls = []
+@every_dtype
+@pytest.mark.parametrize("name", SPECTRA)
+def test_an_svd_that_fails_to_converge_is_found_as_on_a_gpu(scalars, name):
+    a, calls = with_spectra(SPECTRA[name], scalars, "cpu", [(30, 20), (40, 40), (20, 30)]), []
 
-    def fails_every_other_time(matrix, *_, **__):
+    def fails(matrix, *_, **__):
         calls.append(tuple(matrix.shape))
-        if len(calls) % 2:
-            raise torch.linalg.LinAlgError("The algorithm failed to converge")
-        return tuple(map(torch.from_numpy, np.linalg.svd(matrix.numpy(), full_matrices=False)))
+        raise torch.linalg.LinAlgError("The algorithm failed to converge")
 
     torch.set_num_threads(1)
     with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("linalg_svd", fails_every_other_time, "CPU")
-        u, s, vh = t0.svd_compact(a)
-    assert calls == [(30, 20), (20, 20), (20, 30), (20, 20)]
-    assert_within(u @ s @ vh, a, 50, torch.float64)
-    assert_orthonormal(vh.adjoint())
+        library.impl("linalg_svd", fails, "CPU")
+        library.impl("linalg_svdvals", fails, "CPU")
+        assert_accurate_svd(a, SPECTRA[name])
+    assert calls == [(40, 40), (30, 20), (20, 30)] * 2
 
 
 def test_a_gpu_reads_nothing_for_small_blocks_and_can_capture_them(cuda):

@@ -25,7 +25,7 @@ from torch_tensor0.tensor._planning._structure import storage_dim, structure_of
 from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
 from torch_tensor0.tensor._spaces._hom import HomSpace, require_same_space, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import ProductSpace
-from torch_tensor0.tensor._symmetry._sectors import Label, as_label, spin_places
+from torch_tensor0.tensor._symmetry._sectors import Label, as_label, is_abelian
 
 _Map = TypeVar("_Map", bound="BlockVector")
 
@@ -75,7 +75,7 @@ class BlockVector(Packed):
 
     def _weighting(self) -> _plans.Plan | None:
         """The plan that multiplies each block of the packed array by its quantum dimension."""
-        return _plans.weighting(self._space, 1) if spin_places(self._space.sector_spec) else None
+        return None if is_abelian(self._space.sector_spec) else _plans.weighting(self._space, 1)
 
     @property
     def codomain(self) -> ProductSpace:
@@ -335,7 +335,7 @@ class BlockVector(Packed):
 def weighted(tensor: BlockVector, power: float) -> Array:
     """The packed array, with each block multiplied by this power of its quantum dimension."""
     space = space_of(tensor)
-    if not spin_places(space.sector_spec):
+    if is_abelian(space.sector_spec):
         return data_of(tensor)
     return backend_of(tensor).move(_plans.weighting(space, power), data_of(tensor))
 

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int_within
@@ -233,6 +233,19 @@ def _factors_of(caller: str, value: Space) -> tuple[ElementarySpace, ...]:
     return (value,) if isinstance(value, ElementarySpace) else value.spaces
 
 
+def as_spaces(caller: str, given: Any) -> tuple[ElementarySpace, ...]:
+    """One or more legs of one symmetry, as a user listed them."""
+    legs = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(leg, ElementarySpace) for leg in legs):
+        raise TypeError(f"{caller} takes a space or a list of spaces, got {given!r}.")
+    if not legs:
+        raise ValueError(f"{caller}: there are no spaces, so the symmetry is not known. Pass at least one.")
+    for leg in legs:
+        if leg.sector_spec != legs[0].sector_spec:
+            raise ValueError(f"{caller}: {legs[0]!r} and {leg!r} have different symmetries. Use one for all.")
+    return legs
+
+
 @operation
 def dim(value: Space) -> int:
     """The dense dimension of a space or a product of spaces, which counts every state of a multiplet."""
@@ -262,13 +275,14 @@ def fusion_of(side: ProductSpace) -> "native.Fusion":
 
 
 @operation
-def fuse(value: Space) -> ElementarySpace:
-    """The single leg, not dual, that is isomorphic to a space or a product of spaces."""
-    factors = _factors_of("fuse", value)
-    table = fusion_of(ProductSpace(value.sector_spec, factors)).sectors()
+def fuse(value: Space | Iterable[ElementarySpace]) -> ElementarySpace:
+    """The single leg, not dual, that is isomorphic to a space, a product of spaces or a list of legs."""
+    factors = _factors_of("fuse", value) if isinstance(value, Space) else as_spaces("fuse", value)
+    sector_type = (value if isinstance(value, Space) else factors[0]).sector_spec
+    table = fusion_of(ProductSpace(sector_type, factors)).sectors()
     if _SATURATED in dict(table).values():
         raise ValueError(f"fuse: {value!r} fuses to a degeneracy of 2^63 or more. Use smaller spaces.")
-    return ElementarySpace(value.sector_spec, table, False)
+    return ElementarySpace(sector_type, table, False)
 
 
 def _paired(
@@ -291,9 +305,18 @@ def _combined(
 
 
 @operation
-def direct_sum(left: ElementarySpace, right: ElementarySpace) -> ElementarySpace:
-    """The space whose degeneracies are the sums of those of two spaces, both dual or neither."""
-    return _combined("direct_sum", left, right, sum)
+def direct_sum(
+    left: ElementarySpace | Iterable[ElementarySpace],
+    right: ElementarySpace | None = None,
+    *others: ElementarySpace,
+) -> ElementarySpace:
+    """The space whose degeneracies are the sums of those of several spaces, all dual or none.
+
+    The spaces are separate arguments, or one list.
+    """
+    is_listed = right is None and not others
+    summands = as_spaces("direct_sum", left if is_listed else (left, right, *others))
+    return reduce(lambda total, summand: _combined("direct_sum", total, summand, sum), summands)
 
 
 @operation

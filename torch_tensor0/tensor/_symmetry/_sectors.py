@@ -2,6 +2,7 @@
 
 import json
 import math
+import numbers
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -93,11 +94,36 @@ def as_label(caller: str, sector_type: SectorType, sector: Any) -> Label:
             f"{caller}: a sector of {sector_type!r} has {len(components)} integers, got {sector!r}."
         )
     return tuple(
-        as_int_within(f"{caller}: twice the spin of a sector", entry, 0, _MAX_DOUBLED_SPIN)
+        _as_doubled_spin(caller, entry)
         if name == SU2
         else _reduced(as_int(f"{caller}: each entry of a sector", entry), modulus)
         for entry, (name, modulus) in zip(entries, components, strict=True)
     )
+
+
+def _as_doubled_spin(caller: str, entry: Any) -> int:
+    # A whole float is refused too: whoever writes 1.0 beside 0.5 means a spin of 1.
+    if isinstance(entry, numbers.Real) and not isinstance(entry, numbers.Integral):
+        raise TypeError(
+            f"{caller}: labels of SU2Irrep are twice the spin, as integers, got {entry!r}. "
+            "Write 1 for spin 1/2, and 2 for spin 1."
+        )
+    return as_int_within(f"{caller}: twice the spin of a sector", entry, 0, _MAX_DOUBLED_SPIN)
+
+
+def is_anyonic(sector_type: SectorType) -> bool:
+    """Whether it matters which of two crossing legs passes over the other."""
+    return False
+
+
+def twists_matter(sector_type: SectorType) -> bool:
+    """Whether a component is fermionic, so that twists and crossings give signs."""
+    return bool(sector_type._parities)
+
+
+def is_abelian(sector_type: SectorType) -> bool:
+    """Whether it has only built-in charges and parities, so that labels fix a tree and all weights are 1."""
+    return not sector_type._spins
 
 
 def unit_label(sector_type: SectorType) -> Label:

@@ -71,16 +71,22 @@ def _joined_labels(name: str, spaces: Sequence[HomSpace], axes: Any) -> list[lis
 
 @cached
 def _pairwise_network(
-    spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...]
+    spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...], is_planar: bool
 ) -> NetworkPlan:
     labels = tuple(map(tuple, _joined_labels("tensorcontract", spaces, axes)))
     sides = _pair("tensorcontract: output", output)
-    return plan_network("tensorcontract", spaces, labels, adjoints, None, sides)
+    return plan_network("tensorcontract", spaces, labels, adjoints, None, sides, is_planar)
 
 
 @operation
 def tensorcontract(
-    left: BlockMap, right: BlockMap, *, axes: Pair, output: Pair, conjugate: Sequence[bool] = (False, False)
+    left: BlockMap,
+    right: BlockMap,
+    *,
+    axes: Pair,
+    output: Pair,
+    conjugate: Sequence[bool] = (False, False),
+    planar: bool = False,
 ) -> TensorMap:
     """The map that results from joining legs of two maps.
 
@@ -90,32 +96,39 @@ def tensorcontract(
         output: The codomain and the domain of the result. Each open leg is written ``(0, leg)`` if it is one
             of ``left``, and ``(1, leg)`` if of ``right``.
         conjugate: For each map, whether it enters as its adjoint. Its legs keep their numbers.
+        planar: Whether to draw the diagram in the plane, with no twist and no braiding. Legs that cross are
+            then refused. Anyons need it. See docs/planar.md.
     """
     tensors, spaces = _operands("tensorcontract", (left, right))
     adjoints = _flags("tensorcontract", conjugate, 2)
-    return _run(_pairwise_network(spaces, frozen(axes), frozen(output), adjoints), tensors, adjoints)
+    network = _pairwise_network(spaces, frozen(axes), frozen(output), adjoints, bool(planar))
+    return _run(network, tensors, adjoints)
 
 
 @cached
 def _traced_network(
-    spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...]
+    spaces: tuple[HomSpace, ...], axes: Any, output: Any, adjoints: tuple[bool, ...], is_planar: bool
 ) -> NetworkPlan:
     labels = tuple(leg for _, leg in _joined_labels("tensortrace", spaces, axes)[0])
     return plan_network(
-        "tensortrace", spaces, (labels,), adjoints, None, _pair("tensortrace: output", output)
+        "tensortrace", spaces, (labels,), adjoints, None, _pair("tensortrace: output", output), is_planar
     )
 
 
 @operation
-def tensortrace(tensor: BlockMap, *, axes: Pair, output: Pair, conjugate: bool = False) -> TensorMap:
+def tensortrace(
+    tensor: BlockMap, *, axes: Pair, output: Pair, conjugate: bool = False, planar: bool = False
+) -> TensorMap:
     """The partial trace of a map, in which leg ``axes[0][i]`` joins leg ``axes[1][i]``.
 
     ``output`` lists the other legs as the codomain and the domain of the result. With ``conjugate``, the map
-    enters as its adjoint, and its legs keep their numbers.
+    enters as its adjoint, and its legs keep their numbers. With ``planar``, there is no twist and no
+    braiding, and legs that cross are refused: see docs/planar.md.
     """
     tensors, spaces = _operands("tensortrace", (tensor,))
     adjoints = (bool(conjugate),)
-    return _run(_traced_network(spaces, frozen(axes), frozen(output), adjoints), tensors, adjoints)
+    network = _traced_network(spaces, frozen(axes), frozen(output), adjoints, bool(planar))
+    return _run(network, tensors, adjoints)
 
 
 @cached
@@ -123,7 +136,9 @@ def _outer_network(spaces: tuple[HomSpace, ...]) -> NetworkPlan:
     left, right = spaces
     first, second = tuple(range(left.numind)), tuple(range(left.numind, left.numind + right.numind))
     output = first[: left.numout] + second[: right.numout], first[left.numout :] + second[right.numout :]
-    return plan_network("tensor_product", spaces, (first, second), (False, False), None, output)
+    return plan_network(
+        "tensor_product", spaces, (first, second), (False, False), None, output, is_planar=True
+    )
 
 
 @operation
@@ -166,11 +181,16 @@ def _numbered_labels(
 
 @cached
 def _numbered_network(
-    spaces: tuple[HomSpace, ...], given: Any, adjoints: tuple[bool, ...], order: Any, output: Any
+    spaces: tuple[HomSpace, ...],
+    given: Any,
+    adjoints: tuple[bool, ...],
+    order: Any,
+    output: Any,
+    is_planar: bool,
 ) -> NetworkPlan:
     numouts = tuple([space.numout for space in spaces])
     labels, order, output = _numbered_labels(numouts, given, adjoints, order, output)
-    return plan_network("ncon", spaces, labels, adjoints, order, output)
+    return plan_network("ncon", spaces, labels, adjoints, order, output, is_planar)
 
 
 @operation
@@ -181,6 +201,7 @@ def ncon(
     conjugate: Sequence[bool] | None = None,
     order: Sequence[int] | str | None = None,
     output: Pair | None = None,
+    planar: bool = False,
 ) -> TensorMap:
     """Contracts a network of maps whose legs are labelled by integers, and returns the resulting map.
 
@@ -193,6 +214,8 @@ def ncon(
             such as "auto", "greedy" or "optimal". The value does not depend on it.
         output: The negative labels of the result's codomain and domain. By default each open leg stays on its
             side, from -1 down.
+        planar: Whether to draw the diagram in the plane, with no twist and no braiding. Legs that cross are
+            then refused. Anyons need it. See docs/planar.md.
 
     Example:
         >>> from torch_tensor0 import tensor as t0
@@ -204,7 +227,7 @@ def ncon(
     """
     operands, spaces = _operands("ncon", tensors)
     adjoints = _flags("ncon", conjugate, len(tensors))
-    network = _numbered_network(spaces, frozen(labels), adjoints, frozen(order), frozen(output))
+    network = _numbered_network(spaces, frozen(labels), adjoints, frozen(order), frozen(output), bool(planar))
     return _run(network, operands, adjoints)
 
 
@@ -235,20 +258,26 @@ def _names(text: Any) -> Labels:
 
 @cached
 def _named_network(
-    spaces: tuple[HomSpace, ...], labels: Any, adjoints: tuple[bool, ...], order: Any, output: Any
+    spaces: tuple[HomSpace, ...],
+    labels: Any,
+    adjoints: tuple[bool, ...],
+    order: Any,
+    output: Any,
+    is_planar: bool,
 ) -> NetworkPlan:
     sides = output.split(";") if isinstance(output, str) else output
     if not isinstance(sides, (list, tuple)) or len(sides) != 2:
         raise ValueError(
             f"contract: output must be like 'a,b;c' or ('a,b', 'c'), and ';' for a scalar, got {output!r}."
         )
-    return plan_network(
-        "contract", spaces, tuple(map(_names, labels)), adjoints, order, (_names(sides[0]), _names(sides[1]))
-    )
+    output = _names(sides[0]), _names(sides[1])
+    return plan_network("contract", spaces, tuple(map(_names, labels)), adjoints, order, output, is_planar)
 
 
 @operation
-def contract(*operands: Any, output: str | Pair, order: Sequence[str] | str | None = None) -> TensorMap:
+def contract(
+    *operands: Any, output: str | Pair, order: Sequence[str] | str | None = None, planar: bool = False
+) -> TensorMap:
     """Contracts a network of maps whose legs have names, and returns the resulting map.
 
     Args:
@@ -257,6 +286,8 @@ def contract(*operands: Any, output: str | Pair, order: Sequence[str] | str | No
         output: The open names, as the codomain and the domain: ``"a,b;c"`` or ``("a,b", "c")``.
         order: The joined names in the order of joining, or a strategy of opt_einsum such as "auto". By
             default the operands are joined from left to right.
+        planar: Whether to draw the diagram in the plane, with no twist and no braiding. Legs that cross are
+            then refused. Anyons need it. See docs/planar.md.
 
     Example:
         >>> from torch_tensor0 import tensor as t0
@@ -272,4 +303,5 @@ def contract(*operands: Any, output: str | Pair, order: Sequence[str] | str | No
     tensors, spaces = _operands("contract", [operand[0] for operand in operands])
     labels = frozen([operand[1] for operand in operands])
     adjoints = tuple([len(operand) == 3 and bool(operand[2]) for operand in operands])
-    return _run(_named_network(spaces, labels, adjoints, frozen(order), frozen(output)), tensors, adjoints)
+    network = _named_network(spaces, labels, adjoints, frozen(order), frozen(output), bool(planar))
+    return _run(network, tensors, adjoints)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch_tensor0.ops._caches import cached
 from torch_tensor0.stride._matmul import parse_products, products_text
 from torch_tensor0.stride._network import Move, Network, Product, Step
+from torch_tensor0.tensor._planning._planar import crossing, cycle_of
 from torch_tensor0.tensor._planning._plans import Plan, composing, moving_legs, tracing_legs
 from torch_tensor0.tensor._planning._schedule import Factor, Form, Freedom, Labels, Legs, scheduled
 from torch_tensor0.tensor._planning._structure import structure_of
@@ -62,8 +63,9 @@ def _stored_offsets(node: _Node) -> dict[int, int]:
 class _Planner:
     """Turns a schedule into steps, for the spaces at hand."""
 
-    def __init__(self, operands: int, family: SectorType) -> None:
-        self.operands, self.has_fermions = operands, bool(parity_places(family))
+    def __init__(self, operands: int, family: SectorType, is_planar: bool) -> None:
+        self.operands, self.is_signed = operands, not is_planar
+        self.has_twists = self.is_signed and bool(parity_places(family))
         self.is_dense = family == Trivial
         self.steps: list[Step] = []
 
@@ -92,14 +94,16 @@ class _Planner:
         firsts = tuple(leg for leg, label in enumerate(labels) if label in labels[leg + 1 :])
         seconds = tuple(labels.index(labels[leg], leg + 1) for leg in firsts)
         kept = tuple(leg for leg in range(len(labels)) if leg not in firsts + seconds)
-        twisted = tuple(leg for leg in firsts if not _is_dual(node.space, leg))
+        twisted = tuple(leg for leg in firsts if self.has_twists and not _is_dual(node.space, leg))
         moved = self.moved(node, kept + firsts, seconds, twisted)
         return self._applied(moved, *tracing_legs(moved.space, len(firsts))), tuple(
             labels[leg] for leg in kept
         )
 
     def moved(self, node: _Node, rows: Legs, columns: Legs, twisted: Legs = ()) -> _Node:
-        return self._applied(node, *moving_legs(node.space, rows, columns, twisted, True, node.is_turned))
+        return self._applied(
+            node, *moving_legs(node.space, rows, columns, twisted, self.is_signed, node.is_turned)
+        )
 
     def arranged(self, node: _Node, rows: Legs, columns: Legs) -> _Node:
         """The result of the network. A product that has its legs in order is not even planned as a move."""
@@ -127,7 +131,7 @@ class _Planner:
         return (), tuple([second.rows[place] for place in places])
 
     def multiplied(self, left: _Node, first: Factor, right: _Node, second: Factor) -> _Node:
-        twists = self._twists(left, first, right, second) if self.has_fermions else ((), ())
+        twists = self._twists(left, first, right, second) if self.has_twists else ((), ())
         left, right = self._factor(left, first, twists[0]), self._factor(right, second, twists[1])
         space, products = composing(left.space, right.space, (left.is_turned, right.is_turned))
         if left.stored is not None or right.stored is not None:
@@ -220,17 +224,37 @@ def _checked_legs(
     return found
 
 
+def _require_planar(
+    caller: str,
+    spaces: Sequence[HomSpace],
+    labels: Sequence[Labels],
+    adjoints: Sequence[bool],
+    output: tuple[Labels, Labels],
+) -> None:
+    cycles = [
+        cycle_of(names[: space.numout], names[space.numout :])[:: -1 if is_adjoint else 1]
+        for space, names, is_adjoint in zip(spaces, labels, adjoints, strict=True)
+    ]
+    if crossed := crossing(tuple(cycles), cycle_of(*output)):
+        raise ValueError(
+            f"{caller}: the diagram is not planar, since the legs {crossed[0]!r} and {crossed[1]!r} cross. "
+            "Around each tensor, and around the output, the legs run through the codomain and then backwards "
+            "through the domain. Reorder them, or make the crossing with braid."
+        )
+
+
 def _scale(leg: ElementarySpace) -> tuple[int, int]:
     """The binary logarithms of its length and of its largest degeneracy, rounded up."""
     counts = [count for _, count in leg.sectors] or [1]
     return (sum(counts) - 1).bit_length(), (max(counts) - 1).bit_length()
 
 
-def _freedom(family: SectorType) -> Freedom:
+def _freedom(family: SectorType, is_planar: bool) -> Freedom:
     """Without signs and spins, the blocks of a transpose are the transposes of the dual sectors' blocks."""
     if family == Trivial:
         return "dense"
-    return "none" if parity_places(family) or spin_places(family) else "transposes"
+    has_signs = bool(parity_places(family)) and not is_planar
+    return "none" if has_signs or spin_places(family) else "transposes"
 
 
 def _searched(
@@ -269,18 +293,21 @@ def plan_network(
     adjoints: tuple[bool, ...],
     order: Order,
     output: tuple[Labels, Labels],
+    is_planar: bool,
 ) -> NetworkPlan:
     """The plan that joins the legs that share a label, and leaves the codomain and domain ``output``."""
     _check_operands(caller, spaces, labels)
     wiring, family = _wiring(caller, labels, order, output), spaces[0].sector_spec
     legs = _checked_legs(caller, spaces, adjoints, wiring)
-    planner = _Planner(len(spaces), family)
+    if is_planar:
+        _require_planar(caller, spaces, labels, adjoints, output)
+    planner = _Planner(len(spaces), family, is_planar)
     operands, forms = zip(*map(planner.operand, range(len(spaces)), spaces, labels, adjoints), strict=True)
     joins = wiring.joins
     if isinstance(order, str):
         joins = _as_nodes(_searched(caller, order, forms, legs, output[0] + output[1]), len(spaces))
     scales = tuple([(name, _scale(leg)) for name, leg in legs.items()])
-    schedule = scheduled(forms, joins, output, _freedom(family), scales)
+    schedule = scheduled(forms, joins, output, _freedom(family, is_planar), scales)
     nodes = list(operands)
     for first, second in schedule.products:
         nodes.append(planner.multiplied(nodes[first.node], first, nodes[second.node], second))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator
 from typing import Any, Self
 
 from torch_tensor0.tensor._backends._backend import Array
+from torch_tensor0.tensor._backends._powers import entropy_terms, log_and_slope, power_and_slope
 from torch_tensor0.tensor._backends._square_root import root_and_slope
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._block_vector import pseudoinverted
+from torch_tensor0.tensor._maps._block_vector import pseudoinverted, weighted
 from torch_tensor0.tensor._maps._packed import Packed, container_class, data_of, mixing_of, new_container
 from torch_tensor0.tensor._maps._sector_dict import SectorDict
 from torch_tensor0.tensor._maps._tensor_map import (
@@ -97,6 +99,20 @@ class SectorVector(Packed):
     def to_diagonal(self) -> DiagonalTensorMap:
         """The :class:`DiagonalTensorMap` with these values on its diagonal."""
         return new_container(self._backend, "DiagonalTensorMap", self._space, self._data, mixing_of(self))
+
+    @operation
+    def __pow__(self, p: Any) -> SectorVector:
+        return (self.to_diagonal() ** p).diag()
+
+    @operation
+    def log(self) -> SectorVector:
+        """The natural logarithm of each value. That of 0 is minus infinity, and has no derivative."""
+        return self.to_diagonal().log().diag()
+
+    @operation
+    def entropy(self) -> Array:
+        """The entanglement entropy of these singular values, as :func:`entropy` defines it."""
+        return self.to_diagonal().entropy()
 
     @operation
     def similar(self, dtype: Any = None, *, space: ElementarySpace | None = None) -> SectorVector:
@@ -232,3 +248,31 @@ class DiagonalTensorMap(BlockMap):
         """The diagonal map of the square roots. The derivative at 0 is taken as 0."""
         roots, slopes = root_and_slope(self._backend, self._data)
         return self._mixed(roots, self._mixing_times(slopes))
+
+    def _exponent(self, p: Any) -> Any:
+        """``p`` as an int if it is a whole number, so that negative values have that power too."""
+        backend = self._backend
+        if isinstance(p, (numbers.Real, *backend.symbolic_numbers)):
+            number = float(p)
+            return int(number) if number.is_integer() and abs(number) < 2**31 else number
+        if backend.is_array(p) and p.ndim == 0 and not backend.is_complex(p):
+            return backend.cast(p, self._data.real.dtype)
+        raise TypeError(f"**: the exponent must be a real number or a real 0-d array, got {p!r}.")
+
+    @operation
+    def __pow__(self, p: Any) -> Self:
+        powers, slopes = power_and_slope(self._backend, self._data, self._exponent(p))
+        return self._mixed(powers, self._mixing_times(slopes))
+
+    @operation
+    def log(self) -> Self:
+        """The diagonal map of the natural logarithms. That of 0 is minus infinity, and has no derivative."""
+        logarithms, slopes = log_and_slope(self._backend, self._data)
+        return self._mixed(logarithms, self._mixing_times(slopes))
+
+    @operation
+    def entropy(self) -> Array:
+        """The entanglement entropy of these singular values, as :func:`entropy` defines it."""
+        # A symmetric function of the values needs no mixing.
+        amplitudes = data_of(self._with(self._data).normalize())
+        return weighted(self._with(entropy_terms(self._backend, amplitudes)), 1).sum(-1)

@@ -76,6 +76,7 @@ from torch_tensor0.tensor._operations._functions import (
     twist,
     zero_like,
 )
+from torch_tensor0.tensor._operations._spectra import entropy, log
 from torch_tensor0.tensor._operations._truncation import notrunc, truncerror, truncrank, truncspace, trunctol
 from torch_tensor0.tensor._planning._structure import storage_dim
 from torch_tensor0.tensor._planning._trees import FusionTree
@@ -176,6 +177,7 @@ __all__ = [
     "eigh_trunc",
     "eigh_vals",
     "eigsolve",
+    "entropy",
     "equal",
     "exp",
     "exponentiate",
@@ -206,6 +208,7 @@ __all__ = [
     "left_orth",
     "left_solve",
     "linsolve",
+    "log",
     "lq_compact",
     "ncon",
     "norm",

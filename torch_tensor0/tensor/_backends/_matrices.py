@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal, Shapes
 
 # Rounding alone parts equal values by up to this many eps of the largest.
-_ROUNDING = 16
+ROUNDING = 16
 _SECOND_DERIVATIVE = Refusal(
     "A second derivative was taken through an SVD or eigh where two values of a block are equal, or nearly, "
     "or a singular value is 0. Only first derivatives are available there. Take differences of gradients, or "
@@ -30,7 +30,7 @@ _LOST_RANK = Refusal(
 
 
 def _noise(backend: Backend, values: Array) -> Array:
-    return _ROUNDING * backend.eps(values) * backend.largest(values)[..., None]
+    return ROUNDING * backend.eps(values) * backend.largest(values)[..., None]
 
 
 def _vanishes(backend: Backend, values: Array, largest: Array) -> Array:
@@ -112,7 +112,7 @@ def _eigh_guarded(backend: Backend, values: Array, vectors: Array, mixing: Array
 def _has_no_pivot(backend: Backend, r: Array) -> Array:
     """Which rows of R cannot be divided by: they vanish, or their pivot is lost in their own rounding."""
     pivots, row_sizes = abs(backend.xp.linalg.diagonal(r)), backend.largest(r)
-    is_lost = pivots <= _ROUNDING * backend.eps(r) * row_sizes
+    is_lost = pivots <= ROUNDING * backend.eps(r) * row_sizes
     return is_lost | _vanishes(backend, pivots, backend.largest(row_sizes))
 
 
@@ -127,7 +127,7 @@ def _qr_tangents(backend: Backend, change: Array, q: Array, r: Array) -> tuple[A
     # Within the span of Q, R makes up for any turn. So for a pivot that is lost in rounding, which would turn
     # Q infinitely fast, we divide by the matrix's scale instead.
     along_q = adjoint(q) @ change
-    inner = over_r(along_q[..., :rank], abs(xp.linalg.diagonal(r)) <= _ROUNDING * backend.eps(r) * scale)
+    inner = over_r(along_q[..., :rank], abs(xp.linalg.diagonal(r)) <= ROUNDING * backend.eps(r) * scale)
     half = (xp.tril(inner) + xp.tril(inner, -1)) / 2
     turn = half - adjoint(half)
     d_q = q @ turn

@@ -2,9 +2,6 @@
 
 from typing import Any, TypeGuard
 
-import numpy as np
-
-from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.tensor._backends._backend import Array, Factorisation
 from torch_tensor0.tensor._backends._matrices import EIGH, SVD, completed, qr_factors, spectrum
 from torch_tensor0.tensor._compiling import operation
@@ -21,15 +18,19 @@ from torch_tensor0.tensor._maps._tensor_map import (
     whole_of,
 )
 from torch_tensor0.tensor._operations._randomised import randomised_svd
-from torch_tensor0.tensor._operations._spectral import Eigh, Svd
-from torch_tensor0.tensor._operations._truncation import Truncation, kept_places, notrunc
-from torch_tensor0.tensor._planning._cuts import bond_of, cut_of, factor_spaces
-from torch_tensor0.tensor._planning._structure import shapes_of, structure_of
+from torch_tensor0.tensor._operations._spectral import (
+    Svd,
+    TruncatedSvd,
+    eigh_maps,
+    truncated_eigenpairs,
+    truncated_svd,
+)
+from torch_tensor0.tensor._operations._truncation import Truncation, notrunc
+from torch_tensor0.tensor._planning._cuts import bond_of, factor_spaces
+from torch_tensor0.tensor._planning._structure import segments_of, shapes_of, structure_of
 from torch_tensor0.tensor._spaces._hom import hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import fuse
 from torch_tensor0.tensor._symmetry._sectors import label_dim
-
-TruncatedSvd = tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]
 
 
 def _square(caller: str, tensor: BlockMap) -> BlockMap:
@@ -113,7 +114,7 @@ def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
     Only the lower triangle of each block is read. ``D`` is a real :class:`DiagonalTensorMap`, whose values
     ascend within each sector, and ``V`` is unitary.
     """
-    return Eigh(_square("eigh_full", tensor)).maps()
+    return eigh_maps("eigh_full", tensor)
 
 
 @operation
@@ -128,30 +129,18 @@ def _truncates(trunc: Any, caller: str) -> TypeGuard[Truncation]:
     return not (trunc is None or isinstance(trunc, notrunc))
 
 
-@never_compiled
-def _truncated_svd(tensor: BlockMap, trunc: Truncation) -> TruncatedSvd:
-    svd = Svd(as_map("svd_trunc", tensor))
-    cut = cut_of(tensor.space, kept_places(trunc, svd.values))
-    return *svd.maps(cut), svd.error(cut)
-
-
-@never_compiled
-def _truncated_eigh(tensor: BlockMap, trunc: Truncation) -> tuple[DiagonalTensorMap, TensorMap]:
-    eigh = Eigh(_square("eigh_trunc", tensor))
-    return eigh.maps(cut_of(tensor.space, np.sort(kept_places(trunc, eigh.values))))
-
-
 def svd_trunc(
     tensor: BlockMap, *, trunc: Truncation | None = None, alg: str | None = None, key: Any = 0
 ) -> TruncatedSvd:
     """A singular value decomposition that keeps only the values that a rule chooses.
 
-    The new leg depends on the values, so a rule breaks a compiled graph, and cannot run under ``vmap``.
+    :class:`truncspace` fixes the new leg, and so compiles. With other rules that leg depends on the values,
+    so they break a compiled graph, and cannot run under ``vmap`` or ``jax.jit``.
 
     Args:
         tensor: The map to factorise.
         trunc: :class:`truncrank`, :class:`trunctol`, :class:`truncerror` or :class:`truncspace`, or such
-            rules joined by ``&`` and ``|``. ``None`` keeps every value.
+            rules joined by ``&`` and ``|``, or inside :class:`truncmultiplets`. ``None`` keeps every value.
         alg: By default, or with ``"svd"``, every value is found to full accuracy before any is dropped.
             ``"randomized"`` finds only the largest, from a random sketch. That is faster where few are kept,
             and as good only if the values fall off. ``error`` is the true one either way.
@@ -174,7 +163,7 @@ def svd_trunc(
     if _truncates(trunc, "svd_trunc"):
         if alg == "randomized":
             return randomised_svd(as_map("svd_trunc", tensor), trunc, key)
-        return _truncated_svd(tensor, trunc)
+        return truncated_svd(tensor, trunc)
     u, s, vh = svd_compact(tensor)
     return u, s, vh, s.zero_like().norm()
 
@@ -182,9 +171,13 @@ def svd_trunc(
 def eigh_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[DiagonalTensorMap, TensorMap]:
     """The ``(D, V)`` of :func:`eigh_full`, with only the eigenvalues that the rule ``trunc`` keeps.
 
-    The rules are those of :func:`svd_trunc`, and they rank the eigenvalues by their moduli.
+    The rules are those of :func:`svd_trunc`, which rank the eigenvalues by their moduli, and
+    :class:`trunclowest`, which sees their signs. The values that stay still ascend within each sector.
     """
-    return _truncated_eigh(tensor, trunc) if _truncates(trunc, "eigh_trunc") else eigh_full(tensor)
+    values, vectors = eigh_maps("eigh_trunc", tensor)
+    if _truncates(trunc, "eigh_trunc"):
+        return truncated_eigenpairs(values, vectors, trunc)
+    return values, vectors
 
 
 def _uses_svd(caller: str, alg: str | None, other_alg: str, trunc: Truncation | None) -> bool:
@@ -231,9 +224,15 @@ def rank(tensor: BlockMap, *, atol: float = 0.0, rtol: float | None = None) -> A
     By default ``rtol`` is eps times the longest side of any block.
     """
     values = svd_vals(as_map("rank", tensor).detach())
-    cut = cutoff("rank", tensor, atol, rtol, backend_of(tensor).largest(data_of(values)))
-    counts = (label_dim(values.sector_type, label) * (block > cut).sum(-1) for label, block in values.pairs())
-    return sum(counts, (data_of(values)[..., :0] > cut).sum(-1))
+    backend = backend_of(values)
+    cut = cutoff("rank", tensor, atol, rtol, backend.largest(data_of(values)))
+    dims = [label_dim(values.sector_type, label) for label in values]
+    is_counted = data_of(values) > cut
+    if any(isinstance(size, float) for size in dims):  # Or the sum would take the default precision.
+        is_counted = backend.cast(is_counted, values.dtype)
+    parts = segments_of(bond_of(tensor.space)).values()
+    counts = (size * is_counted[..., part].sum(-1) for size, part in zip(dims, parts, strict=True))
+    return sum(counts, is_counted[..., :0].sum(-1))
 
 
 @operation

@@ -4,14 +4,20 @@ import math
 from typing import Any
 
 from torch_tensor0.ops._dynamo import never_compiled
-from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._backends._matrices import qr_factors
-from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of
 from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
-from torch_tensor0.tensor._operations._spectral import Svd
-from torch_tensor0.tensor._operations._truncation import Truncation, kept_places, most_kept, require_readable
-from torch_tensor0.tensor._planning._cuts import bond_of, cut_of
+from torch_tensor0.tensor._operations._selections import FixedBond, KnownPlaces, Selection
+from torch_tensor0.tensor._operations._spectral import Svd, TruncatedSvd
+from torch_tensor0.tensor._operations._spectrum import require_readable
+from torch_tensor0.tensor._operations._truncation import (
+    Truncation,
+    fixed_bond,
+    kept_places,
+    most_kept,
+    prefers_largest,
+)
+from torch_tensor0.tensor._planning._cuts import bond_of, bond_within
 from torch_tensor0.tensor._planning._structure import segments_of, shapes_of, storage_dim
 from torch_tensor0.tensor._spaces._hom import hom
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, dim
@@ -43,15 +49,20 @@ def _range_of(tensor: TensorMap, widths: dict[Label, int], key: Any) -> TensorMa
     return basis
 
 
-@never_compiled
-def randomised_svd(
-    tensor: BlockMap, trunc: Truncation, key: Any
-) -> tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]:
-    """The factors that ``trunc`` keeps, and the norm of what they miss.
+def _sketch_on_bond(whole: TensorMap, wanted: ElementarySpace, key: Any) -> tuple[TensorMap, Svd, Selection]:
+    """The basis of a sketch for a fixed bond, the SVD of the map in that basis, and what stays of it."""
+    ranks, counts = dict(bond_of(whole.space).sectors), bond_within(whole.space, wanted).sectors
+    basis = _range_of(whole, {c: min(ranks[c], _with_spares(count)) for c, count in counts}, key)
+    projected = basis.adjoint() @ whole
+    return basis, Svd(projected), FixedBond(backend_of(whole), projected.space, wanted, None)
+
+
+def _widened_sketch(whole: TensorMap, trunc: Truncation, key: Any) -> tuple[TensorMap, Svd, Selection]:
+    """The basis of a sketch, the SVD of the map in that basis, and what ``trunc`` keeps of it.
 
     A sector's sketch is widened for as long as the rule keeps too much of it to leave the spare columns.
     """
-    whole, most = tensor.to_tensor_map(), most_kept(trunc)
+    most = most_kept(trunc)
     require_readable(whole)
     full = bond_of(whole.space)
     ranks = dict(full.sectors)
@@ -67,8 +78,18 @@ def randomised_svd(
         counts = {c: int(((kept >= part.start) & (kept < part.stop)).sum()) for c, part in segments.items()}
         narrow = [c for c in widths if widths[c] < min(ranks[c], _with_spares(counts[c]))]
         if not narrow:
-            break
+            return basis, sketched, KnownPlaces(backend_of(whole), projected.space, kept)
         widths |= {c: min(ranks[c], 2 * widths[c]) for c in narrow}
-    u, s, vh = sketched.maps(cut_of(projected.space, kept))
+
+
+@never_compiled
+def randomised_svd(tensor: BlockMap, trunc: Truncation, key: Any) -> TruncatedSvd:
+    """The factors that ``trunc`` keeps, and the norm of what they miss."""
+    whole, wanted = tensor.to_tensor_map(), fixed_bond(trunc)
+    if wanted is not None and prefers_largest(trunc):
+        basis, sketched, cut = _sketch_on_bond(whole, wanted, key)
+    else:
+        basis, sketched, cut = _widened_sketch(whole, trunc, key)
+    u, s, vh = sketched.maps(cut)
     u = basis @ u
     return u, s, vh, (whole - u @ s @ vh).norm()

@@ -28,6 +28,21 @@ def bond_of(space: HomSpace) -> ElementarySpace:
     return ElementarySpace(space.sector_spec, table, False)
 
 
+def require_same_symmetry(wanted: ElementarySpace, space: HomSpace | ElementarySpace) -> None:
+    """Refuses a rule's space that has another symmetry than the map's."""
+    if wanted.sector_spec != space.sector_spec:
+        raise ValueError(f"trunc: the space is {wanted!r}, but the map's symmetry is {space.sector_spec!r}.")
+
+
+@cached
+def bond_within(space: HomSpace, wanted: ElementarySpace) -> ElementarySpace:
+    """The new leg of a compact factorisation, with no more in any sector than ``wanted`` has."""
+    require_same_symmetry(wanted, space)
+    most = dict(wanted.sectors)
+    table = [(label, min(rank, most[label])) for label, rank in bond_of(space).sectors if label in most]
+    return ElementarySpace(space.sector_spec, tuple(table), False)
+
+
 def factor_spaces(space: HomSpace, bond: ElementarySpace) -> tuple[HomSpace, HomSpace]:
     """The spaces of the left and the right factor of a map in ``space``, which ``bond`` joins."""
     between = ProductSpace(space.sector_spec, (bond,))

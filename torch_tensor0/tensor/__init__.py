@@ -77,7 +77,15 @@ from torch_tensor0.tensor._operations._functions import (
     zero_like,
 )
 from torch_tensor0.tensor._operations._spectra import entropy, log
-from torch_tensor0.tensor._operations._truncation import notrunc, truncerror, truncrank, truncspace, trunctol
+from torch_tensor0.tensor._operations._truncation import (
+    notrunc,
+    truncerror,
+    trunclowest,
+    truncmultiplets,
+    truncrank,
+    truncspace,
+    trunctol,
+)
 from torch_tensor0.tensor._planning._structure import storage_dim
 from torch_tensor0.tensor._planning._trees import FusionTree
 from torch_tensor0.tensor._spaces._hom import HomSpace, hom
@@ -246,6 +254,8 @@ __all__ = [
     "tr",
     "transpose",
     "truncerror",
+    "trunclowest",
+    "truncmultiplets",
     "truncrank",
     "truncspace",
     "trunctol",

@@ -21,6 +21,7 @@ from torch_tensor0.processes import CompoundPoisson, Gbm, Heston, HullWhite, Mul
 PUBLIC_MODULES = ["", ".finance", ".processes", ".stride", ".tensor"]
 if importlib.util.find_spec("jax"):
     PUBLIC_MODULES += [".jax", ".jax.processes", ".jax.stride", ".jax.tensor"]
+    PUBLIC_MODULES += [".jax.tensor.factorizations", ".jax.tensor.structure"]
 SHARED_KEYWORDS = ["seed", "device", "dtype", "batch_budget", "times", "statistics", "sampler"]
 MODELS = [
     value

@@ -31,6 +31,8 @@ SUB_FOLDERS = {
     "sampling": ["windows", ""],
     "jax": ["_functions", ""],
 }
+# Sub-folders that count among the files of their package.
+PUBLIC_FOLDERS = {"jax": ["tensor"]}
 MAY_INCLUDE = {"core": set(), "cpu": {"core"}, "cuda": {"core"}, "bindings": {"core", "cpu", "cuda"}}
 # The only package that may use the private names of each library.
 KEEPERS = {"torch": "ops", "jax": "jax"}
@@ -198,7 +200,9 @@ def test_the_tables_name_every_folder():
 
     assert folders(PACKAGE) == set(MAY_IMPORT)
     for layer in MAY_IMPORT:
-        assert folders(PACKAGE / layer) == set(SUB_FOLDERS.get(layer, [])) - {""}
+        assert folders(PACKAGE / layer) == {*SUB_FOLDERS.get(layer, []), *PUBLIC_FOLDERS.get(layer, [])} - {
+            ""
+        }
 
 
 def test_a_folder_imports_only_those_below_it():

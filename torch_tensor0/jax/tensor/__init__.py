@@ -7,9 +7,11 @@ import jax
 from torch_tensor0 import tensor as _torch_names
 from torch_tensor0.jax._backend import JAX
 from torch_tensor0.jax._krylov_engine import JAX_ENGINE
+from torch_tensor0.jax.tensor import factorizations, structure  # noqa: F401
 from torch_tensor0.tensor import *  # noqa: F403  (every function takes its backend from its arguments)
 from torch_tensor0.tensor._krylov._engine import ENGINES
 from torch_tensor0.tensor._maps._packed import MixedStorage, from_leaves, leaves_of, space_of
+from torch_tensor0.tensor._operations import _direct_sums
 from torch_tensor0.tensor._operations._gradients import gradient_functions
 
 __all__ = [name for name in _torch_names.__all__ if name != "TensorMapParameter"]
@@ -55,6 +57,12 @@ jax.tree_util.register_pytree_node(
 
 ENGINES.append(JAX_ENGINE)
 
+
+def injections(*spaces: Any, dtype: Any = None, device: Any = None) -> tuple[Any, ...]:
+    return _direct_sums.injections_in(JAX, spaces, dtype, device)
+
+
+injections.__doc__ = _direct_sums.injections.__doc__
 diagm, from_blocks, from_dense = TensorMap.diagm, TensorMap.from_blocks, TensorMap.from_dense
 identity, isometry, isomorphism = TensorMap.identity, TensorMap.isometry, TensorMap.isomorphism
 random_isometry, random_normal = TensorMap.random_isometry, TensorMap.random_normal

@@ -1,4 +1,4 @@
-"""The methods that overwrite a map's packed array.
+"""The methods that overwrite a map's packed array, or a piece of it.
 
 Each gives what its plain form gives. It computes that and copies it in, unless the array can be overwritten
 as it is read. None is an ``operation``, so that Dynamo sees the write, and that the result is the map itself.
@@ -18,6 +18,14 @@ from torch_tensor0.tensor._backends._torch_vectors import plus_multiple
 from torch_tensor0.tensor._compiling import is_dynamo_reading, operation
 from torch_tensor0.tensor._maps._block_vector import BlockVector, as_map
 from torch_tensor0.tensor._maps._packed import data_of, kind_of, raw_mixing_of
+from torch_tensor0.tensor._maps._pieces import (
+    Piece,
+    block_piece,
+    broadcasts_to,
+    fitted,
+    replaced,
+    subblock_piece,
+)
 from torch_tensor0.tensor._spaces._hom import require_same_space
 
 
@@ -39,13 +47,24 @@ def _can_stream(target: Tensor, source: Any) -> bool:
     return not -source.nbytes < source.data_ptr() - target.data_ptr() < target.nbytes
 
 
-def _broadcasts_to(shape: torch.Size, target: torch.Size) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+def _check_autograd_allows(caller: str, tensor: BlockVector, *sources: BlockVector) -> None:
+    target = data_of(tensor)
+    if is_real_tensor(target) and target.requires_grad and target.is_leaf and torch.is_grad_enabled():
+        raise RuntimeError(
+            f"{caller}: the packed array is a leaf that requires a gradient. Write under "
+            "torch.no_grad(), or make a new map."
+        )
+    # Other maps may share the array, and their mixings could not follow the write.
+    mixings = [mixing for mixing in map(raw_mixing_of, (tensor, *sources)) if mixing is not None]
+    if mixings and is_differentiated(mixings):
+        raise ValueError(
+            f"{caller}: a map that carries the derivative of equal singular values or eigenvalues cannot "
+            "take part in a write. Use a method that gives a new map, such as add, scale or normalize."
+        )
 
 
 class WritableVector(BlockVector):
-    """A map with in-place forms of its sums and multiples."""
+    """A map with in-place forms of its sums and multiples, and blocks that can be assigned."""
 
     def _is_plain_memory(self) -> bool:
         """Whether nothing traces or differentiates the packed array, which is one run of torch's memory."""
@@ -74,23 +93,12 @@ class WritableVector(BlockVector):
                 f"{caller}: the result is {values.dtype}, and a map of {target.dtype} would lose its "
                 "imaginary part. Write to its complex()."
             )
-        if not _broadcasts_to(values.shape, target.shape):
+        if not broadcasts_to(values.shape, target.shape):
             raise ValueError(
                 f"{caller}: the result has the batch {tuple(values.shape[:-1])}, but the map has "
                 f"{tuple(target.shape[:-1])}. Make a new map."
             )
-        if is_real_tensor(target) and target.requires_grad and target.is_leaf and torch.is_grad_enabled():
-            raise RuntimeError(
-                f"{caller}: the packed array is a leaf that requires a gradient. Write under "
-                "torch.no_grad(), or make a new map."
-            )
-        # Other maps may share the array, and their mixings could not follow the write.
-        mixings = [mixing for mixing in map(raw_mixing_of, (self, source)) if mixing is not None]
-        if mixings and is_differentiated(mixings):
-            raise ValueError(
-                f"{caller}: a map that carries the derivative of equal singular values or eigenvalues cannot "
-                "take part in a write. Use a method that gives a new map, such as add, scale or normalize."
-            )
+        _check_autograd_allows(caller, self, source)
         return values.clone()  # It may overlap the target.
 
     def _take(self, caller: str, source: BlockVector) -> Self:
@@ -144,3 +152,47 @@ class WritableVector(BlockVector):
     def _divide_in_place(self, divisor: Tensor) -> Self:
         self._data.div_(divisor if divisor.ndim == 0 else divisor[..., None])
         return self
+
+    @operation
+    def with_block(self, coupled: Any, values: Any) -> Any:
+        """A new ``TensorMap``, which has ``values`` as the block of the sector ``coupled``.
+
+        ``values`` broadcasts to the block's shape, and takes the map's dtype.
+        """
+        return replaced("with_block", self, block_piece("with_block", self.space, coupled), values)
+
+    @operation
+    def with_subblock(self, key: Any, values: Any) -> Any:
+        """A new ``TensorMap``, which has ``values`` as its subblock ``key``.
+
+        ``values`` broadcasts to the subblock's shape, and takes the map's dtype.
+        """
+        return replaced("with_subblock", self, subblock_piece(self.space, key), values)
+
+    @operation
+    def _piece_to_write(self, key: Any, values: Any, is_block: bool) -> tuple[Piece, Tensor]:
+        """Where a block or subblock lies, and its new rectangle, once it is known that it may be written."""
+        caller, plain = ("set_block_", "with_block") if is_block else ("t[key] = values", "with_subblock")
+        if self._backend is not TORCH:
+            raise TypeError(
+                f"{caller}: a {self._backend.name} array is immutable. Use t = t.{plain}({key!r}, values)."
+            )
+        if self._kind != "TensorMap":
+            raise TypeError(
+                f"{caller}: a {self._kind} holds no full blocks. Write to diag()[label][:], or use {plain}."
+            )
+        piece = block_piece(caller, self.space, key) if is_block else subblock_piece(self.space, key)
+        _check_autograd_allows(caller, self)
+        return piece, fitted(caller, self, piece, values).clone()  # It may overlap the target.
+
+    def _write_piece(self, key: Any, values: Any, is_block: bool) -> None:
+        piece, rectangle = self._piece_to_write(key, values, is_block)
+        piece.rows_in(self._data)[..., piece.left : piece.left + piece.width].copy_(rectangle)
+
+    def set_block_(self, coupled: Any, values: Any) -> Self:
+        """Overwrites the block ``coupled`` with ``values``, which broadcast, and returns the map."""
+        self._write_piece(coupled, values, is_block=True)
+        return self
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self._write_piece(key, values, is_block=False)

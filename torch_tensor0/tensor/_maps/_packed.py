@@ -115,6 +115,29 @@ class Packed(Portable):
         """The device of the packed array."""
         return self._data.device
 
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The axes in front of the packed one, which a result of ``vmap`` has. Otherwise it is empty."""
+        return self._data.shape[:-1]
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether torch's autograd records operations on the packed array. In JAX it is false."""
+        return self._backend is TORCH and self._data.requires_grad
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Has autograd record operations on this map or vector, or stop doing so, and returns it.
+
+        After a backward pass, ``storage.data.grad`` is the gradient of the packed array.
+        """
+        if self._backend is not TORCH:
+            raise TypeError(
+                f"requires_grad_: a {self._backend.name} array has no such flag. Pass the map to a function "
+                "that grad or jax.grad has transformed."
+            )
+        self._data.requires_grad_(requires_grad)
+        return self
+
     @operation
     def copy(self) -> Self:
         """An equal map or vector with a packed array of its own. Gradients flow through it."""

@@ -30,6 +30,7 @@ from torch_tensor0.tensor._operations._contractions import (
     tensorcontract,
     tensortrace,
 )
+from torch_tensor0.tensor._operations._direct_sums import catcodomain, catdomain, injections
 from torch_tensor0.tensor._operations._factorisations import (
     cond,
     eigh_full,
@@ -172,6 +173,8 @@ __all__ = [
     "allclose",
     "braid",
     "cache_info",
+    "catcodomain",
+    "catdomain",
     "clear_caches",
     "complex",
     "cond",
@@ -199,6 +202,7 @@ __all__ = [
     "idx",
     "imag",
     "infimum",
+    "injections",
     "inner",
     "insertleftunit",
     "insertrightunit",

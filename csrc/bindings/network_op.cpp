@@ -42,6 +42,10 @@ int64_t check_operands(const Network& network, const std::vector<Tensor>& operan
              network.sizes[index], "), with one batch for all.");
     }
   }
+  if (network.is_complex && !is_complex(dtype)) {
+    reject(kOperation, ": it has complex coefficients, but the operands are ", dtype_name(dtype),
+           ". Make them complex.");
+  }
   int64_t members = 1;
   for (const int64_t size : leading.first(leading.size() - 1)) members = saturating_product(members, size);
   if (saturating_product(members, std::max<int64_t>(network.volume, 1)) > stride::kMaxSize) {
@@ -97,7 +101,9 @@ struct Run {
           unused_coefficients = static_cast<const char*>(is_wide ? coefficients_on<double>(network, device)
                                                                  : coefficients_on<float>(network, device));
         }
-        coefficients = {.data = unused_coefficients, .record_stride = 1};
+        coefficients = {.data = unused_coefficients,
+                        .record_stride = 1,
+                        .is_complex = step.action == Action::accumulate_complex};
         unused_coefficients += step.coefficients.size() * (is_wide ? sizeof(double) : sizeof(float));
       }
       const int64_t size = network.sizes[value++];
@@ -111,10 +117,10 @@ struct Run {
       const stride::Call call = {*step.layout, count, first.view, written.view};
       if (step.action == Action::copy) {
         copy(call, stored_bytes(arithmetic), device);
-      } else if (step.action == Action::accumulate) {
-        sum(call, arithmetic, coefficients, device);
-      } else {
+      } else if (step.action == Action::add) {
         update(call, stride::Update{arithmetic, {1}, {1}, second.view.data}, device);
+      } else {
+        sum(call, arithmetic, coefficients, device);
       }
     }
   }

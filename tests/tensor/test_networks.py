@@ -20,6 +20,9 @@ from support.tensors import (
 
 from benchmarks.tensor_work import CASES, contraction, spaces_of, values_of
 from torch_tensor0 import tensor as t0
+from torch_tensor0.stride._layout import layout_from_table
+from torch_tensor0.stride._network import Move, Network, network_of
+from torch_tensor0.stride._network_rules import run_network
 
 
 def dense_network(tensors, labels, flags, output, parity):
@@ -146,3 +149,20 @@ def test_every_way_to_write_a_network_agrees_and_takes_diagonal_maps_and_numpy(d
 def test_the_benchmark_networks_have_their_published_values(device, case):
     tensors = [t0.TensorMap(s, values_of(t0.storage_dim(s))).to(device) for s in spaces_of(t0, case)]
     assert contraction(t0, case)(tensors).item() == pytest.approx(case.value, rel=1e-10)
+
+
+def test_a_network_with_complex_coefficients_runs_from_its_text_and_refuses_real_operands(device):
+    layout = layout_from_table([(0, 2, 2, 1, 1), (2, 0, 2, 1, 1)], 4, 4)
+    steps = [Move(0, layout, np.array([2.0, 3.0]), False), Move(1, layout, np.array([1j, 0.5 - 2j]), False)]
+    network = Network([4], [*steps, steps[0]._replace(source=2)], [3])
+    assert network_of(network.text).text == network.text
+    for dtype in (torch.complex64, torch.complex128):
+        x = torch.randn(4, dtype=dtype, device=device)
+        expected = torch.cat([9j * x[2:], (2 - 8j) * x[:2]])
+        for text in (network.text, network.alias):
+            torch.testing.assert_close(torch.ops.tensor0.network([x], text)[0], expected)
+    assert torch.autograd.gradcheck(lambda x: run_network(network, [x])[0], x.requires_grad_())
+    with pytest.raises(ValueError, match="complex coefficients, but the operands are"):
+        torch.ops.tensor0.network([x.real.detach()], network.text)
+    with pytest.raises(ValueError, match="3 numbers, but its layout takes two for each of 2"):
+        torch.ops.tensor0.network([x.detach()], network.text.replace(" 0.5 ", " "))

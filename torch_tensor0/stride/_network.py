@@ -15,7 +15,7 @@ _BY_ALIAS: "WeakValueDictionary[str, Network]" = WeakValueDictionary()
 
 
 class Move(NamedTuple):
-    """A step that copies a value through a layout, or accumulates it with real coefficients."""
+    """A step that copies a value through a layout, or accumulates it with real or complex coefficients."""
 
     source: int
     layout: Layout
@@ -41,10 +41,15 @@ def values_read(step: Step) -> tuple[int, ...]:
     return step[:1] if isinstance(step, Move) else step[:2]
 
 
+def _is_complex(step: Step) -> bool:
+    return isinstance(step, Move) and step.coefficients is not None and step.coefficients.dtype.kind == "c"
+
+
 def _fields(step: Step) -> tuple[str, int, int, str, np.ndarray | None]:
     if isinstance(step, Move):
-        action = "copy" if step.is_copy else "accumulate"
-        return action, step.source, step.source, step.layout.descriptor, step.coefficients
+        action = "copy" if step.is_copy else "accumulate-complex" if _is_complex(step) else "accumulate"
+        numbers = None if step.coefficients is None else step.coefficients.view(np.float64)
+        return action, step.source, step.source, step.layout.descriptor, numbers
     if isinstance(step, Product):
         return "product", step.left, step.right, step.products, None
     return "add", step.left, step.right, "", None
@@ -65,6 +70,7 @@ class Network:
     def __init__(self, sizes: Sequence[int], steps: Sequence[Step], results: Sequence[int]) -> None:
         self.sizes, self.steps, self.results = sizes, steps, results
         self.derived: dict[Hashable, Any] = {}  # The networks of its derivatives.
+        self.is_complex = any(map(_is_complex, steps))  # Then it takes only complex operands.
 
     def __repr__(self) -> str:
         return f"<a network of {len(self.sizes)} operands and {len(self.steps)} steps>"
@@ -76,8 +82,9 @@ class Network:
 
     @cached_property
     def text(self) -> str:
-        header = (len(self.sizes), *self.sizes, len(self.results), *self.results, len(self.steps))
-        return "|".join([" ".join(["tensor0-network 1", *map(str, header)]), *map(_step_text, self.steps)])
+        version = 2 if self.is_complex else 1
+        header = (version, len(self.sizes), *self.sizes, len(self.results), *self.results, len(self.steps))
+        return "|".join([" ".join(["tensor0-network", *map(str, header)]), *map(_step_text, self.steps)])
 
     @cached_property
     def alias(self) -> str:
@@ -133,7 +140,8 @@ def _parsed_network(text: str) -> Network:
         elif action == "product":
             steps.append(Product(int(first), int(rest[0]), next(sections)))
         else:
-            coefficients = np.array(rest, np.float64) if rest else None
+            kind = np.complex128 if action == "accumulate-complex" else np.float64
+            coefficients = np.array(rest, np.float64).view(kind) if rest else None
             steps.append(
                 Move(int(first), layout_from_descriptor(next(sections)), coefficients, action == "copy")
             )

@@ -1,6 +1,6 @@
 """The derivatives of a network, as networks. Each has a few steps for each of the original's.
 
-They are those of a polynomial with real coefficients, so nothing here conjugates.
+They are those of a polynomial, so nothing here conjugates.
 """
 
 from collections.abc import Callable, Sequence

@@ -64,7 +64,7 @@ class _Network(Derivatives):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         has_cotangent = tuple([grad is not None for grad in grads])
         derivative = pulled_back(ctx.network, tuple(ctx.needs_input_grad[2:]), has_cotangent, True)
-        # Conjugating the two ends is the same as conjugating every factor between them.
+        # Conjugating the two ends is the same as conjugating every factor and coefficient between them.
         found = derivative.of([*ctx.saved_tensors, *map(_conjugated, grads)], run_network)
         return None, None, *map(_conjugated, found)
 

@@ -35,7 +35,13 @@ int64_t checked_size(const Step& step, size_t index, const std::vector<int64_t>&
   const Primitive primitive = step.action == Action::copy ? Primitive::copy : Primitive::accumulate;
   if (const std::string& reason = objection(*step.layout, primitive); !reason.empty())
     reject("network: in step ", index, ", ", reason);
-  if (!step.coefficients.empty() && std::ssize(step.coefficients) != step.layout->coefficients) {
+  if (step.action == Action::accumulate_complex) {
+    if (step.coefficients.size() % 2 || std::ssize(step.coefficients) / 2 != step.layout->coefficients) {
+      reject("network: step ", index, " has ", step.coefficients.size(),
+             " numbers, but its layout takes two for each of ", step.layout->coefficients,
+             " complex coefficients.");
+    }
+  } else if (!step.coefficients.empty() && std::ssize(step.coefficients) != step.layout->coefficients) {
     reject("network: step ", index, " has ", step.coefficients.size(), " coefficients, but its layout takes ",
            step.layout->coefficients, ".");
   }
@@ -80,10 +86,10 @@ std::vector<int64_t> read_list(TokenReader& tokens, const char* count_meaning, c
 Step read_step(Sections& sections) {
   TokenReader tokens = sections.next_tokens();
   const Action action = action_named(tokens.word("a step"));
-  const bool is_move = action == Action::copy || action == Action::accumulate;
+  const bool is_move = action != Action::product && action != Action::add;
   const auto first = tokens.number<int64_t>("a value");
   Step step = {action, first, is_move ? first : tokens.number<int64_t>("a value")};
-  while (action == Action::accumulate && !tokens.done())
+  while (is_move && action != Action::copy && !tokens.done())
     step.coefficients.push_back(tokens.number<double>("a coefficient"));
   if (!tokens.done()) tokens.malformed("a step goes on after its values");
   if (action == Action::add) return step;
@@ -120,10 +126,11 @@ auto& aliases = *new std::unordered_map<std::string_view, const NetworkAlias*>;
 }  // namespace
 
 Action action_named(std::string_view name) {
-  constexpr std::string_view kNames[] = {"copy", "accumulate", "product", "add"};
+  constexpr std::string_view kNames[] = {"copy", "accumulate", "accumulate-complex", "product", "add"};
   const auto* found = std::ranges::find(kNames, name);
   if (found == std::end(kNames))
-    reject("network: a step is copy, accumulate, product or add, got '", TokenReader::printable(name), "'.");
+    reject("network: a step is copy, accumulate, accumulate-complex, product or add, got '",
+           TokenReader::printable(name), "'.");
   return static_cast<Action>(found - kNames);
 }
 
@@ -151,6 +158,7 @@ Network::Network(std::vector<int64_t> operand_sizes, std::vector<Step> given, st
     const int64_t size = checked_size(step, index, sizes);
     count_elements(std::max(size, step.layout ? step.layout->volume : 0));
     if (step.action == Action::add) step.layout = identity_layout(size), is_dense[step.second] = true;
+    is_complex |= step.action == Action::accumulate_complex;
     sizes.push_back(size);
   }
 }

@@ -5,10 +5,10 @@
 
 namespace tensor0::stride {
 
-inline constexpr int64_t kNetworkVersion = 1;
+inline constexpr int64_t kNetworkVersion = 2;  // It added accumulate-complex.
 inline constexpr int64_t kMaxValues = 1 << 18;
 
-enum class Action { copy, accumulate, product, add };
+enum class Action { copy, accumulate, accumulate_complex, product, add };
 
 Action action_named(std::string_view name);
 
@@ -18,7 +18,8 @@ struct Step {
   int64_t first, second;  // The values that it reads. A move reads one, and names it twice.
   std::shared_ptr<const Layout> layout = {};
   std::shared_ptr<const Products> products = {};
-  std::vector<double> coefficients = {};  // Of an accumulate. If there are none, all are 1.
+  // Of an accumulate. If there are none, all are 1. A complex one is its real and then its imaginary part.
+  std::vector<double> coefficients = {};
 };
 
 class Network : public Memos {
@@ -33,7 +34,8 @@ class Network : public Memos {
   std::vector<int64_t> results;
   // For each value: whether a kernel needs each member of the batch in a place of its own, without gaps.
   std::vector<bool> is_dense;
-  int64_t volume = 0;  // Of all values and layouts together.
+  int64_t volume = 0;       // Of all values and layouts together.
+  bool is_complex = false;  // It has complex coefficients, and so takes only complex operands.
 };
 
 // Parses `text`, or finds it in a bounded cache or among the aliases.

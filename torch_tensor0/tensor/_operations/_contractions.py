@@ -10,10 +10,10 @@ from torch_tensor0.ops._arguments import as_int, frozen
 from torch_tensor0.ops._caches import cached
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._maps._block_vector import as_map
-from torch_tensor0.tensor._maps._packed import backend_of, space_of
+from torch_tensor0.tensor._maps._packed import backend_of, new_container, space_of
 from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
 from torch_tensor0.tensor._planning._networks import NetworkPlan, plan_network
-from torch_tensor0.tensor._planning._schedule import Labels
+from torch_tensor0.tensor._planning._planar import Labels
 from torch_tensor0.tensor._spaces._hom import HomSpace, as_legs
 
 Pair = tuple[Sequence[Any], Sequence[Any]]
@@ -32,8 +32,13 @@ def _run(plan: NetworkPlan, tensors: list[TensorMap], adjoints: Sequence[bool]) 
     backend, arrays = backend_of(tensors[0]), list(map(whole_of, tensors))
     for place in compress(range(len(arrays)), adjoints):
         arrays[place] = backend.conj(arrays[place])
-    whole = arrays[0] if plan.network is None else backend.contract(plan.network, arrays)
-    return map_from_whole(plan.space, whole, *tensors)
+    if plan.network is None:
+        return map_from_whole(plan.space, arrays[0], *tensors)
+    if plan.network.is_complex:
+        xp = backend.xp
+        arrays = [backend.cast(array, xp.promote_types(array.dtype, xp.complex64)) for array in arrays]
+        return new_container(backend, "TensorMap", plan.space, backend.contract(plan.network, arrays))
+    return map_from_whole(plan.space, backend.contract(plan.network, arrays), *tensors)
 
 
 def _pair(name: str, value: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

@@ -7,9 +7,16 @@ from typing import NamedTuple
 from torch_tensor0.ops._caches import cached
 from torch_tensor0.stride._matmul import parse_products, products_text
 from torch_tensor0.stride._network import Move, Network, Product, Step
-from torch_tensor0.tensor._planning._planar import crossing, cycle_of
+from torch_tensor0.tensor._planning._planar import (
+    Labels,
+    OtherEnd,
+    crossing,
+    cycle_of,
+    next_trace,
+    with_distinct_ends,
+)
 from torch_tensor0.tensor._planning._plans import Plan, composing, moving_legs, tracing_legs
-from torch_tensor0.tensor._planning._schedule import Factor, Form, Freedom, Labels, Legs, scheduled
+from torch_tensor0.tensor._planning._schedule import Factor, Form, Freedom, Legs, legs_of, scheduled
 from torch_tensor0.tensor._planning._structure import structure_of
 from torch_tensor0.tensor._spaces._hom import HomSpace, hom_factors, hom_from_factors, permuted_space
 from torch_tensor0.tensor._spaces._vector_spaces import ElementarySpace, dual_of, reduced_dim
@@ -17,8 +24,9 @@ from torch_tensor0.tensor._symmetry._sectors import (
     SectorType,
     Trivial,
     dual_label,
-    parity_places,
-    spin_places,
+    is_abelian,
+    is_anyonic,
+    twists_matter,
 )
 
 # A tuple of labels, the name of a strategy of opt_einsum, or None to fold from left to right.
@@ -60,13 +68,29 @@ def _stored_offsets(node: _Node) -> dict[int, int]:
     return {block.offset: stored[dual_label(family, c)].offset for c, block in blocks.items()}
 
 
+def _freedom(family: SectorType, is_planar: bool) -> Freedom:
+    """How freely a schedule may arrange the legs.
+
+    For built-in charges, spins and parities, a planar diagram is the contraction of the dense forms with no
+    sign. So it may take any order of legs, and is as quick as a bosonic one. With charges alone and no signs,
+    the blocks of a transpose are the transposes of the dual sectors' blocks.
+    """
+    if family == Trivial:
+        return "dense"
+    if is_planar and not is_abelian(family):
+        return "cyclic"
+    has_signs = twists_matter(family) and not is_planar
+    return "transposes" if is_abelian(family) and not has_signs else "none"
+
+
 class _Planner:
     """Turns a schedule into steps, for the spaces at hand."""
 
     def __init__(self, operands: int, family: SectorType, is_planar: bool) -> None:
         self.operands, self.is_signed = operands, not is_planar
-        self.has_twists = self.is_signed and bool(parity_places(family))
-        self.is_dense = family == Trivial
+        self.has_twists = self.is_signed and twists_matter(family)
+        self.freedom = _freedom(family, is_planar)
+        self.is_dense = self.freedom == "dense"
         self.steps: list[Step] = []
 
     def _after(self, step: Step, space: HomSpace) -> _Node:
@@ -86,6 +110,9 @@ class _Planner:
         elif is_adjoint:
             node = _Node(value, HomSpace(space.domain, space.codomain), is_turned=True)
             labels = labels[space.numout :] + labels[: space.numout]
+        if self.freedom == "cyclic":
+            labels, numout = with_distinct_ends(labels), node.space.numout
+            return self.without_loops(node, Form(labels[:numout], labels[numout:], node.is_turned))
         if len(set(labels)) < len(labels):
             node, labels = self._traced(node, labels)
         return node, Form(labels[: node.space.numout], labels[node.space.numout :], node.is_turned)
@@ -99,6 +126,15 @@ class _Planner:
         return self._applied(moved, *tracing_legs(moved.space, len(firsts))), tuple(
             labels[leg] for leg in kept
         )
+
+    def without_loops(self, node: _Node, form: Form) -> tuple[_Node, Form]:
+        """Closes the loops of a node that can be closed in the plane."""
+        while trace := next_trace(form.rows, form.columns):
+            rows, columns = trace.rows + trace.firsts, trace.columns + trace.seconds
+            moved = self.moved(node, legs_of(form, rows), legs_of(form, columns))
+            node = self._applied(moved, *tracing_legs(moved.space, len(trace.firsts)))
+            form = Form(trace.rows, trace.columns)
+        return node, form
 
     def moved(self, node: _Node, rows: Legs, columns: Legs, twisted: Legs = ()) -> _Node:
         return self._applied(
@@ -249,14 +285,6 @@ def _scale(leg: ElementarySpace) -> tuple[int, int]:
     return (sum(counts) - 1).bit_length(), (max(counts) - 1).bit_length()
 
 
-def _freedom(family: SectorType, is_planar: bool) -> Freedom:
-    """Without signs and spins, the blocks of a transpose are the transposes of the dual sectors' blocks."""
-    if family == Trivial:
-        return "dense"
-    has_signs = bool(parity_places(family)) and not is_planar
-    return "none" if has_signs or spin_places(family) else "transposes"
-
-
 def _searched(
     caller: str, strategy: str, forms: Sequence[Form], legs: dict[Hashable, ElementarySpace], output: Labels
 ) -> Iterator[tuple[int, int]]:
@@ -301,16 +329,29 @@ def plan_network(
     legs = _checked_legs(caller, spaces, adjoints, wiring)
     if is_planar:
         _require_planar(caller, spaces, labels, adjoints, output)
+    elif is_anyonic(family):
+        raise ValueError(
+            f"{caller}: {family!r} is anyonic, so it matters how legs cross, and labels do not say. "
+            "Pass planar=True, and make any crossing with braid."
+        )
     planner = _Planner(len(spaces), family, is_planar)
     operands, forms = zip(*map(planner.operand, range(len(spaces)), spaces, labels, adjoints), strict=True)
+    if planner.freedom == "cyclic":
+        legs |= {
+            end: legs[end.label]
+            for form in forms
+            for end in form.rows + form.columns
+            if isinstance(end, OtherEnd)
+        }
     joins = wiring.joins
     if isinstance(order, str):
         joins = _as_nodes(_searched(caller, order, forms, legs, output[0] + output[1]), len(spaces))
     scales = tuple([(name, _scale(leg)) for name, leg in legs.items()])
-    schedule = scheduled(forms, joins, output, _freedom(family, is_planar), scales)
+    schedule = scheduled(forms, joins, output, planner.freedom, scales)
     nodes = list(operands)
-    for first, second in schedule.products:
-        nodes.append(planner.multiplied(nodes[first.node], first, nodes[second.node], second))
+    for first, second, form in schedule.products:
+        product = planner.multiplied(nodes[first.node], first, nodes[second.node], second)
+        nodes.append(planner.without_loops(product, form)[0] if planner.freedom == "cyclic" else product)
     result = planner.arranged(nodes[-1], *schedule.output)
     sizes = [structure_of(space).size for space in spaces]
     return NetworkPlan(Network(sizes, planner.steps, [result.value]) if planner.steps else None, result.space)

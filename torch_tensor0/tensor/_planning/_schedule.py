@@ -4,15 +4,23 @@ It sees labels and rough sizes but no spaces, so one choice serves all the sites
 """
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from torch_tensor0.ops._caches import cached
+from torch_tensor0.tensor._planning._planar import (
+    Labels,
+    after_traces,
+    cycle_of,
+    planar_joins,
+    side_by_side,
+    splits,
+)
 
-Labels = tuple[Hashable, ...]
 Legs = tuple[int, ...]
 # What a product can read without a move: any split of a dense array, transposed blocks, or nothing else.
-Freedom = Literal["dense", "transposes", "none"]
+# "cyclic" is like "none", and its moves can only rotate the legs.
+Freedom = Literal["dense", "transposes", "none", "cyclic"]
 
 # Costs are in copies of one element. A product packs a transposed factor, and its right one unless the left
 # has few rows. Few columns waste its vectors.
@@ -40,9 +48,12 @@ class Factor(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """The nodes are the operands and then the products. ``output`` arranges the last of them."""
+    """The nodes are the operands and then the products. ``output`` arranges the last of them.
 
-    products: list[tuple[Factor, Factor]]
+    A product has two factors and a form. Its node is what remains when the loops that it frees are closed.
+    """
+
+    products: list[tuple[Factor, Factor, Form]]
     output: tuple[Legs, Legs]
 
 
@@ -108,6 +119,20 @@ class _Search:
         if (wanted := tuple(sorted(labels, key=self.ranks.__getitem__))) != labels:
             yield wanted
 
+    def _arrangements(
+        self, left: Form, right: Form
+    ) -> Iterator[tuple[Iterable[Labels], Labels, Iterable[Labels]]]:
+        """Each order of the inner labels of a product, between the orders of its rows and of its columns."""
+        ours, theirs = left.rows + left.columns, right.rows + right.columns
+        rows = tuple([label for label in ours if label not in theirs])
+        columns = tuple([label for label in theirs if label not in ours])
+        inners = [tuple([label for label in a if label in b]) for a, b in ((ours, theirs), (theirs, ours))]
+        for inner in dict.fromkeys(inners):
+            yield self._orders(rows), inner, self._orders(columns)
+
+    def _product_form(self, rows: Labels, columns: Labels) -> Form:
+        return Form(rows, columns)
+
     def _products(self, left: _Choice, right: _Choice, node: int) -> Iterator[_Choice]:
         ours, theirs = left.form.rows + left.form.columns, right.form.rows + right.form.columns
         open_rows = tuple([label for label in ours if label not in theirs])
@@ -119,17 +144,16 @@ class _Search:
             before += _PACKING_COST * right_size
         if width < min(_FEW_LINES, height):
             before += _NARROW_COST * left_size
-        inners = [tuple([label for label in a if label in b]) for a, b in ((ours, theirs), (theirs, ours))]
-        for inner in dict.fromkeys(inners):
+        for row_orders, inner, column_orders in self._arrangements(left.form, right.form):
             for_columns = [
                 (right_size * self.factor_cost(right.form, inner, columns), columns)
-                for columns in self._orders(open_columns)
+                for columns in column_orders
             ]
-            for rows in self._orders(open_rows):
+            for rows in row_orders:
                 so_far = before + left_size * self.factor_cost(left.form, rows, inner)
                 for cost, columns in for_columns:
                     factors = (left, rows, inner), (right, inner, columns)
-                    yield _Choice(so_far + cost, node, Form(rows, columns), factors)
+                    yield _Choice(so_far + cost, node, self._product_form(rows, columns), factors)
 
     def joined(self, firsts: list[_Choice], seconds: list[_Choice], node: int) -> list[_Choice]:
         """The cheapest way to each form of the product of two nodes, in order of cost."""
@@ -168,7 +192,28 @@ class _Search:
         return min(choices, key=total)
 
 
-def _legs(form: Form, labels: Labels) -> Legs:
+class _CyclicSearch(_Search):
+    """The search among rotations. ``ranks`` is not needed, since the cycles fix the order of all legs."""
+
+    def __init__(self, scales: dict[Hashable, tuple[int, int]], output: Labels) -> None:
+        super().__init__("cyclic", scales, {})
+        self.output = output
+
+    def _arrangements(
+        self, left: Form, right: Form
+    ) -> Iterator[tuple[Iterable[Labels], Labels, Iterable[Labels]]]:
+        ours, theirs = cycle_of(left.rows, left.columns), cycle_of(right.rows, right.columns)
+        if set(ours).isdisjoint(theirs):
+            rows, columns = side_by_side(ours, theirs, self.output)
+            yield [rows], (), [columns]
+        for rows, inner, columns in splits(ours, theirs):
+            yield [rows], inner, [columns]
+
+    def _product_form(self, rows: Labels, columns: Labels) -> Form:
+        return Form(*after_traces(rows, columns))
+
+
+def legs_of(form: Form, labels: Labels) -> Legs:
     return tuple(map((form.rows + form.columns).index, labels))
 
 
@@ -192,11 +237,17 @@ def scheduled(
     freedom: Freedom,
     scales: tuple[tuple[Hashable, tuple[int, int]], ...],
 ) -> Schedule:
-    """The schedule that joins these pairs of nodes in turn.
+    """The schedule that joins these pairs of nodes in turn, or as nearly so as a "cyclic" freedom allows.
 
     ``scales`` has for each label the binary logarithms of its length and of its largest degeneracy.
     """
-    search = _Search(freedom, dict(scales), _ranks(forms, joins, output[0] + output[1]))
+    ranks = _ranks(forms, joins, output[0] + output[1])
+    if freedom == "cyclic":
+        search: _Search = _CyclicSearch(dict(scales), cycle_of(*output))
+        cycles = [cycle_of(form.rows, form.columns) for form in forms]
+        joins = tuple(planar_joins(cycles, ranks, cycle_of(*output)))
+    else:
+        search = _Search(freedom, dict(scales), ranks)
     nodes = [[_Choice(0, node, form)] for node, form in enumerate(forms)]
     for first, second in joins:
         ours, theirs = (set(nodes[n][0].form.rows + nodes[n][0].form.columns) for n in (first, second))
@@ -209,9 +260,9 @@ def scheduled(
         if choice.factors:
             waiting += [source for source, _, _ in choice.factors]
             left, right = (
-                Factor(node, _legs(form, rows), _legs(form, columns), search.reading(form, rows, columns))
+                Factor(node, legs_of(form, rows), legs_of(form, columns), search.reading(form, rows, columns))
                 for (_, node, form, _), rows, columns in choice.factors
             )
-            products[choice.node] = left, right
-    arranged = _legs(best.form, output[0]), _legs(best.form, output[1])
+            products[choice.node] = left, right, Form(choice.factors[0][1], choice.factors[1][2])
+    arranged = legs_of(best.form, output[0]), legs_of(best.form, output[1])
     return Schedule([products[node] for node in sorted(products)], arranged)

@@ -53,9 +53,12 @@ Eigh eigh_of(const Tensor& lower, bool has_vectors) {
   const bool is_rough =
       lower.is_cuda() && lower.scalar_type() == ScalarType::Float && lower.size(0) <= kLargestRoughEigh;
   const Tensor matrix = is_rough ? torch::stable::to(lower, ScalarType::Double) : lower;
-  if (!has_vectors) return {aten<1>("aten::linalg_eigvalsh", matrix, std::string("L"))[0], {}};
-  const auto [values, vectors] = aten<2>("aten::linalg_eigh", matrix, std::string("L"));
-  return {values, vectors};
+  // cuSOLVER may leave values that are equal to rounding out of order.
+  const auto sorted = [](const Tensor& values) { return aten<2>("aten::sort", values, int64_t{0}, false); };
+  if (!has_vectors) return {sorted(aten<1>("aten::linalg_eigvalsh", matrix, std::string("L"))[0])[0], {}};
+  const auto [found, vectors] = aten<2>("aten::linalg_eigh", matrix, std::string("L"));
+  const auto [values, order] = sorted(found);
+  return {values, aten<1>("aten::index_select", vectors, int64_t{1}, order)[0]};
 }
 
 // The unitary whose columns are those of a square `matrix`, each made orthonormal to those before it.

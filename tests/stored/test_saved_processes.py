@@ -18,6 +18,7 @@ from torch_tensor0 import processes as p
 FILE = Path(__file__).with_name("v1") / "processes.pt.gz"
 # These examples leave the scheme to a default that has changed, so a file keeps the earlier one.
 WITH_THEIR_OWN_SCHEME = [name for name, options in EARLIER_DEFAULTS.items() if "scheme" in options]
+LATER_MODELS = {p.FittedHullWhite, p.FittedHullWhite2F, p.LocalVol}
 
 
 def first_release(device="cpu"):
@@ -37,7 +38,8 @@ def assert_same_draw(first, second, name):
 
 def test_a_process_of_the_first_release_goes_on_with_its_paths(device):
     saved = first_release(device)
-    assert {type(each) for each in saved["processes"].values()} >= {example.model for example in EXAMPLES}
+    stored_models = {type(each) for each in saved["processes"].values()}
+    assert {example.model for example in EXAMPLES} - stored_models == LATER_MODELS
     for name, process in saved["processes"].items():
         expected = saved["paths"][name]
         if name in MENDED and name not in WITH_THEIR_OWN_SCHEME:

@@ -8,8 +8,10 @@ NATIVE := $(shell find csrc -type f) $(wildcard tests/fuzz/*.cpp tests/fuzz/*.h)
 build: .venv/dev.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
-# Threads that spin while they wait would take the cores from the other worker.
+# Threads that spin while they wait would take the cores from the other worker. Many tests start an
+# interpreter, which must not compile the package anew where PYTHONDONTWRITEBYTECODE is set.
 test: build
+	$(BIN)/python -m compileall -q torch_tensor0 catalogue
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
 demo: build

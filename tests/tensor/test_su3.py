@@ -1,4 +1,4 @@
-"""The Clebsch-Gordan coefficients of SU(3), against its Lie algebra, and the gauge that stored arrays rely on."""
+"""The Clebsch-Gordan coefficients of SU(3) against its Lie algebra, and the gauge of stored arrays."""
 
 import itertools
 from collections import Counter

@@ -20,7 +20,10 @@ _Ports = list[tuple[str, str, int]]
 _Instructions = list[tuple[str, str, list[int], tuple[Any, ...], int]]
 _Label = tuple[int, ...]
 _Table = tuple[tuple[_Label, int], ...]
-_Trees = list[tuple[tuple[_Label, ...], tuple[_Label, ...]]]
+_Trees = list[tuple[tuple[_Label, ...], tuple[_Label, ...], tuple[int, ...]]]
+# The name, places, unit, dual and fuse of the components that are not built in.
+_Rules = tuple[str, Sequence[int], _Label, Callable[[_Label], _Label], Callable[[_Label, _Label], _Table]]
+_RuledMove = Callable[[Any, Any], Sequence[tuple[Any, Any, complex]]] | None
 # The text of a layout, its number of records, their coefficients, and whether some write the same elements.
 Move = tuple[str, int, np.ndarray | None, bool]
 
@@ -37,7 +40,9 @@ class LayoutAlias:
     def text(self) -> str: ...
 
 class Symmetry:
-    def __init__(self, moduli: Sequence[int], spins: Sequence[int], parities: Sequence[int], /) -> None: ...
+    def __init__(
+        self, moduli: Sequence[int], spins: Sequence[int], parities: Sequence[int], rules: _Rules | None, /
+    ) -> None: ...
     def sorted(self, labels: list[_Label], /) -> list[_Label]: ...
     def dual(self, label: _Label, /) -> _Label: ...
 
@@ -107,10 +112,13 @@ def permutation_move(
     is_signed: bool,
     is_turned: bool,
     exchange: Callable[[int, int, int, int, int], Sequence[tuple[int, float]]],
+    ruled: _RuledMove,
     /,
 ) -> Move | None: ...
-def flip_move(source: Packing, target: Packing, legs: Sequence[int], is_inverse: bool, /) -> Move | None: ...
-def trace_move(source: Packing, target: Packing, /) -> Move: ...
+def flip_move(
+    source: Packing, target: Packing, legs: Sequence[int], is_inverse: bool, ruled: _RuledMove, /
+) -> Move | None: ...
+def trace_move(source: Packing, target: Packing, ruled: _RuledMove, /) -> Move: ...
 def composition_text(
     left: Packing, right: Packing, target: Packing, is_left_turned: bool, is_right_turned: bool, /
 ) -> str: ...

@@ -1,6 +1,7 @@
 // Sectors, fusion trees and the planning of moves.
 #include "bindings/module.h"
 
+#include <pybind11/complex.h>
 #include <pybind11/numpy.h>
 
 #include "core/error.h"
@@ -34,6 +35,48 @@ py::tuple tuple_of(Label label) {
   for (size_t place = 0; place < label.size(); ++place)
     PyTuple_SET_ITEM(entries.ptr(), place, py::int_(label[place]).release().ptr());
   return entries;
+}
+
+// `given` is None, or has the name, places, unit, dual and fuse of the ruled part.
+Rules rules_of(const py::object& given) {
+  if (given.is_none()) return {};
+  const auto [name, places, unit, dual, fuse] =
+      given.cast<std::tuple<std::string, Legs, RuledLabel, py::function, py::function>>();
+  return {name, places, unit,
+          [dual = dual](const RuledLabel& a) { return dual(tuple_of(a)).cast<RuledLabel>(); },
+          [fuse = fuse](const RuledLabel& a, const RuledLabel& b) {
+            return fuse(tuple_of(a), tuple_of(b)).cast<Rules::Channels>();
+          }};
+}
+
+py::tuple vertices_of(const RuledTree& tree) {
+  py::tuple vertices(tree.size());
+  for (size_t leg = 0; leg < tree.size(); ++leg)
+    vertices[leg] = py::make_tuple(tuple_of(tree[leg].leg), tuple_of(tree[leg].coupled), tree[leg].copy);
+  return vertices;
+}
+
+RuledTree ruled_tree_of(py::handle vertices) {
+  RuledTree tree;
+  for (const py::handle vertex : vertices) {
+    auto [leg, coupled, copy] = vertex.cast<std::tuple<RuledLabel, RuledLabel, int32_t>>();
+    tree.push_back({std::move(leg), std::move(coupled), copy});
+  }
+  return tree;
+}
+
+// `given` is None, or a move that its repr identifies, and that takes a row tree and a column tree to terms.
+RuledMove ruled_move_of(const py::object& given) {
+  if (given.is_none()) return {};
+  return {py::repr(given), [given](const RuledTree& row, const RuledTree& column) {
+            std::vector<RuledTerm> terms;
+            for (const py::handle term : given(vertices_of(row), vertices_of(column))) {
+              const auto [above, below, share] =
+                  term.cast<std::tuple<py::object, py::object, std::complex<double>>>();
+              terms.push_back({ruled_tree_of(above), ruled_tree_of(below), share});
+            }
+            return terms;
+          }};
 }
 
 py::list sorted_labels(const Symmetry& symmetry, const py::list& given) {
@@ -86,7 +129,8 @@ std::pair<py::list, py::list> blocks_of(const Packing& packing) {
   return {labels, places};
 }
 
-// For each tree, the labels of its legs, and what the first 0, 1, 2, ... of them fuse to.
+// For each tree, the labels of its legs, what the first 0, 1, 2, ... of them fuse to, and which copy each
+// fusion gives. The last is empty where there can be no multiplicities.
 py::list spelt_out(const Trees& trees) {
   py::list all;
   for (int32_t tree = 0; tree < trees.size(); ++tree) {
@@ -94,7 +138,9 @@ py::list spelt_out(const Trees& trees) {
     for (size_t leg = 0; leg < trees.legs(); ++leg)
       uncoupled[leg] = tuple_of(trees.fusion.legs[leg]->labels[trees.vertices(tree)[leg].choice]);
     for (size_t legs = 0; legs <= trees.legs(); ++legs) lines[legs] = tuple_of(trees.line(tree, legs));
-    all.append(py::make_tuple(uncoupled, lines));
+    py::tuple copies(trees.fusion.symmetry->is_ruled() ? trees.legs() : 0);
+    for (size_t leg = 0; leg < copies.size(); ++leg) copies[leg] = trees.copy(tree, leg);
+    all.append(py::make_tuple(uncoupled, lines, copies));
   }
   return all;
 }
@@ -121,17 +167,28 @@ py::array_t<int64_t> subblocks_of(const Packing& packing) {
   return table;
 }
 
+// None if there are none, and a real array if all are real.
+py::object array_of(const std::vector<std::complex<double>>& numbers) {
+  if (numbers.empty()) return py::none();
+  if (std::ranges::any_of(numbers, [](std::complex<double> number) { return number.imag() != 0; }))
+    return py::array_t<std::complex<double>>(numbers.size(), numbers.data());
+  py::array_t<double> reals(numbers.size());
+  std::ranges::transform(numbers, reals.mutable_data(),
+                         [](std::complex<double> number) { return number.real(); });
+  return reals;
+}
+
 py::object fields_of(const std::optional<Move>& move) {
   if (!move) return py::none();
-  py::object coefficients = py::none();
-  if (!move->coefficients.empty())
-    coefficients = py::array_t<double>(move->coefficients.size(), move->coefficients.data());
-  return py::make_tuple(move->layout, move->records, coefficients, move->adds);
+  return py::make_tuple(move->layout, move->records, array_of(move->coefficients), move->adds);
 }
 
 void define_spaces(py::module_& module) {
   py::class_<Symmetry, std::shared_ptr<Symmetry>>(module, "Symmetry")
-      .def(py::init<std::vector<int64_t>, Legs, Legs>())
+      .def(py::init([](std::vector<int64_t> moduli, Legs spins, Legs parities, const py::object& rules) {
+        return std::make_shared<Symmetry>(std::move(moduli), std::move(spins), std::move(parities),
+                                          rules_of(rules));
+      }))
       .def("sorted", sorted_labels)
       .def("dual", dual_label);
   py::class_<Leg, std::shared_ptr<Leg>>(module, "Leg")
@@ -163,19 +220,20 @@ void define_spaces(py::module_& module) {
 
 void define_moves(py::module_& module) {
   module.def("permutation_move", [](const Packing& source, const Packing& target, Legs legs, Legs twisted,
-                                    bool is_signed, bool is_turned, const py::function& exchange) {
+                                    bool is_signed, bool is_turned, const py::function& exchange,
+                                    const py::object& ruled) {
     const ExchangeRule rule = [&](const std::array<int32_t, 5>& spins) {
       return exchange(spins[0], spins[1], spins[2], spins[3], spins[4]).cast<Exchanges>();
     };
-    return fields_of(
-        permutation_move(source, target, {std::move(legs), std::move(twisted), is_signed}, is_turned, rule));
+    return fields_of(permutation_move(source, target, {std::move(legs), std::move(twisted), is_signed},
+                                      is_turned, rule, ruled_move_of(ruled)));
   });
-  module.def("flip_move",
-             [](const Packing& source, const Packing& target, const Legs& legs, bool is_inverse) {
-               return fields_of(flip_move(source, target, legs, is_inverse));
-             });
-  module.def("trace_move", [](const Packing& source, const Packing& target) {
-    return fields_of(trace_move(source, target));
+  module.def("flip_move", [](const Packing& source, const Packing& target, const Legs& legs, bool is_inverse,
+                             const py::object& ruled) {
+    return fields_of(flip_move(source, target, legs, is_inverse, ruled_move_of(ruled)));
+  });
+  module.def("trace_move", [](const Packing& source, const Packing& target, const py::object& ruled) {
+    return fields_of(trace_move(source, target, ruled_move_of(ruled)));
   });
   module.def("composition_text", composition_text);
 }

@@ -123,9 +123,10 @@ class _Jax(Backend):
     def move(self, plan: Plan | None, array: Array) -> Array:
         if plan is None:
             return array
-        factors = (
-            () if plan.coefficients is None else (plan.coefficients.astype(jnp.finfo(array.dtype).dtype),)
-        )
+        if plan.is_complex:
+            array = array.astype(jnp.promote_types(array.dtype, jnp.complex64))
+        dtype = array.dtype if plan.is_complex else jnp.finfo(array.dtype).dtype
+        factors = () if plan.coefficients is None else (plan.coefficients.astype(dtype),)
         return bind(copy_p if plan.is_copy else accumulate_p, array, *factors, layout=plan.layout)
 
     def multiply(self, products: str, left: Array, right: Array) -> Array:

@@ -20,10 +20,10 @@ void add_saturating(int64_t& total, int64_t count) {
 
 // Within a coupled sector, runs are stored by the choice and then by the line, each in the order of sectors.
 void place_runs(Level& level, const Level& shorter, const Leg& leg) {
-  // Without spins, the choice and the coupled sector fix the line, so any order of lines will do.
+  // If it is abelian, the choice and the coupled sector fix the line, so any order of lines will do.
   std::vector<int32_t> lines(shorter.sectors.size());
   std::iota(lines.begin(), lines.end(), 0);
-  if (!leg.symmetry->spins.empty()) lines = leg.symmetry->sorted(shorter.labels.labels());
+  if (!leg.symmetry->is_abelian()) lines = leg.symmetry->sorted(shorter.labels.labels());
   for (const int32_t choice : leg.order) {
     for (const int32_t line : lines) {
       const int64_t rows = saturating_product(shorter.sectors[line].degeneracy, leg.degeneracies[choice]);
@@ -37,7 +37,7 @@ void place_runs(Level& level, const Level& shorter, const Leg& leg) {
   }
 }
 
-// The number of runs that fusing `leg` gives. It refuses too many.
+// The number of runs that the built-in components give when `leg` is fused. It refuses too many.
 int64_t count_runs(const Level& shorter, const Leg& leg) {
   const int64_t fusions = std::ssize(shorter.sectors) * leg.labels.size();
   check_fusions(fusions);
@@ -66,18 +66,29 @@ Level next_level(const Level& shorter, const Leg& leg) {
   level.runs.reserve(runs);
   level.first_runs.reserve(fusions + 1);
   std::vector<int64_t> label(symmetry.width());
+  const auto add_run = [&](int32_t choice, int32_t line) {
+    const int32_t coupled = level.labels.add(label);
+    if (coupled == std::ssize(level.sectors)) level.sectors.emplace_back();
+    Sector& sector = level.sectors[coupled];
+    level.runs.push_back({choice, line, coupled, sector.last_run, sector.trees, 0});
+    sector.last_run = static_cast<int32_t>(level.runs.size() - 1);
+    add_saturating(sector.trees, shorter.sectors[line].trees);
+  };
+  const auto add_ruled_runs = [&](int32_t choice, int32_t line) {
+    const RuledLabel left = symmetry.ruled_part(shorter.label(line));
+    for (const auto& [part, copies] : symmetry.rules.fuse(left, symmetry.ruled_part(leg.labels[choice]))) {
+      if (copies > kMaxRuns - std::ssize(level.runs)) check_fusions(kMaxRuns);
+      symmetry.set_ruled_part(label, part);
+      for (int64_t copy = 0; copy < copies; ++copy) add_run(choice, line);
+    }
+  };
   for (int32_t choice = 0; choice < leg.labels.size(); ++choice) {
     for (int32_t line = 0; line < lines; ++line) {
       level.first_runs.push_back(static_cast<int32_t>(level.runs.size()));
       const Label left = shorter.label(line), right = leg.labels[choice];
       symmetry.first_channel(left, right, label);
       do {
-        const int32_t coupled = level.labels.add(label);
-        if (coupled == std::ssize(level.sectors)) level.sectors.emplace_back();
-        Sector& sector = level.sectors[coupled];
-        level.runs.push_back({choice, line, coupled, sector.last_run, sector.trees, 0});
-        sector.last_run = static_cast<int32_t>(level.runs.size() - 1);
-        add_saturating(sector.trees, shorter.sectors[line].trees);
+        symmetry.is_ruled() ? add_ruled_runs(choice, line) : add_run(choice, line);
       } while (!symmetry.spins.empty() && symmetry.next_channel(left, right, label));
     }
   }
@@ -125,6 +136,14 @@ int32_t LabelSet::add(Label label) {
   return labels_.size() - 1;
 }
 
+int32_t Level::copy(int32_t run) const {
+  int32_t first = run;
+  while (first > 0 && runs[first - 1].coupled == runs[run].coupled &&
+         runs[first - 1].line == runs[run].line && runs[first - 1].choice == runs[run].choice)
+    --first;
+  return run - first;
+}
+
 Fusion::Fusion(std::shared_ptr<const Symmetry> given_symmetry,
                std::vector<std::shared_ptr<const Leg>> given_legs)
     : symmetry(std::move(given_symmetry)), legs(std::move(given_legs)) {
@@ -132,9 +151,12 @@ Fusion::Fusion(std::shared_ptr<const Symmetry> given_symmetry,
     reject("A ProductSpace has at most ", kMaxLegs, " legs, got ", legs.size(), ". Fuse some.");
   levels.reserve(legs.size() + 1);
   levels.push_back({LabelSet(symmetry->width(), 1), {{1, 1, -1}}, {}, {}});
-  levels[0].labels.add(std::vector<int64_t>(symmetry->width()));
+  std::vector<int64_t> unit(symmetry->width());
+  symmetry->set_ruled_part(unit, symmetry->rules.unit);
+  levels[0].labels.add(unit);
   for (const auto& leg : legs) {
-    if (leg->symmetry->moduli != symmetry->moduli || leg->symmetry->spins != symmetry->spins)
+    if (leg->symmetry->moduli != symmetry->moduli || leg->symmetry->spins != symmetry->spins ||
+        leg->symmetry->rules.name != symmetry->rules.name)
       reject("The legs of a ProductSpace have different symmetries. Use one for all.");
     levels.push_back(next_level(levels.back(), *leg));
   }

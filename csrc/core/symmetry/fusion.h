@@ -29,7 +29,8 @@ class LabelSet {
   std::vector<int32_t> slots_;  // A hash table of numbers, at most half full.
 };
 
-// The trees that share the last leg's choice, the sector of the legs before it, and the coupled sector.
+// The trees that share the last leg's choice, the sector of the legs before it, and the coupled sector. A
+// fusion with a multiplicity has a run for each copy of its sector, one after another.
 struct Run {
   int32_t choice, line, coupled;
   int32_t earlier;     // The previous run with this coupled sector, or -1.
@@ -48,10 +49,12 @@ struct Level {
   LabelSet labels;
   std::vector<Sector> sectors;
   std::vector<Run> runs;
-  std::vector<int32_t>
-      first_runs;  // By choice and then by line, and one more. A run for each channel follows.
+  // By choice and then by line, and one more. A run for each channel follows, the ruled part's fastest.
+  std::vector<int32_t> first_runs;
 
   Label label(int32_t sector) const { return labels.labels()[sector]; }
+  // Which copy of its coupled sector a run is.
+  int32_t copy(int32_t run) const;
 };
 
 // Legs fuse from left to right.

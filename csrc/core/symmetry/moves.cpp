@@ -33,9 +33,9 @@ std::vector<Record> records_of(const Subblocks& source, const Subblocks& target,
   return records;
 }
 
-std::vector<double> coefficients_of(const Terms& terms) {
-  if (std::ranges::all_of(terms, [](const Term& term) { return term.share == 1; })) return {};
-  std::vector<double> shares(terms.size());
+std::vector<std::complex<double>> coefficients_of(const Terms& terms) {
+  if (std::ranges::all_of(terms, [](const Term& term) { return term.share == 1.0; })) return {};
+  std::vector<std::complex<double>> shares(terms.size());
   std::ranges::transform(terms, shares.begin(), &Term::share);
   return shares;
 }
@@ -48,12 +48,14 @@ bool stays(const Record& record) {
 // Leg i of the target is leg legs[i] of the source.
 std::optional<Move> rearranging(const Subblocks& source, const Subblocks& target, const Terms& terms,
                                 const std::vector<size_t>& legs) {
+  if (source.packing.size != target.packing.size || std::ssize(terms) < source.size())
+    refuse_rules(source.packing.symmetry());
   std::vector<Record> records =
       records_of(source, target, terms, legs.size(), [&](const Term& term, size_t k) {
         const Trees::Vertex& written = target.vertex(term.target, k);
         return Axis{written.size, source.vertex(term.source, legs[k]).stride, written.stride};
       });
-  std::vector<double> coefficients = coefficients_of(terms);
+  std::vector<std::complex<double>> coefficients = coefficients_of(terms);
   if (coefficients.empty() && std::ranges::all_of(records, stays)) return std::nullopt;
   const int64_t count = std::ssize(terms), size = source.packing.size;
   auto layout = std::make_shared<const Layout>(std::move(records), size, size, count);
@@ -67,23 +69,24 @@ std::optional<Move> rearranging(const Subblocks& source, const Subblocks& target
 }  // namespace
 
 std::optional<Move> permutation_move(const Packing& source, const Packing& target,
-                                     const Permutation& permutation, bool is_turned,
-                                     const ExchangeRule& rule) {
+                                     const Permutation& permutation, bool is_turned, const ExchangeRule& rule,
+                                     const RuledMove& ruled) {
   const Subblocks before(source, is_turned), after(target);
-  return rearranging(before, after, *permutation_terms(before, after, permutation, rule), permutation.legs);
+  return rearranging(before, after, *permutation_terms(before, after, permutation, rule, ruled),
+                     permutation.legs);
 }
 
 std::optional<Move> flip_move(const Packing& source, const Packing& target, const std::vector<size_t>& legs,
-                              bool is_inverse) {
+                              bool is_inverse, const RuledMove& ruled) {
   const Subblocks before(source), after(target);
   std::vector<size_t> unmoved(source.numind());
   std::iota(unmoved.begin(), unmoved.end(), 0);
-  return rearranging(before, after, *flip_terms(before, after, legs, is_inverse), unmoved);
+  return rearranging(before, after, *flip_terms(before, after, legs, is_inverse, ruled), unmoved);
 }
 
-Move trace_move(const Packing& source, const Packing& target) {
+Move trace_move(const Packing& source, const Packing& target, const RuledMove& ruled) {
   const Subblocks before(source), after(target);
-  const auto terms = trace_terms(before, after);
+  const auto terms = trace_terms(before, after, ruled);
   const size_t kept = target.numind(), rows = target.numout(), joined = source.numout() - rows;
   // The kept legs come first. A joined pair of legs is one axis, along their diagonal.
   std::vector<Record> records =

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/error.h"
 #include "core/integer.h"
 
 namespace tensor0::symmetry {
@@ -55,6 +56,11 @@ size_t Packing::bytes() const {
          sides[kRows]->bytes() + sides[kColumns]->bytes();
 }
 
+void refuse_rules(const Symmetry& symmetry) {
+  reject("The rules of ", symmetry.rules.name,
+         " contradict one another, as moving legs shows. Check their fusions, duals and F symbols.");
+}
+
 Trees::Trees(const Packing& packing, size_t side, bool is_turned)
     : fusion(*packing.sides[side]),
       legs_(fusion.legs.size()),
@@ -76,6 +82,25 @@ Trees::Trees(const Packing& packing, size_t side, bool is_turned)
   }
 }
 
+RuledTree Trees::ruled_part(int32_t tree) const {
+  const Symmetry& symmetry = *fusion.symmetry;
+  RuledTree part;
+  for (size_t leg = 0; leg < legs_; ++leg) {
+    part.push_back({symmetry.ruled_part(fusion.legs[leg]->labels[vertices(tree)[leg].choice]),
+                    symmetry.ruled_part(line(tree, leg + 1)), copy(tree, leg)});
+  }
+  return part;
+}
+
+const Run& Trees::ruled_run(const Level& level, std::span<const Run> runs, const RuledVertex& vertex) const {
+  int32_t copy = 0;
+  for (const Run& run : runs) {
+    if (fusion.symmetry->has_ruled_part(level.label(run.coupled), vertex.coupled) && copy++ == vertex.copy)
+      return run;
+  }
+  refuse_rules(*fusion.symmetry);
+}
+
 // Lists, from number `tree` on, the trees whose first `legs` legs fuse to `sector` and that go on as `path`.
 void Trees::list(size_t legs, int32_t sector, int64_t tree, int64_t offset, int64_t stride, Vertex* path) {
   if (legs == 0) {
@@ -87,7 +112,7 @@ void Trees::list(size_t legs, int32_t sector, int64_t tree, int64_t offset, int6
   for (int32_t index = level.sectors[sector].last_run; index >= 0; index = level.runs[index].earlier) {
     const Run& run = level.runs[index];
     const int64_t size = fusion.legs[legs - 1]->degeneracies[run.choice];
-    path[legs - 1] = {run.choice, sector, size, stride};
+    path[legs - 1] = {run.choice, sector, index, size, stride};
     list(legs - 1, run.line, tree + run.first_tree, offset + run.start * stride, stride * size, path);
   }
 }

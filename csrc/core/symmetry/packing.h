@@ -36,6 +36,17 @@ struct Packing {
   size_t bytes() const;
 };
 
+// What one leg of a tree is to the ruled part: its label, what the legs up to it fuse to, and which copy of
+// that sector they give.
+struct RuledVertex {
+  RuledLabel leg, coupled;
+  int32_t copy;
+};
+using RuledTree = std::vector<RuledVertex>;
+
+// Says that the rules have given trees that their own fusions do not have.
+[[noreturn]] void refuse_rules(const Symmetry& symmetry);
+
 // The trees of one side that belong to a block, listed block by block. It refers to its packing.
 class Trees {
  public:
@@ -45,6 +56,7 @@ class Trees {
   // One leg of a tree, and the axis that it gives each subblock of the tree.
   struct Vertex {
     int32_t choice, coupled;  // `coupled` is the sector that the legs up to this one fuse to.
+    int32_t run;
     int64_t size, stride;
   };
 
@@ -63,29 +75,41 @@ class Trees {
     return fusion.levels[count].label(count ? vertices(tree)[count - 1].coupled : 0);
   }
 
-  // The tree in which leg k has the choice `choice(k)`, and the first k legs fuse to the spins
-  // `spin(component, k)`. It must be one of these trees.
-  int32_t find(auto choice, auto spin) const {
+  int32_t copy(int32_t tree, size_t leg) const {
+    return fusion.levels[leg + 1].copy(vertices(tree)[leg].run);
+  }
+  RuledTree ruled_part(int32_t tree) const;
+
+  // The tree in which leg k has the choice `choice(k)`, the first k legs fuse to the spins
+  // `spin(component, k)`, and the ruled part is `ruled`, if there is one. The built-in components must belong
+  // to one of these trees. A ruled part that does not is refused.
+  int32_t find(auto choice, auto spin, const RuledTree* ruled) const {
     const std::vector<size_t>& spins = fusion.symmetry->spins;
     int32_t sector = 0;
     int64_t number = 0;
     for (size_t leg = 0; leg < legs_; ++leg) {
       const Level &shorter = fusion.levels[leg], &level = fusion.levels[leg + 1];
       const int32_t chosen = choice(leg);
-      int64_t channel = 0;
+      int64_t channel = 0, channels = 1;
       for (size_t component = 0; component < spins.size(); ++component) {
         const int64_t a = shorter.label(sector)[spins[component]];
         const int64_t b = fusion.legs[leg]->labels[chosen][spins[component]];
         channel = channel * (std::min(a, b) + 1) + (spin(component, leg + 1) - std::abs(a - b)) / 2;
+        channels *= std::min(a, b) + 1;
       }
-      const Run& run = level.runs[level.first_runs[chosen * shorter.sectors.size() + sector] + channel];
+      const int32_t* const first = &level.first_runs[chosen * shorter.sectors.size() + sector];
+      const int64_t width = ruled ? (first[1] - first[0]) / channels : 1;
+      const std::span<const Run> runs(level.runs.data() + *first + channel * width, width);
+      const Run& run = ruled ? ruled_run(level, runs, ruled->at(leg)) : runs[0];
       sector = run.coupled;
       number += run.first_tree;
     }
+    if (block_of_[sector] < 0) refuse_rules(*fusion.symmetry);
     return firsts_[block_of_[sector]] + static_cast<int32_t>(number);
   }
 
  private:
+  const Run& ruled_run(const Level& level, std::span<const Run> runs, const RuledVertex& vertex) const;
   void list(size_t legs, int32_t sector, int64_t tree, int64_t offset, int64_t stride, Vertex* path);
 
   const size_t legs_;

@@ -3,6 +3,8 @@
 #include <bit>
 #include <numeric>
 
+#include "core/error.h"
+#include "core/stride/layout.h"
 #include "core/symmetry/spin_chains.h"
 #include "core/text_cache.h"
 
@@ -12,9 +14,10 @@ namespace {
 // The key of a list of terms: an operation, and all that it can see of its source.
 class Key {
  public:
-  Key(char operation, const Packing& source) : bytes_(1, operation) {
+  Key(char operation, const Packing& source, const RuledMove& ruled) : bytes_(1, operation) {
     const Symmetry& symmetry = source.symmetry();
     add_list(symmetry.moduli), add_list(symmetry.spins), add_list(symmetry.parities);
+    add_list(symmetry.rules.places), add_list(symmetry.rules.name), add_list(ruled.name);
     add(source.numout()), add(source.numind());
     // Charges count from the first of their leg. Of those origins, only the balance of the sides matters.
     for (size_t place = 0; place < symmetry.width(); ++place) {
@@ -126,14 +129,49 @@ class FermionSigns {
   uint64_t crossed_[kMaxLegs] = {};  // For each leg, those that it passes on its way to the right.
 };
 
-// The pair in which leg k has the choice `choice(k)`, and the first k legs of each side fuse to the spins
-// `above(component, k)` and `below(component, k)`.
-Pair find_pair(const Subblocks& map, auto choice, auto above, auto below) {
-  return {map.rows.find(choice, above),
-          map.columns.find([&](size_t leg) { return choice(map.rows.legs() + leg); }, below)};
-}
+// Collects the terms of a move. Each term of the built-in components is multiplied by those of the ruled
+// part.
+class TermList {
+ public:
+  TermList(const Subblocks& source, const Subblocks& target, const RuledMove& ruled)
+      : source_(source), target_(target), ruled_(ruled), is_ruled_(source.packing.symmetry().is_ruled()) {}
 
-// The spins of the lines of a tree, as find_pair takes them.
+  Terms terms;
+
+  // A share of `pair` goes where leg k has the choice `choice(k)`, and the first k legs of each side fuse to
+  // the spins `above(component, k)` and `below(component, k)`.
+  void add(Pair pair, double share, auto choice, auto above, auto below) {
+    const auto find = [&](const RuledTree* row, const RuledTree* column) {
+      const auto column_choice = [&](size_t leg) { return choice(target_.rows.legs() + leg); };
+      return Pair{target_.rows.find(choice, above, row), target_.columns.find(column_choice, below, column)};
+    };
+    if (!is_ruled_) return terms.push_back({pair, find(nullptr, nullptr), share});
+    for (const RuledTerm& term : ruled_terms(pair)) {
+      const Pair found = find(&term.row, &term.column);
+      if (target_.rows.block(found.row) != target_.columns.block(found.column))
+        refuse_rules(source_.packing.symmetry());
+      terms.push_back({pair, found, share * term.share});
+    }
+    check_terms(terms.size(), 1);
+  }
+
+ private:
+  const std::vector<RuledTerm>& ruled_terms(Pair pair) {
+    if (source_.number(pair) != last_pair_) {
+      last_terms_ = ruled_.terms(source_.rows.ruled_part(pair.row), source_.columns.ruled_part(pair.column));
+      last_pair_ = source_.number(pair);
+    }
+    return last_terms_;
+  }
+
+  const Subblocks &source_, &target_;
+  const RuledMove& ruled_;
+  const bool is_ruled_;
+  int32_t last_pair_ = -1;
+  std::vector<RuledTerm> last_terms_;
+};
+
+// The spins of the lines of a tree, as TermList takes them.
 auto spins_of(const Trees& trees, int32_t tree) {
   return [&trees, tree](size_t component, size_t legs) {
     return trees.line(tree, legs)[trees.fusion.symmetry->spins[component]];
@@ -141,41 +179,40 @@ auto spins_of(const Trees& trees, int32_t tree) {
 }
 
 Terms permuted(const Subblocks& source, const Subblocks& target, const Permutation& permutation,
-               const ExchangeRule& rule) {
+               const ExchangeRule& rule, const RuledMove& ruled) {
   const size_t count = source.packing.numind();
   std::vector<size_t> unmoved(count);
   std::iota(unmoved.begin(), unmoved.end(), 0);
   const std::vector<size_t> from = planar_order(std::move(unmoved), source.packing.numout());
   const std::vector<size_t> to = planar_order(permutation.legs, target.packing.numout());
   const FermionSigns sign(permutation, from, to);
-  const auto moved = [&](Pair pair, auto above, auto below) {
+  TermList list(source, target, ruled);
+  const auto add = [&](Pair pair, double share, auto above, auto below) {
     const auto choice = [&](size_t leg) { return source.vertex(pair, permutation.legs[leg]).choice; };
-    return find_pair(target, choice, above, below);
+    list.add(pair, sign(source, pair) * share, choice, above, below);
   };
   const std::vector<Pair> pairs = source.pairs();
-  Terms terms;
   if (source.packing.symmetry().spins.empty()) {
     const auto no_spin = [](size_t, size_t) { return 0; };
-    terms.reserve(pairs.size());
-    for (const Pair pair : pairs) terms.push_back({pair, moved(pair, no_spin, no_spin), sign(source, pair)});
-    return terms;
+    list.terms.reserve(pairs.size());
+    for (const Pair pair : pairs) add(pair, 1, no_spin, no_spin);
+    return std::move(list.terms);
   }
   SpinChains chains(source, pairs, rule);
   chains.reorder(from, to);
-  terms.reserve(chains.size());
+  list.terms.reserve(chains.size());
   for (size_t term = 0; term < chains.size(); ++term) {
-    const Pair pair = pairs[chains.source(term)];
-    const Pair found = moved(
-        pair, [&](size_t component, size_t legs) { return chains.spin(term, component, legs); },
+    add(
+        pairs[chains.source(term)], chains.share(term),
+        [&](size_t component, size_t legs) { return chains.spin(term, component, legs); },
         [&](size_t component, size_t legs) { return chains.spin(term, component, count - legs); });
-    terms.push_back(
-        {pair, found, sign(source, pair) * chains.share(term) / bending(target.columns, found.column)});
   }
-  return terms;
+  for (Term& term : list.terms) term.share /= bending(target.columns, term.target.column);
+  return std::move(list.terms);
 }
 
 Terms flipped(const Subblocks& source, const Subblocks& target, const std::vector<size_t>& legs,
-              bool is_inverse) {
+              bool is_inverse, const RuledMove& ruled) {
   const Packing& packing = source.packing;
   uint64_t dual = 0, twisted = 0;
   for (const size_t leg : legs) {
@@ -188,24 +225,24 @@ Terms flipped(const Subblocks& source, const Subblocks& target, const std::vecto
     const Labels& labels = target.packing.leg(leg).labels;
     choices.emplace_back(packing.symmetry().width(), labels.size());
     for (int32_t choice = 0; choice < labels.size(); ++choice) choices.back().add(labels[choice]);
+    for (int32_t choice = 0; choice < packing.leg(leg).labels.size(); ++choice) {
+      if (choices.back().find(packing.leg(leg).labels[choice]) < 0) refuse_rules(packing.symmetry());
+    }
   }
-  Terms terms;
+  TermList list(source, target, ruled);
   for (const Pair pair : source.pairs()) {
     const auto choice = [&](size_t leg) { return choices[leg].find(source.label(pair, leg)); };
     const double share = sign_of(source, pair, packing.symmetry().parities, twisted) *
                          sign_of(source, pair, packing.symmetry().spins, dual);
-    terms.push_back(
-        {pair,
-         find_pair(target, choice, spins_of(source.rows, pair.row), spins_of(source.columns, pair.column)),
-         share});
+    list.add(pair, share, choice, spins_of(source.rows, pair.row), spins_of(source.columns, pair.column));
   }
-  return terms;
+  return std::move(list.terms);
 }
 
-Terms traced(const Subblocks& source, const Subblocks& target) {
+Terms traced(const Subblocks& source, const Subblocks& target, const RuledMove& ruled) {
   const size_t rows = target.rows.legs(), columns = target.columns.legs(), count = source.rows.legs() - rows;
   const size_t components = source.packing.symmetry().spins.size();
-  Terms terms;
+  TermList list(source, target, ruled);
   for (const Pair pair : source.pairs()) {
     const auto above = spins_of(source.rows, pair.row), below = spins_of(source.columns, pair.column);
     bool do_ends_match = true;
@@ -222,32 +259,42 @@ Terms traced(const Subblocks& source, const Subblocks& target) {
     const auto choice = [&](size_t leg) {
       return source.vertex(pair, leg < rows ? leg : leg + count).choice;
     };
-    terms.push_back({pair, find_pair(target, choice, above, below), share});
+    list.add(pair, share, choice, above, below);
   }
-  return terms;
+  return std::move(list.terms);
 }
 
 }  // namespace
 
+void check_terms(size_t count, size_t slack) {
+  if (count > slack * stride::kMaxRecords) {
+    reject("A permutation of a TensorMap has over ", stride::kMaxRecords,
+           " terms. Fuse some legs, or drop some sectors.");
+  }
+}
+
 std::shared_ptr<const Terms> permutation_terms(const Subblocks& source, const Subblocks& target,
-                                               const Permutation& permutation, const ExchangeRule& rule) {
-  Key key('p', source.packing);
+                                               const Permutation& permutation, const ExchangeRule& rule,
+                                               const RuledMove& ruled) {
+  Key key('p', source.packing, ruled);
   key.add(target.packing.numout()), key.add(permutation.is_signed);
   key.add_list(permutation.legs), key.add_list(permutation.twisted);
-  return key.remembered([&] { return permuted(source, target, permutation, rule); });
+  return key.remembered([&] { return permuted(source, target, permutation, rule, ruled); });
 }
 
 std::shared_ptr<const Terms> flip_terms(const Subblocks& source, const Subblocks& target,
-                                        const std::vector<size_t>& legs, bool is_inverse) {
-  Key key('f', source.packing);
+                                        const std::vector<size_t>& legs, bool is_inverse,
+                                        const RuledMove& ruled) {
+  Key key('f', source.packing, ruled);
   key.add_list(legs), key.add(is_inverse);
-  return key.remembered([&] { return flipped(source, target, legs, is_inverse); });
+  return key.remembered([&] { return flipped(source, target, legs, is_inverse, ruled); });
 }
 
-std::shared_ptr<const Terms> trace_terms(const Subblocks& source, const Subblocks& target) {
-  Key key('t', source.packing);
+std::shared_ptr<const Terms> trace_terms(const Subblocks& source, const Subblocks& target,
+                                         const RuledMove& ruled) {
+  Key key('t', source.packing, ruled);
   key.add(target.packing.numout());
-  return key.remembered([&] { return traced(source, target); });
+  return key.remembered([&] { return traced(source, target, ruled); });
 }
 
 }  // namespace tensor0::symmetry

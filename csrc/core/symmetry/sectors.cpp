@@ -27,10 +27,33 @@ void check_charge(int64_t charge) {
 }  // namespace
 
 Symmetry::Symmetry(std::vector<int64_t> given_moduli, std::vector<size_t> given_spins,
-                   std::vector<size_t> given_parities)
-    : moduli(std::move(given_moduli)), spins(std::move(given_spins)), parities(std::move(given_parities)) {
+                   std::vector<size_t> given_parities, Rules given_rules)
+    : moduli(std::move(given_moduli)),
+      spins(std::move(given_spins)),
+      parities(std::move(given_parities)),
+      rules(std::move(given_rules)) {
   for (const int64_t modulus : moduli) is_u1_.push_back(modulus == 0);
   for (const size_t place : spins) is_u1_.at(place) = false;
+  for (const size_t place : rules.places) is_u1_.at(place) = false;
+}
+
+RuledLabel Symmetry::ruled_part(Label label) const {
+  RuledLabel part;
+  for (const size_t place : rules.places) part.push_back(label[place]);
+  return part;
+}
+
+bool Symmetry::has_ruled_part(Label label, const RuledLabel& part) const {
+  return std::ranges::equal(rules.places, part, {}, [&](size_t place) { return label[place]; });
+}
+
+void Symmetry::set_ruled_part(std::span<int64_t> label, const RuledLabel& part) const {
+  if (part.size() != rules.places.size())
+    reject("The labels of ", rules.name, " have changed their length. Make its spaces again.");
+  for (size_t entry = 0; entry < part.size(); ++entry) {
+    check_charge(part[entry]);
+    label[rules.places[entry]] = part[entry];
+  }
 }
 
 void Symmetry::check(Label label) const {
@@ -45,13 +68,15 @@ void Symmetry::take_dual(std::span<int64_t> label) const {
   for (size_t place = 0; place < width(); ++place) {
     if (label[place] && (is_u1(place) || moduli[place])) label[place] = moduli[place] - label[place];
   }
+  if (is_ruled()) set_ruled_part(label, rules.dual(ruled_part(label)));
 }
 
 // By the sum of the ranks of the components, and then by each rank. U(1) ranks 0, 1, -1, 2, -2 and so on.
+// Any other entry ranks by its modulus, and where all ranks tie, the larger entry comes first.
 std::vector<int32_t> Symmetry::sorted(const Labels& labels) const {
   const auto rank = [&](int32_t index, size_t place) {
     const int64_t entry = labels[index][place];
-    return !is_u1(place) ? entry : entry > 0 ? 2 * entry - 1 : -2 * entry;
+    return !is_u1(place) ? std::abs(entry) : entry > 0 ? 2 * entry - 1 : -2 * entry;
   };
   std::vector<__int128> sums(labels.size());
   for (int32_t index = 0; index < labels.size(); ++index) {
@@ -63,14 +88,14 @@ std::vector<int32_t> Symmetry::sorted(const Labels& labels) const {
     for (size_t place = 0; place < width(); ++place) {
       if (rank(a, place) != rank(b, place)) return rank(a, place) < rank(b, place);
     }
-    return false;
+    return std::ranges::lexicographical_compare(labels[b], labels[a]);
   });
   return order;
 }
 
 void Symmetry::first_channel(Label left, Label right, std::span<int64_t> coupled) const {
   for (size_t place = 0; place < width(); ++place) {
-    const int64_t sum = left[place] + right[place];
+    const int64_t sum = is_u1(place) || moduli[place] ? left[place] + right[place] : 0;
     coupled[place] = sum >= moduli[place] ? sum - moduli[place] : sum;
     check_charge(coupled[place]);
   }

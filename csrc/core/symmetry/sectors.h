@@ -1,4 +1,5 @@
-// The labels of any product of Zn, U(1), SU(2) and fermion parity, and the legs that are graded by them.
+// The labels of a product of symmetries, and the legs that are graded by them. Zn, U(1), SU(2) and fermion
+// parity are built in. All other components together are the ruled part, which is known only by its Rules.
 //
 // Read this folder in the order sectors, fusion, packing, recoupling, moves.
 //
@@ -8,6 +9,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -41,16 +43,40 @@ class Labels {
   std::vector<int64_t> entries_;
 };
 
+// The entries of a label that belong to the ruled part.
+using RuledLabel = std::vector<int64_t>;
+
+struct Rules {
+  // Each sector of a fusion, with its multiplicity.
+  using Channels = std::vector<std::pair<RuledLabel, int64_t>>;
+
+  std::string name;  // Equal names mean equal rules.
+  std::vector<size_t> places;
+  RuledLabel unit;
+  std::function<RuledLabel(const RuledLabel&)> dual;
+  std::function<Channels(const RuledLabel&, const RuledLabel&)> fuse;
+};
+
 class Symmetry {
  public:
-  // The modulus of each component, which is 0 for U(1) and SU(2), and the places of the spins and parities.
-  Symmetry(std::vector<int64_t> moduli, std::vector<size_t> spins, std::vector<size_t> parities);
+  // The modulus of each entry of a label, which is 0 unless it is cyclic, and the places of the spins and
+  // the parities.
+  Symmetry(std::vector<int64_t> moduli, std::vector<size_t> spins, std::vector<size_t> parities, Rules rules);
 
   const std::vector<int64_t> moduli;
   const std::vector<size_t> spins, parities;
+  const Rules rules;
 
   size_t width() const { return moduli.size(); }
   bool is_u1(size_t place) const { return is_u1_[place]; }
+  bool is_ruled() const { return !rules.places.empty(); }
+  // Whether every fusion is known to have one channel.
+  bool is_abelian() const { return spins.empty() && !is_ruled(); }
+
+  RuledLabel ruled_part(Label label) const;
+  bool has_ruled_part(Label label, const RuledLabel& part) const;
+  // Refuses a part of the wrong width, or out of range.
+  void set_ruled_part(std::span<int64_t> label, const RuledLabel& part) const;
 
   // Refuses a label that is out of range.
   void check(Label label) const;
@@ -58,7 +84,7 @@ class Symmetry {
   // The indices of `labels` in the order of sectors.
   std::vector<int32_t> sorted(const Labels& labels) const;
 
-  // The channels of a fusion are numbered with the last spin running fastest.
+  // The channels of the built-in components are numbered with the last spin running fastest.
   void first_channel(Label left, Label right, std::span<int64_t> coupled) const;
   // Steps `coupled` to the next channel, and says whether there is one.
   bool next_channel(Label left, Label right, std::span<int64_t> coupled) const;

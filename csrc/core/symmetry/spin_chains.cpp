@@ -2,22 +2,11 @@
 
 #include <cmath>
 
-#include "core/error.h"
-#include "core/stride/layout.h"
-
 namespace tensor0::symmetry {
 namespace {
 
 // Smaller shares are what rounding leaves of a sum that cancels.
 constexpr double kNegligible = 1e-14;
-
-// A sum may grow for a while before its terms cancel again, so `slack` times the limit is let through.
-void check_terms(size_t count, size_t slack) {
-  if (count > slack * stride::kMaxRecords) {
-    reject("A permutation of a TensorMap has over ", stride::kMaxRecords,
-           " terms. Fuse some legs, or drop some sectors.");
-  }
-}
 
 }  // namespace
 

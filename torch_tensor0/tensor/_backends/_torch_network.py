@@ -26,7 +26,7 @@ _CAPTURED: dict[int, Tensor] = {}
 def _coefficients(plan: Plan, like: Tensor) -> Tensor:
     """The plan's coefficients in the precision of ``like``. They reach a device once per CUDA stream."""
     assert plan.coefficients is not None
-    dtype, device, copies = number_dtype(like.dtype), like.device, plan.on_devices
+    dtype, device, copies = number_dtype(like.dtype, plan.is_complex), like.device, plan.on_devices
     if type(like) not in ORDINARY_TYPES or torch.compiler.is_compiling():
         with outside_traces():
             real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
@@ -49,6 +49,8 @@ def _coefficients(plan: Plan, like: Tensor) -> Tensor:
 def move(plan: Plan | None, array: Tensor) -> Tensor:
     if plan is None:
         return array
+    if plan.is_complex:
+        array = array.to(torch.promote_types(array.dtype, torch.complex64))
     text = operator_text(plan.layout, (array,))
     if plan.is_copy:
         return call(COPY, (array,), array, text)

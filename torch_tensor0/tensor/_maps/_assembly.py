@@ -8,6 +8,7 @@ from typing import Any
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._maps._sector_dict import SectorDict
 from torch_tensor0.tensor._planning import _plans
+from torch_tensor0.tensor._planning._dense import require_dense_form
 from torch_tensor0.tensor._planning._structure import structure_of
 from torch_tensor0.tensor._spaces._hom import HomSpace
 from torch_tensor0.tensor._symmetry._sectors import as_label
@@ -18,6 +19,7 @@ BySector = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 def packed_from_dense(backend: Backend, space: HomSpace, dense: Array, tol: float | None) -> Array:
     if tol is not None and (isinstance(tol, str) or not tol >= 0):
         raise ValueError(f"from_dense: tol must be None or a number that is at least 0, got {tol!r}.")
+    require_dense_form("from_dense", space.sector_spec)
     dims = space.dims
     matrix_shape = math.prod(dims[: space.numout]), math.prod(dims[space.numout :])
     if tuple(dense.shape) not in (dims, matrix_shape):

@@ -64,14 +64,17 @@ class BlockMap(WritableVector):
         raise NotImplementedError
 
     def _moved(self, space: HomSpace, plan: _plans.Plan | None) -> TensorMap:
-        return map_from_whole(space, self._backend.move(plan, self._whole()), self)
+        whole = self._backend.move(plan, self._whole())
+        if plan is not None and plan.is_complex:
+            return new_container(self._backend, "TensorMap", space, whole)
+        return map_from_whole(space, whole, self)
 
     @operation
     def permute(self, p: Permutation) -> TensorMap:
         """The map with the legs ``p[0]`` as its codomain and the legs ``p[1]`` as its domain.
 
         Legs count from 0, the codomain first. A leg that changes sides becomes its dual, and each pair of odd
-        fermionic legs that cross gives a factor of -1.
+        fermionic legs that cross gives a factor of -1. Legs of anyons may not cross: use :meth:`braid`.
 
         Example:
             >>> from torch_tensor0 import tensor as t0
@@ -81,17 +84,22 @@ class BlockMap(WritableVector):
         """
         return self._moved(*_plans.permuting(self.space, frozen(p)))
 
+    @operation
     def braid(self, p: Permutation, levels: Iterable[int]) -> TensorMap:
-        """The map with the legs ``p[0]`` as its codomain and the legs ``p[1]`` as its domain.
+        """The map with the legs ``p[0]`` as its codomain and ``p[1]`` as its domain, where legs may cross.
 
-        ``levels`` has a height for each leg, to say which passes over which. Over and under are alike for
-        every :class:`SectorType`, so the result is that of :meth:`permute`.
+        ``levels`` has a depth for each leg, as in TensorKit: of two legs that cross, the one with the lower
+        level passes over the other. That matters only to anyons, whose phases make a real map complex. For
+        other sectors the result is that of :meth:`permute`.
+
+        Example:
+            >>> from torch_tensor0 import tensor as t0
+            >>> tau = t0.space(t0.FibonacciAnyon, {1: 1})
+            >>> crossing = t0.identity([tau, tau]).braid(((1, 0), (2, 3)), levels=(0, 1, 2, 3))
+            >>> crossing.storage.data.angle().rad2deg().round().abs()  # In the channels 1 and tau.
+            tensor([144., 108.])
         """
-        if len(listed := tuple(levels)) != self.numind:
-            raise ValueError(
-                f"braid: levels must have one entry for each of the {self.numind} legs, got {listed}."
-            )
-        return self.permute(p)
+        return self._moved(*_plans.braiding(self.space, frozen(p), frozen(levels)))
 
     @operation
     def transpose(self, p: Permutation | None = None) -> TensorMap:
@@ -111,11 +119,11 @@ class BlockMap(WritableVector):
 
     @operation
     def twist(self, indices: Legs, inv: bool = False) -> TensorMap:
-        """The map with a factor of -1 wherever one of the legs ``indices`` has odd fermion parity.
+        """The map with a full turn in each of the legs ``indices``, or with ``inv`` the opposite turn.
 
-        A twist is its own inverse, so ``inv`` changes nothing.
+        A turn multiplies by the twist of the leg's sector: -1 for odd fermion parity, and a phase for anyons.
         """
-        return self._moved(*_plans.twisting(self.space, indices))
+        return self._moved(*_plans.twisting(self.space, indices, bool(inv)))
 
     @operation
     def flip(self, indices: Legs, inv: bool = False) -> TensorMap:
@@ -312,8 +320,8 @@ class TensorMap(BlockMap):
     def subblock(self, key: Any, col_tree: FusionTree | None = None) -> Array:
         """The part of a block that belongs to one pair of fusion trees, with an axis for each leg.
 
-        ``key`` is a pair from ``fusiontrees``, or its row tree beside ``col_tree``. Without SU(2), it may
-        also be the label of each visible leg. ``t[key]`` is the same.
+        ``key`` is a pair from ``fusiontrees``, or its row tree beside ``col_tree``. With only Zn, U(1) and
+        parity, it may also be the label of each visible leg. ``t[key]`` is the same.
         """
         place = find_subblock(self.space, key if col_tree is None else (key, col_tree))
         rectangle = self.block(place.coupled)[..., place.rows, place.columns]

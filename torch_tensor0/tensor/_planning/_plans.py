@@ -1,6 +1,7 @@
-"""Symmetry ends here: a plan is stride records with a real coefficient for each, or a list of products."""
+"""Symmetry ends here: a plan is stride records with a coefficient for each, or a list of products."""
 
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
 from torch_tensor0.stride._layout import Layout, layout_from_table, prepared_layout
+from torch_tensor0.tensor._planning._dense import invariant_of, require_dense_form
 from torch_tensor0.tensor._planning._structure import Block, segments_of, structure_of, subblocks_of
-from torch_tensor0.tensor._planning._trees import TreePair, skeleton_of, tree_pairs
+from torch_tensor0.tensor._planning._trees import skeleton_of, tree_pairs
 from torch_tensor0.tensor._spaces._hom import (
     HomSpace,
     as_legs,
@@ -23,14 +25,26 @@ from torch_tensor0.tensor._spaces._hom import (
 )
 from torch_tensor0.tensor._spaces._vector_spaces import MAX_SIZE, ElementarySpace, labels_of, reduced_dim
 from torch_tensor0.tensor._symmetry import _su2
-from torch_tensor0.tensor._symmetry._sectors import Label, SectorType, label_dim, spin_places
+from torch_tensor0.tensor._symmetry._sectors import (
+    Label,
+    is_abelian,
+    is_anyonic,
+    label_dim,
+    ruled_names,
+)
+from torch_tensor0.tensor._symmetry._tree_moves import Flip, Rearrangement, Trace, crossings, planar_order
 
+Legs = tuple[int, ...]
+Levels = tuple[float, ...]
 _MAX_DENSE_RECORDS = 1 << 22
+# Smaller entries of a dense form are what rounding leaves of a sum that cancels.
+_NEGLIGIBLE = 1e-14
 
 
 class Plan:
-    """A linear map between packed arrays: a stride layout, and a real coefficient for each of its records.
+    """A linear map between packed arrays: a stride layout, and a coefficient for each of its records.
 
+    The coefficients are float64 or complex128, and complex ones make a real array complex.
     Where a function gives None in place of a plan, the array stays as it is.
     """
 
@@ -39,19 +53,26 @@ class Plan:
         self.layout = layout
         self.coefficients = coefficients
         self.is_copy = coefficients is None and not adds
+        self.is_complex = coefficients is not None and coefficients.dtype.kind == "c"
         self.on_devices: dict[Any, Any] = {}  # A backend keeps its copies of the coefficients here.
 
     def __sizeof__(self) -> int:
         """The bytes of the layout, and of the coefficients with one copy for a backend."""
-        return 500 + self.layout.__sizeof__() + (0 if self.coefficients is None else 16 * len(self.layout))
+        return (
+            500
+            + self.layout.__sizeof__()
+            + (0 if self.coefficients is None else 2 * self.coefficients.nbytes)
+        )
 
 
 def plan_from_table(table: Any, shares: Any, sizes: tuple[int, int], adds: bool = False) -> Plan:
     """A row of ``table`` is a record: its two offsets, its shape, and its two strides."""
     layout = layout_from_table(table if len(table) else np.empty((0, 2)), *sizes)
-    return Plan(
-        layout, None if shares is None or set(shares) <= {1} else np.asarray(shares, np.float64), adds
-    )
+    if shares is None or set(shares) <= {1}:
+        return Plan(layout, None, adds)
+    coefficients = np.asarray(shares, np.complex128)
+    is_real = abs(coefficients.imag).max() <= _NEGLIGIBLE
+    return Plan(layout, coefficients.real.copy() if is_real else coefficients, adds)
 
 
 def _from_move(move: "native.Move", src_size: int, dst_size: int) -> Plan:
@@ -59,27 +80,59 @@ def _from_move(move: "native.Move", src_size: int, dst_size: int) -> Plan:
     return Plan(prepared_layout(text, src_size, dst_size, records), coefficients, adds)
 
 
-def _planar_order(codomain: tuple[int, ...], domain: tuple[int, ...]) -> tuple[int, ...]:
-    return codomain + domain[::-1]
+def _dual_flags(space: HomSpace) -> tuple[bool, ...]:
+    return tuple([factor.is_dual for factor in hom_factors(space)])
+
+
+def _planar_orders(space: HomSpace, out: Legs, into: Legs) -> tuple[Legs, Legs]:
+    """The legs as they go round the map, before and after ``out`` and ``into`` become its sides."""
+    return planar_order(tuple(range(space.numind)), space.numout), planar_order(out + into, len(out))
+
+
+def _crossing_levels(space: HomSpace, out: Legs, into: Legs, levels: Levels | None) -> Levels:
+    """The levels of legs that may cross. Anyons need them, and for other sectors any will do."""
+    if not is_anyonic(space.sector_spec):
+        return (0,) * space.numind
+    for _, left, right in crossings(*_planar_orders(space, out, into)):
+        if levels is None:
+            raise ValueError(
+                f"permute: p = {(out, into)} crosses legs of the anyonic {space.sector_spec!r}. Use braid, "
+                "which says which passes over, or transpose, which turns the legs round without a crossing."
+            )
+        if levels[left] == levels[right]:
+            raise ValueError(
+                f"braid: legs {left} and {right} cross, but both have the level {levels[left]}. Give the one "
+                "that passes over a lower level."
+            )
+    return levels or (0,) * space.numind
 
 
 @cached
 def moving_legs(
     space: HomSpace,
-    out: tuple[int, ...],
-    into: tuple[int, ...],
-    twisted: tuple[int, ...] = (),
+    out: Legs,
+    into: Legs,
+    twisted: Legs = (),
     is_signed: bool = True,
     is_turned: bool = False,
+    levels: Levels | None = None,
+    is_twist_inverse: bool = False,
 ) -> tuple[HomSpace, Plan | None]:
     """The space with the legs ``out`` as its codomain and ``into`` as its domain, and the plan to it.
 
-    With ``is_turned``, the source holds each block column by column.
+    With ``is_signed`` the legs cross, anyons by their ``levels``. Without, they turn round the map and must
+    keep their cyclic order. With ``is_turned``, the source holds each block column by column.
     """
     target = permuted_space(space, out, into)
     old, new = structure_of(space), structure_of(target)
+    ruled = None
+    if names := ruled_names(space.sector_spec):
+        levels = _crossing_levels(space, out, into, levels) if is_signed else None
+        ruled = Rearrangement(
+            names, _dual_flags(space), space.numout, out, into, levels, twisted, is_twist_inverse
+        )
     move = native.permutation_move(
-        old.packing, new.packing, out + into, twisted, is_signed, is_turned, _su2.exchange
+        old.packing, new.packing, out + into, twisted, is_signed, is_turned, _su2.exchange, ruled
     )
     return target, None if move is None else _from_move(move, old.size, new.size)
 
@@ -93,13 +146,26 @@ def permuting(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
     return moving_legs(space, *as_permutation("permute", space, p))
 
 
+def braiding(space: HomSpace, p: Any, levels: Any) -> tuple[HomSpace, Plan | None]:
+    if not isinstance(levels, tuple) or len(levels) != space.numind:
+        raise ValueError(
+            f"braid: levels must have one entry for each of the {space.numind} legs, got {levels}."
+        )
+    out, into = as_permutation("braid", space, p)
+    if not is_anyonic(space.sector_spec):
+        return moving_legs(space, out, into)
+    if not all(isinstance(level, numbers.Real) and math.isfinite(level) for level in levels):
+        raise ValueError(f"braid: levels must be finite numbers, got {levels}.")
+    return moving_legs(space, out, into, levels=levels)
+
+
 @cached
 def transposing(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
     codomain, domain = _sides(space)
     out, into = as_permutation("transpose", space, (domain[::-1], codomain[::-1]) if p is None else p)
-    old, new = _planar_order(codomain, domain), _planar_order(out, into)
+    old, new = _planar_orders(space, out, into)
     if old and all(new != old[turn:] + old[:turn] for turn in range(len(old))):
-        raise ValueError(f"transpose: p = {(out, into)} crosses legs. Use permute.")
+        raise ValueError(f"transpose: p = {(out, into)} crosses legs. Use permute or braid.")
     return moving_legs(space, out, into, is_signed=False)
 
 
@@ -107,19 +173,22 @@ def repartitioning(space: HomSpace, nout: int, nin: int | None) -> tuple[HomSpac
     split = as_int_within("repartition: nout", nout, 0, space.numind)
     if nin is not None:
         as_int_within("repartition: nin", nin, space.numind - split, space.numind - split)
-    legs = _planar_order(*_sides(space))
+    legs = planar_order(tuple(range(space.numind)), space.numout)
     return transposing(space, (legs[:split], legs[split:][::-1]))
 
 
-def twisting(space: HomSpace, indices: Any) -> tuple[HomSpace, Plan | None]:
-    return moving_legs(space, *_sides(space), as_legs("twist", "indices", space, indices))
+def twisting(space: HomSpace, indices: Any, is_inverse: bool) -> tuple[HomSpace, Plan | None]:
+    legs = as_legs("twist", "indices", space, indices)
+    return moving_legs(space, *_sides(space), legs, is_twist_inverse=is_inverse)
 
 
 @cached
 def flipping(space: HomSpace, legs: tuple[int, ...], is_inverse: bool) -> tuple[HomSpace, Plan | None]:
     target = space.flip(legs)
     old, new = structure_of(space), structure_of(target)
-    move = native.flip_move(old.packing, new.packing, legs, is_inverse)
+    names = ruled_names(space.sector_spec)
+    ruled = Flip(names, _dual_flags(space), legs, is_inverse) if names else None
+    move = native.flip_move(old.packing, new.packing, legs, is_inverse, ruled)
     return target, None if move is None else _from_move(move, old.size, new.size)
 
 
@@ -130,7 +199,9 @@ def tracing_legs(space: HomSpace, count: int) -> tuple[HomSpace, Plan]:
     factors = hom_factors(space)
     target = hom_from_factors(space.sector_spec, [factors[leg] for leg in kept], len(out) - count)
     old, new = structure_of(space), structure_of(target)
-    return target, _from_move(native.trace_move(old.packing, new.packing), old.size, new.size)
+    names = ruled_names(space.sector_spec)
+    move = native.trace_move(old.packing, new.packing, Trace(names, count) if names else None)
+    return target, _from_move(move, old.size, new.size)
 
 
 def _blocks_and_size(space: HomSpace) -> tuple[dict[Label, Block], int]:
@@ -149,7 +220,7 @@ def turning_blocks(space: HomSpace) -> tuple[HomSpace, Plan]:
 @cached
 def weighting(space: HomSpace | ElementarySpace, power: float) -> Plan | None:
     """The plan that multiplies each block, or sector of a vector, by a power of its quantum dimension."""
-    if not spin_places(space.sector_spec):
+    if is_abelian(space.sector_spec):
         return None
     if isinstance(space, HomSpace):
         runs = {
@@ -222,19 +293,6 @@ def composing(
     return target, native.composition_text(first.packing, second.packing, result.packing, *are_turned)
 
 
-def _invariant(sector_type: SectorType, pair: TreePair, legs: int) -> np.ndarray:
-    """What multiplies a subblock in the dense form. It has an axis for each leg."""
-    tensor = np.ones((1,) * legs)
-    for place in spin_places(sector_type):
-        sides = []
-        for tree in pair:
-            lines = (*tree.uncoupled[:1], *tree.innerlines, tree.coupled)[: len(tree.uncoupled)]
-            spins, chain = (tuple(label[place] for label in labels) for labels in (tree.uncoupled, lines))
-            sides.append(_su2.tree_tensor(spins, (0, *chain), tree.is_dual))
-        tensor = np.kron(tensor, np.tensordot(sides[0], sides[1], (-1, -1)))
-    return tensor
-
-
 def _dense_starts(factor: ElementarySpace) -> dict[Label, int]:
     lengths = [count * label_dim(factor.sector_spec, label) for label, count in factor.sectors]
     return dict(zip(labels_of(factor), np.cumsum([0, *lengths]).tolist(), strict=False))
@@ -244,21 +302,22 @@ def _dense_starts(factor: ElementarySpace) -> dict[Label, int]:
 def expanding(space: HomSpace, is_inverse: bool) -> Plan:
     """The plan from the packed array to the dense one or, with ``is_inverse``, the projection back."""
     sector_type, dims = space.sector_spec, space.dims
-    starts = [_dense_starts(factor) for factor in hom_factors(space)]
     caller = "from_dense" if is_inverse else "to_dense"
+    require_dense_form(caller, sector_type)
     too_large = f"{caller}: the dense form of {space!r} is too large. Work with its blocks."
     if math.prod(dims) > MAX_SIZE:
         raise ValueError(too_large)
+    starts = [_dense_starts(factor) for factor in hom_factors(space)]
     steps = np.array([math.prod(dims[leg + 1 :]) for leg in range(len(dims))], np.int64)
-    table, shares = list[tuple[int, ...]](), list[float]()
+    table, shares = list[tuple[int, ...]](), list[complex]()
     packed = (field.tolist() for field in subblocks_of(space))
     for pair, at, shape, strides in zip(tree_pairs(skeleton_of(space)), *packed, strict=True):
         labels = pair[0].uncoupled + pair[1].uncoupled
         entries = math.prod([label_dim(sector_type, label) for label in labels])
         if len(table) + entries > 16 * _MAX_DENSE_RECORDS:
             raise ValueError(too_large)
-        invariant = _invariant(sector_type, pair, len(dims))
-        is_present = abs(invariant) > 1e-14
+        invariant = invariant_of(sector_type, pair)
+        is_present = abs(invariant) > _NEGLIGIBLE
         spread = (steps * invariant.shape).astype(np.int64).tolist()
         corner = np.array([start[label] for start, label in zip(starts, labels, strict=True)], np.int64)
         for place in ((np.argwhere(is_present) + corner) @ steps).tolist():
@@ -267,10 +326,11 @@ def expanding(space: HomSpace, is_inverse: bool) -> Plan:
                 if is_inverse
                 else (at, place, *shape, *strides, *spread)
             )
+        present = invariant[is_present]
         shares += (
-            invariant[is_present] / (label_dim(sector_type, pair[0].coupled) if is_inverse else 1)
+            present.conj() / label_dim(sector_type, pair[0].coupled) if is_inverse else present
         ).tolist()
     sizes = structure_of(space).size, math.prod(dims)
     return plan_from_table(
-        table, shares, sizes[::-1] if is_inverse else sizes, adds=bool(spin_places(sector_type))
+        table, shares, sizes[::-1] if is_inverse else sizes, adds=not is_abelian(sector_type)
     )

@@ -16,7 +16,7 @@ from torch_tensor0.tensor._spaces._vector_spaces import (
     ElementarySpace,
     fusion_of,
 )
-from torch_tensor0.tensor._symmetry._sectors import Label, as_label, dual_label, spin_places
+from torch_tensor0.tensor._symmetry._sectors import Label, as_label, dual_label, is_abelian
 
 
 class Block(NamedTuple):
@@ -95,7 +95,7 @@ def subblocks_of(space: HomSpace) -> Subblocks:
 
 @cached
 def _pairs_by_labels(skeleton: HomSpace) -> dict[tuple[Label, ...], TreePair]:
-    """Each pair of trees by the visible labels of its legs, which fix it if there is no SU(2)."""
+    """Each pair of trees by the visible labels of its legs, which fix it if the sectors are abelian."""
     return {
         (*row.uncoupled, *[dual_label(skeleton.sector_spec, c) for c in column.uncoupled]): (row, column)
         for row, column in tree_pairs(skeleton)
@@ -116,9 +116,10 @@ def find_subblock(space: HomSpace, key: Any) -> SubblockPlace:
     skeleton = skeleton_of(space)
     pair: Any = tuple(key) if isinstance(key, (tuple, list)) else (key,)
     if not (pair and isinstance(pair[0], FusionTree)):
-        if spin_places(space.sector_spec):
+        if not is_abelian(space.sector_spec):
             raise TypeError(
-                f"subblock: with SU2, labels such as {key!r} do not fix one. Pass a pair from fusiontrees."
+                f"subblock: with {space.sector_spec!r}, labels such as {key!r} do not fix one. Pass a pair "
+                "from fusiontrees."
             )
         sectors = (key,) if space.numind == 1 and len(pair) != 1 else pair
         labels = tuple(as_label("subblock", space.sector_spec, sector) for sector in sectors)

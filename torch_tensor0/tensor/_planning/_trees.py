@@ -1,5 +1,6 @@
 """Fusion trees as users see them. Planning keeps them in native code, in csrc/core/symmetry."""
 
+import json
 from typing import NamedTuple
 
 from torch_tensor0.ops._caches import cached
@@ -23,17 +24,24 @@ class FusionTree(NamedTuple):
         coupled: The sector that they fuse to.
         is_dual: Whether each leg is a dual space.
         innerlines: What the first two legs fuse to, the first three, and so on, short of ``coupled``.
+        copies: The ``vertices``, or nothing if they are all 0.
     """
 
     uncoupled: Labels
     coupled: Label
     is_dual: tuple[bool, ...]
     innerlines: Labels
+    copies: tuple[int, ...] = ()
 
     @property
     def vertices(self) -> tuple[int, ...]:
-        """The multiplicity index of each fusion. All are 0, as no sector type has multiplicities."""
-        return (0,) * max(len(self.uncoupled) - 1, 0)
+        """The multiplicity index of each fusion: which copy of its sector it gives, counted from 0."""
+        return self.copies or (0,) * max(len(self.uncoupled) - 1, 0)
+
+    @property
+    def static_key(self) -> str:
+        """The JSON text that identifies this tree. Equal trees have equal texts."""
+        return json.dumps(self)
 
 
 TreePair = tuple[FusionTree, FusionTree]
@@ -53,7 +61,10 @@ def tree_pairs(skeleton: HomSpace) -> dict[TreePair, int]:
     above, below, pairs = native.Packing(*map(fusion_of, sides)).trees()
     flags = [tuple([factor.is_dual for factor in side]) for side in sides]
     rows, columns = (
-        [FusionTree(uncoupled, lines[-1], is_dual, lines[2:-1]) for uncoupled, lines in trees]
+        [
+            FusionTree(uncoupled, lines[-1], is_dual, lines[2:-1], copies[1:] if any(copies) else ())
+            for uncoupled, lines, copies in trees
+        ]
         for trees, is_dual in zip((above, below), flags, strict=True)
     )
     return {(rows[row], columns[column]): number for number, (row, column) in enumerate(pairs)}

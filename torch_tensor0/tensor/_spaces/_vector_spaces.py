@@ -247,8 +247,11 @@ def as_spaces(caller: str, given: Any) -> tuple[ElementarySpace, ...]:
 
 
 @operation
-def dim(value: Space) -> int:
-    """The dense dimension of a space or a product of spaces, which counts every state of a multiplet."""
+def dim(value: Space) -> Any:
+    """The dense dimension of a space or a product of spaces, which counts every state of a multiplet.
+
+    It is an int, except for anyons, whose quantum dimensions need not be whole.
+    """
     return math.prod(
         sum(count * label_dim(factor.sector_spec, label) for label, count in factor.sectors)
         for factor in _factors_of("dim", value)

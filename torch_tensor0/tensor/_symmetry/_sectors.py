@@ -1,15 +1,20 @@
-"""Sector types: any product of Zn, U(1), SU(2) and fermion parity."""
+"""Sector types: products of Zn, U(1), SU(2), fermion parity, and whatever ``SectorRules`` describe."""
 
 import json
 import math
 import numbers
-import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from torch_tensor0.ops._arguments import as_int, as_int_within, frozen
 from torch_tensor0.ops._library import native
 from torch_tensor0.tensor._compiling import operation, portable
+from torch_tensor0.tensor._symmetry._anyons import Fibonacci, Ising
+from torch_tensor0.tensor._symmetry._registry import BUILT_IN_NAME, register, rules_named
+from torch_tensor0.tensor._symmetry._rules import SectorRules
+from torch_tensor0.tensor._symmetry._su3 import SU3
+from torch_tensor0.tensor._symmetry._symbols import Names, ruled_channels, ruled_dim, ruled_dual, ruled_unit
 from torch_tensor0.tensor._value import Value
 
 Label = tuple[int, ...]
@@ -18,27 +23,51 @@ U1, SU2, PARITY = "U1Irrep", "SU2Irrep", "FermionParity"
 _MAX_DOUBLED_SPIN = 1000
 
 
-def _modulus(name: str) -> int:
-    """The order of a cyclic component, and 0 for U(1) and SU(2)."""
-    if name in (U1, SU2, PARITY):
-        return 2 if name == PARITY else 0
-    if cyclic := re.fullmatch(r"Z([1-9]\d*)Irrep", name):
-        return as_int_within("SectorType: the order of a cyclic group", int(cyclic[1]), 1, 2**62)
-    raise ValueError(
-        f"SectorType has no component {name!r}. Use U1Irrep, SU2Irrep, FermionParity or ZNIrrep(n)."
-    )
+class Component(NamedTuple):
+    """One factor of a sector type."""
+
+    name: str
+    places: slice  # Of its entries in a label.
+    modulus: int  # The order of a cyclic group, and otherwise 0.
+    is_ruled: bool  # It is not built in, but described by SectorRules.
+
+
+def _name_of(given: Any) -> str:
+    if isinstance(given, SectorRules) or (isinstance(given, type) and issubclass(given, SectorRules)):
+        return register(given)
+    if not isinstance(given, str):
+        raise TypeError(
+            f"SectorType: a component is a SectorRules or a name, got {given!r}. For a product, use @."
+        )
+    return given
+
+
+def _laid_out(names: list[str]) -> Iterator[Component]:
+    end = 0
+    for name in names:
+        built_in = BUILT_IN_NAME.fullmatch(name)
+        modulus = 2 if name == PARITY else 0
+        if built_in and built_in[1]:
+            modulus = as_int_within("SectorType: the order of a cyclic group", int(built_in[1]), 1, 2**62)
+        start, end = end, end + (1 if built_in else len(rules_named(name).unit))
+        yield Component(name, slice(start, end), modulus, not built_in)
 
 
 @portable
 class SectorType(Value):
-    """A symmetry: any product of Zn, U(1), SU(2) and fermion parity.
+    """A symmetry: any product of Zn, U(1), SU(2), SU(3), fermion parity, anyons, and symmetries of your own.
 
-    A sector's label has one integer for each component: a charge, twice a spin, or a parity of 0 or 1. With
-    one component, a bare integer will do.
+    A sector's label has the integers of each component in turn: a charge, twice a spin, a parity of 0 or 1,
+    or the label that a :class:`SectorRules` defines. Where that is one integer in all, a bare one will do.
 
-    Use ``Trivial``, ``ZNIrrep(n)``, ``U1Irrep``, ``SU2Irrep`` and ``FermionParity``, and ``a @ b`` for a
-    product. The name of each other constant, such as ``U1SU2Irrep``, lists its components in order, except
-    that ``FermionNumber`` is ``U1Irrep @ FermionParity``. ``components`` lists names such as ``"U1Irrep"``.
+    Use ``Trivial``, ``ZNIrrep(n)``, ``U1Irrep``, ``SU2Irrep``, ``SU3Irrep``, ``FermionParity``,
+    ``FibonacciAnyon`` and ``IsingAnyon``, and ``a @ b`` for a product. The name of each other constant, such
+    as ``U1SU2Irrep``, lists its components in order, except that ``FermionNumber`` is
+    ``U1Irrep @ FermionParity``.
+
+    Args:
+        components: Subclasses of :class:`SectorRules`, instances of them, or names such as ``"U1Irrep"``.
+            A saved file holds only the names, so define or import your classes before you open it.
 
     Example:
         >>> from torch_tensor0 import tensor as t0
@@ -47,23 +76,37 @@ class SectorType(Value):
         3
     """
 
-    _components: tuple[tuple[str, int], ...]  # The name and the modulus of each.
+    _components: tuple[Component, ...]
+    _moduli: list[int]  # Of each entry of a label.
     _spins: list[int]
     _parities: list[int]
+    _ruled_names: Names
+    _ruled_places: list[int]
     _native: "native.Symmetry"
 
-    def __init__(self, components: Iterable[str]) -> None:
-        names = list(components)
-        moduli = [_modulus(name) for name in names]
+    def __init__(self, components: Iterable[str | SectorRules | type[SectorRules]]) -> None:
+        if isinstance(components, str) or not isinstance(components, Iterable):
+            raise TypeError(f"SectorType takes a list of components, got {components!r}. Put it in a list.")
+        names = [_name_of(given) for given in components]
+        laid_out = tuple(_laid_out(names))
+        entries = [part for part in laid_out for _ in range(part.places.start, part.places.stop)]
+        moduli = [part.modulus for part in entries]
         spins, parities = (
-            [place for place, name in enumerate(names) if name == kind] for kind in (SU2, PARITY)
+            [place for place, part in enumerate(entries) if part.name == kind] for kind in (SU2, PARITY)
         )
+        ruled = tuple([part.name for part in laid_out if part.is_ruled])
+        places = [place for place, part in enumerate(entries) if part.is_ruled]
+        dual, fuse = partial(ruled_dual, ruled), partial(ruled_channels, ruled)
+        rules = (repr(list(ruled)), places, ruled_unit(ruled), dual, fuse) if ruled else None
         vars(self).update(
             _text=json.dumps(names),
-            _components=tuple(zip(names, moduli, strict=True)),
+            _components=laid_out,
+            _moduli=moduli,
             _spins=spins,
             _parities=parities,
-            _native=native.Symmetry(moduli, spins, parities),
+            _ruled_names=ruled,
+            _ruled_places=places,
+            _native=native.Symmetry(moduli, spins, parities, rules),
         )
 
     @classmethod
@@ -74,31 +117,32 @@ class SectorType(Value):
     def __matmul__(self, other: "SectorType") -> "SectorType":
         if not isinstance(other, SectorType):
             return NotImplemented
-        return SectorType(name for name, _ in self._components + other._components)
+        return SectorType(part.name for part in self._components + other._components)
 
     def __repr__(self) -> str:
-        return " @ ".join(name for name, _ in self._components) or "Trivial"
+        return " @ ".join(part.name for part in self._components) or "Trivial"
 
     @operation
-    def quantum_dim(self, sector: Any) -> int:
-        """The number of states in one multiplet of ``sector``: the product of 2j + 1 over its spins."""
+    def quantum_dim(self, sector: Any) -> float:
+        """The number of states in one multiplet of ``sector``, as an int. For anyons it need not be whole."""
         return label_dim(self, as_label("quantum_dim", self, sector))
 
 
 def as_label(caller: str, sector_type: SectorType, sector: Any) -> Label:
     """A sector as a user gave it to the public function ``caller``, checked and with its charges reduced."""
-    components = sector_type._components
     entries = given if isinstance(given := frozen(sector), tuple) else (given,)
-    if len(entries) != len(components):
-        raise ValueError(
-            f"{caller}: a sector of {sector_type!r} has {len(components)} integers, got {sector!r}."
-        )
-    return tuple(
-        _as_doubled_spin(caller, entry)
-        if name == SU2
-        else _reduced(as_int(f"{caller}: each entry of a sector", entry), modulus)
-        for entry, (name, modulus) in zip(entries, components, strict=True)
-    )
+    if len(entries) != (width := len(sector_type._moduli)):
+        raise ValueError(f"{caller}: a sector of {sector_type!r} has {width} integers, got {sector!r}.")
+    label: list[int] = []
+    for name, places, modulus, is_ruled in sector_type._components:
+        if name == SU2:
+            label.append(_as_doubled_spin(caller, entries[places.start]))
+            continue
+        for entry in entries[places]:
+            label.append(_reduced(as_int(f"{caller}: each entry of a sector", entry), modulus))
+        if is_ruled and not rules_named(name).is_label(own := tuple(label[places])):
+            raise ValueError(f"{caller}: {own} is not a label of {name}, in the sector {sector!r}.")
+    return tuple(label)
 
 
 def _as_doubled_spin(caller: str, entry: Any) -> int:
@@ -111,38 +155,49 @@ def _as_doubled_spin(caller: str, entry: Any) -> int:
     return as_int_within(f"{caller}: twice the spin of a sector", entry, 0, _MAX_DOUBLED_SPIN)
 
 
+def _has_braiding(sector_type: SectorType, braiding: str) -> bool:
+    return any(rules_named(name).braiding == braiding for name in sector_type._ruled_names)
+
+
 def is_anyonic(sector_type: SectorType) -> bool:
     """Whether it matters which of two crossing legs passes over the other."""
-    return False
+    return _has_braiding(sector_type, "anyonic")
 
 
 def twists_matter(sector_type: SectorType) -> bool:
     """Whether a component is fermionic, so that twists and crossings give signs."""
-    return bool(sector_type._parities)
+    return bool(sector_type._parities) or _has_braiding(sector_type, "fermionic")
 
 
 def is_abelian(sector_type: SectorType) -> bool:
     """Whether it has only built-in charges and parities, so that labels fix a tree and all weights are 1."""
-    return not sector_type._spins
+    return not (sector_type._spins or sector_type._ruled_names)
+
+
+def components_of(sector_type: SectorType) -> tuple[Component, ...]:
+    return sector_type._components
+
+
+def ruled_names(sector_type: SectorType) -> Names:
+    """The names of the components that ``SectorRules`` describe."""
+    return sector_type._ruled_names
+
+
+def ruled_part(sector_type: SectorType, label: Label) -> Label:
+    """The entries of ``label`` that belong to the components that ``SectorRules`` describe."""
+    return tuple([label[place] for place in sector_type._ruled_places])
 
 
 def unit_label(sector_type: SectorType) -> Label:
-    return (0,) * len(sector_type._components)
+    entries = dict(zip(sector_type._ruled_places, ruled_unit(sector_type._ruled_names), strict=True))
+    return tuple([entries.get(place, 0) for place in range(len(sector_type._moduli))])
 
 
-def spin_places(sector_type: SectorType) -> list[int]:
-    """The places in a label of the SU(2) components, which alone give a fusion tree free inner lines."""
-    return sector_type._spins
-
-
-def parity_places(sector_type: SectorType) -> list[int]:
-    """The places in a label of the fermion parities."""
-    return sector_type._parities
-
-
-def label_dim(sector_type: SectorType, label: Label) -> int:
-    """The quantum dimension of a label that has been checked."""
-    return math.prod([label[place] + 1 for place in sector_type._spins])
+def label_dim(sector_type: SectorType, label: Label) -> float:
+    """The quantum dimension of a label that has been checked. It is an int except for anyons."""
+    states = math.prod([label[place] + 1 for place in sector_type._spins])
+    names = sector_type._ruled_names
+    return states * ruled_dim(names, ruled_part(sector_type, label)) if names else states
 
 
 def _reduced(value: int, modulus: int) -> int:
@@ -178,3 +233,5 @@ FermionParityU1Irrep = FermionParity @ U1Irrep
 U1SU2Irrep = U1Irrep @ SU2Irrep
 FermionParitySU2Irrep = FermionParity @ SU2Irrep
 FermionParityU1SU2Irrep = FermionParity @ U1SU2Irrep
+FibonacciAnyon, IsingAnyon = SectorType([Fibonacci]), SectorType([Ising])
+SU3Irrep = SectorType([SU3])

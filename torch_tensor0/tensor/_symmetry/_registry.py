@@ -34,8 +34,8 @@ def _descendants(cls: type) -> Iterator[type[SectorRules]]:
         yield from _descendants(child)
 
 
-def _check_attributes(rules: SectorRules) -> None:
-    subject, name = f"SectorType: {type(rules).__name__}", getattr(rules, "name", None)
+def check_attributes(caller: str, rules: SectorRules) -> None:
+    subject, name = f"{caller}: {type(rules).__name__}", getattr(rules, "name", None)
     if not isinstance(name, str) or not name or BUILT_IN_NAME.fullmatch(name):
         raise ValueError(f"{subject}.name must be a string that no built-in component has, got {name!r}.")
     unit: Any = rules.unit
@@ -57,7 +57,7 @@ def _forget_plans() -> None:
 def register(given: SectorRules | type[SectorRules]) -> str:
     """Makes the rules known by their name, and gives it. A redefined class replaces the old one."""
     rules = given() if isinstance(given, type) else given
-    _check_attributes(rules)
+    check_attributes("SectorType", rules)
     entry = rules, _settings(rules)
     known, settings = _REGISTERED.setdefault(rules.name, entry)
     if type(known) is type(rules):

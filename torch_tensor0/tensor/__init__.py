@@ -109,6 +109,7 @@ from torch_tensor0.tensor._spaces._vector_spaces import (
     unit_space,
     zero_space,
 )
+from torch_tensor0.tensor._symmetry._checking import check_sectors
 from torch_tensor0.tensor._symmetry._rules import SectorRules
 from torch_tensor0.tensor._symmetry._sectors import (
     FermionNumber,
@@ -183,6 +184,7 @@ __all__ = [
     "cache_info",
     "catcodomain",
     "catdomain",
+    "check_sectors",
     "clear_caches",
     "complex",
     "cond",

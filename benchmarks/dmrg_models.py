@@ -48,7 +48,7 @@ def spin_chain(array: ToArray, twice_spin: int) -> Hamiltonian:
 
 
 def hubbard_chain(array: ToArray) -> Hamiltonian:
-    """The t-t' Hubbard chain. A dense form has no fermionic sign, so it holds the Jordan-Wigner strings."""
+    """The t-t' Hubbard chain. A hop to the next neighbour crosses a site, whose parity is that sign."""
     lowering, sign = np.array([[0.0, 1], [0, 0]]), np.diag([1.0, -1])
     up, down, parity = np.kron(np.eye(2), lowering), np.kron(lowering, sign), np.kron(sign, sign)
     openings = {(1, 1, 1): up.T, (1, -1, 1): down.T, (-1, -1, 1): up, (-1, 1, 1): down}

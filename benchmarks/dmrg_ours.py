@@ -24,23 +24,22 @@ class JoinedDmrg(Dmrg):
 
     The two operator tensors of a pair are joined into one. Beside the tutorial's form, that divides the
     arithmetic by the dimension of a site, and costs one more product and two more moves. A left environment
-    has the legs (bra, operator; ket), and a right one (operator, ket; bra), so that the right bond stays the
-    fastest leg in every move.
+    has the legs (bra, operator; ket), and a right one (ket, operator; bra).
     """
 
     @cached_property
     def joined(self) -> Map:
         labels = [[-4, -1, -5, 1], [1, -2, -6, -3]]
-        return t0.ncon([self.operator, self.operator], labels, output=((-1, -2, -3), (-4, -5, -6)))
+        return self.ncon([self.operator, self.operator], labels, output=((-1, -2, -3), (-4, -5, -6)))
 
     def _ends(self, hamiltonian: Hamiltonian, left: Map, right: Map) -> tuple[Map, Map]:
         return (
-            t0.ncon([left, hamiltonian.start.adjoint()], [[-1, -3], [-2]], output=ENVIRONMENT),
-            t0.ncon([right, hamiltonian.finish], [[-2, -3], [-1]], output=ENVIRONMENT),
+            self.ncon([left, hamiltonian.start.adjoint()], [[-1, -3], [-2]], output=ENVIRONMENT),
+            self.ncon([right, hamiltonian.finish], [[-1, -3], [-2]], output=ENVIRONMENT),
         )
 
     def _grow_left(self, i: int) -> None:
-        self.lefts[i + 1] = t0.ncon(
+        self.lefts[i + 1] = self.ncon(
             [self.lefts[i], self.state[i], self.operator, self.state[i]],
             [[4, 2, 1], [1, 3, -3], [2, 5, 3, -2], [4, 5, -1]],
             conjugate=[False, False, False, True],
@@ -48,23 +47,23 @@ class JoinedDmrg(Dmrg):
         )
 
     def _grow_right(self, i: int) -> None:
-        self.rights[i - 1] = t0.ncon(
-            [self.rights[i], self._right_bra(i), self.operator, self.state[i]],
-            [[2, 4, 1], [-3, 3, 1], [-1, 3, 5, 2], [-2, 5, 4]],
+        self.rights[i - 1] = self.ncon(
+            [self.rights[i], self.state[i], self.operator, self.state[i]],
+            [[4, 2, 1], [-3, 1, 3], [-2, 3, 5, 2], [-1, 4, 5]],
             conjugate=[False, True, False, False],
             output=ENVIRONMENT,
         )
 
     def _apply(self, i: int, pair: Map) -> Map:
-        return t0.ncon(
+        return self.ncon(
             [self.lefts[i], pair, self.joined, self.rights[i + 1]],
-            [[-1, 2, 1], [1, 3, 4, 6], [-2, -3, 5, 2, 3, 4], [5, 6, -4]],
-            output=((-1,), (-2, -3, -4)),
+            [[-1, 2, 1], [1, 6, 4, 3], [-2, -3, 5, 2, 3, 4], [6, 5, -4]],
+            output=((-1,), (-4, -3, -2)),
         )
 
     def _lowest(self, i: int, pair: Map, tol: float) -> tuple[float, Map]:
-        energy, pair = super()._lowest(i, pair.permute(((0,), (1, 2, 3))), tol)
-        return energy, pair.permute(((0, 1), (2, 3)))
+        energy, pair = super()._lowest(i, pair.repartition(1), tol)
+        return energy, pair.repartition(2)
 
 
 FORMS = {"folded": Dmrg, "joined": JoinedDmrg}

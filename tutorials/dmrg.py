@@ -1,7 +1,8 @@
 """Two-site DMRG finds the ground state of the open spin-1/2 Heisenberg chain, H = sum of S(i).S(i+1).
 
 The same code runs with the U(1) symmetry of Sz and with the full SU(2): only the space of a site differs.
-``Dmrg`` knows nothing of the model, and takes fermions too.
+``Dmrg`` knows nothing of the model. No two lines of its diagrams cross, so it needs no sign and no braid, and
+the same sweep serves the fermions of hubbard.py and the anyons of golden_chain.py.
 """
 
 import argparse
@@ -18,8 +19,8 @@ EXACT_ENERGIES = {12: -5.142090632841, 20: -8.682473334399}  # By exact diagonal
 KRYLOV_VECTORS = 8
 # S.S on two spins, in the basis (up up, up down, down up, down down).
 EXCHANGE = np.array([[1, 0, 0, 0], [0, -1, 2, 0], [0, 2, -1, 0], [0, 0, 0, 1]]) / 4
-# The codomain and domain of an environment, and of the tensor of two sites.
-ENVIRONMENT, PAIR = ((-1, -2, -3), (-4, -5)), ((-1, -2), (-3, -4))
+# The codomain and domain of an environment, and of an operator or the tensor of two sites.
+ENVIRONMENT, SQUARE = ((-1, -2, -3), (-4, -5)), ((-1, -2), (-3, -4))
 
 Map = Any
 ToArray = Callable[[np.ndarray], Any]
@@ -33,18 +34,48 @@ class Hamiltonian(NamedTuple):
     finish: Map
 
 
+def nearest_neighbours(t0: Any, term: Map, on_site: Map | None = None) -> Hamiltonian:
+    """The sum of the two-site map ``term`` over all neighbours, and of ``on_site`` over all sites.
+
+    The operator's bond says whether a term has not begun, is under way, or has finished.
+    """
+    # Turning the term by a quarter puts each site's ket and bra on one side, and crosses no legs.
+    opening, closing = t0.left_orth(term.transpose(((2, 0), (3, 1))), trunc=t0.trunctol(rtol=1e-12))
+    unit, like = t0.unit_space(term.space.sector_spec), {"dtype": term.dtype, "device": term.device}
+    start, under_way, finish = t0.injections(unit, opening.domain[0], unit, **like)
+    start, finish, one = start.removeunit(1), finish.removeunit(1), t0.identity(term.codomain[0], **like)
+
+    def entry(tensors: list[Map], labels: list[list[int]]) -> Map:
+        return t0.ncon(tensors, labels, conjugate=[False, False, True], output=SQUARE, planar=True)
+
+    operator = (
+        entry([start, one, start], [[-1], [-2, -3], [-4]])
+        + entry([start, opening, under_way], [[-1], [-3, -2, 1], [-4, 1]])
+        + entry([under_way, closing, finish], [[-1, 1], [1, -3, -2], [-4]])
+        + entry([finish, one, finish], [[-1], [-2, -3], [-4]])
+    )
+    if on_site is not None:
+        operator += entry([start, on_site, finish], [[-1], [-2, -3], [-4]])
+    return Hamiltonian(operator, start, finish)
+
+
 class Dmrg:
     """A matrix product state, at first random with the spaces ``bonds``, and the sweep that improves it.
 
     ``t0`` is the tensor module, of torch or of JAX, and ``array`` turns a NumPy array into one of its arrays.
+    The last bond is the total charge.
 
-    A state tensor has the legs (left bond, site, right bond). ``lefts[i]`` is the Hamiltonian on the sites up
-    to i, with those before i projected on the state, and ``rights[i]`` is its mirror image. Their legs are
-    ordered so that applying both to a pair of sites takes two products and one move.
+    The legs of a map run round it as its codomain and then its domain reversed. Those of a state tensor run
+    left bond, site, right bond: it is stored as (left, site; right) or as (left; right, site), and
+    ``repartition`` turns one into the other. A pair of sites is (left, site; right, next site).
+
+    ``lefts[i]`` is the Hamiltonian on the sites up to i, with those before i projected on the state. Its legs
+    are (bra's bond, bra's site, operator's bond; ket's bond, ket's site). ``rights[i]`` is its mirror image,
+    with the ket first. Applying both to a pair of sites takes two products and one move.
     """
 
     def __init__(self, t0: Any, array: ToArray, hamiltonian: Hamiltonian, bonds: Sequence[Any]) -> None:
-        self.t0, self.operator = t0, hamiltonian.operator
+        self.t0, self.ncon, self.operator = t0, partial(t0.ncon, planar=True), hamiltonian.operator
         self.applications, self.truncation_error = 0, 0.0
         generator, site, last = np.random.default_rng(0), self.operator.codomain[1], len(bonds) - 2
 
@@ -52,7 +83,7 @@ class Dmrg:
             return t0.TensorMap(space, array(generator.normal(size=t0.storage_dim(space))))
 
         # Every tensor is an isometry from its left bond, so the state has norm one.
-        spaces = [t0.hom([left], [site.dual(), right]) for left, right in pairwise(bonds)]
+        spaces = [t0.hom([left], [right, site.dual()]) for left, right in pairwise(bonds)]
         self.state = [t0.right_orth(random(space))[1] for space in spaces]
 
         edges = (t0.TensorMap(t0.hom([end], [end]), array(np.ones(1))) for end in (bonds[0], bonds[-1]))
@@ -63,37 +94,36 @@ class Dmrg:
 
     def _ends(self, hamiltonian: Hamiltonian, left: Map, right: Map) -> tuple[Map, Map]:
         """The environments of the first and the last site, from the identities on the outer bonds."""
-        ncon, (operator, start, finish) = self.t0.ncon, hamiltonian
+        ncon, (operator, start, finish) = self.ncon, hamiltonian
         return (
             ncon([left, start.adjoint(), operator], [[-1, -4], [1], [1, -2, -5, -3]], output=ENVIRONMENT),
-            ncon([right, finish, operator], [[-3, -5], [1], [-1, -4, -2, 1]], output=ENVIRONMENT),
+            ncon([right, finish, operator], [[-1, -4], [1], [-3, -5, -2, 1]], output=ENVIRONMENT),
         )
 
     def _grow_left(self, i: int) -> None:
-        self.lefts[i + 1] = self.t0.ncon(
+        self.lefts[i + 1] = self.ncon(
             [self.lefts[i], self.state[i], self.state[i], self.operator],
             [[3, 4, 5, 1, 2], [1, 2, -4], [3, 4, -1], [5, -2, -5, -3]],
             conjugate=[False, False, True, False],
             output=ENVIRONMENT,
         )
 
-    def _right_bra(self, i: int) -> Map:
-        """A network counts the odd states of this tensor's dual leg as -1. The twist undoes that."""
-        return self.state[i].twist(1)
-
     def _grow_right(self, i: int) -> None:
-        self.rights[i - 1] = self.t0.ncon(
-            [self.rights[i], self._right_bra(i), self.state[i], self.operator],
-            [[5, 3, 4, 1, 2], [-5, 1, 2], [-3, 3, 4], [-1, -4, -2, 5]],
+        self.rights[i - 1] = self.ncon(
+            [self.rights[i], self.state[i], self.state[i], self.operator],
+            [[3, 4, 5, 1, 2], [-4, 1, 2], [-1, 3, 4], [-3, -5, -2, 5]],
             conjugate=[False, True, False, False],
             output=ENVIRONMENT,
         )
 
+    def _pair(self, i: int) -> Map:
+        return self.state[i].repartition(2) @ self.state[i + 1].repartition(1)
+
     def _apply(self, i: int, pair: Map) -> Map:
-        return self.t0.ncon(
+        return self.ncon(
             [self.lefts[i], pair, self.rights[i + 1]],
-            [[-1, -2, 3, 1, 2], [1, 2, 4, 5], [3, 4, 5, -3, -4]],
-            output=PAIR,
+            [[-1, -2, 3, 1, 2], [1, 2, 4, 5], [4, 5, 3, -3, -4]],
+            output=SQUARE,
         )
 
     def _lowest(self, i: int, pair: Map, tol: float) -> tuple[float, Map]:
@@ -121,8 +151,7 @@ class Dmrg:
         t0, last, errors = self.t0, len(self.state) - 2, []
         rule = t0.truncrank(bond) & t0.trunctol(atol=cutoff) if cutoff else t0.truncrank(bond)
         for i, goes_right in [*((i, True) for i in range(last)), *((i, False) for i in range(last, 0, -1))]:
-            pair = t0.ncon(self.state[i : i + 2], [[-1, -2, 1], [1, -3, -4]], output=PAIR)
-            energy, pair = self._lowest(i, pair, tol)
+            energy, pair = self._lowest(i, self._pair(i), tol)
             u, s, vh, error = t0.svd_trunc(pair, trunc=rule)
             errors.append(error)
             if goes_right:
@@ -134,30 +163,26 @@ class Dmrg:
             yield energy
         self.truncation_error = float(max(errors))
 
+    def centres(self) -> Iterator[Map]:
+        """Each site's tensor, as (left, site; right), in the gauge where all the others are isometries.
+
+        Its singular values are the Schmidt values of the bond on its right.
+        """
+        centre, second = self.t0.right_orth(self._pair(0))
+        for tensor in [second, *self.state[2:]]:
+            yield centre
+            centre = (self.t0.left_orth(centre)[1] @ tensor).repartition(2)
+        yield centre
+
+    def profile(self, observable: Map) -> list[float]:
+        """The expectation of a Hermitian one-site map on each site."""
+        labels, output = [[-1, 1, -3], [-2, 1]], ((-1, -2), (-3,))
+        values = (c.inner(self.ncon([c, observable], labels, output=output)) for c in self.centres())
+        return [float(value.real) for value in values]
+
 
 def heisenberg(t0: Any, array: ToArray, site: Any) -> Hamiltonian:
-    """The operator's bond says whether an exchange has not begun, is under way, or has finished."""
-    unit = t0.unit_space(site.sector_spec)
-    exchange = t0.from_dense(t0.hom([site, site], [site, site]), array(EXCHANGE))
-    opening, closing = t0.left_orth(exchange.permute(((0, 2), (1, 3))), trunc=t0.trunctol(atol=1e-12))
-    spin = opening.domain[0]
-    bond = t0.direct_sum(t0.direct_sum(unit, spin), unit)
-    (scalar, _), eyes = unit.sectors[0], {label: np.eye(count) for label, count in bond.sectors}
-    start, finish = (t0.TensorMap(t0.hom([bond], []), array(eyes[scalar][i])) for i in (0, -1))
-    columns = {c: eyes[c][:, 1:-1] if c == scalar else eyes[c] for c, _ in spin.sectors}
-    under_way = t0.from_blocks(t0.hom([bond], [spin]), {c: array(block) for c, block in columns.items()})
-    one = t0.from_dense(t0.hom([site], [site]), array(np.eye(2)))
-
-    def term(tensors: list[Map], labels: list[list[int]]) -> Map:
-        return t0.ncon(tensors, labels, conjugate=[False, False, True], output=((-1, -2), (-3, -4)))
-
-    operator = (
-        term([start, one, start], [[-1], [-2, -3], [-4]])
-        + term([start, opening, under_way], [[-1], [-2, -3, 1], [-4, 1]])
-        + term([under_way, closing, finish], [[-1, 1], [1, -2, -3], [-4]])
-        + term([finish, one, finish], [[-1], [-2, -3], [-4]])
-    )
-    return Hamiltonian(operator, start, finish)
+    return nearest_neighbours(t0, t0.from_dense(t0.hom([site, site], [site, site]), array(EXCHANGE)))
 
 
 class Chain(Dmrg):

@@ -9,7 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation
+from torch_tensor0.tensor._backends._eigenvectors import EIG_METHODS, Solver, eig_of_block
 from torch_tensor0.tensor._backends._matrices import flattened
+
+
+def _if_any(flags: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+    # Under vmap a cond would always take both branches, and a loop does not.
+    first = otherwise, flags.any()
+    return jax.lax.while_loop(lambda state: state[1], lambda _: (compute(), jnp.array(False)), first)[0]
 
 
 def _sturdy_svd(matrix: Array, values_only: bool) -> Any:
@@ -20,20 +27,19 @@ def _sturdy_svd(matrix: Array, values_only: bool) -> Any:
             matrix, full_matrices=False, compute_uv=not values_only, algorithm=algorithm
         )
 
-    def has_failed(state: Any) -> Array:
-        factors, is_retry = state
-        return ~is_retry & jnp.isnan(factors if values_only else factors[1]).any()
+    first = attempt(None)
+    has_failed = jnp.isnan(first if values_only else first[1])
+    return _if_any(has_failed, lambda: attempt(jax.lax.linalg.SvdAlgorithm.QR), first)
 
-    # Under vmap a cond would always take both branches, and a loop does not.
-    first = attempt(None), jnp.array(False)
-    return jax.lax.while_loop(
-        has_failed, lambda _: (attempt(jax.lax.linalg.SvdAlgorithm.QR), jnp.array(True)), first
-    )[0]
+
+_SOLVER = Solver(jnp.linalg.eig, jnp.linalg.eigvals, partial(jnp.take_along_axis, axis=-1), _if_any)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def factors_of_block(backend: Backend, method: str, matrix: Array) -> tuple[Array, ...]:
     """The factors that ``Backend.factors`` describes, of one matrix and not packed."""
+    if method in EIG_METHODS:
+        return eig_of_block(backend, _SOLVER, method, matrix)
     read = jnp.tril(matrix) if method.startswith("eigh") else matrix
     # The solvers of a GPU do not scale a matrix whose squares are out of range.
     unit = backend.unit(backend.largest(backend.largest(read)), 4)[..., None]

@@ -50,7 +50,8 @@ class Factorisation:
         factors = backend.factors(self.method, array, shapes)
         if self.axes[-1] != "kk":
             return factors
-        return *factors, backend.xp.zeros_like(array[..., : sum(min(shape) ** 2 for shape in shapes)])
+        vectors = factors[self.axes.index("rk")]
+        return *factors, backend.xp.zeros_like(vectors[..., : sum(min(shape) ** 2 for shape in shapes)])
 
     def by_block(
         self, backend: "Backend", factors: Sequence[Array], shapes: Shapes
@@ -168,7 +169,8 @@ class Backend(ABC):
 
         ``"svd"`` gives the compact U, the values and Vh. ``"eigh"`` gives the values and the vectors, from
         the lower triangles. ``"svd_values"`` and ``"eigh_values"`` give only values. ``"qr"`` gives Q, and
-        an R whose diagonal is real and not negative.
+        an R whose diagonal is real and not negative. ``"eig"`` gives the complex values and vectors of
+        ``eig_full``, and ``"eig_values"`` only the values.
         """
 
     @abstractmethod

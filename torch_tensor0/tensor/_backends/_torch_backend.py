@@ -23,6 +23,7 @@ from torch_tensor0.ops._pytrees import tree_map
 from torch_tensor0.stride._network import Network
 from torch_tensor0.tensor._backends import _torch_factorisations, _torch_network, _torch_vectors
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal, Shapes
+from torch_tensor0.tensor._backends._eigenvectors import EIG_METHODS
 from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, would_narrow
 from torch_tensor0.tensor._backends._torch_exponential import Exponential, exponential
 from torch_tensor0.tensor._backends._torch_refusal import RefusingDerivative
@@ -144,6 +145,8 @@ class _Torch(Backend):
         return WithoutAutocast.apply(function, *arrays) if would_narrow(arrays[0]) else function(*arrays)
 
     def factors(self, method: str, array: Tensor, shapes: Shapes) -> tuple[Tensor, ...]:
+        if method in EIG_METHODS:
+            return _torch_factorisations.eig_factors(self, method, array, shapes)
         return _torch_factorisations.factors(method, array, shapes)
 
     def solve(self, matrix: Tensor, right_side: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Factorisations of packed ``torch.Tensor``s: the rules of the operator, and the derivative around it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY
-from torch_tensor0.ops._modes import forward_mode_on, is_differentiated
+from torch_tensor0.ops._modes import forward_mode_on, is_differentiated, is_readable
 from torch_tensor0.ops._rules import call
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Shapes
+from torch_tensor0.tensor._backends._eigenvectors import Solver, eig_of_block
 from torch_tensor0.tensor._backends._torch_autocast import fresh
 
 FACTORISE = torch.ops.tensor0._factorise.default
@@ -45,6 +46,19 @@ def _vmap(info: Any, in_dims: tuple[Any, ...], packed: Tensor, shapes: list[int]
 
 torch.library.register_fake(FACTORISE, _fake, lib=LIBRARY)
 torch.library.register_vmap(FACTORISE, _vmap, lib=LIBRARY)
+
+
+def _if_any(flags: Tensor, compute: Callable[[], Any], otherwise: Any) -> Any:
+    return otherwise if is_readable(flags) and not flags.any() else compute()
+
+
+_SOLVER = Solver(torch.linalg.eig, torch.linalg.eigvals, partial(torch.take_along_dim, dim=-1), _if_any)
+
+
+def eig_factors(backend: Backend, method: str, array: Tensor, shapes: Shapes) -> tuple[Tensor, ...]:
+    """The packed eigenvalues, and perhaps vectors, of general blocks, each by torch's own solver."""
+    blocks = [eig_of_block(backend, _SOLVER, method, matrix) for matrix in backend.unpacked(array, shapes)]
+    return backend.packed_factors(blocks, array)
 
 
 @dataclass(frozen=True)

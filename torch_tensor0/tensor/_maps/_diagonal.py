@@ -252,7 +252,8 @@ class DiagonalTensorMap(BlockMap):
     def _exponent(self, p: Any) -> Any:
         """``p`` as an int if it is a whole number, so that negative values have that power too."""
         backend = self._backend
-        if isinstance(p, (numbers.Real, *backend.symbolic_numbers)):
+        is_number = isinstance(p, (numbers.Real, *backend.symbolic_numbers))
+        if is_number:
             number = float(p)
             return int(number) if number.is_integer() and abs(number) < 2**31 else number
         if backend.is_array(p) and p.ndim == 0 and not backend.is_complex(p):

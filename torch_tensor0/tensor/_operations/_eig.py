@@ -1,0 +1,94 @@
+"""The eigendecomposition of a general map from a space to itself."""
+
+from torch_tensor0.tensor._backends._eigenvectors import DEFECTIVE, EIG, defective_values
+from torch_tensor0.tensor._backends._matrices import mixed_factors
+from torch_tensor0.tensor._compiling import operation
+from torch_tensor0.tensor._maps._block_vector import as_map
+from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
+from torch_tensor0.tensor._maps._packed import backend_of, data_of, mixing_of, new_container
+from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, matrices_of, whole_of
+from torch_tensor0.tensor._operations._spectral import Eigenpairs, truncated_eigenpairs
+from torch_tensor0.tensor._operations._truncation import Truncation
+from torch_tensor0.tensor._planning._cuts import bond_of, factor_spaces
+from torch_tensor0.tensor._planning._structure import shapes_of
+from torch_tensor0.tensor._spaces._hom import require_square
+
+
+@operation
+def _unguarded_eig(caller: str, tensor: BlockMap) -> Eigenpairs:
+    """D and V, whose derivatives are not yet refused at defective values."""
+    require_square(caller, as_map(caller, tensor).space)
+    backend, bond = backend_of(tensor), bond_of(tensor.space)
+    values, vectors, mixing = mixed_factors(backend, EIG, whole_of(tensor), shapes_of(tensor.space))
+    space, _ = factor_spaces(tensor.space, bond)
+    return (  # Without blocks, the empty factors are real so far.
+        new_container(backend, "DiagonalTensorMap", bond, values, mixing).complex(),
+        new_container(backend, "TensorMap", space, vectors).complex(),
+    )
+
+
+@operation
+def _guarded_eig(kept: Eigenpairs, whole: Eigenpairs) -> Eigenpairs:
+    """The ``kept`` part of D and V, with no derivative in a block that keeps a defective value."""
+    values, vectors = kept
+    backend = backend_of(values)
+    if not (backend.may_differentiate(data_of(values)) and values.index_space.sectors):
+        return kept
+    all_values, all_vectors = (
+        whole[0].diag(),
+        dict(zip(whole[1].blocksectors, matrices_of(whole[1]), strict=True)),
+    )
+    blocks = []
+    for (label, row), matrix in zip(values.diag().pairs(), matrices_of(vectors), strict=True):
+        is_kept = (all_values[label][..., None] == row[..., None, :]).any(-1)
+        is_refused = (is_kept & defective_values(backend, all_values[label], all_vectors[label])).any(-1)
+        factors = row[..., None, :], matrix
+        blocks.append(tuple([backend.refusing_derivative(each, is_refused, DEFECTIVE) for each in factors]))
+    packed_values, packed_vectors = backend.packed_factors(blocks, data_of(values))
+    return (
+        new_container(backend, "DiagonalTensorMap", values.index_space, packed_values, mixing_of(values)),
+        new_container(backend, "TensorMap", vectors.space, packed_vectors),
+    )
+
+
+@operation
+def eig_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
+    """The eigendecomposition ``(D, V)`` of a map from a space to itself: ``tensor @ V`` is ``V @ D``.
+
+    Both are complex, even for a real map. Within each sector the moduli descend. Among equal moduli the
+    larger real part comes first, and then the larger imaginary part. Each column of a block of ``V`` has
+    norm 1, and its first entry of the largest modulus is positive. A defective block has a singular ``V``,
+    and no derivative.
+
+    Example:
+        >>> from torch_tensor0 import tensor as t0
+        >>> a = t0.from_dense(t0.hom(t0.Vect(2), t0.Vect(2)), [[1.0, 5.0], [0.0, -2.0]])
+        >>> d, v = t0.eig_full(a)
+        >>> d.storage.data
+        tensor([-2.+0.j,  1.+0.j])
+    """
+    whole = _unguarded_eig("eig_full", tensor)
+    return _guarded_eig(whole, whole)
+
+
+@operation
+def eig_vals(tensor: BlockMap) -> SectorVector:
+    """The complex eigenvalues of each block of a map, in the order of :func:`eig_full`."""
+    require_square("eig_vals", as_map("eig_vals", tensor).space)
+    backend, array, shapes = backend_of(tensor), whole_of(tensor), shapes_of(tensor.space)
+    if not shapes or backend.may_differentiate(array):
+        return eig_full(tensor)[0].diag()
+    (values,) = backend.factors("eig_values", array, shapes)
+    return new_container(backend, "SectorVector", bond_of(tensor.space), values)
+
+
+def eig_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[DiagonalTensorMap, TensorMap]:
+    """The ``(D, V)`` of :func:`eig_full`, with only the eigenvalues that the rule ``trunc`` keeps.
+
+    The rules are those of :func:`svd_trunc`, and they rank the eigenvalues by their moduli. Those that stay
+    keep their order, and ``tensor @ V`` is still ``V @ D``.
+    """
+    if not (trunc is None or isinstance(trunc, Truncation)):
+        raise TypeError(f"eig_trunc: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
+    whole = _unguarded_eig("eig_trunc", tensor)
+    return _guarded_eig(whole if trunc is None else truncated_eigenpairs(*whole, trunc), whole)

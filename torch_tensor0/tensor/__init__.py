@@ -31,6 +31,7 @@ from torch_tensor0.tensor._operations._contractions import (
     tensortrace,
 )
 from torch_tensor0.tensor._operations._direct_sums import catcodomain, catdomain, injections
+from torch_tensor0.tensor._operations._eig import eig_full, eig_trunc, eig_vals
 from torch_tensor0.tensor._operations._factorisations import (
     cond,
     eigh_full,
@@ -194,6 +195,9 @@ __all__ = [
     "dim",
     "direct_sum",
     "dot",
+    "eig_full",
+    "eig_trunc",
+    "eig_vals",
     "eigh_full",
     "eigh_trunc",
     "eigh_vals",

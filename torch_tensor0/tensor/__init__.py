@@ -78,6 +78,7 @@ from torch_tensor0.tensor._operations._functions import (
     twist,
     zero_like,
 )
+from torch_tensor0.tensor._operations._polar import left_polar, right_polar
 from torch_tensor0.tensor._operations._spectra import entropy, log
 from torch_tensor0.tensor._operations._truncation import (
     notrunc,
@@ -232,6 +233,7 @@ __all__ = [
     "isometry",
     "isomorphism",
     "left_orth",
+    "left_polar",
     "left_solve",
     "linsolve",
     "log",
@@ -252,6 +254,7 @@ __all__ = [
     "removeunit",
     "repartition",
     "right_orth",
+    "right_polar",
     "right_solve",
     "scalar",
     "scale",

@@ -78,6 +78,7 @@ from torch_tensor0.tensor._operations._functions import (
     twist,
     zero_like,
 )
+from torch_tensor0.tensor._operations._null_spaces import left_null, right_null
 from torch_tensor0.tensor._operations._polar import left_polar, right_polar
 from torch_tensor0.tensor._operations._spectra import entropy, log
 from torch_tensor0.tensor._operations._truncation import (
@@ -232,6 +233,7 @@ __all__ = [
     "is_unitary",
     "isometry",
     "isomorphism",
+    "left_null",
     "left_orth",
     "left_polar",
     "left_solve",
@@ -253,6 +255,7 @@ __all__ = [
     "reduced_dim",
     "removeunit",
     "repartition",
+    "right_null",
     "right_orth",
     "right_polar",
     "right_solve",

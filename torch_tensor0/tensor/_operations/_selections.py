@@ -110,7 +110,7 @@ class FixedBond(Selection):
             start += rank
 
     def _taken(self, block: Array, places: Places) -> Array:
-        """These ``places`` of the last axis of a vector or a matrix."""
+        """The entries of a vector, or the columns of a matrix, at ``places``."""
         if isinstance(places, slice) or places.ndim == 1:
             return block[..., places]
         xp, batch = self.backend.xp, places.shape[:-1]

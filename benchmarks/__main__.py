@@ -30,6 +30,7 @@ NAMES = (
     "tensors",
     "factorisations",
     "dmrg",
+    "ctmrg",
     "from_jax",
     "scaling",
     "growth",

@@ -23,8 +23,11 @@ def test_assigning_a_subblock_changes_that_part_of_the_dense_form(device, scalar
     torch.testing.assert_close(a.to_dense(), expected)
 
 
-def test_every_piece_can_be_assigned(device):
-    source = normal(t0.hom([V, V], [V, V.dual()]), device=device)
+@pytest.mark.parametrize(
+    "leg", [V, t0.space(t0.FibonacciAnyon, {0: 1, 1: 2}), t0.space(t0.SU3Irrep, {(1, 1): 2})], ids=str
+)
+def test_every_piece_can_be_assigned(device, leg):
+    source = normal(t0.hom([leg, leg], [leg, leg.dual()]), device=device)
     by_block, by_subblock, rebuilt = (source.zero_like() for _ in range(3))
     for coupled, block in source.blocks():
         assert by_block.set_block_(coupled, block.cpu().numpy()) is by_block
@@ -61,6 +64,14 @@ def test_derivatives_and_compiling(device):
     compiled = torch.compile(assigned, fullgraph=True, backend="aot_eager")
     found, expected = (torch.autograd.grad(f(*arrays).norm(), arrays) for f in (compiled, assigned))
     torch.testing.assert_close(found, expected)
+
+
+def test_a_compiled_write_takes_a_new_number_each_time(device):
+    a = normal(t0.hom(U, U), device=device)
+    write = torch.compile(lambda a, x: a.set_block_(1, x).norm(), fullgraph=True, backend="aot_eager")
+    for number in (0.1, 0.2, 0.3):
+        write(a, number)
+        assert a.block(1).item() == number
 
 
 def test_a_new_block_keeps_the_derivative_of_equal_values_in_the_others(device):

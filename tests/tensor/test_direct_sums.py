@@ -69,6 +69,17 @@ def test_joined_maps_and_injections_have_their_dense_forms(device, family, range
         assert_same(wide @ injection, part)
 
 
+@pytest.mark.parametrize(
+    ("family", "labels"), [(t0.FibonacciAnyon, (0, 1)), (t0.SU3Irrep, ((1, 0), (1, 1)))], ids=str
+)
+def test_anyons_and_multiplicities(device, family, labels):
+    first, second = t0.space(family, dict.fromkeys(labels, 2)), t0.space(family, {labels[1]: 1})
+    a, b = (normal(t0.hom([first, second], leg), torch.complex128, device) for leg in (first, second))
+    left, right = t0.injections(first, second, dtype=torch.float64, device=device)
+    assert_same(t0.catdomain(a, b), a @ left.adjoint() + b @ right.adjoint())
+    assert_same(t0.catcodomain(a.adjoint(), b.adjoint()), left @ a.adjoint() + right @ b.adjoint())
+
+
 def test_dtypes_promote_and_batches_broadcast(device):
     a, b = normal(t0.hom(V, W), torch.float32, device), normal(t0.hom(V, V), torch.complex128, device)
     s = t0.svd_compact(b)[1]

@@ -58,7 +58,7 @@ jax.tree_util.register_pytree_node(
 ENGINES.append(JAX_ENGINE)
 
 
-def injections(*spaces: Any, dtype: Any = None, device: Any = None) -> tuple[Any, ...]:
+def injections(*spaces: Any, dtype: Any = None, device: Any = None) -> tuple[Any, ...]:  # type: ignore[no-redef]
     return _direct_sums.injections_in(JAX, spaces, dtype, device)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_tensor0.tensor._backends._backend import Array
+from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._torch_backend import TORCH
 from torch_tensor0.tensor._compiling import portable
 from torch_tensor0.tensor._maps._block_vector import BlockVector
@@ -54,14 +54,23 @@ def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
 
 
+def _as_array_like(caller: str, backend: Backend, values: Any, like: Array) -> Array:
+    if backend is not TORCH:
+        return backend.as_array(values, like.dtype)
+    if isinstance(values, (int, float, *backend.symbolic_numbers)):
+        number: Any = values  # As a float, it cannot overflow torch's integers.
+        return backend.filled(1, 0.0, like)[0] + number * 1.0
+    if not backend.is_array(values):
+        given, values = values, np.asarray(values)  # Torch would read a list in single precision.
+        if values.dtype.kind not in "biufc":
+            raise TypeError(f"{caller}: the values must be numbers or an array, got {given!r}.")
+    return backend.as_array(values, like.dtype, like.device)
+
+
 def fitted(caller: str, tensor: BlockVector, piece: Piece, values: Any) -> Array:
     """A user's ``values`` as the rectangle of ``piece``, with the dtype, device and batch of ``tensor``."""
     backend, data = backend_of(tensor), data_of(tensor)
-    is_ready = backend.is_array(values) or isinstance(values, (int, float))
-    given = values if is_ready else np.asarray(values)
-    if not is_ready and given.dtype.kind not in "biufc":
-        raise TypeError(f"{caller}: the values must be numbers or an array, got {values!r}.")
-    array = backend.as_array(given, data.dtype, data.device if backend is TORCH else None)
+    array = _as_array_like(caller, backend, values, data)
     batch = tuple(data.shape[:-1])
     if not broadcasts_to(array.shape, shape := (*batch, *piece.shape)):
         raise ValueError(

@@ -1,19 +1,15 @@
 """Each tutorial, at a small size."""
 
+import math
 import re
 import runpy
 import sys
-from functools import partial, reduce
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from monte_carlo.test_ranks import torchrun
 
-from benchmarks.dmrg_models import hubbard_chain, product_bonds
-from benchmarks.dmrg_ours import FORMS
-from benchmarks.dmrg_rows import HOPPING, NEXT_HOPPING, REPULSION
 from torch_tensor0 import tensor as t0
 from tutorials.dmrg import EXACT_ENERGIES, Chain
 
@@ -86,30 +82,6 @@ def test_no_dmrg_step_goes_below_the_ground_state(device, symmetry):
     assert min(energies) == pytest.approx(EXACT_ENERGIES[12], rel=0, abs=2e-12)
 
 
-def exact_hubbard_energy(sites, ups, downs):
-    """Each spin hops among its own Jordan-Wigner modes, and the two meet only in the repulsion."""
-    sign, lowering = np.diag([1, -1]), np.array([[0, 1], [0, 0]])
-    c = [reduce(np.kron, [sign] * i + [lowering] + [np.eye(2)] * (sites - i - 1)) for i in range(sites)]
-    forward = sum(
-        -t * c[i].T @ c[i + d] for d, t in [(1, HOPPING), (2, NEXT_HOPPING)] for i in range(sites - d)
-    )
-    occupied = np.array([np.diag(mode.T @ mode) for mode in c]).T
-    up, down = (occupied.sum(1) == count for count in (ups, downs))
-    hop_up, hop_down = ((forward + forward.T)[np.ix_(kept, kept)] for kept in (up, down))
-    kinetic = np.kron(hop_up, np.eye(down.sum())) + np.kron(np.eye(up.sum()), hop_down)
-    return np.linalg.eigvalsh(kinetic + REPULSION * np.diag((occupied[up] @ occupied[down].T).ravel()))[0]
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("start", ["up down empty up down", "up both up down both"])
-def test_dmrg_of_fermions_agrees_with_exact_diagonalisation(device, start, form):
-    array, start = partial(torch.tensor, device=device), start.split()
-    chain = FORMS[form](t0, array, hubbard_chain(array), product_bonds("Hubbard", start))
-    energies = [energy for _ in range(30) for energy in chain.sweep(16)]
-    ups, downs = (start.count(spin) + start.count("both") for spin in ("up", "down"))
-    assert min(energies) == pytest.approx(exact_hubbard_energy(5, ups, downs), rel=0, abs=1e-10)
-
-
 def test_gradient_descent_finds_the_ground_state(device, tmp_path, monkeypatch, capsys):
     arguments = ["--device", device, "--sites", 6, "--plot", tmp_path / "mps.png"]
     printed = run_tutorial("variational_mps.py", arguments, monkeypatch, capsys)
@@ -127,6 +99,8 @@ def test_the_jax_tutorial_prices_and_relaxes(device, monkeypatch, capsys):
 
 @pytest.fixture
 def tutorial(device, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "tutorials")  # As Python does for a script, which may import another.
+
     def run(name, *arguments):
         printed = run_tutorial(
             name, ["--device", device, "--plot", tmp_path / "plot.png", *arguments], monkeypatch, capsys
@@ -139,6 +113,30 @@ def tutorial(device, tmp_path, monkeypatch, capsys):
 
 def numbers(pattern, printed):
     return [float(number) for number in re.findall(pattern + r" +(-?[\d.]+)", printed)]
+
+
+def test_the_hubbard_tutorial_meets_both_limits_of_free_fermions(tutorial):
+    printed = tutorial("hubbard.py", "--sites", 6, "--electrons", 3, "--repulsions", 0, 1e5, "--sweeps", 6)
+    levels = [-2 * math.cos(math.pi * k / 7) for k in (1, 2, 3)]
+    limits = [2 * levels[0] + levels[1], sum(levels)]
+    assert numbers("exact", printed) == pytest.approx(limits, abs=1e-9)
+    # The exchange of spins lowers the second by about 1 / U.
+    assert numbers("energy", printed) == [
+        pytest.approx(limits[0], abs=1e-9),
+        pytest.approx(limits[1], abs=1e-4),
+    ]
+
+
+def test_the_golden_chain_has_a_central_charge_of_seven_tenths(tutorial):
+    printed = tutorial("golden_chain.py", "--sites", 32, "--bond", 40, "--sweeps", 4)
+    assert numbers("central charge", printed) == [pytest.approx(0.7, abs=0.005)]
+
+
+def test_tdvp_follows_free_fermions_to_second_order(tutorial):
+    runs = (tutorial("quench.py", "--sites", 6, "--steps", steps, "--dt", 1 / steps) for steps in (5, 10))
+    coarse, fine = (float(re.findall(r"error of a density (\S+)", printed)[0]) for printed in runs)
+    assert fine < 1e-3
+    assert coarse / fine == pytest.approx(4, rel=0.1)
 
 
 def test_the_autocallable_has_the_price_and_greeks_of_quadrature(tutorial):

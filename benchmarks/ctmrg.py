@@ -26,7 +26,7 @@ class Size(NamedTuple):
 
 
 SIZES = {"cpu": (Size(2, 16), Size(4, 64)), "cuda": (Size(2, 16), Size(5, 100))}
-SECONDS_ALLOWED = {"cpu": 900, "cuda": 40}  # For the contenders that run together.
+SECONDS_ALLOWED = {"cpu": 900, "cuda": 38}  # For the contenders that run together.
 WORKS = "Step and gradient", "Step"
 
 

@@ -122,6 +122,7 @@ def main() -> None:
     axes = figure.subplots()
     axes.semilogy([abs(value - PUBLISHED_ENERGY) for value in energies], ".-")
     axes.set(xlabel="gradient", ylabel="distance from the published energy", title="An iPEPS with D = 2")
+    axes.locator_params(axis="x", integer=True)
     options.plot.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(options.plot, dpi=110)
     print(f"The convergence is drawn in {options.plot}.")

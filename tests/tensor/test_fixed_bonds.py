@@ -83,8 +83,8 @@ def test_a_fixed_bond_is_one_graph_with_its_gradient(device, fresh_compiler):
     leg, bond = t0.space(t0.SU2Irrep, {1: 4}), t0.space(t0.SU2Irrep, {1: 2})
 
     def function(a, target):
-        left, right = t0.right_orth(a, trunc=t0.truncspace(bond))
-        return truncations(a, t0.truncspace(bond, by=lambda x: abs(x - target), rev=False)) + left @ right
+        left, right = t0.right_orth(a, trunc=t0.truncspace(bond, by=lambda x: abs(x - target), rev=False))
+        return left @ right
 
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     for target in torch.tensor([0.0, 9.0], device=device):

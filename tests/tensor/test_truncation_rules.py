@@ -1,4 +1,4 @@
-"""The rules for multiplets and for the lowest eigenvalues."""
+"""The rules for multiplets and for the lowest eigenvalues, and all rules on anyons and complex values."""
 
 import pickle
 
@@ -55,6 +55,43 @@ def test_small_values_are_equal_to_the_rounding_of_the_largest(device):
     _, s, _, error = t0.svd_trunc(a, trunc=whole(t0.truncrank(3)))
     assert s.storage.data.tolist() == pytest.approx([1, 1e-9], rel=1e-5, abs=0)
     assert error.item() == pytest.approx(2**0.5 * 1e-11, rel=1e-3, abs=0)
+
+
+def test_complex_eigenvalues_rank_by_modulus_or_by_real_part(device):
+    leg = t0.Vect(4)
+    rotation = torch.tensor([[1.0, -2.0], [2.0, 1.0]], dtype=torch.float64)
+    matrix = torch.block_diag(rotation, torch.diag(rotation.new_tensor([3, -0.5])))
+    a = t0.from_dense(t0.hom(leg, leg), matrix.to(device))
+    for rule, kept in [
+        (t0.truncspace(t0.Vect(3)), [1 - 2j, 3, 1 + 2j]),
+        (whole(t0.truncrank(2)), [3]),
+        (t0.trunclowest(t0.Vect(1)), [-0.5]),
+        (whole(t0.trunclowest(2), grow=True), [1 - 2j, -0.5, 1 + 2j]),
+    ]:
+        values = t0.eig_trunc(a, trunc=rule)[0].storage.data.tolist()
+        assert sorted(values, key=lambda value: value.imag) == pytest.approx(kept)
+
+
+def test_an_anyon_costs_its_quantum_dimension(device):
+    golden, leg = (1 + 5**0.5) / 2, t0.space(t0.FibonacciAnyon, {0: 2, 1: 3})
+    a = hermitian(leg, {0: [4.0, 1.0], 1: [5.0, 3.0, 2.0]}, torch.float64, device)
+    assert t0.rank(a).item() == pytest.approx(2 + 3 * golden, rel=1e-14)
+    for rule, kept, squared_error in [
+        (t0.truncrank(4), [4, 1, 5], 13 * golden),  # A second tau would need 4.24.
+        (t0.truncrank(5), [4, 5, 3], 1 + 4 * golden),
+        (t0.truncrank(t0.dim(leg)), [4, 1, 5, 3, 2], 0),
+        (t0.truncerror(atol=2.7), [4, 5, 3, 2], 1),
+        (t0.truncerror(atol=2.8), [4, 5, 3], 1 + 4 * golden),
+        (t0.truncspace(t0.space(t0.FibonacciAnyon, {1: 2})), [5, 3], 17 + 4 * golden),
+    ]:
+        _, s, _, error = t0.svd_trunc(a, trunc=rule)
+        assert s.storage.data.tolist() == pytest.approx(kept)
+        assert error.item() ** 2 == pytest.approx(squared_error)
+
+
+def test_rounding_does_not_push_a_dimension_over_its_limit():
+    leg = t0.space(t0.IsingAnyon @ t0.IsingAnyon, {(1, 1): 5})  # Each costs the square of the root of 2.
+    assert t0.dim(t0.svd_trunc(t0.identity(leg), trunc=t0.truncrank(6))[1].index_space) == pytest.approx(6)
 
 
 def test_bad_rules_are_refused():

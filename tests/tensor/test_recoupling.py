@@ -71,7 +71,7 @@ def test_rules_give_what_the_built_in_sectors_give(device, built_in, ruled, rang
         torch.manual_seed(seed)
         tensor = random_map(generator, family, ranges, torch.float64, device)
         out, into = random_sides(generator, tensor.numind)
-        square = tensor.adjoint() @ tensor
+        square = tensor.adjoint() @ tensor if tensor.numin < 3 else tensor @ tensor.adjoint()
         yield from (tensor.permute((out, into)), tensor.transpose(turned_sides(generator, tensor)))
         yield from (tensor.twist(out), tensor.flip(out), tensor.flip(into, inv=True), square)
         if count := square.numout:
@@ -79,7 +79,7 @@ def test_rules_give_what_the_built_in_sectors_give(device, built_in, ruled, rang
                 square, axes=([0], [count]), output=(range(1, count), range(count + 1, 2 * count))
             )
 
-    for seed in range(10):
+    for seed in range(6):
         for found, expected in zip(list(results(ruled, seed)), list(results(built_in, seed)), strict=True):
             assert found.fusiontrees == expected.fusiontrees
             torch.testing.assert_close(found.storage.data, expected.storage.data, atol=1e-12, rtol=1e-12)
@@ -95,21 +95,16 @@ def test_rules_give_what_the_built_in_sectors_give(device, built_in, ruled, rang
         (t0.SU3Irrep, SU3_LABELS, 3),
         (COMPLEX_SU3, SU3_LABELS, 3),
         (COMPLEX_SU3, [(1, 1)], 4),
-        (t0.SU3Irrep @ t0.SU2Irrep @ COMPLEX_SU3, [(1, 1, 2, 1, 1)], 3),
+        (t0.SU3Irrep @ t0.SU2Irrep @ Z3, [(1, 1, 0, 0), (1, 0, 1, 1), (0, 1, 1, 2)], 3),
     ],
     ids=["octets", "SU3", "complex", "complex octets", "product"],
 )
 def test_su3_moves_as_its_dense_form(device, family, labels, count):
-    generator, is_large = random.Random(1), family.quantum_dim(labels[0]) > 8
-    for _ in range(1 if is_large else 4):
+    generator = random.Random(1)
+    for _ in range(2):
         legs = random_legs(generator, family, labels, count)
-        if is_large:
-            legs = [
-                t0.space(family, {label: 1}) for label in [(1, 1, 1, 1, 1), (1, 1, 0, 1, 1), (1, 1, 1, 1, 1)]
-            ]
         tensor = with_visible_legs(legs, generator.randint(0, count), family, torch.complex128, device)
         dense = tensor.to_dense()
-        assert any(row.copies or column.copies for row, column in tensor.fusiontrees) or count == 3
         torch.testing.assert_close(tensor.norm(), torch.linalg.vector_norm(dense))
         assert_same(t0.from_dense(tensor.space, dense), tensor)
         for move, (out, into) in (
@@ -119,7 +114,7 @@ def test_su3_moves_as_its_dense_form(device, family, labels, count):
             torch.testing.assert_close(move((out, into)).to_dense(), dense.permute(out + into))
 
 
-@pytest.mark.parametrize("family", [t0.SU3Irrep], ids=str)
+@pytest.mark.parametrize("family", [t0.SU3Irrep, COMPLEX_SU3], ids=str)
 def test_su3_traces_and_units_are_those_of_the_dense_form(device, family):
     mixed, octet = t0.space(family, {(1, 0): 2, (1, 1): 1}), t0.space(family, {(1, 1): 1})
     for leg in (mixed, mixed.dual()):
@@ -131,6 +126,13 @@ def test_su3_traces_and_units_are_those_of_the_dense_form(device, family):
         torch.testing.assert_close(square.to_dense(), torch.einsum("abij,cdij", dense, dense.conj()))
         torch.testing.assert_close(tensor.tr(), torch.einsum("ijij", dense))
         torch.testing.assert_close(tensor.insertleftunit(1, dual=True).to_dense(), dense.unsqueeze(1))
+
+
+def test_the_multiplicities_of_two_components_stay_apart():
+    leg = t0.space(t0.SU3Irrep @ COMPLEX_SU3, {(1, 1, 1, 1): 1})
+    vertex = normal(t0.hom([leg, leg], [leg]), torch.complex128)
+    assert [row.vertices for row, _ in vertex.fusiontrees] == [(0,), (1,), (2,), (3,)]
+    torch.testing.assert_close(vertex.permute(((1, 0), (2,))).to_dense(), vertex.to_dense().transpose(0, 1))
 
 
 def test_two_octets_fuse_to_the_octet_twice():

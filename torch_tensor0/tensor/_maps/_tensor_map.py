@@ -99,7 +99,7 @@ class BlockMap(WritableVector):
             >>> crossing.storage.data.angle().rad2deg().round().abs()  # In the channels 1 and tau.
             tensor([144., 108.])
         """
-        return self._moved(*_plans.braiding(self.space, frozen(p), frozen(levels)))
+        return self._moved(*_plans.braiding(self.space, frozen(p), tuple(frozen(levels))))
 
     @operation
     def transpose(self, p: Permutation | None = None) -> TensorMap:

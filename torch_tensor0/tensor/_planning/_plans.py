@@ -146,8 +146,9 @@ def permuting(space: HomSpace, p: Any) -> tuple[HomSpace, Plan | None]:
     return moving_legs(space, *as_permutation("permute", space, p))
 
 
-def braiding(space: HomSpace, p: Any, levels: Any) -> tuple[HomSpace, Plan | None]:
-    if not isinstance(levels, tuple) or len(levels) != space.numind:
+@cached
+def braiding(space: HomSpace, p: Any, levels: tuple[Any, ...]) -> tuple[HomSpace, Plan | None]:
+    if len(levels) != space.numind:
         raise ValueError(
             f"braid: levels must have one entry for each of the {space.numind} legs, got {levels}."
         )

@@ -62,8 +62,8 @@ class HomSpace(Value):
 
     @property
     @operation
-    def dims(self) -> tuple[int, ...]:
-        """The dense dimension of each leg."""
+    def dims(self) -> tuple[Any, ...]:
+        """The dense dimension of each leg: an int, or for anyons a sum of quantum dimensions."""
         return tuple(map(dim, hom_factors(self)))
 
     @property

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -16,6 +17,8 @@ BUILT_IN_NAME = re.compile(r"U1Irrep|SU2Irrep|FermionParity|Z([1-9]\d*)Irrep")
 _BRAIDINGS = ("bosonic", "fermionic", "anyonic")
 # The rules of each name, with the settings that they had at first.
 _REGISTERED: dict[str, tuple[SectorRules, dict[str, str]]] = {}
+# The classes that stated a name when its rules were chosen. Any other that states it was defined later.
+_CONSIDERED: WeakSet[type] = WeakSet()
 
 
 def _origin(cls: type) -> str:
@@ -28,10 +31,14 @@ def _settings(rules: SectorRules) -> dict[str, str]:
     return {key: repr(value) for key, value in vars(rules).items() if isinstance(value, plain)}
 
 
-def _descendants(cls: type) -> Iterator[type[SectorRules]]:
+def _descendants(cls: Any) -> Iterator[type[SectorRules]]:
     for child in cls.__subclasses__():
         yield child
         yield from _descendants(child)
+
+
+def _stating(name: str) -> list[type[SectorRules]]:
+    return [cls for cls in _descendants(SectorRules) if vars(cls).get("name") == name]
 
 
 def check_attributes(caller: str, rules: SectorRules) -> None:
@@ -71,6 +78,7 @@ def register(given: SectorRules | type[SectorRules]) -> str:
         _forget_plans()
     else:
         raise _rivalry(rules.name, [_origin(type(known)), _origin(type(rules))])
+    _CONSIDERED.update(_stating(rules.name))
     return rules.name
 
 
@@ -78,13 +86,25 @@ def _rivalry(name: str, origins: list[str]) -> ValueError:
     return ValueError(f"SectorType: {' and '.join(origins)} claim the name {name!r}. Give each its own.")
 
 
+def _claims(name: str) -> dict[str, type[SectorRules]]:
+    """The latest definition of each new class that states ``name``, and can be made without arguments."""
+    classes = {_origin(cls): cls for cls in _stating(name) if cls not in _CONSIDERED}
+    return {origin: cls for origin, cls in classes.items() if _needs_no_arguments(cls)}
+
+
+def renew(name: str) -> None:
+    """Has ``name`` mean the latest definition of its class, if that has been defined again."""
+    if name in _REGISTERED and (latest := _claims(name).get(_origin(type(rules_named(name))))):
+        register(latest)
+
+
 def rules_named(name: str) -> SectorRules:
     """The rules that are in use under ``name``, or else those of the one class that states it."""
     if name not in _REGISTERED:
-        claims = {_origin(cls): cls for cls in _descendants(SectorRules) if vars(cls).get("name") == name}
+        claims = _claims(name)
         if len(claims) > 1:
             raise _rivalry(name, list(claims))
-        if not claims or not _needs_no_arguments(*claims.values()):
+        if not claims:
             raise ValueError(
                 f"SectorType has no component {name!r}. Use U1Irrep, SU2Irrep, FermionParity or ZNIrrep(n), "
                 "or first import the SectorRules of that name. If they take arguments, pass an instance to "

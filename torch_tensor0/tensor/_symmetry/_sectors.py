@@ -11,7 +11,7 @@ from torch_tensor0.ops._arguments import as_int, as_int_within, frozen
 from torch_tensor0.ops._library import native
 from torch_tensor0.tensor._compiling import operation, portable
 from torch_tensor0.tensor._symmetry._anyons import Fibonacci, Ising
-from torch_tensor0.tensor._symmetry._registry import BUILT_IN_NAME, register, rules_named
+from torch_tensor0.tensor._symmetry._registry import BUILT_IN_NAME, register, renew, rules_named
 from torch_tensor0.tensor._symmetry._rules import SectorRules
 from torch_tensor0.tensor._symmetry._su3 import SU3
 from torch_tensor0.tensor._symmetry._symbols import Names, ruled_channels, ruled_dim, ruled_dual, ruled_unit
@@ -39,6 +39,7 @@ def _name_of(given: Any) -> str:
         raise TypeError(
             f"SectorType: a component is a SectorRules or a name, got {given!r}. For a product, use @."
         )
+    renew(given)
     return given
 
 

@@ -174,6 +174,7 @@ def test_turns_agree_with_braids_and_twists(device, family):
         turned = tensor.transpose(((1, 2, 0), ()))
         assert_same(tensor.twist(0).braid(((1, 2, 0), ()), (0, 1, 2)), turned)
         assert_same(tensor.twist(0, inv=True).braid(((1, 2, 0), ()), (2, 1, 0)), turned)
+        assert_same(turned.transpose(((2, 0, 1), ())), tensor)
         vertex = tensor.repartition(2)
         assert_same(crossed(crossed(vertex, 0), 0).twist((0, 1)), vertex.twist(2))
 

@@ -113,22 +113,55 @@ def _exchange(names: Names, place: int, is_first_over: bool, row: Tree, column: 
         yield row[:place] + vertices + row[place + 2 :], column, share
 
 
-def _rotate(names: Names, row: Tree, column: Tree) -> Iterator[Term]:
-    """Carries the first leg of a straight tree round to its end, so that it crosses no other."""
-    a = row[0][0]
+@cached
+def _f_entries(
+    names: Names, a: Label, b: Label, c: Label, d: Label
+) -> tuple[tuple[Label, Label, tuple[int, ...], complex], ...]:
+    """Each entry of F for the trees from d to a x b x c, unless it is 0: e, f, the copies, and the share."""
+    return tuple(
+        (e, f, copies, share)
+        for e, _ in ruled_channels(names, a, b)
+        for f, _ in ruled_channels(names, b, c)
+        for copies, share in _entries(ruled_f(names, a, b, c, d, e, f))
+    )
+
+
+@cached
+def _first_leg_last(names: Names, tree: Tree) -> tuple[tuple[Tree, complex], ...]:
+    """A straight tree whose first leg has been carried round to its end, so that it crossed no other."""
+    a = tree[0][0]
     # The other legs are split off one by one. The key is their tree, and the copy in its fusion with a.
     sums: dict[tuple[Tree, int], complex] = {((), 0): ruled_indicator(names, a)}
-    for (_, e, _), (c, d, copy) in pairwise(row):
+    for (_, line, _), (c, d, copy) in pairwise(tree):
         longer: dict[tuple[Tree, int], complex] = defaultdict(complex)
         for (rest, joint), share in sums.items():
-            b = _line(names, rest, len(rest))
-            for f, _ in ruled_channels(names, b, c):
-                if (symbol := ruled_f(names, a, b, c, d, e, f)).size:
-                    for (inner, outer), factor in _entries(symbol[joint, copy]):
-                        longer[(*rest, (c, f, inner)), outer] += share * factor
+            for e, f, copies, factor in _f_entries(names, a, _line(names, rest, len(rest)), c, d):
+                if e == line and copies[:2] == (joint, copy):
+                    longer[(*rest, (c, f, copies[2])), copies[3]] += share * factor
         sums = longer
-    for (rest, _), share in sums.items():
-        yield (*rest, (a, ruled_unit(names), 0)), column, share
+    return tuple(((*rest, (a, tree[-1][1], 0)), share) for (rest, _), share in sums.items())
+
+
+@cached
+def _last_leg_first(names: Names, tree: Tree) -> tuple[tuple[Tree, complex], ...]:
+    """The inverse of ``_first_leg_last``, whose steps it undoes from the last."""
+    a, unit, _ = tree[-1]
+    # The key is the finished end of the tree, and the sector and the copy that a and the other legs fuse to.
+    sums: dict[tuple[Tree, Label, int], complex] = {((), unit, 0): ruled_indicator(names, a).conjugate()}
+    for place in reversed(range(len(tree) - 1)):
+        b, (c, line, copy) = _line(names, tree, place), tree[place]
+        longer: dict[tuple[Tree, Label, int], complex] = defaultdict(complex)
+        for (end, d, joint), share in sums.items():
+            for e, f, copies, factor in _f_entries(names, a, b, c, d):
+                if f == line and copies[2:] == (copy, joint):
+                    longer[((c, d, copies[1]), *end), e, copies[0]] += share * factor.conjugate()
+        sums = longer
+    return tuple((((a, a, 0), *end), share) for (end, _, _), share in sums.items())
+
+
+def _rotate(names: Names, is_forward: bool, row: Tree, column: Tree) -> Iterator[Term]:
+    for tree, share in (_first_leg_last if is_forward else _last_leg_first)(names, row):
+        yield tree, column, share
 
 
 def planar_order(legs: tuple[int, ...], numout: int) -> tuple[int, ...]:
@@ -181,7 +214,7 @@ class Rearrangement:
         elif new != old:
             turns = old.index(new[0])
             assert new == old[turns:] + old[:turns]
-            yield from [partial(_rotate, names)] * turns
+            yield from [partial(_rotate, names, 2 * turns <= count)] * min(turns, count - turns)
         for leg in reversed(new[len(self.out) : most_rows]):
             yield partial(_bend_down, names, self.are_dual[leg] != (leg >= self.numout))
 

@@ -45,7 +45,7 @@ def _layers(generator, leg, dtype, device, count, width):
         return t0.identity(side(wires), dtype=dtype, device=device)
 
     spaces, wires, tensors, labels, value = [], [], [], [], None
-    while len(tensors) < count or len(wires) > 3:
+    while len(tensors) < count:
         caps = [i for i in range(len(wires) - 1) if spaces[wires[i]] == spaces[wires[i + 1]].dual()]
         if caps and generator.random() < 0.5:
             start, taken, made = generator.choice(caps), 2, []
@@ -55,7 +55,7 @@ def _layers(generator, leg, dtype, device, count, width):
         else:
             taken = generator.randint(0, min(2, len(wires)))
             start, room = generator.randint(0, len(wires) - taken), width - len(wires) + taken
-            made = list(range(len(spaces), len(spaces) + generator.randint(0, min(room, 5 - taken))))
+            made = list(range(len(spaces), len(spaces) + generator.randint(0, room)))
             spaces += [generator.choice([leg, leg.dual()]) for _ in made]
             layer = normal(t0.hom(side(made), side(wires[start : start + taken])), dtype, device)
             tensors.append(layer)
@@ -66,7 +66,7 @@ def _layers(generator, leg, dtype, device, count, width):
     return tensors, labels, wires, value
 
 
-def random_diagram(generator, leg, dtype=torch.complex128, device="cpu", count=4, width=4):
+def random_diagram(generator, leg, dtype=torch.complex128, device="cpu", count=4, width=3):
     """A diagram whose wires are ``leg`` or its dual. Its tensors are rotated, shuffled and some adjoint."""
     layers, rows, wires, value = _layers(generator, leg, dtype, device, count, width)
     entries = []

@@ -6,7 +6,9 @@ import random
 import numpy as np
 import pytest
 import torch
+from support.rules import PARITY
 from support.tensors import (
+    FAMILIES,
     assert_same,
     every_dtype,
     every_family,
@@ -65,7 +67,9 @@ def random_network(generator, family, ranges, labels, dtype, device):
 
 
 @every_dtype
-@every_family
+@pytest.mark.parametrize(
+    ("family", "ranges", "parity"), [*FAMILIES, (PARITY @ t0.SU2Irrep, [range(2), range(3)], 0)], ids=str
+)
 def test_random_networks_are_their_dense_contractions(device, scalars, family, ranges, parity):
     generator = random.Random(str(scalars))
     for _ in range(6):
@@ -85,7 +89,7 @@ def test_random_networks_are_their_dense_contractions(device, scalars, family, r
         torch.testing.assert_close(found, expected, rtol=0, atol=allowed)
 
 
-@pytest.mark.parametrize("family", [t0.FermionParity, t0.FermionParitySU2Irrep], ids=str)
+@pytest.mark.parametrize("family", [t0.FermionParity, t0.FermionParitySU2Irrep, PARITY], ids=str)
 def test_a_fermionic_network_has_one_value_in_every_order(device, family):
     generator, labels = random.Random(16), [[1, 2, -1], [3, 1, 4], [2, -2, 5], [5, 4, 3]]
     tensors, flags = random_network(

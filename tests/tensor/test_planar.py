@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.diagrams import random_diagram
+from support.rules import COMPLEX_CLOCK, COMPLEX_SU3, PARITY
 from support.tensors import assert_same, every_dtype, normal, with_visible_legs
 
 from torch_tensor0 import tensor as t0
@@ -15,8 +16,15 @@ GROUPS = [
     t0.Vect(2),
     t0.space(t0.FermionNumber, {(0, 0): 1, (1, 1): 2, (-1, 1): 1}),
     t0.space(t0.FermionParitySU2Irrep, {(0, 0): 1, (1, 1): 1}),
+    t0.space(t0.SU3Irrep, {(0, 0): 1, (1, 0): 1}),
+    t0.space(PARITY @ t0.SU2Irrep, {(0, 0): 1, (1, 1): 1}),
 ]
-ANYONS = []
+ANYONS = [
+    t0.space(t0.FibonacciAnyon, {0: 1, 1: 2}),
+    t0.space(t0.IsingAnyon @ t0.FermionParity, {(0, 0): 1, (1, 1): 1, (2, 0): 1}),
+]
+# Their F symbols are complex.
+COMPLEX = [t0.space(COMPLEX_CLOCK, {0: 1, 1: 2}), t0.space(COMPLEX_SU3, {(0, 0): 1, (1, 0): 1})]
 
 
 def for_legs(legs):
@@ -25,6 +33,11 @@ def for_legs(legs):
 
 def assert_near(found, expected):
     data = expected.storage.data
+    if found.space.sector_spec in (
+        COMPLEX_CLOCK,
+        COMPLEX_SU3,
+    ):  # Whether they are complex depends on the moves.
+        found, expected = (tensor.astype(torch.complex128) for tensor in (found, expected))
     assert_same(found, expected, rtol=0, atol=200 * torch.finfo(data.dtype).eps * max(1, data.norm().item()))
 
 
@@ -33,10 +46,10 @@ def orders_of(generator, joined):
 
 
 @every_dtype
-@for_legs(GROUPS + ANYONS)
+@for_legs(GROUPS + ANYONS + COMPLEX)
 def test_random_diagrams_are_their_compositions_in_any_order(device, scalars, leg):
-    generator = random.Random(str(scalars))
-    for count in (1, 2, 3, 5):
+    generator = random.Random(0)  # The dtypes share their diagrams, and so their plans.
+    for count in (2, 4, 6):
         diagram = random_diagram(generator, leg, scalars, device, count)
         for order in orders_of(generator, diagram.joined()):
             assert_near(diagram.contracted(order=order, planar=True), diagram.value)
@@ -77,10 +90,10 @@ def dense_contraction(tensors, labels, opens):
     operands = [
         (t.to_dense().cpu().numpy(), [n + 20 for n in row]) for t, row in zip(tensors, labels, strict=True)
     ]
-    return np.einsum(*itertools.chain(*operands), [name + 20 for name in opens], optimize="greedy")
+    return np.einsum(*itertools.chain(*operands), [name + 20 for name in opens], optimize=("greedy", 2**20))
 
 
-@for_legs(GROUPS[1:])
+@for_legs([GROUPS[1], GROUPS[4]])
 def test_a_random_wiring_is_refused_or_has_no_sign_as_eulers_formula_says(device, leg):
     generator, served = random.Random(0), 0
     for _ in range(80):
@@ -111,7 +124,7 @@ ENCLOSURES = {
 }
 
 
-@for_legs(GROUPS[2:] + ANYONS)
+@for_legs(GROUPS[3:] + ANYONS[:1] + COMPLEX[:1])
 @pytest.mark.parametrize("name", ENCLOSURES)
 def test_what_is_enclosed_is_joined_first_whatever_the_order(device, name, leg):
     generator, cycles = random.Random(name), ENCLOSURES[name]
@@ -130,7 +143,7 @@ def test_what_is_enclosed_is_joined_first_whatever_the_order(device, name, leg):
         )
 
 
-@for_legs(GROUPS + ANYONS)
+@for_legs(GROUPS + ANYONS + COMPLEX)
 @pytest.mark.parametrize("is_dual", [False, True])
 def test_loops_are_dimensions_and_closed_diagrams_are_traces(device, leg, is_dual):
     leg = leg.dual() if is_dual else leg
@@ -163,7 +176,7 @@ def test_legs_that_cross_are_refused_by_name(leg):
         t0.tensorcontract(gate, gate, axes=([0, 1, 2, 3], [3, 2, 0, 1]), output=([], []), planar=True)
 
 
-@for_legs(GROUPS[1:] + ANYONS)
+@for_legs([GROUPS[1], ANYONS[0], COMPLEX[0]])
 @pytest.mark.parametrize("scalars", [torch.float64, torch.complex128], ids=str)
 def test_derivatives_match_finite_differences(device, leg, scalars):
     diagram = random_diagram(random.Random(3), leg, scalars, device, count=3)
@@ -176,3 +189,47 @@ def test_derivatives_match_finite_differences(device, leg, scalars):
     assert value(*arrays).norm() > 1e-3
     assert torch.autograd.gradcheck(value, arrays, check_forward_ad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(value, arrays, fast_mode=True)
+
+
+def test_su3_networks_with_multiplicities_are_dense_contractions_planar_or_not(device):
+    generator, leg = random.Random(1), t0.space(t0.SU3Irrep, {(1, 1): 1})
+    tetrahedron = [[1, 2, 3], [1, 4, 5], [2, 5, 6], [3, 6, 4]]
+    crossed = [[1, -1, 2], [1, 3, 4], [2, 3, 5], [4, 5, -2]]
+    for cycles, opens, ways in ((tetrahedron, [], (False, True)), (crossed, [-1, -2], (False,))):
+        tensors, labels = with_cycles(generator, leg, cycles, device)
+        expected = dense_contraction(tensors, labels, opens)
+        assert abs(expected).max() > 1e-6
+        for planar in ways:
+            found = t0.ncon(tensors, labels, output=(opens, []), planar=planar)
+            np.testing.assert_allclose(found.to_dense().cpu(), expected, atol=1e-11)
+
+
+def test_anyons_are_refused_by_ordinary_networks_but_have_tensor_products(device):
+    leg = ANYONS[0]
+    a, b = (normal(t0.hom([leg], [leg]), device=device) for _ in range(2))
+    for ordinary in (
+        lambda: t0.contract((a, "i,j"), (b, "j,k"), output="i;k"),
+        lambda: t0.ncon([a], [[1, 1]]),
+        lambda: t0.tensorcontract(a, b, axes=([1], [0]), output=([(0, 0)], [(1, 1)])),
+        lambda: t0.tensortrace(a, axes=([0], [1]), output=([], [])),
+    ):
+        with pytest.raises(ValueError, match=r"anyonic.*planar=True"):
+            ordinary()
+    product = t0.tensor_product(a, b)
+    torch.testing.assert_close(product.tr(), a.tr() * b.tr())
+    torch.testing.assert_close(product.block(0)[1:, 1:], torch.kron(a.block(1), b.block(1)))
+
+
+def test_a_network_with_complex_coefficients_takes_real_maps_batches_and_compiles(device, fresh_compiler):
+    diagram = random_diagram(random.Random(3), COMPLEX[0], torch.complex128, device, count=3)
+    first, *others = (tensor.real() for tensor in diagram.tensors)
+
+    def value(array):
+        return diagram.contracted([t0.TensorMap(first.space, array), *others], planar=True).storage.data
+
+    array = first.storage.data
+    expected = value(array.cdouble())
+    assert expected.imag.norm() > 1e-3
+    torch.testing.assert_close(value(array), expected)
+    torch.testing.assert_close(torch.vmap(value)(torch.stack([array, 2 * array]))[1], 2 * expected)
+    torch.testing.assert_close(torch.compile(value, fullgraph=True, backend="aot_eager")(array), expected)

@@ -26,6 +26,7 @@ from torch_tensor0.tensor._symmetry._sectors import (
     dual_label,
     is_abelian,
     is_anyonic,
+    ruled_names,
     twists_matter,
 )
 
@@ -77,7 +78,7 @@ def _freedom(family: SectorType, is_planar: bool) -> Freedom:
     """
     if family == Trivial:
         return "dense"
-    if is_planar and not is_abelian(family):
+    if is_planar and ruled_names(family):
         return "cyclic"
     has_signs = twists_matter(family) and not is_planar
     return "transposes" if is_abelian(family) and not has_signs else "none"

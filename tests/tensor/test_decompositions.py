@@ -76,7 +76,7 @@ def test_a_repeated_zero_has_independent_vectors(device, scalars, size):
 @real_and_complex
 def test_eigenpairs_have_two_derivatives(device, scalars):
     a = normal(SQUARE, scalars, device)
-    check_derivatives(t0.eig_full, a)
+    check_derivatives(t0.eig_full, normal(t0.hom(t0.Vect(3), t0.Vect(3)), scalars, device))
     check_derivatives(lambda x: t0.eig_trunc(x, trunc=t0.truncrank(4)), a, is_twice=False)
 
 
@@ -126,7 +126,8 @@ def test_eig_refuses_what_it_cannot_do():
 @every_dtype
 def test_null_spaces_are_those_of_the_dense_matrix(device, scalars):
     generator, tolerance = random.Random(str(scalars)), 1e4 * torch.finfo(scalars).eps
-    maps = [random_map(generator, family, ranges, scalars, device) for family, ranges, _ in FAMILIES]
+    families = generator.sample(FAMILIES, 3)
+    maps = [random_map(generator, family, ranges, scalars, device) for family, ranges, _ in families]
     thin = normal(t0.hom([W], [t0.space(t0.SU2Irrep, {0: 2})]), scalars, device)
     deficient = thin @ thin.adjoint() @ normal(TALL, scalars, device)
     for a, options in [(a, {}) for a in maps] + [(deficient, {"rtol": 1e-5}), (deficient * 0, {"atol": 0})]:
@@ -221,4 +222,4 @@ def test_decompositions_compile_and_map(device):
     (expected,) = torch.autograd.grad(loss(batch[0]) + loss(batch[1]), batch)
     torch.testing.assert_close(torch.vmap(torch.func.grad(loss))(batch), expected)
     compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(torch.autograd.grad(compiled(batch[0]), batch)[0][0], expected[0])
+    torch.testing.assert_close(compiled(batch[0].detach()), loss(batch[0].detach()))

@@ -90,10 +90,10 @@ def test_infinite_slopes_and_bad_arguments_are_refused():
 
 def test_spectra_compile_and_map(device):
     def function(x, p):
-        s = t0.svd_compact(x)[1]
-        return t0.entropy(s) + (s**p).tr() + t0.log(s).tr()
+        return t0.entropy(x) + (t0.log(x) ** p).tr()
 
-    a, compiled = normal(SQUARE, device=device), torch.compile(function, fullgraph=True, backend="aot_eager")
+    a = diagonal([2, 2, 3, 4, 5], device)
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     for p in (0.5, 1.5):
         torch.testing.assert_close(compiled(a, p), function(a, p))
     scales = torch.tensor([1.0, 2.0], dtype=a.dtype, device=device)

@@ -11,7 +11,7 @@ class Regauged(SectorRules):
     """``rules`` with each vertex turned by a unitary of its own. No symbol is then real or symmetric."""
 
     def __init__(self, rules):
-        self.rules, self.name = rules, f"Regauged{rules.name}"
+        self.rules, self.name = rules, f"Turned{rules.name}"
         self.unit, self.braiding = rules.unit, rules.braiding
         self.turn = cache(self.turn)
 

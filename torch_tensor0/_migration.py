@@ -228,6 +228,7 @@ _OLD_MODULES: dict[str, dict[str, Any]] = {
         "allclose equal is_hermitian is_isometric is_positive_definite is_unitary left_solve right_solve",
     ),
     "tensor._block_map": {"BlockMap": tensor.TensorMap},  # Named by an unbound method, as TensorMap.norm.
+    "tensor._caches": _from(tensor, "cache_info clear_caches"),
     "tensor._contractions": _from(tensor, "contract idx ncon tensor_product tensorcontract tensortrace"),
     "tensor._factorisations": _from(
         tensor,

@@ -70,7 +70,7 @@ class DiscountCurve(MarketData):
         self._powers = powers
 
     def _held(self) -> tuple[dict[str, Any], Tensor]:
-        """Its parts as arguments that follow the same tensors, and a tensor of its dtype and device."""
+        """The parts as arguments that follow the same tensors, and a tensor of its dtype and device."""
         return {name: copied(self, name) for name in self._names}, self._like
 
     @property

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from support.symmetries import Regauged
+from support.rules import Regauged
 
 from torch_tensor0 import tensor as t0
 from torch_tensor0.tensor._symmetry._anyons import Fibonacci, Ising

@@ -7,7 +7,7 @@ from functools import reduce
 
 import pytest
 import torch
-from support.symmetries import Regauged
+from support.rules import Regauged
 from support.tensors import assert_same, normal, with_visible_legs
 
 from torch_tensor0 import tensor as t0

@@ -94,7 +94,7 @@ def test_spectra_compile_and_map(device):
 
     a = diagonal([2, 2, 3, 4, 5], device)
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
-    for p in (0.5, 1.5):
+    for p in (0.5, 1.5, torch.tensor(2.5, dtype=a.dtype, device=device)):
         torch.testing.assert_close(compiled(a, p), function(a, p))
     scales = torch.tensor([1.0, 2.0], dtype=a.dtype, device=device)
     expected = torch.stack([function(a * x, x) for x in scales])

@@ -108,7 +108,7 @@ def teach_dynamo_operators(kind: type) -> None:
 
 def _misread_operators() -> dict[Callable[..., Any], str]:
     """The operators that this release of Dynamo cannot apply to a user's class, with the method for each."""
-    names = ["mul", "truediv"]  # It takes any arithmetic with a tensor for the tensor's own.
+    names = ["mul", "truediv", "pow"]  # It takes any arithmetic with a tensor for the tensor's own.
     if torch.__version__ < "2.14":
         names += ["matmul", "add", "sub"]  # It has no rule for @, and 2.11 has none for +=.
     return {getattr(operator, prefix + name): f"__{name}__" for name in names for prefix in ("", "i")}

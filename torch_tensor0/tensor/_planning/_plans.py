@@ -120,8 +120,9 @@ def moving_legs(
 ) -> tuple[HomSpace, Plan | None]:
     """The space with the legs ``out`` as its codomain and ``into`` as its domain, and the plan to it.
 
-    With ``is_signed`` the legs cross, anyons by their ``levels``. Without, they turn round the map and must
-    keep their cyclic order. With ``is_turned``, the source holds each block column by column.
+    With ``is_signed`` the legs cross, anyons by their ``levels``. Without, they take no sign. Sectors of
+    ``SectorRules`` then only turn round the map, and must keep their cyclic order. With ``is_turned``, the
+    source holds each block column by column.
     """
     target = permuted_space(space, out, into)
     old, new = structure_of(space), structure_of(target)

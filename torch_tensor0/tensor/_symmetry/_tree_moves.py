@@ -159,9 +159,20 @@ def _last_leg_first(names: Names, tree: Tree) -> tuple[tuple[Tree, complex], ...
     return tuple((((a, a, 0), *end), share) for (end, _, _), share in sums.items())
 
 
-def _rotate(names: Names, is_forward: bool, row: Tree, column: Tree) -> Iterator[Term]:
-    for tree, share in (_first_leg_last if is_forward else _last_leg_first)(names, row):
-        yield tree, column, share
+def _rotate(names: Names, count: int, row: Tree, column: Tree) -> Iterator[Term]:
+    """Carries the first ``count`` legs of a straight tree round to its end.
+
+    They travel as the one line that they fuse to, and are then split off it again. So the work is that of
+    writing the result, where leg by leg it would be that of products of full matrices.
+    """
+    line, unit = row[count - 1][1], row[-1][1]
+    opening, closing = (line, line, 0), (ruled_dual(names, line), unit, 0)
+    # Turning the legs past a closing line splits them off it, with a phase that the line alone gains too.
+    ((_, phase),) = _last_leg_first(names, (opening, closing))
+    ends = _last_leg_first(names, (*row[:count], closing))
+    for start, share in _first_leg_last(names, (opening, *row[count:])):
+        for end, factor in ends:
+            yield start[:-1] + end[1:], column, share * factor / phase
 
 
 def planar_order(legs: tuple[int, ...], numout: int) -> tuple[int, ...]:
@@ -214,7 +225,7 @@ class Rearrangement:
         elif new != old:
             turns = old.index(new[0])
             assert new == old[turns:] + old[:turns]
-            yield from [partial(_rotate, names, 2 * turns <= count)] * min(turns, count - turns)
+            yield partial(_rotate, names, turns)
         for leg in reversed(new[len(self.out) : most_rows]):
             yield partial(_bend_down, names, self.are_dual[leg] != (leg >= self.numout))
 

@@ -124,13 +124,16 @@ CONTENDERS = {
 
 def measure(size: Size, name: str, device: str, results: Any, turn: Any) -> None:
     """Puts the times and the summary of each work in the queue ``results``. ``turn`` is a lock."""
+    if device == "cuda":
+        torch.set_num_threads(1)  # The other contenders need the other cores.
     for title, work in zip(WORKS, reversed(CONTENDERS[name](size, device)), strict=True):
         start = time.perf_counter()
-        found = summary(size, *work())
+        result = work()
+        result[-1].sum().item()  # This waits for the device.
         first_call = time.perf_counter() - start
         with turn:
             seconds = race({name: work}, device, rounds=3)[name]
-        results.put((size, name, title, seconds, first_call, found))
+        results.put((size, name, title, seconds, first_call, summary(size, *result)))
 
 
 def rows_of(jobs: Sequence[tuple[Size, str]], device: str) -> Iterator[list[str]]:

@@ -24,7 +24,7 @@ SMALLEST_VALUE = 1e-8
 
 
 def evolved(hamiltonian: Callable[[Map], Map], time: float, tensor: Map) -> Map:
-    return t0.exponentiate(hamiltonian, -1j * time, tensor)[0]
+    return t0.exponentiate(hamiltonian, -1j * time, tensor, hermitian=True)[0]
 
 
 class Tdvp(Dmrg):

@@ -200,6 +200,14 @@ def test_a_stiff_exponential_keeps_its_relative_error(hermitian, offset, t):
     assert relative_error(y / size, (t * levels).exp() / size) < 1e-10
 
 
+def test_an_operator_whose_terms_cancel_is_taken_as_hermitian():
+    x, noise = torch.randn(6, dtype=torch.float64), torch.randn(6, 6, dtype=torch.float64)
+    found, _ = t0.exponentiate(lambda v: 1e-16 * noise @ v, 0.5, x, hermitian=True)
+    torch.testing.assert_close(found, x, rtol=0, atol=1e-14)
+    with pytest.raises(ValueError, match="hermitian=True"):
+        t0.exponentiate(lambda v: 1e-16 * noise @ v, 1e15, x, hermitian=True)
+
+
 def test_an_exponential_that_cannot_be_given_is_refused():
     matrix, x = random_problem(60, True)
     with pytest.raises(t0.ConvergenceError, match="exponentiate did not converge in 2 cycles"):

@@ -169,9 +169,10 @@ def arnoldi_matrix(options: Options, table: np.ndarray, stop: int) -> np.ndarray
     return table[:stop, : stop + 1].T.astype(complex if options.is_complex else float)
 
 
-def require_hermitian(options: Options, square: np.ndarray, scale: float) -> None:
+def require_hermitian(options: Options, square: np.ndarray, scale: float, harmless: float = 0.0) -> None:
+    """Refuses a projected operator whose asymmetry is more than rounding, and more than ``harmless``."""
     asymmetry = abs(square - square.T.conj()).max()
-    if asymmetry > options.eps**0.5 * scale:
+    if asymmetry > max(options.eps**0.5 * scale, harmless):
         raise ValueError(
             f"{options.caller}: hermitian=True, but <x, f(y)> and <f(x), y> differ by "
             f"{asymmetry / scale:.3g} of the operator's size. Check that function is linear and Hermitian, "

@@ -114,8 +114,10 @@ class Evolution(ReplayedProblem):
             raise ValueError(f"exponentiate: t must be finite, got {time}.")
         projection = _arnoldi.projection(options, _arnoldi.arnoldi_matrix(options, table, known.stop), 0)
         size = projection.size
-        if options.hermitian:
-            _arnoldi.require_hermitian(options, projection.matrix[:size], projection.scale)
+        if options.hermitian and time:
+            # An operator whose terms cancel is all rounding, which is not Hermitian but moves nothing.
+            harmless = max(options.tol, 32 * options.eps) / abs(time)
+            _arnoldi.require_hermitian(options, projection.matrix[:size], projection.scale, harmless)
         step = _SubStep(options, projection, time)
         coefficients, error = step.over(share)
         tol = max(options.tol, options.eps)

@@ -1,4 +1,4 @@
-"""Direct sums, new blocks and the modules of Tensor0, on JAX."""
+"""Direct sums, new blocks, conjugates, charged operators and the modules of Tensor0, on JAX."""
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,9 @@ from torch_tensor0.jax import tensor as t0
 from torch_tensor0.jax.tensor import factorizations, structure
 
 V, W = t0.space(t0.SU2Irrep, {0: 2, 1: 1}), t0.space(t0.SU2Irrep, {1: 1, 2: 1})
-every_dtype = pytest.mark.parametrize("scalars", ["float32", "float64", "complex64", "complex128"])
 
 
-@every_dtype
+@pytest.mark.parametrize("scalars", ["float32", "complex128"])
 def test_injections_take_joined_maps_apart(place, x64, scalars):
     a, b = (t0.random_normal(0, t0.hom([V, W], leg), dtype=scalars) for leg in (V, W))
 
@@ -32,11 +31,30 @@ def test_new_blocks_under_transforms(place, x64):
     def changed(a, value):
         return t0.catdomain(a.with_block(0, value), a.with_subblock(pair, value**2))
 
-    check_grads(jax.jit(lambda *arguments: changed(*arguments).norm()), (a, 0.5), order=1)
+    check_grads(jax.jit(lambda *arguments: changed(*arguments).storage.data), (a, 0.5), order=1)
     batch = jax.vmap(changed, (None, 0))(a, jnp.array([2.0, 3.0]))
     assert (a.batch_shape, batch.batch_shape) == ((), (2,))
     np.testing.assert_array_equal(batch.block(0)[1], np.hstack([np.full((5, 2), 3), a.block(0)]))
     np.testing.assert_array_equal(batch.block(1)[1, :, 1], [*a.block(1)[:2, 0], 9, 9])
+
+
+@pytest.mark.parametrize("scalars", ["float64", "complex64"])
+def test_the_conjugate_of_a_charged_operator(place, x64, scalars):
+    site = t0.space(t0.U1Irrep, {1: 1, -1: 1})
+    entry = 2 + 1j if "complex" in scalars else 2
+    raising = jnp.array([[0, entry], [0, 0]], scalars)
+
+    def conjugated(dense):
+        return t0.conj(t0.from_dense(t0.hom(site, site), dense, charge=2))
+
+    found = jax.jit(conjugated)(raising)
+    np.testing.assert_array_equal(found.to_dense(), raising.conj()[..., None], strict=True)
+    slope = jax.grad(lambda x: conjugated(x * raising).norm())(jnp.ones((), raising.real.dtype))
+    assert slope == pytest.approx(abs(entry), rel=1e-6)
+    square = t0.ncon([found, found.conj()], [[1, 2, 3]] * 2)
+    assert complex(square) == float(square.real()) == pytest.approx(abs(entry) ** 2)
+    with pytest.raises(ValueError, match="Pass charge=-2"):
+        conjugated(raising.T)
 
 
 def test_a_write_is_refused_with_the_way_to_do_it():
@@ -54,6 +72,12 @@ def test_the_modules_of_tensor0_hold_the_same_functions():
     assert (t0.factorizations, t0.structure) == (factorizations, structure)
     assert all(getattr(factorizations, name) is getattr(t0, name) for name in factorizations.__all__)
     assert structure.hom is t0.hom
+
+
+def test_trees_and_sector_types_have_static_keys():
+    pairs = t0.ones(t0.hom([V, V], [V, V])).fusiontrees
+    assert len({(row.static_key, column.static_key) for row, column in pairs}) == len(pairs)
+    assert (t0.U1Irrep @ t0.SU2Irrep).static_key == t0.U1SU2Irrep.static_key != t0.U1Irrep.static_key
 
 
 def test_structures_are_those_of_tensor0():

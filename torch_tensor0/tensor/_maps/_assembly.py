@@ -1,44 +1,16 @@
-"""Packed arrays from what people have: a dense array, or an array for each sector."""
+"""Packed arrays from an array for each sector."""
 
-import math
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
 
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._maps._sector_dict import SectorDict
-from torch_tensor0.tensor._planning import _plans
-from torch_tensor0.tensor._planning._dense import require_dense_form
 from torch_tensor0.tensor._planning._structure import structure_of
 from torch_tensor0.tensor._spaces._hom import HomSpace
 from torch_tensor0.tensor._symmetry._sectors import as_label
 
 BySector = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
-
-
-def packed_from_dense(backend: Backend, space: HomSpace, dense: Array, tol: float | None) -> Array:
-    if tol is not None and (isinstance(tol, str) or not tol >= 0):
-        raise ValueError(f"from_dense: tol must be None or a number that is at least 0, got {tol!r}.")
-    require_dense_form("from_dense", space.sector_spec)
-    dims = space.dims
-    matrix_shape = math.prod(dims[: space.numout]), math.prod(dims[space.numout :])
-    if tuple(dense.shape) not in (dims, matrix_shape):
-        raise ValueError(
-            f"from_dense: data has shape {tuple(dense.shape)}, but the legs have the lengths {dims}."
-        )
-    flat = dense.reshape(-1)
-    allowed = backend.eps(dense) ** 0.5 if tol is None else tol
-    packed = backend.move(_plans.expanding(space, True), flat)
-    again = backend.move(_plans.expanding(space, False), backend.detach(packed))
-    is_symmetric = (abs(again - flat) <= allowed * backend.largest(flat) + allowed * abs(flat)).all()
-    if not backend.is_readable(is_symmetric):
-        return backend.xp.where(is_symmetric, packed, math.nan)
-    if not is_symmetric:
-        raise ValueError(
-            f"from_dense: data is not symmetric under {space!r}. "
-            "Check its order of sectors, or raise tol, which is relative to its largest entry."
-        )
-    return packed
 
 
 def packed_from_sectors(

@@ -11,8 +11,9 @@ from torch_tensor0.tensor._backends import _matrices
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._square_root import square_root
 from torch_tensor0.tensor._compiling import operation
-from torch_tensor0.tensor._maps._assembly import BySector, packed_from_dense, packed_from_sectors
+from torch_tensor0.tensor._maps._assembly import BySector, packed_from_sectors
 from torch_tensor0.tensor._maps._block_vector import as_map, pseudoinverted
+from torch_tensor0.tensor._maps._from_dense import packed_from_dense
 from torch_tensor0.tensor._maps._in_place import WritableVector
 from torch_tensor0.tensor._maps._packed import backend_of, container_class, data_of, mixing_of, new_container
 from torch_tensor0.tensor._maps._sector_dict import SectorDict
@@ -21,6 +22,7 @@ from torch_tensor0.tensor._planning._structure import find_subblock, shapes_of, 
 from torch_tensor0.tensor._planning._trees import FusionTree, TreePair
 from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, as_legs, hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import is_isomorphic, is_monomorphic
+from torch_tensor0.tensor._symmetry._sectors import is_anyonic
 
 Legs = int | Iterable[int]
 Permutation = tuple[Iterable[int], Iterable[int]]
@@ -108,6 +110,26 @@ class BlockMap(WritableVector):
         There is no fermionic sign. By default the two sides trade places, each in reverse order.
         """
         return self._moved(*_plans.transposing(self.space, frozen(p)))
+
+    @operation
+    def conj(self) -> TensorMap:
+        """The complex conjugate, in which each leg keeps its place and becomes its dual.
+
+        In a network it is the same as this map with ``conjugate=True``. Its dense form is the conjugate of
+        this one's, times -1 for each pair of odd fermionic legs. A map of anyons has none.
+
+        Example:
+            >>> from torch_tensor0 import tensor as t0
+            >>> a = t0.ones(t0.hom([t0.Vect(2)], [t0.Vect(3)])) * 1j
+            >>> a.conj().space, a.conj().to_dense()[0, 0].imag
+            (hom((Vect(2, dual=True),), (Vect(3, dual=True),)), tensor(-1.))
+        """
+        if is_anyonic(self.space.sector_spec):
+            raise TypeError(
+                f"conj: {self.space.sector_spec!r} is anyonic, and its legs could keep their order only by "
+                "crossing. Use adjoint(), or adjoint().transpose(), which reverses the legs of each side."
+            )
+        return self.adjoint().permute((range(self.numin, self.numind), range(self.numin)))
 
     @operation
     def repartition(self, nout: int, nin: int | None = None) -> TensorMap:
@@ -206,16 +228,19 @@ class TensorMap(BlockMap):
     @classmethod
     @operation
     def from_dense(
-        cls, space: HomSpace, data: Any, *, tol: float | None = None, device: Any = None
+        cls, space: HomSpace, data: Any, *, charge: Any = None, tol: float | None = None, device: Any = None
     ) -> TensorMap:
         """The map whose dense form is ``data``, which must have the symmetry.
 
         An array that lacks it raises ``ValueError``, or gives NaN where its values cannot be read, as in a
-        compiled graph.
+        compiled graph. If the array is an operator of one charge, the error names that charge.
 
         Args:
             space: The :class:`HomSpace` of the map.
             data: An array with an axis for each leg, or the matrix of the map.
+            charge: The label of the sector that a charged operator, such as S+, adds to a state. The map
+                then has a further leg at the end of its domain, with that sector alone. For a multiplet,
+                ``data`` has a last axis for the components.
             tol: No entry may differ from that of the nearest symmetric array by more than ``tol`` times the
                 sum of its own modulus and the largest. By default it is the root of the dtype's eps.
             device: The device of the map, by default that of ``data``.
@@ -226,9 +251,12 @@ class TensorMap(BlockMap):
             >>> sz = t0.from_dense(t0.hom([site], [site]), [[0.5, 0.0], [0.0, -0.5]])
             >>> sz.block(-1)
             tensor([[-0.5000]])
+            >>> raising = t0.from_dense(sz.space, [[0.0, 1.0], [0.0, 0.0]], charge=2)
+            >>> raising.domain[1]
+            Vect[U1Irrep]({2: 1})
         """
         space, dense = as_hom("from_dense", space), cls._backend.as_array(data, device=device)
-        return cls._new(space, packed_from_dense(cls._backend, space, dense, tol))
+        return cls._new(*packed_from_dense(cls._backend, space, dense, tol, charge))
 
     @classmethod
     @operation
@@ -329,6 +357,22 @@ class TensorMap(BlockMap):
 
     def __getitem__(self, key: Any) -> Array:
         return self.subblock(key)
+
+    def _only_value(self, caller: str) -> Array:
+        if self.numind:
+            raise TypeError(f"{caller}: the map has {self.numind} legs. Contract them, or remove unit legs.")
+        if self.batch_shape:
+            raise TypeError(f"{caller}: the map has the batch {tuple(self.batch_shape)}. Use scalar().")
+        return self._data[0]
+
+    def __float__(self) -> float:
+        value = self._only_value("float")
+        if self._backend.is_complex(value):
+            raise TypeError(f"float: the map is {self.dtype}. Use complex(t), or float(t.real()).")
+        return float(value)
+
+    def __complex__(self) -> complex:
+        return complex(self._only_value("complex"))
 
     __iter__ = None  # Python would otherwise iterate by calling __getitem__ with 0, 1, 2, ...
 

@@ -27,6 +27,11 @@ def adjoint(tensor: Map) -> Map:
 
 
 @_described_by_its_method
+def conj(tensor: BlockMap) -> TensorMap:
+    return as_map("conj", tensor).conj()
+
+
+@_described_by_its_method
 def real(tensor: Map) -> Map:
     return as_map("real", tensor).real()
 

@@ -121,7 +121,8 @@ std::tuple<Tensor, Tensor, Tensor> factorise_blocks(Tensor packed, std::vector<i
                                 .right = right.mutable_data_ptr()};
   const auto solve_large = [&](const Task& task) { solve_with_torch(place, call, task); };
   run_on(
-      place, [&](const cpu::Threads& threads) { cpu::factorise_blocks(call, tasks, threads, solve_large); },
+      place,
+      [&](const cpu::Threads&) { cpu::factorise_blocks(call, tasks, threads_for_lapack(), solve_large); },
       [&](const auto& queue) {
         const auto adopt = [&](void* stream) {
           adopt_stream(place, stream);

@@ -1,5 +1,7 @@
 #include "bindings/solver_ops.h"
 
+#include <dlfcn.h>
+
 #include <array>
 #include <mutex>
 
@@ -152,6 +154,22 @@ void solve(const Place& place, const factorise::Call& call, const factorise::Tas
 }
 
 }  // namespace
+
+cpu::Threads threads_for_lapack() {
+  // Null for a torch without MKL. It gives the count that held before.
+  static const auto set_mkl_threads =
+      reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "MKL_Set_Num_Threads_Local"));
+  if (!set_mkl_threads) return torch_threads();
+  const auto run = [](int64_t workers, const std::function<void(int64_t)>& work) {
+    torch_threads().run(workers, [&](int64_t worker) {
+      torch::stable::get_num_threads();  // A thread's first call of this would undo the next line.
+      const int earlier = set_mkl_threads(1);
+      work(worker);
+      set_mkl_threads(earlier);
+    });
+  };
+  return {torch_threads().count, run};
+}
 
 void load_gpu_solvers(const Place& place) {
   static std::once_flag is_loaded;

@@ -6,6 +6,10 @@
 
 namespace tensor0::bindings {
 
+// Torch's threads, on each of which LAPACK runs alone. Torch tells MKL to take all its threads even inside a
+// parallel region, where it would split each small step for a team that is not there.
+cpu::Threads threads_for_lapack();
+
 // Torch loads its solvers for GPUs on first use, and fails if several threads make that use at once.
 void load_gpu_solvers(const Place& place);
 

@@ -137,6 +137,15 @@ def test_a_block_that_is_not_finite_spoils_only_its_own_factors(device, side, po
         t0.svd_trunc(a, trunc=t0.truncrank(2))
 
 
+def test_threads_that_take_whole_blocks_give_the_bits_of_one():
+    a = with_spectra(SPECTRA["14 decades"], torch.float64, "cpu", [(140, 140), (130, 130), (120, 120)])
+    found = []
+    for threads in (1, 4):
+        torch.set_num_threads(threads)
+        found.append(t0.svd_compact(a)[0])
+    assert t0.equal(*found)
+
+
 def test_threads_batches_and_strides_change_nothing(device):
     a = with_spectra(SPECTRA["14 decades"], torch.complex128, device)
     torch.set_num_threads(1)

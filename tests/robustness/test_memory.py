@@ -63,7 +63,15 @@ def bytes_in_use(device):
     return torch.tensor([host, torch.cuda.memory_allocated() if device == "cuda" else 0])
 
 
-def test_a_hundred_thousand_calls_with_changing_shapes_leak_nothing(device):
+@pytest.fixture
+def small_caches():
+    t0.clear_caches()
+    limit = t0.set_cache_limit(1 << 21)
+    yield
+    t0.set_cache_limit(limit)
+
+
+def test_a_hundred_thousand_calls_with_changing_shapes_leak_nothing(device, small_caches):
     torch.set_num_threads(1)
     sigma, x = torch.tensor(0.3, device=device, requires_grad=True), torch.ones(99, 36, device=device)
     fixed, learnable = heston(5, device=device), heston(5, sigma=sigma)

@@ -1,4 +1,7 @@
 import os
+import zlib
+from collections import defaultdict
+from pathlib import Path
 
 import pytest
 import torch
@@ -48,13 +51,38 @@ def fresh_compiler():
         yield
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample-sweeps",
+        action="store_true",
+        help="run a third of the CPU cases of each test in tests/slow_sweeps.txt",
+    )
+
+
+def unsampled(items):
+    """The cases of slow sweeps that are left out. A hash chooses, as a stride could follow a parameter."""
+    sweeps = set(Path(__file__).with_name("slow_sweeps.txt").read_text().split())
+    cases = defaultdict(list)
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        if test in sweeps and not item.get_closest_marker("cuda"):
+            cases[test].append(item)
+    for listed in cases.values():
+        listed.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))
+        yield from listed[-(-len(listed) // 3) :]
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a CUDA device")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         parameters = getattr(item, "callspec", None)
         if "cuda" in item.fixturenames or (parameters and parameters.params.get("device") == "cuda"):
             item.add_marker("cuda")
+    if config.getoption("--sample-sweeps"):
+        left_out = set(unsampled(items))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]

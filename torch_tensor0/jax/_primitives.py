@@ -99,7 +99,9 @@ def matched(operation: str, *storages: jax.Array) -> Sequence[jax.Array]:
     if any(storage.ndim == 0 for storage in storages):
         raise ValueError(f"{operation}: a storage is 0-d, but it must be (*batch, size).")
     dtype = jnp.result_type(*storages)
-    batch = common_batch(operation, *(storage.shape[:-1] for storage in storages))
+    batches = [storage.shape[:-1] for storage in storages]
+    # Torch's broadcasting imports SymPy on first use, which takes half a second.
+    batch = batches[0] if len(set(batches)) == 1 else common_batch(operation, *batches)
     typed = [storage if storage.dtype == dtype else storage.astype(dtype) for storage in storages]
     return [x if x.shape[:-1] == batch else jnp.broadcast_to(x, (*batch, x.shape[-1])) for x in typed]
 

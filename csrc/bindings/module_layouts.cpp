@@ -105,6 +105,7 @@ void define_layouts(py::module_& module) {
     const auto products = load_products(text);
     return std::tuple(products->left_size, products->right_size, products->out_size);
   });
+  module.def("writable_layout", [](std::string_view text) { return writable_text(*load_layout(text)); });
   module.def("transposed_layout", [](std::string_view text) { return transposed_text(*load_layout(text)); });
   module.def("unreduced_layout", [](std::string_view text) { return unreduced_text(*load_layout(text)); });
   module.def("selection_layout", [](std::string_view text) { return selection_text(*load_layout(text)); });

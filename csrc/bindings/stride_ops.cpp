@@ -1,4 +1,4 @@
-// The stride operators. docs/stride.md is their reference.
+// The stride operators. docs/operators.md is their reference.
 #include <algorithm>
 
 #include "bindings/stride_arguments.h"

@@ -25,6 +25,8 @@ DISJOINT = [
     Record((0,), (1,), 0, (1,), 0),
 ]
 OVERLAPPING = [*DISJOINT, Record((3, 2), (1, 1), 0, (0, 3), 2)]
+# Only dot takes this: its last record meets elements of the second storage more than once.
+WINDOWS = [*OVERLAPPING, Record((3, 2, 2), (1, 1, 0), 1, (-1, 2, 1), 2)]
 REDUCING = [Record((2, 3), (3, 1), 0, (4, 0), 1, (1,)), Record((4,), (1,), 3, (1,), 2)]
 
 
@@ -74,7 +76,7 @@ def everything(ops, x, y, c):
         x, DISJOINT
     )
     z = ops.update_(x, z, DISJOINT, 0.5, c[2]) + ops.reduce(x, REDUCING, c[:2].real)
-    return z * (ops.dotc(x, z, OVERLAPPING) + ops.dotu(x, y, DISJOINT))[..., None] / 10
+    return z * (ops.dotc(x, z, WINDOWS) + ops.dotu(x, y, DISJOINT))[..., None] / 10
 
 
 def inputs(dtype, batch=()):

@@ -52,7 +52,10 @@ void check_primitives(const Layout& layout) {
     return dst;
   };
   const auto threads = serial_threads();
-  require(sums == result_of([&](const Call& call) { cpu::sum(call, Arithmetic::f64, {}, threads); }),
+  const auto writable = load_layout(writable_text(layout));
+  require(sums == result_of([&](const Call& call) {
+            cpu::sum({*writable, 1, call.src, call.dst}, Arithmetic::f64, {}, threads);
+          }),
           "sums are right");
   double product = NAN;
   cpu::dot({layout, 1, storage(src), storage(base)},
@@ -68,7 +71,8 @@ void check_primitives(const Layout& layout) {
 }
 
 void plan_for_cuda(const Layout& layout) {
-  const cuda::SumPlan sums(layout, false);
+  if (objection(layout, Primitive::accumulate).empty() || objection(layout, Primitive::reduce).empty())
+    cuda::SumPlan(layout, false);
   std::vector<const Record*> records;
   for (const Record& record : layout.records) {
     if (record.volume()) records.push_back(&record);

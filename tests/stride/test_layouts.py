@@ -184,7 +184,6 @@ def test_a_layout_can_be_copied_and_saved():
         (Record((5,), (2**62,), 0, (1,), 0), ValueError, "addresses of record 1 overflow"),
         (Record((2,), (1,), 2**63 - 1, (1,), 0), ValueError, "overflow"),
         (Record((2**32, 2**32), (0, 0), 0, (0, 0), 0), ValueError, r"more than 2\^48 elements"),
-        (Record((2, 2), (2, 1), 0, (1, 1), 0), ValueError, "may write one element twice"),
         (Record((-1,), (1,), 0, (1,), 0), ValueError, "negative length"),
         (Record((2,), (1, 1), 0, (1,), 0), ValueError, "one stride for each axis"),
         (Record((1,) * 65, (1,) * 65, 0, (1,) * 65, 0), ValueError, "65 axes; the limit is 64"),

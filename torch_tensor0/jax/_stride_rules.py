@@ -38,9 +38,10 @@ def _derived(rewrite: Callable[[str], str]) -> Callable[[Layout], Layout]:
     return lambda layout: layout_from_descriptor(rewrite(layout.descriptor))
 
 
-_transposed, _unreduced, _selection = map(
-    _derived, (_derivatives.transposed, _derivatives.unreduced, _derivatives.selection)
-)
+_writable = _derived(_derivatives.writable)
+_transposed = _derived(_derivatives.transposed)
+_unreduced = _derived(_derivatives.unreduced)
+_selection = _derived(_derivatives.selection)
 
 
 def _moved_type(name: str, storages: int, *avals: Any, layout: Layout, **_: Any) -> Any:
@@ -118,7 +119,7 @@ def _transpose_dot(
         return [None, None]
     weights = cotangent if per_record else cotangent[..., None]
     if ad.is_undefined_primal(right):
-        found = _accumulate(left.conj() if conjugate_left else left, layout, weights)
+        found = _accumulate(left.conj() if conjugate_left else left, _writable(layout), weights)
         return [None, as_cotangent_of(found, right.aval)]
     found = _accumulate(right, _transposed(layout), weights)
     return [as_cotangent_of(found.conj() if conjugate_left else found, left.aval), None]

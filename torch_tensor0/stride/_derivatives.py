@@ -24,6 +24,7 @@ from torch_tensor0.stride._operators import (
     UPDATE_IN_PLACE,
 )
 
+writable = cached(native.writable_layout)
 transposed = cached(native.transposed_layout)
 unreduced = cached(native.unreduced_layout)
 selection = cached(native.selection_layout)
@@ -149,10 +150,12 @@ class _Dot(Derivatives):
         (left, right), weights = ctx.saved_tensors, grad if ctx.per_record else grad.unsqueeze(-1)
         left_grad = right_grad = None
         if ctx.needs_input_grad[1]:
-            left_grad = ACCUMULATE(right, transposed(ctx.layout), weights.conj())
-            left_grad = left_grad if ctx.conjugate_left else left_grad.conj_physical()
+            factor, scale = (right, weights.conj()) if ctx.conjugate_left else (right.conj(), weights)
+            left_grad = ACCUMULATE(factor, transposed(ctx.layout), scale)
         if ctx.needs_input_grad[2]:
-            right_grad = ACCUMULATE(left if ctx.conjugate_left else left.conj(), ctx.layout, weights)
+            right_grad = ACCUMULATE(
+                left if ctx.conjugate_left else left.conj(), writable(ctx.layout), weights
+            )
         return None, left_grad, right_grad, None, None, None
 
     @staticmethod

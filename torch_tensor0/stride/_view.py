@@ -275,24 +275,18 @@ class StridedView:
 
     def _dot(self, other: "StridedView", conjugate: bool) -> Tensor:
         other = self._matching("dotc" if conjugate else "dotu", other)
-        # A layout's second side may repeat elements only along strides of 0.
-        if not _nests([axis for axis in zip(other.sizes, other.strides, strict=True) if axis[1]]):
-            other = self.from_dense(other.materialize(), other.sizes)
         return self._primitives.dot(self.data, other.data, self._onto_view(other), conjugate)
 
 
-def _nests(axes: list[tuple[int, int]]) -> bool:
-    """Whether each stride of these (size, stride) pairs passes all that the smaller ones reach."""
-    reach = 0
-    for stride, size in sorted((abs(stride), size) for size, stride in axes if size > 1):
-        if stride <= reach:
-            return False
-        reach += (size - 1) * stride
-    return True
-
-
 def _is_free_of_overlap(tensor: Tensor) -> bool:
-    return _nests(list(zip(tensor.shape, tensor.stride(), strict=True)))
+    """Whether each stride passes all that the smaller ones reach, so that no two elements share memory."""
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1:
+            if stride <= reach:
+                return False
+            reach += (size - 1) * stride
+    return True
 
 
 def unflatten(children: Any, geometry: tuple[Shape, Shape, int], kind: Any = StridedView) -> Any:

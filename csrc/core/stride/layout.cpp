@@ -74,22 +74,6 @@ class Axes {
   size_t count_ = 0;
 };
 
-bool do_axes_nest(std::span<const Axis> axes, int64_t Axis::* side) {
-  const auto is_finer = [&](const Axis& a, const Axis& b) { return std::abs(a.*side) < std::abs(b.*side); };
-  Axes sorted;
-  for (const Axis& axis : axes) {
-    if (axis.size <= 1 || axis.*side == 0) continue;
-    if (std::ssize(sorted.all()) == kMaxRank) return false;  // Each at least doubles the reach.
-    sorted.insert(axis, is_finer);
-  }
-  int64_t reach = 0;
-  for (const Axis& axis : sorted.all()) {
-    if (std::abs(axis.*side) <= reach) return false;
-    reach += (axis.size - 1) * std::abs(axis.*side);
-  }
-  return true;
-}
-
 // Points `axis` forwards, on the destination if it moves there and else on the source.
 Axis oriented(Record& record, Axis axis) {
   if ((axis.dst ? axis.dst : axis.src) >= 0) return axis;
@@ -136,13 +120,8 @@ void prepare(Record& record, size_t index, int64_t src_size, int64_t dst_size) {
     reject("layout: record ", index, " has more than 2^48 elements (", describe(record, kSource), ").");
   }
   // A destination with an empty fibre is still a destination, so it is checked too.
-  if (plain_volume > 0 || (!written.all().empty() && volume_of(written.all()) > 0)) {
+  if (plain_volume > 0 || (!written.all().empty() && volume_of(written.all()) > 0))
     check_addresses(record, index, written.all(), kDestination, dst_size);
-    if (!do_axes_nest(written.all(), &Axis::dst)) {
-      reject("layout: record ", index, " may write one element twice, because its axes do not nest (",
-             describe(record, kDestination), "). Split it into several records.");
-    }
-  }
   if (volume == 0) {
     record = {0, 0, {{0, 0, 1}}, 0, record.coefficient};
     return;
@@ -243,7 +222,21 @@ int64_t volume_of(std::span<const Axis> axes) {
 
 std::span<const Axis> Record::kept() const { return {axes.begin(), std::ranges::find(axes, 0, &Axis::dst)}; }
 
-bool is_nested(std::vector<Axis> axes, int64_t Axis::* side) { return do_axes_nest(axes, side); }
+bool is_nested(std::vector<Axis> axes, int64_t Axis::* side) {
+  const auto is_finer = [&](const Axis& a, const Axis& b) { return std::abs(a.*side) < std::abs(b.*side); };
+  Axes sorted;
+  for (const Axis& axis : axes) {
+    if (axis.size <= 1 || axis.*side == 0) continue;
+    if (std::ssize(sorted.all()) == kMaxRank) return false;  // Each at least doubles the reach.
+    sorted.insert(axis, is_finer);
+  }
+  int64_t reach = 0;
+  for (const Axis& axis : sorted.all()) {
+    if (std::abs(axis.*side) <= reach) return false;
+    reach += (axis.size - 1) * std::abs(axis.*side);
+  }
+  return true;
+}
 
 Layout::Layout(std::vector<Record> given, int64_t src_size, int64_t dst_size, int64_t coefficients)
     : records(prepare_all(std::move(given), src_size, dst_size)),

@@ -1,4 +1,4 @@
-// Layouts: validated, prepared once, and shared by both devices. docs/stride.md describes their text.
+// Layouts: validated, prepared once, and shared by both devices. docs/operators.md describes their text.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +25,8 @@ struct Axis {
 int64_t volume_of(std::span<const Axis> axes);
 
 // Once prepared, axes run from outermost to innermost and none has length 1. First come the kept axes, with
-// positive and nested destination strides. The fibre follows, with destination strides of 0 and source
-// strides that are not negative. An empty record has one axis of length 0.
+// positive destination strides, which nest if a primitive is to write there. The fibre follows, with
+// destination strides of 0 and source strides that are not negative. An empty record is one axis of length 0.
 struct Record {
   int64_t src_offset = 0, dst_offset = 0;
   std::vector<Axis> axes;

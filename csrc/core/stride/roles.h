@@ -18,8 +18,12 @@ const std::string& objection(const Layout& layout, Primitive primitive);
 // Whether every element that a record reads is the one that it writes.
 bool is_identity(const Layout& layout);
 
-// For accumulate, from the destination back to the source. A record whose reads overlap becomes several,
-// which share its coefficient.
+// For accumulate, from the source to the destination of a dot. A record whose destination strides do not nest
+// becomes several, which share its coefficient.
+std::string writable_text(const Layout& layout);
+
+// For accumulate, from the destination back to the source. A record whose source strides do not nest becomes
+// several, which share its coefficient.
 std::string transposed_text(const Layout& layout);
 
 // The same records with their reduced axes as plain axes of destination stride 0.

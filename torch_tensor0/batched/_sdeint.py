@@ -63,7 +63,7 @@ def sdeint(
         names: Other names for the methods, under the keys ``"drift"``, ``"diffusion"``, ``"prior_drift"`` and
             ``"drift_and_diffusion"``.
         key: An int or a key tensor that fixes the noise. By default torch's generator gives one.
-        others: torchsde's ``adaptive=True`` is refused. Its ``rtol``, ``atol`` and ``dt_min`` have no effect.
+        **others: torchsde's ``adaptive=True`` is refused. Its ``rtol``, ``atol`` and ``dt_min`` do nothing.
 
     Returns:
         The states, of shape ``(len(ts), batch, d)``. Under ``logqp``, a pair of those and the integrals, of
@@ -108,9 +108,23 @@ def sdeint_fallback(
     key: int | Tensor | None = None,
     **others: Any,
 ) -> str | None:
-    """Why :func:`sdeint` would take its steps in PyTorch for these arguments; None if a kernel would.
+    """Tell whether :func:`sdeint` would run in a kernel, and if not, why PyTorch would take the steps.
 
-    The noise, from ``bm`` or ``key``, has no say in that.
+    It takes the arguments of :func:`sdeint`, and traces the functions of ``sde`` without solving anything.
+    The noise, from ``bm`` or ``key``, does not affect the answer.
+
+    Returns:
+        None if a kernel would take the steps, and else the reason why not.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0 import sdeint_fallback
+        >>> class Reverting:
+        ...     noise_type, sde_type = "diagonal", "ito"
+        ...     def f(self, t, y): return -y
+        ...     def g(self, t, y): return torch.full_like(y, 0.1)
+        >>> sdeint_fallback(Reverting(), torch.ones(10, 2), [0.0, 1.0], dt=0.1) is None
+        True
     """
     return _solver(sde, y0, ts, method, dt, logqp, names, others).route.fallback
 

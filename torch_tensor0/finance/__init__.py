@@ -1,4 +1,4 @@
-"""From market data to a priced trade: curves, surfaces, closed forms and early exercise.
+"""Curves, volatility surfaces, closed-form prices, Bermudans, exposure and multilevel Monte Carlo.
 
 docs/finance.md is the manual.
 """

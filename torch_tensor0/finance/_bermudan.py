@@ -38,19 +38,19 @@ def bermudan(
     key: Key | None = None,
     wrt: Sequence[Tensor] | None = None,
 ) -> Any:
-    """The value of the right to take ``payoff`` on one of several dates, as ``Estimate(mean, stderr)``.
+    """The price of a Bermudan option, by the least-squares method of Longstaff and Schwartz (2001).
 
-    A policy is fitted on ``m`` paths by regression in float64 (Longstaff and Schwartz 2001), and valued on
-    ``m`` others. So the mean estimates a lower bound. It has first derivatives, in which each path keeps its
-    date of exercise. Second derivatives are refused.
+    An exercise policy is fitted on ``m`` paths by regression in float64, and valued on ``m`` other paths. So
+    the result estimates a lower bound. It has first derivatives, which hold each path's exercise date fixed.
+    Second derivatives are refused.
 
     Args:
         process: The model, under the pricing measure and without a batch of parameters.
-        payoff: It takes a chunk of paths on the dates, and gives what exercise pays on each, undiscounted:
-            a tensor of shape ``(paths, dates)``. An entry may read earlier dates of its path, but no later
-            ones. The holder never takes an amount of 0 or less.
+        payoff: A function that takes a chunk of paths on the exercise dates, and returns the undiscounted
+            exercise values, of shape ``(paths, dates)``. A value may depend on earlier dates of its path, but
+            not on later ones. A value of 0 or less is never exercised.
         m: The number of paths of the fit, and also of the valuation.
-        at: The numbers of the grid points on which the holder may exercise, rising. All by default.
+        at: The increasing indices of the grid points on which the holder may exercise. All by default.
         at_times: The times of those points, in place of ``at``.
         discount: A continuously compounded rate, a ``DiscountCurve``, a factor for each date, or a function
             like ``payoff`` that gives each path's factors to time 0. None means no discounting.
@@ -58,8 +58,11 @@ def bermudan(
             features, dates)``, or a list of such and of ``(paths, dates)``. A constant is added. By default
             they are polynomials in all the results of the process and in the payoff.
         key: An int or a key tensor. The policy is valued on the paths of ``process.sample_par(m, key=key)``.
-        wrt: Tensors that require a gradient. The result is then ``(estimate, estimates)``, with the gradient
-            in each and its error, as from ``Process.greeks``.
+        wrt: Tensors that require a gradient, in which to take Greeks.
+
+    Returns:
+        The price as an ``Estimate(mean, stderr)``. With ``wrt``, a pair ``(price, greeks)``, where ``greeks``
+        has an ``Estimate`` of the gradient in each tensor. Their errors leave out that of the fitted policy.
 
     Example:
         >>> from torch_tensor0 import finance

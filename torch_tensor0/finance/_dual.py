@@ -27,7 +27,7 @@ _MOST_PATHS = 1 << 24
 
 
 class Bounds(NamedTuple):
-    """Estimates between whose expected values the price of a Bermudan lies.
+    """The result of :func:`bermudan_bounds`: estimates of a lower and an upper bound on a price.
 
     Attributes:
         lower: The value of the fitted policy, as from :func:`bermudan`.
@@ -55,14 +55,29 @@ def bermudan_bounds(
     outer: int = 512,
     inner: int = 1024,
 ) -> Bounds:
-    """The estimate of :func:`bermudan`, and the dual upper bound of Andersen and Broadie (2004).
+    """A lower and an upper bound on the price of a Bermudan option.
 
-    The arguments that are not listed here are those of :func:`bermudan`. The process must be able to branch.
-    The results have no derivatives.
+    The lower bound is the estimate of :func:`bermudan`. The upper one is the dual bound of Andersen and
+    Broadie (2004), from a nested simulation whose cost grows with the square of the number of dates.
 
     Args:
+        process: The model, under the pricing measure and without a batch of parameters. It must support
+            ``sample_state``.
+        payoff: A function that takes a chunk of paths on the exercise dates, and returns the undiscounted
+            exercise values, of shape ``(paths, dates)``.
+        m: The number of paths on which the policy is fitted, and also of those for the lower bound.
+        at: The increasing indices of the grid points on which the holder may exercise. All by default.
+        at_times: The times of those points, in place of ``at``.
+        discount: A rate, a ``DiscountCurve``, a factor for each date, or a function of the paths, as in
+            :func:`bermudan`. None means no discounting.
+        basis: A function of the paths that gives the features to regress on, as in :func:`bermudan`.
+        key: An int or a key tensor that fixes all the paths.
         outer: The number of paths over which the gap between the bounds is averaged.
-        inner: The number of branches of each on each date. Their noise raises the bound, so more tighten it.
+        inner: The number of continuations of each outer path from each date. Their noise raises the upper
+            bound, so more of them tighten it.
+
+    Returns:
+        The :class:`Bounds` ``(lower, upper, gap)``, each an ``Estimate(mean, stderr)`` without derivatives.
 
     Example:
         >>> from torch_tensor0 import finance

@@ -31,13 +31,14 @@ _NO_SLOPE = (
 
 
 class Exposure(NamedTuple):
-    """What a trade is worth on each date, just after any payment on it.
+    """The result of :func:`exposure`: what a trade is worth on each date, just after any payment on it.
 
     Attributes:
         times: The times of the dates.
         values: The value V on each path and date, in the money of that date, with the shape ``(m, dates)``.
             It has no derivatives.
-        positive: The discounted expected positive exposure E[D max(V, 0)] on each date, with its error.
+        positive: The discounted expected positive exposure E[D max(V, 0)] on each date, with its error. D is
+            the discount factor to time 0.
         negative: The discounted expected negative exposure E[D min(V, 0)].
     """
 
@@ -47,7 +48,14 @@ class Exposure(NamedTuple):
     negative: Estimate
 
     def quantile(self, q: Value) -> Tensor:
-        """Quantiles of the value on each date, of shape ``(*q.shape, dates)``: potential future exposure."""
+        """The potential future exposure: quantiles over the paths of the trade's value on each date.
+
+        Args:
+            q: The level of the quantile, between 0 and 1, or an array of levels.
+
+        Returns:
+            A tensor of shape ``(*q.shape, dates)``. It is not discounted, and not floored at 0.
+        """
         levels = torch.as_tensor(as_parameter("quantile", "q", q), dtype=torch.float64)
         if not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantile: q must be between 0 and 1, got {q!r}.")
@@ -70,18 +78,29 @@ def exposure(
     key: Key | None = None,
     early_exercise: bool = False,
 ) -> Exposure:
-    """The :class:`Exposure` of a trade: its values by path and date, and their expected parts of each sign.
+    """The future values of a trade by path and date, and its expected positive and negative exposures.
 
-    The values come from a regression of each path's later cash flows on its state, in float64. Their paths
-    are those of ``process.sample_par(m, key=key)``. The expected exposures are means over ``m`` other paths
-    of the later cash flows themselves, where the regression has that sign. So its errors enter them at second
-    order only, and they have first derivatives. Arguments not listed here are those of :func:`bermudan`.
+    The values come from a regression of each path's later cash flows on its state, in float64. The expected
+    exposures use that regression only for the sign of the value: they average the later cash flows themselves
+    over ``m`` other paths. So its errors enter them only at second order. They have first derivatives.
 
     Args:
-        payoff: It takes a chunk of paths on the dates, and gives the cash flow on each, undiscounted and of
-            either sign: a tensor of shape ``(paths, dates)``.
-        early_exercise: ``payoff`` is that of a Bermudan, which is settled in cash and is then worth 0. Give 0
-            on the dates without a right to exercise. The profiles then have no derivatives.
+        process: The model, under the pricing measure and without a batch of parameters.
+        payoff: A function that takes a chunk of paths on the dates, and returns the undiscounted cash flow on
+            each, of either sign, with the shape ``(paths, dates)``.
+        m: The number of paths of the regression, and also of the expected exposures.
+        at: The increasing indices of the grid points that are the dates. All by default.
+        at_times: The times of those points, in place of ``at``.
+        discount: A rate, a ``DiscountCurve``, a factor for each date, or a function of the paths, as in
+            :func:`bermudan`. None means no discounting.
+        basis: A function of the paths that gives the features to regress on, as in :func:`bermudan`.
+        key: An int or a key tensor. The values belong to the paths of ``process.sample_par(m, key=key)``.
+        early_exercise: Whether the trade is a Bermudan option, which is settled in cash and is then worth 0.
+            ``payoff`` then returns the exercise values, with 0 on the dates without a right to exercise, and
+            the results have no derivatives.
+
+    Returns:
+        The :class:`Exposure` ``(times, values, positive, negative)``.
 
     Example:
         >>> import torch

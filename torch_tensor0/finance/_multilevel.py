@@ -36,8 +36,8 @@ class Level(NamedTuple):
     """One term of a multilevel estimate: the payoff at level 0, and later its change as the steps double.
 
     Attributes:
-        steps: The steps of its finer grid.
-        paths: The paths that it took.
+        steps: The number of steps of its finer grid.
+        paths: The number of paths that it used.
         mean: The mean of the term.
         variance: The variance of the term on one path. For antithetic paths, twice that of a pair's mean.
         greeks: For each tensor of ``wrt``, an :class:`~torch_tensor0.Estimate` of the mean's derivative.
@@ -51,7 +51,9 @@ class Level(NamedTuple):
 
 
 class MultilevelEstimate(NamedTuple):
-    """What :func:`multilevel` gives. If ``f`` returns a dict, each estimate or tensor is a dict of them.
+    """The result of :func:`multilevel` and of :func:`fixed_levels`.
+
+    If the payoff returns a dict, each estimate or tensor here is a dict of them.
 
     Attributes:
         estimate: The mean on the finest grid with its standard error, as an :class:`~torch_tensor0.Estimate`.
@@ -110,14 +112,20 @@ def multilevel(
 
     Args:
         process: A model that draws its noise step by step.
-        f: A payoff, as in ``Process.expectation``, which also explains ``at``, ``at_times`` and ``key``.
+        f: The payoff: a function of a chunk of paths with a result for each, as in ``Process.expectation``.
         target_error: The root mean square error that each entry of the mean may have.
         wrt: Tensors in which to take derivatives, as in ``Process.greeks``.
         greek_errors: The root mean square error that each entry of a derivative may have: one number, or one
             for each tensor of ``wrt``. By default they have the errors that the paths of the mean give them.
         jacobian: Give each entry of the mean its own derivatives, and not those of the entries' sum.
+        at: The indices of the points of level 0 that ``f`` sees. All by default.
+        at_times: The times of those points, in place of ``at``.
+        key: An int or a key tensor that fixes the paths.
         max_level: The most times that the steps may be halved.
         max_steps: The most steps that all paths together may take.
+
+    Returns:
+        A :class:`MultilevelEstimate`, with the mean, its standard error and bias, and any Greeks.
 
     Raises:
         ValueError: If a target cannot be met within ``max_level`` and ``max_steps``.
@@ -159,10 +167,24 @@ def fixed_levels(
     at_times: Value | None = None,
     key: Key | None = None,
 ) -> MultilevelEstimate:
-    """The estimate of :func:`multilevel` on given numbers of paths: to measure rates, or to repeat a run.
+    """A multilevel Monte Carlo estimate of the mean of ``f``, with a given number of paths on each level.
+
+    Unlike :func:`multilevel`, it has no target. Use it to measure rates of convergence, or to repeat a run.
 
     Args:
-        paths: The paths of each level, for at least three. Each is rounded up to a multiple of 512.
+        process: A model that draws its noise step by step. Its grid is level 0, and each further level halves
+            the steps.
+        f: The payoff: a function of a chunk of paths with a result for each, as in ``Process.expectation``.
+        paths: The number of paths of each level, for at least three levels. Each is rounded up to a multiple
+            of 512.
+        wrt: Tensors in which to take derivatives, as in ``Process.greeks``.
+        jacobian: Give each entry of the mean its own derivatives, and not those of the entries' sum.
+        at: The indices of the points of level 0 that ``f`` sees. All by default.
+        at_times: The times of those points, in place of ``at``.
+        key: An int or a key tensor that fixes the paths.
+
+    Returns:
+        A :class:`MultilevelEstimate`, whose ``levels`` have the mean and the variance of each level.
 
     Example:
         >>> from torch_tensor0 import finance

@@ -40,7 +40,7 @@ def vanilla(process: Process, strikes: Any, t: Any, kind: str = "call", *, forwa
 
     Returns:
         A tensor on the device of ``process``: its batch axes, and then those of ``strikes`` and ``t``. It is
-        float64, whatever the dtype of the paths. It has derivatives in the parameters and in all the terms.
+        float64, whatever the dtype of the paths. It has derivatives in the parameters and in the arguments.
 
     Raises:
         ValueError: The error of a price could not be brought below 1e-8 of its time value, nor below 1e-14 of
@@ -93,9 +93,10 @@ def vanilla(process: Process, strikes: Any, t: Any, kind: str = "call", *, forwa
 
 
 def characteristic_function(process: Process, u: Any, t: Any) -> Tensor:
-    """``E exp(i u log S)`` for the underlying S that :func:`vanilla` has for ``process``, at the time ``t``.
+    """The characteristic function ``E exp(i u log S)`` of a model's log price at the time ``t``.
 
-    Where the paths are log prices, as for ``Vg``, this is the characteristic function of the paths.
+    S is the underlying that :func:`vanilla` prices options on. Where the paths are log prices, as for ``Vg``,
+    this is the characteristic function of the paths themselves.
 
     Args:
         process: A model that :func:`vanilla` takes.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <charconv>
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -64,10 +65,7 @@ class TokenReader {
   template <class Number>
   Number parsed(std::string_view token, const char* meaning) const {
     Number value{};
-    const auto [end, status] = std::from_chars(token.data(), token.data() + token.size(), value);
-    if (status != std::errc() || end != token.data() + token.size()) {
-      malformed("expected ", meaning, " but found '", printable(token), "'");
-    }
+    if (!parse(token, value)) malformed("expected ", meaning, " but found '", printable(token), "'");
     return value;
   }
 
@@ -98,6 +96,13 @@ class TokenReader {
   }
 
  private:
+  // Whether the whole of `token` is a number that fits in `value`, which then holds it.
+  static bool parse(std::string_view token, double& value);
+  static bool parse(std::string_view token, std::integral auto& value) {
+    const auto [end, status] = std::from_chars(token.data(), token.data() + token.size(), value);
+    return status == std::errc() && end == token.data() + token.size();
+  }
+
   int64_t within(int64_t value, const char* meaning, int64_t low, int64_t high) const {
     if (value < low || value > high) malformed(meaning, " is ", value, ", outside [", low, ", ", high, "]");
     return value;

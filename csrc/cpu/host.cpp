@@ -1,8 +1,10 @@
 #include "cpu/host.h"
 
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/sysinfo.h>
+#endif
 
 #include <algorithm>
 
@@ -96,10 +98,15 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 }
 
 int64_t memory_bytes() {
-  static const int64_t bytes = [] {
+  static const int64_t bytes = []() -> int64_t {
+#ifdef __linux__
     struct sysinfo info;
     return sysinfo(&info) == 0 ? static_cast<int64_t>(info.totalram + info.totalswap) * info.mem_unit
                                : INT64_MAX;
+#else
+    // macOS adds swap as it is needed, so there is no total to ask for.
+    return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+#endif
   }();
   return bytes;
 }

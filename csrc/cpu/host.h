@@ -49,7 +49,8 @@ void prefer_huge_pages(void* data, int64_t bytes);
 // For callers that make and drop many temporaries of a few MiB.
 void keep_freed_pages();
 
-// With swap. A system that overcommits would grant a larger block, and kill the process that fills it.
+// With swap, on Linux. A system that overcommits would grant a larger block, and kill the process that fills
+// it.
 int64_t memory_bytes();
 
 // Uninitialised memory, aligned to a cache line.

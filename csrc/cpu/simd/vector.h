@@ -16,6 +16,8 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace tensor0::cpu::TENSOR0_ISA {
@@ -105,6 +107,8 @@ TENSOR0_INLINE Vector<uint64_t> multiply_low_halves(Vector<uint64_t> a, uint32_t
   const Vector<uint64_t> factor = Vector<uint64_t>{} + b;
 #ifdef TENSOR0_INTRINSIC
   return (Vector<uint64_t>)TENSOR0_INTRINSIC(mul_epu32)((NativeIntegers)a, (NativeIntegers)factor);
+#elif defined(__aarch64__)
+  return (Vector<uint64_t>)vmull_u32(vmovn_u64((uint64x2_t)a), vmovn_u64((uint64x2_t)factor));
 #else
   return (a & 0xFFFFFFFFu) * factor;
 #endif
@@ -126,6 +130,12 @@ TENSOR0_INLINE V square_root(V x) {
     return TENSOR0_INTRINSIC(sqrt_ps)(x);
   } else {
     return TENSOR0_INTRINSIC(sqrt_pd)(x);
+  }
+#elif defined(__aarch64__)
+  if constexpr (sizeof(x[0]) == 4) {
+    return (V)vsqrtq_f32((float32x4_t)x);
+  } else {
+    return (V)vsqrtq_f64((float64x2_t)x);
   }
 #else
   for (unsigned i = 0; i < sizeof(V) / sizeof(x[0]); ++i) x[i] = __builtin_sqrt(x[i]);
@@ -160,7 +170,13 @@ TENSOR0_INLINE __m512d times_power_of_two(__m512d x, __m512d whole) { return _mm
 // One rounding where the instruction set has it. The build turns contraction off, so nothing else fuses.
 template <class V>
 TENSOR0_INLINE V multiply_add(V a, V b, V c) {
-#if defined(__FMA__)
+#if defined(__aarch64__)
+  if constexpr (sizeof(a[0]) == 4) {
+    return (V)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+  } else {
+    return (V)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+  }
+#elif defined(__FMA__)
   if constexpr (sizeof(a[0]) == 4 && sizeof(V) == 32) {
     return _mm256_fmadd_ps(a, b, c);
   } else if constexpr (sizeof(a[0]) == 4) {

@@ -27,7 +27,8 @@ class Fold(NamedTuple):
         if self.combine is not operator.add or len(dates) <= _MOST_PLAIN_TERMS:
             return states.noted(total, dates, self.combine(total, term))
         excess = states.new(term.size)
-        amount = node("sub", term, excess)
+        # A rounding error has no derivative. The sums of slopes are compensated with the whole program.
+        amount = node("sub", term, node("detach", excess))
         grown = node("add", total, amount)
         states.noted(
             excess, dates, node("where", node("detach", abs(grown)) < math.inf, (grown - total) - amount, 0.0)

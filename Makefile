@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find csrc -type f) $(wildcard tests/fuzz/*.cpp tests/fuzz/*.h)
 
-.PHONY: build test demo lint format bench fuzz clean
+.PHONY: build test demo docs lint format bench fuzz clean
 
 build: .venv/dev.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -16,6 +16,9 @@ test: build
 
 demo: build
 	PYTHONPATH=. $(BIN)/python tutorials/quickstart.py
+
+docs: .venv/dev.stamp
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

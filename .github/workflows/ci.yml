@@ -15,8 +15,8 @@ jobs:
     container: nvidia/cuda:12.8.1-devel-ubuntu24.04
     timeout-minutes: 45
     env:
-      # Torch's CPU build, which is a tenth of the size.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      # Optional: an index with torch's CPU build, which is a tenth of the size.
+      PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends git python3-dev python3-venv
       - uses: actions/checkout@v4

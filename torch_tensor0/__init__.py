@@ -16,7 +16,7 @@ from torch_tensor0.batched import sdeint, sdeint_fallback
 from torch_tensor0.engine import Expr, Family, discrete
 from torch_tensor0.ops import DeviceError, DeviceInfo, Hardware, HardwareProperties, Refusal, probe_device
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DeviceError",
     "DeviceInfo",

@@ -1,11 +1,14 @@
-"""Every model: beside stochastic-rs on a CPU, and alone on a GPU."""
+"""Every model: beside stochastic-rs 2.6 or 3.0 on a CPU, and alone on a GPU."""
 
 import random
 import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
+from importlib.metadata import version
 from typing import Any
+
+import numpy as np
 
 from benchmarks.harness import optional, race, table
 from catalogue.example import Example, Part
@@ -17,9 +20,24 @@ POINTS, CPU_PATHS, GPU_PATHS = 256, 2**14, 2**18
 # A peer that would take longer than this gets fewer paths, and so do we.
 PEER_SECONDS = 0.2
 PRECISIONS = ("f32", "f64")
+# What the peer calls a model, if it lacks our name.
 PEER_NAMES = {"Bates1996": "Bates", "GjrGarch": "Tgarch"}
+# The peer calls a Python function at each step of each path of these, so a race would time the interpreter.
+LEFT_OUT = (
+    "Adg",
+    "BlackKarasinski",
+    "Cheyette",
+    "CirPlusPlus",
+    "HestonSlv",
+    "Hjm",
+    "HoLee",
+    "HullWhite",
+    "HullWhite2F",
+)
 # The peer has an Euler step for every other model that we have one for.
 SAME_AS_DEFAULT = ("GbmLog", "Svcgmy")
+# Both sides get these values, since we refuse Euler steps at those of the table.
+FOR_EULER = {"Fcir": {"hurst": 0.7}}
 # Sizes that real use has, where the table keeps them small for the tests.
 FULL_SIZE = {"j": POINTS, "u_steps": 2048}
 # With its fbm kernel the peer did not give one path in ten seconds.
@@ -49,6 +67,10 @@ def full_size(example: Example) -> dict[str, Any]:
     return OTHER_KERNEL if example.model is processes.Volterra else sizes
 
 
+def with_matrix_as_array(value: Any) -> Any:
+    return np.array(value, dtype=float) if np.ndim(value) == 2 else value
+
+
 def peer_sampler(kind: Any, example: Example, precision: str) -> Any:
     given = example.values | example.options | full_size(example) | {"n": POINTS, "dtype": precision}
     for name, part in example.options.items():
@@ -58,7 +80,7 @@ def peer_sampler(kind: Any, example: Example, precision: str) -> Any:
     names = [word.partition("=")[0].strip() for word in kind.__text_signature__.strip("()").split(",")]
     if precision == "f32" and "dtype" not in names:
         return None
-    peer = kind(**{name: given[name] for name in names if name in given})
+    peer = kind(**{name: with_matrix_as_array(given[name]) for name in names if name in given})
     if any(isinstance(part, Part) for part in example.options.values()):
         # With a Python function for a law its sample_par can wait for the interpreter's lock for ever.
         return lambda m: [peer.sample() for _ in range(m)]
@@ -79,9 +101,9 @@ def paths_within_the_limit(peer: Any) -> int:
 def shared_models(peers: Any) -> Iterator[tuple[Example, Any]]:
     for example in DEFAULTS:
         name = example.model.__name__
-        kind = getattr(peers, f"Py{PEER_NAMES.get(name, name)}", None)
-        if hasattr(kind, "sample_par"):
-            yield example, kind
+        kind = getattr(peers, f"Py{name}", None) or getattr(peers, f"Py{PEER_NAMES.get(name, name)}", None)
+        if hasattr(kind, "sample_par") and name not in LEFT_OUT:
+            yield example._replace(values=example.values | FOR_EULER.get(name, {})), kind
 
 
 def beside_the_peer(peers: Any) -> None:
@@ -104,7 +126,8 @@ def beside_the_peer(peers: Any) -> None:
         return [name, scheme.get("scheme", schemes[0] if schemes else ""), m, *cells]
 
     header = ["Model", "Scheme", "Paths", "float32, ms", "Times faster", "float64, ms", "Times faster"]
-    table(f"Beside stochastic-rs, {POINTS} points", header, (row(*pair) for pair in shared_models(peers)))
+    title = f"Beside stochastic-rs {version('stochastic-rs')}, {POINTS} points"
+    table(title, header, (row(*pair) for pair in shared_models(peers)))
     means = [
         [precision, len(found), f"{statistics.geometric_mean(found):.2f}"]
         for precision, found in ratios.items()

@@ -1,4 +1,4 @@
-"""The five stride primitives and ``StridedView`` on ``jax.Array``. docs/stride.md is the manual."""
+"""The five stride primitives and ``StridedView`` on ``jax.Array``."""
 
 import math
 import sys
@@ -89,7 +89,7 @@ def dot(left: Any, right: Any, layout: Layout, conjugate_left: bool = False) -> 
     """The sum of ``left * right`` over all records, for each member of the batch.
 
     A record's ``src`` fields address ``left``, and its ``dst`` fields ``right``. With ``conjugate_left``, the
-    entries of ``left`` are conjugated.
+    entries of ``left`` are conjugated. Either side may have any strides, and may read an element many times.
     """
     pair = _storages("dot", layout, left=left, right=right)
     return bind(_rules.dot_p, *pair, layout=layout, conjugate_left=bool(conjugate_left), per_record=False)

@@ -1,4 +1,8 @@
-"""Primitives that move and sum many strided blocks in one call. docs/stride.md is the manual."""
+"""Primitives that copy, add and sum many strided blocks of a tensor in one call.
+
+A :class:`Record` describes one block by its shape, strides and offsets, and a :class:`Layout` holds any
+number of them. Tensors have the shape ``(*batch, size)``, and records address their last axis.
+"""
 
 from types import FunctionType
 

@@ -20,7 +20,15 @@ class Record(NamedTuple):
 
     Index ``i`` of ``shape`` reads ``src_offset + i . src_strides`` and writes
     ``dst_offset + i . dst_strides``. Strides and offsets count elements, and a stride may be zero or
-    negative. ``reduce_axes`` names the axes that :func:`reduce` sums.
+    negative. :func:`dot` writes nothing: it reads ``left`` as the source, and ``right`` as the destination.
+
+    Attributes:
+        shape: The length of each axis of the block.
+        src_strides: The step in the source along each axis.
+        src_offset: The place in the source of the element whose indices are all 0.
+        dst_strides: The step in the destination along each axis.
+        dst_offset: The place in the destination of the element whose indices are all 0.
+        reduce_axes: The axes that :func:`reduce` sums. The other primitives refuse a record that has any.
     """
 
     shape: Sequence[int]
@@ -68,6 +76,9 @@ class Layout:
 
     Attributes:
         descriptor: The versioned text that the operators of ``torch.ops.tensor0`` take.
+
+    Raises:
+        ValueError: If a record reaches outside the source or the destination.
 
     Example:
         >>> import torch

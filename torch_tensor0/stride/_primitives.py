@@ -42,8 +42,12 @@ def update(
         src: A tensor of shape ``(*batch, layout.src_size)``.
         base: A tensor of shape ``(*batch, layout.dst_size)``. Dtypes promote and batches broadcast.
         layout: The records. No two elements may have one destination.
-        alpha, beta: Each is a number, or a tensor that is 0-d, of length 1 or of the batch shape. One that is
-            zero skips its term.
+        alpha: The factor of ``src``: a number, or a tensor that is 0-d, of length 1 or of the batch shape. A
+            factor of zero skips its term.
+        beta: The factor of ``base``, in any of the same forms.
+
+    Returns:
+        A tensor of shape ``(*batch, layout.dst_size)``.
 
     Example:
         >>> import torch
@@ -66,8 +70,15 @@ def update_(
 ) -> Tensor:
     """Writes ``alpha * src + beta * base`` into ``base`` where the records write, and returns ``base``.
 
-    The arguments are those of :func:`update`. ``src`` may be ``base`` only if each element maps to itself.
-    Other overlap is refused.
+    Args:
+        src: A tensor of shape ``(*batch, layout.src_size)``. It may be ``base`` itself if each element maps
+            to itself. Any other overlap with ``base`` is refused.
+        base: The tensor to change, of shape ``(*batch, layout.dst_size)``. The result must have its dtype and
+            its shape.
+        layout: The records. No two elements may have one destination.
+        alpha: The factor of ``src``: a number, or a tensor that is 0-d, of length 1 or of the batch shape. A
+            factor of zero skips its term.
+        beta: The factor of ``base``, in any of the same forms.
     """
     if not (isinstance(src, Tensor) and isinstance(base, Tensor) and isinstance(layout, Layout)):
         _refuse("update_", layout, src=src, base=base)
@@ -111,8 +122,21 @@ def accumulate(src: Tensor, layout: Layout, coefficients: Coefficients = None) -
 def reduce(src: Tensor, layout: Layout, coefficients: Coefficients = None) -> Tensor:
     """Sums each record of ``src`` over its ``reduce_axes``, and adds the sums into a new tensor of zeros.
 
-    The destination strides of those axes are ignored. ``coefficients`` multiplies each record's sum, as in
-    :func:`accumulate`. The result has shape ``(*batch, layout.dst_size)``.
+    Args:
+        src: A tensor of shape ``(*batch, layout.src_size)``.
+        layout: The records, which may overlap. The destination strides of the summed axes are ignored.
+        coefficients: The factor of each record's sum: a sequence with one for each record, a tensor whose
+            last axis runs over the records, or one coefficient for all. ``None`` means 1.
+
+    Returns:
+        A tensor of shape ``(*batch, layout.dst_size)``.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0 import stride
+        >>> rows = stride.Record((2, 3), (3, 1), 0, (1, 0), 0, reduce_axes=(1,))
+        >>> stride.reduce(torch.arange(6.0), stride.Layout([rows], src_size=6, dst_size=2))
+        tensor([ 3., 12.])
     """
     return _sum("reduce", REDUCE, src, layout, coefficients)
 
@@ -120,8 +144,22 @@ def reduce(src: Tensor, layout: Layout, coefficients: Coefficients = None) -> Te
 def dot(left: Tensor, right: Tensor, layout: Layout, conjugate_left: bool = False) -> Tensor:
     """The sum of ``left * right`` over all records, for each member of the batch.
 
-    A record's ``src`` fields address ``left``, and its ``dst`` fields ``right``. With ``conjugate_left``, the
-    entries of ``left`` are conjugated. Dtypes promote and batches broadcast.
+    Args:
+        left: A tensor of shape ``(*batch, layout.src_size)``, which the ``src`` fields of a record address.
+        right: A tensor of shape ``(*batch, layout.dst_size)``, which the ``dst`` fields address. Dtypes
+            promote and batches broadcast.
+        layout: The records. Either side may have any strides, and may read an element many times.
+        conjugate_left: Whether to conjugate the entries of ``left``.
+
+    Returns:
+        A tensor of the batch shape.
+
+    Example:
+        >>> import torch
+        >>> from torch_tensor0 import stride
+        >>> windows = stride.Layout([stride.Record((2, 2), (2, 1), 0, (1, 1), 0)], src_size=4, dst_size=3)
+        >>> stride.dot(torch.ones(4), torch.tensor([1.0, 10.0, 100.0]), windows)
+        tensor(121.)
     """
     if not (isinstance(left, Tensor) and isinstance(right, Tensor) and isinstance(layout, Layout)):
         _refuse("dot", layout, left=left, right=right)
@@ -130,12 +168,12 @@ def dot(left: Tensor, right: Tensor, layout: Layout, conjugate_left: bool = Fals
 
 
 def dotu(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
-    """The sum of ``left * right`` over the records of ``layout``. See :func:`dot`."""
+    """The sum of ``left * right`` over the records of ``layout``: :func:`dot` with no conjugation."""
     return dot(left, right, layout)
 
 
 def dotc(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
-    """The sum of ``conj(left) * right`` over the records of ``layout``. See :func:`dot`."""
+    """The sum of ``conj(left) * right`` over the records of ``layout``: :func:`dot` with ``conjugate_left``."""
     return dot(left, right, layout, conjugate_left=True)
 
 

@@ -205,13 +205,18 @@ class StridedView:
         return self._primitives.copy(self.data, layout, dtype=dtype).reshape((*self.batch_shape, *self.sizes))
 
     def scale(self, alpha: Coefficient) -> "StridedView":
-        """A view like this one of a copy of ``data``, whose viewed elements are multiplied by ``alpha``."""
+        """This view multiplied by ``alpha``.
+
+        The result has the same sizes, strides and offset, over a copy of ``data`` in which only the viewed
+        elements differ. A view that meets an element twice is refused.
+        """
         return self._over(self._primitives.update(self.data, self.data, self._onto_view(self), alpha))
 
     def add(self, other: "StridedView", *, alpha: Coefficient = 1, beta: Coefficient = 1) -> "StridedView":
         """``alpha * self + beta * other``, for a view ``other`` of equal sizes.
 
-        The result is a view like this one of a copy of ``data``, in which only the viewed elements differ.
+        The result has the sizes, strides and offset of this view, over a copy of ``data`` in which only the
+        viewed elements differ. This view must not meet an element twice, but ``other`` may.
         """
         layout = self._matching("add", other)._onto_view(self)
         return self._over(self._primitives.update(other.data, self.data, layout, beta, alpha))

@@ -173,7 +173,7 @@ def dotu(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
 
 
 def dotc(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
-    """The sum of ``conj(left) * right`` over the records of ``layout``: :func:`dot` with ``conjugate_left``."""
+    """The sum of ``conj(left) * right`` over the records of ``layout``: :func:`dot` with conjugation."""
     return dot(left, right, layout, conjugate_left=True)
 
 

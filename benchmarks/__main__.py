@@ -10,6 +10,7 @@ import torch
 import torch_tensor0
 
 NAMES = (
+    "headline",
     "paths",
     "first_calls",
     "fractional",

@@ -51,14 +51,18 @@ def with_error(mean: Tensor, spread: Tensor, m: int) -> str:
     return f"{mean:.{digits}f} +- {error:.{digits}f}"
 
 
-def knock_out_rows(device: str, dtype: str, m: int) -> Iterator[list[str]]:
-    """The case of Broadie, Glasserman and Kou (1997), whose Greeks are known by quadrature."""
+def knock_out_calls(device: str, dtype: str, m: int) -> tuple[Work, Callable[..., tuple]]:
+    """The price, and its Greeks, in the case of Broadie, Glasserman and Kou (1997)."""
     wrt = [torch.tensor(x, dtype=DTYPES[dtype], device=device, requires_grad=True) for x in (100.0, 0.3)]
     model = Gbm(0.1, wrt[1], 51, wrt[0], 0.2)
     assert model.device_fallback(knock_out) is None
-    greeks = partial(model.greeks, knock_out, m, wrt)
+    return torch.no_grad()(partial(model.expectation, knock_out, m)), partial(model.greeks, knock_out, m, wrt)
+
+
+def knock_out_rows(device: str, dtype: str, m: int) -> Iterator[list[str]]:
+    """The truths are from quadrature."""
+    price, greeks = knock_out_calls(device, dtype, m)
     means, spreads = measured(greeks, m)
-    price = torch.no_grad()(partial(model.expectation, knock_out, m))
     times = race({"greeks": greeks, "price": price}, device)
     costs = [duration(times["greeks"]), duration(times["price"]), f"{times['greeks'] / times['price']:.2f}"]
     for name, truth, mean, spread in zip(("delta", "vega"), (0.797814, 6.28121), means, spreads, strict=True):
@@ -91,16 +95,25 @@ def ways_to_bump(markets: Tensor, m: int) -> dict[str, Work]:
     }
 
 
-def autocallable_tables(device: str, dtype: str, m: int) -> None:
-    market = torch.tensor(MARKET, dtype=DTYPES[dtype], device=device).flatten()
-    leaf = market.clone().requires_grad_()
+def market_on(device: str, dtype: str) -> Tensor:
+    return torch.tensor(MARKET, dtype=DTYPES[dtype], device=device).flatten()
+
+
+def autocallable_calls(device: str, dtype: str, m: int) -> tuple[Work, Callable[..., tuple]]:
+    """The price, and its nine Greeks."""
+    leaf = market_on(device, dtype).requires_grad_()
     model = model_of(leaf)
     assert model.device_fallback(autocallable) is None
-    greeks = partial(model.greeks, autocallable, m, [leaf])
+    price = partial(model_of(leaf.detach()).expectation, autocallable, m)
+    return price, partial(model.greeks, autocallable, m, [leaf])
+
+
+def autocallable_tables(device: str, dtype: str, m: int) -> None:
+    market = market_on(device, dtype)
+    price, greeks = autocallable_calls(device, dtype, m)
     means, spreads = measured(greeks, m)
 
     bumps = ways_to_bump(bumped(market, market / 100), m)
-    price = partial(model_of(market).expectation, autocallable, m)
     times = race({"The price": price, "`greeks`": greeks, **bumps}, device, rounds=3)
     rows = [
         [name, duration(seconds), f"{seconds / times['The price']:.1f}"] for name, seconds in times.items()

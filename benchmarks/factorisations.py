@@ -26,14 +26,20 @@ def truncated_in_turn(blocks: list[Tensor], bond: int) -> Tensor:
     return torch.cat(values).cpu().topk(bond).values
 
 
+def map_of(largest: int, device: str) -> tuple[list[Tensor], t0.TensorMap]:
+    """Nine blocks, and the map that they make."""
+    blocks = [block_of(max(round(share * largest), 1), device) for share in SHARES]
+    leg = t0.space(t0.U1Irrep, {label: len(block) for label, block in enumerate(blocks)})
+    return blocks, t0.from_blocks(t0.hom(leg, leg), dict(enumerate(blocks)))
+
+
 def rows(device: str) -> Iterator[list[str]]:
     torch.manual_seed(0)
     for largest in LARGEST[device]:
-        blocks = [block_of(max(round(share * largest), 1), device) for share in SHARES]
-        leg = t0.space(t0.U1Irrep, {label: len(block) for label, block in enumerate(blocks)})
-        a = t0.from_blocks(t0.hom(leg, leg), dict(enumerate(blocks)))
-        half, tenth = (partial(t0.svd_trunc, a, trunc=t0.truncrank(t0.dim(leg) // k)) for k in (2, 10))
-        in_turn = partial(truncated_in_turn, blocks, t0.dim(leg) // 2)
+        blocks, a = map_of(largest, device)
+        bond = t0.dim(a.domain)
+        half, tenth = (partial(t0.svd_trunc, a, trunc=t0.truncrank(bond // k)) for k in (2, 10))
+        in_turn = partial(truncated_in_turn, blocks, bond // 2)
         torch.testing.assert_close(half()[1].storage.data.cpu().sort(descending=True).values, in_turn())
         pairs = [
             (half, in_turn),

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from benchmarks.harness import beside, duration, optional, race, table
+from benchmarks.harness import Work, beside, duration, optional, race, table
 from torch_tensor0.processes import Fgn, RoughBergomi
 
 stochastic_rs = optional("stochastic_rs")
@@ -64,7 +64,7 @@ def bergomi(p: torch.Tensor | list[float], device: str) -> RoughBergomi:
     return RoughBergomi(hurst, nu, 0.0, rho, STEPS + 1, v0, 1.0, HORIZON, device=device)
 
 
-def bergomi_rows(m: int, device: str) -> Iterator[list[str]]:
+def bergomi_cases(m: int, device: str) -> dict[str, dict[str, Work]]:
     p = torch.tensor(BERGOMI, device=device, requires_grad=True)
     leaves = [torch.tensor(value, device=device, requires_grad=True) for value in BERGOMI]
 
@@ -82,8 +82,15 @@ def bergomi_rows(m: int, device: str) -> Iterator[list[str]]:
             lambda by_matrix: gradient(torch_bergomi(p, m, by_matrix)[0], [p]),
         ),
     }
-    for name, (ours, theirs) in cases.items():
-        times = race({"ours": ours, "fft": partial(theirs, False), "matrix": partial(theirs, True)}, device)
+    return {
+        name: {"ours": ours, "fft": partial(theirs, False), "matrix": partial(theirs, True)}
+        for name, (ours, theirs) in cases.items()
+    }
+
+
+def bergomi_rows(m: int, device: str) -> Iterator[list[str]]:
+    for name, contenders in bergomi_cases(m, device).items():
+        times = race(contenders, device)
         yield [name, duration(times["ours"]), beside(times, "fft"), beside(times, "matrix")]
 
 

@@ -265,7 +265,7 @@ void run_in_precision(const PathCall& call, const Threads& threads) {
   const int64_t sum_bytes = (plan.partial_count() + total_count) * sizeof(double);
   const int64_t tiles = plan.wave_series * plan.wave_groups;
   int64_t step_operations = std::ssize(call.program->instructions) + code.product_terms / kTermsPerOperation;
-  step_operations = std::max(step_operations, std::ssize(code[Section::step].operations));
+  step_operations = std::max<int64_t>(step_operations, std::ssize(code[Section::step].operations));
   const int64_t operations =
       saturating_product(tiles, plan.tiles_per_group, call.steps_taken() + 1, step_operations);
   const int64_t workers = threads.workers_for(

@@ -3,6 +3,13 @@
 #include "cpu/simd/entry_points.h"
 #include "cpu/simd/vector.h"
 
+// An operand may be the output itself, which the compiler's own check for overlap would not vectorise.
+#ifdef __clang__
+#define TENSOR0_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define TENSOR0_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
 namespace tensor0::cpu::TENSOR0_ISA {
 namespace {
 
@@ -47,7 +54,7 @@ struct Runs {
     if (alpha.is_one()) return static_cast<void>(__builtin_memmove(out, x, count * sizeof(Stored)));
     if (alpha.is_zero()) return static_cast<void>(__builtin_memset(out, 0, count * sizeof(Stored)));
     with_multiplier(alpha, [=](auto times) {
-#pragma GCC ivdep
+      TENSOR0_INDEPENDENT_ITERATIONS
       for (int64_t i = 0; i < count; ++i) write(out, i, times(read(x, i)));
     });
   }
@@ -58,7 +65,7 @@ struct Runs {
     if (alpha.is_zero()) return scale(count, out, y, beta);
     with_multiplier(alpha, [=](auto times_alpha) {
       with_multiplier(beta, [=](auto times_beta) {
-#pragma GCC ivdep
+        TENSOR0_INDEPENDENT_ITERATIONS
         for (int64_t i = 0; i < count; ++i) write(out, i, times_alpha(read(x, i)) + times_beta(read(y, i)));
       });
     });

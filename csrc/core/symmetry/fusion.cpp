@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <map>
 #include <numeric>
 
 #include "core/error.h"
@@ -56,6 +57,23 @@ int64_t count_runs(const Level& shorter, const Leg& leg) {
   return runs;
 }
 
+// Asks the rules once for each pair of ruled parts. Many labels share those, and a call of the rules is slow.
+class RuledFusions {
+ public:
+  explicit RuledFusions(const Symmetry& symmetry) : symmetry_(symmetry) {}
+
+  const Rules::Channels& channels(Label left, Label right) {
+    const auto [entry, is_new] =
+        known_.try_emplace({symmetry_.ruled_part(left), symmetry_.ruled_part(right)});
+    if (is_new) entry->second = symmetry_.rules.fuse(entry->first.first, entry->first.second);
+    return entry->second;
+  }
+
+ private:
+  const Symmetry& symmetry_;
+  std::map<std::pair<RuledLabel, RuledLabel>, Rules::Channels> known_;
+};
+
 Level next_level(const Level& shorter, const Leg& leg) {
   const Symmetry& symmetry = *leg.symmetry;
   const int64_t lines = std::ssize(shorter.sectors), fusions = lines * leg.labels.size();
@@ -74,9 +92,9 @@ Level next_level(const Level& shorter, const Leg& leg) {
     sector.last_run = static_cast<int32_t>(level.runs.size() - 1);
     add_saturating(sector.trees, shorter.sectors[line].trees);
   };
+  RuledFusions ruled(symmetry);
   const auto add_ruled_runs = [&](int32_t choice, int32_t line) {
-    const RuledLabel left = symmetry.ruled_part(shorter.label(line));
-    for (const auto& [part, copies] : symmetry.rules.fuse(left, symmetry.ruled_part(leg.labels[choice]))) {
+    for (const auto& [part, copies] : ruled.channels(shorter.label(line), leg.labels[choice])) {
       if (copies > kMaxRuns - std::ssize(level.runs)) check_fusions(kMaxRuns);
       symmetry.set_ruled_part(label, part);
       for (int64_t copy = 0; copy < copies; ++copy) add_run(choice, line);

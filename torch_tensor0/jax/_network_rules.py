@@ -31,7 +31,9 @@ jax.ffi.register_ffi_target_as_batch_partitionable(_CPU_TARGET)
 
 
 def _types(*avals: Any, network: Network, **_: Any) -> list[Any]:
-    return [batched_result("a network", avals, (size,)) for size in network.result_sizes]
+    # The operands are compared once, since a derivative has as many results as operands.
+    batch = batched_result("a network", avals, (1,))
+    return [batch.update(shape=(*batch.shape[:-1], size)) for size in network.result_sizes]
 
 
 _network_p = new_primitive("network", _types)

@@ -1,120 +1,180 @@
-"""Each job at its usual size and at ten times that, in time and in peak memory."""
+"""Each job at its usual size and at ten times that, in time and in peak memory.
 
-from collections.abc import Callable, Iterator
-from functools import partial
+``python -m benchmarks.growth [word ...]`` runs the rows whose names contain any of the words. Jobs run in
+worker processes, so a row that fails, crashes or hangs costs only itself. Several workers make the first
+calls side by side, since those compile. The rows are then timed one at a time.
+
+The work of a row that is marked "square" grows up to a hundredfold. A first call includes tracing, planning
+and compiling, unless an earlier call has done them. On a GPU, the peak counts only torch's memory.
+"""
+
+import argparse
+import gc
+import multiprocessing
+import os
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import torch
 
-from benchmarks.harness import Work, duration, peak_bytes, race, table
-from benchmarks.paths import HESTON, N, heston, price
-from torch_tensor0 import processes as p
-from torch_tensor0 import stride
-from torch_tensor0 import tensor as t0
-from tutorials.dmrg import Chain
+from benchmarks.growth_jax import jax_jobs
+from benchmarks.growth_paths import path_jobs
+from benchmarks.growth_tensors import tensor_jobs
+from benchmarks.harness import Job, Work, duration, peak_bytes, table
 
-# Makes the work at a multiple of its usual size.
-Job = Callable[[int], Work]
-
-
-def path_jobs(m: int, device: str) -> dict[str, Job]:
-    values = torch.tensor(HESTON, device=device)
-    leaves = [value.clone().requires_grad_() for value in values]
-
-    def last_point(model: p.Process, paths: int = m // 8) -> Work:
-        return partial(model.sample_par, paths, at=[-1])
-
-    def gradient(paths: int, n: int) -> Work:
-        return partial(lambda model: torch.autograd.grad(price(model, paths), leaves), heston(leaves, n))
-
-    def greeks(paths: int) -> Work:
-        model = p.Heston(*leaves[:5], N, *leaves[5:], scheme="euler", statistics={"a": p.RunningMean("s")})
-        return partial(model.greeks, lambda q: (q.a[:, 0] - 100).relu(), paths, leaves, at=[-1])
-
-    on = {"device": device}
-    return {
-        "Heston, stored: paths": lambda k: partial(heston(values).sample_par, k * m),
-        "Heston, stored: steps": lambda k: partial(heston(values, k * N).sample_par, m),
-        "Heston: parameter sets": lambda k: last_point(heston(values[:, None].expand(-1, 64 * k)), m // 64),
-        "Price and gradients: paths": lambda k: gradient(k * m, N),
-        "Price and gradients: steps": lambda k: gradient(m, k * N),
-        "Asian Greeks: paths": lambda k: greeks(k * m),
-        "Sobol points: paths": lambda k: last_point(p.Gbm(0.0, 0.2, N, sampler="sobol", **on), k * m // 8),
-        "Sobol points: steps": lambda k: last_point(p.Gbm(0.0, 0.2, k * N, sampler="sobol", **on)),
-        "`Fbm`: steps": lambda k: last_point(p.Fbm(0.3, 800 * k + 1, **on)),
-        "`RoughBergomi`: steps": lambda k: last_point(p.RoughBergomi(0.1, 1.0, 0.0, -0.7, 800 * k + 1, **on)),
-        "`RoughHeston`: steps": lambda k: last_point(p.RoughHeston(0.1, 0.04, 0.3, 0.4, 800 * k + 1, **on)),
-        "`Hawkes`: horizon": lambda k: partial(
-            p.Hawkes(1.0, 0.5, 1.0, t_max=100 * k, **on).sample_par, m // 8
-        ),
-    }
+HEADER = ("Job: what grows", "Usual time", "At ten times", "Peak, MiB", "First call, s")
+# Short work is repeated until it has taken this long, and its quickest call counts.
+LEAST_SECONDS = 0.04
+# The seconds that a row has for its first calls, and again for its timing.
+TIMEOUT = 60.0
 
 
-def block_records(count: int) -> list[stride.Record]:
-    return [stride.Record((4, 5), (1, 4), 20 * i, (5, 1), 20 * i) for i in range(count)]
+class Settings(NamedTuple):
+    device: str
+    workers: int
+    timeout: float = TIMEOUT
+    clock: Callable[[], float] = time.perf_counter
 
 
-def stride_jobs(elements: int, device: str) -> dict[str, Job]:
-    def square(k: int) -> stride.StridedView:
-        return stride.StridedView.from_dense(torch.rand(k * elements // 4096, 4096, device=device))
-
-    def first_copy(count: int) -> Work:
-        records, x = block_records(count), torch.rand(20 * count, device=device)
-        unseen_sizes = iter(range(len(x), 2 * len(x)))
-        return lambda: stride.copy(x, stride.Layout(records, len(x), next(unseen_sizes)))
-
-    def overlapping(count: int) -> Work:
-        records = [record._replace(dst_offset=record.dst_offset // 2) for record in block_records(count)]
-        x = torch.rand(20 * count, device=device)
-        return partial(stride.accumulate, x, stride.Layout(records, len(x), len(x)))
-
-    return {
-        "Transposing: elements": lambda k: square(k).permute(1, 0).materialize,
-        "Summing columns: elements": lambda k: partial(square(k).reduce_sum, 0),
-        "A new layout and its first copy: records": lambda k: first_copy(10_000 * k),
-        "Overlapping `accumulate`: records": lambda k: overlapping(10_000 * k),
-    }
+def all_jobs(device: str) -> dict[str, Job]:
+    return path_jobs(device) | tensor_jobs(device) | jax_jobs(device)
 
 
-def tensor_jobs(device: str) -> dict[str, Job]:
-    def pair(family: t0.SectorType, sectors: int) -> t0.TensorMap:
-        bond, site = t0.space(family, dict.fromkeys(range(sectors), 24)), t0.space(family, {0: 1, 1: 1})
-        return t0.random_normal(0, t0.hom([bond, site], [bond, site]), dtype="f64", device=device)
-
-    def contract(a: t0.TensorMap) -> t0.TensorMap:
-        return t0.ncon([a, a], [[1, -1, -2, 2], [1, -3, -4, 2]], conjugate=[True, False])
-
-    def from_cold(work: Callable[..., object], *arguments: object) -> Work:
-        return lambda: (t0.clear_caches(), work(*arguments))
-
-    def ring(length: int) -> Work:
-        matrix = t0.identity(t0.space(t0.U1Irrep, {0: 8, 1: 8}), device=device)
-        return from_cold(t0.ncon, [matrix] * length, [[i + 1, (i + 1) % length + 1] for i in range(length)])
-
-    def sweep(sites: int) -> object:
-        return list(Chain(t0, partial(torch.tensor, device=device), "U1", sites).sweep(16))
-
-    return {
-        "A U1 contraction: sectors": lambda k: partial(contract, pair(t0.U1Irrep, 30 * k)),
-        "An SU2 contraction from cold: sectors": lambda k: from_cold(contract, pair(t0.SU2Irrep, 10 * k)),
-        "A truncated SVD: sectors": lambda k: partial(
-            t0.svd_trunc, pair(t0.U1Irrep, 10 * k), trunc=t0.truncrank(100 * k)
-        ),
-        "A ring from cold: tensors": lambda k: ring(100 * k),
-        "A DMRG sweep from cold: sites": lambda k: from_cold(sweep, 6 * k),
-    }
+def seconds_of(work: Work, settings: Settings) -> float:
+    start = settings.clock()
+    work()
+    if settings.device == "cuda":
+        torch.cuda.synchronize()
+    return settings.clock() - start
 
 
-def rows(device: str) -> Iterator[list[str]]:
-    m, elements = (2**20, 2**28) if device == "cuda" else (2**16, 2**24)
-    for name, job in (path_jobs(m, device) | stride_jobs(elements, device) | tensor_jobs(device)).items():
-        work = {"usual": job(1), "tenfold": job(10)}
-        usual, tenfold = race(work, device, rounds=3).values()
-        peaks = [f"{peak_bytes(each, device) / 2**20:.1f}" for each in work.values()]
-        yield [name, duration(usual), f"{tenfold / usual:.1f}x", *peaks]
-        del work
-        torch.cuda.empty_cache()
+def time_and_peak(work: Work, settings: Settings) -> tuple[float, float]:
+    """The seconds of the quickest call, and the peak memory of one in MiB."""
+    times = [seconds_of(work, settings)]
+    peak = peak_bytes(lambda: times.append(seconds_of(work, settings)), settings.device)
+    while sum(times) < LEAST_SECONDS:
+        times.append(seconds_of(work, settings))
+    return min(times), peak / 2**20
+
+
+class Row:
+    """A job at both sizes, each of which has been called once."""
+
+    def __init__(self, job: Job, settings: Settings) -> None:
+        self.settings = settings
+        self.works = [job(1), job(10)]
+        self.first_calls = [seconds_of(work, settings) for work in self.works]
+
+    def cells(self) -> list[str]:
+        gc.freeze()  # Or the collection before each peak would visit all of torch and JAX.
+        (usual, usual_peak), (tenfold, peak) = (time_and_peak(work, self.settings) for work in self.works)
+        self.works.clear()
+        first_calls = " to ".join(f"{seconds:.2f}" for seconds in self.first_calls)
+        return [duration(usual), f"{tenfold / usual:.1f}x", f"{usual_peak:.1f} to {peak:.1f}", first_calls]
+
+
+def serve(connection: Connection, settings: Settings) -> None:
+    """Answers each request with the cells of a row, with none if it is only prepared, or with an error."""
+    jobs = all_jobs(settings.device)
+    row_of = cache(lambda name: Row(jobs[name], settings))
+    while True:
+        name, is_timed = connection.recv()
+        try:
+            row = row_of(name)
+            answer: list[str] | str = row.cells() if is_timed else []
+            torch.cuda.empty_cache()
+        except Exception as error:
+            traceback.print_exc()
+            answer = repr(error)[:100]
+        connection.send(answer)
+
+
+class Worker:
+    """A process that runs jobs. It is replaced after a failure, which may have left its device unusable."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.start()
+
+    def start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs, self.settings))
+        self.process.start()
+        theirs.close()
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+    def ask(self, name: str, *, is_timed: bool) -> list[str]:
+        """The cells of the row ``name``, which say so if it failed. One that is only prepared has none."""
+        try:
+            self.connection.send((name, is_timed))
+            answer = self.connection.recv() if self.connection.poll(self.settings.timeout) else "too slow"
+        except (EOFError, ConnectionError):
+            answer = "its process died"
+        if isinstance(answer, list):
+            return answer
+        self.stop()
+        self.start()
+        return [f"Failed: {answer}", "-", "-", "-"]
+
+
+def rows(names: Sequence[str], settings: Settings) -> Iterator[list[str]]:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    workers = [Worker(settings) for _ in range(min(settings.workers, len(names)))]
+    waiting, prepared = iter(names), dict[str, tuple[Worker, list[str]]]()
+
+    def prepare(worker: Worker) -> None:
+        for name in waiting:
+            prepared[name] = worker, worker.ask(name, is_timed=False)
+
+    try:
+        with ThreadPoolExecutor(len(workers)) as threads:
+            list(threads.map(prepare, workers))
+        for name in names:
+            worker, failure = prepared[name]
+            yield [name, *(failure or worker.ask(name, is_timed=True))]
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+def usual_workers(device: str) -> int:
+    """On a CPU one worker takes all the cores, and nothing has to be compiled."""
+    return min(os.cpu_count() or 1, 12) if device == "cuda" else 1
+
+
+def report(names: Sequence[str], settings: Settings) -> None:
+    table("Ten times the job, with a budget of 1 GiB", HEADER, rows(names, settings))
 
 
 def run(device: str) -> None:
-    header = ["Job: what grows", "Usual time", "At ten times", "Usual peak, MiB", "At ten times"]
-    table("Ten times the job, with a budget of 1 GiB", header, rows(device))
+    report(list(all_jobs("cpu")), Settings(device, usual_workers(device)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", metavar="word", help="part of a row's name; all rows by default")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--workers", type=int, help="by default 1 on a CPU, and up to 12 on a GPU")
+    parser.add_argument("--timeout", type=float, default=TIMEOUT, help="the seconds after which a row fails")
+    parser.add_argument("--processor-time", action="store_true", help="for a machine that is shared")
+    options = parser.parse_args()
+    words = [word.lower() for word in options.words] or [""]
+    names = [name for name in all_jobs("cpu") if any(word in name.lower() for word in words)]
+    if not names:
+        parser.error(f"no row has any of {options.words} in its name")
+    workers = options.workers or usual_workers(options.device)
+    clock = time.process_time if options.processor_time else time.perf_counter
+    report(names, Settings(options.device, workers, options.timeout, clock))
+
+
+if __name__ == "__main__":
+    main()

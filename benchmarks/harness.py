@@ -18,6 +18,8 @@ from typing import Any
 import torch
 
 Work = Callable[[], Any]
+# Makes the work at a multiple of its usual size.
+Job = Callable[[int], Work]
 TURN_SECONDS = 0.025
 
 

@@ -1,4 +1,4 @@
-"""What a release's fixtures hold. ``python -m stored.content FOLDER`` writes them, once for each format.
+"""What the fixtures of the first release hold. ``python -m stored.content FOLDER`` wrote them.
 
 A folder that has been released never changes: it stands for the files and programs that users have.
 """
@@ -11,10 +11,11 @@ from pathlib import Path
 
 import torch
 from support.checks import as_real, parts
+from torch.utils._pytree import tree_leaves
 
-import torch_tensor0.jax
+import torch_tensor0.jax.tensor
 from catalogue.table import EXAMPLES
-from torch_tensor0 import processes, stride
+from torch_tensor0 import finance, processes, stride
 from torch_tensor0 import tensor as t0
 
 LEG = t0.space(t0.FermionParityU1SU2Irrep, {(0, 0, 0): 2, (1, 1, 1): 1, (1, -1, 1): 1})
@@ -36,7 +37,7 @@ def portfolio(scale):
 
 
 def next_draws(models):
-    return [part.detach() for model in models.values() for part in parts(model.sample_par(3))]
+    return [part.detach() for model in models.values() for part in tree_leaves(model.sample_par(3))]
 
 
 def saved_values():
@@ -108,7 +109,8 @@ def parameters_of(function):
 
 def public_names():
     found = {}
-    for module in (torch_tensor0, processes, stride, t0, torch_tensor0.jax, torch_tensor0.jax.stride):
+    in_jax = (torch_tensor0.jax, torch_tensor0.jax.stride, torch_tensor0.jax.tensor)
+    for module in (torch_tensor0, processes, finance, stride, t0, *in_jax):
         for name in module.__all__:
             value, prefix = getattr(module, name), f"{module.__name__}.{name}".removeprefix("torch_tensor0.")
             found[prefix] = parameters_of(value)

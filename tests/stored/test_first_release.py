@@ -25,10 +25,11 @@ EARLIER_DEFAULTS = {
     "Bates1996-TemperedStable": {"scheme": "euler"},
     "WuZhangD-xn-tenor-t": {"scheme": "euler"},
 }
+each_release = pytest.mark.parametrize("release", ["v1", "v2"])
 
 
-def table(name):
-    return json.loads((FOLDER / f"{name}.json").read_text())
+def table(name, release="v1"):
+    return json.loads((FOLDER.with_name(release) / f"{name}.json").read_text())
 
 
 @pytest.fixture
@@ -42,8 +43,9 @@ def test_a_state_dict_goes_on_with_its_parameters_and_its_stream(device, saved):
     torch.testing.assert_close(content.next_draws(models), draws, **ROUNDING, check_device=False)
 
 
-def test_every_model_keeps_the_names_in_its_state_dict():
-    for name, keys in table("states").items():
+@each_release
+def test_every_model_keeps_the_names_in_its_state_dict(release):
+    for name, keys in table("states", release).items():
         assert set(BY_NAME[name].build().state_dict()) == set(keys), name
 
 
@@ -91,9 +93,10 @@ def test_the_changelog_names_each_model_whose_paths_were_mended():
     assert [name for name in MENDED if f"`{BY_NAME[name].model.__name__}`" not in changelog] == []
 
 
-def test_every_call_that_worked_still_binds():
-    names_of_release = table("names")
-    del names_of_release["processes.Process"]  # Only a subclass with private hooks could call it.
+@each_release
+def test_every_call_that_worked_still_binds(release):
+    names_of_release = table("names", release)
+    names_of_release.pop("processes.Process", None)  # Only a subclass with private hooks could call it.
     for name, (by_place, by_name) in names_of_release.items():
         places, names = content.parameters_of(reduce(getattr, name.split("."), torch_tensor0))
         pairs = zip(by_place, places, strict=False)
@@ -103,7 +106,8 @@ def test_every_call_that_worked_still_binds():
         assert all(new.endswith("=") or new in by_place + by_name for new in places + names), name
 
 
-def test_every_operator_keeps_its_schema():
+@each_release
+def test_every_operator_keeps_its_schema(release):
     now = content.schemas()
-    for name, schema in table("schemas").items():
+    for name, schema in table("schemas", release).items():
         assert now[name].is_backward_compatible_with(torch._C.parse_schema(schema)), name

@@ -45,16 +45,16 @@ def basket(quotes: Tensor) -> LocalVol:
 
 
 def plot(vegas: Tensor, errors: Tensor) -> Figure:
-    figure, most = Figure(figsize=(13, 4), layout="constrained"), vegas.abs().max().item()
+    figure, most = Figure(figsize=(12, 4), layout="constrained"), vegas.abs().max().item()
     for asset, ax in enumerate(figure.subplots(1, 3)):
         image = ax.imshow(vegas[asset], cmap="RdBu", vmin=-1.5 * most, vmax=1.5 * most, aspect="auto")
         for row, column in (vegas[asset].abs() > 3 * errors[asset] + 0.0005).nonzero().tolist():
-            ax.text(column, row, f"{vegas[asset, row, column]:.3f}", ha="center", va="center")
+            ax.text(column, row, f"{vegas[asset, row, column]:.3f}", ha="center", va="center", fontsize=9)
         ax.set_xticks(range(len(STRIKES)), [f"{strike:g}" for strike in STRIKES])
         ax.set_yticks(range(len(EXPIRIES)), [f"{expiry:g}" for expiry in EXPIRIES])
         ax.set(title=f"Asset {asset + 1}", xlabel="Strike", ylabel="Expiry")
     figure.colorbar(image, ax=figure.axes)
-    figure.suptitle("What the note gains if one quote rises by a point. Numbers exceed three standard errors")
+    figure.suptitle("What the note gains if one quote rises by a point of volatility")
     return figure
 
 

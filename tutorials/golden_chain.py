@@ -58,6 +58,9 @@ def plot(path: Path, entropies: np.ndarray, best: Fit) -> None:
     axes.semilogx(chords, smooth, "o", label=f"without the alternating part: c = {charge:.3f}")
     axes.semilogx(chords, smooth[chords.argmax()] + 0.7 / 6 * np.log(chords / chords.max()), label="c = 7/10")
     axes.set(xlabel="chord, L sin(π x / L) / π", ylabel="entropy", title="Entanglement of the golden chain")
+    ticks = [2**power for power in range(1, int(np.log2(chords.max())) + 1)]
+    axes.set_xticks(ticks, [str(tick) for tick in ticks])
+    axes.minorticks_off()
     axes.legend()
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)

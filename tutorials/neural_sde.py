@@ -11,7 +11,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from torch_tensor0 import plot
 from torch_tensor0.processes import PerPath, Sde
 
 POINTS, PATHS, NOISE = 21, 1024, 0.5
@@ -55,13 +54,13 @@ def main() -> None:
     )
     learnt, true = model.drift(0, x).detach(), double_well(x, x)
     print(f"drift error {(learnt - true).square().mean().sqrt():.3f}, of {true.square().mean().sqrt():.3f}")
-    drifts, fans = figure.subplots(1, 2)
+    drifts, ends = figure.subplots(1, 2)
     for name, drift, paths in (("data", true, data), ("model", learnt, model.sample_par(PATHS))):
         drifts.plot(x.tolist(), drift.tolist(), label=name)
-        plot(paths, model.times, lines=0, ax=fans)
+        ends.hist(paths[:, -1].tolist(), bins=32, range=(-1.6, 1.6), histtype="step", linewidth=1.5)
     drifts.set(xlabel="x", title="Drift")
     drifts.legend()
-    fans.set(xlabel="Time", title="Medians, with 50% and 90% of the paths")
+    ends.set(xlabel="x", ylabel="Paths", title="Where the paths end, from an even start")
     options.plot.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(options.plot, dpi=110)
 

@@ -120,15 +120,15 @@ def permute_blocks(device: str) -> None:
 
 def plot_paths(device: str, file: Path) -> None:
     process = Heston(2.0, 0.04, 0.3, -0.7, 0.05, 253, s0=100.0, seed=7, device=device)
-    s, v = process.sample_par(12)
+    s, v = process.sample_par(5)
     figure = Figure(figsize=(8, 5.5), layout="constrained")
     upper, lower = figure.subplots(2, sharex=True)
     upper.plot(process.times.cpu(), s.T.cpu(), linewidth=0.9)
     lower.plot(process.times.cpu(), 100 * v.T.sqrt().cpu(), linewidth=0.9)
-    upper.set(title="Twelve Heston paths: volatility rises as the price falls", ylabel="Price")
+    upper.set(title="Five Heston paths: volatility tends to rise as the price falls", ylabel="Price")
     lower.set(xlabel="Years", ylabel="Volatility, %", xlim=(0, 1))
     file.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(file, dpi=120)
+    figure.savefig(file, dpi=110)
     print(f"\n4. Saved a plot of paths to {file}")
 
 

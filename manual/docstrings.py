@@ -20,7 +20,7 @@ _log = get_plugin_logger("docstrings")
 
 def _objects(parent: griffe.Object) -> Iterator[griffe.Object]:
     yield parent
-    for member in parent.members.values():
+    for member in list(parent.members.values()):
         if not member.is_alias:
             yield from _objects(member)
 
@@ -49,6 +49,15 @@ def _describe_synonym(member: griffe.Object) -> None:
     original = _original(member)
     if original is not member and not original.is_alias and original.docstring and not member.docstring:
         _describe(member, f"Another name for ``{original.name}``.")
+
+
+def _show_fields(kind: griffe.Class) -> None:
+    """Give a named tuple the signature that lists its fields."""
+    if "NamedTuple" in map(str, kind.bases):
+        fields = [name for name, member in kind.attributes.items() if "property" not in member.labels]
+        plain = griffe.ParameterKind.positional_or_keyword
+        parameters = griffe.Parameters(*[griffe.Parameter(name, kind=plain) for name in ("self", *fields)])
+        kind.set_member("__init__", griffe.Function("__init__", parameters=parameters))
 
 
 def _complete_tensor_names(tensor: griffe.Module) -> None:
@@ -88,6 +97,11 @@ def _markdown(text: str, links: dict[str, str]) -> str:
         title = (DOCS / match[1]).read_text().partition("\n")[0].removeprefix("# ")
         return f"[{title}](../{match[1]})"
 
+    def returns(match: re.Match) -> str:
+        """As a paragraph, since Griffe would take the words before a colon for a type."""
+        return f"**Returns:** {textwrap.dedent(match[1])}"
+
+    text = re.sub(r"^Returns:\n((?: .*\n?|\n)*)", returns, text, flags=re.MULTILINE)
     text = re.sub(r"^\.\. math::\s*(.+(?:\n .+)*)", formula, text, flags=re.MULTILINE)
     text = re.sub(r":math:`(.*?)`", r"$`\1`$", text, flags=re.DOTALL)
     text = re.sub(r":(?:class|func|meth|attr):`(.*?)`", reference, text)
@@ -114,11 +128,18 @@ class Docstrings(griffe.Extension):
                 _copy_assigned_docstrings(each)
             elif each.is_attribute:
                 _describe_synonym(each)
+            elif each.is_class:
+                _show_fields(each)
         _complete_tensor_names(pkg["tensor"])
 
         models = re.findall(r"^### (\w+)$", (DOCS / "models.md").read_text(), re.MULTILINE)
         links = {name: f"(../models.md#{name.lower()})" for name in models}
         pkg["processes"].exports = [name for name in pkg["processes"].exports if name not in models]
+
+        # The statistics refer to their base class for the meaning of their arguments.
+        statistic = griffe.Alias("Statistic", pkg["modelling._statistics.Statistic"])
+        pkg["processes"].set_member("Statistic", statistic)
+        pkg["processes"].exports.append("Statistic")
 
         links_by_module = {}
         for module in (pkg, *(pkg[name] for name in _PUBLIC_MODULES)):

@@ -35,7 +35,8 @@ hooks:
 
 markdown_extensions:
   - admonition
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -58,8 +59,6 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             docstring_options:
-              returns_multiple_items: false
-              returns_named_value: false
               warn_missing_types: false
               warn_unknown_params: false  # One entry may describe two arguments, such as atol and rtol.
             separate_signature: true
@@ -67,16 +66,19 @@ plugins:
             show_source: false
             show_bases: false
             show_symbol_type_heading: true
-            heading_level: 1
+            heading_level: 2
 
 nav:
   - Start:
-      - index.md
-      - Install: building.md
+      - Home: index.md
+      - first-price.md
+      - first-network.md
+      - Installing: building.md
       - Changelog: repository/CHANGELOG.md
   - Stochastic processes:
       - Basics:
           - processes.md
+          - choosing.md
           - models.md
       - Prices and Greeks:
           - monte-carlo.md
@@ -100,6 +102,30 @@ nav:
           - symmetries.md
           - planar.md
           - stride.md
+  - Tutorials:
+      - tutorials/index.md
+      - Both halves:
+          - tutorials/quickstart.md
+          - tutorials/from_jax.md
+      - Prices and risk:
+          - tutorials/exotics.md
+          - tutorials/bucketed_vega.md
+          - tutorials/bermudan.md
+          - tutorials/swap_exposure.md
+          - tutorials/many_devices.md
+      - Fitting and learning:
+          - tutorials/calibrate_heston.md
+          - tutorials/fit_rough_bergomi.md
+          - tutorials/deep_hedging.md
+          - tutorials/neural_sde.md
+          - tutorials/latent_sde.md
+      - Symmetric tensors:
+          - tutorials/dmrg.md
+          - tutorials/hubbard.md
+          - tutorials/golden_chain.md
+          - tutorials/quench.md
+          - tutorials/variational_mps.md
+          - tutorials/ipeps.md
   - Running it:
       - devices.md
       - jax.md

@@ -1,6 +1,7 @@
 """Draws docs/gallery.png, with a few paths of every model: ``python -m catalogue.gallery``."""
 
 import math
+import re
 from pathlib import Path
 
 import torch
@@ -13,7 +14,8 @@ from catalogue.table import DEFAULTS, EVENTS, GROUPS
 from torch_tensor0 import processes
 
 PICTURE = Path(__file__).parent.parent / "docs" / "gallery.png"
-_COLUMNS, _POINTS, _EVENTS = 10, 200, 25
+_COLUMNS, _POINTS, _EVENTS = 8, 200, 25
+_PANEL_WIDTH, _PANEL_HEIGHT, _HEADING_HEIGHT = 1.4, 0.9, 0.35  # In inches.
 
 
 def _panel(axes: Axes, example: Example, colour: str, key: int) -> None:
@@ -23,7 +25,7 @@ def _panel(axes: Axes, example: Example, colour: str, key: int) -> None:
     ).sample_par(3, key=key)
     first = (drawn[0] if isinstance(drawn, tuple) else drawn).real
     if example.model is processes.Fbs:
-        axes.imshow(first[0], aspect="auto", cmap="cividis")
+        axes.imshow(first[0], aspect="auto", cmap="Greys")
     elif is_by_event:
         heights = getattr(drawn, "sums", torch.arange(_EVENTS).expand(3, -1))
         for times, height in zip(first, heights, strict=True):
@@ -37,24 +39,40 @@ def _panel(axes: Axes, example: Example, colour: str, key: int) -> None:
             if first.dim() == 3
             else first
         )
+        if lines.diff().std() > lines.std():  # Several paths of a noise would hide each other.
+            lines = lines[:1]
         for line, opacity in zip(lines, (1.0, 0.6, 0.35, 0.6), strict=False):
             axes.plot(line, color=colour, alpha=opacity, linewidth=0.6)
-    axes.set_title(example.model.__name__, fontsize=7 if len(example.model.__name__) < 24 else 6, pad=2)
+    name = example.model.__name__
+    if len(name) > 19:
+        name = re.sub(r"(?<=.)(?=[A-Z][a-z]+$)", "\n", name)
+    axes.set_title(name, fontsize=9, pad=2, linespacing=0.9)
 
 
 def draw(file: Path, examples: list[Example]) -> None:
-    rows = math.ceil(len(examples) / _COLUMNS)
-    figure = Figure(figsize=(1.45 * _COLUMNS, 0.95 * rows))
-    figure.subplots_adjust(0.005, 0.01 / rows, 0.995, 1 - 0.2 / rows, 0.1, 0.35)
-    for place, example in enumerate(examples, start=1):
-        axes = figure.add_subplot(rows, _COLUMNS, place)
-        axes.set_axis_off()
-        group = next(
-            i for i, members in enumerate(GROUPS.values()) if any(example is other for other in members)
-        )
-        _panel(axes, example, f"C{group}", place)
-    figure.savefig(file, dpi=110)
-    Image.open(file).convert("RGB").quantize(64).save(file, optimize=True)
+    groups = {
+        title: members
+        for title, group in GROUPS.items()
+        if (members := [each for each in examples if any(each is other for other in group)])
+    }
+    rows = [math.ceil(len(members) / _COLUMNS) for members in groups.values()]
+    width, height = _PANEL_WIDTH * _COLUMNS, _PANEL_HEIGHT * sum(rows) + _HEADING_HEIGHT * len(groups)
+    figure, top, key = Figure(figsize=(width, height)), height, 0
+    for index, (title, members) in enumerate(groups.items()):
+        top -= _HEADING_HEIGHT
+        figure.text(0.005, (top + 0.08) / height, title, color=f"C{index}", fontsize=12, weight="bold")
+        for place, example in enumerate(members):
+            row, column = divmod(place, _COLUMNS)
+            left, bottom = _PANEL_WIDTH * (column + 0.05), top - _PANEL_HEIGHT * (row + 1)
+            # The top third of a panel is for its name.
+            box = left / width, bottom / height, 0.9 / _COLUMNS, 0.66 * _PANEL_HEIGHT / height
+            axes = figure.add_axes(box)
+            axes.set_axis_off()
+            key += 1
+            _panel(axes, example, f"C{index}", key)
+        top -= _PANEL_HEIGHT * rows[index]
+    figure.savefig(file, dpi=100)
+    Image.open(file).convert("RGB").quantize(96, Image.Quantize.MAXCOVERAGE).save(file, optimize=True)
 
 
 if __name__ == "__main__":

@@ -8,25 +8,50 @@ import torch
 
 from benchmarks import chart
 from catalogue import gallery, reference
+from manual import tutorials
 from torch_tensor0.engine.ir import _expr
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+NUMBER = re.compile(r"(-?\d+\.\d+)")
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
 def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    """Each example, with the ``output`` block that follows it, if one does."""
+    return re.findall(r"```python\n(.*?)```(?:\n\n```output\n(.*?)```)?", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order(page):
+def agree(printed, shown):
+    """Whether two texts are the same, but for a last digit that another processor may round the other way."""
+    ours, theirs = NUMBER.split(printed), NUMBER.split(shown)
+    return ours[::2] == theirs[::2] and all(
+        abs(float(a) - float(b)) < 1.5 * 10 ** -len(b.partition(".")[2])
+        for a, b in zip(ours[1::2], theirs[1::2], strict=True)
+    )
+
+
+def test_outputs_may_differ_only_in_their_last_digit():
+    assert agree("price 1.24 +- 0.03", "price 1.23 +- 0.03")
+    assert not agree("price 1.25 +- 0.03", "price 1.23 +- 0.03")
+    assert not agree("kept 4", "kept 5")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
+def test_the_examples_of_a_page_run_in_order(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # An example may save a picture.
     names = {}
-    for example in examples(page):
+    for example, shown in examples(page):
         if "import QuantLib" not in example or find_spec("QuantLib"):
             exec(compile(example, page.name, "exec"), names)
+            printed = capsys.readouterr().out
+            assert not shown or agree(printed, shown), printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_to_files_and_headings(page):
     for name, anchor in re.findall(r"\]\(([^)#:\s]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / name if name else page
@@ -51,6 +76,25 @@ def test_docstring_examples():
 
 def test_the_model_reference_is_that_of_the_classes():
     assert reference.PAGE.read_text() == reference.page(), "Run python -m catalogue.reference."
+
+
+def test_the_chooser_has_every_scheme_and_gives_none_to_a_model_that_lacks_it():
+    page = (ROOT / "docs" / "choosing.md").read_text()
+    schemes = {example.model.__name__: reference.schemes_of(example) for example in gallery.DEFAULTS}
+    assert {name for names in schemes.values() for name in names if f"`{name}`" not in page} == set()
+    rows = re.findall(r"^\| (`.*?) \| (\[.*?) \|", page, re.MULTILINE)
+    assert len(rows) > 10
+    for named, models in rows:
+        for model in re.findall(r"\[(\w+)\]", models):
+            assert set(re.findall(r"`(\w+)`", named)) <= set(schemes[model]), model
+
+
+def test_each_tutorial_has_a_page_that_runs_it_and_includes_its_source():
+    scripts = {script.stem: f"tutorials/{script.name}" for script in (ROOT / "tutorials").glob("*.py")}
+    assert set(scripts) == set(tutorials.PAGES)
+    for name, page in tutorials.PAGES.items():
+        assert scripts[name] in tutorials.command_of(page)
+        assert f"<!-- source: {scripts[name]} -->" in page.read_text()
 
 
 def test_the_chart_finds_each_of_its_columns_and_tells_the_devices_apart():

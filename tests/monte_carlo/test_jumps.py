@@ -231,3 +231,17 @@ def test_sample_par_gives_the_derivative_of_each_path(device):
     x = p.Gbm(0.0, 0.2, 13, s0).sample_par(256, key=1)
     (slope,) = torch.autograd.grad(knock_out(x).sum(), s0)
     torch.testing.assert_close(slope, (x[:, -1] / s0 * (knock_out(x) > 0)).sum())
+
+
+@pytest.mark.parametrize(
+    "payoff",
+    [
+        lambda x: x[:, -1] >= x.amax(1),
+        lambda x: torch.where(x[:, 6] > 100, x[:, -1], 0.0) > 0,
+        lambda x: (x[:, 4] > 95) & ((x[:, 6:] - 110).relu().sum(1) > 0),
+        lambda x: (x[:, 4] > 95) & ((x[:, 6:] - 110).relu().sum(1) > 1e-6),
+    ],
+    ids=["a new high", "anything paid", "on an atom", "next to an atom"],
+)
+def test_a_later_gap_that_rests_at_zero_is_not_on_the_boundary_of_an_earlier_one(payoff, device):
+    assert_matches_differences(lambda sigma: p.Gbm(0.0, sigma, 13, 100.0), payoff, 0.2, 0.03, device, 4 * M)

@@ -16,6 +16,7 @@ from torch_tensor0.engine.operators import _jumps
 
 M = 1 << 18
 KAPPA, THETA, SIGMA, STEP = 1.5, 0.04, 0.5, 0.25
+LOW = 3e-4  # A level that a window on the variance itself could not tell from the atom.
 
 
 def leaf(value, device="cpu", dtype=torch.float64):
@@ -28,6 +29,13 @@ def heston(sigma, **options):
 
 def cir(sigma, **options):
     return p.Cir(KAPPA, THETA, sigma, 3, x0=THETA, t=2 * STEP, scheme="qe", **options)
+
+
+def wide(sigma, factors=12, scheme="qe"):
+    """So many copies of the variance of ``heston`` that they are stepped as an array."""
+    each = torch.ones(factors, dtype=sigma.dtype, device=sigma.device)
+    vectors = [value * each for value in (THETA, KAPPA, THETA, sigma, -0.7)]
+    return p.MultifactorHeston(*vectors, 0.0, 3, t=2 * STEP, scheme=scheme)
 
 
 def root(x):
@@ -54,7 +62,14 @@ def after_two_steps(sigma):
     weights, share = stats.norm.pdf(z) * (z[1] - z[0]), 2 / (psi + 1)
     quadratic = np.sqrt(a) * (b * (2 * stats.norm.cdf(b) - 1) + 2 * stats.norm.pdf(b))
     roots = np.where(psi > 1.5, np.sqrt(math.pi * share * mean) / 2, quadratic)
-    return {"root": weights @ roots, "zero": weights @ np.where(psi > 1.5, 1 - share, 0)}
+
+    def chance_below(level):
+        reach = np.sqrt(level / a)
+        inside = stats.norm.cdf(reach - b) - stats.norm.cdf(-reach - b)
+        return np.where(psi > 1.5, 1 - share * np.exp(-level * share / mean), inside)
+
+    zero = weights @ chance_below(0)
+    return {"root": weights @ roots, "zero": zero, "both": zero**2, "low": weights @ chance_below(LOW)}
 
 
 def truth(name, bump=0.004):
@@ -85,6 +100,66 @@ def test_the_chance_that_a_variance_is_zero(device):
     assert_covers(slope, truth("zero"), share=0.012)
     with pytest.raises(NotImplementedError, match="an atom at its boundary"):
         heston(sigma).greeks(on_stored_paths(lambda q: q.v[:, -1] <= 0), 4096, [sigma], key=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "f", "share"),
+    [
+        ("zero", lambda v: v[:, 3, -1] <= 0, 0.03),
+        ("zero", lambda v: (v[..., -1] == 0).to(v.dtype).mean(1), 0.01),
+        ("zero", lambda v: (v.amin(2).sqrt() < 1e-5).to(v.dtype).mean(1), 0.05),
+        ("both", lambda v: (v[:, ::2, -1] + v[:, 1::2, -1] <= 0).to(v.dtype).mean(1), 0.025),
+        ("low", lambda v: (v[..., -1] < LOW).to(v.dtype).mean(1), 0.035),
+    ],
+    ids=["one", "all", "ever", "sums", "low"],
+)
+def test_the_atom_of_a_wide_model(name, f, share, device):
+    sigma = leaf(SIGMA, device, torch.float32)
+    price, (slope,) = wide(sigma).greeks(lambda q: f(q.v), M, [sigma], key=1)
+    assert_covers(slope, truth(name), share)
+    assert price.mean == wide(sigma.detach()).expectation(lambda q: f(q.v), M, key=1).mean
+
+
+def test_the_atom_of_a_wide_model_in_forward_mode_and_in_pytorch(device):
+    def chance(sigma, route=lambda f: f):
+        f = route(lambda q: (q.v[..., -1] <= 0).to(sigma.dtype).mean(1))
+        return wide(sigma).expectation(f, M // 2, key=1).mean
+
+    sigma = leaf(SIGMA, device, torch.float32)
+    _, slope = torch.func.jvp(chance, (sigma.detach(),), (torch.ones_like(sigma),))
+    assert slope.item() == pytest.approx(truth("zero"), rel=0.04)
+    with pytest.raises(NotImplementedError, match="an atom at its boundary"):
+        wide(sigma).greeks(on_stored_paths(lambda q: q.v[:, 0, -1] <= 0), 4096, [sigma], key=1)
+
+
+def test_the_atom_on_a_long_grid(device):
+    sigma = leaf(SIGMA, device, torch.float32)
+    process = p.Cir(KAPPA, THETA, sigma, 2101, x0=THETA, t=2100 * STEP, scheme="qe")
+    _, (slope,) = process.greeks(lambda x: x[:, 2] <= 0, 4 * M, [sigma], key=1)
+    assert_covers(slope, truth("zero"), share=0.012)
+
+
+def test_two_variances_that_tie_on_their_atoms(device):
+    def process(sigma):
+        return p.Cir(KAPPA, THETA, sigma, 4, x0=THETA, t=2 * STEP, scheme="qe")
+
+    def rises(v):
+        return v[:, -1] > v[:, -2]
+
+    sigma = leaf(SIGMA, device, torch.float32)
+    _, (slope,) = process(sigma).greeks(rises, 4 * M, [sigma], key=1)
+    up, down = (process(sigma.detach() + x).expectation(rises, 8 * M, key=2).mean for x in (0.02, -0.02))
+    assert_covers(slope, (up - down).item() / 0.04, share=0.06)
+
+
+def test_a_level_just_above_the_atom_of_euler(device):
+    """After one step the variance is a normal that is cut off at 0."""
+    sigma = leaf(1.0, device, torch.float32)
+    _, (slope,) = wide(sigma, 64, "euler").greeks(
+        lambda q: (q.v[..., 1] < 1e-8).to(q.v.dtype).mean(1), M // 4, [sigma], key=1
+    )
+    deviations = math.sqrt(THETA / STEP)
+    assert_covers(slope, deviations * stats.norm.pdf(deviations))
 
 
 def test_the_second_derivative(device):

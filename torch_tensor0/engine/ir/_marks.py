@@ -50,6 +50,13 @@ def unmarked(value: Expr) -> Expr:
     return value
 
 
+def itself(value: Expr) -> Expr:
+    """The instruction that computes ``value``, behind any markers and guards."""
+    while value.op in (*MARKS, "steer", "detach", "opaque", "guard"):
+        value = value.operands[0]
+    return value
+
+
 def has_mark(value: Expr, mark: str) -> bool:
     return any(operand.op == mark for operand in value.operands)
 

@@ -47,7 +47,8 @@ class Window(NamedTuple):
     """The gaps that count as lying on the boundary."""
 
     spread: Expr
-    is_crossed: Expr  # Paths lie on both sides.
+    sign: Expr  # That of its gaps, if it lies on one side of the boundary, and else 0.
+    atom: Expr  # Gaps up to this size belong to paths that pile up at the boundary, and do not cross it.
     share: Expr  # Its width over the spread.
     rounding: float  # How far a gap may be off, relative to its sides.
 
@@ -59,6 +60,10 @@ class Window(NamedTuple):
     @property
     def width(self) -> Expr:
         return self.spread * self.share
+
+    @property
+    def is_two_sided(self) -> Expr:
+        return self.sign == 0
 
 
 class Watched(NamedTuple):
@@ -73,16 +78,15 @@ def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
     """The offer of a path whose own gap is small.
 
     The kernel 6 (1 - u) (1 - 2 u) has no first moment, so the bias is of the second order in the width even
-    if the payoff or the density has a kink on the boundary. Paths that do not cross may pile up at a gap of
-    0, as where it absorbs them. The window then lies only on the side where the flag differs from theirs.
+    if the payoff or the density has a kink on the boundary.
     """
-    size = window.is_crossed.where(abs(edge.gap), edge.gap if edge.flag.op == "lt" else -edge.gap)
+    size = window.is_two_sided.where(abs(edge.gap), window.sign * edge.gap)
     fixed = detached(size)
     u = size * (1 / window.width)
     gain = (1 - u) * (1 - 2 * u) * (6 / window.spread)
     is_inside = (fixed > 0) & (fixed < window.width)
     return Offer(
-        is_inside * (window.is_crossed.where(0.5, 1.0) / window.share),
+        is_inside * (window.is_two_sided.where(0.5, 1.0) / window.share),
         Term(time, number, fixed, gain, edge.gap),
         {},
     )

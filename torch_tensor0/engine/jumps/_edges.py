@@ -22,7 +22,7 @@ class Edge(NamedTuple):
 
     @property
     def gap(self) -> Expr:
-        """What is above 0 where the flag holds."""
+        """The difference of the two sides, which is above 0 where the flag holds."""
         left, right = map(unmarked, self.flag.operands)
         return right - left
 

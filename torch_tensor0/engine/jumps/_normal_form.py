@@ -2,11 +2,11 @@
 
 No value changes. ``floor`` becomes a comparison with the nearest whole number, and ``==`` becomes two. A
 comparison with an extreme becomes one with each of its terms. A comparison of the end moves to the last date
-that it depends on.
+that it depends on. One with a QE variance gets another gap, as ``_atoms`` explains.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -21,9 +21,9 @@ from torch_tensor0.engine.ir._expr import (
     rewrite,
     with_operands,
 )
-from torch_tensor0.engine.ir._marks import COMPARISONS, has_mark, is_touching, unmarked
-from torch_tensor0.engine.ir._opcodes import MARKS
+from torch_tensor0.engine.ir._marks import COMPARISONS, has_mark, itself, unmarked
 from torch_tensor0.engine.ir._program import Program, state
+from torch_tensor0.engine.jumps._atoms import Compared, Height, Heights
 from torch_tensor0.engine.jumps._dates import Dates
 
 # A comparison with extremes of more terms than this stays whole.
@@ -36,16 +36,9 @@ def is_edge(value: Expr) -> bool:
     return value.op in COMPARISONS and has_mark(value, "edge")
 
 
-def _itself(value: Expr) -> Expr:
-    """The instruction that computes ``value``, behind any markers and guards."""
-    while value.op in (*MARKS, "steer", "detach", "opaque", "guard"):
-        value = value.operands[0]
-    return value
-
-
 def _edge(op: str, left: Expr, right: Expr) -> Expr:
     left, right = unmarked(left), unmarked(right)
-    if _itself(left) is _itself(right):
+    if itself(left) is itself(right):
         return lift(0.0) if op == "lt" else node("detach", left) == left
     if not (left.varies or right.varies):
         return node(op, left, right)
@@ -54,7 +47,7 @@ def _edge(op: str, left: Expr, right: Expr) -> Expr:
 
 def _may_be_crossed(equality: Expr) -> bool:
     """A test for NaN or for infinity has no boundary."""
-    left, right = map(_itself, equality.operands)
+    left, right = map(itself, equality.operands)
     return left is not right and not any(
         x.op == "constant" and math.isinf(x.fields[0]) for x in (left, right)
     )
@@ -66,7 +59,7 @@ class _Extreme(NamedTuple):
 
 
 def _as_extreme(value: Expr) -> _Extreme | None:
-    value = _itself(value)
+    value = itself(value)
     if value.size > 1:
         return None
     if value.op in ("max", "min"):
@@ -98,7 +91,7 @@ def _routes(value: Expr) -> list[_Route]:
     """The ways from ``value`` to each of its parts, the nearest first."""
     routes = [_Route(value, lift(1.0), lambda part: part, True)]
     for route in routes:
-        inner = _itself(route.part)
+        inner = itself(route.part)
         for place, rises in _monotone_operands(inner) if len(routes) < _MOST_TERMS else ():
 
             def rebuilt(part: Expr, route: _Route = route, inner: Expr = inner, place: int = place) -> Expr:
@@ -132,7 +125,7 @@ def _monotone_operands(value: Expr) -> list[tuple[int, Expr]]:
             if not operands[1 - place].varies
         ]
         found += [(2, yes)] * (op == "fma")
-    return [(place, rises) for place, rises in found if operands[place].varies and operands[place].size == 1]
+    return [(place, rises) for place, rises in found if operands[place].varies]
 
 
 def _combined(is_either: Expr, first: Expr, second: Expr) -> Expr:
@@ -156,7 +149,11 @@ class _Rewriter:
         )
         self._terms = 0
         self._running = cache(self._running_extreme)
-        self._was_square: dict[int, Expr] = {}
+        self._heights = Heights(
+            program,
+            (self.initial, self.updated, self.noted),
+            lambda value: self._rewritten([value], is_end=False)[0],
+        )
 
     def program(self) -> Program:
         """The program in normal form. Its end comes last, as that reads the notes in their new form."""
@@ -196,7 +193,7 @@ class _Rewriter:
     def _comparison(self, value: Expr, is_end: bool) -> Expr:
         self._terms = 0
         if value.size > 1:
-            return value
+            return self._beside_atoms(value)
         return self._in_the_end(value) if is_end else self._split(value, is_end=False)
 
     def _split(self, value: Expr, is_end: bool) -> Expr:
@@ -214,7 +211,7 @@ class _Rewriter:
                     return _edge(value.op, *pair)
 
                 holds_higher = _agreeing(rises, lift(place))
-                inner = _itself(part)
+                inner = itself(part)
                 if (
                     inner.op == "get"
                     and is_alone
@@ -222,39 +219,43 @@ class _Rewriter:
                     and self._running(inner.fields[0])
                 ):
                     return self._flag_state(inner.fields[0], compared, holds_higher)
-                if is_alone and not is_end and (is_square := self._when_square(inner)) is not None:
-                    at_zero = (rebuilt(lift(0.0)), sides[1 - place])
-                    is_level_zero = node("eq", *[node("detach", unmarked(x)) for x in at_zero])
-                    plain = node(value.op, *map(unmarked, sides))
-                    return node("where", is_level_zero & is_square, plain, value)
                 extreme = None if is_end or self._terms >= _MOST_TERMS else _as_extreme(part)
                 if extreme:
                     self._terms += 1 if is_alone else _MOST_TERMS // _MOST_SUMMED
                     first, second = (self._split(compared(term), is_end) for term in extreme.terms)
                     return _combined(_agreeing(holds_higher, lift(extreme.is_max)), first, second)
+        return value if is_end else self._beside_atoms(value)
+
+    def _beside_atoms(self, value: Expr) -> Expr:
+        """The comparison ``value``, with edges that suit the QE variances in it."""
+        sides = [unmarked(side) for side in value.operands]
+        # The switch of a QE step, for one, is in logarithms already.
+        if not is_edge(value) or any(side.varies and itself(side).op == "log" for side in sides):
+            return value
+        found = [
+            (Compared(value.op, sides, place, route.rebuilt, height), route.is_alone)
+            for place, side in enumerate(sides)
+            for route, height in self._variances_in(side)
+        ]
+        alone = [compared for compared, is_alone in found if is_alone]
+        if alone and len(alone) == sum(side.varies for side in sides):
+            # Against a fixed level, no edge is left where the logarithms fail.
+            in_logarithms = alone[0].in_logarithms(alone[0].plain if len(alone) == 1 else value)
+            value = node("where", alone[0].height.is_valid, in_logarithms, value)
+        for compared, _ in found:
+            value = compared.at_atom(value)
         return value
 
-    def _when_square(self, value: Expr) -> Expr | None:
-        """The condition under which ``value`` is a square, or None if it never is.
-
-        No mass crosses the zero of a square, but its density has no bound there, which would bias a window.
-        """
-        number = value.fields[0] if value.op == "get" else None
-        step = value if number is None else _itself(self._model.updated.get(number, value))
-        is_due = None
-        if step.op == "where" and _itself(step.operands[2]) is value:  # It rests in some steps.
-            is_due, step = step.operands[0], _itself(step.operands[1])
-        if step.op != "where" or not is_touching(step.operands[1]):
-            return None
-        if number is None:
-            return step.operands[0]
-        if number not in self._was_square:  # It is listed first, as the condition compares the state too.
-            self._was_square[number] = flag = self._new_state(lift(0.0))
-            (is_square,) = self._rewritten([step.operands[0]], is_end=False)
-            self.updated[flag.fields[0]] = (
-                is_square if is_due is None else node("where", is_due, is_square, flag)
-            )
-        return self._was_square[number]
+    def _variances_in(self, side: Expr) -> Iterator[tuple[_Route, Height]]:
+        """The largest parts of ``side`` that have a height, without any scale or shift of them."""
+        covered: set[Expr] = set()
+        for route in _routes(side):
+            part = itself(route.part)
+            if part in covered or len(_monotone_operands(part)) == 1:
+                continue
+            if height := self._heights.of(part):
+                covered.update(operands_first([part]))
+                yield route, height
 
     def _running_extreme(self, number: int) -> tuple[bool, Expr, Expr] | None:
         """For a state that keeps an extreme: whether it is a maximum, when it takes a term, and that."""
@@ -268,7 +269,7 @@ class _Rewriter:
         assert value is not None
 
         def is_own(x: Expr) -> bool:
-            return _itself(x).op == "get" and _itself(x).fields == (number,)
+            return itself(x).op == "get" and itself(x).fields == (number,)
 
         if value.op == "where" and is_own(value.operands[2]):
             condition, value = value.operands[:2]

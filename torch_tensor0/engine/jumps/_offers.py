@@ -81,7 +81,7 @@ class Offers:
             root
             for edge, window, hints in watched
             if edge.section in ("step", "observe")
-            for root in (edge.flag, *edge.gates, *hints, window.spread, window.is_crossed)
+            for root in (edge.flag, *edge.gates, *hints, window.spread, window.sign)
         ]
         of_steps = set(operands_first(program.updated.values()))
         unknown: set[Expr] = set()
@@ -116,9 +116,7 @@ class Offers:
             self._offer(edge.section, edge.gates, hinted(all_of(hints), in_window(edge, window, time, name)))
         else:
             self.shifted.update(boundary.direction)
-            ahead = window._replace(
-                spread=self._ahead[window.spread], is_crossed=self._ahead[window.is_crossed]
-            )
+            ahead = window._replace(spread=self._ahead[window.spread], sign=self._ahead[window.sign])
             offer = on_boundary(boundary, edge._replace(flag=flag), ahead, index + 1, name, self._side)
             if is_ahead:
                 hints = {self._ahead[flag]: side for flag, side in hints.items() if flag in self._ahead}

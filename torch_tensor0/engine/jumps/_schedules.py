@@ -160,6 +160,7 @@ def _as_one(group: Mapping[int, Watched], dates: Dates, shared: _Sharing) -> Wat
         hints[flags[name] if len(columns) == len(group) else shared(dated)] = side
     window = window._replace(
         spread=_tabulated({column: own.window.spread for column, own in group.items()}, dates),
-        is_crossed=_tabulated({column: own.window.is_crossed for column, own in group.items()}, dates),
+        atom=_tabulated({column: own.window.atom for column, own in group.items()}, dates),
+        sign=_tabulated({column: own.window.sign for column, own in group.items()}, dates),
     )
     return Watched(edge._replace(gates={shared(_is_among(group, dates)): True} | gates), window, hints)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch_tensor0.engine.ir._arrays import filled, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node
@@ -12,11 +13,13 @@ from torch_tensor0.engine.jumps._edges import Edge
 
 # The name of the output of a pilot.
 GAPS = "mean.gaps"
-# For each edge: the paths with a gap, those above and below 0, its sum and its squares, and the changes that
-# were seen with theirs.
-_SUMS = 7
+# For each edge: the paths with a gap, those above and below 0, its sum, its squares above and below 0, and
+# the changes that were seen with theirs.
+_SUMS = 8
 # A gap that moves smoothly, such as that of an average, counts as moving by this share of its whole spread.
 _LEAST_SHARE = 1 / 32
+# Gaps of one sign that all stay within so many spreads of 0 are an atom.
+_WIDEST_ATOM = 1e-3
 # A variance below this share of the mean square is rounding.
 _LEAST_VARIANCE = 1e-13
 
@@ -50,7 +53,8 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         else:
             last = new_state(gap) if edge.section == "start" else gap
         value = node("where", _is_finite(last), last, 0.0)
-        terms = (_is_finite(last), value > 0, value < 0, value, value * value, count, squares)
+        sides = (value.max(0) ** 2, value.min(0) ** 2)
+        terms = (_is_finite(last), value > 0, value < 0, value, *sides, count, squares)
         sums += [spread(term, size) for term in terms]
     port = Port("param", GAPS, sum(term.size for term in sums))
     return Program(program.inputs, (port,), initial, changes["step"], (tuple(sums),), changes["observe"])
@@ -65,17 +69,46 @@ def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Wind
     windows, row = [], 0
     for edge in edges:
         size = edge.flag.size
-        paths, above, below, total, total_squares, count, squares = (
+        paths, above, below, total, squares_above, squares_below, count, squares = (
             node("param", fields=(number, row + size * place), size=size) for place in range(_SUMS)
         )
         row += size * _SUMS
-        square = total_squares / paths
+        square = (squares_above + squares_below) / paths
         variance = square - (total / paths) ** 2
         whole = node("where", variance > _LEAST_VARIANCE * square, variance.sqrt(), 0.0)
         by_date = (squares / count).sqrt().max(_LEAST_SHARE * whole).min(whole)
         found = node("where", count > 0, by_date, whole)
-        windows.append(blank._replace(spread=found, is_crossed=(above > 0) & (below > 0)))
+        window = blank._replace(spread=found)
+        upper, lower = _Side(above, squares_above), _Side(below, squares_below)
+        atom = upper.atom(found).max(lower.atom(found))
+        windows.append(window._replace(sign=_sign_of(edge, window.width, upper, lower), atom=atom))
     return windows
+
+
+class _Side(NamedTuple):
+    """The gaps of one sign that a pilot has seen."""
+
+    paths: Expr
+    squares: Expr
+
+    def reaches(self, width: Expr) -> Expr:
+        return self.squares > self.paths * width * width
+
+    def atom(self, spread: Expr) -> Expr:
+        """A bound on these gaps if they all lie next to 0, for gaps with this ``spread``, and else 0."""
+        bound = 2 * (self.squares / self.paths).sqrt()
+        return node("where", bound < _WIDEST_ATOM * spread, bound, 0.0)
+
+
+def _sign_of(edge: Edge, width: Expr, above: _Side, below: _Side) -> Expr:
+    """The side of the boundary on which a window must lie to hold no pile of paths, or 0 for both.
+
+    Paths that never cross may pile up at a gap of 0, as where it absorbs them. The window then lies where the
+    flag differs from theirs. In ``x < 1e-8`` they pile up just past it, and the window lies opposite them.
+    """
+    is_crossed = (above.paths > 0) & (below.paths > 0)
+    away_from_zero = 1.0 if edge.flag.op == "lt" else -1.0
+    return node("where", is_crossed, above.reaches(width) - below.reaches(width), away_from_zero)
 
 
 def all_of(gates: dict[Expr, bool]) -> Expr:

@@ -104,7 +104,7 @@ def _edges_of(program: Program, wrt: tuple[int, ...]) -> list[Edge]:
 
 
 def _blank_window(program: Program) -> Window:
-    """What all windows have in common.
+    """A window with the share and the rounding that all edges have, before a pilot fills it in.
 
     If ``program`` has twins already, as for a second derivative, they must not take a gap that the new ones
     have closed for their own boundary. So the new ones keep a wider margin.
@@ -112,7 +112,10 @@ def _blank_window(program: Program) -> Window:
     paths = PATHS.read(program.inputs.index(PATHS))
     share = (_WIDTH / paths.sqrt().sqrt()).min(1)
     depth = sum(port.name == GAPS for port in program.inputs)
-    return Window(lift(0.0), lift(0.0), share, _ROUNDING * MARGINS_IN_A_TIE ** (2 * depth))
+    zero = lift(0.0)
+    return Window(
+        spread=zero, sign=zero, atom=zero, share=share, rounding=_ROUNDING * MARGINS_IN_A_TIE ** (2 * depth)
+    )
 
 
 def _with_twins(

@@ -36,7 +36,7 @@ class Results(NamedTuple):
 
 
 class Twinned:
-    """``program`` with twins.
+    """The states and results of ``program``, with those of two twins beside each path.
 
     Attributes:
         initial, updated, noted: The values of all states.
@@ -139,8 +139,8 @@ class Twinned:
         """The ``flag`` of an edge on a twin, where its sides compare as ``natural``.
 
         Edges on the same boundary as the chosen one are crossed in their order. Those before it stay on their
-        side, and those after it take the other, or in a window on one side only, the value at a
-        gap of 0. Their terms then add up to the whole jump.
+        side, and those after it take the other. In a window on one side only, they take the value beyond
+        the boundary. Their terms then add up to the whole jump.
         """
         time, first = self._offers.places[flag]
         window = self._windows[flag]
@@ -148,10 +148,14 @@ class Twinned:
         is_now = time == term.time
         is_chosen = is_now & (number == term.number)
         left, right = map(detached, natural.operands)
-        is_tied = abs(abs(right - left) - term.distance) < MARGINS_IN_A_TIE * window.margin(natural)
+        size = abs(right - left)
+        # Twins keep a margin from their boundary. A gap that is nearer lies on an atom, as x - x does.
+        is_tied = (size > window.atom) & (
+            abs(size - term.distance) < MARGINS_IN_A_TIE * window.margin(natural)
+        )
         is_later = (term.time < time) | (is_now & (term.number < number))
-        is_crossed = window.is_crossed | (term.distance == 0)
-        crossed = node("where", is_crossed, ~natural, float(flag.op == "le"))
+        is_two_sided = window.is_two_sided | (term.distance == 0)
+        crossed = node("where", is_two_sided, ~natural, window.sign < 0)
         return node(
             "where",
             is_chosen,

@@ -21,14 +21,9 @@ from torch_tensor0.sampling._model_jumps import Hidden
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling.windows._estimator import Chunk, with_jump_terms
+from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
 from torch_tensor0.sampling.windows._passes import TruePass, Unserved
-from torch_tensor0.sampling.windows._pilot import (
-    Pilot,
-    Widths,
-    drawing_from_states,
-    random_states,
-    sample_size,
-)
+from torch_tensor0.sampling.windows._pilot import Pilot, Widths, sample_size
 from torch_tensor0.sampling.windows._refusals import resting_on
 from torch_tensor0.sampling.windows._stepped import watching_steps
 from torch_tensor0.sampling.windows._watcher import Watcher
@@ -39,7 +34,7 @@ _KEY_OFFSET = 3 << 50
 
 
 class Mean(NamedTuple):
-    """The mean that chunks are for."""
+    """What the estimator of jumps must know of the whole mean, while it sees one chunk."""
 
     whole: Draw
     m: int  # The paths that it is expected to take, which set the widths.
@@ -114,7 +109,13 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
         nonlocal looks_inside
         widths = Widths(relative, chunks.axis, pilot.size) if count == whole.m else pilot
         states = random_states(device)
-        true = TruePass(count, mean.order, partial(widths.of_kink, count), looks_inside and not is_traced())
+        true = TruePass(
+            count,
+            mean.order,
+            partial(widths.of_kink, count),
+            looks_inside=looks_inside and not is_traced(),
+            tries_operators=looks_inside,
+        )
         paths, *others = drawn(chunks, true, first)
         steps_jump, calls = bool(true.sites), true.calls.copy()
         if mean.is_stepped and not steps_jump:
@@ -196,7 +197,9 @@ def _watched(
         seeds, m, *others = tensors_among(args)
         paths, count = others[:leaves], seeds.shape[0]
         widths = Widths(relative_width(m, sampler), axis, sample_size(count))
-        true = TruePass(count, order, partial(widths.of_kink, count), looks_inside=False)
+        true = TruePass(
+            count, order, partial(widths.of_kink, count), looks_inside=False, tries_operators=True
+        )
         _note_hidden(true, hidden, others[leaves : leaves + len(hidden)], paths)
         states = {} if torch.compiler.is_compiling() else random_states(seeds.device)
 

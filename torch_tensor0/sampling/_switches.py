@@ -24,7 +24,7 @@ from torch_tensor0.ops._pytrees import tree_leaves
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._model_jumps import Hidden, may_move, ports_that_move
 from torch_tensor0.sampling._sampler import Sampler
-from torch_tensor0.sampling.windows._pilot import drawing_from_states, random_states
+from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
 
 _TRIAL_PATHS = 2
 

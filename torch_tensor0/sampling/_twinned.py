@@ -25,7 +25,7 @@ from torch_tensor0.sampling._model_jumps import marked_opcode, may_move
 from torch_tensor0.sampling._points import Located, Selection
 from torch_tensor0.sampling._question import Function
 from torch_tensor0.sampling._sampler import Sampler, rearranged
-from torch_tensor0.sampling.windows._pilot import drawing_from_states, random_states
+from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
 from torch_tensor0.sampling.windows._refusals import with_nan_slopes
 
 
@@ -38,7 +38,7 @@ class Twins(NamedTuple):
 
 
 class Twinning(NamedTuple):
-    """What twins are drawn for."""
+    """The mean for whose derivative twins are drawn: copies of a path on both sides of a jump."""
 
     paths: int  # Those of the whole mean.
     marks_switches: bool  # The switch of a QE step counts as a jump.
@@ -78,7 +78,7 @@ def drawn_with_twins(sampler: Sampler, draw: Draw, columns: Selection, twinning:
 
 
 def _launched(sampler: Sampler, draw: Draw, stored: list[int], twinning: Twinning) -> list[Tensor]:
-    """The outputs of the paths, then those of each twin, and last the 0."""
+    """The outputs of the paths, then those of each twin, and last a zero that carries the term."""
     key, walk, launched = sampler.prepared(draw, stored, twinning.marks_switches)
     model, points = compiled_for(key).main, walk.columns
     assert model is not None

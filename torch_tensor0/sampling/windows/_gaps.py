@@ -46,7 +46,7 @@ class Placed(NamedTuple):
 
 
 def sided(gap: Tensor, outcome: Tensor) -> Tensor:
-    """The values of a ``Gap``."""
+    """``gap`` as the values of a ``Gap``, in which the ``outcome`` decides the side of a 0."""
     if gap.dtype.itemsize < 4:
         raise NotImplementedError(f", whose {gap.dtype} values are too coarse")
     gap = gap.detach()

@@ -12,10 +12,12 @@ from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.engine.tracing._record import tensors_among
 from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._calls import BACKWARD, at_level, derivatives_of, outside_vmaps, transform_level
+from torch_tensor0.ops._custom_operators import is_custom_operator
 from torch_tensor0.ops._modes import holds_data
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 from torch_tensor0.ops._watching import in_custom_function, is_traced
 from torch_tensor0.sampling.windows._curvature import WindowOf, curvature, with_later_curvature
+from torch_tensor0.sampling.windows._custom_operators import breaks_in_body
 from torch_tensor0.sampling.windows._flips import Decisions, Flips
 from torch_tensor0.sampling.windows._gaps import Gap, GapKey, Placed, sided
 from torch_tensor0.sampling.windows._guards import guarded
@@ -53,7 +55,7 @@ def _gaps_at(site: Site, result: Tensor, level: int) -> list[Gap]:
 
 
 class Unserved(NamedTuple):
-    """The arguments of a ``refusal``."""
+    """A derivative to refuse: the tensors that move a break, its order, its operation, and why."""
 
     moving: list[Tensor]
     order: int
@@ -95,8 +97,11 @@ class _Differentiable(Watcher):
 class TruePass(_Differentiable):
     """The call that gives the value. It notes the jumps that move, and what a second call must repeat."""
 
-    def __init__(self, count: int, order: int | None, kink_window: WindowOf, looks_inside: bool) -> None:
+    def __init__(
+        self, count: int, order: int | None, kink_window: WindowOf, looks_inside: bool, tries_operators: bool
+    ) -> None:
         super().__init__(count, order, kink_window)
+        self.tries_operators = tries_operators  # Whether it looks into the bodies of custom operators.
         self.looks_inside = looks_inside  # Whether it looks for the breaks of ``Unwatched`` too.
         self.has_unwatched_breaks = False
         self._handed_over: list[Tensor] = []  # What an autograd.Function was given that may move.
@@ -138,7 +143,32 @@ class TruePass(_Differentiable):
             self._note_custom_function(tensors_among(args))
         if key[0] in RANDOM_FUNCTIONS and is_traced():
             self.draws[key] = tree_map(torch.clone, result)
+        if self.tries_operators and is_custom_operator(function):
+            self._note_custom_operator(function, args, keywords, result)
         return result
+
+    def _note_custom_operator(
+        self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any], result: Any
+    ) -> None:
+        """The derivative that an operator registers is that of each path, and lacks its body's breaks."""
+        operands = tensors_among((*args, *keywords.values()))
+        moving = [operand for operand in operands if derivatives_of([operand])]
+        if not (moving and self.causes_of(operands)):
+            return
+        problem = f", unless it is taken out of the custom operator {operator}"
+        try:
+            found = breaks_in_body(operator, args, keywords, moving)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # The price must still be given.
+            problem = f", which may have one: a trial of it failed ({error!r})"
+            found = [{1: str(operator)} for _ in tensors_among([result])]
+        outside = [at_level(operand, self.level) for operand in moving]
+        for tensor, breaks in zip([*tensors_among([result]), *operands], found, strict=False):
+            for order, name in breaks.items():
+                if order <= (self.order or 2):
+                    self.has_unwatched_breaks = True
+                    self.cannot_serve(Unserved(outside, order, name, problem), tensor if order == 1 else None)
 
     def _note_custom_function(self, operands: list[Tensor]) -> None:
         """The backward pass of an ``autograd.Function`` may hide a kink or leave the graph unseen."""

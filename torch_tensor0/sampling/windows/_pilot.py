@@ -1,7 +1,7 @@
 """The windows of a call. They come from its first paths, so they do not depend on its chunks."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch_tensor0.sampling.windows._gaps import (
     sample_of,
     sided,
 )
+from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
 from torch_tensor0.sampling.windows._passes import SamplingPass
 from torch_tensor0.sampling.windows._watcher import Key, Watcher
 
@@ -92,24 +93,3 @@ class Pilot(Widths):
                     axis, torch.cat(parts, -1)[..., : self.size * (16 if axis is None else 1)]
                 )
         return samples
-
-
-def random_states(device: torch.device) -> dict[torch.Generator, Tensor]:
-    """The states of torch's generators for the host and for ``device``."""
-    generators = [torch.default_generator]
-    if device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
-        generators.append(torch.cuda.default_generators[device.index])
-    return {generator: generator.get_state() for generator in generators}
-
-
-@contextmanager
-def drawing_from_states(states: dict[torch.Generator, Tensor]) -> Iterator[None]:
-    """A context in which each generator starts from its state. Afterwards it goes on where it was."""
-    present = {generator: generator.get_state() for generator in states}
-    try:
-        for generator, state in states.items():
-            generator.set_state(state)
-        yield
-    finally:
-        for generator, state in present.items():
-            generator.set_state(state)

@@ -85,7 +85,7 @@ def refusal(
 
 
 def refusal_saying(message: str, moving: list[Tensor], order: int, is_due: Tensor | None = None) -> Tensor:
-    """A ``refusal`` with this ``message``."""
+    """A zero whose derivative of this ``order`` through ``moving`` raises this ``message``."""
     total = resting_on(moving)
     is_due = torch.ones_like(total, dtype=torch.bool) if is_due is None else is_due.any()
     zero: Tensor = _refuse(total, is_due, message, order, False)

@@ -40,7 +40,7 @@ class Unwatched:
     @contextmanager
     def watching(self) -> Iterator[None]:
         # An optimised script may fuse its operators into a kernel that shows none of them.
-        with optimized_execution(False), intercepting(self._run):
+        with optimized_execution(False), intercepting(self.run):
             yield
 
     def breaks_behind(self, results: list[Tensor]) -> dict[int, str]:
@@ -51,15 +51,17 @@ class Unwatched:
     def _jump_among(self, tensors: list[Tensor]) -> str | None:
         if not self._jump_behind:
             return None
-        names = [self._jump_behind.get(tensor.untyped_storage()) for tensor in filter(is_dense, tensors)]
+        names = [
+            self._jump_behind.get(tensor.untyped_storage()) for tensor in filter(self.has_storage, tensors)
+        ]
         return next(filter(None, names), None)
 
     def _mark(self, tensors: list[Tensor], name: str) -> None:
-        for tensor in filter(is_dense, tensors):
+        for tensor in filter(self.has_storage, tensors):
             self._jump_behind[tensor.untyped_storage()] = name
 
-    def _run(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        result = operator(*args, **keywords)
+    def run(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        result = self.result_of(operator, args, keywords)
         is_hidden = in_unrecorded_forward() or not self._is_in_call()
         if not (is_hidden or self._jump_behind):
             return result
@@ -69,7 +71,7 @@ class Unwatched:
         if not is_hidden:
             return result
         self.moving += [operand for operand in operands if operand.requires_grad]
-        if results and any(is_inexact(operand) and self._has_paths(operand) for operand in operands):
+        if results and any(is_inexact(operand) and self.may_move(operand) for operand in operands):
             name, _ = named(operator.__name__)
             if listed_jump_rule(name, keywords, not is_inexact(results[-1])):
                 self._mark(results[-1:], name)  # Of values and their indices, only the indices jump.
@@ -77,6 +79,12 @@ class Unwatched:
                 self._kink = name
         return result
 
-    def _has_paths(self, tensor: Tensor) -> bool:
+    def result_of(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return operator(*args, **keywords)
+
+    def has_storage(self, tensor: Tensor) -> bool:
+        return is_dense(tensor)
+
+    def may_move(self, tensor: Tensor) -> bool:
         """Whether an axis may hold the paths, alone or flattened with others."""
         return any(size % max(self._count, 1) == 0 for size in tensor.shape)

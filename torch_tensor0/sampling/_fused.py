@@ -66,7 +66,7 @@ class Launch(NamedTuple):
         return self._replace(text=text, operands=operands)
 
     def surrogate(self, wrt: tuple[int, ...]) -> str:
-        """The program of ``with_jumps``."""
+        """The program to differentiate for a mean, which has the terms of its jumps."""
         found = surrogate_of(self.text, wrt, (0,), tuple(self.at))
         return self.text if found is None else found.text
 

@@ -37,7 +37,7 @@ class Hidden(NamedTuple):
     inputs: tuple[str, ...]  # The ports that move it.
 
     def among(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-        """The ``inputs`` that move it."""
+        """The tensors among ``inputs`` that move this jump or kink."""
         return inputs_for(self.inputs, inputs)
 
 

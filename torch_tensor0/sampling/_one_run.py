@@ -180,7 +180,7 @@ class OneRun:
         return torch.cat([output.view(self._members, replicates, -1) for output in outputs], -1)
 
     def _by_columns(self, launch: Launch, replicates: int) -> Tensor:
-        """As ``_from_kernels``, but with the derivatives in ``wrt``, from a run for each of its entries."""
+        """Each replicate's results and derivatives in ``wrt``, from one run for each entry of ``wrt``."""
         sums, squares = launch.sums(launch.text, launch.replicated(replicates), replicates)
         objectives = sums[..., : self._ratios + len(self._lengths)]
         (blocks,) = jacobians([objectives], self._wrt)

@@ -14,7 +14,7 @@ from torch_tensor0.sampling._state import State
 
 
 class Start(NamedTuple):
-    """A ``state`` as a sampler takes it."""
+    """The ``state`` from which a draw resumes, as a sampler takes it."""
 
     state: State
     inputs: Tables  # Its values, with the batch shape flattened, and the clock.

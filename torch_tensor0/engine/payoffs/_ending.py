@@ -33,7 +33,7 @@ class Ending:
 
     @cached_property
     def outputs(self) -> frozenset[int]:
-        """The outputs of the model that it reads."""
+        """The outputs of the model that this payoff reads."""
         values = operands_first([*self.noted.values(), *self.values])
         return frozenset(value.fields[0] for value in values if value.op == "output")
 

@@ -59,7 +59,7 @@ class Node:
 
 @dataclass(eq=False)
 class Given(Node):
-    """Numbers, or entries of an input."""
+    """A node that depends on no path: numbers, or entries of an input."""
 
     value: Expr
 

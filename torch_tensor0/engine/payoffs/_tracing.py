@@ -39,7 +39,7 @@ class TracedPayoff(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Plan:
-    """All that follows from one record."""
+    """What is derived once from the record of a payoff, and kept for later calls."""
 
     ending: Ending
     inputs: list[Input]

@@ -320,7 +320,7 @@ def switched_states(family: Family) -> set[int]:
 
 
 def log_ratio(chance: Expr) -> Expr:
-    """0, with the derivatives of ln(chance)."""
+    """A likelihood ratio term: it is 0, and has the derivatives of ln(chance)."""
     return (chance / node("detach", chance)).ln()
 
 

@@ -51,7 +51,7 @@ def _norm_order(caller: str, p: float) -> float:
 
 
 class BlockVector(Packed):
-    """A map as an element of a vector space. ``BlockMap`` adds the operations that give a ``TensorMap``."""
+    """A map as an element of a vector space. Its subclasses add the operations that give a ``TensorMap``."""
 
     @property
     def space(self) -> HomSpace:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from torch_tensor0.ops._arguments import frozen
 from torch_tensor0.tensor._backends import _matrices
 from torch_tensor0.tensor._backends._backend import Array, Backend
 from torch_tensor0.tensor._backends._square_root import square_root
@@ -14,18 +13,14 @@ from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._maps._assembly import BySector, packed_from_sectors
 from torch_tensor0.tensor._maps._block_vector import as_map, pseudoinverted
 from torch_tensor0.tensor._maps._from_dense import packed_from_dense
-from torch_tensor0.tensor._maps._in_place import WritableVector
+from torch_tensor0.tensor._maps._leg_moves import LegMoves
 from torch_tensor0.tensor._maps._packed import backend_of, container_class, data_of, mixing_of, new_container
 from torch_tensor0.tensor._maps._sector_dict import SectorDict
 from torch_tensor0.tensor._planning import _plans
 from torch_tensor0.tensor._planning._structure import find_subblock, shapes_of, storage_dim
 from torch_tensor0.tensor._planning._trees import FusionTree, TreePair
-from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, as_legs, hom, require_square
+from torch_tensor0.tensor._spaces._hom import HomSpace, Side, as_hom, hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import is_isomorphic, is_monomorphic
-from torch_tensor0.tensor._symmetry._sectors import is_anyonic
-
-Legs = int | Iterable[int]
-Permutation = tuple[Iterable[int], Iterable[int]]
 
 
 def _require_isomorphic(caller: str, space: HomSpace) -> None:
@@ -46,11 +41,10 @@ def _isometric_space(caller: str, codomain: Side, domain: Side) -> HomSpace:
     return space
 
 
-class BlockMap(WritableVector):
+class BlockMap(LegMoves["TensorMap"]):
     """A full or a diagonal map, which is what every function of maps takes."""
 
     # Each kind of map has these in its own way.
-    adjoint: Callable[..., Any]
     diag: Callable[..., Any]
     exp: Callable[..., Any]
     inverse: Callable[..., Any]
@@ -70,110 +64,6 @@ class BlockMap(WritableVector):
         if plan is not None and plan.is_complex:
             return new_container(self._backend, "TensorMap", space, whole)
         return map_from_whole(space, whole, self)
-
-    @operation
-    def permute(self, p: Permutation) -> TensorMap:
-        """The map with the legs ``p[0]`` as its codomain and the legs ``p[1]`` as its domain.
-
-        Legs count from 0, the codomain first. A leg that changes sides becomes its dual, and each pair of odd
-        fermionic legs that cross gives a factor of -1. Legs of anyons may not cross: use :meth:`braid`.
-
-        Example:
-            >>> from torch_tensor0 import tensor as t0
-            >>> a = t0.ones(t0.hom([t0.Vect(2), t0.Vect(3)], [t0.Vect(4)]))
-            >>> a.permute(((2,), (0, 1))).dims
-            (4, 2, 3)
-        """
-        return self._moved(*_plans.permuting(self.space, frozen(p)))
-
-    @operation
-    def braid(self, p: Permutation, levels: Iterable[int]) -> TensorMap:
-        """The map with the legs ``p[0]`` as its codomain and ``p[1]`` as its domain, where legs may cross.
-
-        ``levels`` has a depth for each leg, as in TensorKit: of two legs that cross, the one with the lower
-        level passes over the other. That matters only to anyons, whose phases make a real map complex. For
-        other sectors the result is that of :meth:`permute`.
-
-        Example:
-            >>> from torch_tensor0 import tensor as t0
-            >>> tau = t0.space(t0.FibonacciAnyon, {1: 1})
-            >>> crossing = t0.identity([tau, tau]).braid(((1, 0), (2, 3)), levels=(0, 1, 2, 3))
-            >>> crossing.storage.data.angle().rad2deg().round().abs()  # In the channels 1 and tau.
-            tensor([144., 108.])
-        """
-        return self._moved(*_plans.braiding(self.space, frozen(p), tuple(frozen(levels))))
-
-    @operation
-    def transpose(self, p: Permutation | None = None) -> TensorMap:
-        """The map with the legs ``p[0]`` as its codomain and ``p[1]`` as its domain, where no legs cross.
-
-        There is no fermionic sign. By default the two sides trade places, each in reverse order.
-        """
-        return self._moved(*_plans.transposing(self.space, frozen(p)))
-
-    @operation
-    def conj(self) -> TensorMap:
-        """The complex conjugate, in which each leg keeps its place and becomes its dual.
-
-        In a network it is the same as this map with ``conjugate=True``. Its dense form is the conjugate of
-        this one's, times -1 for each pair of odd fermionic legs. A map of anyons has none.
-
-        Example:
-            >>> from torch_tensor0 import tensor as t0
-            >>> a = t0.ones(t0.hom([t0.Vect(2)], [t0.Vect(3)])) * 1j
-            >>> a.conj().space, a.conj().to_dense()[0, 0].imag
-            (hom((Vect(2, dual=True),), (Vect(3, dual=True),)), tensor(-1.))
-        """
-        if is_anyonic(self.space.sector_spec):
-            raise TypeError(
-                f"conj: {self.space.sector_spec!r} is anyonic, and its legs could keep their order only by "
-                "crossing. Use adjoint(), or adjoint().transpose(), which reverses the legs of each side."
-            )
-        return self.adjoint().permute((range(self.numin, self.numind), range(self.numin)))
-
-    @operation
-    def repartition(self, nout: int, nin: int | None = None) -> TensorMap:
-        """The map with its legs bent, without crossing, so that ``nout`` of them are in its codomain.
-
-        ``nin``, if given, must be the number of the other legs.
-        """
-        return self._moved(*_plans.repartitioning(self.space, nout, nin))
-
-    @operation
-    def twist(self, indices: Legs, inv: bool = False) -> TensorMap:
-        """The map with a full turn in each of the legs ``indices``, or with ``inv`` the opposite turn.
-
-        A turn multiplies by the twist of the leg's sector: -1 for odd fermion parity, and a phase for anyons.
-        """
-        return self._moved(*_plans.twisting(self.space, indices, bool(inv)))
-
-    @operation
-    def flip(self, indices: Legs, inv: bool = False) -> TensorMap:
-        """The map with the opposite ``is_dual`` on the legs ``indices``. ``inv=True`` undoes such a flip."""
-        return self._moved(
-            *_plans.flipping(self.space, as_legs("flip", "indices", self.space, indices), bool(inv))
-        )
-
-    @operation
-    def insertleftunit(self, position: int | None = None, *, dual: bool = False) -> TensorMap:
-        """The map with a unit leg, ``dual`` or not, at ``position``, which by default is the end.
-
-        Between the codomain and the domain, the new leg joins the domain. The packed array is shared.
-        """
-        return self._moved(self.space.insert_left_unit(position, dual), None)
-
-    @operation
-    def insertrightunit(self, position: int | None = None, *, dual: bool = False) -> TensorMap:
-        """The map with a unit leg, ``dual`` or not, at ``position``, which by default is the end.
-
-        Between the codomain and the domain, the new leg joins the codomain. The packed array is shared.
-        """
-        return self._moved(self.space.insert_right_unit(position, dual), None)
-
-    @operation
-    def removeunit(self, index: int) -> TensorMap:
-        """The map without its leg ``index``, which must be a unit space. The packed array is shared."""
-        return self._moved(self.space.remove_unit(index), None)
 
 
 @container_class
@@ -245,6 +135,9 @@ class TensorMap(BlockMap):
                 sum of its own modulus and the largest. By default it is the root of the dtype's eps.
             device: The device of the map, by default that of ``data``.
 
+        Returns:
+            A :class:`TensorMap` in ``space``, with one more leg if there is a ``charge``.
+
         Example:
             >>> from torch_tensor0 import tensor as t0
             >>> site = t0.space(t0.U1Irrep, {1: 1, -1: 1})
@@ -304,8 +197,12 @@ class TensorMap(BlockMap):
     def random_normal(cls, key: Any, space: HomSpace, *, dtype: Any = None, device: Any = None) -> TensorMap:
         """A map in the :class:`HomSpace` ``space`` whose packed entries are independent standard normals.
 
-        ``key`` is an integer seed, which gives the same map on any device, or a ``torch.Generator``. In JAX
-        it is a seed or a JAX key.
+        Args:
+            key: An integer seed, which gives the same map on any device, or a ``torch.Generator``. In JAX it
+                is a seed or a JAX key.
+            space: The space of the map, from :func:`hom`.
+            dtype: float32, float64, complex64 or complex128, or the name of one.
+            device: The device of the map.
         """
         size = storage_dim(as_hom("random_normal", space))
         return cls._new(space, cls._backend.normal(key, size, dtype, device))

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._maps._block_vector import as_map
-from torch_tensor0.tensor._maps._tensor_map import BlockMap, Legs, Permutation, TensorMap
+from torch_tensor0.tensor._maps._leg_moves import Legs, Permutation
+from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap
 
 Map = TypeVar("Map", bound=BlockMap)
 _Function = TypeVar("_Function", bound=Callable[..., Any])

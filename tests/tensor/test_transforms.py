@@ -234,3 +234,17 @@ def test_nothing_waits_for_the_device_and_a_graph_can_be_captured(cuda):
     a.storage.data.normal_()
     graph.replay()
     assert_same(result, pipeline(a))
+
+
+def test_legs_of_a_map_on_a_dtensor_move_with_their_coefficients(tmp_path):
+    from torch.distributed.tensor import Replicate, distribute_tensor, init_device_mesh
+
+    half = t0.space(t0.SU2Irrep, {1: 1})
+    a, order = t0.random_normal(0, t0.hom([half, half], [half, half])), ((2, 0), (1, 3))
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        data = distribute_tensor(a.storage.data, init_device_mesh("cpu", (1,)), [Replicate()])
+        found = t0.TensorMap(a.space, data).permute(order).storage.data.full_tensor()
+    finally:
+        torch.distributed.destroy_process_group()
+    torch.testing.assert_close(found, a.permute(order).storage.data)

@@ -10,7 +10,7 @@ from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._dtensor import is_dtensor
 from torch_tensor0.ops._modes import outside_traces
 from torch_tensor0.ops._rules import call
-from torch_tensor0.stride._coefficients import number_dtype
+from torch_tensor0.stride._coefficients import as_tensor, number_dtype
 from torch_tensor0.stride._layout import operator_text
 from torch_tensor0.stride._network import Move, Network
 from torch_tensor0.stride._network_rules import run_for_result
@@ -30,7 +30,7 @@ def _coefficients(plan: Plan, like: Tensor) -> Tensor:
     if type(like) not in ORDINARY_TYPES or torch.compiler.is_compiling():
         with outside_traces():
             real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
-        return torch.ops.aten.lift_fresh_copy(real)
+        return as_tensor("coefficients", torch.ops.aten.lift_fresh_copy(real), like)
     if like.is_cuda and torch.cuda.is_current_stream_capturing():
         # A capture starts from an idle device, so any stream's copy is complete.
         for key, copy in copies.items():

@@ -13,7 +13,12 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 
-from torch_tensor0.ops._dynamo import constant_under_compile, set_eval_frame, teach_dynamo_operators
+from torch_tensor0.ops._dynamo import (
+    constant_under_compile,
+    never_compiled,
+    set_eval_frame,
+    teach_dynamo_operators,
+)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPERATIONS: dict[str, Callable[..., Any]] = {}
@@ -113,6 +118,17 @@ def _last_recipe() -> Any:
 def is_in_graph() -> bool:
     """If so, the form of a result must not depend on whether it is differentiated: the graph has one form."""
     return _state.is_in_graph
+
+
+def breaks_graph(reason: str) -> Callable[[_Function], _Function]:
+    """Has a function run eagerly under ``torch.compile``. With ``fullgraph``, the error gives ``reason``."""
+
+    def decorate(function: _Function) -> _Function:
+        eager = never_compiled(function)
+        vars(eager)["_torchdynamo_disable_msg"] = reason
+        return eager
+
+    return decorate
 
 
 def operation(function: _Function) -> _Function:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torch_tensor0.ops._arguments import as_int
-from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.tensor._backends._backend import Array, Backend
+from torch_tensor0.tensor._compiling import breaks_graph
 from torch_tensor0.tensor._krylov._arnoldi import Options, SolverInfo, checked_options
 from torch_tensor0.tensor._krylov._eigenvalues import Eigenproblem
 from torch_tensor0.tensor._krylov._engine import ENGINES, Operator
@@ -38,7 +38,7 @@ def _check_eigenproblem(options: Options, howmany: int, which: str) -> None:
         )
 
 
-@never_compiled
+@breaks_graph("A Krylov solver stops when it has converged. Compile the function that it is given instead.")
 def eigsolve(
     function: Callable[[Any], Any],
     x0: Any,
@@ -112,7 +112,7 @@ def _as_complex(backend: Backend, apply: Operator, *arrays: Array) -> tuple[Any,
     )
 
 
-@never_compiled
+@breaks_graph("A Krylov solver stops when it has converged. Compile the function that it is given instead.")
 def linsolve(
     function: Callable[[Any], Any],
     b: Any,
@@ -183,7 +183,7 @@ def _as_time(backend: Backend, t: Any, like: Array) -> Array:
     return backend.as_array(t, complex_dtype(backend, like) if is_complex else like.real.dtype)
 
 
-@never_compiled
+@breaks_graph("A Krylov solver stops when it has converged. Compile the function that it is given instead.")
 def exponentiate(
     function: Callable[[Any], Any],
     t: Any,

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.tensor._backends._matrices import qr_factors
+from torch_tensor0.tensor._compiling import breaks_graph
 from torch_tensor0.tensor._maps._packed import backend_of, data_of
 from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_whole, whole_of
 from torch_tensor0.tensor._operations._selections import FixedBond, KnownPlaces, Selection
@@ -82,7 +82,9 @@ def _widened_sketch(whole: TensorMap, trunc: Truncation, key: Any) -> tuple[Tens
         widths |= {c: min(ranks[c], 2 * widths[c]) for c in narrow}
 
 
-@never_compiled
+@breaks_graph(
+    "A randomised truncation draws its sketch outside the graph. Leave alg out, and use truncspace."
+)
 def randomised_svd(tensor: BlockMap, trunc: Truncation, key: Any) -> TruncatedSvd:
     """The factors that ``trunc`` keeps, and the norm of what they miss."""
     whole, wanted = tensor.to_tensor_map(), fixed_bond(trunc)

@@ -130,7 +130,7 @@ def test_a_bond_that_depends_on_values_is_refused(fresh_compiler):
     for rule in (t0.trunclowest(2), t0.truncmultiplets(RULES["largest"]), RULES["by"] & t0.trunctol(atol=1)):
         with pytest.raises(ValueError, match="Fix the bond with truncspace"):
             torch.vmap(lambda x, rule=rule: t0.eigh_trunc(x * a, trunc=rule))(torch.ones(2))
-    with pytest.raises(Exception, match="bond_depends_on_values"):
+    with pytest.raises(Exception, match="Fix the bond with truncspace"):
         torch.compile(lambda x: t0.svd_trunc(x, trunc=t0.truncrank(2)), fullgraph=True, backend="eager")(a)
     with pytest.raises(ValueError, match="the map's symmetry is"):
         t0.svd_trunc(a, trunc=t0.truncspace(t0.Vect(2)))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torch_tensor0.jax import _block_rules
 from torch_tensor0.jax._arguments import as_jax_array, as_jax_device, as_jax_dtype, is_traced
 from torch_tensor0.jax._factorisations import factors_of_block, with_derivative
 from torch_tensor0.jax._matmul_rules import block_matmul
@@ -193,6 +194,19 @@ class _Jax(Backend):
 
     def refusing_derivative(self, matrix: Array, is_refused: Array, refusal: Refusal) -> Array:
         return _refusing_derivative(matrix, is_refused, refusal)
+
+    def correcting_gradient(
+        self, correction: Callable[..., Any], coupling: Array, turn: Array, mixing: Array, *pairs: Array
+    ) -> tuple[Array, Array]:
+        return _block_rules.correcting_gradient(correction, coupling, turn, mixing, *pairs)
+
+    def sylvester(self, matrix: Array, right_side: Array, over_sums: Array) -> Array:
+        return _block_rules.sylvester(matrix, right_side, over_sums)
+
+    def implicit(
+        self, tangents: Callable[..., tuple[Array, ...]], matrix: Array, constant: Array, *solutions: Array
+    ) -> tuple[Array, ...]:
+        return _block_rules.implicit(tangents, matrix, constant, *solutions)
 
     # A factor has the same leaves whether it is traced or not, as the carry of a loop must.
     def wants_mixing(self, array: Array) -> bool:

@@ -195,6 +195,33 @@ class Backend(ABC):
         """``matrix``, with no derivative for the members of the batch where ``is_refused``."""
 
     @abstractmethod
+    def correcting_gradient(
+        self, correction: Callable[..., Any], coupling: Array, turn: Array, mixing: Array, *pairs: Array
+    ) -> tuple[Array, Array]:
+        """``turn`` and ``mixing`` as they are. See [Close values] in _couplings.py.
+
+        In reverse mode, ``correction(gradient of turn, gradient of mixing, *pairs)`` gives the gradients of
+        ``coupling`` and ``turn``. ``pairs`` are the gaps and which are close. If none is, it may be skipped.
+        """
+
+    @abstractmethod
+    def sylvester(self, matrix: Array, right_side: Array, over_sums: Array) -> Array:
+        """The x for which ``matrix @ x + x @ matrix`` is ``right_side``, with derivatives of every order.
+
+        The value of ``matrix`` is diagonal, though its changes need not be. ``over_sums`` is a constant with
+        the reciprocal of the sum of each two of its values.
+        """
+
+    @abstractmethod
+    def implicit(
+        self, tangents: Callable[..., tuple[Array, ...]], matrix: Array, constant: Array, *solutions: Array
+    ) -> tuple[Array, ...]:
+        """The constants ``solutions`` as functions of ``matrix``, with derivatives of every order.
+
+        The first is ``tangents(change of matrix, constant, *solutions)``, which is linear in the change.
+        """
+
+    @abstractmethod
     def wants_mixing(self, array: Array) -> bool:
         """Whether a diagonal factor of ``array`` needs a mixing. See [Mixing] in _matrices.py."""
 

@@ -3,7 +3,8 @@
 [Mixing] Where two values are equal to rounding, a change of the matrix that couples their vectors would turn
 them infinitely fast. We leave the vectors still, and give that coupling to a further factor, the mixing: a
 matrix of zeros, whose derivative is what the diagonal factor lacks. U @ S @ Vh and V @ f(D) @ V.adjoint()
-then have their true first derivatives at any multiplicity.
+then have their true first derivatives at any multiplicity. Values that are only close may go either way: see
+[Close values] in _couplings.py.
 
 A container holds its mixing beside its packed array, laid out as a full map, and as a pytree it has a second
 leaf for it. A full map adds the mixing to its own array, and so holds apart only an imaginary one that its
@@ -11,11 +12,11 @@ real dtype has no room for. A mixing is exact only to first order, so second der
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal, Shapes
+from torch_tensor0.tensor._backends._couplings import ROUNDING, Pairs, close_gap, turn_and_mixing
 
-# Rounding alone parts equal values by up to this many eps of the largest.
-ROUNDING = 16
 _SECOND_DERIVATIVE = Refusal(
     "A second derivative was taken through an SVD or eigh where two values of a block are equal, or nearly, "
     "or a singular value is 0. Only first derivatives are available there. Take differences of gradients, or "
@@ -42,33 +43,54 @@ def _vanishes(backend: Backend, values: Array, largest: Array) -> Array:
     return abs(values) <= floor + float(backend.xp.finfo(values.dtype).tiny)
 
 
-def has_ties(backend: Backend, values: Array) -> Array:
-    """Whether two of the sorted ``values`` are too near for a second derivative.
+def _has_gap_within(backend: Backend, values: Array, least_gap: Array) -> Array:
+    """Whether two of the sorted ``values`` differ by at most ``least_gap``, plus eps^0.4 of their size.
 
-    That errs by eps / gap^2, and so needs wider gaps than the first does.
+    A second derivative errs by eps / gap^2, and so needs wider gaps than the first does.
     """
     values = backend.detach(values)
     upper, lower = values[..., 1:], values[..., :-1]
-    least_gap = _noise(backend, values) + backend.eps(values) ** 0.4 * (abs(upper) + abs(lower)) / 2
-    return (abs(upper - lower) <= least_gap).any(-1)
+    relative_gap = backend.eps(values) ** 0.4 * (abs(upper) + abs(lower)) / 2
+    return (abs(upper - lower) <= least_gap + relative_gap).any(-1)
 
 
-def svd_has_ties(backend: Backend, u: Array, values: Array, vh: Array) -> Array:
-    """Whether singular values tie. A 0 ties with its own negative, unless the block is real and square."""
+def _svd_has_gap_within(backend: Backend, u: Array, values: Array, vh: Array, least_gap: Array) -> Array:
+    """For singular values, a 0 is also near its own negative, unless the block is real and square."""
+    has_gap = _has_gap_within(backend, values, least_gap)
     if u.shape[-2] == vh.shape[-1] and not backend.is_complex(u):
-        return has_ties(backend, values)
-    return has_ties(backend, values) | (values <= _noise(backend, values)).any(-1)
+        return has_gap
+    return has_gap | (values <= least_gap).any(-1)
 
 
-def _gaps(backend: Backend, values: Array) -> tuple[Array, Array, Array]:
-    """The reciprocal of values[j] - values[i], where those two are tied, and the size of rounding."""
-    xp, eps, sizes = backend.xp, backend.eps(values), abs(backend.detach(values))
-    noise = _noise(backend, values)[..., None]
-    gaps = values[..., None, :] - values[..., None]
-    is_apart = (
-        abs(gaps) > noise + eps ** (2 / 3) * sizes[..., None] / 2 + eps ** (2 / 3) * sizes[..., None, :] / 2
-    )
-    return backend.reciprocal(gaps, is_apart), xp.triu(~is_apart, 1) | xp.tril(~is_apart, -1), noise
+def _close_gap(backend: Backend, values: Array) -> Array:
+    return close_gap(backend, backend.largest(values))[..., None]
+
+
+def eigh_needs_mixing(backend: Backend, values: Array, vectors: Array) -> Array:
+    """Whether two eigenvalues of a block are tied or close."""
+    return _has_gap_within(backend, values, _close_gap(backend, values))
+
+
+def svd_needs_mixing(backend: Backend, u: Array, values: Array, vh: Array) -> Array:
+    """Whether two singular values of a block are tied or close."""
+    return _svd_has_gap_within(backend, u, values, vh, _close_gap(backend, values))
+
+
+def _differences(backend: Backend, values: Array) -> Pairs:
+    """The pairs whose gap is values[j] - values[i]."""
+    xp, gaps = backend.xp, values[..., None, :] - values[..., None]
+    halves = close_gap(backend, abs(backend.detach(values))) / 2
+    widths = abs(backend.detach(gaps))
+    is_apart = widths > _noise(backend, values)[..., None] + halves[..., None] + halves[..., None, :]
+    is_close = is_apart & (widths <= _close_gap(backend, values)[..., None])
+    return Pairs(gaps, is_apart, is_close, xp.triu(~is_apart, 1) | xp.tril(~is_apart, -1))
+
+
+def _sums(backend: Backend, values: Array) -> Pairs:
+    """The pairs of a singular value and the negative of another."""
+    sums = values[..., None, :] + values[..., None]
+    is_apart = sums > _noise(backend, values)[..., None]
+    return Pairs(sums, is_apart, is_apart & (sums <= _close_gap(backend, values)[..., None]), ~is_apart)
 
 
 def _svd_tangents(
@@ -78,35 +100,41 @@ def _svd_tangents(
     along_v = change @ adjoint(vh)
     inner = adjoint(u) @ along_v
     even, odd = (inner + adjoint(inner)) / 2, (inner - adjoint(inner)) / 2
-    over_gaps, is_tied, noise = _gaps(backend, values)
-    sums = values[..., None, :] + values[..., None]
-    together, against = even * over_gaps, odd * backend.reciprocal(sums, sums > noise)
+    together, even_mixing = turn_and_mixing(
+        backend, even, _differences(backend, values), 1, mixes_close=False
+    )
+    against, odd_mixing = turn_and_mixing(backend, odd, _sums(backend, values), -1, mixes_close=False)
     d_u, d_vh = u @ (against + together), (against - together) @ vh
     over_values = backend.reciprocal(values, ~_vanishes(backend, values, backend.largest(values)))
     if u.shape[-2] > u.shape[-1]:
         d_u = d_u + (along_v - u @ inner) * over_values[..., None, :]
     if vh.shape[-1] > vh.shape[-2]:
         d_vh = d_vh + (adjoint(u) @ change - inner @ vh) * over_values[..., None]
-    mixing = xp.where(is_tied, even, 0) + xp.where(sums > noise, 0, odd)
-    return d_u, xp.linalg.diagonal(inner).real, d_vh, mixing
+    return d_u, xp.linalg.diagonal(inner).real, d_vh, even_mixing + odd_mixing
 
 
 def _svd_guarded(backend: Backend, u: Array, values: Array, vh: Array, mixing: Array) -> tuple[Array, ...]:
-    is_refused = svd_has_ties(backend, u, values, vh)
+    is_refused = _svd_has_gap_within(backend, u, values, vh, _noise(backend, values))
     return backend.refusing_derivative(u, is_refused, _SECOND_DERIVATIVE), values, vh, mixing
 
 
 def _eigh_tangents(
-    backend: Backend, change: Array, values: Array, vectors: Array, _: Array
+    is_whole: bool, backend: Backend, change: Array, values: Array, vectors: Array, _: Array
 ) -> tuple[Array, ...]:
     xp, adjoint = backend.xp, backend.adjoint
     half = adjoint(vectors) @ (xp.tril(change) + xp.tril(change, -1)) @ vectors / 2
-    inner, (over_gaps, is_tied, _) = half + adjoint(half), _gaps(backend, values)
-    return xp.linalg.diagonal(inner).real, vectors @ (inner * over_gaps), xp.where(is_tied, inner, 0)
+    inner = half + adjoint(half)
+    turn, mixing = turn_and_mixing(backend, inner, _differences(backend, values), 1, mixes_close=is_whole)
+    return xp.linalg.diagonal(inner).real, vectors @ turn, mixing
 
 
-def _eigh_guarded(backend: Backend, values: Array, vectors: Array, mixing: Array) -> tuple[Array, ...]:
-    return values, backend.refusing_derivative(vectors, has_ties(backend, values), _SECOND_DERIVATIVE), mixing
+def _eigh_guarded(
+    is_whole: bool, backend: Backend, values: Array, vectors: Array, mixing: Array
+) -> tuple[Array, ...]:
+    # A function of all the values, such as exp, may be as large at the small ones as anywhere.
+    least_gap = backend.eps(values) ** 0.4 * backend.largest(values)[..., None]
+    is_refused = _has_gap_within(backend, values, least_gap if is_whole else _noise(backend, values))
+    return values, backend.refusing_derivative(vectors, is_refused, _SECOND_DERIVATIVE), mixing
 
 
 def _has_no_pivot(backend: Backend, r: Array) -> Array:
@@ -137,7 +165,11 @@ def _qr_tangents(backend: Backend, change: Array, q: Array, r: Array) -> tuple[A
 
 
 SVD = Factorisation("svd", ("rk", "k", "kc", "kk"), _svd_tangents, _svd_guarded)
-EIGH = Factorisation("eigh", ("k", "rk", "kk"), _eigh_tangents, _eigh_guarded)
+# A truncation may cut between close values, and would lose a mixing there. WHOLE_EIGH is for keeping all.
+EIGH, WHOLE_EIGH = (
+    Factorisation("eigh", ("k", "rk", "kk"), partial(_eigh_tangents, whole), partial(_eigh_guarded, whole))
+    for whole in (False, True)
+)
 QR = Factorisation("qr", ("rk", "kc"), _qr_tangents)
 
 

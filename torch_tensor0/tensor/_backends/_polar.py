@@ -1,9 +1,10 @@
 """The polar form of a block. Its derivatives divide by sums of singular values, and never by their gaps."""
 
-from torch_tensor0.tensor._backends._backend import Array, Backend, Refusal
-from torch_tensor0.tensor._backends._matrices import ROUNDING
+from functools import partial
 
-_EXACT_ORDERS = 4
+from torch_tensor0.tensor._backends._backend import Array, Backend, Refusal
+from torch_tensor0.tensor._backends._couplings import ROUNDING
+
 _LOST_RANK = Refusal(
     "A derivative was taken through left_polar or right_polar of a block that lacks full rank, and it has "
     "none there. Drop the zero singular values first, with svd_trunc and trunc=trunctol(rtol=1e-6).",
@@ -11,26 +12,25 @@ _LOST_RANK = Refusal(
 )
 
 
-def _with_derivatives(backend: Backend, matrix: Array, u: Array, values: Array) -> Array:
-    """``u``, a constant for which ``matrix`` is ``u * values``, with the derivatives of its polar isometry.
+def _tangents(
+    backend: Backend, change: Array, over_sums: Array, isometry: Array, positive: Array
+) -> tuple[Array, Array]:
+    inner = backend.adjoint(isometry) @ change
+    turn = backend.sylvester(positive, inner - backend.adjoint(inner), over_sums)
+    d_isometry, (rows, columns) = isometry @ turn, isometry.shape[-2:]
+    if rows > columns:
+        twice = 2 * backend.eye(columns, columns, positive) + backend.xp.zeros_like(positive)
+        inverse = backend.sylvester(positive, twice, over_sums)
+        d_isometry = d_isometry + (change - isometry @ inner) @ inverse
+    return d_isometry, inner - turn @ positive
 
-    Newton's steps towards an isometry that spans ``matrix``, and leaves a Hermitian rest, add zero to it.
-    Each makes one more order of derivatives exact.
-    """
-    adjoint, sums = backend.adjoint, values[..., None] + values[..., None, :]
-    tiny = float(backend.xp.finfo(values.dtype).tiny)
-    over_sums = backend.reciprocal(sums, sums > tiny)
-    over_values = backend.reciprocal(values, values > tiny)[..., None, :]
-    for order in range(_EXACT_ORDERS):
-        rest = adjoint(u) @ matrix
-        step = u @ ((rest - adjoint(rest)) * over_sums)
-        if u.shape[-2] > u.shape[-1]:
-            step = step + (matrix - u @ rest) * over_values
-        u = u + (step - backend.detach(step))
-        if order < _EXACT_ORDERS - 1:  # A step leaves the isometries only by its square.
-            excess = u @ (adjoint(u) @ u) - u
-            u = u - (excess - backend.detach(excess)) / 2
-    return u
+
+def _with_derivatives(backend: Backend, matrix: Array, u: Array, values: Array) -> Array:
+    """The constant ``u``, for which ``matrix`` is ``u * values``, with the polar isometry's derivatives."""
+    sums, columns = values[..., None] + values[..., None, :], u.shape[-1]
+    over_sums = backend.reciprocal(sums, sums > float(backend.xp.finfo(values.dtype).tiny))
+    positive = backend.eye(columns, columns, u) * values[..., None]
+    return backend.implicit(partial(_tangents, backend), matrix, over_sums, u, positive)[0]
 
 
 def polar_of_block(backend: Backend, matrix: Array, u: Array, values: Array, vh: Array) -> tuple[Array, ...]:

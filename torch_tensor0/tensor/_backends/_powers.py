@@ -4,6 +4,7 @@ from typing import Any
 
 from torch_tensor0.tensor._backends._backend import Array, Backend, Refusal
 
+Pair = tuple[Array, Array]
 _INFINITE_SLOPE = Refusal(
     "A derivative was taken through log, or a power below 1, of a spectrum that has a value of 0, where the "
     "slope is infinite. Drop the zeros with trunc=trunctol(rtol=1e-6), or use entropy, which allows them.",
@@ -28,6 +29,17 @@ def log_and_slope(backend: Backend, values: Array) -> tuple[Array, Array]:
     """The logarithm of each entry, and its derivative, which is refused at 0."""
     logarithms = backend.xp.log(_refusing_slopes(backend, values, values == 0))
     return logarithms, backend.reciprocal(values, values != 0)
+
+
+def divided_differences(backend: Backend, values: Pair, results: Pair, slopes: Pair) -> Array:
+    """``(f(x) - f(y)) / (x - y)`` for pairs of ``values``, from the ``results`` and ``slopes`` of f at them.
+
+    Where the difference would cancel, it is the mean of the two slopes.
+    """
+    xp, rise, run = backend.xp, results[0] - results[1], values[0] - values[1]
+    is_resolved = abs(rise) > backend.eps(rise) ** 0.4 * xp.maximum(abs(results[0]), abs(results[1]))
+    is_resolved = is_resolved & (run != 0)
+    return xp.where(is_resolved, rise / xp.where(is_resolved, run, 1), slopes[0] / 2 + slopes[1] / 2)
 
 
 def entropy_terms(backend: Backend, amplitudes: Array) -> Array:

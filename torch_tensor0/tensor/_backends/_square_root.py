@@ -8,7 +8,6 @@ from torch_tensor0.tensor._backends._matrices import flattened
 # About ten scaled steps will do, and more as an eigenvalue nears the negative axis. Their scales are not
 # differentiated, so unscaled steps follow, which settle the derivatives too.
 _SCALED_STEPS, _UNSCALED_STEPS = 21, 3
-_EXACT_ORDERS = 4
 
 
 def root_and_slope(backend: Backend, values: Array) -> tuple[Array, Array]:
@@ -39,20 +38,21 @@ def _iterated(backend: Backend, matrix: Array, eye: Array) -> Array:
     return xp.where(residue < backend.eps(matrix) ** (1 / 3), root, float("nan")) * xp.sqrt(scale)
 
 
-def _with_derivatives(backend: Backend, matrix: Array, root: Array, values: Array, vectors: Array) -> Array:
-    """``root``, a constant with these ``values`` and ``vectors``, with the derivatives of that of ``matrix``.
+def _root_tangent(backend: Backend, change: Array, over_sums: Array, root: Array) -> tuple[Array]:
+    return (backend.sylvester(root, change, over_sums),)
 
-    Newton's steps on root @ root = matrix add zero to it. Each makes one more order of derivatives exact,
-    and none divides by a gap between values.
-    """
-    sums, inverse = values[..., None] + values[..., None, :], backend.adjoint(vectors)
+
+def _spectral_root(backend: Backend, matrix: Array, roots: Array, vectors: Array) -> Array:
+    """The root with the constant eigenvalues ``roots``. Its derivatives divide by their sums, not gaps."""
+    inverse, rows = backend.adjoint(vectors), matrix.shape[-1]
+    if not backend.may_differentiate(matrix):
+        return (vectors * roots[..., None, :]) @ inverse
+    sums, diagonal = roots[..., None] + roots[..., None, :], backend.eye(rows, rows, roots) * roots[..., None]
     over_sums = backend.reciprocal(sums, sums != 0)
-    for _ in range(_EXACT_ORDERS):
-        residue = matrix - root @ root
-        root = (
-            root + vectors @ (inverse @ (residue - backend.detach(residue)) @ vectors * over_sums) @ inverse
-        )
-    return root
+    (root,) = backend.implicit(
+        partial(_root_tangent, backend), inverse @ matrix @ vectors, over_sums, diagonal
+    )
+    return vectors @ root @ inverse
 
 
 def square_root(backend: Backend, matrix: Array) -> Array:
@@ -77,8 +77,6 @@ def _square_root(backend: Backend, matrix: Array) -> Array:
 
     values = xp.where(abs(values) > noise, values, 0)
     roots, _ = root_and_slope(backend, backend.cast(xp.where(is_spectral[..., 0], values, 1), matrix.dtype))
-    spectral = (vectors * roots[..., None, :]) @ adjoint(vectors)
-    if backend.may_differentiate(matrix):
-        spectral = _with_derivatives(backend, xp.where(is_spectral, matrix, eye), spectral, roots, vectors)
+    spectral = _spectral_root(backend, xp.where(is_spectral, matrix, eye), roots, vectors)
     iterated = _iterated(backend, xp.where(is_spectral, eye, matrix), eye)
     return xp.where(is_spectral, spectral, iterated)

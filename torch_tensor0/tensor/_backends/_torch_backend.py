@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torch_tensor0.ops._arguments import as_dtype, as_int_within
 from torch_tensor0.ops._device import resolve_device
-from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import (
     REAL_TYPES,
     is_differentiated,
@@ -27,7 +26,8 @@ from torch_tensor0.tensor._backends._eigenvectors import EIG_METHODS
 from torch_tensor0.tensor._backends._torch_autocast import WithoutAutocast, would_narrow
 from torch_tensor0.tensor._backends._torch_exponential import Exponential, exponential
 from torch_tensor0.tensor._backends._torch_refusal import RefusingDerivative
-from torch_tensor0.tensor._compiling import is_in_graph
+from torch_tensor0.tensor._backends._torch_rules import Implicit, Sylvester, correcting_gradient
+from torch_tensor0.tensor._compiling import breaks_graph, is_in_graph
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -86,7 +86,7 @@ class _Torch(Backend):
     def filled(self, size: int, value: float, like: Tensor) -> Tensor:
         return torch.full((size,), value, dtype=like.dtype, device=like.device)
 
-    @never_compiled
+    @breaks_graph("A random map is drawn from a generator of its own. Make it outside the compiled function.")
     def normal(self, key: Any, size: int, dtype: Any, device: Any) -> Tensor:
         if isinstance(key, torch.Generator):
             generator, device = key, key.device if device is None else device
@@ -170,6 +170,28 @@ class _Torch(Backend):
 
     def refusing_derivative(self, matrix: Tensor, is_refused: Tensor, refusal: Refusal) -> Tensor:
         return RefusingDerivative.apply(matrix, is_refused, refusal)
+
+    def correcting_gradient(
+        self,
+        correction: Callable[..., Any],
+        coupling: Tensor,
+        turn: Tensor,
+        mixing: Tensor,
+        *pairs: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        return correcting_gradient(correction, coupling, turn, mixing, *pairs)
+
+    def sylvester(self, matrix: Tensor, right_side: Tensor, over_sums: Tensor) -> Tensor:
+        return Sylvester.apply(matrix, right_side, over_sums)
+
+    def implicit(
+        self,
+        tangents: Callable[..., tuple[Tensor, ...]],
+        matrix: Tensor,
+        constant: Tensor,
+        *solutions: Tensor,
+    ) -> tuple[Tensor, ...]:
+        return Implicit.apply(tangents, matrix, constant, *solutions)
 
     def wants_mixing(self, array: Tensor) -> bool:
         return self.may_differentiate(array)

@@ -7,7 +7,12 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from torch_tensor0.tensor._backends._backend import Array
-from torch_tensor0.tensor._backends._powers import entropy_terms, log_and_slope, power_and_slope
+from torch_tensor0.tensor._backends._powers import (
+    divided_differences,
+    entropy_terms,
+    log_and_slope,
+    power_and_slope,
+)
 from torch_tensor0.tensor._backends._square_root import root_and_slope
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._maps._block_vector import pseudoinverted, weighted
@@ -156,10 +161,22 @@ class DiagonalTensorMap(BlockMap):
         present = [mixing for mixing in mixings if mixing is not None]
         return self._of(self._space, data, sum(present[1:], present[0]) if present else None)
 
-    def _mixing_times(self, values: Array) -> Array | None:
-        """The mixing with its rows scaled. It couples only equal values, so columns would do as well."""
+    def _mixing_times(self, values: Array, along: str) -> Array | None:
+        """The mixing with its ``"rows"`` or ``"columns"`` scaled."""
         mixing = mixing_of(self)
-        return None if mixing is None else mixing * self._spread(values, self.space, "rows")
+        return None if mixing is None else mixing * self._spread(values, self.space, along)
+
+    def _in_pairs(self, values: Array) -> tuple[Array, Array]:
+        """For each entry of the mixing, the one of ``values`` for its row and the one for its column."""
+        constants = self._backend.detach(values)
+        return self._spread(constants, self.space, "rows"), self._spread(constants, self.space, "columns")
+
+    def _function(self, results: Array, slopes: Array) -> Self:
+        """The map of a function's ``results``, where it has these ``slopes``."""
+        if self._mixing is None:
+            return self._mixed(results)
+        pairs = map(self._in_pairs, (self._data, results, slopes))
+        return self._mixed(results, mixing_of(self) * divided_differences(self._backend, *pairs))
 
     def _turned_mixing(self) -> Array | None:
         mixing = mixing_of(self)
@@ -201,7 +218,9 @@ class DiagonalTensorMap(BlockMap):
             return self._times(other.to_tensor_map(), "rows")
         _plans.composed_space(self.space, other.space)
         ours, theirs = self._data, data_of(other)
-        return self._mixed(ours * theirs, self._mixing_times(theirs), other._mixing_times(ours))
+        return self._mixed(
+            ours * theirs, self._mixing_times(theirs, "columns"), other._mixing_times(ours, "rows")
+        )
 
     @operation
     def diag(self) -> SectorVector:
@@ -220,8 +239,8 @@ class DiagonalTensorMap(BlockMap):
 
     def _inverse_from(self, inverted: Array) -> Self:
         """The map of these reciprocals. Their slope is applied as two factors, lest it leave range."""
-        halfway = self._mixed(inverted, self._mixing_times(-inverted))
-        return self._mixed(inverted, halfway._mixing_times(inverted))
+        halfway = self._mixed(inverted, self._mixing_times(-inverted, "rows"))
+        return self._mixed(inverted, halfway._mixing_times(inverted, "columns"))
 
     @operation
     def inverse(self) -> Self:
@@ -235,19 +254,26 @@ class DiagonalTensorMap(BlockMap):
         By default ``rtol`` is 10 eps times the largest degeneracy.
         """
         inverted = pseudoinverted(self, self._data, atol, rtol, self._backend.largest(self._data))
-        return self._inverse_from(inverted)
+        inverse = self._inverse_from(inverted)
+        if self._mixing is None:
+            return inverse
+        # The mixing may also couple a value that is inverted to one that is not.
+        (first, second), (over_first, over_second) = self._in_pairs(self._data), self._in_pairs(inverted)
+        over_gaps = self._backend.reciprocal(first - second, (over_first == 0) != (over_second == 0))
+        across = mixing_of(self) * over_gaps * (over_first - over_second)
+        return self._mixed(inverted, mixing_of(inverse), across)
 
     @operation
     def exp(self) -> Self:
         """The diagonal map of the exponentials."""
         powers = self._backend.xp.exp(self._data)
-        return self._mixed(powers, self._mixing_times(powers))
+        return self._function(powers, powers)
 
     @operation
     def sqrt(self) -> Self:
         """The diagonal map of the square roots. The derivative at 0 is taken as 0."""
         roots, slopes = root_and_slope(self._backend, self._data)
-        return self._mixed(roots, self._mixing_times(slopes))
+        return self._function(roots, slopes)
 
     def _exponent(self, p: Any) -> Any:
         """``p`` as an int if it is a whole number, so that negative values have that power too."""
@@ -263,13 +289,13 @@ class DiagonalTensorMap(BlockMap):
     @operation
     def __pow__(self, p: Any) -> Self:
         powers, slopes = power_and_slope(self._backend, self._data, self._exponent(p))
-        return self._mixed(powers, self._mixing_times(slopes))
+        return self._function(powers, slopes)
 
     @operation
     def log(self) -> Self:
         """The diagonal map of the natural logarithms. That of 0 is minus infinity, and has no derivative."""
         logarithms, slopes = log_and_slope(self._backend, self._data)
-        return self._mixed(logarithms, self._mixing_times(slopes))
+        return self._function(logarithms, slopes)
 
     @operation
     def entropy(self) -> Array:

@@ -1,6 +1,6 @@
 """The eigendecomposition of a general map from a space to itself."""
 
-from torch_tensor0.tensor._backends._eigenvectors import DEFECTIVE, EIG, defective_values
+from torch_tensor0.tensor._backends._eigenvectors import DEFECTIVE, EIG, WHOLE_EIG, defective_values
 from torch_tensor0.tensor._backends._matrices import mixed_factors
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._maps._block_vector import as_map
@@ -15,11 +15,12 @@ from torch_tensor0.tensor._spaces._hom import require_square
 
 
 @operation
-def _unguarded_eig(caller: str, tensor: BlockMap) -> Eigenpairs:
+def _unguarded_eig(caller: str, tensor: BlockMap, is_whole: bool) -> Eigenpairs:
     """D and V, whose derivatives are not yet refused at defective values."""
     require_square(caller, as_map(caller, tensor).space)
     backend, bond = backend_of(tensor), bond_of(tensor.space)
-    values, vectors, mixing = mixed_factors(backend, EIG, whole_of(tensor), shapes_of(tensor.space))
+    rule = WHOLE_EIG if is_whole else EIG
+    values, vectors, mixing = mixed_factors(backend, rule, whole_of(tensor), shapes_of(tensor.space))
     space, _ = factor_spaces(tensor.space, bond)
     return (  # Without blocks, the empty factors are real so far.
         new_container(backend, "DiagonalTensorMap", bond, values, mixing).complex(),
@@ -67,7 +68,7 @@ def eig_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
         >>> d.storage.data
         tensor([-2.+0.j,  1.+0.j])
     """
-    whole = _unguarded_eig("eig_full", tensor)
+    whole = _unguarded_eig("eig_full", tensor, is_whole=True)
     return _guarded_eig(whole, whole)
 
 
@@ -77,18 +78,24 @@ def eig_vals(tensor: BlockMap) -> SectorVector:
     require_square("eig_vals", as_map("eig_vals", tensor).space)
     backend, array, shapes = backend_of(tensor), whole_of(tensor), shapes_of(tensor.space)
     if not shapes or backend.may_differentiate(array):
-        return eig_full(tensor)[0].diag()
+        whole = _unguarded_eig("eig_vals", tensor, is_whole=False)
+        return _guarded_eig(whole, whole)[0].diag()
     (values,) = backend.factors("eig_values", array, shapes)
     return new_container(backend, "SectorVector", bond_of(tensor.space), values)
 
 
 def eig_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[DiagonalTensorMap, TensorMap]:
-    """The ``(D, V)`` of :func:`eig_full`, with only the eigenvalues that the rule ``trunc`` keeps.
+    """An eigendecomposition of a general map that keeps only the eigenvalues that a rule chooses.
 
-    The rules are those of :func:`svd_trunc`, and they rank the eigenvalues by their moduli. Those that stay
-    keep their order, and ``tensor @ V`` is still ``V @ D``.
+    Args:
+        tensor: A map from a space to itself.
+        trunc: A rule of :func:`svd_trunc`, which ranks the eigenvalues by their moduli, or
+            :class:`trunclowest`, which ranks their real parts. ``None`` keeps every value.
+
+    Returns:
+        The complex ``(D, V)``, ordered and normalised as by :func:`eig_full`. ``tensor @ V`` is ``V @ D``.
     """
     if not (trunc is None or isinstance(trunc, Truncation)):
         raise TypeError(f"eig_trunc: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
-    whole = _unguarded_eig("eig_trunc", tensor)
+    whole = _unguarded_eig("eig_trunc", tensor, is_whole=trunc is None)
     return _guarded_eig(whole if trunc is None else truncated_eigenpairs(*whole, trunc), whole)

@@ -114,7 +114,7 @@ def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
     Only the lower triangle of each block is read. ``D`` is a real :class:`DiagonalTensorMap`, whose values
     ascend within each sector, and ``V`` is unitary.
     """
-    return eigh_maps("eigh_full", tensor)
+    return eigh_maps("eigh_full", tensor, is_whole=True)
 
 
 @operation
@@ -169,15 +169,20 @@ def svd_trunc(
 
 
 def eigh_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[DiagonalTensorMap, TensorMap]:
-    """The ``(D, V)`` of :func:`eigh_full`, with only the eigenvalues that the rule ``trunc`` keeps.
+    """An eigendecomposition of a Hermitian map that keeps only the eigenvalues that a rule chooses.
 
-    The rules are those of :func:`svd_trunc`, which rank the eigenvalues by their moduli, and
-    :class:`trunclowest`, which sees their signs. The values that stay still ascend within each sector.
+    Args:
+        tensor: A map from a space to itself. Only the lower triangle of each block is read.
+        trunc: A rule of :func:`svd_trunc`, which ranks the eigenvalues by their moduli, or
+            :class:`trunclowest`, which sees their signs. ``None`` keeps every value.
+
+    Returns:
+        ``(D, V)``: a real :class:`DiagonalTensorMap` whose values ascend within each sector, and an isometry,
+        for which ``tensor @ V`` is ``V @ D``.
     """
-    values, vectors = eigh_maps("eigh_trunc", tensor)
     if _truncates(trunc, "eigh_trunc"):
-        return truncated_eigenpairs(values, vectors, trunc)
-    return values, vectors
+        return truncated_eigenpairs(*eigh_maps("eigh_trunc", tensor, is_whole=False), trunc)
+    return eigh_maps("eigh_trunc", tensor, is_whole=True)
 
 
 def _uses_svd(caller: str, alg: str | None, other_alg: str, trunc: Truncation | None) -> bool:
@@ -193,8 +198,13 @@ def left_orth(
 ) -> tuple[TensorMap, TensorMap]:
     """Splits a map into ``(isometry, rest)``, for which ``isometry @ rest`` is the map.
 
-    They are ``(Q, R)`` by default or with ``alg="qr"``. With a rule ``trunc``, or an ``alg`` of
-    :func:`svd_trunc`, they are ``(U, S @ Vh)``.
+    Args:
+        tensor: The map to split.
+        alg: ``"qr"``, or an ``alg`` of :func:`svd_trunc`. The default is ``"qr"``, or with a rule ``"svd"``.
+        trunc: A rule of :func:`svd_trunc`. The product is then the truncated map.
+
+    Returns:
+        ``(Q, R)`` from :func:`qr_compact`, or ``(U, S @ Vh)`` from :func:`svd_trunc`.
     """
     if not _uses_svd("left_orth", alg, "qr", trunc):
         return qr_compact(tensor)
@@ -207,8 +217,13 @@ def right_orth(
 ) -> tuple[TensorMap, TensorMap]:
     """Splits a map into ``(rest, coisometry)``, for which ``rest @ coisometry`` is the map.
 
-    They are ``(L, Q)`` by default or with ``alg="lq"``. With a rule ``trunc``, or an ``alg`` of
-    :func:`svd_trunc`, they are ``(U @ S, Vh)``.
+    Args:
+        tensor: The map to split.
+        alg: ``"lq"``, or an ``alg`` of :func:`svd_trunc`. The default is ``"lq"``, or with a rule ``"svd"``.
+        trunc: A rule of :func:`svd_trunc`. The product is then the truncated map.
+
+    Returns:
+        ``(L, Q)`` from :func:`lq_compact`, or ``(U @ S, Vh)`` from :func:`svd_trunc`.
     """
     if not _uses_svd("right_orth", alg, "lq", trunc):
         return lq_compact(tensor)

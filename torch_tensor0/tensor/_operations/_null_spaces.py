@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.tensor._backends._backend import Array, Refusal
-from torch_tensor0.tensor._backends._matrices import QR, ROUNDING, completed, qr_factors
-from torch_tensor0.tensor._compiling import operation
+from torch_tensor0.tensor._backends._couplings import ROUNDING
+from torch_tensor0.tensor._backends._matrices import QR, completed, qr_factors
+from torch_tensor0.tensor._compiling import breaks_graph, operation
 from torch_tensor0.tensor._maps._block_vector import as_map, cutoff
 from torch_tensor0.tensor._maps._packed import backend_of, data_of
 from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, map_from_matrices, matrices_of
@@ -55,7 +55,9 @@ def _null_by_shape(tensor: BlockMap) -> TensorMap:
     return _complement(tensor, isometries)
 
 
-@never_compiled
+@breaks_graph(
+    "With atol or rtol, a null space depends on the values. For a map of full rank, leave them out."
+)
 def _null_by_tolerance(caller: str, tensor: BlockMap, atol: float, rtol: float | None) -> TensorMap:
     backend = backend_of(tensor)
     if data_of(tensor).ndim > 1 or not backend.is_readable(data_of(tensor)):

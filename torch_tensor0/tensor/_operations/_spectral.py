@@ -1,21 +1,20 @@
 """The packed SVD and eigendecomposition of a map, and the maps that are made of them, whole or cut."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
-from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.tensor._backends._backend import Array, Factorisation
 from torch_tensor0.tensor._backends._matrices import (
     EIGH,
     SVD,
+    WHOLE_EIGH,
+    eigh_needs_mixing,
     guarded_isometries,
-    has_ties,
     mixed_factors,
-    svd_has_ties,
+    svd_needs_mixing,
 )
-from torch_tensor0.tensor._compiling import operation
+from torch_tensor0.tensor._compiling import breaks_graph, operation
 from torch_tensor0.tensor._maps._block_vector import as_map, weighted
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of, new_container
@@ -37,16 +36,17 @@ from torch_tensor0.tensor._symmetry._sectors import Label
 SvdFactors = tuple[Array, DiagonalTensorMap, Array]
 TruncatedSvd = tuple[TensorMap, DiagonalTensorMap, TensorMap, Array]
 Eigenpairs = tuple[DiagonalTensorMap, TensorMap]
+_DEPENDS_ON_VALUES = "This rule chooses a bond from the values. Fix the bond with truncspace(space) alone."
 
 
-def _factors(rule: Factorisation, tensor: BlockMap, is_tied: Callable[..., Array]) -> Sequence[Array]:
-    """The packed factors. Without ties a mixing would only make products dearer, so it is None."""
+def _factors(rule: Factorisation, tensor: BlockMap, needs_mixing: Callable[..., Array]) -> Sequence[Array]:
+    """The packed factors. Without close values a mixing would only make products dearer, so it is None."""
     backend, shapes = backend_of(tensor), shapes_of(tensor.space)
     factors = mixed_factors(backend, rule, whole_of(tensor), shapes)
     if factors[-1] is None or not backend.may_omit_mixing(factors[0]):
         return factors
-    ties = [is_tied(*block[:-1]) for block in rule.by_block(backend, factors, shapes)]
-    return factors if backend.xp.stack(ties).any() else (*factors[:-1], None)
+    needs = [needs_mixing(backend, *block[:-1]) for block in rule.by_block(backend, factors, shapes)]
+    return factors if backend.xp.stack(needs).any() else (*factors[:-1], None)
 
 
 def _by_sector(diagonal: DiagonalTensorMap) -> dict[Label, Array]:
@@ -58,7 +58,7 @@ def _by_sector(diagonal: DiagonalTensorMap) -> dict[Label, Array]:
 def svd_factors(tensor: BlockMap) -> SvdFactors:
     """The packed U, the diagonal map S, and the packed Vh."""
     backend = backend_of(as_map("svd_trunc", tensor))
-    u, values, vh, mixing = _factors(SVD, tensor, partial(svd_has_ties, backend))
+    u, values, vh, mixing = _factors(SVD, tensor, svd_needs_mixing)
     return u, new_container(backend, "DiagonalTensorMap", bond_of(tensor.space), values, mixing), vh
 
 
@@ -90,11 +90,11 @@ class Svd:
 
 
 @operation
-def eigh_maps(caller: str, tensor: BlockMap) -> Eigenpairs:
-    """D and V of a map from a space to itself, from its lower triangles."""
+def eigh_maps(caller: str, tensor: BlockMap, is_whole: bool) -> Eigenpairs:
+    """D and V of a square map, from its lower triangles. Unless ``is_whole``, they may be cut afterwards."""
     require_square(caller, as_map(caller, tensor).space)
     backend, bond = backend_of(tensor), bond_of(tensor.space)
-    values, vectors, mixing = _factors(EIGH, tensor, lambda values, _: has_ties(backend, values))
+    values, vectors, mixing = _factors(WHOLE_EIGH if is_whole else EIGH, tensor, eigh_needs_mixing)
     space, _ = factor_spaces(tensor.space, bond)
     diagonal = new_container(backend, "DiagonalTensorMap", bond, values, mixing)
     return diagonal, map_from_whole(space, vectors, tensor)
@@ -111,7 +111,7 @@ def truncated_svd(tensor: BlockMap, rule: Truncation) -> TruncatedSvd:
     return _svd_on_bond(tensor, factors, wanted, keys)
 
 
-@never_compiled
+@breaks_graph(_DEPENDS_ON_VALUES)
 def _svd_whose_bond_depends_on_values(tensor: BlockMap, rule: Truncation) -> TruncatedSvd:
     svd = Svd(as_map("svd_trunc", tensor))
     cut = KnownPlaces(backend_of(tensor), tensor.space, kept_places(rule, svd.values))
@@ -142,7 +142,7 @@ def _eigenpairs(values: DiagonalTensorMap, vectors: TensorMap, cut: Selection) -
     return cut.diagonal(values), map_from_whole(cut.left_space, cut.columns(whole_of(vectors)), vectors)
 
 
-@never_compiled
+@breaks_graph(_DEPENDS_ON_VALUES)
 def _eigenpairs_whose_bond_depends_on_values(
     values: DiagonalTensorMap, vectors: TensorMap, rule: Truncation
 ) -> Eigenpairs:

@@ -8,7 +8,7 @@ import numpy as np
 
 from torch_tensor0.ops._caches import cached
 from torch_tensor0.tensor._backends._backend import Array, Backend
-from torch_tensor0.tensor._backends._matrices import ROUNDING
+from torch_tensor0.tensor._backends._couplings import ROUNDING
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap
 from torch_tensor0.tensor._maps._packed import backend_of, data_of
 from torch_tensor0.tensor._maps._tensor_map import BlockMap

@@ -136,9 +136,13 @@ class Process(Deferred):
     ) -> Any:
         """The mean of ``f`` over ``m`` paths with its standard error, as ``Estimate(mean, stderr)``.
 
-        ``f`` takes a chunk of paths, and returns an array with one entry for each on axis ``len(B)``, or a
-        dict of such, which gives a dict of estimates. ``control`` is a pair ``(g, known_mean)`` of a control
-        variate and its exact mean, or a list of such. The other keywords are as in :meth:`sample_par`.
+        The keywords that are not listed here are those of :meth:`sample_par`.
+
+        Args:
+            f: A function of a chunk of paths. It returns an array with one entry for each path on axis
+                ``len(B)``, or a dict of such arrays, which gives a dict of estimates.
+            m: The number of paths.
+            control: A pair ``(g, known_mean)`` of a control variate and its exact mean, or a list of pairs.
         """
         question = Question("expectation", f, control, jax.Array)
         return _calls.expectation(self._call(question, m, first_path, at, at_times, key))

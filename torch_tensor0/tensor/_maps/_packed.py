@@ -16,7 +16,7 @@ from torch_tensor0.tensor._value import FORMAT_VERSION, Value, check_version, la
 
 @portable
 class VectorStorage(NamedTuple):
-    """What the ``storage`` of a map or a sector vector is. Its one field, ``data``, is the packed array."""
+    """The ``storage`` of a map or a sector vector. Its one field, ``data``, is the packed array."""
 
     data: Array
 

@@ -103,6 +103,9 @@ def tensorcontract(
         conjugate: For each map, whether it enters as its adjoint. Its legs keep their numbers.
         planar: Whether to draw the diagram in the plane, with no twist and no braiding. Legs that cross are
             then refused. Anyons need it. See docs/planar.md.
+
+    Returns:
+        A :class:`TensorMap` with the legs of ``output``.
     """
     tensors, spaces = _operands("tensorcontract", (left, right))
     adjoints = _flags("tensorcontract", conjugate, 2)
@@ -222,6 +225,9 @@ def ncon(
         planar: Whether to draw the diagram in the plane, with no twist and no braiding. Legs that cross are
             then refused. Anyons need it. See docs/planar.md.
 
+    Returns:
+        A :class:`TensorMap` with the open legs. If there are none, :func:`scalar` gives its value.
+
     Example:
         >>> from torch_tensor0 import tensor as t0
         >>> v = t0.space(t0.U1Irrep, {0: 2, 1: 3})
@@ -293,6 +299,9 @@ def contract(
             default the operands are joined from left to right.
         planar: Whether to draw the diagram in the plane, with no twist and no braiding. Legs that cross are
             then refused. Anyons need it. See docs/planar.md.
+
+    Returns:
+        A :class:`TensorMap` with the legs of ``output``. If there are none, :func:`scalar` gives its value.
 
     Example:
         >>> from torch_tensor0 import tensor as t0

@@ -163,8 +163,11 @@ class truncrank(Truncation):
 class trunctol(Truncation):
     """The rule for :func:`svd_trunc` that keeps the values of at least ``max(atol, rtol * norm)``.
 
-    ``norm`` is that of the whole map. ``by`` maps the array of all moduli to what is compared with that
-    bound. With ``keep_below``, the values of at most the bound are kept instead.
+    Args:
+        atol: The absolute bound.
+        rtol: The bound relative to ``norm``, the norm of the whole map.
+        by: A function from the array of all moduli to what is compared with the bound.
+        keep_below: Whether to keep the values of at most the bound instead.
     """
 
     atol: float = 0.0

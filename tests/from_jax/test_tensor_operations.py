@@ -113,3 +113,13 @@ def test_structures_are_those_of_tensor0():
     wider = t0.hom([V, V.dual()], [t0.direct_sum(V, V)])
     assert {sectors.static_key} == {structure.get_sectorstructure(wider).static_key}
     assert {sizes.static_key} != {structure.get_degeneracystructure(wider).static_key}
+
+
+def test_eager_programs_count_against_the_cache_limit(place):
+    a = t0.ones(t0.hom(t0.Vect(2), t0.Vect(3)))
+    t0.clear_caches()
+    a.adjoint(), a.adjoint()
+    programs = t0.cache_info()["jax_programs"]
+    assert (programs.hits, programs.misses) == (1, 1)
+    t0.set_cache_limit(t0.set_cache_limit(programs.currsize))
+    assert t0.cache_info()["jax_programs"].currsize == 0

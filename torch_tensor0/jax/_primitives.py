@@ -1,7 +1,7 @@
 """What our JAX primitives share: eager calls, types on a mesh, and the lowering of batched storages."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from torch_tensor0.jax._callback import run_in_torch
+from torch_tensor0.ops._caches import cached
 from torch_tensor0.stride._primitives import common_batch
 
 # XLA splits a custom call along its leading axes only if its target is registered. This changes nothing for
@@ -20,9 +21,35 @@ for _platform in ("cpu", "gpu"):
     jax.ffi.register_ffi_target_as_batch_partitionable(f"xla_buffer_python_{_platform}_callback")
 
 
-@lru_cache(maxsize=1024)
-def _jitted(primitive: Primitive, params: tuple[tuple[str, Any], ...]) -> Any:
-    return jax.jit(partial(primitive.bind, **dict(params)))
+class _Program:
+    """A primitive with its parameters, which is compiled for the operands of its first call.
+
+    It keeps only the executable. A function under ``jit`` would keep its lowering too, at ten times the size.
+    """
+
+    nbytes = 2**18  # XLA does not say. This is about what the process gains for each.
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._executable: Any = None
+
+    def run(self, *arrays: jax.Array) -> Any:
+        if self._executable is None:
+            with jax.disable_jit(False):  # JAX keeps a lowering while its function lives, so this is a copy.
+                self._executable = jax.jit(partial(self._function)).lower(*arrays).compile()
+        return self._executable(*arrays)
+
+
+@cached
+def _jax_programs(primitive: Primitive, params: tuple[tuple[str, Any], ...], setting: Any) -> _Program:
+    return _Program(partial(primitive.bind, **dict(params)))
+
+
+def _setting(arrays: Sequence[jax.Array]) -> tuple[Any, ...]:
+    """What else an executable depends on: the types and places of its operands, and JAX's context."""
+    types = [(aval.shape, aval.dtype, aval.weak_type) for aval in map(jax.typeof, arrays)]
+    places = [(array.sharding, array.committed) if isinstance(array, jax.Array) else None for array in arrays]
+    return *types, *places, jax.default_device.value, jax.enable_x64.value, jax.sharding.get_abstract_mesh()
 
 
 def new_primitive(name: str, abstract: Callable[..., Any]) -> Primitive:
@@ -30,8 +57,7 @@ def new_primitive(name: str, abstract: Callable[..., Any]) -> Primitive:
     primitive = Primitive(f"tensor0_{name}")
 
     def eagerly(*arrays: jax.Array, **params: Any) -> Any:
-        with jax.disable_jit(False):
-            return _jitted(primitive, tuple(params.items()))(*arrays)
+        return _jax_programs(primitive, tuple(params.items()), _setting(arrays)).run(*arrays)
 
     primitive.def_impl(eagerly)
     primitive.def_abstract_eval(abstract)

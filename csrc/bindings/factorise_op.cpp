@@ -107,7 +107,8 @@ std::tuple<Tensor, Tensor, Tensor> factorise_blocks(Tensor packed, std::vector<i
   const Storage source = storage_of(packed, "packed");
   const std::vector<Task> tasks = largest_first(blocks, members);
   const Tensor scaled = array(lengths.matrix, dtype);
-  const Tensor units = place.empty(std::array{std::ssize(tasks)}, ScalarType::Double, kMemoryRemedy);
+  const Tensor units =
+      place.empty(std::array<int64_t, 1>{std::ssize(tasks)}, ScalarType::Double, kMemoryRemedy);
   const factorise::Call call = {.kind = method.kind,
                                 .is_double = is_double(dtype),
                                 .is_complex = is_complex(dtype),

@@ -13,6 +13,7 @@ from support.checks import ROOT
 from support.programs import PROBE
 
 from torch_tensor0 import Hardware, HardwareProperties, Refusal
+from torch_tensor0.ops._errors import typed_errors
 from torch_tensor0.ops._library import native
 
 CPU = HardwareProperties(
@@ -39,6 +40,7 @@ A100 = HardwareProperties(
     shared_f32_atomic_add=True,
     unit_async_copy=True,
     barrier_ops=True,
+    accumulator_as_a=True,
 )
 H100 = dataclasses.replace(A100, name="H100", workers=132, max_shared_memory=228 << 10, bulk_tensor_copy=True)
 RANGED = HardwareProperties(
@@ -140,6 +142,27 @@ def test_a_device_of_unknown_width():
     ) == (1, None, None, None)
 
 
+@pytest.mark.parametrize(
+    ("properties", "kind"),
+    [(CPU, "no_plane_ops"), (RANGED, "plane_size_range"), (UNKNOWN, "unknown_plane_size")],
+)
+def test_a_refusal_has_a_kind(properties, kind):
+    with pytest.raises(Refusal, match=f"^{properties.name} ") as refused:
+        Hardware(properties).plane_dim()
+    assert pickle.loads(pickle.dumps(refused.value)).kind == kind
+
+
+def test_a_worker_has_a_default_number_of_units():
+    device = Hardware({"workers": 10})
+    assert (device.units_to_fill(), device.cubes_to_fill(256)) == (20480, 80)
+    assert Hardware({"workers": 10, "units_per_worker": 1024}).units_to_fill() == 10240
+
+
+def test_accumulator_as_a_follows_the_description_and_not_the_backend():
+    assert Hardware({"backend": "hip", "accumulator_as_a": True}).accumulator_as_a
+    assert not Hardware({"backend": "cuda"}).accumulator_as_a
+
+
 @pytest.mark.parametrize(("reserved", "budget"), [(0, 32768), (1024, 31744), (40000, 0)])
 def test_reserved_shared_memory(reserved, budget):
     assert (
@@ -210,6 +233,7 @@ def test_a_real_gpu_matches_what_torch_reports(cuda):
     assert (device.plane_dim(), device.workers()) == (reported.warp_size, reported.multi_processor_count)
     assert device.units_to_fill() == reported.multi_processor_count * reported.max_threads_per_multi_processor
     assert device.shared_memory_budget() == reported.shared_memory_per_block_optin
+    assert device.accumulator_as_a
 
 
 def test_path_kernels_take_their_geometry_from_the_device():
@@ -224,7 +248,7 @@ def test_path_kernels_take_their_geometry_from_the_device():
         expected = f"kMaxPlanes = {planes}, kPorts = 7, kTiles = 4, kWindow = {window},"
         assert expected in source(dataclasses.replace(H100, **changes))
     assert "kWindow = 0" in source(dataclasses.replace(H100, max_shared_memory=2048))
-    with pytest.raises(Refusal):
+    with pytest.raises(Refusal), typed_errors():
         source(RANGED)
 
 
@@ -235,8 +259,9 @@ def test_a_transform_takes_more_passes_where_a_cube_is_smaller():
         )
 
     assert (passes(), passes(max_shared_memory=48 << 10), passes(max_units_per_cube=32)) == (1, 2, 3)
-    with pytest.raises(Refusal, match="too little shared memory"):
+    with pytest.raises(Refusal, match="too little shared memory") as refused, typed_errors():
         passes(max_shared_memory=2048)
+    assert refused.value.kind == "shared_memory"
 
 
 def test_the_package_run_as_a_program_describes_the_installation(tmp_path, monkeypatch, capsys):

@@ -1,6 +1,7 @@
 #include "bindings/module.h"
 #include "core/hardware.h"
 #include "cpu/host.h"
+#include "cuda/compatibility.h"
 #include "cuda/device.h"
 
 namespace tensor0::bindings {
@@ -27,6 +28,7 @@ void for_each_property(auto& p, auto visit) {
   visit("bulk_tensor_copy", p.bulk_tensor_copy);
   visit("unit_async_copy", p.unit_async_copy);
   visit("barrier_ops", p.barrier_ops);
+  visit("accumulator_as_a", p.accumulator_as_a);
 }
 
 Hardware from_dict(const py::dict& values) {
@@ -53,7 +55,6 @@ py::dict to_dict(const Hardware& hardware) {
 }  // namespace
 
 void define_hardware(py::module_& module) {
-  py::register_local_exception<Refusal>(module, "Refusal", PyExc_RuntimeError);
   py::class_<Hardware>(module, "Hardware")
       .def(py::init(&from_dict))
       .def("properties", to_dict)
@@ -79,8 +80,17 @@ void define_hardware(py::module_& module) {
       .def("accumulator_as_a", &Hardware::accumulator_as_a);
   module.attr("HOST_MEMORY_BYTES") = cpu::memory_bytes();
   module.def("cpu_hardware", cpu::hardware);
+  module.def("driver_problem", cuda::driver_problem);
+  module.def("unserved_card", cuda::unserved_card);
+  module.def("nvrtc_target", [](int card, const std::vector<int>& known) {
+    const auto target = cuda::nearest_target(card, known);
+    return target ? std::optional(target->name()) : std::nullopt;
+  });
 #ifdef TENSOR0_WITH_CUDA
+  module.attr("CUDA_RUNTIME") = cuda::runtime_release();
   module.def("cuda_hardware", cuda::hardware);
+  module.def("require_cuda_kernels", cuda::require_kernels);
+  module.def("limit_shared_memory", cuda::limit_shared_memory);
 #endif
 }
 

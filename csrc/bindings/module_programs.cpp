@@ -80,7 +80,9 @@ void define_programs(py::module_& module) {
     }();
     return py::make_tuple(py::bytes(kernel.code), kernel.from_disk);
   });
-  module.def("set_nvrtc_folders", cuda::set_nvrtc_folders);
+  module.def("set_nvrtc_search", cuda::set_nvrtc_search);
+  module.def("nvrtc_version", cuda::nvrtc_version);
+  module.def("limit_nvrtc_targets", cuda::limit_nvrtc_targets);
   module.def("kernel_cache_folder", cuda::cache_folder);
 }
 

@@ -120,8 +120,8 @@ Place::Place(const Tensor& tensor)
 #ifndef TENSOR0_WITH_CUDA
   if (is_cuda_)
     reject(
-        "this build of torch-tensor0 has no CUDA kernels. Reinstall it with nvcc on the path and "
-        "TENSOR0_CUDA=1.");
+        "this build of torch-tensor0 has no CUDA kernels. Install a wheel, or build it with nvcc on the "
+        "path and TENSOR0_CUDA=1.");
 #endif
 }
 
@@ -145,6 +145,13 @@ Tensor Place::empty(std::span<const int64_t> shape, ScalarType dtype, const char
   if (bytes > (is_cuda_ ? kMaxTensorBytes : cpu::memory_bytes()) ||
       aoti_torch_empty_strided(std::ssize(shape), shape.data(), steps.data(), code, device, index_,
                                &handle) != AOTI_TORCH_SUCCESS) {
+#ifdef TENSOR0_WITH_CUDA
+    // The stable ABI does not say why an allocation failed, so the device is asked whether it still works.
+    if (is_cuda_) {
+      const torch::stable::accelerator::DeviceGuard guard(index_);
+      cuda::report_earlier_fault(index_);
+    }
+#endif
     fail("memory", "could not allocate a ", dtype_name(dtype), " tensor of shape ", tuple_text(shape), " on ",
          name(), ". ", remedy);
   }
@@ -206,6 +213,9 @@ void adopt_stream(const Place& place, void* stream) {
 }
 
 CudaScope::CudaScope(const Place& place) : guard_(place.index()) {
+#ifdef TENSOR0_WITH_CUDA
+  cuda::require_kernels(place.index());
+#endif
   void* const stream = current_stream(place.index());
   queue_ = {place.index(), stream,
             [this, place](int64_t bytes) {

@@ -13,6 +13,9 @@ namespace {
 constexpr int64_t kMaxProperty = int64_t{1} << 31;
 constexpr int64_t kMaxWork = int64_t{1} << 62;
 constexpr int64_t kMaxPlanesPerCube = 8;
+// The most that a multiprocessor of any CUDA card holds. Too much work only queues; too little leaves it
+// idle.
+constexpr int64_t kDefaultUnitsPerWorker = 2048;
 
 void check_range(const char* name, std::optional<int64_t> value, int64_t low, int64_t high = kMaxProperty) {
   if (value && (*value < low || *value > high)) {
@@ -39,11 +42,14 @@ Hardware::Hardware(HardwareProperties properties) : p_(std::move(properties)) {
 
 int64_t Hardware::plane_dim() const {
   if (!p_.plane_ops) {
-    throw Refusal(concat(p_.name, " has no plane operations. Use dispatch_plane_size() to size a launch."));
+    throw Refusal("no_plane_ops",
+                  concat(p_.name, " has no plane operations. Use dispatch_plane_size() to size a launch."));
   }
-  if (p_.plane_size_max == 0) throw Refusal(concat(p_.name, " does not report the width of its planes."));
+  if (p_.plane_size_max == 0)
+    throw Refusal("unknown_plane_size", concat(p_.name, " does not report the width of its planes."));
   if (p_.plane_size_min != p_.plane_size_max) {
-    throw Refusal(concat(p_.name, " reports planes of ", p_.plane_size_min, " to ", p_.plane_size_max,
+    throw Refusal("plane_size_range",
+                  concat(p_.name, " reports planes of ", p_.plane_size_min, " to ", p_.plane_size_max,
                          " units, not one width. Use dispatch_plane_size() to size a launch."));
   }
   return p_.plane_size_max;
@@ -81,8 +87,8 @@ int64_t Hardware::plane_count_per_cube(int64_t working_units, int64_t plane_dim)
 
 std::optional<int64_t> Hardware::units_to_fill() const {
   if (is_cpu()) return p_.workers;
-  if (!p_.workers || !p_.units_per_worker) return std::nullopt;
-  return *p_.workers * *p_.units_per_worker;
+  if (!p_.workers) return std::nullopt;
+  return *p_.workers * p_.units_per_worker.value_or(kDefaultUnitsPerWorker);
 }
 
 std::optional<int64_t> Hardware::cubes_to_fill(int64_t units_per_cube) const {

@@ -9,9 +9,11 @@
 
 namespace tensor0 {
 
-// The device cannot answer the question that was put to it.
+// The device cannot answer the question that was put to it. The kind travels as a tag, as in core/error.h;
+// torch_tensor0/ops/_errors.py lists the kinds.
 struct Refusal : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  Refusal(const std::string& kind, const std::string& message)
+      : std::runtime_error("[tensor0:refusal:" + kind + "] " + message) {}
 };
 
 struct HardwareProperties {
@@ -27,6 +29,7 @@ struct HardwareProperties {
   std::optional<int64_t> max_vector_values;
   int64_t transaction_bytes = 32;
   bool shared_f32_atomic_add = false, bulk_tensor_copy = false, unit_async_copy = false, barrier_ops = false;
+  bool accumulator_as_a = false;
 
   bool operator==(const HardwareProperties&) const = default;
 };
@@ -57,7 +60,7 @@ class Hardware {
   bool bulk_tensor_copy() const { return p_.bulk_tensor_copy && p_.barrier_ops; }
   bool unit_async_copy() const { return p_.unit_async_copy && p_.barrier_ops; }
   bool barrier_ops() const { return p_.barrier_ops; }
-  bool accumulator_as_a() const { return p_.backend == "cuda"; }
+  bool accumulator_as_a() const { return p_.accumulator_as_a; }
 
  private:
   HardwareProperties p_;

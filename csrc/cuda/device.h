@@ -19,14 +19,26 @@ struct Queue {
   std::function<std::shared_ptr<void>(int64_t bytes)> allocate_lasting;
 };
 
-// Raises "unavailable" if there is no such device, or no driver.
+// Of the CUDA runtime that is linked in, such as "12.8".
+std::string runtime_release();
+
+// Raises "unavailable" if there is no such device, or no driver that is new enough.
 const Hardware& hardware(int device);
 
 // The compute capability: 90 for sm_90.
 int architecture(int device);
 
-// Raises "launch" unless `status`, a cudaError_t, is success.
+// Raises "unavailable" if this build has no code that `device` can run. The caller has made it current.
+void require_kernels(int device);
+
+// Raises "memory" or "launch" unless `status`, a cudaError_t, is success.
 void check(int status, const char* action);
+
+// Raises the fault, if one has left `device` unusable. The caller has made it current.
+void report_earlier_fault(int device);
+
+// Lets a test plan for a smaller card than it has. It must come before the first use of a device.
+void limit_shared_memory(int64_t bytes);
 
 // Copies host memory to the device as kernel arguments. Unlike a memcpy this never waits for the stream,
 // and a captured graph keeps its own copy of the bytes. `bytes` is a multiple of 4.

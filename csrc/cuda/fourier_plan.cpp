@@ -49,9 +49,9 @@ std::vector<FourierKernel> plan_fourier(int log_length, bool double_precision, F
   while (pass.log_length > pass.log_depth() && !fits(pass)) --pass.log_length;
   const int count = std::max<int>(ceil_div(log_length, pass.log_length), 2);
   if (!fits(pass) || log_length / count < pass.log_depth()) {
-    throw Refusal(concat(hardware.properties().name,
-                         " has too little shared memory for a Fourier transform of 2^", log_length,
-                         " points."));
+    throw Refusal("shared_memory", concat(hardware.properties().name,
+                                          " has too little shared memory for a Fourier transform of 2^",
+                                          log_length, " points."));
   }
   std::vector passes(count, pass);
   for (int index = 0; index < count; ++index) passes[index].log_length = (log_length + index) / count;

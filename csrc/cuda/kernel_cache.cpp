@@ -75,17 +75,17 @@ std::string cache_folder() {
 CompiledKernel compile_cached(const std::string& source, int architecture) {
   // Programs say where to fuse. Left to itself the compiler would fuse the unrolled copies of a step, and
   // the replay in an adjoint, each in its own way.
-  const std::vector<std::string> options = {concat("--gpu-architecture=sm_", architecture), "--std=c++17",
-                                            "--fmad=false", "--prec-sqrt=false"};
-  std::string key = concat("tensor0-kernel 1\nnvrtc ", nvrtc_version(), "\n");
+  const std::vector<std::string> options = {"--std=c++17", "--fmad=false", "--prec-sqrt=false"};
+  const Target target = nvrtc_target(architecture);
+  std::string key = concat("tensor0-kernel 2\nnvrtc ", nvrtc_version(), "\n", target.name(), "\n");
   for (const std::string& option : options) key += option + "\n";
   key += source;
 
   const std::string folder = cache_folder();
-  if (folder.empty()) return {nvrtc_compile(source, options), false};
+  if (folder.empty()) return {nvrtc_compile(source, target, options), false};
   const fs::path path = fs::path(folder) / (digest(key) + ".kernel");
   if (auto code = read_entry(path, key)) return {std::move(*code), true};
-  std::string code = nvrtc_compile(source, options);
+  std::string code = nvrtc_compile(source, target, options);
   write_entry(path, key, code);
   return {std::move(code), false};
 }

@@ -13,8 +13,8 @@ struct CompiledKernel {
   bool from_disk;
 };
 
-// Machine code for `source` on `architecture` (90 for sm_90). The disk only saves time: an entry that is
-// missing, damaged or cannot be written costs a compilation and nothing else.
+// Code for `source` that a card of `architecture` (90 for sm_90) can load. The disk only saves time: an entry
+// that is missing, damaged or cannot be written costs a compilation and nothing else.
 CompiledKernel compile_cached(const std::string& source, int architecture);
 
 }  // namespace tensor0::cuda

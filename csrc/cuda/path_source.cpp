@@ -69,7 +69,8 @@ struct TileChooser {
 
 PathSource render_paths(const Program& program, bool double_precision, Rows rows, const Hardware& hardware) {
   if (hardware.plane_dim() != kPlaneSize) {
-    throw Refusal(concat(hardware.properties().name, " has planes of ", hardware.plane_dim(),
+    throw Refusal("wrong_plane_size",
+                  concat(hardware.properties().name, " has planes of ", hardware.plane_dim(),
                          " units, but path kernels need ", kPlaneSize, "."));
   }
   const CrewPlan crew(program);

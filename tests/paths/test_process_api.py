@@ -251,6 +251,7 @@ def test_a_value_that_leaves_its_domain_unseen_gives_nan_paths_and_gradients(dev
 def test_probe_device(device):
     found = probe_device(device)
     assert (found.backend, found.precisions) == (device, ("f32", "f64"))
+    assert found.ordinal == (torch.cuda.current_device() if device == "cuda" else None)
     assert found.name == torch.cuda.get_device_name() if device == "cuda" else native.cpu_isa() in found.name
 
 

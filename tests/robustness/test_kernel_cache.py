@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 from support.checks import run_python
 
 from torch_tensor0.ops import DeviceError
 from torch_tensor0.ops._errors import reraise_typed
-from torch_tensor0.ops._library import NVRTC_FOLDERS, native
+from torch_tensor0.ops._library import native, nvrtc_search
 
 SOURCE = 'extern "C" __global__ void kernel(int* out) { *out = 1; }'
 # The module alone, since importing torch would take longer than the rest.
@@ -19,7 +20,7 @@ PREAMBLE = f"""
 import importlib.util, os
 spec = importlib.util.spec_from_file_location("_native", {native.__file__!r})
 spec.loader.exec_module(native := importlib.util.module_from_spec(spec))
-native.set_nvrtc_folders({NVRTC_FOLDERS!r})
+native.set_nvrtc_search(*{nvrtc_search(torch.version.cuda)!r})
 source = {SOURCE!r}
 native.compile_cuda(source, 80)
 """

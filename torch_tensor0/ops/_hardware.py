@@ -6,10 +6,8 @@ from typing import Any, Self
 
 from torch_tensor0.ops._arguments import as_dtype, as_int_within
 from torch_tensor0.ops._device import DeviceLike, native_hardware
+from torch_tensor0.ops._errors import typed_errors
 from torch_tensor0.ops._library import native
-
-Refusal = native.Refusal
-Refusal.__doc__ = "The RuntimeError that ``Hardware`` raises when a device has no one width of plane."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,14 +19,24 @@ class HardwareProperties:
     Attributes:
         name: The device's name in messages.
         backend: ``"cpu"``, ``"cuda"``, or the name of another kind of GPU.
-        plane_size_min, plane_size_max: The range of a plane's width in units. Both are 0 if it is unknown.
+        plane_size_min: The least width of a plane in units, or 0 if it is unknown.
+        plane_size_max: The greatest width of a plane in units, or 0 if it is unknown.
         plane_ops: Whether the units of a plane can exchange values.
-        max_units_per_cube, max_cube_dim_x, max_cube_dim_y: The limits of a cube, in all and along each axis.
-        workers, units_per_worker: The cores or multiprocessors, and the units that each can hold.
-        max_shared_memory, reserved_shared_memory: A cube's shared bytes, and the driver's part of them.
-        load_bytes, max_vector_values: The width of one load in bytes, and of the widest vector in values.
+        max_units_per_cube: The most units that a cube can have.
+        max_cube_dim_x: The most units along a cube's first axis.
+        max_cube_dim_y: The most units along a cube's second axis.
+        workers: The number of cores or multiprocessors.
+        units_per_worker: The units that one worker can hold at once.
+        max_shared_memory: The bytes of shared memory that a cube can have, the driver's part included.
+        reserved_shared_memory: The bytes of a cube's shared memory that the driver keeps.
+        load_bytes: The width of one load in bytes.
+        max_vector_values: The width of the widest vector in values.
         transaction_bytes: The size of a memory transaction, or of a cache line.
-        shared_f32_atomic_add, bulk_tensor_copy, unit_async_copy, barrier_ops: Whether it has each of these.
+        shared_f32_atomic_add: Whether float32 values can be added atomically in shared memory.
+        bulk_tensor_copy: Whether the device can copy a whole tile to shared memory in one instruction.
+        unit_async_copy: Whether a unit can copy to shared memory asynchronously.
+        barrier_ops: Whether the device has the barriers that asynchronous copies wait on.
+        accumulator_as_a: Whether a matrix accumulator can be the first operand of the next product.
     """
 
     name: str = "unnamed"
@@ -50,6 +58,7 @@ class HardwareProperties:
     bulk_tensor_copy: bool = False
     unit_async_copy: bool = False
     barrier_ops: bool = False
+    accumulator_as_a: bool = False
 
 
 def _count(name: str, value: int) -> int:
@@ -101,11 +110,13 @@ class Hardware:
 
     def plane_dim(self) -> int:
         """The exact width of a plane. Raises :class:`Refusal` without plane operations or one known width."""
-        return self._native.plane_dim()
+        with typed_errors():
+            return self._native.plane_dim()
 
     def plane_size(self) -> int:
-        """The width of a plane, as :meth:`plane_dim`, but 1 wherever the width is fixed at one."""
-        return self._native.plane_size()
+        """The exact width of a plane. Unlike :meth:`plane_dim`, it is 1 on a CPU and does not raise there."""
+        with typed_errors():
+            return self._native.plane_size()
 
     def dispatch_plane_size(self) -> int:
         """The largest width of a plane that the device reports, or 1 if it is unknown."""
@@ -137,7 +148,10 @@ class Hardware:
         return self._native.workers()
 
     def units_to_fill(self) -> int | None:
-        """The number of units that keep every worker busy, or None if unknown. On a CPU, its cores."""
+        """The number of units that keep every worker busy, or None if the workers are unknown.
+
+        A worker of a GPU counts as 2,048 units unless ``units_per_worker`` is given. A core counts as one.
+        """
         return self._native.units_to_fill()
 
     def cubes_to_fill(self, units_per_cube: int) -> int | None:
@@ -182,5 +196,5 @@ class Hardware:
 
     @property
     def accumulator_as_a(self) -> bool:
-        """Whether a matrix accumulator can feed the next product as its first operand. True on CUDA."""
+        """Whether a matrix accumulator can feed the next product as its first operand."""
         return self._native.accumulator_as_a()

@@ -15,16 +15,26 @@ except ImportError as error:
         "import it from outside the source folder, or run `make build` to build it in place."
     ) from error
 
-__all__ = ["LIBRARY", "NVRTC_FOLDERS", "OPERATORS_PATH", "define_in_python", "native"]
+__all__ = ["LIBRARY", "OPERATORS_PATH", "define_in_python", "native", "nvrtc_search"]
 
 OPERATORS_PATH = str(Path(native.__file__).with_name("libtensor0_ops.so"))
 torch.ops.load_library(OPERATORS_PATH)
-NVRTC_FOLDERS = [
-    f"{entry}/nvidia/{wheel}/lib" for entry in sys.path if entry for wheel in ("cu13", "cuda_nvrtc")
-]
-native.set_nvrtc_folders(NVRTC_FOLDERS)
-
 LIBRARY = torch.library.Library("tensor0", "FRAGMENT")
+
+
+def nvrtc_search(torch_cuda: str | None) -> tuple[list[int], list[str]]:
+    """The major releases of NVRTC that suit a torch for this CUDA release, best first, and where they lie.
+
+    The driver is known to serve torch's own release, and so the earlier ones, but perhaps no later one.
+    """
+    newest = int((torch_cuda or "13").partition(".")[0])
+    majors = list(range(newest, 11, -1))
+    wheels = [*[f"cu{major}" for major in majors], "cuda_nvrtc"]
+    folders = [f"{entry}/nvidia/{wheel}/lib" for entry in sys.path if entry for wheel in wheels]
+    return majors, [*folders, f"{sys.prefix}/lib"]
+
+
+native.set_nvrtc_search(*nvrtc_search(torch.version.cuda))
 
 
 def define_in_python(schema: str, implementation: Callable[..., Any]) -> Any:

@@ -172,7 +172,7 @@ void launch_cubes(const Queue& queue, int64_t cubes, int64_t units, void (*kerne
                   const Arguments&... arguments) {
   const Hardware& device = hardware(queue.device);
   if (device.plane_dim() != kPlane)
-    throw Refusal(concat("the stride kernels need planes of ", kPlane, " units."));
+    throw Refusal("wrong_plane_size", concat("the stride kernels need planes of ", kPlane, " units."));
   const auto grid =
       static_cast<unsigned>(std::min(cubes, kMostWaves * device.cubes_to_fill(units).value_or(1)));
   kernel<<<grid, static_cast<unsigned>(units), 0, static_cast<cudaStream_t>(queue.stream)>>>(arguments...);

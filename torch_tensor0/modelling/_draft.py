@@ -12,11 +12,10 @@ from torch_tensor0.modelling._assignment import fixed_error
 from torch_tensor0.modelling._curve_reading import first_value
 from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._holder import Holder
-from torch_tensor0.modelling._parameters import choose, device_of, tensors_in, vector_length
+from torch_tensor0.modelling._parameters import choose, device_of_process, tensors_in, vector_length
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.ops._arguments import as_int_within
-from torch_tensor0.ops._device import resolve_device
 
 # The scheme that use_sym=True makes of Euler's.
 REFLECTED = "reflected"
@@ -110,8 +109,7 @@ class Draft:
     def device(self) -> torch.device:
         """Where the process is going to sample."""
         held = [x.values if isinstance(x, (PerPath, PerStep)) else x for x in self.parameters.values()]
-        given = self.given["device"]
-        return resolve_device(device_of(tensors_in(held)) if given is None else given)
+        return device_of_process(self.given["device"], tensors_in(held))
 
     def set_shape(self, shape: tuple[int, ...], *names: str) -> None:
         """Give these parameters last axes that run over components, and not over a batch."""

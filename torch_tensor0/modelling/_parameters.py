@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.tracing._domain import Condition, may_check
+from torch_tensor0.ops._device import DeviceLike, default_device, resolve_device
 
 Value: TypeAlias = float | Tensor | np.ndarray | Sequence[float]
 # The last axes of each parameter that is an array. They run over its components, not over the batch.
@@ -217,6 +218,13 @@ def device_of(tensors: list[Tensor]) -> torch.device:
         if tensor.device.type != "cpu":
             return tensor.device
     return torch.device("cpu") if tensors else torch.empty(0).device
+
+
+def device_of_process(device: DeviceLike | None, tensors: list[Tensor]) -> torch.device:
+    """Where a process samples, given its ``device`` argument and the ``tensors`` among its parameters."""
+    if device is not None:
+        return resolve_device(device)
+    return resolve_device(device_of(tensors)) if tensors else default_device()
 
 
 def dtype_of(tensors: list[Tensor]) -> torch.dtype:

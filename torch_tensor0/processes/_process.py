@@ -41,7 +41,7 @@ from torch_tensor0.modelling._parameters import (
     Value,
     as_parameter,
     check_parameters,
-    device_of,
+    device_of_process,
     dtype_of,
     tensors_in,
     with_shape,
@@ -57,7 +57,7 @@ from torch_tensor0.modelling.sources._forward_variance import forward_variance_a
 from torch_tensor0.modelling.sources._law_arguments import law_argument
 from torch_tensor0.modelling.sources._lift import kernel_argument
 from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
-from torch_tensor0.ops._device import DeviceLike, resolve_device
+from torch_tensor0.ops._device import DeviceLike
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._modes import is_real_tensor, may_differentiate_real
 from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
@@ -81,7 +81,8 @@ _MAX_BUDGET = 1 << 60
 _SHARED_MEANINGS = {
     "seed": "An int that starts a stream of the process's own, which each call advances. Without one, each "
     "call takes a key from torch's generator.",
-    "device": "Where to sample. By default the device of the tensor arguments, else torch's.",
+    "device": "Where to sample. By default the device of the tensor arguments, else "
+    "``TENSOR0_DEVICE``, else torch's.",
     "dtype": "float32 or float64. By default that of the tensor arguments, else torch's.",
     "batch_budget": "Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.",
     "times": "An uneven grid of ``n`` times in place of ``t``, unless the model needs even steps. They rise "
@@ -534,7 +535,7 @@ class Process(Holder, Hooks, _Shared):
 
         given = tensors_in(list(parameters.values()))
         device, dtype = draft.given["device"], draft.given["dtype"]
-        place = resolve_device(device_of(given) if device is None else device)
+        place = device_of_process(device, given)
         precision = _checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
         # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
         self.register_buffer("_like", torch.empty(0, dtype=precision, device=place), persistent=False)

@@ -12,11 +12,10 @@ from torch_tensor0.engine.tracing._in_paths import MixesPaths, tried_formula
 from torch_tensor0.engine.tracing._tracer import to_trace_again, traced
 from torch_tensor0.modelling._arguments import Argument
 from torch_tensor0.modelling._draft import Draft, Replacer, another_function
-from torch_tensor0.modelling._parameters import device_of, dtype_of, tensors_in
+from torch_tensor0.modelling._parameters import device_of_process, dtype_of, tensors_in
 from torch_tensor0.modelling._rates import refuse_discount_curve
 from torch_tensor0.modelling._variant import PerPath, PerStep
 from torch_tensor0.ops._arguments import as_dtype
-from torch_tensor0.ops._device import resolve_device
 from torch_tensor0.ops._dynamo import never_compiled
 
 Coefficient: TypeAlias = Expr | float | Callable[[Any, Any], Any]
@@ -70,7 +69,7 @@ def trial_value(draft: Draft, *functions: Any) -> Tensor:
     return torch.ones(
         (),
         dtype=dtype_of(tensors) if dtype is None else as_dtype(dtype),
-        device=resolve_device(device_of(tensors) if device is None else device),
+        device=device_of_process(device, tensors),
     )
 
 

@@ -16,7 +16,7 @@ from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import is_readable, transforms_active
-from torch_tensor0.processes._process import Key, Payoff, Points, Process, definition_of, key_for, values_of
+from torch_tensor0.processes._process import Key, Payoff, Points, Process, definition_of, key_of, values_of
 from torch_tensor0.sampling._derivatives import Derivatives, derivatives_from
 from torch_tensor0.sampling._estimates import Estimate
 from torch_tensor0.sampling._levels import ROUND, LevelSample, Problem
@@ -263,7 +263,7 @@ def _problem(
         )
     points = list(range(definition.n)) if columns is None else columns
     question = Question(call, f, None, Tensor)
-    return Problem(definition, values, question, points, key_for(process, key), derivatives)
+    return Problem(definition, values, question, points, key_of(process, key), derivatives)
 
 
 def _check_grid(problem: Problem, level: int) -> None:

@@ -1,12 +1,9 @@
 """The base class of every model: a module that holds its parameters, and the calls that sample it."""
 
-import inspect
-import os
-from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, InitVar, field
+from dataclasses import field
 from operator import is_
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -22,13 +19,7 @@ from torch_tensor0.engine.operators._keys import (
 )
 from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.modelling._arguments import (
-    Argument,
-    argument,
-    choice,
     collected_arguments,
-    grid_points,
-    parameter,
-    whole_number,
 )
 from torch_tensor0.modelling._assignment import fixed_error, marking_construction
 from torch_tensor0.modelling._definition import Definition, check_program, definition_from
@@ -37,7 +28,6 @@ from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._holder import Holder, Part
 from torch_tensor0.modelling._hooks import Hooks, draft_of, result_class_of
 from torch_tensor0.modelling._parameters import (
-    PRECISIONS,
     Value,
     as_parameter,
     check_parameters,
@@ -47,20 +37,19 @@ from torch_tensor0.modelling._parameters import (
     with_shape,
 )
 from torch_tensor0.modelling._retracing import with_present_formulas
-from torch_tensor0.modelling._statistics import Statistic
 from torch_tensor0.modelling._stored_form import STORED_VERSION, present_arguments, restored, stored, upgraded
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import SAMPLERS
-from torch_tensor0.modelling.sources._coefficients import coefficient_argument
-from torch_tensor0.modelling.sources._curves import curve_argument, discount_curve_argument
-from torch_tensor0.modelling.sources._forward_variance import forward_variance_argument
-from torch_tensor0.modelling.sources._law_arguments import law_argument
-from torch_tensor0.modelling.sources._lift import kernel_argument
-from torch_tensor0.ops._arguments import as_dtype, as_int_within, constant
-from torch_tensor0.ops._device import DeviceLike
-from torch_tensor0.ops._dynamo import constant_under_compile
+from torch_tensor0.ops._arguments import as_dtype, constant
 from torch_tensor0.ops._modes import is_real_tensor, may_differentiate_real
 from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
+from torch_tensor0.processes._constructor import (
+    SHARED_ARGUMENTS,
+    SharedKeywords,
+    checked_budget,
+    checked_precision,
+    constructor_of,
+)
 from torch_tensor0.sampling import _calls, _greeks
 from torch_tensor0.sampling._calls import path_range
 from torch_tensor0.sampling._derivatives import derivatives_from
@@ -76,67 +65,6 @@ Points = int | Sequence[int] | Tensor
 Payoff = Callable[[Any], Tensor | Mapping[Any, Tensor]]
 Control = tuple[Callable[[Any], Tensor], Value]
 
-_DEFAULT_BUDGET = 1 << 30
-_MAX_BUDGET = 1 << 60
-_SHARED_MEANINGS = {
-    "seed": "An int that starts a stream of the process's own, which each call advances. Without one, each "
-    "call takes a key from torch's generator.",
-    "device": "Where to sample. By default the device of the tensor arguments, else "
-    "``TENSOR0_DEVICE``, else torch's.",
-    "dtype": "float32 or float64. By default that of the tensor arguments, else torch's.",
-    "batch_budget": "Bytes for scratch and chunks. By default ``TENSOR0_BATCH_BYTES``, else 1 GiB.",
-    "times": "An uneven grid of ``n`` times in place of ``t``, unless the model needs even steps. They rise "
-    "from 0, except in an ``Sde``.",
-    "statistics": 'Further results by name, such as ``{"high": RunningMax()}``. A model that is not a '
-    "recursion on its grid refuses them, and a sampler too.",
-    "sampler": '``"independent"``, the default, ``"antithetic"`` or ``"sobol"``.',
-}
-# They are read from a draft's given arguments, and are not among its settings.
-_SHARED_ARGUMENTS = {name: Argument(text, None, lambda *_: None) for name, text in _SHARED_MEANINGS.items()}
-
-
-def _keyword(*, alias: str, default: None) -> Any:
-    """For type checkers: a field whose keyword is ``alias``, a name that ``Process`` has a property for."""
-
-
-@dataclass_transform(
-    eq_default=False,
-    field_specifiers=(
-        field,
-        _keyword,
-        argument,
-        choice,
-        coefficient_argument,
-        curve_argument,
-        discount_curve_argument,
-        forward_variance_argument,
-        grid_points,
-        kernel_argument,
-        law_argument,
-        parameter,
-        whole_number,
-    ),
-)
-class _ProcessType(ABCMeta):
-    """Tells type checkers that a model's arguments are fields, and keeps Module's members out of help."""
-
-    def __dir__(cls) -> list[str]:
-        return [name for name in super().__dir__() if name == "__init__" or not hasattr(nn.Module, name)]
-
-
-class _Shared(metaclass=_ProcessType):
-    """The keywords that every model takes, as type checkers see them."""
-
-    if TYPE_CHECKING:
-        _: KW_ONLY
-        seed: InitVar[Key | None] = None
-        _device: InitVar[DeviceLike | None] = _keyword(alias="device", default=None)
-        _dtype: InitVar[Any] = _keyword(alias="dtype", default=None)
-        batch_budget: Any = None
-        _times: InitVar[Value | None] = _keyword(alias="times", default=None)
-        statistics: InitVar[Mapping[str, Statistic] | None] = None
-        sampler: InitVar[str | None] = None
-
 
 class _Kept(NamedTuple):
     """A direct sampler on the very tensors that a process holds. It serves for as long as those stay."""
@@ -147,7 +75,7 @@ class _Kept(NamedTuple):
     may_share_key: bool  # Its keys come from torch's CPU generator, and so need no tensor of their own.
 
 
-class Process(Holder, Hooks, _Shared):
+class Process(Holder, Hooks, SharedKeywords):
     """The base class of the stochastic processes: an ``nn.Module`` that samples paths on ``n`` points.
 
     A model's parameters are attributes, held as tensors. Each may be given as a number, a NumPy value, a
@@ -173,13 +101,13 @@ class Process(Holder, Hooks, _Shared):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if arguments := collected_arguments(cls, _SHARED_ARGUMENTS):
+        if arguments := collected_arguments(cls, SHARED_ARGUMENTS):
             cls.__arguments__ = arguments
         if "__init__" in vars(cls):  # A user's own constructor, whose arguments we do not know.
             cls.__init__ = marking_construction(cls.__init__)  # type: ignore[method-assign]
             return
         if arguments:
-            cls.__init__ = _constructor(cls)  # type: ignore[method-assign]
+            cls.__init__ = constructor_of(cls, Process.__init__)  # type: ignore[method-assign]
         if cls.__doc__ and hasattr(cls.__init__, "__signature__"):
             cls.__doc__ = documented(cls.__doc__, cls.__arguments__, result_class_of(cls))
 
@@ -194,7 +122,7 @@ class Process(Holder, Hooks, _Shared):
         self._definition = definition_from(draft)
         self._names = self._definition.names
         object.__setattr__(self, "n", draft.n)
-        self.batch_budget = _checked_budget(draft.given["batch_budget"])
+        self.batch_budget = checked_budget(draft.given["batch_budget"])
         self._take_parameters(draft)
         if draft.given["seed"] is not None:
             self._start_stream("seed", draft.given["seed"])
@@ -229,11 +157,14 @@ class Process(Holder, Hooks, _Shared):
 
     @property
     def noise_shape(self) -> tuple[int, int]:
-        """The shape of one path's ``noise``: a step's normals, uniforms and exponentials, and the steps."""
+        """The shape ``(draws, steps)`` that one path has in the ``noise`` argument of :meth:`sample_par`.
+
+        ``draws`` counts the normal, uniform and exponential variates of one step.
+        """
         return self._definition.noise_shape()
 
     def device_ready(self) -> bool:
-        """Whether the whole process runs in kernels on its device."""
+        """Whether the whole process runs in native kernels, with no part left to slower PyTorch code."""
         return self.device_fallback() is None
 
     def device_fallback(
@@ -259,9 +190,15 @@ class Process(Holder, Hooks, _Shared):
     def sample(
         self, *, at: Points | None = None, at_times: Value | None = None, key: Key | None = None
     ) -> Any:
-        """One path: a tensor of shape ``(*B, n)``, or a named tuple of such.
+        """Draw one path.
 
-        ``at``, ``at_times`` and ``key`` are as in :meth:`sample_par`.
+        Args:
+            at: The numbers of the grid points to store; negative ones count from the end. All by default.
+            at_times: The times of those points, in place of ``at``.
+            key: An int or a key tensor. The same key gives the same path, and advances no random stream.
+
+        Returns:
+            A tensor of shape ``(*batch_shape, n)``. A model with several results gives a named tuple of them.
         """
         return self._sample(1, 0, at, at_times, key, is_single=True)
 
@@ -278,20 +215,24 @@ class Process(Holder, Hooks, _Shared):
         out: Any = None,
         mesh: Any = None,
     ) -> Any:
-        """``m`` paths: a contiguous tensor of shape ``(*B, m, n)``, or a named tuple of such.
+        """Draw ``m`` paths at once.
 
         Args:
             m: The number of paths.
             at: The numbers of the grid points to store, in any order; negative ones count from the end. All
                 by default.
             at_times: The times of those points, in place of ``at``. Each must be on the grid, to rounding.
-            key: An int or a key tensor. It fixes the draw and advances nothing.
+            key: An int or a key tensor. The same key gives the same paths, and advances no random stream.
             first_path: Give paths ``first_path`` to ``first_path + m - 1`` of the draw.
             start: A :class:`State` to go on from, with its own key. The points are then those from its own
                 on, and ``first_path`` counts among its paths.
             noise: Standard normals of shape ``(m, *noise_shape)``, which stand in for the model's draws.
             out: Tensors on the host to fill, a chunk at a time.
             mesh: A ``DeviceMesh``. Each rank draws its share, and the results are ``DTensor``s.
+
+        Returns:
+            A contiguous tensor of shape ``(*batch_shape, m, n)``. A model with several results gives a named
+            tuple of them.
 
         Example:
             >>> from torch_tensor0.processes import Gbm
@@ -314,8 +255,9 @@ class Process(Holder, Hooks, _Shared):
         first_path: int = 0,
         start: State | None = None,
     ) -> Any:
-        """The whole :class:`State` of ``m`` paths at a point, or a list of them for a list of points.
+        """Draw ``m`` paths up to a grid point, and return all that is needed to continue them from there.
 
+        The result is a :class:`State`, or a list of them if ``at`` or ``at_times`` lists several points.
         Passed as ``start=``, a state gives the rest of the very paths that :meth:`sample_par` draws with the
         same keywords. :meth:`State.branch` gives them fresh noise instead.
 
@@ -353,11 +295,14 @@ class Process(Holder, Hooks, _Shared):
         noise: Any = None,
         mesh: Any = None,
     ) -> Any:
-        """``f(self.sample_par(m))``, computed over chunks of paths that fit the batch budget.
+        """Compute ``f(self.sample_par(m))`` in chunks of paths, which need not all fit in memory at once.
 
-        ``f`` returns a tensor, or a tuple or dict of them, with one entry for each path on axis ``len(B)``.
-        It sees one chunk at a time, so an entry must depend on its own path alone. The keywords are as in
-        :meth:`sample_par`.
+        ``batch_budget`` bounds the size of a chunk. The keywords are those of :meth:`sample_par`.
+
+        Args:
+            m: The number of paths.
+            f: It takes a chunk of paths, and returns a tensor, or a tuple or dict of them, with one entry for
+                each path on the axis after ``batch_shape``. An entry must depend on its own path alone.
         """
         call = self._call(*path_range(m, first_path, 0), at, at_times, key, start)
         return _calls.sample_map(call._replace(noise=noise, mesh=mesh), f)
@@ -378,15 +323,16 @@ class Process(Holder, Hooks, _Shared):
         target_stderr: float | None = None,
         progress: bool = False,
     ) -> Any:
-        """The mean of ``f`` over ``m`` paths with its standard error, as ``Estimate(mean, stderr)``.
+        """Estimate the mean of the payoff ``f`` from ``m`` paths, as ``Estimate(mean, stderr)``.
 
         The gradient of the mean includes a likelihood ratio for rates of jumps and of regimes. Keywords that
         are not listed here are as in :meth:`sample_par`.
 
         Args:
-            f: It takes a chunk of paths, and returns a tensor with one entry for each on axis ``len(B)``.
-                If it returns a dict of such, the result is a dict of estimates. It is traced into the kernel
-                on stand-in paths, so it should have no side effects. See :meth:`device_fallback`.
+            f: It takes a chunk of paths, and returns a tensor with one entry for each path on the axis
+                after ``batch_shape``. If it returns a dict of tensors, the result is a dict of estimates. It
+                is traced into the kernel, so it should have no side effects. See :meth:`device_fallback`.
+            m: The number of paths.
             mesh: The ranks share the paths. Each gets the whole estimate, and its whole gradient.
             control: A pair ``(g, known_mean)`` of a control variate and its exact mean, or a list of such.
                 ``g`` is a function like ``f``. Each entry of ``f`` is regressed on all the controls' entries.
@@ -424,12 +370,15 @@ class Process(Holder, Hooks, _Shared):
         order: int = 1,
         progress: bool = False,
     ) -> Any:
-        """The mean of ``f`` and its gradient in each tensor of ``wrt``, as ``(estimate, estimates)``.
+        """Estimate the mean of the payoff ``f`` and its derivatives, each with a standard error.
 
+        The result is a pair: the ``Estimate`` of the mean, and one ``Estimate`` for each tensor in ``wrt``.
         The paths and the mean are those of :meth:`expectation`, which explains the keywords that are not
         listed here. If ``f`` returns a dict, each estimate becomes a dict of them.
 
         Args:
+            f: The payoff, a function of a chunk of paths.
+            m: The number of paths.
             wrt: Tensors that require a gradient, and that the process or ``f`` uses.
             control: Control variates, on which each derivative is regressed with weights of its own.
             jacobian: Give each entry of the mean its own derivatives, of shape ``(*mean.shape,
@@ -480,7 +429,7 @@ class Process(Holder, Hooks, _Shared):
         elif name in ("seed", "stream"):
             self._start_stream(name, value)
         elif name == "batch_budget":
-            object.__setattr__(self, name, _checked_budget(value))
+            object.__setattr__(self, name, checked_budget(value))
         elif name in self._definition.replacers:
             super().__setattr__(name, self._definition.replacers[name](values_of(self), name, value))
         elif name == "n" or name in self.__arguments__.by_name or name in self._definition.fixed_names:
@@ -536,7 +485,7 @@ class Process(Holder, Hooks, _Shared):
         given = tensors_in(list(parameters.values()))
         device, dtype = draft.given["device"], draft.given["dtype"]
         place = device_of_process(device, given)
-        precision = _checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
+        precision = checked_precision(owner, dtype_of(given) if dtype is None else as_dtype(dtype))
         # Empty, but a buffer, so that it follows .to() and torch.load(map_location=...).
         self.register_buffer("_like", torch.empty(0, dtype=precision, device=place), persistent=False)
         self.register_buffer("stream", None)
@@ -669,7 +618,7 @@ class Process(Holder, Hooks, _Shared):
         return super()._replicate_for_data_parallel()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        _checked_precision(type(self).__name__, fn(self._like).dtype)
+        checked_precision(type(self).__name__, fn(self._like).dtype)
         self._kept = None  # It would keep the old tensors in memory.
         return super()._apply(fn, recurse)
 
@@ -714,11 +663,6 @@ def values_of(process: Process) -> Values:
     )
 
 
-def key_for(process: Process, key: Key | None) -> Tensor:
-    """The key of a call of ``process``: that given, or else its next, which advances its stream."""
-    return process._key(key)
-
-
 def sampler_of(process: Process) -> Sampler:
     """A sampler on what ``process`` holds now."""
     return Sampler(process._definition, values_of(process))
@@ -727,41 +671,3 @@ def sampler_of(process: Process) -> Sampler:
 def key_of(process: Process, key: Key | None) -> Tensor:
     """The key of a call that was given ``key``. Without one, it advances the stream of ``process``."""
     return process._key(key)
-
-
-def _constructor(model: type[Process]) -> Callable[..., None]:
-    """An ``__init__`` that shows the signature of ``model``."""
-
-    def __init__(self: Process, /, *args: Any, **keywords: Any) -> None:
-        Process.__init__(self, *args, **keywords)
-
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    __init__.__signature__ = inspect.Signature([own, *model.__arguments__.signature().parameters.values()])  # type: ignore[attr-defined]
-    __init__.__qualname__ = f"{model.__qualname__}.__init__"
-    __init__.__doc__ = "Build the process. The docstring of the class explains the arguments."
-    return __init__
-
-
-@constant_under_compile
-def _default_budget() -> int:
-    setting = os.environ.get("TENSOR0_BATCH_BYTES")
-    if not setting:
-        return _DEFAULT_BUDGET
-    if not setting.isdecimal() or not 1 <= int(setting) <= _MAX_BUDGET:
-        raise ValueError(
-            f"TENSOR0_BATCH_BYTES must be a positive number of bytes, such as 1073741824; got {setting!r}."
-        )
-    return int(setting)
-
-
-def _checked_budget(budget: Any) -> int:
-    return _default_budget() if budget is None else as_int_within("batch_budget", budget, 1, _MAX_BUDGET)
-
-
-def _checked_precision(owner: str, dtype: torch.dtype) -> torch.dtype:
-    if dtype not in PRECISIONS:
-        raise ValueError(
-            f"{owner}: dtype must be float32 or float64, got {dtype}. "
-            "Pass dtype=, and convert the paths afterwards."
-        )
-    return dtype

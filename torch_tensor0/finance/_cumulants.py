@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from torch_tensor0.finance._terms import can_read
+from torch_tensor0.ops._modes import can_read
 
 # Below this size, four terms of a series are exact in float64, and a quotient would lose its derivatives.
 SMALL = 1e-4

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.finance._cumulants import Law
-from torch_tensor0.finance._terms import can_read
+from torch_tensor0.ops._modes import can_read
 
 # Of the time value, for the rule on every second node.
 TOLERANCE = 1e-8

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.modelling._parameters import as_parameter, tensors_in
-from torch_tensor0.ops._modes import is_readable, unwrapped
+from torch_tensor0.ops._modes import can_read
 
 
 def is_call(owner: str, kind: str) -> bool:
@@ -52,10 +52,6 @@ def broadcast(owner: str, terms: dict[str, Tensor]) -> Sequence[Tensor]:
             f"{owner}: these shapes do not broadcast: {shapes}. For a table, give one a last axis of 1."
         ) from None
     return together
-
-
-def can_read(tensor: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and is_readable(unwrapped(tensor))
 
 
 def require(owner: str, holds: Tensor, rule: str, **shown: Tensor) -> Tensor:

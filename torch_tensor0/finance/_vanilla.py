@@ -11,7 +11,6 @@ from torch_tensor0.finance._log_prices import Parameters, reader_of
 from torch_tensor0.finance._terms import (
     as_float64,
     broadcast,
-    can_read,
     intrinsic_value,
     is_call,
     nan_unless,
@@ -19,7 +18,7 @@ from torch_tensor0.finance._terms import (
     require_finite,
     require_not_negative,
 )
-from torch_tensor0.ops._modes import is_differentiated
+from torch_tensor0.ops._modes import can_read, is_differentiated
 from torch_tensor0.processes._process import Process
 
 

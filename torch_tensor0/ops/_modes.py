@@ -167,3 +167,8 @@ def primal_of(tensor: torch.Tensor) -> torch.Tensor:
         return torch._C._functorch._add_batch_dim(primal_of(members), axis, level)
     primal: torch.Tensor = _unpack_dual(tensor, 0)[0]
     return primal
+
+
+def can_read(tensor: torch.Tensor) -> bool:
+    """Whether Python may branch on the values of ``tensor``, which a transform may have wrapped."""
+    return not torch.compiler.is_compiling() and is_readable(unwrapped(tensor))

@@ -14,7 +14,7 @@ from torch_tensor0.modelling._source import nan_unless
 from torch_tensor0.modelling.sources._curves import gauss_legendre, interpolate
 from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._dynamo import constant_under_compile
-from torch_tensor0.ops._modes import is_readable, unwrapped
+from torch_tensor0.ops._modes import can_read
 
 # A panel is probed at this many points, and one that a polynomial does not fit is cut into _PIECES.
 _PROBES, _PIECES = 9, 16
@@ -80,20 +80,16 @@ def integral_of_function(name: str, curve: Callable[[Tensor], Tensor], start: Te
     return (head.reshape(start.shape) + tail.reshape(end.shape)) * nan_unless(is_resolved)
 
 
-def _can_read(tensor: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and is_readable(unwrapped(tensor))
-
-
 def _partition(
     name: str, curve: Callable[[Tensor], Tensor], low: Tensor, high: Tensor
 ) -> tuple[Tensor, Tensor]:
     """``smooth_panels``, with only as many as the curve needs where its values can be read."""
     panels = Panels(_FIXED_PANELS, _FIXED_CUTS, _TOLERANCE)
-    if _can_read(low):
+    if can_read(low):
         count = int(((high - low) * _PANELS_A_YEAR).nan_to_num().clamp(_FEWEST_PANELS, _MOST_PANELS))
         panels = panels._replace(first=count)
     edges, is_resolved = smooth_panels(curve, low, high, panels, may_adapt=True)
-    if _can_read(is_resolved) and not is_resolved:
+    if can_read(is_resolved) and not is_resolved:
         raise ValueError(
             f"{name} is too rough to integrate from {float(low):g} to {float(high):g}: it has a pole, or "
             f"more than {_MOST_CUTS} steps and kinks. Give it as an array of its values on the grid."
@@ -115,7 +111,7 @@ def smooth_panels(
     passed_over = errors.new_zeros(())
     for _ in range(_ROUNDS):
         cuts = min(panels.cuts, len(errors))
-        if may_adapt and _can_read(errors):
+        if may_adapt and can_read(errors):
             cuts = int((errors > panels.tolerance).sum())
             if not 0 < cuts <= _MOST_CUTS:
                 break

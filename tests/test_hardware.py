@@ -5,14 +5,12 @@ import dataclasses
 import pickle
 import re
 import runpy
-import tomllib
 
 import pytest
 import torch
-from support.checks import ROOT
 from support.programs import PROBE
 
-from torch_tensor0 import Hardware, HardwareProperties, Refusal
+from torch_tensor0 import Hardware, HardwareProperties, Refusal, __version__
 from torch_tensor0.ops._errors import typed_errors
 from torch_tensor0.ops._library import native
 
@@ -268,8 +266,7 @@ def test_the_package_run_as_a_program_describes_the_installation(tmp_path, monke
     monkeypatch.setenv("TENSOR0_CACHE_DIR", str(tmp_path))
     runpy.run_module("torch_tensor0", run_name="__main__")
     report = dict(re.split(r"  +", line, maxsplit=1) for line in capsys.readouterr().out.splitlines())
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert report["torch-tensor0"].startswith(f"{project['version']}, built with")
+    assert report["torch-tensor0"].startswith(f"{__version__}, built with")
     assert report["torch"] == torch.__version__
     assert re.search(r"\((\w+)\)", report["cpu"])[1] in report["instruction sets"].split(", ")
     assert ("not available" in report["cuda:0"] or "without" in report["torch-tensor0"]) or (

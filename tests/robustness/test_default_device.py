@@ -22,7 +22,7 @@ def test_the_setting_places_a_process_of_numbers(device, monkeypatch):
     with torch.device("meta"):  # Torch's default, which no process accepts.
         assert Gbm(0.05, 0.2, 5).device.type == device
     assert Gbm(0.05, 0.2, 5).sample().device.type == device
-    assert Sde(lambda x, t: -x, lambda x, t: 0.3, 5, x0=1.0).sample().device.type == device
+    assert Sde(lambda x, t: -x, lambda x, t: 0.3, x0=1.0, n=5).sample().device.type == device
     assert Joint({"a": Gbm(0.05, 0.2, 5), "b": Gbm(0.05, 0.3, 5)}).device.type == device
 
 

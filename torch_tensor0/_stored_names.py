@@ -7,9 +7,9 @@ import torch
 
 from torch_tensor0 import finance, tensor
 from torch_tensor0.batched import sdeint, sdeint_fallback
-from torch_tensor0.ops import DeviceError, DeviceInfo, Hardware, HardwareProperties
+from torch_tensor0.ops import DeviceError, DeviceInfo, Hardware, HardwareProperties, Refusal
 
-for _value in (DeviceError, DeviceInfo, Hardware, HardwareProperties, sdeint, sdeint_fallback):
+for _value in (DeviceError, DeviceInfo, Hardware, HardwareProperties, Refusal, sdeint, sdeint_fallback):
     _value.__module__ = "torch_tensor0"
 for _name in finance.__all__:
     getattr(finance, _name).__module__ = finance.__name__

@@ -76,21 +76,21 @@ def svd_needs_mixing(backend: Backend, u: Array, values: Array, vh: Array) -> Ar
     return _svd_has_gap_within(backend, u, values, vh, _close_gap(backend, values))
 
 
-def _differences(backend: Backend, values: Array) -> Pairs:
-    """The pairs whose gap is values[j] - values[i]."""
+def _differences(backend: Backend, values: Array, largest: Array) -> Pairs:
+    """The pairs whose gap is values[j] - values[i]. ``largest`` is the greatest modulus, with two axes."""
     xp, gaps = backend.xp, values[..., None, :] - values[..., None]
     halves = close_gap(backend, abs(backend.detach(values))) / 2
-    widths = abs(backend.detach(gaps))
-    is_apart = widths > _noise(backend, values)[..., None] + halves[..., None] + halves[..., None, :]
-    is_close = is_apart & (widths <= _close_gap(backend, values)[..., None])
-    return Pairs(gaps, is_apart, is_close, xp.triu(~is_apart, 1) | xp.tril(~is_apart, -1))
+    widths, noise = abs(backend.detach(gaps)), ROUNDING * backend.eps(values) * largest
+    is_apart = widths > noise + halves[..., None] + halves[..., None, :]
+    is_close, is_equal = is_apart & (widths <= close_gap(backend, largest)), ~is_apart
+    return Pairs(gaps, is_apart, is_close, xp.triu(is_equal, 1) | xp.tril(is_equal, -1))
 
 
-def _sums(backend: Backend, values: Array) -> Pairs:
+def _sums(backend: Backend, values: Array, largest: Array) -> Pairs:
     """The pairs of a singular value and the negative of another."""
     sums = values[..., None, :] + values[..., None]
-    is_apart = sums > _noise(backend, values)[..., None]
-    return Pairs(sums, is_apart, is_apart & (sums <= _close_gap(backend, values)[..., None]), ~is_apart)
+    is_apart = sums > ROUNDING * backend.eps(values) * largest
+    return Pairs(sums, is_apart, is_apart & (sums <= close_gap(backend, largest)), ~is_apart)
 
 
 def _svd_tangents(
@@ -100,16 +100,18 @@ def _svd_tangents(
     along_v = change @ adjoint(vh)
     inner = adjoint(u) @ along_v
     even, odd = (inner + adjoint(inner)) / 2, (inner - adjoint(inner)) / 2
-    together, even_mixing = turn_and_mixing(
-        backend, even, _differences(backend, values), 1, mixes_close=False
-    )
-    against, odd_mixing = turn_and_mixing(backend, odd, _sums(backend, values), -1, mixes_close=False)
+    largest = backend.largest(values)
+    scale = largest[..., None, None]
+    differences, sums = _differences(backend, values, scale), _sums(backend, values, scale)
+    together, even_mixing = turn_and_mixing(backend, even, differences, 1, mixes_close=False)
+    against, odd_mixing = turn_and_mixing(backend, odd, sums, -1, mixes_close=False)
     d_u, d_vh = u @ (against + together), (against - together) @ vh
-    over_values = backend.reciprocal(values, ~_vanishes(backend, values, backend.largest(values)))
-    if u.shape[-2] > u.shape[-1]:
-        d_u = d_u + (along_v - u @ inner) * over_values[..., None, :]
-    if vh.shape[-1] > vh.shape[-2]:
-        d_vh = d_vh + (adjoint(u) @ change - inner @ vh) * over_values[..., None]
+    if u.shape[-2] != vh.shape[-1]:
+        over_values = backend.reciprocal(values, ~_vanishes(backend, values, largest))
+        if u.shape[-2] > vh.shape[-1]:
+            d_u = d_u + (along_v - u @ inner) * over_values[..., None, :]
+        else:
+            d_vh = d_vh + (adjoint(u) @ change - inner @ vh) * over_values[..., None]
     return d_u, xp.linalg.diagonal(inner).real, d_vh, even_mixing + odd_mixing
 
 
@@ -124,7 +126,8 @@ def _eigh_tangents(
     xp, adjoint = backend.xp, backend.adjoint
     half = adjoint(vectors) @ (xp.tril(change) + xp.tril(change, -1)) @ vectors / 2
     inner = half + adjoint(half)
-    turn, mixing = turn_and_mixing(backend, inner, _differences(backend, values), 1, mixes_close=is_whole)
+    differences = _differences(backend, values, backend.largest(values)[..., None, None])
+    turn, mixing = turn_and_mixing(backend, inner, differences, 1, mixes_close=is_whole)
     return xp.linalg.diagonal(inner).real, vectors @ turn, mixing
 
 

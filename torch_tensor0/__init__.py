@@ -10,7 +10,8 @@ Example:
     torch.Size([100, 253])
 """
 
-from torch_tensor0 import _migration, finance, processes, stride, tensor  # noqa: F401  (_migration opens old files)
+# The two private modules register, on import, the names that old and new files hold.
+from torch_tensor0 import _migration, _stored_names, finance, processes, stride, tensor  # noqa: F401
 from torch_tensor0._plot import plot
 from torch_tensor0.batched import sdeint, sdeint_fallback
 from torch_tensor0.engine import Expr, Family, discrete

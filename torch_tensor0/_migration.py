@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torch_tensor0 import _stored_names, processes, stride, tensor  # noqa: F401  (it names new files)
+from torch_tensor0 import processes, stride, tensor
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._formula import Formula, Instructions
 from torch_tensor0.modelling._draft import Composite

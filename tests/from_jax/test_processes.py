@@ -215,6 +215,17 @@ def test_a_horizon_needs_max_events_only_when_it_is_traced(place):
     np.testing.assert_array_equal(short.count, np.where(count <= 6, count, -1))
 
 
+@pytest.mark.parametrize("read", [lambda count: count, jax.lax.population_count])
+@pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
+def test_the_rate_behind_a_count_has_no_derivative(read, derivative):
+    def mean(k):
+        poisson = processes.Poisson(k, t_max=1.0, max_events=30)
+        return poisson.expectation(lambda events: read(events.count) * k, 64, key=1).mean
+
+    with pytest.raises(NotImplementedError, match="decides a count"):
+        derivative(mean)(2.0)
+
+
 def test_a_traced_value_out_of_its_domain_gives_nan(place):
     assert jnp.isnan(jax.jit(lambda sigma: processes.Gbm(0.0, sigma, 3).sample(0))(-1.0)[-1])
 

@@ -18,6 +18,7 @@ from torch_tensor0.modelling._compiled import programs_for
 from torch_tensor0.modelling._hooks import has_program
 from torch_tensor0.modelling._statistics import StatisticSpec
 from torch_tensor0.processes._process import sampler_of
+from torch_tensor0.sampling._event_counts import moving_counts
 from torch_tensor0.sampling._model_jumps import hidden_in
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._switches import moving_switches
@@ -59,6 +60,7 @@ def motion_of(recipe: Recipe, stand_ins: Sequence[Tensor], moving: Places) -> Mo
         statistics = definition.variant.statistics
         breaks = [_in_model(each.order, each.opcode, each.part, statistics) for each in hidden]
         breaks += [InModel(JUMP, _SWITCH, each.part) for each in moving_switches(sampler)]
+        breaks += [InModel(JUMP, f"`{each.opcode}`{each.place}", None) for each in moving_counts(sampler)]
         breaks += _in_steps(sampler) if definition.untraced else []
         if not definition.can_be_scored():
             return Motion(True, breaks, ())

@@ -19,6 +19,7 @@ from torch_tensor0.modelling.sources._distributions import OwnDistribution, part
 from torch_tensor0.modelling.sources._kernel_laws import KERNEL_LAWS, LawSpec, law_conditions
 from torch_tensor0.modelling.sources._torch_laws import refuse_derivatives, torch_draws, torch_waits
 from torch_tensor0.ops._distributions import degrees_of_freedom
+from torch_tensor0.ops._modes import has_derivative
 
 # The kind of a law that torch draws. The rest of its spec is the attribute that holds it.
 BY_TORCH = "torch"
@@ -139,7 +140,13 @@ class Laws(Source):
         name = self.waits[1]
         if is_counted:
             refuse_derivatives(values.attributes[name], name, "it decides a count of events")
-        return torch_waits(values.attributes[name], name, draw, count, STREAM_SITE)
+        waits = torch_waits(values.attributes[name], name, draw, count, STREAM_SITE)
+        if is_counted and has_derivative(waits):  # A function shows the tensors it reads only in its draws.
+            raise NotImplementedError(
+                f"Cannot differentiate with respect to a tensor that {name} reads: it decides a count of "
+                "events. Detach it."
+            )
+        return waits
 
     def draw_sizes(self, values: Values, draw: Draw, count: int) -> Tensor:
         """The first ``count`` sizes of each path."""

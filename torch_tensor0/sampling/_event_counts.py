@@ -1,0 +1,43 @@
+"""The counts and labels of a point process, whose jumps no estimator serves.
+
+They are integers, so autograd takes them for constants. So it does the width of the padded rows, and which
+of their entries are finite. The refusal therefore lies on each result of the payoff, whatever that reads.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+from torch_tensor0.engine.ir._expr import operands_first
+from torch_tensor0.modelling._compiled import ProgramKey, programs_for
+from torch_tensor0.modelling._variant import Variant
+from torch_tensor0.ops._dynamo import constant_under_compile
+from torch_tensor0.sampling._model_jumps import Hidden, may_move, ports_that_move
+from torch_tensor0.sampling._sampler import Sampler
+
+
+def moving_counts(sampler: Sampler) -> list[Hidden]:
+    """A jump behind the whole result for each differentiated input that decides which events it holds."""
+    definition = sampler.definition
+    if not definition.grid.counts_events:
+        return []
+    key, field = definition.key, "count" if definition.grid.has_horizon else "labels"
+    ports = _constant_for(key.model, key.widths, key.options, tuple(key.variant))
+    # A stream of waits is no input of the sampler. It is refused where it is drawn.
+    moving = [name for name in ports if name in sampler.inputs and may_move(sampler.inputs[name])]
+    return [
+        Hidden(1, field, f" with respect to {name}: it decides a count or a choice", None, (name,))
+        for name in moving
+    ]
+
+
+@constant_under_compile
+def _constant_for(model: type, widths: Any, options: Any, variant: tuple[Any, ...]) -> tuple[str, ...]:
+    return _ports(ProgramKey(model, widths, options, Variant(*variant)))
+
+
+@lru_cache(maxsize=1024)
+def _ports(key: ProgramKey) -> tuple[str, ...]:
+    """The inputs that move a count or a choice of the program."""
+    program = programs_for(key).main
+    deciding = [value.operands[1] for value in operands_first(program.roots()) if value.op == "discrete"]
+    return ports_that_move(program, deciding)

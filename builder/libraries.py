@@ -51,7 +51,7 @@ class Libraries:
         self._host = ["-fPIC", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errno"]
         self._host += ["-Werror"] * self._strict + cxx.compile_flags
         self._compile = [*cxx.command, *self._language, *self._host]
-        self._link = [*cxx.command, *cxx.find_neighbours_flags(), *cxx.link_flags]
+        self._link = [*cxx.command, *cxx.find_neighbours_flags(), "-pthread", *cxx.link_flags]
 
     def add_kernels(self, architectures: list[str]) -> None:
         cxx, ninja = self._cxx, self.ninja
@@ -62,7 +62,7 @@ class Libraries:
             command = [*self._compile, *cxx.scheduling_flags(), f"-DTENSOR0_ISA={name}", *flags]
             objects += ninja.compile(command, _matching("cpu/simd/*.cpp"), f".{name}")
 
-        link_flags = [*cxx.link_flags, *cxx.self_contained_flags(KERNELS)]
+        link_flags = ["-pthread", *cxx.link_flags, *cxx.self_contained_flags(KERNELS)]
         if self._nvcc is None:
             ninja.link([*cxx.command, *link_flags], KERNELS, objects, ["-ldl"])
             return
@@ -85,7 +85,8 @@ class Libraries:
         stable_abi = ["-isystem", str(torch / "include"), f"-DTORCH_TARGET_VERSION={TORCH_ABI}"]
         sources = _matching("bindings/torch_abi.cpp", "bindings/*_op*.cpp", "bindings/stride_arguments.cpp")
         objects = self.ninja.compile([*self._compile, "-fvisibility=hidden", *stable_abi], sources)
-        libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", "-ldl"]
+        # Torch exports parts of the C++ library, and not the same ones in each release. So that comes first.
+        libraries = ["-lstdc++", f"-L{torch / 'lib'}", "-ltorch_cpu", "-ldl"]
         self.ninja.link(self._link, OPERATORS, [*objects, KERNELS], libraries)
 
     def add_module(self, name: str) -> None:

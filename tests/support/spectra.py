@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from torch_tensor0.tensor import Vect, hom, truncspace
+from torch_tensor0.tensor import Vect, hom, truncrank, truncspace
 
 SIZE = 20
 LEG = Vect(SIZE)
 SQUARE = hom(LEG, LEG)
 DECAYING = 10.0 ** -np.arange(SIZE)
+FORWARD_TOLERANCE = 2e-3  # Forward mode divides by gaps down to 1024 eps, and a few such pairs add up.
 
 
 def relative_error(found, expected):
@@ -41,8 +42,12 @@ class Case(NamedTuple):
     function: Callable
     differences: Callable
     tolerance: float = 1e-5
-    has_forward_mode: bool = True
     is_normal: bool = True
+    is_smooth: bool = False  # Whether the fast turns of close vectors cancel in it, and leave their rounding.
+
+    @property
+    def forward_tolerance(self):
+        return FORWARD_TOLERANCE if self.is_smooth else self.tolerance
 
     def arrays(self, is_complex):
         """A matrix with the decaying spectrum, a direction, and the tangent and gradient that it gives."""
@@ -75,9 +80,11 @@ def hermitian(a):
     return (a + a.adjoint()) / 2
 
 
-def by_eigh(function, rank=None):
-    rule = rank and truncspace(Vect(rank))
+def fixed(rank):
+    return truncspace(Vect(rank))
 
+
+def by_eigh(function, rule=None):
     def of_map(t0, a):
         d, v = t0.eigh_trunc(hermitian(a), trunc=rule)
         return v @ function(d) @ v.adjoint()
@@ -85,22 +92,32 @@ def by_eigh(function, rank=None):
     return of_map
 
 
-def by_eig(function):
+def by_eig(function, rule=None):
     def of_map(t0, a):
-        d, v = t0.eig_full(a)
+        d, v = t0.eig_trunc(a, trunc=rule)
         return v @ function(d) @ v.inverse()
 
     return of_map
 
 
-def gaussian_by_svd(t0, a):
-    u, s, _ = t0.svd_compact(hermitian(a))
-    return u @ (-s @ s).exp() @ u.adjoint()
+def gaussian_by_svd(rule=None):
+    def of_map(t0, a):
+        u, s, _, _ = t0.svd_trunc(hermitian(a), trunc=rule)
+        return u @ (-s @ s).exp() @ u.adjoint()
+
+    return of_map
 
 
-def truncated_svd(t0, a):
-    u, s, vh, _ = t0.svd_trunc(hermitian(a), trunc=t0.truncspace(t0.Vect(13)))
-    return u @ s.sqrt() @ s.sqrt() @ vh
+def of_gaussian(x, y):
+    return -(x + y) * of_exp(-x * x, -y * y)
+
+
+def truncated_svd(rule):
+    def of_map(t0, a):
+        u, s, vh, _ = t0.svd_trunc(hermitian(a), trunc=rule)
+        return u @ s.sqrt() @ s.sqrt() @ vh
+
+    return of_map
 
 
 def one_small_vector(t0, a):
@@ -115,15 +132,19 @@ def linear(x):
 
 # A value of 1e-12 is itself known only to 1e-4, which limits the cases that single it out.
 CASES = {
-    "exp by eigh": Case(by_eigh(lambda d: d.exp()), of_exp),
-    "exp by eigh_trunc": Case(by_eigh(lambda d: d.exp(), SIZE), of_exp, has_forward_mode=False),
-    "exp by eig": Case(by_eig(lambda d: d.exp()), of_exp, 1e-4, is_normal=False),
-    "square by eig": Case(by_eig(lambda d: d @ d), np.add, 1e-4, is_normal=False),
-    "gaussian by svd": Case(
-        gaussian_by_svd, lambda x, y: -(x + y) * of_exp(-x * x, -y * y), has_forward_mode=False
+    "exp by eigh": Case(by_eigh(lambda d: d.exp()), of_exp, is_smooth=True),
+    "exp by eigh_trunc": Case(by_eigh(lambda d: d.exp(), fixed(SIZE)), of_exp, is_smooth=True),
+    "exp by eig": Case(by_eig(lambda d: d.exp()), of_exp, 1e-4, is_normal=False, is_smooth=True),
+    "exp by eig_trunc": Case(
+        by_eig(lambda d: d.exp(), truncrank(SIZE)), of_exp, 1e-4, is_normal=False, is_smooth=True
     ),
-    "cut by eigh": Case(by_eigh(linear, 13), above(3e-13, linear, np.ones_like), 1e-3),
-    "cut by svd": Case(truncated_svd, above(3e-13, linear, np.ones_like), 1e-3),
+    "square by eig": Case(by_eig(lambda d: d @ d), np.add, 1e-4, is_normal=False, is_smooth=True),
+    "gaussian by svd": Case(gaussian_by_svd(), of_gaussian, is_smooth=True),
+    "gaussian by svd_trunc": Case(gaussian_by_svd(truncrank(SIZE)), of_gaussian, is_smooth=True),
+    "cut by eigh": Case(by_eigh(linear, fixed(13)), above(3e-13, linear, np.ones_like), 1e-3),
+    "cut by svd": Case(truncated_svd(fixed(13)), above(3e-13, linear, np.ones_like), 1e-3),
+    "blurred cut by eigh": Case(by_eigh(linear, fixed(14)), above(3e-14, linear, np.ones_like), 1e-2),
+    "blurred cut by svd": Case(truncated_svd(truncrank(14)), above(3e-14, linear, np.ones_like), 1e-2),
     "pseudoinverse": Case(
         by_eigh(lambda d: d.pseudoinverse(rtol=3e-13)), above(3e-13, np.reciprocal, lambda x: -(x**-2)), 1e-3
     ),
@@ -132,12 +153,9 @@ CASES = {
         above(3e-13, lambda x: x**-0.5, lambda x: -0.5 * x**-1.5),
         1e-3,
     ),
-    "leading vector": Case(by_eigh(lambda d: d**0, 1), above(0.5, np.ones_like, np.zeros_like), 1e-12),
+    "leading vector": Case(by_eigh(lambda d: d**0, fixed(1)), above(0.5, np.ones_like, np.zeros_like), 1e-12),
     "one small vector": Case(
-        one_small_vector,
-        above(0, lambda x: 1.0 * (x == DECAYING[12]), np.zeros_like),
-        1e-3,
-        has_forward_mode=False,
+        one_small_vector, above(0, lambda x: 1.0 * (x == DECAYING[12]), np.zeros_like), 1e-3
     ),
 }
 

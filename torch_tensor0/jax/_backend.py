@@ -215,8 +215,13 @@ class _Jax(Backend):
     def may_omit_mixing(self, values: Array) -> bool:
         return False
 
-    def factorise(self, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
-        blocks = [with_derivative(self, rule)(matrix) for matrix in self.unpacked(array, shapes)]
+    def factorise(
+        self, rule: Factorisation, array: Array, shapes: Shapes, *known: Array
+    ) -> tuple[Array, ...]:
+        matrices = self.unpacked(array, shapes)
+        kept = [self.unpacked(flags, [(min(shape),) for shape in shapes]) for flags in known[:1]]
+        found = zip(*rule.by_block(self, known[1:], shapes), strict=True)
+        blocks = [with_derivative(self, rule)(*each) for each in zip(matrices, *kept, *found, strict=True)]
         return self.packed_factors(blocks, array)
 
     def value_and_grad(

@@ -29,7 +29,7 @@ def _jvp(primals: Any, tangents: Any, *, correction: Any) -> tuple[Any, Any]:
 
 def _transpose(cotangents: Any, *arrays: Any, correction: Any) -> list[Array | None]:
     of_turn, of_mixing = map(ad.instantiate_zeros, cotangents)
-    return [*correction(of_turn, of_mixing, *arrays[3:]), of_mixing, None, None]
+    return [*correction(of_turn, of_mixing, *arrays[3:]), of_mixing, *[None] * len(arrays[3:])]
 
 
 def _batched(arrays: Sequence[Array], dims: Sequence[int | None], *, correction: Any) -> tuple[Any, Any]:

@@ -60,25 +60,26 @@ def factors_of_block(backend: Backend, method: str, matrix: Array) -> tuple[Arra
 
 
 @cache
-def with_derivative(backend: Backend, rule: Factorisation) -> Callable[[Array], tuple[Array, ...]]:
-    """The factors of a matrix, with the derivative of ``rule``.
+def with_derivative(backend: Backend, rule: Factorisation) -> Callable[..., tuple[Array, ...]]:
+    """``Backend.factorise`` as a function of one matrix and what is known of it, none of them packed.
 
     The guard stays outside the two compiled parts, so that it can read values wherever the caller can.
     """
     compiled_tangents = jax.jit(partial(backend.in_full_precision, partial(rule.tangents, backend)))
 
     @jax.jit
-    def compiled_factors(matrix: Array) -> tuple[Array, ...]:
+    def compiled_factors(matrix: Array, *found: Array) -> tuple[Array, ...]:
         array, shapes = flattened(matrix)
-        return rule.by_block(backend, rule.factors(backend, array, shapes), shapes)[0]
+        packed = [backend.packed([factor], array) for factor in found]
+        return rule.by_block(backend, rule.factors(backend, array, shapes, *packed), shapes)[0]
 
     @jax.custom_jvp
-    def factors(matrix: Array) -> tuple[Array, ...]:
-        return compiled_factors(matrix)
+    def factors(matrix: Array, *known: Array) -> tuple[Array, ...]:
+        return compiled_factors(matrix, *known[1:])
 
     @factors.defjvp
     def tangents(primals: Any, changes: Any) -> Any:
-        found = factors(*primals)
-        return found, compiled_tangents(*changes, *rule.guarded(backend, *found))
+        found, kept = factors(*primals), [backend.detach(flags) for flags in primals[1:2]]
+        return found, compiled_tangents(changes[0], *rule.guarded(backend, *found, *kept), *kept)
 
     return factors

@@ -38,6 +38,8 @@ class Factorisation:
 
     ``axes`` has a word for each factor, with a letter for each axis: r for the block's rows, c for its
     columns and k for the shorter of those. A last factor "kk" is a mixing. See [Mixing] in _matrices.py.
+
+    For a truncation, both functions take ``kept`` after the factors: 1 for each value that stays, and else 0.
     """
 
     method: str
@@ -45,9 +47,9 @@ class Factorisation:
     tangents: Callable[..., tuple[Array, ...]]
     guarded: Callable[..., tuple[Array, ...]] = lambda _, *factors: factors
 
-    def factors(self, backend: "Backend", array: Array, shapes: Shapes) -> tuple[Array, ...]:
-        """The packed factors of the blocks in ``array``, with a mixing of zeros if the method has one."""
-        factors = backend.factors(self.method, array, shapes)
+    def factors(self, backend: "Backend", array: Array, shapes: Shapes, *found: Array) -> tuple[Array, ...]:
+        """The packed factors of ``array``, unless already ``found``, and a mixing of zeros if it has one."""
+        factors = found or backend.factors(self.method, array, shapes)
         if self.axes[-1] != "kk":
             return factors
         vectors = factors[self.axes.index("rk")]
@@ -56,13 +58,13 @@ class Factorisation:
     def by_block(
         self, backend: "Backend", factors: Sequence[Array], shapes: Shapes
     ) -> list[tuple[Array, ...]]:
-        """The factors of each block, from the packed ones. Those that are None stay so."""
+        """The factors of each block, from the packed ones, which ``kept`` may follow. None stays so."""
         sides = [{"r": rows, "c": columns, "k": min(rows, columns)} for rows, columns in shapes]
         unpacked = [
             [None] * len(shapes)
             if factor is None
             else backend.unpacked(factor, [tuple(side[axis] for axis in axes) for side in sides])
-            for factor, axes in zip(factors, self.axes, strict=True)
+            for factor, axes in zip(factors, (*self.axes, "k"), strict=False)
         ]
         return list(zip(*unpacked, strict=True))
 
@@ -201,7 +203,8 @@ class Backend(ABC):
         """``turn`` and ``mixing`` as they are. See [Close values] in _couplings.py.
 
         In reverse mode, ``correction(gradient of turn, gradient of mixing, *pairs)`` gives the gradients of
-        ``coupling`` and ``turn``. ``pairs`` are the gaps and which are close. If none is, it may be skipped.
+        ``coupling`` and ``turn``. ``pairs`` are the gaps, which are close, and which of those are mixed.
+        If none is close, it may be skipped.
         """
 
     @abstractmethod
@@ -230,8 +233,14 @@ class Backend(ABC):
         """Whether a mixing may be left out after all, if these ``values`` are read and are all apart."""
 
     @abstractmethod
-    def factorise(self, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
-        """The packed factors of one or more blocks, with the rule's derivative."""
+    def factorise(
+        self, rule: Factorisation, array: Array, shapes: Shapes, *known: Array
+    ) -> tuple[Array, ...]:
+        """The packed factors of one or more blocks, with the rule's derivative.
+
+        ``known`` may hold the packed ``kept`` of the rule, and after it the factors that were found for
+        ``array`` to choose it, as constants.
+        """
 
     @abstractmethod
     def value_and_grad(

@@ -5,11 +5,10 @@ it a finite one, which its caller refuses only if a truncation keeps that value.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal
-from torch_tensor0.tensor._backends._couplings import ROUNDING, Pairs, close_gap, turn_and_mixing
+from torch_tensor0.tensor._backends._couplings import ROUNDING, Pairs, blurred_gap, close_gap, turn_and_mixing
 
 EIG_METHODS = ("eig", "eig_values")
 DEFECTIVE = Refusal(
@@ -114,12 +113,13 @@ class _Sensitivity(NamedTuple):
 
     inverse: Array  # Of the vectors, or 0 where they have none that can be used.
     is_tied: Array  # Which pairs of different places hold values that are equal to rounding.
-    is_close: Array  # Which are close, as in [Close values] in _couplings.py, if they are not equal.
+    is_close: Array  # Which are close, as in [Close values] in _couplings.py.
+    is_mixed: Array  # Which of those forward mode gives to the mixing.
     is_near: Array  # Which are too near for a second derivative.
     is_defective: Array  # Which values have no derivative.
 
 
-def _sensitivity(backend: Backend, values: Array, vectors: Array, is_whole: bool = False) -> _Sensitivity:
+def _sensitivity(backend: Backend, values: Array, vectors: Array, kept: Array | None = None) -> _Sensitivity:
     xp, eps, rows = backend.xp, backend.eps(values), values.shape[-1]
     eye = backend.eye(rows, rows, vectors)
     inverse = backend.solve(vectors, eye)
@@ -138,13 +138,16 @@ def _sensitivity(backend: Backend, values: Array, vectors: Array, is_whole: bool
     gaps = abs(values[..., None] - values[..., None, :])
     noise = 4 * ROUNDING * eps * scale * mean_of_pairs(conditions)  # A shift may have tripled the scale.
     is_tied = (gaps <= noise + eps ** (2 / 3) * mean_of_pairs(moduli)) & (eye == 0)
-    is_close = gaps <= close_gap(backend, scale) * mean_of_pairs(conditions)
-    is_near = (gaps <= noise + eps**0.4 * (scale if is_whole else mean_of_pairs(moduli))) & (eye == 0)
+    conditioned_scale = scale * mean_of_pairs(conditions)
+    is_close = (gaps <= close_gap(backend, conditioned_scale)) & ~is_tied & (gaps != 0)
+    is_mixed = is_close & (gaps <= blurred_gap(backend, conditioned_scale, kept))
+    is_near = (gaps <= noise + eps**0.4 * (scale if kept is None else mean_of_pairs(moduli))) & (eye == 0)
     # Rounding splits a Jordan block into near values, whose gap times their condition is its coupling.
     is_coupled = (gaps <= 4 * noise) & (gaps * conditions[..., None] > eps**0.4 * scale)
     # A mixing errs by eps times the square of the condition.
     is_skewed = is_tied & (conditions[..., None] > eps ** (-1 / 3))
-    return _Sensitivity(inverse, is_tied, is_close, is_near, is_singular | (is_coupled | is_skewed).any(-1))
+    is_defective = is_singular | (is_coupled | is_skewed).any(-1)
+    return _Sensitivity(inverse, is_tied, is_close, is_mixed, is_near | is_mixed, is_defective)
 
 
 def defective_values(backend: Backend, values: Array, vectors: Array) -> Array:
@@ -158,14 +161,14 @@ def defective_values(backend: Backend, values: Array, vectors: Array) -> Array:
 
 
 def _tangents(
-    is_whole: bool, backend: Backend, change: Array, values: Array, vectors: Array, _: Array
+    backend: Backend, change: Array, values: Array, vectors: Array, _: Array, kept: Array | None = None
 ) -> tuple[Array, ...]:
-    xp, sensitivity = backend.xp, _sensitivity(backend, values, vectors)
+    xp, sensitivity = backend.xp, _sensitivity(backend, values, vectors, kept)
     inner = sensitivity.inverse @ (change + xp.zeros_like(vectors)) @ vectors
     gaps = values[..., None, :] - values[..., None]
     is_apart = ~sensitivity.is_tied & (gaps != 0)
-    pairs = Pairs(gaps, is_apart, is_apart & sensitivity.is_close, sensitivity.is_tied)
-    inner_turn, mixing = turn_and_mixing(backend, inner, pairs, 0, mixes_close=is_whole)
+    pairs = Pairs(gaps, is_apart, sensitivity.is_close, sensitivity.is_tied, sensitivity.is_mixed)
+    inner_turn, mixing = turn_and_mixing(backend, inner, pairs, 0)
     turn = vectors @ inner_turn
     # Each vector keeps its length, and its pivot stays real.
     stretch = (vectors.conj() * turn).real.sum(-2)
@@ -175,14 +178,10 @@ def _tangents(
 
 
 def _guarded(
-    is_whole: bool, backend: Backend, values: Array, vectors: Array, mixing: Array
+    backend: Backend, values: Array, vectors: Array, mixing: Array, kept: Array | None = None
 ) -> tuple[Array, ...]:
-    is_near = _sensitivity(backend, backend.detach(values), backend.detach(vectors), is_whole).is_near
+    is_near = _sensitivity(backend, backend.detach(values), backend.detach(vectors), kept).is_near
     return values, backend.refusing_derivative(vectors, is_near.any(-1).any(-1), _SECOND_DERIVATIVE), mixing
 
 
-# A truncation may cut between close values, and would lose a mixing there. WHOLE_EIG is for keeping all.
-EIG, WHOLE_EIG = (
-    Factorisation("eig", ("k", "rk", "kk"), partial(_tangents, whole), partial(_guarded, whole))
-    for whole in (False, True)
-)
+EIG = Factorisation("eig", ("k", "rk", "kk"), _tangents, _guarded)

@@ -8,14 +8,14 @@ then have their true first derivatives at any multiplicity. Values that are only
 
 A container holds its mixing beside its packed array, laid out as a full map, and as a pytree it has a second
 leaf for it. A full map adds the mixing to its own array, and so holds apart only an imaginary one that its
-real dtype has no room for. A mixing is exact only to first order, so second derivatives at ties are refused.
+real dtype has no room for. A mixing is exact only to first order, so its second derivatives are refused.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal, Shapes
-from torch_tensor0.tensor._backends._couplings import ROUNDING, Pairs, close_gap, turn_and_mixing
+from torch_tensor0.tensor._backends._couplings import ROUNDING, Pairs, blurred_gap, close_gap, turn_and_mixing
 
 _SECOND_DERIVATIVE = Refusal(
     "A second derivative was taken through an SVD or eigh where two values of a block are equal, or nearly, "
@@ -76,35 +76,57 @@ def svd_needs_mixing(backend: Backend, u: Array, values: Array, vh: Array) -> Ar
     return _svd_has_gap_within(backend, u, values, vh, _close_gap(backend, values))
 
 
-def _differences(backend: Backend, values: Array, largest: Array) -> Pairs:
-    """The pairs whose gap is values[j] - values[i]. ``largest`` is the greatest modulus, with two axes."""
+class _Bounds(NamedTuple):
+    """The gaps up to which two values of a block are equal, close and mixed. Each has two axes."""
+
+    noise: Array
+    close: Array
+    blurred: Array
+
+
+def _bounds(backend: Backend, largest: Array, kept: Array | None) -> _Bounds:
+    scale = largest[..., None, None]
+    noise = ROUNDING * backend.eps(scale) * scale
+    return _Bounds(noise, close_gap(backend, scale), blurred_gap(backend, scale, kept))
+
+
+def _differences(backend: Backend, values: Array, bounds: _Bounds) -> Pairs:
+    """The pairs whose gap is values[j] - values[i]."""
     xp, gaps = backend.xp, values[..., None, :] - values[..., None]
     halves = close_gap(backend, abs(backend.detach(values))) / 2
-    widths, noise = abs(backend.detach(gaps)), ROUNDING * backend.eps(values) * largest
-    is_apart = widths > noise + halves[..., None] + halves[..., None, :]
-    is_close, is_equal = is_apart & (widths <= close_gap(backend, largest)), ~is_apart
-    return Pairs(gaps, is_apart, is_close, xp.triu(is_equal, 1) | xp.tril(is_equal, -1))
+    widths = abs(backend.detach(gaps))
+    is_apart = widths > bounds.noise + halves[..., None] + halves[..., None, :]
+    is_close, is_equal = is_apart & (widths <= bounds.close), ~is_apart
+    is_tied = xp.triu(is_equal, 1) | xp.tril(is_equal, -1)
+    return Pairs(gaps, is_apart, is_close, is_tied, is_close & (widths <= bounds.blurred))
 
 
-def _sums(backend: Backend, values: Array, largest: Array) -> Pairs:
+def _sums(backend: Backend, values: Array, bounds: _Bounds) -> Pairs:
     """The pairs of a singular value and the negative of another."""
     sums = values[..., None, :] + values[..., None]
-    is_apart = sums > ROUNDING * backend.eps(values) * largest
-    return Pairs(sums, is_apart, is_apart & (sums <= close_gap(backend, largest)), ~is_apart)
+    is_apart = sums > bounds.noise
+    is_close = is_apart & (sums <= bounds.close)
+    return Pairs(sums, is_apart, is_close, ~is_apart, is_close & (sums <= bounds.blurred))
+
+
+def _has_mixed(backend: Backend, pairs: Callable[..., Pairs], values: Array, kept: Array | None) -> Array:
+    """Whether forward mode mixes any of the ``pairs`` of a block."""
+    bounds = _bounds(backend, backend.largest(values), kept)
+    return pairs(backend, backend.detach(values), bounds).is_mixed.any(-1).any(-1)
 
 
 def _svd_tangents(
-    backend: Backend, change: Array, u: Array, values: Array, vh: Array, _: Array
+    backend: Backend, change: Array, u: Array, values: Array, vh: Array, _: Array, kept: Array | None = None
 ) -> tuple[Array, ...]:
     xp, adjoint = backend.xp, backend.adjoint
     along_v = change @ adjoint(vh)
     inner = adjoint(u) @ along_v
     even, odd = (inner + adjoint(inner)) / 2, (inner - adjoint(inner)) / 2
     largest = backend.largest(values)
-    scale = largest[..., None, None]
-    differences, sums = _differences(backend, values, scale), _sums(backend, values, scale)
-    together, even_mixing = turn_and_mixing(backend, even, differences, 1, mixes_close=False)
-    against, odd_mixing = turn_and_mixing(backend, odd, sums, -1, mixes_close=False)
+    bounds = _bounds(backend, largest, kept)
+    differences, sums = _differences(backend, values, bounds), _sums(backend, values, bounds)
+    together, even_mixing = turn_and_mixing(backend, even, differences, 1)
+    against, odd_mixing = turn_and_mixing(backend, odd, sums, -1)
     d_u, d_vh = u @ (against + together), (against - together) @ vh
     if u.shape[-2] != vh.shape[-1]:
         over_values = backend.reciprocal(values, ~_vanishes(backend, values, largest))
@@ -115,28 +137,34 @@ def _svd_tangents(
     return d_u, xp.linalg.diagonal(inner).real, d_vh, even_mixing + odd_mixing
 
 
-def _svd_guarded(backend: Backend, u: Array, values: Array, vh: Array, mixing: Array) -> tuple[Array, ...]:
+def _svd_guarded(
+    backend: Backend, u: Array, values: Array, vh: Array, mixing: Array, kept: Array | None = None
+) -> tuple[Array, ...]:
     is_refused = _svd_has_gap_within(backend, u, values, vh, _noise(backend, values))
+    is_refused = is_refused | _has_mixed(backend, _differences, values, kept)
+    if backend.is_complex(u):  # Only then can a value be mixed with its own negative, and with no other.
+        is_refused = is_refused | _has_mixed(backend, _sums, values, kept)
     return backend.refusing_derivative(u, is_refused, _SECOND_DERIVATIVE), values, vh, mixing
 
 
 def _eigh_tangents(
-    is_whole: bool, backend: Backend, change: Array, values: Array, vectors: Array, _: Array
+    backend: Backend, change: Array, values: Array, vectors: Array, _: Array, kept: Array | None = None
 ) -> tuple[Array, ...]:
     xp, adjoint = backend.xp, backend.adjoint
     half = adjoint(vectors) @ (xp.tril(change) + xp.tril(change, -1)) @ vectors / 2
     inner = half + adjoint(half)
-    differences = _differences(backend, values, backend.largest(values)[..., None, None])
-    turn, mixing = turn_and_mixing(backend, inner, differences, 1, mixes_close=is_whole)
+    differences = _differences(backend, values, _bounds(backend, backend.largest(values), kept))
+    turn, mixing = turn_and_mixing(backend, inner, differences, 1)
     return xp.linalg.diagonal(inner).real, vectors @ turn, mixing
 
 
 def _eigh_guarded(
-    is_whole: bool, backend: Backend, values: Array, vectors: Array, mixing: Array
+    backend: Backend, values: Array, vectors: Array, mixing: Array, kept: Array | None = None
 ) -> tuple[Array, ...]:
     # A function of all the values, such as exp, may be as large at the small ones as anywhere.
     least_gap = backend.eps(values) ** 0.4 * backend.largest(values)[..., None]
-    is_refused = _has_gap_within(backend, values, least_gap if is_whole else _noise(backend, values))
+    is_refused = _has_gap_within(backend, values, least_gap if kept is None else _noise(backend, values))
+    is_refused = is_refused | _has_mixed(backend, _differences, values, kept)
     return values, backend.refusing_derivative(vectors, is_refused, _SECOND_DERIVATIVE), mixing
 
 
@@ -168,28 +196,32 @@ def _qr_tangents(backend: Backend, change: Array, q: Array, r: Array) -> tuple[A
 
 
 SVD = Factorisation("svd", ("rk", "k", "kc", "kk"), _svd_tangents, _svd_guarded)
-# A truncation may cut between close values, and would lose a mixing there. WHOLE_EIGH is for keeping all.
-EIGH, WHOLE_EIGH = (
-    Factorisation("eigh", ("k", "rk", "kk"), partial(_eigh_tangents, whole), partial(_eigh_guarded, whole))
-    for whole in (False, True)
-)
+EIGH = Factorisation("eigh", ("k", "rk", "kk"), _eigh_tangents, _eigh_guarded)
 QR = Factorisation("qr", ("rk", "kc"), _qr_tangents)
 
 
-def mixed_factors(backend: Backend, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
-    """The packed factors of ``SVD`` or ``EIGH``. The last is the mixing, or None where none is wanted."""
+def mixed_factors(
+    backend: Backend, rule: Factorisation, array: Array, shapes: Shapes, *known: Array
+) -> tuple[Array, ...]:
+    """The packed factors, as by ``Backend.factorise``. The last is the mixing, or None if none is wanted."""
     if not shapes:
         return *[array.real if axes == "k" else array for axes in rule.axes[:-1]], None
     if backend.wants_mixing(array):
-        return backend.factorise(rule, array, shapes)
+        return backend.factorise(rule, array, shapes, *known)
     return *backend.factors(rule.method, array, shapes), None
+
+
+def turning_factors(backend: Backend, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
+    """``mixed_factors`` that mix only tied values, for a caller that may drop any value, or the mixing."""
+    none_kept = backend.filled(sum(min(shape) for shape in shapes), 0.0, array.real)
+    return mixed_factors(backend, rule, array, shapes, none_kept)
 
 
 def spectrum(backend: Backend, rule: Factorisation, array: Array, shapes: Shapes) -> Array:
     """The packed values of ``SVD`` or ``EIGH``. The vectors are found only if a derivative needs them."""
     if shapes and not backend.may_differentiate(array):
         return backend.factors(f"{rule.method}_values", array, shapes)[0]
-    return mixed_factors(backend, rule, array, shapes)[rule.axes.index("k")]
+    return turning_factors(backend, rule, array, shapes)[rule.axes.index("k")]
 
 
 def guarded_isometries(

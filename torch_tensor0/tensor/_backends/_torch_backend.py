@@ -199,8 +199,11 @@ class _Torch(Backend):
     def may_omit_mixing(self, values: Tensor) -> bool:
         return not is_in_graph() and self.is_readable(values)
 
-    def factorise(self, rule: Factorisation, array: Tensor, shapes: Shapes) -> tuple[Tensor, ...]:
-        return _torch_factorisations.Factorised.apply(_torch_factorisations.Job(self, rule, shapes), array)
+    def factorise(
+        self, rule: Factorisation, array: Tensor, shapes: Shapes, *known: Tensor
+    ) -> tuple[Tensor, ...]:
+        job = _torch_factorisations.Job(self, rule, shapes)
+        return _torch_factorisations.Factorised.apply(job, array, *known)
 
     def value_and_grad(
         self, function: Callable[..., Any], argnums: Any, has_aux: bool, holomorphic: bool, allow_int: bool

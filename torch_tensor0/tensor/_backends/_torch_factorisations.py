@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY
-from torch_tensor0.ops._modes import forward_mode_on, is_differentiated, is_readable
+from torch_tensor0.ops._modes import forward_mode_on, is_differentiated, is_readable, unwrapped
 from torch_tensor0.ops._rules import call
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Shapes
 from torch_tensor0.tensor._backends._eigenvectors import Solver, eig_of_block
@@ -49,7 +49,7 @@ torch.library.register_vmap(FACTORISE, _vmap, lib=LIBRARY)
 
 
 def _if_any(flags: Tensor, compute: Callable[[], Any], otherwise: Any) -> Any:
-    return otherwise if is_readable(flags) and not flags.any() else compute()
+    return otherwise if is_readable(unwrapped(flags)) and not flags.any() else compute()
 
 
 _SOLVER = Solver(torch.linalg.eig, torch.linalg.eigvals, partial(torch.take_along_dim, dim=-1), _if_any)
@@ -77,7 +77,7 @@ class Job:
 
     def pulled_back(self, like: tuple[Any, ...], *arrays: Tensor) -> tuple[Tensor, ...]:
         """The gradient of the packed matrices, from their factors and then the gradients of those."""
-        factors, grads = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+        factors, grads = arrays[: -len(self.rule.axes)], arrays[-len(self.rule.axes) :]
         shape, dtype, device = like
         zeros = torch.zeros(shape, dtype=dtype, device=device)
         return torch.func.vjp(lambda change: self.tangents(change, *factors), zeros)[1](grads)
@@ -87,32 +87,34 @@ class Job:
             return factors
         blocks = self.rule.by_block(self.backend, factors, self.shapes)
         guarded = [self.rule.guarded(self.backend, *block) for block in blocks]
-        return self.backend.packed_factors(guarded, factors[0])
+        return *self.backend.packed_factors(guarded, factors[0]), *factors[len(self.rule.axes) :]
 
 
 class Factorised(torch.autograd.Function):
-    """``apply(job, array)`` gives the packed factors of ``array``, with the derivative of the job's rule."""
+    """``apply(job, array, *known)`` is ``Backend.factorise``, for the rule and the shapes of the job."""
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(job: Job, array: Tensor) -> tuple[Tensor, ...]:
-        return job.rule.factors(job.backend, array, job.shapes)
+    def forward(job: Job, array: Tensor, *known: Tensor) -> tuple[Tensor, ...]:
+        return job.rule.factors(job.backend, array, job.shapes, *fresh(known[1:]))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        ctx.job, array = inputs
+        ctx.job, array, *known = inputs
+        ctx.known_count = len(known)
         ctx.like = array.shape, array.dtype, array.device
-        ctx.save_for_backward(*output)
-        ctx.save_for_forward(*output)
+        ctx.save_for_backward(*output, *known[:1])
+        ctx.save_for_forward(*output, *known[:1])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         job, factors = ctx.job, ctx.job.guarded(ctx.saved_tensors)
-        return None, *job.backend.in_full_precision(partial(job.pulled_back, ctx.like), *factors, *grads)
+        (grad,) = job.backend.in_full_precision(partial(job.pulled_back, ctx.like), *factors, *grads)
+        return None, grad, *[None] * ctx.known_count
 
     @staticmethod
-    def jvp(ctx: Any, _: None, change: Tensor) -> tuple[Tensor, ...]:
+    def jvp(ctx: Any, _: None, change: Tensor, *__: Tensor) -> tuple[Tensor, ...]:
         job = ctx.job
         with forward_mode_on():
             return fresh(job.backend.in_full_precision(job.tangents, change, *job.guarded(ctx.saved_tensors)))

@@ -322,7 +322,7 @@ class TensorMap(BlockMap):
 
     def _pseudoinverse(self, atol: float, rtol: float | None) -> Array:
         backend, shapes = self._backend, shapes_of(self.space)
-        factors = _matrices.mixed_factors(backend, _matrices.SVD, self._whole(), shapes)
+        factors = _matrices.turning_factors(backend, _matrices.SVD, self._whole(), shapes)
         largest = backend.largest(factors[1])
         matrices = []
         for u, values, vh, mixing in _matrices.SVD.by_block(backend, factors, shapes):

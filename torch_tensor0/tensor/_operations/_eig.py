@@ -1,31 +1,21 @@
 """The eigendecomposition of a general map from a space to itself."""
 
-from torch_tensor0.tensor._backends._eigenvectors import DEFECTIVE, EIG, WHOLE_EIG, defective_values
-from torch_tensor0.tensor._backends._matrices import mixed_factors
+from torch_tensor0.tensor._backends._eigenvectors import DEFECTIVE, defective_values
 from torch_tensor0.tensor._compiling import operation
 from torch_tensor0.tensor._maps._block_vector import as_map
 from torch_tensor0.tensor._maps._diagonal import DiagonalTensorMap, SectorVector
 from torch_tensor0.tensor._maps._packed import backend_of, data_of, mixing_of, new_container
 from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, matrices_of, whole_of
-from torch_tensor0.tensor._operations._spectral import Eigenpairs, truncated_eigenpairs
+from torch_tensor0.tensor._operations._spectral import (
+    Eigenpairs,
+    truncated_eigenpairs,
+    turning_eigenpairs,
+    whole_eigenpairs,
+)
 from torch_tensor0.tensor._operations._truncation import Truncation
-from torch_tensor0.tensor._planning._cuts import bond_of, factor_spaces
+from torch_tensor0.tensor._planning._cuts import bond_of
 from torch_tensor0.tensor._planning._structure import shapes_of
 from torch_tensor0.tensor._spaces._hom import require_square
-
-
-@operation
-def _unguarded_eig(caller: str, tensor: BlockMap, is_whole: bool) -> Eigenpairs:
-    """D and V, whose derivatives are not yet refused at defective values."""
-    require_square(caller, as_map(caller, tensor).space)
-    backend, bond = backend_of(tensor), bond_of(tensor.space)
-    rule = WHOLE_EIG if is_whole else EIG
-    values, vectors, mixing = mixed_factors(backend, rule, whole_of(tensor), shapes_of(tensor.space))
-    space, _ = factor_spaces(tensor.space, bond)
-    return (  # Without blocks, the empty factors are real so far.
-        new_container(backend, "DiagonalTensorMap", bond, values, mixing).complex(),
-        new_container(backend, "TensorMap", space, vectors).complex(),
-    )
 
 
 @operation
@@ -68,7 +58,7 @@ def eig_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
         >>> d.storage.data
         tensor([-2.+0.j,  1.+0.j])
     """
-    whole = _unguarded_eig("eig_full", tensor, is_whole=True)
+    whole = whole_eigenpairs("eig_full", "eig", tensor)
     return _guarded_eig(whole, whole)
 
 
@@ -78,7 +68,7 @@ def eig_vals(tensor: BlockMap) -> SectorVector:
     require_square("eig_vals", as_map("eig_vals", tensor).space)
     backend, array, shapes = backend_of(tensor), whole_of(tensor), shapes_of(tensor.space)
     if not shapes or backend.may_differentiate(array):
-        whole = _unguarded_eig("eig_vals", tensor, is_whole=False)
+        whole = turning_eigenpairs("eig", tensor)
         return _guarded_eig(whole, whole)[0].diag()
     (values,) = backend.factors("eig_values", array, shapes)
     return new_container(backend, "SectorVector", bond_of(tensor.space), values)
@@ -97,5 +87,7 @@ def eig_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[Dia
     """
     if not (trunc is None or isinstance(trunc, Truncation)):
         raise TypeError(f"eig_trunc: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
-    whole = _unguarded_eig("eig_trunc", tensor, is_whole=trunc is None)
-    return _guarded_eig(whole if trunc is None else truncated_eigenpairs(*whole, trunc), whole)
+    if trunc is not None:
+        return _guarded_eig(*truncated_eigenpairs("eig", tensor, trunc))
+    whole = whole_eigenpairs("eig_trunc", "eig", tensor)
+    return _guarded_eig(whole, whole)

@@ -19,11 +19,11 @@ from torch_tensor0.tensor._maps._tensor_map import (
 )
 from torch_tensor0.tensor._operations._randomised import randomised_svd
 from torch_tensor0.tensor._operations._spectral import (
-    Svd,
     TruncatedSvd,
-    eigh_maps,
     truncated_eigenpairs,
     truncated_svd,
+    whole_eigenpairs,
+    whole_svd,
 )
 from torch_tensor0.tensor._operations._truncation import Truncation, notrunc
 from torch_tensor0.tensor._planning._cuts import bond_of, factor_spaces
@@ -75,7 +75,7 @@ def svd_compact(tensor: BlockMap) -> tuple[TensorMap, DiagonalTensorMap, TensorM
     ``U`` and ``Vh.adjoint()`` are isometries from one new leg. ``S`` is a real :class:`DiagonalTensorMap` on
     that leg, whose values descend within each sector.
     """
-    return Svd(as_map("svd_compact", tensor)).maps()
+    return whole_svd(as_map("svd_compact", tensor))
 
 
 @operation
@@ -114,7 +114,7 @@ def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
     Only the lower triangle of each block is read. ``D`` is a real :class:`DiagonalTensorMap`, whose values
     ascend within each sector, and ``V`` is unitary.
     """
-    return eigh_maps("eigh_full", tensor, is_whole=True)
+    return whole_eigenpairs("eigh_full", "eigh", tensor)
 
 
 @operation
@@ -181,8 +181,8 @@ def eigh_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[Di
         for which ``tensor @ V`` is ``V @ D``.
     """
     if _truncates(trunc, "eigh_trunc"):
-        return truncated_eigenpairs(*eigh_maps("eigh_trunc", tensor, is_whole=False), trunc)
-    return eigh_maps("eigh_trunc", tensor, is_whole=True)
+        return truncated_eigenpairs("eigh", tensor, trunc)[0]
+    return whole_eigenpairs("eigh_trunc", "eigh", tensor)
 
 
 def _uses_svd(caller: str, alg: str | None, other_alg: str, trunc: Truncation | None) -> bool:

@@ -46,6 +46,10 @@ class Selection(ABC):
         """The values that are not kept, in any order."""
 
     @abstractmethod
+    def flags(self, values: Array) -> Array:
+        """An array like the real ``values``, with 1 for each that is kept and 0 for the rest."""
+
+    @abstractmethod
     def mixing(self, mixing: Array) -> Array:
         """The kept rows and columns of a matrix on the old leg."""
 
@@ -76,6 +80,12 @@ class KnownPlaces(Selection):
 
     def dropped(self, values: Array) -> Array:
         return values[self._cut.dropped]
+
+    def flags(self, values: Array) -> Array:
+        choices = np.zeros(len(values), np.int64)
+        choices[self._cut.kept] = 1
+        zero_and_one = self.backend.filled(2, 1.0, values).cumsum(-1) - 1
+        return zero_and_one[choices]
 
     def mixing(self, mixing: Array) -> Array:
         return self.backend.move(self._cut.mixing(), mixing)
@@ -143,6 +153,16 @@ class FixedBond(Selection):
 
     def dropped(self, values: Array) -> Array:
         return self._by_block(self._taken, values, [(rank,) for rank in self._ranks], self._dropped)
+
+    def flags(self, values: Array) -> Array:
+        def is_kept(block: Array, places: Places) -> Array:
+            all_places = self.backend.xp.ones_like(block).cumsum(-1) - 1
+            if isinstance(places, slice):
+                return all_places < places.stop
+            return (all_places[..., None] == places[..., None, :]).any(-1)
+
+        flags = self._by_block(is_kept, values, [(rank,) for rank in self._ranks], self._kept)
+        return self.backend.cast(flags, values.dtype)
 
     def mixing(self, mixing: Array) -> Array:
         def both_sides(block: Array, places: Places) -> Array:

@@ -62,6 +62,7 @@ def test_shapes_and_dtypes(device):
     assert curve.discount(t.to(device)).device == rows.device
     dtypes = [curve.discount(each).dtype for each in (1, [1, 2], np.ones(2), t.float(), t)]
     assert dtypes == [torch.float64, torch.get_default_dtype(), torch.float64, torch.float32, torch.float64]
+    assert DiscountCurve(TIMES, rows).discount(np.ones(2, np.float32)).dtype == torch.float32
     assert curve.discount(torch.tensor(-1.0)).isnan()
 
 

@@ -82,8 +82,9 @@ class DiscountCurve(MarketData):
     def discount(self, t: Value) -> Tensor:
         """The price of 1 paid at each of the times ``t``, with shape ``(*batch_shape, *t.shape)``.
 
-        It has the dtype of ``t`` if that is a tensor or a NumPy array. Otherwise it has that of a process on
-        this curve, but a single number is in float64, which promotes no paths.
+        It has the dtype of ``t`` if that is a floating tensor, or a NumPy array in float32 or float64.
+        Otherwise it has that of a process on this curve, but a single number is in float64, which promotes
+        no paths.
         """
         structure, times = self._at(t)
         return self._rounded((-structure.integral(times)).exp(), t)
@@ -109,6 +110,8 @@ class DiscountCurve(MarketData):
     def _rounded(self, result: Tensor, t: Value) -> Tensor:
         if isinstance(t, Tensor) and t.is_floating_point():
             return result.to(t.dtype)
+        if isinstance(t, np.ndarray) and t.dtype == np.float32:
+            return result.float()
         is_exact = result.dim() == 0 or (isinstance(t, np.ndarray) and t.dtype == np.float64)
         return result if is_exact else result.to(self._like.dtype)
 

@@ -245,3 +245,39 @@ def test_sample_par_gives_the_derivative_of_each_path(device):
 )
 def test_a_later_gap_that_rests_at_zero_is_not_on_the_boundary_of_an_earlier_one(payoff, device):
     assert_matches_differences(lambda sigma: p.Gbm(0.0, sigma, 13, 100.0), payoff, 0.2, 0.03, device, 4 * M)
+
+
+def cliquet(x):
+    return (x[:, 1:] / x[:, :-1] - 1).clamp(0, 0.05).sum(1)
+
+
+@pytest.mark.parametrize("level", [0.1, 0.099999994], ids=["exactly", "up to rounding"])
+def test_an_atom_on_the_boundary_may_have_paths_on_both_sides(level, device):
+    assert_matches_differences(
+        lambda sigma: p.Gbm(0.0, sigma, 5, 100.0), lambda x: cliquet(x) >= level, 0.2, 0.01, device, 4 * M
+    )
+
+
+@pytest.mark.parametrize(
+    "payoff",
+    [
+        lambda x: cliquet(x) * x[:, 0] > 9.8,
+        lambda x: torch.where(x[:, 2] < 90, x[:, 0], x[:, -1]) > 101,
+        lambda x: (x[:, 2] >= 90) * (x[:, -1] - x[:, 0]) + x[:, 0] > 101,
+    ],
+    ids=["capped terms", "a choice", "a factor of 0"],
+)
+def test_an_atom_that_moves_inside_a_window_crosses_nothing(payoff, device):
+    assert_matches_differences(lambda s0: p.Gbm(0.0, 0.2, 5, s0), payoff, 100.0, 0.4, device, 4 * M)
+
+
+def test_a_kink_on_an_atom_shares_its_boundary_with_the_kinks_behind_it(device):
+    def payoff(x):
+        return ((x[:, 2] - 100).relu() - (x[:, 1] - 100).relu()).relu()
+
+    s0 = leaf(100.0, device)
+    _, _, ((gamma,),) = p.Gbm(0.0, 0.2, 3, s0).greeks(payoff, 8 * M, [s0], order=2, key=1)
+    with torch.no_grad():
+        low, middle, high = (p.Gbm(0.0, 0.2, 3, s0 + s).sample_map(16 * M, payoff, key=2) for s in (-2, 0, 2))
+    differences = (low - 2 * middle + high) / 4
+    assert_covers(gamma, differences.mean().item(), differences.std().item() / math.sqrt(16 * M))

@@ -74,8 +74,8 @@ class Watched(NamedTuple):
     hints: Gates
 
 
-def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
-    """The offer of a path whose own gap is small.
+def in_window(edge: Edge, window: Window, has_density: Expr, time: Expr, number: Expr) -> Offer:
+    """The offer of a path whose own gap is small, if that gap ``has_density`` there.
 
     The kernel 6 (1 - u) (1 - 2 u) has no first moment, so the bias is of the second order in the width even
     if the payoff or the density has a kink on the boundary.
@@ -84,7 +84,7 @@ def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
     fixed = detached(size)
     u = size * (1 / window.width)
     gain = (1 - u) * (1 - 2 * u) * (6 / window.spread)
-    is_inside = (fixed > 0) & (fixed < window.width)
+    is_inside = (fixed > 0) & (fixed < window.width) & has_density
     return Offer(
         is_inside * (window.is_two_sided.where(0.5, 1.0) / window.share),
         Term(time, number, fixed, gain, edge.gap),
@@ -92,14 +92,13 @@ def in_window(edge: Edge, window: Window, time: Expr, number: Expr) -> Offer:
     )
 
 
-def on_boundary(
-    boundary: Boundary, edge: Edge, window: Window, time: Expr, number: Expr, side: Expr
-) -> Offer:
+def on_boundary(boundary: Boundary, edge: Edge, window: Window, side: Expr, unsolved: Offer) -> Offer:
     """The offer whose twins are moved onto the boundary, which has no bias.
 
     They stop at a margin from it, on a ``side`` that is 1 or -1 with equal chances, as in a window.
 
-    Where the draws of this step hardly move the gap, as under a variance near 0, the window serves instead.
+    Where the draws of this step hardly move the gap, as under a variance near 0, the window's offer,
+    ``unsolved``, serves instead.
     """
     root, slope, distance, direction = boundary
     fixed, steepness = detached(root), detached(abs(slope))
@@ -108,11 +107,12 @@ def on_boundary(
     near = node("where", is_near, fixed, 0.0)
     weight = (-0.5 * near * near).exp() * (scale / math.sqrt(2 * math.pi)) * (1 / steepness)
     density_ratio = with_slopes_of(lift(1.0), (0.5 * (fixed - root) * (fixed + root)).exp())
-    term = Term(time, number, lift(0.0), density_ratio * (detached(slope) * (-1 / scale)), root)
+    gain = density_ratio * (detached(slope) * (-1 / scale))
+    term = unsolved.term._replace(distance=lift(0.0), gain=gain, push=root)
     distance += side * window.margin(edge.flag) * (1 / steepness)
     shifts = {draw: distance * share for draw, share in direction.items()}
     solved = Offer(node("where", is_near, weight, 0.0), term, shifts)
-    return _either(steepness > _LEAST_SLOPE * window.width, solved, in_window(edge, window, time, number))
+    return _either(steepness > _LEAST_SLOPE * window.width, solved, unsolved)
 
 
 def of_chance(chance: Expr, time: Expr, number: Expr) -> Offer:

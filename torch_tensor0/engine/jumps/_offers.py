@@ -16,6 +16,7 @@ from torch_tensor0.engine.jumps._candidates import (
     Choice,
     Offer,
     Watched,
+    Window,
     gated,
     hinted,
     in_window,
@@ -23,6 +24,7 @@ from torch_tensor0.engine.jumps._candidates import (
     on_boundary,
 )
 from torch_tensor0.engine.jumps._dates import Dates
+from torch_tensor0.engine.jumps._density import Densities
 from torch_tensor0.engine.jumps._edges import Edge, Gates, random_values
 from torch_tensor0.engine.jumps._spreads import all_of
 
@@ -38,7 +40,9 @@ class Offers:
     """The offers of the ``watched`` edges. ``side`` is a draw of the step, for ``on_boundary``.
 
     Attributes:
+        densities: What the windows ask of each path, with the states that this takes.
         places: The place of each edge, by its flag.
+        solved: The flags of the edges whose boundaries are solved for.
         shifted: The draws that an offer may move.
     """
 
@@ -46,7 +50,9 @@ class Offers:
         self._program, self._dates, self._side = program, dates, side
         self._is_stored, self._column = dates.reached()
         self._has_random_start = not random_values(program).isdisjoint(program.initial.values())
+        self.densities = Densities(program)
         self.places: dict[Expr, Place] = {}
+        self.solved: set[Expr] = set()
         self.shifted: set[Expr] = set()
         # By section, and then by whether they wait for a stored point and by their schedule of dates.
         self._groups: dict[str, dict[tuple[bool, tuple[tuple[Expr, bool], ...]], list[Offer]]] = {}
@@ -113,16 +119,25 @@ class Offers:
         if edge.is_chance:
             self._offer(edge.section, edge.gates, of_chance(edge.flag.operands[0], time, name))
         elif boundary is None:
-            self._offer(edge.section, edge.gates, hinted(all_of(hints), in_window(edge, window, time, name)))
+            self._offer(
+                edge.section, edge.gates, hinted(all_of(hints), self._in_window(edge, window, time, name))
+            )
         else:
+            self.solved.add(edge.flag)
             self.shifted.update(boundary.direction)
             ahead = window._replace(spread=self._ahead[window.spread], sign=self._ahead[window.sign])
-            offer = on_boundary(boundary, edge._replace(flag=flag), ahead, index + 1, name, self._side)
+            unsolved = self._in_window(edge._replace(flag=flag), ahead, index + 1, name)
+            offer = on_boundary(boundary, edge._replace(flag=flag), ahead, self._side, unsolved)
             if is_ahead:
                 hints = {self._ahead[flag]: side for flag, side in hints.items() if flag in self._ahead}
             self._offer_in_step(edge, is_ahead, hinted(all_of(hints), offer))
             if is_ahead and self._has_random_start:  # No step leads to point 0.
-                self._offer(edge.section, edge.gates | {index: False}, in_window(edge, window, time, name))
+                self._offer(
+                    edge.section, edge.gates | {index: False}, self._in_window(edge, window, time, name)
+                )
+
+    def _in_window(self, edge: Edge, window: Window, time: Expr, name: Expr) -> Offer:
+        return in_window(edge, window, self.densities.of(edge.gap), time, name)
 
     def _is_schedule(self, condition: Expr) -> bool:
         return self._dates.by_column(condition) is not None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch_tensor0.engine.ir._arrays import filled, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node
+from torch_tensor0.engine.ir._marks import unmarked
 from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.jumps._candidates import Window
 from torch_tensor0.engine.jumps._dates import Dates
@@ -14,14 +15,18 @@ from torch_tensor0.engine.jumps._edges import Edge
 # The name of the output of a pilot.
 GAPS = "mean.gaps"
 # For each edge: the paths with a gap, those above and below 0, its sum, its squares above and below 0, and
-# the changes that were seen with theirs.
-_SUMS = 8
+# the changes that were seen with theirs. Then come the paths of a ``_Pile`` and the sizes of their gaps.
+_SUMS = 10
 # A gap that moves smoothly, such as that of an average, counts as moving by this share of its whole spread.
 _LEAST_SHARE = 1 / 32
 # Gaps of one sign that all stay within so many spreads of 0 are an atom.
 _WIDEST_ATOM = 1e-3
 # A variance below this share of the mean square is rounding.
 _LEAST_VARIANCE = 1e-13
+# A gap within this share of its two sides lies on the boundary, as a sum of capped terms may, up to rounding.
+_ON_THE_BOUNDARY = 2.5e-7
+# One path may lie there by chance.
+_FEWEST_IN_A_PILE = 2
 
 
 def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
@@ -37,11 +42,16 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
     for edge in edges:
         size, gap = edge.flag.size, edge.gap
         squares, count = filled(0.0, size), filled(0.0, size)
+        resting = spread(_resting_side(edge), size)
         if edge.section in changes:
             is_due = all_of(dates.schedule(edge.gates))
             last = new_state(filled(math.nan, size))
             is_seen = _is_finite(gap - last)
-            new = {last: node("where", _is_finite(gap), gap, last)}
+            rested = new_state(filled(0.0, size))
+            new = {
+                last: node("where", _is_finite(gap), gap, last),
+                rested: node("where", _is_finite(gap), resting, rested),
+            }
             due = dates.by_column(is_due)
             if edge.section == "step" or due is None or due.sum() > 1:
                 squares, count = new_state(squares), new_state(count)
@@ -50,14 +60,25 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
                     count: count + is_seen,
                 }
             changes[edge.section] |= {old.fields[0]: node("where", is_due, x, old) for old, x in new.items()}
+        elif edge.section == "start":
+            last, rested = new_state(gap), new_state(resting)
         else:
-            last = new_state(gap) if edge.section == "start" else gap
+            last, rested = gap, resting
         value = node("where", _is_finite(last), last, 0.0)
         sides = (value.max(0) ** 2, value.min(0) ** 2)
-        terms = (_is_finite(last), value > 0, value < 0, value, *sides, count, squares)
+        pile = (rested, abs(rested * value))
+        terms = (_is_finite(last), value > 0, value < 0, value, *sides, count, squares, *pile)
         sums += [spread(term, size) for term in terms]
     port = Port("param", GAPS, sum(term.size for term in sums))
     return Program(program.inputs, (port,), initial, changes["step"], (tuple(sums),), changes["observe"])
+
+
+def _resting_side(edge: Edge) -> Expr:
+    """For a path on the boundary, 1 if its flag holds and -1 if it fails. For any other, 0."""
+    left, right = map(unmarked, edge.flag.operands)
+    holds = edge.gap > 0 if edge.flag.op == "lt" else edge.gap >= 0
+    is_resting = _is_finite(edge.gap) & (abs(edge.gap) <= _ON_THE_BOUNDARY * (abs(left) + abs(right)))
+    return node("where", is_resting, 2 * holds - 1, 0.0)
 
 
 def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Window]:
@@ -69,7 +90,7 @@ def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Wind
     windows, row = [], 0
     for edge in edges:
         size = edge.flag.size
-        paths, above, below, total, squares_above, squares_below, count, squares = (
+        paths, above, below, total, squares_above, squares_below, count, squares, *resting = (
             node("param", fields=(number, row + size * place), size=size) for place in range(_SUMS)
         )
         row += size * _SUMS
@@ -80,8 +101,9 @@ def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Wind
         found = node("where", count > 0, by_date, whole)
         window = blank._replace(spread=found)
         upper, lower = _Side(above, squares_above), _Side(below, squares_below)
-        atom = upper.atom(found).max(lower.atom(found))
-        windows.append(window._replace(sign=_sign_of(edge, window.width, upper, lower), atom=atom))
+        pile = _Pile(*resting)
+        atom = upper.atom(found).max(lower.atom(found)).max(pile.atom())
+        windows.append(window._replace(sign=_sign_of(edge, window.width, upper, lower, pile), atom=atom))
     return windows
 
 
@@ -100,15 +122,32 @@ class _Side(NamedTuple):
         return node("where", bound < _WIDEST_ATOM * spread, bound, 0.0)
 
 
-def _sign_of(edge: Edge, width: Expr, above: _Side, below: _Side) -> Expr:
+class _Pile(NamedTuple):
+    """The paths that a pilot has seen on the boundary."""
+
+    paths: Expr  # It is negative if their flag fails.
+    sizes: Expr  # The sum of the sizes of their gaps.
+
+    @property
+    def is_seen(self) -> Expr:
+        return abs(self.paths) >= _FEWEST_IN_A_PILE
+
+    def atom(self) -> Expr:
+        """A bound on their gaps, or 0 without a pile."""
+        return node("where", self.is_seen, 2 * self.sizes / abs(self.paths), 0.0)
+
+
+def _sign_of(edge: Edge, width: Expr, above: _Side, below: _Side, pile: _Pile) -> Expr:
     """The side of the boundary on which a window must lie to hold no pile of paths, or 0 for both.
 
     Paths that never cross may pile up at a gap of 0, as where it absorbs them. The window then lies where the
     flag differs from theirs. In ``x < 1e-8`` they pile up just past it, and the window lies opposite them.
+    So it does for a pile with paths on both sides: those that join it from its own side change no flag.
     """
     is_crossed = (above.paths > 0) & (below.paths > 0)
     away_from_zero = 1.0 if edge.flag.op == "lt" else -1.0
-    return node("where", is_crossed, above.reaches(width) - below.reaches(width), away_from_zero)
+    sign = node("where", is_crossed, above.reaches(width) - below.reaches(width), away_from_zero)
+    return node("where", (sign == 0) & pile.is_seen, node("where", pile.paths > 0, -1.0, 1.0), sign)
 
 
 def all_of(gates: dict[Expr, bool]) -> Expr:

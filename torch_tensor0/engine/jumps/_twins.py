@@ -51,11 +51,9 @@ class Twinned:
         self._only_chances = all(own.edge.is_chance for own in watched)
         self._sided = downstream(program, self._windows.__contains__)
         self._moved = downstream(program, offers.shifted.__contains__)
-        self.initial, self.updated, self.noted = (
-            dict(program.initial),
-            dict(program.updated),
-            dict(program.noted),
-        )
+        self.initial = {**program.initial, **offers.densities.initial}
+        self.updated = {**program.updated, **offers.densities.updated}
+        self.noted = {**program.noted, **offers.densities.noted}
         self._numbers = count(len(self.initial))
         self._sites = sites
         self._held = [state(next(self._numbers)) for _ in range(1 + len(Term._fields))]
@@ -154,7 +152,9 @@ class Twinned:
             abs(size - term.distance) < MARGINS_IN_A_TIE * window.margin(natural)
         )
         is_later = (term.time < time) | (is_now & (term.number < number))
-        is_two_sided = window.is_two_sided | (term.distance == 0)
+        # A solved boundary is met from both sides, wherever its window lies.
+        is_solved = (term.distance == 0) if flag in self._offers.solved else lift(0.0)
+        is_two_sided = window.is_two_sided | is_solved
         crossed = node("where", is_two_sided, ~natural, window.sign < 0)
         return node(
             "where",

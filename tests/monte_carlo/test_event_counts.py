@@ -66,3 +66,23 @@ def test_a_parameter_of_the_sizes_keeps_its_derivative(device):
     process = p.CompoundPoisson(d.Normal(k, 1.0), 3.0, t_max=1.0)
     _, (slope,) = process.greeks(lambda events: events.sums[:, -1] + events.count * k, 4000, [k], key=1)
     assert abs(slope.mean - 6) < 4 * slope.stderr < 0.4
+
+
+@pytest.mark.parametrize("mode", ["backward", "compile"])
+def test_events_that_never_come_are_refused_whatever_the_payoff_reads(device, mode, fresh_compiler):
+    def mean(mu):
+        def payoff(times):
+            is_finite = times.isfinite()
+            if mode == "backward":  # Reading the values keeps the payoff in PyTorch.
+                is_finite = is_finite.new_tensor(is_finite.tolist())
+            return is_finite.sum(1) * (1 + mu)
+
+        return p.Hawkes(mu, 1.0, 2.0, 4, lambda0=3.0).expectation(payoff, 64, key=1).mean
+
+    run = torch.compile(mean, backend="aot_eager") if mode == "compile" else mean
+    positive, zero = (torch.tensor(mu, device=device, requires_grad=True) for mu in (0.5, 0.0))
+    assert torch.autograd.grad(run(positive), positive)[0] == 4
+    price = run(zero)
+    assert 1 < price < 4
+    with pytest.raises(NotImplementedError, match="`times` of Hawkes, since some events never come"):
+        price.backward()

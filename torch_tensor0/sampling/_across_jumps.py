@@ -54,8 +54,10 @@ def mean_of(sampler: Sampler, whole: Draw, m: int, order: int | None, hidden: li
 
 
 def _note_hidden(true: TruePass, hidden: Sequence[Any], movers: list[Tensor], parts: list[Tensor]) -> None:
-    for (order, opcode, place, part, _), mover in zip(hidden, movers, strict=True):
-        true.cannot_serve(Unserved([mover], order, opcode, place), None if part is None else parts[part])
+    for (order, opcode, place, part, _, needs_infinity), mover in zip(hidden, movers, strict=True):
+        is_due = parts[0].isinf().any() if needs_infinity else None
+        unserved = Unserved([mover], order, opcode, place, is_due)
+        true.cannot_serve(unserved, None if part is None else parts[part])
 
 
 def across_jumps(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:

@@ -17,7 +17,7 @@ from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._error_slopes import with_error_refusals, with_results_on_tripwire
 from torch_tensor0.sampling._estimates import MULTIPLES, TORCH, check_multiple
-from torch_tensor0.sampling._event_counts import moving_counts
+from torch_tensor0.sampling._event_counts import events_that_never_come, moving_counts
 from torch_tensor0.sampling._expectation import Target, check_shares, expectation_of, progress_bar
 from torch_tensor0.sampling._fused import Fused, fused_question
 from torch_tensor0.sampling._host_output import draw_into
@@ -205,9 +205,8 @@ def chunks_for_mean(
         chunks = chunks._replace(
             size=min(chunks.size, sampler.paths_at_once(chunk_room(sampler, whole, 1)[0]))
         )
-    chunks = across_jumps(
-        chunks, quiet, mean_of(sampler, whole, m, order, hidden + switches + moving_counts(sampler))
-    )
+    unserved = hidden + switches + moving_counts(sampler) + events_that_never_come(sampler)
+    chunks = across_jumps(chunks, quiet, mean_of(sampler, whole, m, order, unserved))
     return without_slopes_at_zero(chunks, sampler, rates)
 
 

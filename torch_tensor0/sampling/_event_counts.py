@@ -21,7 +21,7 @@ def moving_counts(sampler: Sampler) -> list[Hidden]:
     if not definition.grid.counts_events:
         return []
     key, field = definition.key, "count" if definition.grid.has_horizon else "labels"
-    ports = _constant_for(key.model, key.widths, key.options, tuple(key.variant))
+    ports, _ = _constant_for(key.model, key.widths, key.options, tuple(key.variant))
     # A stream of waits is no input of the sampler. It is refused where it is drawn.
     moving = [name for name in ports if name in sampler.inputs and may_move(sampler.inputs[name])]
     return [
@@ -30,14 +30,28 @@ def moving_counts(sampler: Sampler) -> list[Hidden]:
     ]
 
 
+def events_that_never_come(sampler: Sampler) -> list[Hidden]:
+    """The jump behind a fixed number of events, if some have infinite times: a parameter moves how many."""
+    definition = sampler.definition
+    if not definition.grid.counts_events or definition.grid.has_horizon:
+        return []
+    key = definition.key
+    _, ports = _constant_for(key.model, key.widths, key.options, tuple(key.variant))
+    place = (
+        f" of {sampler.values.owner}, since some events never come, as at a baseline rate of 0 (a small "
+        "positive rate avoids that)"
+    )
+    return [Hidden(1, "times", place, None, ports, needs_infinity=True)]
+
+
 @constant_under_compile
-def _constant_for(model: type, widths: Any, options: Any, variant: tuple[Any, ...]) -> tuple[str, ...]:
+def _constant_for(model: type, widths: Any, options: Any, variant: tuple[Any, ...]) -> tuple[Any, ...]:
     return _ports(ProgramKey(model, widths, options, Variant(*variant)))
 
 
 @lru_cache(maxsize=1024)
-def _ports(key: ProgramKey) -> tuple[str, ...]:
-    """The inputs that move a count or a choice of the program."""
+def _ports(key: ProgramKey) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The inputs that move a count or a choice of the program, and those that move its times."""
     program = programs_for(key).main
     deciding = [value.operands[1] for value in operands_first(program.roots()) if value.op == "discrete"]
-    return ports_that_move(program, deciding)
+    return ports_that_move(program, deciding), ports_that_move(program, program.observed[0])

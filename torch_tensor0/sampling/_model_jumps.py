@@ -35,6 +35,7 @@ class Hidden(NamedTuple):
         int | None
     )  # The statistic that rests on it, counted from the end of the result. None for all parts.
     inputs: tuple[str, ...]  # The ports that move it.
+    needs_infinity: bool = False  # It is there only if the first part of the paths has an infinite entry.
 
     def among(self, inputs: dict[str, Tensor]) -> list[Tensor]:
         """The tensors among ``inputs`` that move this jump or kink."""

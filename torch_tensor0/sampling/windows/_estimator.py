@@ -81,9 +81,13 @@ def _refusals(first: TruePass, causes: int, keys: list[Key]) -> list[Tensor]:
         if key in first.obstacles
     ]
     moving: dict[tuple[int, str, str], list[Tensor]] = defaultdict(list)
+    by_values = []
     for each in unserved:
-        moving[each.order, each.name, each.problem] += each.moving
-    return [refusal(tensors, *words) for words, tensors in moving.items()]
+        if each.is_due is None:
+            moving[each.order, each.name, each.problem] += each.moving
+        else:
+            by_values.append(refusal(*each))
+    return [refusal(tensors, *words) for words, tensors in moving.items()] + by_values
 
 
 def _averageable(part: Tensor, dtype: torch.dtype) -> Tensor:

@@ -61,6 +61,7 @@ class Unserved(NamedTuple):
     order: int
     name: str
     problem: str
+    is_due: Tensor | None = None  # Whether the values call for it. Without this, they always do.
 
 
 class _Differentiable(Watcher):

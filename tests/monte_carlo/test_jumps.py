@@ -281,3 +281,30 @@ def test_a_kink_on_an_atom_shares_its_boundary_with_the_kinks_behind_it(device):
         low, middle, high = (p.Gbm(0.0, 0.2, 3, s0 + s).sample_map(16 * M, payoff, key=2) for s in (-2, 0, 2))
     differences = (low - 2 * middle + high) / 4
     assert_covers(gamma, differences.mean().item(), differences.std().item() / math.sqrt(16 * M))
+
+
+def stalling(s0, mu=0.02, scheme="euler"):
+    """A price whose variance is often 0, so that a step moves it by its drift alone."""
+    return p.Heston(2.0, 0.05, 0.3 if scheme == "euler" else 1.0, -0.6, mu, 5, s0=s0, v0=0.04, scheme=scheme)
+
+
+@pytest.mark.parametrize("scheme", ["euler", "qe"])
+def test_prices_with_no_noise_between_them_do_not_cross(scheme, device):
+    def payoff(paths):
+        return paths.s.diff().sign().sum(1) * paths.s[:, -1]
+
+    assert_matches_differences(lambda s0: stalling(s0, scheme=scheme), payoff, 100.0, 1.0, device)
+
+
+def test_a_return_that_is_its_drift_alone_does_not_cross(device):
+    def payoff(paths):
+        return (paths.s[:, 1:] / paths.s[:, :-1] > 1).sum(1).double()
+
+    assert_matches_differences(lambda mu: stalling(100.0, mu), payoff, 0.02, 0.01, device)
+
+
+def test_a_level_inside_a_narrow_cluster_is_crossed_by_it(device):
+    def payoff(paths):
+        return (paths.s.diff() > 0.5).sum(1).double()
+
+    assert_matches_differences(lambda mu: stalling(100.0, mu), payoff, 0.02, 0.0003, device, 4 * M)

@@ -50,7 +50,7 @@ class Offers:
         self._program, self._dates, self._side = program, dates, side
         self._is_stored, self._column = dates.reached()
         self._has_random_start = not random_values(program).isdisjoint(program.initial.values())
-        self.densities = Densities(program)
+        self.densities = Densities(program, dates)
         self.places: dict[Expr, Place] = {}
         self.solved: set[Expr] = set()
         self.shifted: set[Expr] = set()
@@ -137,7 +137,11 @@ class Offers:
                 )
 
     def _in_window(self, edge: Edge, window: Window, time: Expr, name: Expr) -> Offer:
-        return in_window(edge, window, self.densities.of(edge.gap), time, name)
+        density = self.densities.of(edge.gap)
+        if self.densities.may_narrow:
+            window = window._replace(share=window.share * node("where", density > 0, density, 1.0))
+            density = density > 0
+        return in_window(edge, window, density, time, name)
 
     def _is_schedule(self, condition: Expr) -> bool:
         return self._dates.by_column(condition) is not None

@@ -51,9 +51,10 @@ class Twinned:
         self._only_chances = all(own.edge.is_chance for own in watched)
         self._sided = downstream(program, self._windows.__contains__)
         self._moved = downstream(program, offers.shifted.__contains__)
-        self.initial = {**program.initial, **offers.densities.initial}
-        self.updated = {**program.updated, **offers.densities.updated}
-        self.noted = {**program.noted, **offers.densities.noted}
+        initial, updated, noted = offers.densities.states()
+        self.initial = {**program.initial, **initial}
+        self.updated = {**program.updated, **updated}
+        self.noted = {**program.noted, **noted}
         self._numbers = count(len(self.initial))
         self._sites = sites
         self._held = [state(next(self._numbers)) for _ in range(1 + len(Term._fields))]

@@ -354,3 +354,45 @@ def test_a_jump_in_the_kernel_is_refused_only_for_the_stored_paths_that_rest_on_
         greeks(gbm, lambda q: last(q.x) * last(q.hit).isinf(), order=2)
     with pytest.raises(NotImplementedError, match="the model's functions"):
         greeks(p.Sde(lambda t, x: torch.where(x > 100, -1.0, 1.0), 1.0, spot, 5), last, order=2)
+
+
+IN_TWO_UNITS = {
+    "ratio": lambda x: (last(x) > 105) * (last(x) / 100 > 1.05),
+    "logarithm": lambda x: (last(x) > 105) * ~(last(x).log() <= math.log(105)),
+    "a minimum and its term": lambda x: (x.amin(1) < 98) * (last(x) / 100 < 0.98),
+}
+
+
+@pytest.mark.parametrize("name", IN_TWO_UNITS)
+def test_one_boundary_in_two_units_counts_once(device, name):
+    """Each payoff is a digital, whose vega is small beside the change that a shifted boundary makes."""
+    sigma, (strike, side) = leaf(0.2, device), (98, -1) if "minimum" in name else (105, 1)
+    payoff = on_stored_paths(IN_TWO_UNITS[name])
+    _, (vega,) = p.Gbm(0.0, sigma, 5, 100.0).greeks(payoff, 1 << 15, [sigma], key=1)
+    d = math.log(100 / strike) / 0.2 - 0.1
+    assert abs(vega.mean + side * stats.norm.pdf(d) * (d + 0.2) / 0.2) < 4 * vega.stderr < 0.06
+
+
+@pytest.mark.parametrize("mode", ["vmap", "compile"])
+def test_two_units_are_found_under_transforms(device, mode, fresh_compiler):
+    def mean(sigma):
+        payoff = IN_TWO_UNITS["ratio"]
+        payoff = on_stored_paths(payoff) if mode == "vmap" else payoff
+        return p.Gbm(0.0, sigma, 2, 100.0).expectation(payoff, 1 << 14, key=1).mean
+
+    sigma = leaf(0.2, device)
+    if mode == "vmap":
+        vega = vmap(grad(mean))(sigma.detach().expand(2))[1]
+    else:
+        (vega,) = torch.autograd.grad(torch.compile(mean, backend="aot_eager", fullgraph=True)(sigma), sigma)
+    d = math.log(100 / 105) / 0.2 - 0.1
+    assert abs(vega + stats.norm.pdf(d) * (d + 0.2) / 0.2) < 0.04
+
+
+def test_a_window_keeps_clear_of_a_narrow_cluster(device):
+    """A step without variance moves the price up by its drift. The count does not depend on the spot."""
+    spot = leaf(100.0, device)
+    heston = p.Heston(2.0, 0.05, 0.3, -0.6, 0.02, 5, s0=spot, v0=0.04, scheme="euler")
+    rises = on_stored_paths(lambda paths: (paths.s.diff() > 0).sum(1))
+    _, (delta,) = heston.greeks(rises, 1 << 15, [spot], key=1)
+    assert abs(delta.mean) < 4 * delta.stderr < 4e-4

@@ -8,6 +8,6 @@ decisions are flipped, weighted by the chance of those flips. All code after a d
 A kink ``relu(gap)`` needs no second call. It gains a term whose value and slope are 0, and whose curvature is
 an estimate of the density of the gap at 0.
 
-Read ``_widths``, ``_jumps``, ``_kinks``, ``_flips``, ``_watcher``, ``_unwatched``, ``_custom_operators``,
-``_passes`` and then ``_estimator``.
+Read ``_widths``, ``_jumps``, ``_kinks``, ``_units``, ``_flips``, ``_watcher``, ``_unwatched``,
+``_custom_operators``, ``_passes`` and then ``_estimator``.
 """

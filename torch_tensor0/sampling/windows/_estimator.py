@@ -14,8 +14,9 @@ from torch_tensor0.sampling.windows._curvature import ON_A_KINK, WindowOf
 from torch_tensor0.sampling.windows._flips import Flips, joined
 from torch_tensor0.sampling.windows._gaps import GapKey, Placed, is_zero
 from torch_tensor0.sampling.windows._passes import OTHER_CALLS, FlippedPass, TruePass, Unserved, decisions_of
-from torch_tensor0.sampling.windows._pilot import Widths
+from torch_tensor0.sampling.windows._pilot import Measured, Widths
 from torch_tensor0.sampling.windows._refusals import refusal
+from torch_tensor0.sampling.windows._units import Units
 from torch_tensor0.sampling.windows._watcher import Key, Watcher
 
 # A kink keeps this many of its widths away from a boundary.
@@ -54,8 +55,8 @@ def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> tuple[Any, b
     live = [key for key in first.sites if any(key in keys for keys in behind)]
 
     first.find_gaps(live)
-    windows = _windows([key for key in live if key in first.gaps], first, chunk.widths)
-    flipped = _flipped(windows, first, chunk) if windows else None
+    windows, units = _windows([key for key in live if key in first.gaps], first, chunk.widths)
+    flipped = _flipped(windows, units, first, chunk) if windows else None
     for place, (own, keys) in enumerate(zip(causes, behind, strict=True)):
         zeros = _refusals(first, own, keys)
         if not (keys or zeros):
@@ -94,12 +95,12 @@ def _averageable(part: Tensor, dtype: torch.dtype) -> Tensor:
     return part if is_inexact(part) and part.dtype.itemsize >= 4 else part.to(dtype)
 
 
-def _windows(keys: list[Key], first: TruePass, widths: Widths) -> dict[GapKey, Placed]:
+def _windows(keys: list[Key], first: TruePass, widths: Widths) -> Measured:
     """The windows of these sites, in the order of their decisions. A site without paths gets an obstacle."""
     if not keys:
-        return {}
+        return Measured({}, None)
     gaps = {(key, number): gap for key in keys for number, gap in enumerate(first.gaps[key])}
-    found = widths.of_jumps({key: gap.values for key, gap in gaps.items()}, first.count)
+    found, units = widths.of_jumps({key: gap.values for key, gap in gaps.items()}, first.count)
     first.obstacles |= {key: _NO_AXIS for (key, _), placed in found.items() if placed.axis is None}
     windows = {}
     for key, gap in gaps.items():
@@ -107,7 +108,7 @@ def _windows(keys: list[Key], first: TruePass, widths: Widths) -> dict[GapKey, P
         window = window.scaled(window.has_atom_at_zero) if gap.needs_atom else window
         if key[0] not in first.obstacles:
             windows[key] = Placed(axis, window, is_blank)
-    return windows
+    return Measured(windows, units)
 
 
 def _narrowed(windows: dict[GapKey, Placed], first: TruePass, widths: Widths) -> WindowOf:
@@ -136,11 +137,13 @@ class _Flipped(NamedTuple):
     refusals: dict[Key, list[Tensor]]  # Those that depend on the values.
 
 
-def _flipped(windows: dict[GapKey, Placed], first: TruePass, chunk: Chunk) -> _Flipped | None:
+def _flipped(
+    windows: dict[GapKey, Placed], units: Units | None, first: TruePass, chunk: Chunk
+) -> _Flipped | None:
     """What the second call gives. If it fails, that is an obstacle to all its sites, and not to the price."""
     gaps = [first.gaps[key][number].values for key, number in windows]
     planned = [decisions_of(gap, gap > 0, placed) for gap, placed in zip(gaps, windows.values(), strict=True)]
-    flips = Flips(joined(planned), chunk.seeds())
+    flips = Flips(joined(planned), chunk.seeds(), units)
     second = FlippedPass(first, _narrowed(windows, first, chunk.widths), windows, flips)
     try:
         parts = tree_leaves(chunk.repeat(second))

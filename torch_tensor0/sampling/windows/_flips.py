@@ -5,7 +5,8 @@ All tables here have a row for each path, and a column for each decision in the 
 Decisions whose gaps are exactly as large lie on one boundary, as ``x > k`` and ``x <= k`` do. Flipped one by
 one they would shift it, so the first of them leads and the others follow. Equal gaps may still move apart, as
 those of two equal strikes do. So a follower is sometimes flipped alone, with the weight by which its chance
-exceeds that of its leader: 0, but not in the derivatives.
+exceeds that of its leader: 0, but not in the derivatives. Gaps that ``_units`` finds to be proportional are
+tied in the same way, and a follower is then measured in the unit of its leader.
 """
 
 import math
@@ -15,12 +16,15 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._modes import is_readable
+from torch_tensor0.sampling.windows._units import Units
 from torch_tensor0.sampling.windows._widths import flip_chance, sampling_chance
 
 # The share of a leader's flips that take all its followers along.
 _TOGETHER = 0.75
 # How many of a path's latest leaders a decision can follow, if a flip has changed its gap.
 _RECENT = 4
+# Across a window, the ratio of two gaps on one boundary may change by this factor, as for a logarithm.
+_UNIT_DRIFT = 1.1
 _PRIME = 2**31 - 1
 
 
@@ -55,8 +59,22 @@ class _Ties(NamedTuple):
     followers: Tensor  # The number that the leader has.
 
 
-def _ties_of(decisions: Decisions) -> _Ties:
-    keys, order = decisions.boundary().sort(dim=1, stable=True)
+def _boundaries(decisions: Decisions, units: Units | None) -> Tensor:
+    """The boundary of each decision, which is that of its partner wherever their gaps are in proportion."""
+    boundaries = decisions.boundary()
+    if units is None:
+        return boundaries
+    drift = decisions.size * units.ratio / decisions.size[:, units.partner]
+    is_alike = decisions.is_one_sided == decisions.is_one_sided[:, units.partner]
+    is_tied = (drift < _UNIT_DRIFT) & (drift > 1 / _UNIT_DRIFT) & is_alike & boundaries.isfinite()
+    is_tied = is_tied & boundaries[:, units.partner].isfinite()
+    for _ in range(2):  # A partner may have one of its own.
+        boundaries = boundaries[:, units.partner].where(is_tied, boundaries)
+    return boundaries
+
+
+def _ties_of(boundaries: Tensor) -> _Ties:
+    keys, order = boundaries.sort(dim=1, stable=True)
     columns = torch.arange(keys.shape[1], device=keys.device)
     is_tied = (keys[:, 1:] == keys[:, :-1]) & keys[:, 1:].isfinite()
     start = torch.cat([torch.zeros_like(order[:, :1]), columns[1:].where(~is_tied, 0)], 1).cummax(1).values
@@ -103,14 +121,16 @@ class Flips:
     new chance, unless it echoes a leader, as the next look at a total that has stopped growing does.
     """
 
-    def __init__(self, decisions: Decisions, seeds: Tensor) -> None:
+    def __init__(self, decisions: Decisions, seeds: Tensor, units: Units | None) -> None:
         # Most paths have no decision in a window. Leaving them out gives a shape that depends on the values.
         self._count, self._rows = seeds.shape[0], None
         if seeds.is_cpu and is_readable(seeds) and is_readable(decisions.size):
             self._rows = (decisions.size < decisions.width).any(1).nonzero()[:, 0]
             decisions, seeds = _rows(decisions, self._rows), seeds[self._rows]
         self._planned = decisions
-        self._ties = ties = _ties_of(decisions)
+        self._ties = ties = _ties_of(_boundaries(decisions, units))
+        # It takes the gap of a follower to the unit of its leader.
+        self._scales = None if units is None else decisions.size.gather(1, ties.leader) / decisions.size
         chances = sampling_chance(decisions.distance()).where(ties.place == 0, 0)
         hazards = -(-chances).log1p().cumsum(1)
         self._any_flip = -(-hazards[:, -1]).expm1()
@@ -177,6 +197,8 @@ class Flips:
         met, ties = joined(self._met), self._ties
         is_loose, is_flipped = torch.cat(self._loose, 1), torch.cat(self._flipped, 1)
         follows = (ties.place > 0) & ~is_loose
+        if self._scales is not None:
+            met = met._replace(size=met.size * self._scales.where(follows, 1))
         distance = met._replace(width=met.width.gather(1, ties.leader).where(follows, met.width)).distance()
         chance = flip_chance(torch, distance, met.is_one_sided)
         drawn = sampling_chance(distance.detach())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ from torch_tensor0.sampling.windows._gaps import (
 )
 from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
 from torch_tensor0.sampling.windows._passes import SamplingPass
+from torch_tensor0.sampling.windows._units import Units, units_of
 from torch_tensor0.sampling.windows._watcher import Key, Watcher
 
 # The paths of a pilot come this many at a time, or the second if the budget is small. Other axes are seldom
@@ -35,15 +36,29 @@ def sample_size(m: int) -> int:
     return _PIECE * min(max(m // (32 * _PIECE), 1), _MOST_PIECES)
 
 
+class Measured(NamedTuple):
+    """The windows of some jumps, and the units of those whose paths have an axis, in the same order."""
+
+    windows: dict[GapKey, Placed]
+    units: Units | None
+
+
+def _measured(samples: dict[GapKey, Sample], relative: Any) -> Measured:
+    windows = jump_windows(samples, relative)
+    without_axis = {site for (site, _), sample in samples.items() if sample.axis is None}
+    served = {key: windows[key] for key in samples if key[0] not in without_axis}
+    return Measured({key: windows[key] for key in samples}, units_of(samples, served))
+
+
 class Widths:
     """Measures windows on the chunk that they serve, which has ``count`` paths, usually along ``axis``."""
 
     def __init__(self, relative: Any, axis: int, size: int) -> None:
         self.relative, self.axis, self.size = relative, axis, size
 
-    def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> dict[GapKey, Placed]:
+    def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> Measured:
         samples = {key: sample_of(values, count, self.axis, self.size) for key, values in gaps.items()}
-        return jump_windows(samples, self.relative)
+        return _measured(samples, self.relative)
 
     def of_kink(self, count: int, key: GapKey, gap: Tensor) -> Placed:
         return kink_window(sample_of(sided(gap, gap > 0), count, self.axis, self.size), self.relative)
@@ -56,16 +71,16 @@ class Pilot(Widths):
         super().__init__(relative, axis, min(sample_size(m), m))
         self._run, self._device = run, device
         self._piece = _PIECE if chunk >= _PIECE else _SMALL_PIECE
-        self._jumps: dict[frozenset[Key], dict[GapKey, Placed]] = {}
+        self._jumps: dict[frozenset[Key], Measured] = {}
         self._kinks: dict[GapKey, Placed] | None = None
 
-    def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> dict[GapKey, Placed]:
+    def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> Measured:
         keys = frozenset(key for key, _ in gaps)
         if keys not in self._jumps:
-            self._jumps[keys] = jump_windows(self._samples(keys), self.relative)
-        known = self._jumps[keys]
-        if all(key in known and known[key].fits(values, count) for key, values in gaps.items()):
-            return {key: known[key] for key in gaps}
+            self._jumps[keys] = _measured(self._samples(keys), self.relative)
+        known = self._jumps[keys].windows
+        if list(known) == list(gaps) and all(known[key].fits(values, count) for key, values in gaps.items()):
+            return self._jumps[keys]
         return super().of_jumps(gaps, count)  # The function takes another course for this chunk.
 
     def of_kink(self, count: int, key: GapKey, gap: Tensor) -> Placed:

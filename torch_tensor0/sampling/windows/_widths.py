@@ -19,6 +19,11 @@ _TAIL_SCALE = 0.5
 _THINNEST_LAYER = 0.2
 # A window on one side is this much wider, and has the variance of a two-sided one that is so much narrower.
 _ONE_SIDED_WIDTH, _ONE_SIDED_VARIANCE = 1.5, 8
+# So many samples in a row are a cluster if they lie this many times as densely as those of a whole window.
+# By chance, they do in about one window of 10,000.
+_CLUSTER_SAMPLES, _CLUSTER_DENSITY = 32, 2.5
+# A window reaches this share of the way to a cluster, whose tail the sample does not show.
+_WAY_TO_A_CLUSTER = 2 / 3
 
 
 class Window(NamedTuple):
@@ -51,8 +56,8 @@ def relative_width(m: Any, sampler: str) -> Any:
 def window_of(xp: Any, sort: Callable[[Any], Any], gaps: Any, relative: Any, has_dates: bool) -> Window:
     """The window of each entry of ``gaps``, whose last axis is a sample of paths.
 
-    A window leaves out the atoms and the ends of the distribution, since it assumes a smooth density. If one
-    of those is at the boundary or near it, the window lies on the other side alone.
+    A window leaves out the atoms, narrow clusters and ends of the distribution, since it assumes a smooth
+    density. If one of those is at the boundary or near it, the window lies on the other side alone.
 
     Args:
         xp: torch or jax.numpy.
@@ -92,6 +97,10 @@ def window_of(xp: Any, sort: Callable[[Any], Any], gaps: Any, relative: Any, has
         )
         for count, other, scale, room in zip(counts, counts[::-1], scales, rooms, strict=True)
     )
+    reach = (xp.maximum(both, above), xp.maximum(both, below))
+    room_above, room_below = _rooms_beside_clusters(xp, ordered, is_free, reach, relative)
+    above, below = xp.minimum(above, room_above), xp.minimum(below, room_below)
+    both = xp.minimum(both, xp.minimum(room_above, room_below))
     is_two_sided = _ONE_SIDED_VARIANCE * both >= xp.maximum(above, below)
     tiny = xp.finfo(gaps.dtype).tiny
     above, below = (
@@ -141,6 +150,30 @@ def _classified(xp: Any, sort: Callable[[Any], Any], gaps: Any) -> tuple[Any, An
     is_atom = ordered == xp.concatenate([ordered[..., reach:], margin], -1)
     is_atom = is_atom | (ordered == xp.concatenate([margin, ordered[..., :-reach]], -1))
     return ordered, is_atom, xp.isfinite(ordered) & ~is_atom
+
+
+def _rooms_beside_clusters(xp: Any, ordered: Any, is_free: Any, reach: tuple[Any, Any], relative: Any) -> Any:
+    """How far a window may go above and below 0, for the narrow clusters within its ``reach`` on those sides.
+
+    The differences of two prices form one, if the step between them may have no noise. A cluster that touches
+    the boundary has paths that cross it, so the window is then a share of the cluster's own width.
+    """
+    run = max(_CLUSTER_SAMPLES, most_repeats(ordered.shape[-1]))
+    if ordered.shape[-1] <= run:
+        return [xp.full_like(side, math.inf) for side in reach]
+    above, below = (side[..., None] for side in reach)
+    is_inside = is_free & (ordered < above) & (-ordered < below)
+    spans, middles = ordered[..., run:] - ordered[..., :-run], ordered[..., run // 2 : run // 2 - run]
+    is_dense = _CLUSTER_DENSITY * spans * is_inside.sum(-1)[..., None] < run * (above + below)
+    is_dense = is_dense & is_inside[..., run:] & is_inside[..., :-run]
+
+    def least(values: Any) -> Any:
+        return xp.amin(xp.where(is_dense, values, math.inf), axis=-1)
+
+    lowest, highest, nearest = least(middles), -least(-middles), least(abs(middles))
+    radius = (highest - lowest) / 2
+    room = xp.maximum(_WAY_TO_A_CLUSTER * nearest, relative * radius)
+    return [xp.where(is_here | (nearest < radius), room, math.inf) for is_here in (highest > 0, lowest < 0)]
 
 
 def _quantile(xp: Any, ordered: Any, is_counted: Any, level: float) -> Any:

@@ -2,6 +2,7 @@
 // It gives the packed left factors, values and right factors. Those that `method` does not make are empty.
 #include <algorithm>
 
+#include "bindings/boxed.h"
 #include "bindings/solver_ops.h"
 #include "bindings/stride_arguments.h"
 #include "core/error.h"
@@ -140,9 +141,11 @@ STABLE_TORCH_LIBRARY_FRAGMENT(tensor0, library) {
   library.def("_factorise(Tensor packed, int[] shapes, str method) -> (Tensor, Tensor, Tensor)");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("_factorise", TORCH_BOX(&factorise_blocks)); }
+STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) {
+  library.impl("_factorise", TENSOR0_BOX(&factorise_blocks));
+}
 STABLE_TORCH_LIBRARY_IMPL(tensor0, CUDA, library) {
-  library.impl("_factorise", TORCH_BOX(&factorise_blocks));
+  library.impl("_factorise", TENSOR0_BOX(&factorise_blocks));
 }
 
 }  // namespace tensor0::bindings

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "bindings/batch.h"
+#include "bindings/boxed.h"
 #include "cpu/fourier.h"
 #include "cuda/fourier.h"
 
@@ -131,8 +132,8 @@ Tensor convolve(Tensor x, Tensor weights, bool adjoint, int64_t budget) {
 }
 
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("circulant_noise", TORCH_BOX(&circulant_noise));
-  library.impl("convolve", TORCH_BOX(&convolve));
+  library.impl("circulant_noise", TENSOR0_BOX(&circulant_noise));
+  library.impl("convolve", TENSOR0_BOX(&convolve));
 }
 
 }  // namespace

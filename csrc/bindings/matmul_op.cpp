@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bindings/boxed.h"
 #include "core/error.h"
 #include "cpu/stride/primitives.h"
 #include "cuda/stride/primitives.h"
@@ -89,7 +90,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(tensor0, library) {
   library.def("block_matmul(Tensor left, Tensor right, str products) -> Tensor");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("block_matmul", TORCH_BOX(&multiply)); }
-STABLE_TORCH_LIBRARY_IMPL(tensor0, CUDA, library) { library.impl("block_matmul", TORCH_BOX(&multiply)); }
+STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("block_matmul", TENSOR0_BOX(&multiply)); }
+STABLE_TORCH_LIBRARY_IMPL(tensor0, CUDA, library) { library.impl("block_matmul", TENSOR0_BOX(&multiply)); }
 
 }  // namespace tensor0::bindings

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bindings/boxed.h"
 #include "bindings/matmul_op.h"
 #include "core/error.h"
 #include "core/integer.h"
@@ -195,7 +196,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(tensor0, library) {
   library.def("network(Tensor[] operands, str network) -> Tensor[]");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("network", TORCH_BOX(&network)); }
-STABLE_TORCH_LIBRARY_IMPL(tensor0, CUDA, library) { library.impl("network", TORCH_BOX(&network)); }
+STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("network", TENSOR0_BOX(&network)); }
+STABLE_TORCH_LIBRARY_IMPL(tensor0, CUDA, library) { library.impl("network", TENSOR0_BOX(&network)); }
 
 }  // namespace tensor0::bindings

@@ -1,5 +1,6 @@
 // The operator tensor0::paths: checks tensors against a program's ports and hands it to an executor.
 #include "bindings/batch.h"
+#include "bindings/boxed.h"
 #include "cpu/paths.h"
 #include "cuda/paths.h"
 
@@ -73,7 +74,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(tensor0, library) {
       "ScalarType dtype, int budget, int? replicates=None) -> Tensor[]");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("paths", TORCH_BOX(&paths)); }
-STABLE_TORCH_LIBRARY_IMPL(tensor0, CUDA, library) { library.impl("paths", TORCH_BOX(&paths)); }
+STABLE_TORCH_LIBRARY_IMPL(tensor0, CPU, library) { library.impl("paths", TENSOR0_BOX(&paths)); }
+STABLE_TORCH_LIBRARY_IMPL(tensor0, CUDA, library) { library.impl("paths", TENSOR0_BOX(&paths)); }
 
 }  // namespace tensor0::bindings

@@ -1,6 +1,7 @@
 // The stride operators. docs/operators.md is their reference.
 #include <algorithm>
 
+#include "bindings/boxed.h"
 #include "bindings/stride_arguments.h"
 #include "core/error.h"
 #include "cpu/stride/primitives.h"
@@ -144,13 +145,13 @@ Tensor dot(Tensor left, Tensor right, Text layout, bool conjugate_left, bool per
 }
 
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("copy", TORCH_BOX(&copy));
-  library.impl("update", TORCH_BOX(&update));
-  library.impl("update_", TORCH_BOX(&update_));
-  library.impl("_check_aliasing", TORCH_BOX(&check_aliasing));
-  library.impl("accumulate", TORCH_BOX(&accumulate));
-  library.impl("reduce", TORCH_BOX(&reduce));
-  library.impl("dot", TORCH_BOX(&dot));
+  library.impl("copy", TENSOR0_BOX(&copy));
+  library.impl("update", TENSOR0_BOX(&update));
+  library.impl("update_", TENSOR0_BOX(&update_));
+  library.impl("_check_aliasing", TENSOR0_BOX(&check_aliasing));
+  library.impl("accumulate", TENSOR0_BOX(&accumulate));
+  library.impl("reduce", TENSOR0_BOX(&reduce));
+  library.impl("dot", TENSOR0_BOX(&dot));
 }
 
 }  // namespace

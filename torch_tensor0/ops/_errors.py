@@ -40,7 +40,11 @@ class Refusal(RuntimeError):
     kind: str
 
 
-def reraise_typed(error: RuntimeError) -> NoReturn:
+# What torch may have made of an exception of native code.
+NATIVE_ERRORS = (RuntimeError, ValueError)
+
+
+def reraise_typed(error: Exception) -> NoReturn:
     """Raise ``error`` as the type that its tag names (see ``csrc/core/error.h``), or else as it is."""
     tagged = _TAG.match(str(error))
     if tagged is None:
@@ -50,6 +54,8 @@ def reraise_typed(error: RuntimeError) -> NoReturn:
         refusal = Refusal(message)
         refusal.kind = kind
         raise refusal from None
+    if kind == "value":
+        raise ValueError(message) from None
     raise (torch.OutOfMemoryError(message) if kind == "memory" else DeviceError(kind, message)) from None
 
 
@@ -58,5 +64,5 @@ def typed_errors() -> Iterator[None]:
     """Give the errors of native code in the block their proper types."""
     try:
         yield
-    except RuntimeError as error:
+    except NATIVE_ERRORS as error:
         reraise_typed(error)

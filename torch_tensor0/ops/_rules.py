@@ -13,7 +13,7 @@ import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
 from torch_tensor0.ops._dtensor import is_dtensor, prepare_for_dtensors
-from torch_tensor0.ops._errors import reraise_typed
+from torch_tensor0.ops._errors import NATIVE_ERRORS, reraise_typed
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._modes import (
     DERIVATIVES,
@@ -50,7 +50,7 @@ def call(operator: Operator, tensors: Iterable[torch.Tensor | None], *args: Any)
     try:
         with _SkipAutograd():
             return operator._op(*args)
-    except RuntimeError as error:
+    except NATIVE_ERRORS as error:
         reraise_typed(error)
 
 
@@ -59,7 +59,7 @@ def call_bare(operator: Operator, *args: Any) -> Any:
     try:
         with _SkipAutograd():
             return operator._op(*args)
-    except RuntimeError as error:
+    except NATIVE_ERRORS as error:
         reraise_typed(error)
 
 
@@ -73,7 +73,7 @@ def call_in_place(
     try:
         with _SkipVersionCount():
             operator._op(*args)
-    except RuntimeError as error:
+    except NATIVE_ERRORS as error:
         reraise_typed(error)
     _increment_version((written,))
 
@@ -108,7 +108,7 @@ def _below_autograd(operator: Operator, keyset: Any, args: Sequence[Any]) -> Any
     try:
         with _SkipAutograd():
             return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
-    except RuntimeError as error:
+    except NATIVE_ERRORS as error:
         reraise_typed(error)
 
 

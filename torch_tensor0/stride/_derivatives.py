@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._caches import cached
+from torch_tensor0.ops._errors import typed_errors
 from torch_tensor0.ops._library import native
 from torch_tensor0.ops._modes import forward_mode_on, is_real_tensor
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, register_in_place, sum_of_tangents
@@ -220,7 +221,8 @@ def _update_through_a_copy(
     src: Tensor, base: Tensor, layout: str, alpha: Tensor | None, beta: Tensor | None, *numbers: float
 ) -> None:
     if all(tensor is None or is_real_tensor(tensor) for tensor in (src, base, alpha, beta)):
-        CHECK_ALIASING(src, base, layout, alpha, beta)
+        with typed_errors():
+            CHECK_ALIASING(src, base, layout, alpha, beta)
     # The gradient of a coefficient needs the storage as it was before the write.
     before = [
         storage if factor is None else storage.clone() for storage, factor in ((src, alpha), (base, beta))

@@ -157,6 +157,14 @@ def test_a_network_is_one_call_and_transforms_like_its_steps(place, x64):
     assert str(jax.make_jaxpr(ours)(a.storage.data)).count("tensor0_network") == 1
 
 
+def test_a_network_whose_products_xla_takes_is_the_dense_one(place):
+    leg = LEGS["SU2"][0]
+    a, b = (t0.random_normal(key, t0.hom([leg, leg], [leg])) for key in (0, 1))
+    with jax.default_matmul_precision("F32_F32_F32"):
+        found = t0.ncon([a, b], [[1, -1, 2], [2, -2, 1]]).to_dense()
+    np.testing.assert_allclose(found, jnp.einsum("aib,bja->ij", a.to_dense(), b.to_dense()), atol=1e-5)
+
+
 def test_each_derivative_of_a_network_is_a_network(place, x64):
     leg = t0.space(t0.U1Irrep, {0: 2, 1: 1, -1: 2})
     a = t0.random_normal(0, t0.hom([leg, leg], [leg]), dtype=float)

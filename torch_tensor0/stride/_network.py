@@ -22,6 +22,10 @@ class Move(NamedTuple):
     coefficients: np.ndarray | None
     is_copy: bool
 
+    @property
+    def is_complex(self) -> bool:
+        return self.coefficients is not None and self.coefficients.dtype.kind == "c"
+
 
 class Product(NamedTuple):
     left: int

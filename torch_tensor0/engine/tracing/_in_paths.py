@@ -168,7 +168,10 @@ def means_otherwise_on_paths(owner: str, formula: Formula, function: Any, one: T
     try:
         many = _on_paths_last(owner, formula, function, one)
     except UNSUITED:
-        return False
+        # One that captures a NumPy array fails on a GPU, and must not mean another thing there for that.
+        return not one.is_cpu and means_otherwise_on_paths(
+            owner, formula, function, torch.ones_like(one, device="cpu")
+        )
     if many != formula:
         return many is not None
     x, params = _trial_states(formula, one), [one] * len(formula.parameters)

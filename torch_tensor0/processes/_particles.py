@@ -28,7 +28,7 @@ def fitted_leverage(
     definition = definition_of(local)
     market = LocalTables(definition.options).market(values_of(local))
     grid, width = market.grid[0], market.width[0]
-    forwards = market.forward().split(market.grid)[0][0]
+    forwards = market.forward(slice(None)).split(market.grid)[0][0]
     y = nodes(width)
     (volatilities,), (is_sound,) = market.volatilities(*next(market.groups()))
     steps = torch.arange(len(grid) - 1, device=grid.device)

@@ -55,7 +55,7 @@ class Market:
         self.ends = torch.cat([self.grid[..., stride:-1:stride], self.grid[..., -1:]], -1)
         self.width = node_width(self.grid[..., -1:])
 
-    def forward(self, group: slice = slice(None)) -> Forward:
+    def forward(self, group: slice) -> Forward:
         """The forward of a ``group`` of assets."""
         given = self._given
         spot = self._by_asset(given["s0"].unsqueeze(-1))[..., group, :]
@@ -113,7 +113,7 @@ class Market:
 
     def refuse_flaws(self, owner: str) -> None:
         """Raise an error that says where the market data contradict each other."""
-        if not (self.forward().split(self.grid[..., :1])[0] > 0).all():
+        if not (self.forward(slice(None)).split(self.grid[..., :1])[0] > 0).all():
             raise ValueError(f"{owner}: the dividends are worth s0 or more today. Give them in units of s0.")
         for index, surface in enumerate(self._surfaces):
             group = slice(None) if len(self._surfaces) == 1 else slice(index, index + 1)
@@ -155,7 +155,7 @@ class Market:
 
 def _tables(layout: tuple[Any, ...], *functions: Any, **given: Tensor) -> Tables:
     market = Market(layout, functions, given)
-    scales, floors = market.forward().split(market.grid)
+    scales, floors = market.forward(slice(None)).split(market.grid)
     tables, flags = zip(*[market.volatilities(*group) for group in market.groups()], strict=True)
     table = torch.cat(torch.broadcast_tensors(*tables), -3) if len(tables) > 1 else tables[0]
     is_valid = (scales > 0).flatten(-2).all(-1)

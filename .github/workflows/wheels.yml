@@ -35,9 +35,9 @@ jobs:
         # Every wheel, and every pair of the oldest and the newest torch and JAX.
         include:
           - { python: "3.11", tag: cp311, torch: "2.11", jax: "0.10" }
-          - { python: "3.12", tag: cp312, torch: "2.11", jax: "0.11" }
+          - { python: "3.12", tag: cp312, torch: "2.11", jax: "0.12" }
           - { python: "3.13", tag: cp313, torch: "2.16", jax: "0.10" }
-          - { python: "3.14", tag: cp314, torch: "2.16", jax: "0.11" }
+          - { python: "3.14", tag: cp314, torch: "2.16", jax: "0.12" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

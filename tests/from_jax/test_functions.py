@@ -292,14 +292,18 @@ def test_a_function_for_another_library_still_runs(function):
 
 
 @pytest.mark.filterwarnings("ignore:__array_wrap__")
-def test_a_function_written_for_the_paths_last_keeps_that_meaning():
+def test_a_function_written_for_the_paths_last_keeps_that_meaning(place):
     column = np.array([[0.1], [0.5]])
 
     def paths(diffusion):
         return processes.Sde(0.0, diffusion, jnp.array([1.0, 2.0]), 3).sample_par(5, key=KEY)
 
     by_component = paths(lambda t, x: jnp.stack([-0.1 * x[0], -0.5 * x[1]]))
-    assert_close(paths(lambda t, x: -x * column), by_component, rtol=1e-6)
+    if place.platform == "cpu":
+        assert_close(paths(lambda t, x: -x * column), by_component, rtol=1e-6)
+    else:  # It is given tensors, and those on a GPU do not mix with NumPy's arrays.
+        with pytest.raises((TypeError, jax.errors.JaxRuntimeError), match="cuda"):
+            paths(lambda t, x: -x * column)
 
 
 def test_components_that_tie_share_the_slope_of_their_maximum():
@@ -361,3 +365,15 @@ def test_a_function_of_time_may_give_a_vector_or_a_matrix(place, x64):
 
     level = jnp.array([0.2, 0.3])
     np.testing.assert_allclose(jax.grad(by_functions)(level), jax.grad(by_steps)(level))
+
+
+def test_the_log_of_the_normal_distribution_is_right_far_into_its_tail(place, x64, in_the_kernel):
+    def step(x0):
+        return processes.Sde(lambda t, x: special.log_ndtr(x) - x, 0.0, x0, 2).sample(KEY)[-1]
+
+    points = np.array([-300.0, -10.1, -9.9, -1.0, 0.0, 3.0, 50.0])
+    logs = torch.special.log_ndtr(torch.from_numpy(points)).numpy()
+    slopes = np.exp(-(points**2) / 2 - logs) / np.sqrt(2 * np.pi)
+    np.testing.assert_allclose(step(jnp.asarray(points)), logs, rtol=1e-12, atol=1e-14)
+    found = jax.grad(lambda x0: step(x0).sum())(jnp.asarray(points))
+    np.testing.assert_allclose(found, slopes, rtol=1e-9, atol=1e-14)

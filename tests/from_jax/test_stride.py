@@ -456,6 +456,6 @@ def test_importing_the_package_does_not_import_jax():
     script = "import sys, torch_tensor0; assert 'jax' not in sys.modules\n"
     script += "sys.modules['jax'] = None; import torch_tensor0.jax"
     assert (
-        "needs JAX 0.10 or 0.11"
+        "needs JAX 0.10 to 0.12"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )

@@ -4,7 +4,7 @@ try:
     import jax as _jax  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "torch_tensor0.jax needs JAX 0.10 or 0.11. Run `pip install 'jax>=0.10,<0.12'`."
+        "torch_tensor0.jax needs JAX 0.10 to 0.12. Run `pip install 'jax>=0.10,<0.13'`."
     ) from error
 
 from torch_tensor0.jax import processes, stride, tensor

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from jax.scipy import special
 
 from torch_tensor0.jax._functions._indexing import search
 
@@ -22,9 +23,9 @@ _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 # The formulas of these have a kink at 0 or at a tie, where only their rules give JAX's slope.
 _ELEMENTWISE = {"relu": 1, "relu6": 1, "logaddexp": 2}  # With the number of their operands.
 # The custom rules of these give the derivative of their formulas.
-_PLAIN = ("logit", "log_ndtr", "log1mexp", "_softmax", "_det_2x2", "_det_3x3")
+_PLAIN = ("logit", "log_ndtr", "log1mexp", "_softmax", "_logsumexp_impl", "_det_2x2", "_det_3x3")
 # These stop the gradient of a shift which cancels anyway.
-_SHIFTING = ("softmax", "_softmax", "_softmax_deprecated", "log_softmax", "logsumexp")
+_SHIFTING = ("softmax", "_softmax", "_softmax_deprecated", "log_softmax", "logsumexp", "_logsumexp_impl")
 # These are smooth wherever they are finite. Their comparisons only choose among formulas.
 _SMOOTH = (
     *_SHIFTING,
@@ -37,11 +38,14 @@ BENT: dict[str, Any] = {
     "leaky_relu": jax.nn.leaky_relu,
     "elu": jax.nn.elu,
     "hard_tanh": jax.nn.hard_tanh,
+    "soft_sign": jax.nn.soft_sign,
     "fmax": jnp.fmax,
     "fmin": jnp.fmin,
 }
 # It writes these with several comparisons and stairs for one jump.
 _STEPPED: dict[str, Any] = {"remainder": jnp.remainder, "floor_divide": jnp.floor_divide}
+# It writes these with operations on the bits of a float.
+_BY_BITS: dict[str, Any] = {"ndtr": special.ndtr, "log_ndtr": special.log_ndtr}
 
 
 def bound(equation: Any, arrays: Sequence[Any]) -> list[jax.Array]:
@@ -91,12 +95,12 @@ def elementwise_rule(call: Any) -> str | None:
 
 
 def rule_as_a_whole(call: Any) -> str | None:
-    """The rule for a call of one of ``BENT`` or ``_STEPPED`` on real arrays, as JAX wrote it; else None.
+    """The rule for a call of ``BENT``, ``_STEPPED`` or ``_BY_BITS`` on real arrays, as JAX wrote it, or None.
 
     Its derivative bears the same name, and there the comparisons are jumps.
     """
     name, avals = name_of(call), [atom.aval for atom in call.invars]
-    function = BENT.get(name) or _STEPPED.get(name)
+    function = BENT.get(name) or _STEPPED.get(name) or _BY_BITS.get(name)
     if function is None or not _is_written_in_jax(call):
         return None
     if [aval.dtype.kind for aval in avals] not in (["f"], ["f", "f"], ["f", "i"]):
@@ -142,6 +146,11 @@ def search_side(call: Any) -> str | None:
 def is_in_a_shift(equation: Any) -> bool:
     """Whether ``softmax`` or one of its kin made ``equation``."""
     return any(name in _SHIFTING for name in _makers_of(equation))
+
+
+def stops_what_cancels(equation: Any) -> bool:
+    """Whether this ``stop_gradient`` holds a shift or a scale that drops out of its function's result."""
+    return is_in_a_shift(equation) or "_interp" in _makers_of(equation)
 
 
 def is_smooth_by_design(equation: Any) -> bool:

@@ -160,6 +160,26 @@ def _cholesky(x: Tensor) -> Tensor:
     return root.where(failures[..., None, None] == 0, math.nan)
 
 
+def _log_ndtr(x: Tensor) -> Tensor:
+    """Each of three formulas sees only its own range, where it neither cancels nor underflows."""
+    is_far, is_positive = seam(x) < -10, seam(x) > 0
+    far, near = x.where(is_far, -10.0), x.where(~is_far, 0.0)
+    # The asymptotic series of Mills' ratio, whose 16 terms reach double precision at -10.
+    terms = [(-1) ** k * float(math.prod(range(1, 2 * k, 2))) for k in range(16)]
+    tail = (_polynomial(far**-2, *terms) / -far).log() - (far * far + math.log(2 * math.pi)) / 2
+    smaller = (near.where(is_positive, -near) * 0.5**0.5).erfc() / 2
+    middle = (-smaller).log1p().where(is_positive, smaller.where(~is_positive, 1.0).log())
+    return tail.where(is_far, middle)
+
+
+def _polynomial(x: Tensor, *coefficients: Tensor | float) -> Tensor:
+    """By Horner's rule. The constant coefficient comes first."""
+    total = torch.zeros_like(x) + coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
 def _same(x: Tensor) -> Tensor:
     return x
 
@@ -183,6 +203,8 @@ RULES: dict[str, Rule] = {
     "clamp": lambda low, x, high: x.maximum(low).minimum(high),
     "integer_pow": _integer_power,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "polynomial": _polynomial,
+    **dict.fromkeys(("fma", "fmuladd"), lambda a, b, c: a * b + c),
     "cbrt": lambda x: seam(x).sign() * x.abs() ** (1 / 3),
     "sign": torch.sgn,
     "round": _round,
@@ -234,12 +256,15 @@ RULES: dict[str, Rule] = {
     "leaky_relu": lambda x, slope=0.01: x.clamp(min=0) - slope * (-x).relu(),
     "elu": lambda x, alpha=1.0: x.relu() + alpha * x.clamp(max=0).expm1(),
     "hard_tanh": lambda x: x.clamp(-1, 1),
+    "soft_sign": lambda x: x / (1 + x.abs()),
     "fmax": lambda a, b: torch.fmax(b, a),  # At a tie, JAX gives the slope to the second.
     "fmin": lambda a, b: torch.fmin(b, a),
     "remainder": torch.remainder,
     "floor_divide": torch.floor_divide,
     "seam": seam,
     "abs_at_a_seam": lambda x: (-x).where(seam(x) < 0, x),
+    "ndtr": lambda x: (-x * 0.5**0.5).erfc() / 2,
+    "log_ndtr": _log_ndtr,
     "logaddexp": _log_add_exp,
     "searchsorted": search,
     "positions": positions,

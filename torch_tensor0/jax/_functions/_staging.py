@@ -32,6 +32,7 @@ from torch_tensor0.jax._functions._calls import (
     opened,
     rule_as_a_whole,
     search_side,
+    stops_what_cancels,
 )
 from torch_tensor0.jax._functions._custom import Custom
 from torch_tensor0.jax._functions._graph import Graph, Step, as_kind, constant_step
@@ -184,7 +185,7 @@ class _Stager:
             ]
         if name == "platform_index" and None in params["platforms"]:  # Its branches mean the same.
             return [torch.tensor(params["platforms"].index(None), device="cpu")]
-        if name == "optimization_barrier" or (name == "stop_gradient" and is_in_a_shift(equation)):
+        if name == "optimization_barrier" or (name == "stop_gradient" and stops_what_cancels(equation)):
             return operands
         if name in ("gather", "dynamic_slice", "dynamic_update_slice", *COMBINATIONS):
             return self._indexed(equation, operands)

@@ -107,6 +107,12 @@ with torch.random.fork_rng():
     torch.manual_seed(0)
     NETWORK = torch.nn.Sequential(torch.nn.Linear(2, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1)).double()
 
+
+def aminmax(x):
+    """The oldest torch has no derivative of ``aminmax`` to compare with."""
+    return x.aminmax(dim=1) if torch.__version__ >= "2.13" else (x.amin(1), x.amax(1))
+
+
 ALONG_TIME = {
     "asian": lambda x: (x.mean(1) - 1).relu(),
     "geometric": lambda x: x[:, 1:].log().mean(-1).exp(),
@@ -142,7 +148,7 @@ ALONG_TIME = {
     "first difference": lambda x: x.diff(prepend=x[:, :1]).abs().sum(1),
     "second half": lambda x: x[:, times(x) > 0.5].mean(1),
     "float32 weights": lambda x: (x * 0.9 ** torch.arange(LONG)).sum(1) + torch.where(x[:, 5] > 1, 0.1, 0.2),
-    "extremes": lambda x: torch.stack([*x.aminmax(dim=1), torch.count_nonzero(x.floor(), 1)], 1),
+    "extremes": lambda x: torch.stack([*aminmax(x), torch.count_nonzero(x.floor(), 1)], 1),
     "window": lambda x: x.unfold(1, 4, 1).mean(-1).amax(1),
     "table": lambda x: TABLE[torch.bucketize(x, TABLE[:-1])].mul(x).sum(1),
     "reversed": lambda x: (x.flip(1) * times(x)).sum(1),

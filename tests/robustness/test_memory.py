@@ -105,4 +105,6 @@ def test_a_hundred_thousand_calls_with_changing_shapes_leak_nothing(device, smal
     # The smallest block that one of the ten could lose each time would make 160,000 bytes.
     on_host, on_device = (bytes_in_use(device) - before).tolist()
     assert on_host < 100_000
-    assert on_device <= 0
+    # Tables come in slabs of 256 KiB. The cached ones may straddle one more than before, and those that stay
+    # in use hold another. Losing a table in each round would make ten slabs.
+    assert on_device <= 2 * (256 << 10)

@@ -303,7 +303,7 @@ def test_a_function_written_for_the_paths_last_keeps_that_meaning(place):
         assert_close(paths(lambda t, x: -x * column), by_component, rtol=1e-6)
     else:  # It is given tensors, and those on a GPU do not mix with NumPy's arrays.
         with pytest.raises((TypeError, jax.errors.JaxRuntimeError), match="cuda"):
-            paths(lambda t, x: -x * column)
+            np.asarray(paths(lambda t, x: -x * column))
 
 
 def test_components_that_tie_share_the_slope_of_their_maximum():

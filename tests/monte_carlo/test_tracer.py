@@ -407,4 +407,4 @@ def test_a_numpy_column_is_read_with_the_paths_last():
 def test_a_numpy_column_is_not_taken_for_a_matrix_on_a_gpu(cuda):
     column = np.array([[0.1], [0.5]])
     with pytest.raises(TypeError, match="cuda"):
-        Sde(0.0, lambda t, x: -x * column, [1.0, 2.0], 3, device=cuda).sample_par(5)
+        p.Sde(0.0, lambda t, x: -x * column, [1.0, 2.0], 3, device=cuda).sample_par(5)

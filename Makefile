@@ -18,7 +18,7 @@ demo: build
 	PYTHONPATH=. $(BIN)/python tutorials/quickstart.py
 
 docs: .venv/dev.stamp
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -77,25 +77,27 @@ class Feeds:
                 raise ValueError(f"feeds[{target!r}] is {formula!r}, but {reason}") from None
             waiting[member.stand_ins[name]] = target, guarded(target, value)
         self._refuse_cycles(waiting)
-        known: dict[Expr, Expr] = {}
-        while len(known) < len(waiting):
-            for stand_in, (_, value) in waiting.items():
-                needed = [x for x in operands_first([value]) if x in waiting]
-                if stand_in not in known and all(x in known for x in needed):
-                    (known[stand_in],) = rewrite([value], known.get)
+        # Feeds share large formulas, such as the mean of a rate, so each round takes them all at once.
+        known = {stand_in: value for stand_in, (_, value) in waiting.items()}
+        while any(x in known for x in operands_first(known.values())):
+            known = dict(zip(known, rewrite(list(known.values()), known.get), strict=True))
         rewrite_steps(self._family, known)
 
     def _refuse_cycles(self, waiting: Mapping[Expr, tuple[str, Expr]]) -> None:
         """Refuse a parameter that follows itself, through the results that it moves at any later time."""
-        for stand_in, (target, value) in waiting.items():
+
+        def followed_by(fresh: list[Expr]) -> set[Expr]:
             seen: set[Expr] = set()
-            fresh = [value]
             while fresh:
                 found = [x for x in operands_first(fresh) if x not in seen]
                 seen.update(found)
                 fresh = [waiting[x][1] for x in found if x in waiting]
                 fresh += stepped(self._family, [x for x in found if x.op == "get"])
-            if stand_in in seen:
+            return seen
+
+        followed_by_any = followed_by([value for _, value in waiting.values()])
+        for stand_in, (target, value) in waiting.items():
+            if stand_in in followed_by_any and stand_in in (seen := followed_by([value])):
                 names = " and ".join(name for x, (name, _) in waiting.items() if x in seen)
                 raise ValueError(
                     f"feeds has a cycle: {target} follows a result that it moves itself (the feeds of "

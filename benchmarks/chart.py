@@ -16,6 +16,7 @@ LINES = {
     "Rough Bergomi, against PyTorch": ("PyTorch, by FFT", "PyTorch, by matrix product"),
     "Your own Sde, against diffrax": ("diffrax",),
     "Baskets, against the best JAX scan": ("The best JAX `scan`",),
+    "A best-of Bermudan, against JAX": ("Jitted JAX",),
     "Neural SDEs, against jitted diffrax": ("Jitted diffrax",),
     "Permutations, against the best peer": ("CPU, best peer", "GPU f32, best peer", "GPU f64, best peer"),
     "Arithmetic, against contiguous torch": ("CPU, torch", "GPU, torch"),
@@ -48,11 +49,11 @@ def draw(path: Path) -> None:
         x, y = zip(*points, strict=True)
         axes.scatter(x, y, s=18, color=colour, marker=marker, alpha=0.6, linewidths=0, label=device)
     ticks = (0.3, 1, 3, 10, 30, 100, 300)
-    axes.set(xscale="log", xlim=(0.3, 320), xlabel="Times faster than the peer. In the grey we lose.")
+    axes.set(xscale="log", xlim=(0.18, 320), xlabel="Times faster than the peer. In the grey we lose.")
     axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
     axes.set_yticks(range(len(LINES)), list(LINES))
     axes.invert_yaxis()
-    axes.axvspan(0.3, 1, color="0.92", zorder=0)
+    axes.axvspan(0.18, 1, color="0.92", zorder=0)
     axes.grid(axis="y", linewidth=0.3)
     axes.legend(loc="upper right")
     figure.savefig(path, dpi=110, metadata={"Software": None})

@@ -99,7 +99,21 @@ def test_close_values_under_vmap_and_compiled(device, fresh_compiler):
         assert relative_error(torch.autograd.grad(each(point.requires_grad_()), point)[0], gradient) < 1e-5
 
 
-@pytest.mark.parametrize("factorise", [t0.eigh_full, t0.eig_full])
+def svd_as_eigh(factorise):
+    return lambda a: factorise(a)[1::-1]
+
+
+@pytest.mark.parametrize(
+    "factorise",
+    [
+        t0.eigh_full,
+        t0.eig_full,
+        svd_as_eigh(t0.svd_compact),
+        lambda a: t0.eigh_trunc(a, trunc=t0.truncrank(3)),
+        lambda a: t0.eig_trunc(a, trunc=t0.truncrank(3)),
+        svd_as_eigh(lambda a: t0.svd_trunc(a, trunc=t0.truncrank(3))),
+    ],
+)
 def test_a_second_derivative_through_all_of_a_decaying_spectrum_is_refused(factorise):
     def loss(data):
         d, v = factorise(t0.TensorMap(t0.hom(t0.Vect(3), t0.Vect(3)), data))

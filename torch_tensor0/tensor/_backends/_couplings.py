@@ -39,6 +39,15 @@ def close_gap(backend: Backend, scale: Array) -> Array:
     return backend.eps(scale) ** (2 / 3) * scale
 
 
+def is_whole(kept: Array | None) -> Array:
+    """Whether all the values of a block stay. The answer has an axis of length 1 in their place.
+
+    A function of them all, such as exp, may be as large at the small ones as anywhere. Its second derivative
+    then errs by eps / gap^2 in units of the largest value. After a cut, the true one is as large.
+    """
+    return True if kept is None else (kept != 0).all(-1)[..., None]
+
+
 def blurred_gap(backend: Backend, scale: Array, kept: Array | None) -> Array:
     """The gap up to which forward mode mixes each close pair. It is 0 unless both values are ``kept``."""
     gap = BLUR * backend.eps(scale) * scale

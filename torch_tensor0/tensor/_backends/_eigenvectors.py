@@ -8,7 +8,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal
-from torch_tensor0.tensor._backends._couplings import ROUNDING, Pairs, blurred_gap, close_gap, turn_and_mixing
+from torch_tensor0.tensor._backends._couplings import (
+    ROUNDING,
+    Pairs,
+    blurred_gap,
+    close_gap,
+    is_whole,
+    turn_and_mixing,
+)
 
 EIG_METHODS = ("eig", "eig_values")
 DEFECTIVE = Refusal(
@@ -141,7 +148,10 @@ def _sensitivity(backend: Backend, values: Array, vectors: Array, kept: Array | 
     conditioned_scale = scale * mean_of_pairs(conditions)
     is_close = (gaps <= close_gap(backend, conditioned_scale)) & ~is_tied & (gaps != 0)
     is_mixed = is_close & (gaps <= blurred_gap(backend, conditioned_scale, kept))
-    is_near = (gaps <= noise + eps**0.4 * (scale if kept is None else mean_of_pairs(moduli))) & (eye == 0)
+    sizes = (
+        scale if kept is None else backend.xp.where(is_whole(kept)[..., None], scale, mean_of_pairs(moduli))
+    )
+    is_near = (gaps <= noise + eps**0.4 * sizes) & (eye == 0)
     # Rounding splits a Jordan block into near values, whose gap times their condition is its coupling.
     is_coupled = (gaps <= 4 * noise) & (gaps * conditions[..., None] > eps**0.4 * scale)
     # A mixing errs by eps times the square of the condition.

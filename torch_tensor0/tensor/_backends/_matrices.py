@@ -15,7 +15,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal, Shapes
-from torch_tensor0.tensor._backends._couplings import ROUNDING, Pairs, blurred_gap, close_gap, turn_and_mixing
+from torch_tensor0.tensor._backends._couplings import (
+    ROUNDING,
+    Pairs,
+    blurred_gap,
+    close_gap,
+    is_whole,
+    turn_and_mixing,
+)
 
 _SECOND_DERIVATIVE = Refusal(
     "A second derivative was taken through an SVD or eigh where two values of a block are equal, or nearly, "
@@ -137,10 +144,17 @@ def _svd_tangents(
     return d_u, xp.linalg.diagonal(inner).real, d_vh, even_mixing + odd_mixing
 
 
+def _least_gap(backend: Backend, values: Array, kept: Array | None) -> Array:
+    """The gap up to which two values of a block allow no second derivative, however small they are."""
+    wide = backend.eps(values) ** 0.4 * backend.largest(values)[..., None]
+    return backend.xp.maximum(wide * is_whole(kept), _noise(backend, values))
+
+
 def _svd_guarded(
     backend: Backend, u: Array, values: Array, vh: Array, mixing: Array, kept: Array | None = None
 ) -> tuple[Array, ...]:
     is_refused = _svd_has_gap_within(backend, u, values, vh, _noise(backend, values))
+    is_refused = is_refused | _has_gap_within(backend, values, _least_gap(backend, values, kept))
     is_refused = is_refused | _has_mixed(backend, _differences, values, kept)
     if backend.is_complex(u):  # Only then can a value be mixed with its own negative, and with no other.
         is_refused = is_refused | _has_mixed(backend, _sums, values, kept)
@@ -161,9 +175,7 @@ def _eigh_tangents(
 def _eigh_guarded(
     backend: Backend, values: Array, vectors: Array, mixing: Array, kept: Array | None = None
 ) -> tuple[Array, ...]:
-    # A function of all the values, such as exp, may be as large at the small ones as anywhere.
-    least_gap = backend.eps(values) ** 0.4 * backend.largest(values)[..., None]
-    is_refused = _has_gap_within(backend, values, least_gap if kept is None else _noise(backend, values))
+    is_refused = _has_gap_within(backend, values, _least_gap(backend, values, kept))
     is_refused = is_refused | _has_mixed(backend, _differences, values, kept)
     return values, backend.refusing_derivative(vectors, is_refused, _SECOND_DERIVATIVE), mixing
 

@@ -7,6 +7,7 @@
 #include "bindings/stride_arguments.h"
 #include "core/error.h"
 #include "core/integer.h"
+#include "core/token_reader.h"
 #include "cpu/factorise.h"
 #include "cuda/factorise.h"
 
@@ -36,8 +37,8 @@ const Method& method_called(std::string_view name) {
                                         {"qr", Kind::qr, true, false, true}};
   const auto found = std::ranges::find(kMethods, name, &Method::name);
   if (found == std::end(kMethods)) {
-    reject(kOperation, ": method must be svd, svd_values, eigh, eigh_values or qr, got '", name.substr(0, 40),
-           "'.");
+    reject(kOperation, ": method must be svd, svd_values, eigh, eigh_values or qr, got '",
+           TokenReader::printable(name), "'.");
   }
   return *found;
 }

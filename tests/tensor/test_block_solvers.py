@@ -203,6 +203,7 @@ def test_tf32_does_not_reach_a_factorisation(cuda):
     ("packed", "shapes", "method", "message"),
     [
         (torch.ones(6), [2, 3], "lu", "method must be"),
+        (torch.ones(6), [2, 3], "x" + "\u00e9" * 30, "method must be"),  # Its excerpt ends inside a letter.
         (torch.ones(6), [2, 3, 1], "svd", "two for each block"),
         (torch.ones(6), [2, 2], "svd", "the blocks have 4"),
         (torch.ones(6), [2**62, 2**62], "qr", "end within block 0"),

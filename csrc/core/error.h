@@ -21,8 +21,8 @@ template <class... Parts>
 }
 
 // The dispatcher keeps the text of an exception but not its type, so the type travels as a tag.
-// torch_tensor0/ops/_errors.py turns "unavailable", "compile" and "launch" into DeviceError, and "memory"
-// into torch.OutOfMemoryError.
+// torch_tensor0/ops/_errors.py turns "unavailable", "compile" and "launch" into DeviceError, "memory" into
+// torch.OutOfMemoryError, and "value", which bindings/boxed.h puts on each rejection, into ValueError.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const char* kind, const Parts&... parts) {
   throw std::runtime_error(concat("[tensor0:", kind, "] ", parts...));

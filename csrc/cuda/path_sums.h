@@ -10,7 +10,7 @@ namespace tensor0::cuda {
 // Adds the rows of a wave of groups to the totals; see [Sums over paths] in path_call.h.
 void add_rows(const PathLaunch& launch, const Queue& queue);
 
-// The exact sums of a call, for one wave of members at a time; see [Exact sums] in sum_layout.h.
+// The exact sums of a call, for one wave of series at a time; see [Exact sums] in sum_layout.h.
 class ExactSums {
  public:
   ExactSums(const PathCall& call, const PathGeometry& geometry, int64_t plane);

@@ -21,7 +21,7 @@ std::vector<int32_t> indices(int32_t count) {
 void check_charge(int64_t charge) {
   if (charge < -kMaxCharge || charge > kMaxCharge)
     reject("A sector has the charge ", charge,
-           ", and a modulus below 2^62 is the limit. Use smaller charges.");
+           ", but its absolute value must be below 2^62. Use smaller charges.");
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ void Symmetry::take_dual(std::span<int64_t> label) const {
 }
 
 // By the sum of the ranks of the components, and then by each rank. U(1) ranks 0, 1, -1, 2, -2 and so on.
-// Any other entry ranks by its modulus, and where all ranks tie, the larger entry comes first.
+// Any other entry ranks by its absolute value, and where all ranks tie, the larger entry comes first.
 std::vector<int32_t> Symmetry::sorted(const Labels& labels) const {
   const auto rank = [&](int32_t index, size_t place) {
     const int64_t entry = labels[index][place];

@@ -13,6 +13,7 @@ from torch import nn
 from catalogue.table import DEFAULTS
 from tests.support.checks import assert_mean
 from tests.support.laws import assert_close
+from tests.support.models import stepped
 from torch_tensor0 import processes as p
 from torch_tensor0.finance import DiscountCurve
 
@@ -246,6 +247,21 @@ def test_a_member_that_captures_tensors(device):
     )
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(x.sum(), scale)[0] for x in (found, expected)))
+
+
+def test_beside_a_member_that_is_stepped_only_normals_are_drawn(device):
+    def beside(drift, other):
+        return p.Joint({"own": p.Sde(drift, 0.1, 1.0, 7, **F64), "other": other}, device=device)
+
+    def drift(t, x):
+        return -x
+
+    in_torch, traced = (beside(each, heston(scheme="euler")) for each in (stepped(drift), drift))
+    assert in_torch.device_fallback() and not traced.device_fallback()
+    assert_close(in_torch.sample_par(9, key=1).other.s, traced.sample_par(9, key=1).other.s)
+    for other in (heston(), p.Cir(2.0, 0.04, 0.5, 7, **F64), p.Nig(0.0, 0.2, 0.3, 7, **F64)):
+        with pytest.raises(ValueError, match=r"another part of it needs: (exponential|gamma|uniform)"):
+            beside(stepped(drift), other).sample_par(9, key=1)
 
 
 def test_a_volatility_that_is_fed_is_read_at_the_start_of_the_step(device):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._compensation import needs_compensation
 from torch_tensor0.engine.ir._expr import Expr, operands_first
+from torch_tensor0.engine.ir._loop import DRAWING
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program
 from torch_tensor0.engine.noise._draw import Draw
@@ -109,11 +110,23 @@ class _Stepper:
         return rows[:, None] if rows.dim() == len(self.shape) else rows
 
 
+def _refuse_other_draws(program: Program) -> None:
+    """The stepper draws only normals. Another member of a ``Joint`` may need more."""
+    ops = {value.op for value in operands_first(program.roots())}
+    if others := sorted((ops & DRAWING) - {"normal"}):
+        raise ValueError(
+            "A function of this process is stepped in PyTorch, which draws only normals, but another part "
+            f"of it needs: {', '.join(others)}. Make the function traceable (device_fallback() says why it "
+            "is not), or give that part a scheme that draws only normals, such as scheme='euler'."
+        )
+
+
 def step_in_torch(
     program: Program, inputs: Sequence[Tensor], draw: Draw, n: int, functions: Functions
 ) -> list[Tensor]:
-    """What the ``paths`` operator gives on the same noise, if the only draws are normals in the step."""
+    """What the ``paths`` operator gives on the same noise, for a program that draws only normals."""
     program = program.in_form(as_increments=False)
+    _refuse_other_draws(program)
     stepper = _Stepper(program, inputs, draw, n, functions)
     start, step = (stepper.section(list(values.values())) for values in (program.initial, program.updated))
     observe = stepper.section([store.value for store in program.stores()])

@@ -155,3 +155,24 @@ for job in JOBS:
     print(peak() - before)
 """
     assert max(map(int, run_python(code, MALLOC_MMAP_THRESHOLD_="65536").split())) <= BUDGET + 2 * 4 * 20_000
+
+
+@pytest.mark.parametrize("stepped", ["drift", "diffusion"])
+def test_a_root_in_one_coefficient_beside_another_that_is_stepped(device, stepped):
+    speed = torch.tensor(1.0, dtype=torch.float64, device=device, requires_grad=True)
+
+    def root(t, x):
+        return 0.1 * x.clamp(min=0).sqrt()
+
+    def paths_and_slope(zero):
+        coefficients = {"drift": root, "diffusion": root, stepped: lambda t, x: speed * (1.1 - x) + zero(x)}
+        process = p.VolterraSde(
+            p.RlKernel(0.2), **coefficients, n=9, x0=1.0, device=device, dtype=speed.dtype
+        )
+        x = process.sample_par(20, key=1)
+        return process.device_fallback(), (x, *torch.autograd.grad(x.sum(), speed))
+
+    reason, found = paths_and_slope(lambda x: 0 * torch.special.i0e(x))
+    no_reason, expected = paths_and_slope(lambda x: 0)
+    assert reason and not no_reason
+    torch.testing.assert_close(found, expected)

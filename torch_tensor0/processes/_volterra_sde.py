@@ -6,6 +6,7 @@ from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.tracing._domain import finite
 from torch_tensor0.engine.tracing._family import Family, Outputs
 from torch_tensor0.engine.tracing._formula import Formula
+from torch_tensor0.engine.tracing._functions import detached
 from torch_tensor0.modelling._arguments import grid_points, horizon, parameter
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.modelling.dynamics._bounded_roots import bounded_diffusion
@@ -42,6 +43,9 @@ class VolterraSde(Process):
         h, x = family.step_size(t), family.state(x0)
         f, g = (formula.at(family.time(t), [x])[0] for formula in (drift, diffusion))
         lift = Lift.of(kernel, inputs)
-        g = bounded_diffusion(x, f, g, h, lift.mean, lift.fading())
+        if diffusion.instructions:
+            # The slope of a drift that PyTorch calls is not known here, so it has no say in the layer.
+            pull = f if drift.instructions else detached(f)
+            g = bounded_diffusion(x, pull, g, h, lift.mean, lift.fading())
         family.advance(x, x0 + lift.gaussian(family, h, f, g))
         return {"x": x}

@@ -246,6 +246,9 @@ def without_a_gradient(x):
         (lambda x: x.exp().lgamma(), "lgamma"),
         (lambda x: x * x.median(0).indices, "second result"),
         (lambda x: x.half().double().round(), "float16"),
+        (lambda x: x * (1.5 * (x > 0)).cumsum(0, dtype=torch.int64), "dtype=torch.int64"),
+        (lambda x: x * (x > 0).sum(0, dtype=torch.bool), "dtype=torch.bool"),
+        (lambda x: x * x.long().masked_fill(x > 0, 1.5), "puts 1.5"),
     ],
 )
 def test_what_no_kernel_can_do_keeps_its_meaning_in_pytorch(device, function, reason):

@@ -32,7 +32,7 @@ from torch_tensor0.engine.tracing._record import (
     mapped,
     tensors_among,
 )
-from torch_tensor0.engine.tracing._rules import has_rule
+from torch_tensor0.engine.tracing._rules import has_rule, refuse_hidden_conversion
 from torch_tensor0.ops._modes import (
     holds_data,
     is_real_tensor,
@@ -234,6 +234,8 @@ class Recording(TorchFunctionMode):
             raise Untraceable("It uses the value of a tensor as a number. Use torch.where and torch.stack.")
         if not is_constant and not has_rule(name):
             raise Untraceable(f"It calls {name}, which no kernel has.")
+        if not is_constant:
+            refuse_hidden_conversion(name, args, keywords)
         result = operator(*(args if is_constant else self._harmless(name, args)), **keywords)
         results = tensors_among(result)
         if is_constant and not (has_rule(name) and len(results) == 1 and self._is_computed_again(results[0])):

@@ -1,6 +1,6 @@
 """The one table of what a user's function may call: each of torch's operators, as a rule on real arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,6 +35,20 @@ def has_rule(name: str) -> bool:
     return name in _NAMES
 
 
+def refuse_hidden_conversion(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """Refuse a call in which torch turns numbers into integers or booleans, and the rule would not."""
+    dtype = keywords.get("dtype") if name in ALONG_AXES else None
+    if dtype == torch.bool or (dtype is not None and _is_whole(dtype) and not _is_whole(args[0].dtype)):
+        raise Untraceable(f"It calls {name} with dtype={dtype}. Convert the tensor first.")
+    filler = args[2] if name in ("masked_fill", "constant_pad_nd") and len(args) > 2 else None
+    if isinstance(filler, float) and not filler.is_integer() and _is_whole(args[0].dtype):
+        raise Untraceable(f"It puts {filler} into a tensor of {args[0].dtype}, by {name}.")
+
+
+def _is_whole(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
 def real_result(call: Call, args: Sequence[Any]) -> Array:
     """The entries of the result of ``call``, in order. ``args`` has an array for each tensor."""
     name, keywords = call.name, dict(call.keywords)
@@ -63,5 +77,4 @@ def _converted(value: Any, given: Any, dtype: torch.dtype) -> Array:
     old = given.dtype if isinstance(given, Place) else torch.float64
     if dtype == torch.bool and old != torch.bool:
         return entrywise(Expr.__ne__, array, 0)
-    is_whole = not (dtype.is_floating_point or dtype.is_complex)
-    return entrywise(truncated, array) if is_whole and old.is_floating_point else array
+    return entrywise(truncated, array) if _is_whole(dtype) and old.is_floating_point else array

@@ -257,7 +257,8 @@ def test_beside_a_member_that_is_stepped_only_normals_are_drawn(device):
         return -x
 
     in_torch, traced = (beside(each, heston(scheme="euler")) for each in (stepped(drift), drift))
-    assert in_torch.device_fallback() and not traced.device_fallback()
+    assert in_torch.device_fallback()
+    assert not traced.device_fallback()
     assert_close(in_torch.sample_par(9, key=1).other.s, traced.sample_par(9, key=1).other.s)
     for other in (heston(), p.Cir(2.0, 0.04, 0.5, 7, **F64), p.Nig(0.0, 0.2, 0.3, 7, **F64)):
         with pytest.raises(ValueError, match=r"another part of it needs: (exponential|gamma|uniform)"):

@@ -174,5 +174,6 @@ def test_a_root_in_one_coefficient_beside_another_that_is_stepped(device, steppe
 
     reason, found = paths_and_slope(lambda x: 0 * torch.special.i0e(x))
     no_reason, expected = paths_and_slope(lambda x: 0)
-    assert reason and not no_reason
+    assert reason
+    assert not no_reason
     torch.testing.assert_close(found, expected)

@@ -256,9 +256,8 @@ class MultifactorHeston(Process):
     @staticmethod
     def _declare(family: Family, scheme: str, *, mu: Expr, s0: Expr, t: Expr, **given: Entries) -> Outputs:
         columns = [given[name] for name in ("kappa", "theta", "sigma", "rho", "v0")]
-        if scheme == "exact" or tracks_drivers(
-            family
-        ):  # Gamma and Poisson draws are scalars, as drivers are.
+        # Gamma and Poisson draws are scalars, and so are the drivers that a Joint correlates.
+        if scheme == "exact" or tracks_drivers(family):
             s, v = _factors(family, scheme, list(zip(*columns, strict=True)), mu, s0, t)
             return {"s": s, "v": v}
         kappa, theta, sigma, rho, v0 = (column.array for column in columns)

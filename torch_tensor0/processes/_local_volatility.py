@@ -148,10 +148,12 @@ class HestonSlv(Process):
         take_coefficient_or_table(draft, "leverage", draft.given["leverage"])
 
     @staticmethod
-    def _declare(family: Family, scheme: str, leverage: Formula, *, kappa: Expr, **given: Any) -> Outputs:
+    def _declare(
+        family: Family, scheme: str, leverage: Formula | None, *, kappa: Expr, **given: Any
+    ) -> Outputs:
         h, log_growth = family.step_size(given["t"]), family.state(0.0)
         s = given["s0"] * log_growth.exp()
-        if "leverage_values" in given:
+        if leverage is None:
             factor = from_table("leverage", given, s)
         else:
             # A leverage with no bound at 0 can take the price there, and then it stays.

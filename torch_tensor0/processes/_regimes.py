@@ -76,7 +76,7 @@ def _sum_of_possible(chances: list[Expr]) -> Expr:
 
 
 class _Thresholds(Table):
-    """The thresholds as a curve that repeats at every step, since the kernel looks up only in curves."""
+    """The thresholds as a curve that repeats at every step, since a loop looks up only in curves."""
 
     def streams(self, walk: Walk, draw: Draw) -> Tables:
         return {"thresholds": at_every_step(walk.inputs["thresholds"], walk.n)}

@@ -202,7 +202,7 @@ class FBatesSvj(Process):
     """The rough Heston model with lognormal jumps in the price.
 
     The variance and the schemes are those of :class:`RoughHeston`, with ``xi`` for its ``nu``. ``lambda_``
-    and ``t`` steer the number of jumps, so asking for their derivatives is an error.
+    and ``t`` steer the number of jumps, so only ``expectation`` and ``greeks`` have derivatives in them.
     """
 
     hurst: Value = parameter("The Hurst index H of the variance; lower is rougher.", up_to_half)

@@ -124,7 +124,7 @@ def _take_parameter_shapes(draft: Draft) -> tuple[tuple[int, ...], ...]:
 
 def _take_functions(draft: Draft, size: int, is_complex: bool, one: Tensor) -> Formula:
     """Record the formulas of the drift and the diffusion as options, and give the diffusion's."""
-    for name in ("drift", "diffusion"):
+    for name in _FUNCTIONS:
         refuse_discount_curve(draft, name, draft.given[name])
     shapes = _take_parameter_shapes(draft)
     functions = {name: draft.given[name] for name in _FUNCTIONS}

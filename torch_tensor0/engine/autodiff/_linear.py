@@ -50,9 +50,8 @@ class Cotangent:
         # By their size. A scalar that served each entry of an array has a term as large as that array.
         self.terms: dict[int, Expr] = {}
         self.pieces: list[tuple[int, Expr]] = []  # From slices: a first entry, and the terms from there on.
-        self.crossed: list[
-            Expr
-        ] = []  # Products and scatters, which an executor can add up over paths as such.
+        # Products and scatters, which an executor can add up over paths as such.
+        self.crossed: list[Expr] = []
 
     def add(self, term: Expr, size: int) -> None:
         """Add ``term``, which comes from a value of ``size`` entries."""

@@ -19,7 +19,7 @@ _COSTS = {
 
 
 def taped(
-    program: Program, backward: list[Effect], results: Sequence[Expr] = ()
+    program: Program, backward: list[Effect], results: Sequence[Expr]
 ) -> tuple[list[Effect], list[Effect]]:
     """The saves that the effects ``backward`` need from a section of ``program``, and those reading them.
 

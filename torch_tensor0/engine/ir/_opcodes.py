@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-# They say what a value is to the derivative of a mean (see _marks.py), and are that value to all else.
+# Only the derivative of a mean reads these marks (see _marks.py). To all else, a mark is its operand.
 MARKS = ("edge", "kink", "chance", "standard")
 
 

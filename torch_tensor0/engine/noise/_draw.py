@@ -54,8 +54,8 @@ class Draw(NamedTuple):
         """
         return self._replace(dtype=x.dtype).run(_RUNNING_SUM, [x], x.shape[-1] + 1)[0]
 
-    def normals(self, n: int, site: int = 0) -> Tensor:
-        return self.independent(normal, {}, n, site)
+    def normals(self, n: int) -> Tensor:
+        return self.independent(normal, {}, n, 0)
 
     def stationary(self, amplitudes: Tensor, n: int, site: int = 0) -> Tensor:
         """Gaussian noise with this spectrum. It is independent of every draw of a program."""

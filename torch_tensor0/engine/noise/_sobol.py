@@ -90,7 +90,7 @@ def sobol_normals(draw: Draw, rows: int, steps: int) -> Tensor:
         replicate, place = divmod(first_path - origin, length)
         directions, shifts = directions[:, replicate : replicate + 1], shifts[replicate : replicate + 1]
         first_path = origin // REPLICATES + place
-    size = max(_HOST_BLOCK // (rows * steps or 1), 4 * REPLICATES) if device.type == "cpu" else draw.m
+    size = max(_HOST_BLOCK // (rows * steps), 4 * REPLICATES) if device.type == "cpu" else draw.m
     normals = shifts.new_empty((draw.m, rows, steps), dtype=torch.float64)
     for start in range(0, draw.m, size):
         (first, skipped), count = divmod(first_path + start, len(shifts)), min(size, draw.m - start)

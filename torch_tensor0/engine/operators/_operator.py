@@ -21,7 +21,7 @@ from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
 
 paths = torch.ops.tensor0.paths.default
-# The place of that argument among those after the inputs. The dispatcher drops it if it is None.
+# The place of ``replicates`` among the arguments after the inputs. The dispatcher drops it if it is None.
 _REPLICATES = 6
 
 

@@ -435,7 +435,8 @@ def _throughout(holds: Expr) -> Expr:
     return holds if holds.size == 1 else total(~holds) == 0
 
 
-def _parts(result: Expr | float | Sequence[Operand]) -> Sequence[Operand]:
+def rows_in(result: Expr | float | Sequence[Operand]) -> Sequence[Operand]:
+    """The scalars and arrays that make up a ``result`` of a declaration."""
     if isinstance(result, Entries):
         return [result.array]
     return result if isinstance(result, Sequence) else [result]
@@ -469,7 +470,7 @@ def trace_program(
         arguments[port.name] = Entries(read) if port.width else read
     family = Family(is_scored=is_scored, marks_switches=marks_switches)
     results = declare(family, **arguments)
-    observed = tuple(tuple(map(guarded, _parts(result))) for result in results.values())
+    observed = tuple(tuple(map(guarded, rows_in(result))) for result in results.values())
     rows = [sum(value.size for value in values) for values in observed]
     outputs = tuple(
         Port("path", name, width if width > 1 or isinstance(result, Sequence) else 0)

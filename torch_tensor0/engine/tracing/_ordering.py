@@ -87,8 +87,8 @@ def _top(result: int, x: Array, k: int, dim: int = -1, largest: bool = True, sor
     return _sort(result, x, dim, largest).moved(np.take, range(k), dim)
 
 
-def _kth(result: int, x: Array, k: int, dim: int = -1, keepdim: bool = False) -> Array:
-    return _sort(result, x, dim).moved(np.take, [k - 1], dim)
+def _kth(x: Array, k: int, dim: int = -1, keepdim: bool = False) -> Array:
+    return _sort(_VALUES, x, dim).moved(np.take, [k - 1], dim)
 
 
 def _median(x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
@@ -108,7 +108,7 @@ ORDERING: dict[str, Callable[..., Array]] = {
     "sort.indices": partial(_sort, _INDICES),
     "topk": partial(_top, _VALUES),
     "topk.indices": partial(_top, _INDICES),
-    "kthvalue": partial(_kth, _VALUES),
+    "kthvalue": _kth,
     "median": _median,
 }
 # The rules for operators with two results. A record has a call for each.

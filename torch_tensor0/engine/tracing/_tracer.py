@@ -194,7 +194,7 @@ def _objects(value: Expr, shape: tuple[int, ...]) -> Any:
 
 
 def _with_parts(formula: Formula, parts: list[Expr]) -> Formula:
-    """``formula`` with the instructions for ``parts``. Those of a narrow state act on scalars, if few do."""
+    """``formula`` with the instructions for ``parts``. For a narrow state, small arrays are unrolled."""
     if formula.state_entries <= MOST_APART:
         entries = unrolled(parts)
         parts = parts if entries is None else [entry for own in entries for entry in own]

@@ -5,9 +5,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from torch_tensor0.engine.ir._arrays import Entries
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
-from torch_tensor0.engine.tracing._family import Family, rewrite_steps, starts_of, stepped
+from torch_tensor0.engine.tracing._family import Family, rewrite_steps, rows_in, starts_of, stepped
 from torch_tensor0.modelling._hooks import Hooks, rates_of
 
 DISCOUNT = "discount"
@@ -171,10 +170,3 @@ class Feeds:
 def new_stand_in() -> Expr:
     """What a declaration sees of a parameter that is fed."""
     return node("argument")
-
-
-def rows_in(result: Any) -> list[Any]:
-    """The scalars and arrays that make up a ``result`` of a declaration."""
-    if isinstance(result, Entries):
-        return [result.array]
-    return list(result) if isinstance(result, (list, tuple)) else [result]

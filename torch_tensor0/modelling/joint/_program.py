@@ -7,12 +7,19 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._domain import Condition, correlation
-from torch_tensor0.engine.tracing._family import Family, Outputs, stepped, steps_first, tracking_drivers
+from torch_tensor0.engine.tracing._family import (
+    Family,
+    Outputs,
+    rows_in,
+    stepped,
+    steps_first,
+    tracking_drivers,
+)
 from torch_tensor0.modelling._hooks import conditions_of, declared, result_of, sources_of
 from torch_tensor0.modelling._results import result_class
 from torch_tensor0.modelling._source import Options
 from torch_tensor0.modelling.dynamics._matrices import correlation_matrix
-from torch_tensor0.modelling.joint._feeds import DISCOUNT, Declared, Feeds, new_stand_in, rows_in
+from torch_tensor0.modelling.joint._feeds import DISCOUNT, Declared, Feeds, new_stand_in
 from torch_tensor0.modelling.joint._members import Member, conditions_of_members
 from torch_tensor0.modelling.joint._mixing import Mixing
 from torch_tensor0.modelling.joint._packs import unpacked

@@ -78,7 +78,7 @@ def _mapped(code: TorchCode, dims: Sequence[int | None], in_turn: bool) -> Torch
 
 
 class TorchFunction:
-    """``code`` on real arrays, whose results have the shapes and dtypes ``outputs``."""
+    """``code`` as a function of JAX's arrays, whose results have the shapes and dtypes ``outputs``."""
 
     def __init__(self, name: str, code: TorchCode, outputs: Sequence[Any], trial: Trial) -> None:
         self.name = name

@@ -26,9 +26,3 @@ def for_each_member(function: Callable[[Tensor], Tensor], tensor: Tensor) -> Ten
     members = functorch.get_unwrapped(bare).unbind(functorch.maybe_get_bdim(bare))
     results = torch.stack([for_each_member(function, member) for member in members])
     return functorch._add_batch_dim(unwrapped(results), 0, functorch.maybe_get_level(bare))
-
-
-@needs("torch._C._functorch.get_interpreter_stack", feature="derivatives of the Krylov solvers")
-def transform_depth() -> int:
-    """How many transforms of ``torch.func`` are around this call."""
-    return len(torch._C._functorch.get_interpreter_stack() or ())

@@ -4,15 +4,14 @@ When they are full, entries go at random. A sweep along a chain is a cycle, and 
 used entry would miss at every step of a cycle that is only a little too long to fit.
 """
 
-import os
 import random
-import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
+from torch_tensor0.ops._locks import lasting_lock
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ENTRY_BYTES = 200  # Its place in a dictionary, and in the list of all entries.
@@ -43,10 +42,7 @@ class _Store:
         self.size = 0
         self.held: list[tuple[_Cache, Any, int]] = []
         self.chooser = random.Random(0)
-        self.lock = threading.RLock()
-        os.register_at_fork(
-            before=self.lock.acquire, after_in_parent=self.lock.release, after_in_child=self.lock.release
-        )
+        self.lock = lasting_lock()
 
     def keep(self, cache: _Cache, key: Any, value: Any) -> Any:
         """``value``, or the equal one that another thread has stored meanwhile."""

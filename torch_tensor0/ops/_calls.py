@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torch_tensor0.ops._dynamo import constant_under_compile
+from torch_tensor0.ops._history import base_of
 from torch_tensor0.ops._modes import REAL_TYPES, has_tangent, outside_proxy_modes
 from torch_tensor0.ops._private import do_nothing, needs, private
 from torch_tensor0.ops._watching import Watcher, uncompiled
@@ -17,7 +18,7 @@ from torch_tensor0.ops._watching import Watcher, uncompiled
 _JUMPS = "derivatives of a mean across jumps and kinks"
 _level_of = private("torch._C._functorch.maybe_get_level", _JUMPS)
 _unwrapped_once = private("torch._C._functorch.get_unwrapped", _JUMPS)
-_interpreters = private("torch._C._functorch.get_interpreter_stack", _JUMPS)
+_interpreters = private("torch._C._functorch.get_interpreter_stack", f"{_JUMPS}, and of Krylov solvers")
 # The mode that sees the next call of a torch function first, or None.
 innermost_mode = private("torch.overrides._get_current_function_mode", "payoffs in jax.numpy")
 # The derivatives that are no transforms. Those that are have their level, from 1 on.
@@ -74,11 +75,9 @@ def outside_vmaps(tensor: Tensor, level: int) -> tuple[Tensor, Callable[[Tensor]
     return tensor, back
 
 
-@needs("torch.Tensor._base", feature=_JUMPS)
 def owner_of(tensor: Tensor) -> Tensor:
     """The tensor whose memory ``tensor`` views or wraps, which may be itself."""
-    tensor = at_level(tensor, 0)
-    return tensor if tensor._base is None else tensor._base
+    return base_of(at_level(tensor, 0))
 
 
 def derivatives_of(tensors: Iterable[Tensor]) -> set[int]:

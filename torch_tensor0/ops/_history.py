@@ -8,7 +8,7 @@ from torch_tensor0.ops._modes import is_real_tensor
 from torch_tensor0.ops._private import needs
 
 
-@needs("torch.Tensor._base", feature="views as parameters")
+@needs("torch.Tensor._base", feature="views as parameters, and derivatives of a mean across jumps")
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor that ``tensor`` is a view of, or else itself."""
     return tensor if tensor._base is None else tensor._base

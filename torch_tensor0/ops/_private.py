@@ -51,7 +51,7 @@ def _exists(path: str) -> bool:
 def _stand_in(path: str, feature: str, otherwise: Callable[..., Any] | None) -> Any:
     message = (
         f"torch-tensor0 needs {path} for {feature}, but torch {torch.__version__} does not have that private "
-        "name. Upgrade torch-tensor0, or install a release of torch from 2.11 to 2.14."
+        "name. Upgrade torch-tensor0, or install a release of torch from 2.11 to 2.16."
     )
     if otherwise is not None:
         logging.getLogger("torch_tensor0").warning(message)

@@ -26,6 +26,7 @@ from torch_tensor0.ops._modes import (
 )
 from torch_tensor0.ops._private import needs, private
 from torch_tensor0.ops._randomness import keep_keys_for_backward
+from torch_tensor0.ops._watching import signature_of
 
 Operator: TypeAlias = "torch._ops.OpOverload[..., Any]"
 
@@ -112,14 +113,9 @@ def _below_autograd(operator: Operator, keyset: Any, args: Sequence[Any]) -> Any
         reraise_typed(error)
 
 
-@needs("torch.ops.aten.alias.default._schema", feature="derivatives and traces")
-def _defaults_of(operator: Operator) -> dict[str, Any]:
-    return {argument.name: argument.default_value for argument in operator._schema.arguments}
-
-
 def with_defaults(operator: Operator) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
     """Restores the trailing arguments that the dispatcher leaves out when they equal their defaults."""
-    defaults = cache(lambda: tuple(_defaults_of(operator).values()))
+    defaults = cache(lambda: tuple(signature_of(operator).values()))
     return lambda args: args + defaults()[len(args) :]
 
 
@@ -180,7 +176,7 @@ def register_derivatives(rules: type[Derivatives]) -> type[Derivatives]:
         if any(type(tensor) not in REAL_TYPES for tensor in tensors):
             prepare_for_dtensors(tensors)
             is_being_compiled = get_proxy_mode() is not None and not torch.compiler.is_exporting()
-            if is_being_compiled and "key" in _defaults_of(operator):
+            if is_being_compiled and "key" in signature_of(operator):
                 keep_keys_for_backward()
         result = record(keyset, *flat)
         return list(result) if isinstance(result, tuple) else result

@@ -49,7 +49,7 @@ def effects_of(operator: Any) -> Effects:
 
 
 @cache
-@needs("torch.ops.aten.alias.default._schema", feature="sdeint")
+@needs("torch.ops.aten.alias.default._schema", feature="derivatives, traces and sdeint")
 def signature_of(operator: Any) -> dict[str, Any]:
     """The names of an operator's arguments in their order, each with its default or None."""
     return {argument.name: argument.default_value for argument in operator._schema.arguments}

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_tensor0.ops._arguments import constant
+from torch_tensor0.ops._arguments import constant, is_inexact
+from torch_tensor0.ops._dtensor import is_dtensor
 from torch_tensor0.ops._modes import is_real_tensor, transforms_active
 
 Coefficient: TypeAlias = complex | Tensor
@@ -28,7 +29,7 @@ def number_dtype(storage: torch.dtype, is_complex: bool = False) -> torch.dtype:
 
 def _beside(tensor: Tensor, storage: Any) -> Tensor:
     """``tensor`` as a replicated ``DTensor`` if ``storage`` is one, and otherwise as it is."""
-    if type(storage) is Tensor or not hasattr(storage, "device_mesh") or hasattr(tensor, "device_mesh"):
+    if type(storage) is Tensor or not is_dtensor(storage) or is_dtensor(tensor):
         return tensor
     return type(storage).from_local(tensor, storage.device_mesh)
 
@@ -119,7 +120,7 @@ def _stacked(operation: str, values: Sequence[Any], storage: Tensor) -> Tensor:
                 f"{operation}: coefficient {index} has shape {tuple(tensor.shape)}. "
                 f"Give it shape (), (1,) or the batch shape {tuple(batch)}."
             )
-        if not (tensor.is_floating_point() or tensor.is_complex()):
+        if not is_inexact(tensor):
             tensor = tensor.to(number_dtype(storage.dtype))
         tensors.append(tensor.reshape(()) if tensor.shape == (1,) else tensor)
     dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])

@@ -14,6 +14,10 @@ from torch_tensor0.stride._layout import Layout, layout_from_descriptor
 _BY_ALIAS: "WeakValueDictionary[str, Network]" = WeakValueDictionary()
 
 
+def are_complex(coefficients: np.ndarray | None) -> bool:
+    return coefficients is not None and coefficients.dtype.kind == "c"
+
+
 class Move(NamedTuple):
     """A step that copies a value through a layout, or accumulates it with real or complex coefficients."""
 
@@ -24,7 +28,7 @@ class Move(NamedTuple):
 
     @property
     def is_complex(self) -> bool:
-        return self.coefficients is not None and self.coefficients.dtype.kind == "c"
+        return are_complex(self.coefficients)
 
 
 class Product(NamedTuple):
@@ -45,13 +49,9 @@ def values_read(step: Step) -> tuple[int, ...]:
     return step[:1] if isinstance(step, Move) else step[:2]
 
 
-def _is_complex(step: Step) -> bool:
-    return isinstance(step, Move) and step.coefficients is not None and step.coefficients.dtype.kind == "c"
-
-
 def _fields(step: Step) -> tuple[str, int, int, str, np.ndarray | None]:
     if isinstance(step, Move):
-        action = "copy" if step.is_copy else "accumulate-complex" if _is_complex(step) else "accumulate"
+        action = "copy" if step.is_copy else "accumulate-complex" if step.is_complex else "accumulate"
         numbers = None if step.coefficients is None else step.coefficients.view(np.float64)
         return action, step.source, step.source, step.layout.descriptor, numbers
     if isinstance(step, Product):
@@ -74,7 +74,8 @@ class Network:
     def __init__(self, sizes: Sequence[int], steps: Sequence[Step], results: Sequence[int]) -> None:
         self.sizes, self.steps, self.results = sizes, steps, results
         self.derived: dict[Hashable, Any] = {}  # The networks of its derivatives.
-        self.is_complex = any(map(_is_complex, steps))  # Then it takes only complex operands.
+        # A complex network takes only complex operands.
+        self.is_complex = any(isinstance(step, Move) and step.is_complex for step in steps)
 
     def __repr__(self) -> str:
         return f"<a network of {len(self.sizes)} operands and {len(self.steps)} steps>"

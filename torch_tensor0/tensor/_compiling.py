@@ -48,7 +48,10 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def portable(cls: _Class) -> _Class:
-    """For a ``Portable`` or a named tuple. Pickles name the public module, so that this one may move."""
+    """Lets operations take and give instances of ``cls``, which is a ``Portable`` or a named tuple.
+
+    Pickles then name the public module, so that the private one may move.
+    """
     _KINDS[cls.__name__] = cls
     cls._kind, cls.__module__ = cls.__name__, "torch_tensor0.tensor"  # type: ignore[attr-defined]
     return cls
@@ -116,7 +119,10 @@ def _last_recipe() -> Any:
 
 
 def is_in_graph() -> bool:
-    """If so, the form of a result must not depend on whether it is differentiated: the graph has one form."""
+    """Whether an operation is running as a step of a compiled graph.
+
+    If so, the form of a result must not depend on whether it is differentiated: the graph has one form.
+    """
     return _state.is_in_graph
 
 

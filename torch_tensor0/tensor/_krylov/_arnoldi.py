@@ -56,7 +56,15 @@ class Options(NamedTuple):
 
 
 def checked_options(
-    caller: str, backend: Backend, vector: Array, *, tol: Any, krylovdim: Any, maxiter: Any, **flags: bool
+    caller: str,
+    backend: Backend,
+    vector: Array,
+    *,
+    tol: Any,
+    krylovdim: Any,
+    maxiter: Any,
+    hermitian: bool,
+    must_converge: bool,
 ) -> Options:
     limits = backend.xp.finfo(vector.dtype)
     eps = float(limits.eps)
@@ -67,11 +75,11 @@ def checked_options(
     dimension = vector.shape[0]
     return Options(
         caller=caller,
-        hermitian=bool(flags["hermitian"]),
+        hermitian=bool(hermitian),
         tol=float(tol),
         steps=max(1, min(as_int_within(f"{caller}: krylovdim", krylovdim, 1, _LONGEST_BASIS), dimension)),
         maxiter=as_int_within(f"{caller}: maxiter", maxiter, 1, _MOST_CYCLES),
-        must_converge=bool(flags["must_converge"]),
+        must_converge=bool(must_converge),
         dimension=dimension,
         eps=eps,
         tiny=float(limits.tiny),

@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from torch_tensor0.ops._batches import for_each_member, transform_depth
+from torch_tensor0.ops._batches import for_each_member
+from torch_tensor0.ops._calls import transform_level
 from torch_tensor0.ops._modes import forward_mode_on, primal_of, transforms_active
 from torch_tensor0.tensor._krylov._engine import (
     Arrays,
@@ -99,10 +100,10 @@ def _adjoint_of(apply: Operator, like: Tensor) -> Operator:
 
 def inverse(engine: Engine, invert: Inverter, apply: Operator, change: Tensor, may_go_unused: bool) -> Tensor:
     adjoint = _adjoint_of(apply, change.detach()) if torch.is_grad_enabled() else None
-    depth = transform_depth()
+    level = transform_level()
 
     def linear(tangent: Tensor) -> Tensor:
-        if transform_depth() < depth:  # An outer transform asks, which cannot see what apply captures.
+        if transform_level() < level:  # An outer transform asks, which cannot see what apply captures.
             _refuse_second_order()
         return invert(engine, _without_derivative(apply), tangent, may_go_unused)
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._modes import (
+    can_read,
     is_differentiated,
-    is_readable,
     outside_transforms,
     transforms_active,
     unwrapped,
@@ -36,7 +36,7 @@ class _TorchEngine(Engine):
     backend = TORCH
 
     def require_readable(self, caller: str, array: Tensor) -> None:
-        if not is_readable(unwrapped(array)) or is_making_fx_graph():
+        if not can_read(array) or is_making_fx_graph():
             raise NotImplementedError(
                 f"{caller} reads values to decide its steps, so in torch it cannot run under vmap, in an "
                 "exported, traced or CUDA graph, or on the meta device. Call it outside them."

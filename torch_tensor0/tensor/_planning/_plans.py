@@ -10,6 +10,7 @@ from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._caches import cached
 from torch_tensor0.ops._library import native
 from torch_tensor0.stride._layout import Layout, layout_from_table, prepared_layout
+from torch_tensor0.stride._network import are_complex
 from torch_tensor0.tensor._planning._dense import invariant_of, require_dense_form
 from torch_tensor0.tensor._planning._structure import Block, segments_of, structure_of, subblocks_of
 from torch_tensor0.tensor._planning._trees import skeleton_of, tree_pairs
@@ -36,7 +37,8 @@ from torch_tensor0.tensor._symmetry._tree_moves import Flip, Rearrangement, Trac
 
 Legs = tuple[int, ...]
 Levels = tuple[float, ...]
-_MAX_DENSE_RECORDS = 1 << 22
+# Of the dense forms of trees. Most of their entries are zero, and only the others become records.
+_MAX_DENSE_ENTRIES = 16 * native.MAX_RECORDS
 # Smaller entries of a dense form are what rounding leaves of a sum that cancels.
 _NEGLIGIBLE = 1e-14
 
@@ -53,7 +55,7 @@ class Plan:
         self.layout = layout
         self.coefficients = coefficients
         self.is_copy = coefficients is None and not adds
-        self.is_complex = coefficients is not None and coefficients.dtype.kind == "c"
+        self.is_complex = are_complex(coefficients)
         self.on_devices: dict[Any, Any] = {}  # A backend keeps its copies of the coefficients here.
 
     def __sizeof__(self) -> int:
@@ -316,7 +318,7 @@ def expanding(space: HomSpace, is_inverse: bool) -> Plan:
     for pair, at, shape, strides in zip(tree_pairs(skeleton_of(space)), *packed, strict=True):
         labels = pair[0].uncoupled + pair[1].uncoupled
         entries = math.prod([label_dim(sector_type, label) for label in labels])
-        if len(table) + entries > 16 * _MAX_DENSE_RECORDS:
+        if len(table) + entries > _MAX_DENSE_ENTRIES:
             raise ValueError(too_large)
         invariant = invariant_of(sector_type, pair)
         is_present = abs(invariant) > _NEGLIGIBLE

@@ -98,7 +98,7 @@ class _Search:
         return [label for label in reversed(legs) if self.runs[label] > 1]
 
     def move_cost(self, form: Form, rows: Labels, columns: Labels) -> float:
-        """For each element. It is less if the move has long contiguous runs."""
+        """The cost of moving one element to this arrangement. It is less in long contiguous runs."""
         read = self._fastest_legs(*((form.columns, form.rows) if form.is_turned else form[:2]))
         run = 1.0
         for label, written in zip(read, self._fastest_legs(rows, columns), strict=False):

@@ -1,1 +1,1 @@
-"""Sectors, how they fuse, and the recoupling of SU(2)."""
+"""Sectors, and how they fuse, recouple and braid: the built-in symmetries, and those of ``SectorRules``."""

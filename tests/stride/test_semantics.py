@@ -460,3 +460,12 @@ def test_a_tensor_without_its_data_is_refused(device):
     for primitive, *tensors in calls:
         with pytest.raises(ValueError, match="storage holds only 4 bytes"):
             primitive(*tensors, identity(4))
+
+
+def test_a_list_of_coefficients_is_not_taken_for_an_equal_one_of_another_type(device):
+    halves = Layout([Record((2,), (1,), start, (1,), 0) for start in (0, 2)], 4, 2)
+    x = torch.arange(4.0, device=device)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="is complex"):
+            stride.accumulate(x, halves, [5 + 0j, 7])
+        assert stride.accumulate(x, halves, [5, 7]).tolist() == [14, 26]

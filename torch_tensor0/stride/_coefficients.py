@@ -81,14 +81,17 @@ def per_record(operation: str, value: Any, storage: Tensor, records: int) -> Ten
         is_per_member = tensor.dim() > 0 and not has_record_axis(tensor.shape, storage.shape[:-1], records)
         return tensor.unsqueeze(-1) if is_per_member else tensor
     check_count(operation, len(value), records)
-    if is_real_tensor(storage) and not transforms_active() and set(map(type, value)) <= _PYTHON_NUMBERS:
-        return _table(tuple(value), storage)
+    if (
+        is_real_tensor(storage)
+        and not transforms_active()
+        and (types := set(map(type, value))) <= _PYTHON_NUMBERS
+    ):
+        return _table(tuple(value), number_dtype(storage.dtype, complex in types), storage)
     return _stacked(operation, value, storage)
 
 
 def _numbers(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
-    filled = [1 if value is None else value for value in values]
-    return constant(filled, number_dtype(dtype, any(isinstance(value, complex) for value in filled)), device)
+    return constant([1 if value is None else value for value in values], dtype, device)
 
 
 @lru_cache(maxsize=256)
@@ -99,19 +102,23 @@ def _cached_numbers(
         return _numbers(values, dtype, device)
 
 
-def _table(values: tuple[Any, ...], storage: Tensor) -> Tensor:
-    """A list of numbers as a tensor, which reaches the device once for each CUDA stream."""
+def _table(values: tuple[Any, ...], dtype: torch.dtype, storage: Tensor) -> Tensor:
+    """A list of numbers as a tensor, which reaches the device of ``storage`` once for each CUDA stream.
+
+    Only ``dtype`` tells the cache that the numbers are complex, since ``1 + 0j`` equals 1.
+    """
     if storage.is_cpu:
-        return _cached_numbers(values, storage.dtype, storage.device, 0)
+        return _cached_numbers(values, dtype, storage.device, 0)
     if torch.cuda.is_current_stream_capturing():
-        return _numbers(values, storage.dtype, storage.device)
+        return _numbers(values, dtype, storage.device)
     cuda_stream = torch.cuda.current_stream(storage.device).cuda_stream
-    return _cached_numbers(values, storage.dtype, storage.device, cuda_stream)
+    return _cached_numbers(values, dtype, storage.device, cuda_stream)
 
 
 def _stacked(operation: str, values: Sequence[Any], storage: Tensor) -> Tensor:
     if all(value is None or isinstance(value, (int, float, complex)) for value in values):
-        return _beside(_numbers(values, storage.dtype, storage.device), storage)
+        dtype = number_dtype(storage.dtype, any(isinstance(value, complex) for value in values))
+        return _beside(_numbers(values, dtype, storage.device), storage)
     batch, tensors = storage.shape[:-1], []
     for index, value in enumerate(values):
         tensor = as_tensor(f"{operation}: coefficient {index}", 1 if value is None else value, storage)

@@ -469,3 +469,13 @@ def test_a_list_of_coefficients_is_not_taken_for_an_equal_one_of_another_type(de
         with pytest.raises(ValueError, match="is complex"):
             stride.accumulate(x, halves, [5 + 0j, 7])
         assert stride.accumulate(x, halves, [5, 7]).tolist() == [14, 26]
+
+
+def test_errors_in_inference_mode_are_the_usual_ones(device):
+    layout = Layout([Record((2,), (1,), 0, (1,), 0)], 4, 2)
+    with torch.inference_mode():
+        x = torch.ones(2, 3, device=device)
+        with pytest.raises(ValueError, match=r"^update: "):
+            stride.update_(torch.ones(2, 4, device=device), x, layout)
+        with pytest.raises(ValueError, match=r"^copy: src has shape"):
+            torch.vmap(lambda row: stride.copy(row, layout))(x)

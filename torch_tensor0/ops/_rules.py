@@ -44,11 +44,12 @@ def call(operator: Operator, tensors: Iterable[torch.Tensor | None], *args: Any)
     """``operator(*args)``, sparing it the trip through Python's Autograd kernel if ``tensors`` allow."""
     if _is_compiling():
         return operator(*args)
-    if may_differentiate(tensors):
-        if torch.is_inference_mode_enabled():  # It skips the Autograd kernel, which does this otherwise.
-            prepare_for_dtensors(args)
-        return operator(*args)
     try:
+        if may_differentiate(tensors):
+            # Inference mode skips the Autograd kernel, which otherwise does this and types the errors.
+            if torch.is_inference_mode_enabled():
+                prepare_for_dtensors(args)
+            return operator(*args)
         with _SkipAutograd():
             return operator._op(*args)
     except NATIVE_ERRORS as error:
@@ -68,10 +69,13 @@ def call_in_place(
     operator: Operator, written: torch.Tensor, tensors: Iterable[torch.Tensor | None], *args: Any
 ) -> None:
     """``call`` for an operator that writes, which is also spared the kernel that counts the write."""
-    if _is_compiling() or may_differentiate(tensors) or written.is_inference():
+    if _is_compiling():
         operator(*args)
         return
     try:
+        if may_differentiate(tensors) or written.is_inference():
+            operator(*args)
+            return
         with _SkipVersionCount():
             operator._op(*args)
     except NATIVE_ERRORS as error:

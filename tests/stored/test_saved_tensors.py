@@ -4,6 +4,7 @@ import pickle
 import pickletools
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils._pytree import tree_flatten
 
@@ -73,3 +74,16 @@ def test_a_new_pickle_names_only_public_modules():
         "torch_tensor0.tensor",
     }
     assert_is_the_network(pickle.loads(text)[0])
+
+
+@pytest.mark.parametrize("hermitian", [False, True])
+def test_the_report_of_every_solver_opens_under_weights_only(tmp_path, hermitian):
+    levels = torch.arange(1.0, 51.0, dtype=torch.float64)
+    results = [
+        t0.eigsolve(levels.mul, 1 / levels, 2, hermitian=hermitian),
+        t0.linsolve(levels.mul, levels, hermitian=hermitian),
+        t0.exponentiate(levels.mul, -1.0, levels, hermitian=hermitian),
+    ]
+    reports = [result[-1] for result in results]
+    torch.save(reports, tmp_path / "reports.pt")
+    assert torch.load(tmp_path / "reports.pt") == reports

@@ -53,7 +53,9 @@ class _SubStep:
         # An oscillating leak may integrate to zero by chance, so its last rate counts too.
         last_rate = share * abs(self.generator[-1, -2] * coefficients[-1]) / len(coefficients)
         norm = float(np.linalg.norm(coefficients))
-        return coefficients, max(abs(column[-1]), last_rate) / norm if 0 < norm < math.inf else math.inf
+        return coefficients, float(
+            max(abs(column[-1]), last_rate)
+        ) / norm if 0 < norm < math.inf else math.inf
 
 
 class _Evolution(NamedTuple):

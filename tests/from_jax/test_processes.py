@@ -248,3 +248,15 @@ def test_a_traced_value_out_of_its_domain_gives_nan(place):
 def test_errors_surface_while_tracing(call, message):
     with pytest.raises((ValueError, TypeError, NotImplementedError), match=message):
         jax.make_jaxpr(call)(1.0)
+
+
+def test_columns_of_pandas_are_taken_as_their_numbers():
+    pandas = pytest.importorskip("pandas")
+
+    def paths(mu):
+        return processes.Gbm(mu, 0.2, 3).sample_par(2, key=KEY)
+
+    for dtype in ("float64", "Float64", object):
+        np.testing.assert_array_equal(paths(pandas.Series([0.1, 0.2], dtype=dtype)), paths([0.1, 0.2]))
+    with pytest.raises(ValueError, match="missing"):
+        paths(pandas.Series([0.1, None], dtype="Float64"))

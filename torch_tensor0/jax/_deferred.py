@@ -69,15 +69,18 @@ def _split(name: str, value: Any, leaves: list[jax.Array]) -> Any:
             return _split(name, value.tolist(), leaves)
         leaves.append(value if jnp.issubdtype(value.dtype, jnp.inexact) else value.astype(float))
         return Leaf()
-    if isinstance(value, np.ndarray):
-        refuse_missing("torch_tensor0.jax", name, value)
-        return Numbers(value.tobytes(), value.dtype, value.shape)
     if isinstance(value, FunctionType):
         return closure_of(value)
     if isinstance(value, (Tensor, torch.nn.Module)):
         raise TypeError(
             f"{name} is a {type(value).__name__} of torch. Use to_jax, or the classes of torch_tensor0.jax."
         )
+    if hasattr(type(value), "__array__") and not isinstance(value, np.generic):  # NumPy's, or one of pandas.
+        refuse_missing("torch_tensor0.jax", name, value)
+        array = np.asarray(value)
+        if array.dtype.hasobject:  # Its bytes are addresses.
+            return _split(name, array.tolist(), leaves)
+        return Numbers(array.tobytes(), array.dtype, array.shape)
     return value
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch_tensor0.tensor._backends import _matrices
@@ -175,7 +175,7 @@ class TensorMap(BlockMap):
         """The identity map on ``space``, which is one leg or a sequence of legs."""
         if isinstance(space, HomSpace):
             raise TypeError(f"identity takes the space of one side, got {space!r}. Pass its codomain.")
-        side = space if hasattr(space, "sector_spec") else tuple(space)
+        side = tuple(space) if isinstance(space, Iterator) else space
         return cls._eye(hom(side, side), dtype, device)
 
     @classmethod

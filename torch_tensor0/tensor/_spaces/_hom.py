@@ -145,7 +145,9 @@ def hom(codomain: Side, domain: Side, *, sector_type: SectorType | None = None) 
         >>> gates.dims, t0.storage_dim(gates)  # One number for the singlet, and one for the triplet.
         ((2, 2, 2, 2), 2)
     """
-    sides = [(side,) if isinstance(side, ElementarySpace) else tuple(side) for side in (codomain, domain)]
+    if sector_type is not None and not isinstance(sector_type, SectorType):
+        raise TypeError(f"hom: sector_type must be a SectorType, such as U1Irrep, got {sector_type!r}.")
+    sides = [tuple(side) if isinstance(side, Iterable) else (side,) for side in (codomain, domain)]
     products = [side.sector_spec for side in (codomain, domain) if isinstance(side, ProductSpace)]
     sector_type = sector_type or next(iter(products), None)
     for leg, factor in enumerate(sides[0] + sides[1]):

@@ -301,6 +301,7 @@ def _paired(
 def _combined(
     caller: str, left: ElementarySpace, right: ElementarySpace, rule: Callable[[Any], int]
 ) -> ElementarySpace:
+    as_spaces(caller, (left, right))
     if left.is_dual != right.is_dual:
         raise ValueError(f"{caller}: only one of {left!r} and {right!r} is dual. Use flip() on it.")
     pairs = _paired(caller, left, right, lambda value: value._table)

@@ -5,7 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 import pytest
-from support.spectra import CASES, HIGH_ORDERS, on_arrays, relative_error
+import scipy.linalg
+from support.spectra import CASES, HIGH_ORDERS, SIZE, on_arrays, relative_error
 
 from torch_tensor0.jax import tensor as t0
 
@@ -18,17 +19,31 @@ def test_gradients_on_a_spectrum_that_decays_to_rounding(place, x64, name):
     assert relative_error(found(point[None])[0].conj(), gradient) < case.tolerance
 
 
-@pytest.mark.parametrize("name", ["exp by eigh_trunc", "gaussian by svd", "blurred cut by svd"])
-def test_tangents_on_a_spectrum_that_decays_to_rounding(place, x64, name):
-    case = CASES[name]
+def pushed(function, direction):
+    return lambda x: jax.jvp(on_arrays(t0, function), (x,), (direction,))[1]
+
+
+def test_a_cut_between_blurred_values_has_its_tangent(place, x64):
+    case = CASES["blurred cut by eigh"]
     point, direction, tangent, _ = case.arrays(is_complex=False)
+    assert relative_error(jax.jit(pushed(case.function, direction))(point), tangent) < case.tolerance
 
-    def pushed(x):
-        return jax.jvp(on_arrays(t0, case.function), (x,), (direction,))[1]
 
-    has_dynamic_bond = name == "blurred cut by svd"
-    found = pushed(point) if has_dynamic_bond else jax.jit(jax.vmap(pushed))(point[None])[0]
-    assert relative_error(found, tangent) < case.forward_tolerance
+def test_tangents_of_blurred_vectors_are_refused(place, x64):
+    case = CASES["exp by eigh_trunc"]
+    point, direction, _, _ = case.arrays(is_complex=False)
+    function, tangent = on_arrays(t0, case.function), pushed(case.function, direction)
+    with pytest.raises(ValueError, match="forward-mode"):
+        tangent(point)
+    assert jnp.isnan(
+        jax.jit(lambda x: jax.grad(lambda y: jax.vjp(function, x)[1](y)[0] @ direction)(x))(point)
+    ).all()
+
+    sharp = jnp.diag(jnp.linspace(0, 1, SIZE)).flatten()
+    blurred, found = jax.jit(jax.vmap(tangent))(jnp.stack([point, sharp]))
+    assert jnp.isnan(blurred).all()
+    _, expected = scipy.linalg.expm_frechet(sharp.reshape(SIZE, SIZE), direction.reshape(SIZE, SIZE))
+    assert relative_error(found, expected.flatten()) < 1e-12
 
 
 def test_a_polar_form_has_derivatives_of_high_order(place, x64):

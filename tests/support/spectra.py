@@ -12,7 +12,6 @@ SIZE = 20
 LEG = Vect(SIZE)
 SQUARE = hom(LEG, LEG)
 DECAYING = 10.0 ** -np.arange(SIZE)
-FORWARD_TOLERANCE = 2e-3  # Forward mode divides by gaps down to 1024 eps, and a few such pairs add up.
 
 
 def relative_error(found, expected):
@@ -43,11 +42,7 @@ class Case(NamedTuple):
     differences: Callable
     tolerance: float = 1e-5
     is_normal: bool = True
-    is_smooth: bool = False  # Whether the fast turns of close vectors cancel in it, and leave their rounding.
-
-    @property
-    def forward_tolerance(self):
-        return FORWARD_TOLERANCE if self.is_smooth else self.tolerance
+    is_blurred: bool = False  # Whether it keeps blurred values, so that it has no tangent.
 
     def arrays(self, is_complex):
         """A matrix with the decaying spectrum, a direction, and the tangent and gradient that it gives."""
@@ -132,30 +127,34 @@ def linear(x):
 
 # A value of 1e-12 is itself known only to 1e-4, which limits the cases that single it out.
 CASES = {
-    "exp by eigh": Case(by_eigh(lambda d: d.exp()), of_exp, is_smooth=True),
-    "exp by eigh_trunc": Case(by_eigh(lambda d: d.exp(), fixed(SIZE)), of_exp, is_smooth=True),
-    "exp by eig": Case(by_eig(lambda d: d.exp()), of_exp, 1e-4, is_normal=False, is_smooth=True),
+    "exp by eigh": Case(by_eigh(lambda d: d.exp()), of_exp, is_blurred=True),
+    "exp by eigh_trunc": Case(by_eigh(lambda d: d.exp(), fixed(SIZE)), of_exp, is_blurred=True),
+    "exp by eig": Case(by_eig(lambda d: d.exp()), of_exp, 1e-4, is_normal=False, is_blurred=True),
     "exp by eig_trunc": Case(
-        by_eig(lambda d: d.exp(), truncrank(SIZE)), of_exp, 1e-4, is_normal=False, is_smooth=True
+        by_eig(lambda d: d.exp(), truncrank(SIZE)), of_exp, 1e-4, is_normal=False, is_blurred=True
     ),
-    "square by eig": Case(by_eig(lambda d: d @ d), np.add, 1e-4, is_normal=False, is_smooth=True),
-    "gaussian by svd": Case(gaussian_by_svd(), of_gaussian, is_smooth=True),
-    "gaussian by svd_trunc": Case(gaussian_by_svd(truncrank(SIZE)), of_gaussian, is_smooth=True),
+    "square by eig": Case(by_eig(lambda d: d @ d), np.add, 1e-4, is_normal=False, is_blurred=True),
+    "gaussian by svd": Case(gaussian_by_svd(), of_gaussian, is_blurred=True),
+    "gaussian by svd_trunc": Case(gaussian_by_svd(truncrank(SIZE)), of_gaussian, is_blurred=True),
     "cut by eigh": Case(by_eigh(linear, fixed(13)), above(3e-13, linear, np.ones_like), 1e-3),
     "cut by svd": Case(truncated_svd(fixed(13)), above(3e-13, linear, np.ones_like), 1e-3),
     "blurred cut by eigh": Case(by_eigh(linear, fixed(14)), above(3e-14, linear, np.ones_like), 1e-2),
     "blurred cut by svd": Case(truncated_svd(truncrank(14)), above(3e-14, linear, np.ones_like), 1e-2),
     "pseudoinverse": Case(
-        by_eigh(lambda d: d.pseudoinverse(rtol=3e-13)), above(3e-13, np.reciprocal, lambda x: -(x**-2)), 1e-3
+        by_eigh(lambda d: d.pseudoinverse(rtol=3e-13)),
+        above(3e-13, np.reciprocal, lambda x: -(x**-2)),
+        1e-3,
+        is_blurred=True,
     ),
     "root of a pseudoinverse": Case(
         by_eigh(lambda d: d.pseudoinverse(rtol=3e-13).sqrt()),
         above(3e-13, lambda x: x**-0.5, lambda x: -0.5 * x**-1.5),
         1e-3,
+        is_blurred=True,
     ),
     "leading vector": Case(by_eigh(lambda d: d**0, fixed(1)), above(0.5, np.ones_like, np.zeros_like), 1e-12),
     "one small vector": Case(
-        one_small_vector, above(0, lambda x: 1.0 * (x == DECAYING[12]), np.zeros_like), 1e-3
+        one_small_vector, above(0, lambda x: 1.0 * (x == DECAYING[12]), np.zeros_like), 1e-3, is_blurred=True
     ),
 }
 

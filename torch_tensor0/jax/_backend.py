@@ -11,13 +11,21 @@ from jax import Array
 
 from torch_tensor0.jax import _block_rules
 from torch_tensor0.jax._arguments import as_jax_array, as_jax_device, as_jax_dtype, is_traced
+from torch_tensor0.jax._block_refusals import refusing_derivative
 from torch_tensor0.jax._factorisations import factors_of_block, with_derivative
 from torch_tensor0.jax._matmul_rules import block_matmul
 from torch_tensor0.jax._network_rules import contract
 from torch_tensor0.jax._primitives import bind, matched
 from torch_tensor0.jax._stride_rules import accumulate_p, copy_p
 from torch_tensor0.stride._network import Network
-from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Refusal, Shapes, is_one
+from torch_tensor0.tensor._backends._backend import (
+    Backend,
+    Factorisation,
+    Refusal,
+    Shapes,
+    is_one,
+    kept_by_block,
+)
 from torch_tensor0.tensor._planning._plans import Plan
 
 _DTYPES = (jnp.float32, jnp.float64, jnp.complex64, jnp.complex128)
@@ -51,20 +59,6 @@ def _exponential(matrix: Array) -> Array:
 
     power = jax.lax.fori_loop(0, _MOST_SQUARINGS, square, jax.scipy.linalg.expm(shrunk, max_squarings=1))
     return jnp.where(squarings <= _MOST_SQUARINGS, power, jnp.nan)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _refusing_derivative(matrix: Array, is_refused: Array, refusal: Refusal) -> Array:
-    return matrix
-
-
-@_refusing_derivative.defjvp
-def _refused(refusal: Refusal, primals: Any, changes: Any) -> tuple[Array, Array]:
-    matrix, is_refused = primals
-    if refusal.is_sure and JAX.is_readable(is_refused) and is_refused.any():
-        raise ValueError(refusal.message)
-    factor = jnp.where(is_refused, jnp.nan, 1).astype(matrix.dtype)[..., None, None]
-    return _refusing_derivative(matrix, is_refused, refusal), changes[0] * factor
 
 
 class _Jax(Backend):
@@ -193,7 +187,7 @@ class _Jax(Backend):
         return is_traced(array)
 
     def refusing_derivative(self, matrix: Array, is_refused: Array, refusal: Refusal) -> Array:
-        return _refusing_derivative(matrix, is_refused, refusal)
+        return refusing_derivative(matrix, is_refused, refusal)
 
     def correcting_gradient(
         self, correction: Callable[..., Any], coupling: Array, turn: Array, mixing: Array, *pairs: Array
@@ -219,9 +213,9 @@ class _Jax(Backend):
         self, rule: Factorisation, array: Array, shapes: Shapes, *known: Array
     ) -> tuple[Array, ...]:
         matrices = self.unpacked(array, shapes)
-        kept = [self.unpacked(flags, [(min(shape),) for shape in shapes]) for flags in known[:1]]
+        kept = kept_by_block(self, known[0] if known else None, shapes)
         found = zip(*rule.by_block(self, known[1:], shapes), strict=True)
-        blocks = [with_derivative(self, rule)(*each) for each in zip(matrices, *kept, *found, strict=True)]
+        blocks = [with_derivative(self, rule)(*each) for each in zip(matrices, kept, *found, strict=True)]
         return self.packed_factors(blocks, array)
 
     def value_and_grad(

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from torch_tensor0.jax._block_refusals import refusing_tangent
 from torch_tensor0.tensor._backends._backend import Backend, Factorisation
+from torch_tensor0.tensor._backends._couplings import BLURRED
 from torch_tensor0.tensor._backends._eigenvectors import EIG_METHODS, Solver, eig_of_block
 from torch_tensor0.tensor._backends._matrices import flattened
 
@@ -63,9 +65,10 @@ def factors_of_block(backend: Backend, method: str, matrix: Array) -> tuple[Arra
 def with_derivative(backend: Backend, rule: Factorisation) -> Callable[..., tuple[Array, ...]]:
     """``Backend.factorise`` as a function of one matrix and what is known of it, none of them packed.
 
-    The guard stays outside the two compiled parts, so that it can read values wherever the caller can.
+    The refusals stay outside the compiled parts, so that they can read values wherever the caller can.
     """
     compiled_tangents = jax.jit(partial(backend.in_full_precision, partial(rule.tangents, backend)))
+    compiled_is_blurred = rule.is_blurred and jax.jit(partial(rule.is_blurred, backend))
 
     @jax.jit
     def compiled_factors(matrix: Array, *found: Array) -> tuple[Array, ...]:
@@ -74,12 +77,18 @@ def with_derivative(backend: Backend, rule: Factorisation) -> Callable[..., tupl
         return rule.by_block(backend, rule.factors(backend, array, shapes, *packed), shapes)[0]
 
     @jax.custom_jvp
-    def factors(matrix: Array, *known: Array) -> tuple[Array, ...]:
-        return compiled_factors(matrix, *known[1:])
+    def factors(matrix: Array, kept: Array | None, *found: Array) -> tuple[Array, ...]:
+        return compiled_factors(matrix, *found)
 
     @factors.defjvp
-    def tangents(primals: Any, changes: Any) -> Any:
-        found, kept = factors(*primals), [backend.detach(flags) for flags in primals[1:2]]
-        return found, compiled_tangents(changes[0], *rule.guarded(backend, *found, *kept), *kept)
+    def factors_jvp(primals: Any, changes: Any) -> Any:
+        results, kept = factors(*primals), backend.detach(primals[1])
+        found = results[: rule.count]
+        tangents = list(compiled_tangents(changes[0], *rule.guarded(backend, kept, *found)))
+        if compiled_is_blurred is not None:
+            is_blurred = compiled_is_blurred(kept, *backend.detach(found))
+            for place in rule.vectors:
+                tangents[place] = refusing_tangent(tangents[place], is_blurred, BLURRED)
+        return results, tuple(tangents)
 
     return factors

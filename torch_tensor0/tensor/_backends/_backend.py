@@ -32,20 +32,35 @@ class Refusal:
 class Factorisation:
     """A ``method`` of ``Backend.factors``, and the derivative of its factors.
 
-    That of one block is ``tangents(backend, change, *factors)``. It is linear in ``change``, so reverse mode
-    is its transpose. Before it is differentiated in turn, the block's factors pass through
-    ``guarded(backend, *factors)``, which may refuse that.
+    The three functions take the factors of one block, without the mixing. ``kept`` is None, or for a
+    truncation has 1 for each value that stays and 0 for the rest.
 
-    ``axes`` has a word for each factor, with a letter for each axis: r for the block's rows, c for its
-    columns and k for the shorter of those. A last factor "kk" is a mixing. See [Mixing] in _matrices.py.
-
-    For a truncation, both functions take ``kept`` after the factors: 1 for each value that stays, and else 0.
+    Attributes:
+        axes: A word for each factor, with a letter for each axis: r for the block's rows, c for its columns
+            and k for the shorter of those. A last factor "kk" is a mixing. See [Mixing] in _matrices.py.
+        tangents: ``tangents(backend, change, *factors)`` gives those of the factors and of the mixing. It is
+            linear in ``change``, so reverse mode is its transpose.
+        guarded: Before the derivative is differentiated in turn, the factors pass through
+            ``guarded(backend, kept, *factors)``, which may refuse that.
+        is_blurred: ``is_blurred(backend, kept, *factors)`` says whether forward mode is refused for the
+            vectors. See [Close values] in _couplings.py.
     """
 
     method: str
     axes: tuple[str, ...]
     tangents: Callable[..., tuple[Array, ...]]
-    guarded: Callable[..., tuple[Array, ...]] = lambda _, *factors: factors
+    guarded: Callable[..., tuple[Array, ...]] = lambda backend, kept, *factors: factors
+    is_blurred: Callable[..., Array] | None = None
+
+    @property
+    def count(self) -> int:
+        """How many factors there are, besides the mixing."""
+        return len(self.axes) - (self.axes[-1] == "kk")
+
+    @property
+    def vectors(self) -> list[int]:
+        """The places among the factors of those that hold vectors."""
+        return [place for place, axes in enumerate(self.axes) if axes in ("rk", "kc")]
 
     def factors(self, backend: "Backend", array: Array, shapes: Shapes, *found: Array) -> tuple[Array, ...]:
         """The packed factors of ``array``, unless already ``found``, and a mixing of zeros if it has one."""
@@ -58,15 +73,20 @@ class Factorisation:
     def by_block(
         self, backend: "Backend", factors: Sequence[Array], shapes: Shapes
     ) -> list[tuple[Array, ...]]:
-        """The factors of each block, from the packed ones, which ``kept`` may follow. None stays so."""
+        """The factors of each block, from the packed ones or the first few of them. None stays so."""
         sides = [{"r": rows, "c": columns, "k": min(rows, columns)} for rows, columns in shapes]
         unpacked = [
             [None] * len(shapes)
             if factor is None
             else backend.unpacked(factor, [tuple(side[axis] for axis in axes) for side in sides])
-            for factor, axes in zip(factors, (*self.axes, "k"), strict=False)
+            for factor, axes in zip(factors, self.axes, strict=False)
         ]
         return list(zip(*unpacked, strict=True))
+
+
+def kept_by_block(backend: "Backend", kept: Array | None, shapes: Shapes) -> Sequence[Array | None]:
+    """The ``kept`` of a :class:`Factorisation` for each block, from the packed one."""
+    return [None] * len(shapes) if kept is None else backend.split(kept, [min(shape) for shape in shapes])
 
 
 def is_one(factor: Any) -> bool:
@@ -203,7 +223,7 @@ class Backend(ABC):
         """``turn`` and ``mixing`` as they are. See [Close values] in _couplings.py.
 
         In reverse mode, ``correction(gradient of turn, gradient of mixing, *pairs)`` gives the gradients of
-        ``coupling`` and ``turn``. ``pairs`` are the gaps, which are close, and which of those are mixed.
+        ``coupling`` and ``turn``. ``pairs`` are the gaps, and which of them are close.
         If none is close, it may be skipped.
         """
 

@@ -8,20 +8,27 @@ rounding, the better way depends on the loss.
 Reverse mode has the loss's gradient by both ways. If they agree to within the rounding of the turn's, it
 takes the mixing's, and otherwise the turn's.
 
-Forward mode cannot know the loss. It mixes the pairs whose vectors rounding has blurred, and turns the rest,
-at an error of about 1 / BLUR at most. A truncation would lose the mixing of a value that it drops, so such a
-value turns however blurred it is.
+Forward mode cannot know the loss. It turns every pair that is apart, at an error of about 1 / BLUR at most,
+and is refused where the gap of two kept values is smaller still. Those are blurred. A value that a truncation
+drops does not count: no loss can cancel a turn towards it.
 """
 
 from functools import partial
 from typing import NamedTuple
 
-from torch_tensor0.tensor._backends._backend import Array, Backend
+from torch_tensor0.tensor._backends._backend import Array, Backend, Refusal
 
 # Rounding alone parts equal values by up to this many eps of the largest.
 ROUNDING = 16
 # Two close values that are within this many eps of the largest have vectors that are uncertain by over 0.1%.
 BLUR = 1024
+BLURRED = Refusal(
+    "A forward-mode or second derivative was taken through an SVD or an eigendecomposition that keeps two "
+    "values whose gap is barely more than rounding, and it cannot be accurate there. Take a first derivative "
+    "in reverse mode, drop those values with a rule such as trunctol, call svd_vals, eigh_vals or eig_vals "
+    "if you need no vectors, or work in float64.",
+    is_sure=True,
+)
 
 
 class Pairs(NamedTuple):
@@ -31,7 +38,6 @@ class Pairs(NamedTuple):
     is_apart: Array  # Whether that is more than rounding, so that their vectors can turn.
     is_close: Array  # Whether they are apart, but a turn could lose two thirds of the digits.
     is_tied: Array  # Whether only the mixing can couple them.
-    is_mixed: Array  # Whether they are close, and forward mode gives them to the mixing.
 
 
 def close_gap(backend: Backend, scale: Array) -> Array:
@@ -48,10 +54,21 @@ def is_whole(kept: Array | None) -> Array:
     return True if kept is None else (kept != 0).all(-1)[..., None]
 
 
-def blurred_gap(backend: Backend, scale: Array, kept: Array | None) -> Array:
-    """The gap up to which forward mode mixes each close pair. It is 0 unless both values are ``kept``."""
-    gap = BLUR * backend.eps(scale) * scale
-    return gap if kept is None else gap * kept[..., None] * kept[..., None, :]
+def is_values_alone(kept: Array | None) -> Array:
+    """Whether no vector of a block stays. The answer has an axis of length 1 in the place of the values.
+
+    The second derivative of the values turns the vectors and has no part by way of the mixing. Reverse mode
+    would take such a turn of a close pair for rounding, and drop it.
+    """
+    return False if kept is None else (kept == 0).all(-1)[..., None]
+
+
+def has_blurred_pair(backend: Backend, pairs: Pairs, scale: Array, kept: Array | None) -> Array:
+    """Whether a block of this ``scale`` has a blurred pair among its ``kept`` values, by default all."""
+    is_blurred = pairs.is_close & (abs(pairs.gaps) <= BLUR * backend.eps(scale) * scale)
+    if kept is not None:
+        is_blurred = is_blurred & (kept[..., None] * kept[..., None, :] != 0)
+    return is_blurred.any(-1).any(-1)
 
 
 def _rounding_of_turns(backend: Backend, symmetry: int, gradient: Array, is_close: Array) -> Array:
@@ -67,7 +84,7 @@ def _rounding_of_turns(backend: Backend, symmetry: int, gradient: Array, is_clos
 
 def _corrected(backend: Backend, symmetry: int, *arrays: Array) -> tuple[Array, Array]:
     """The gradients of a coupling and its turn that send each close pair the way that suits the loss."""
-    of_turn, of_mixing, gaps, is_close, is_mixed = arrays
+    of_turn, of_mixing, gaps, is_close = arrays
     rounding = _rounding_of_turns(backend, symmetry, backend.detach(of_turn), is_close)
     if symmetry:
         # The turn is anti-Hermitian. The rest of its gradient must go before a small gap magnifies it.
@@ -75,10 +92,8 @@ def _corrected(backend: Backend, symmetry: int, *arrays: Array) -> tuple[Array, 
         of_mixing = (of_mixing + symmetry * backend.adjoint(of_mixing)) / 2
     by_turn = backend.steepest_ascent(of_turn) * backend.reciprocal(gaps, is_close).conj()
     excess = backend.detach(by_turn - backend.steepest_ascent(of_mixing))
-    is_rounding = abs(excess * gaps) < rounding
-    is_moved = is_close & (is_rounding != is_mixed)
-    gain = backend.xp.where(is_moved, backend.xp.where(is_mixed, excess, -excess), 0)
-    return backend.steepest_ascent(gain), of_turn
+    is_rounding = is_close & (abs(excess * gaps) < rounding)
+    return backend.steepest_ascent(backend.xp.where(is_rounding, -excess, 0)), of_turn
 
 
 def turn_and_mixing(backend: Backend, coupling: Array, pairs: Pairs, symmetry: int) -> tuple[Array, Array]:
@@ -88,8 +103,7 @@ def turn_and_mixing(backend: Backend, coupling: Array, pairs: Pairs, symmetry: i
         coupling: The change of a block, in the basis of its vectors.
         symmetry: 1 if ``coupling`` is Hermitian, -1 if it is anti-Hermitian, and otherwise 0.
     """
-    gaps, is_apart, is_close, is_tied, is_mixed = pairs
-    turn = coupling * backend.reciprocal(gaps, is_apart & ~is_mixed)
-    mixing = backend.xp.where(is_tied | is_mixed, coupling, 0)
-    correction, facts = partial(_corrected, backend, symmetry), (backend.detach(gaps), is_close, is_mixed)
-    return backend.correcting_gradient(correction, coupling, turn, mixing, *facts)
+    turn = coupling * backend.reciprocal(pairs.gaps, pairs.is_apart)
+    mixing = backend.xp.where(pairs.is_tied, coupling, 0)
+    correction, gaps = partial(_corrected, backend, symmetry), backend.detach(pairs.gaps)
+    return backend.correcting_gradient(correction, coupling, turn, mixing, gaps, pairs.is_close)

@@ -11,8 +11,9 @@ from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisatio
 from torch_tensor0.tensor._backends._couplings import (
     ROUNDING,
     Pairs,
-    blurred_gap,
     close_gap,
+    has_blurred_pair,
+    is_values_alone,
     is_whole,
     turn_and_mixing,
 )
@@ -119,10 +120,9 @@ class _Sensitivity(NamedTuple):
     """How far rounding can move the eigenvalues of a block."""
 
     inverse: Array  # Of the vectors, or 0 where they have none that can be used.
-    is_tied: Array  # Which pairs of different places hold values that are equal to rounding.
-    is_close: Array  # Which are close, as in [Close values] in _couplings.py.
-    is_mixed: Array  # Which of those forward mode gives to the mixing.
-    is_near: Array  # Which are too near for a second derivative.
+    pairs: Pairs  # Of the values, as in [Close values] in _couplings.py.
+    is_near: Array  # Whether two values are too near for a second derivative.
+    is_blurred: Array  # Whether two kept values are blurred.
     is_defective: Array  # Which values have no derivative.
 
 
@@ -134,6 +134,7 @@ def _sensitivity(backend: Backend, values: Array, vectors: Array, kept: Array | 
     is_singular = ~(abs(inverse) < eps**-0.6).all(-1).all(-1)[..., None]
     inverse = xp.where(is_singular[..., None], 0, inverse)
 
+    differences = values[..., None, :] - values[..., None]
     values, vectors, left = backend.detach(values), backend.detach(vectors), backend.detach(inverse)
     conditions, moduli = backend.unscaled_norm(left, 2), abs(values)
     entries = backend.largest(backend.largest((vectors * values[..., None, :]) @ left))
@@ -142,22 +143,22 @@ def _sensitivity(backend: Backend, values: Array, vectors: Array, kept: Array | 
     def mean_of_pairs(array: Array) -> Array:
         return array[..., None] / 2 + array[..., None, :] / 2
 
-    gaps = abs(values[..., None] - values[..., None, :])
+    gaps = abs(backend.detach(differences))
     noise = 4 * ROUNDING * eps * scale * mean_of_pairs(conditions)  # A shift may have tripled the scale.
     is_tied = (gaps <= noise + eps ** (2 / 3) * mean_of_pairs(moduli)) & (eye == 0)
     conditioned_scale = scale * mean_of_pairs(conditions)
-    is_close = (gaps <= close_gap(backend, conditioned_scale)) & ~is_tied & (gaps != 0)
-    is_mixed = is_close & (gaps <= blurred_gap(backend, conditioned_scale, kept))
-    sizes = (
-        scale if kept is None else backend.xp.where(is_whole(kept)[..., None], scale, mean_of_pairs(moduli))
-    )
-    is_near = (gaps <= noise + eps**0.4 * sizes) & (eye == 0)
+    is_apart = ~is_tied & (gaps != 0)
+    pairs = Pairs(differences, is_apart, is_apart & (gaps <= close_gap(backend, conditioned_scale)), is_tied)
+    is_blurred = has_blurred_pair(backend, pairs, conditioned_scale, kept)
+    sizes = scale if kept is None else xp.where(is_whole(kept)[..., None], scale, mean_of_pairs(moduli))
+    is_near = ((gaps <= noise + eps**0.4 * sizes) & (eye == 0)).any(-1)
+    is_near = (is_near | (pairs.is_close.any(-1) & is_values_alone(kept))).any(-1)
     # Rounding splits a Jordan block into near values, whose gap times their condition is its coupling.
     is_coupled = (gaps <= 4 * noise) & (gaps * conditions[..., None] > eps**0.4 * scale)
     # A mixing errs by eps times the square of the condition.
     is_skewed = is_tied & (conditions[..., None] > eps ** (-1 / 3))
     is_defective = is_singular | (is_coupled | is_skewed).any(-1)
-    return _Sensitivity(inverse, is_tied, is_close, is_mixed, is_near | is_mixed, is_defective)
+    return _Sensitivity(inverse, pairs, is_near | is_blurred, is_blurred, is_defective)
 
 
 def defective_values(backend: Backend, values: Array, vectors: Array) -> Array:
@@ -170,15 +171,10 @@ def defective_values(backend: Backend, values: Array, vectors: Array) -> Array:
     return found[0]
 
 
-def _tangents(
-    backend: Backend, change: Array, values: Array, vectors: Array, _: Array, kept: Array | None = None
-) -> tuple[Array, ...]:
-    xp, sensitivity = backend.xp, _sensitivity(backend, values, vectors, kept)
+def _tangents(backend: Backend, change: Array, values: Array, vectors: Array) -> tuple[Array, ...]:
+    xp, sensitivity = backend.xp, _sensitivity(backend, values, vectors)
     inner = sensitivity.inverse @ (change + xp.zeros_like(vectors)) @ vectors
-    gaps = values[..., None, :] - values[..., None]
-    is_apart = ~sensitivity.is_tied & (gaps != 0)
-    pairs = Pairs(gaps, is_apart, sensitivity.is_close, sensitivity.is_tied, sensitivity.is_mixed)
-    inner_turn, mixing = turn_and_mixing(backend, inner, pairs, 0)
+    inner_turn, mixing = turn_and_mixing(backend, inner, sensitivity.pairs, 0)
     turn = vectors @ inner_turn
     # Each vector keeps its length, and its pivot stays real.
     stretch = (vectors.conj() * turn).real.sum(-2)
@@ -187,11 +183,13 @@ def _tangents(
     return xp.linalg.diagonal(inner), d_vectors, mixing
 
 
-def _guarded(
-    backend: Backend, values: Array, vectors: Array, mixing: Array, kept: Array | None = None
-) -> tuple[Array, ...]:
+def _guarded(backend: Backend, kept: Array | None, values: Array, vectors: Array) -> tuple[Array, ...]:
     is_near = _sensitivity(backend, backend.detach(values), backend.detach(vectors), kept).is_near
-    return values, backend.refusing_derivative(vectors, is_near.any(-1).any(-1), _SECOND_DERIVATIVE), mixing
+    return values, backend.refusing_derivative(vectors, is_near, _SECOND_DERIVATIVE)
 
 
-EIG = Factorisation("eig", ("k", "rk", "kk"), _tangents, _guarded)
+def _is_blurred(backend: Backend, kept: Array | None, values: Array, vectors: Array) -> Array:
+    return _sensitivity(backend, backend.detach(values), backend.detach(vectors), kept).is_blurred
+
+
+EIG = Factorisation("eig", ("k", "rk", "kk"), _tangents, _guarded, _is_blurred)

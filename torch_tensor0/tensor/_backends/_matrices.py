@@ -3,23 +3,23 @@
 [Mixing] Where two values are equal to rounding, a change of the matrix that couples their vectors would turn
 them infinitely fast. We leave the vectors still, and give that coupling to a further factor, the mixing: a
 matrix of zeros, whose derivative is what the diagonal factor lacks. U @ S @ Vh and V @ f(D) @ V.adjoint()
-then have their true first derivatives at any multiplicity. Values that are only close may go either way: see
-[Close values] in _couplings.py.
+then have their true first derivatives at any multiplicity. In reverse mode, values that are only close may go
+either way: see [Close values] in _couplings.py.
 
 A container holds its mixing beside its packed array, laid out as a full map, and as a pytree it has a second
 leaf for it. A full map adds the mixing to its own array, and so holds apart only an imaginary one that its
 real dtype has no room for. A mixing is exact only to first order, so its second derivatives are refused.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from torch_tensor0.tensor._backends._backend import Array, Backend, Factorisation, Refusal, Shapes
 from torch_tensor0.tensor._backends._couplings import (
     ROUNDING,
     Pairs,
-    blurred_gap,
     close_gap,
+    has_blurred_pair,
+    is_values_alone,
     is_whole,
     turn_and_mixing,
 )
@@ -83,60 +83,53 @@ def svd_needs_mixing(backend: Backend, u: Array, values: Array, vh: Array) -> Ar
     return _svd_has_gap_within(backend, u, values, vh, _close_gap(backend, values))
 
 
-class _Bounds(NamedTuple):
-    """The gaps up to which two values of a block are equal, close and mixed. Each has two axes."""
-
-    noise: Array
-    close: Array
-    blurred: Array
+def _scale(backend: Backend, values: Array) -> Array:
+    """The largest modulus of the ``values`` of a block, with two axes of length 1 in their place."""
+    return backend.largest(values)[..., None, None]
 
 
-def _bounds(backend: Backend, largest: Array, kept: Array | None) -> _Bounds:
-    scale = largest[..., None, None]
-    noise = ROUNDING * backend.eps(scale) * scale
-    return _Bounds(noise, close_gap(backend, scale), blurred_gap(backend, scale, kept))
-
-
-def _differences(backend: Backend, values: Array, bounds: _Bounds) -> Pairs:
+def _differences(backend: Backend, values: Array, scale: Array) -> Pairs:
     """The pairs whose gap is values[j] - values[i]."""
     xp, gaps = backend.xp, values[..., None, :] - values[..., None]
     halves = close_gap(backend, abs(backend.detach(values))) / 2
     widths = abs(backend.detach(gaps))
-    is_apart = widths > bounds.noise + halves[..., None] + halves[..., None, :]
-    is_close, is_equal = is_apart & (widths <= bounds.close), ~is_apart
-    is_tied = xp.triu(is_equal, 1) | xp.tril(is_equal, -1)
-    return Pairs(gaps, is_apart, is_close, is_tied, is_close & (widths <= bounds.blurred))
+    is_apart = widths > ROUNDING * backend.eps(scale) * scale + halves[..., None] + halves[..., None, :]
+    is_close, is_equal = is_apart & (widths <= close_gap(backend, scale)), ~is_apart
+    return Pairs(gaps, is_apart, is_close, xp.triu(is_equal, 1) | xp.tril(is_equal, -1))
 
 
-def _sums(backend: Backend, values: Array, bounds: _Bounds) -> Pairs:
+def _sums(backend: Backend, values: Array, scale: Array) -> Pairs:
     """The pairs of a singular value and the negative of another."""
     sums = values[..., None, :] + values[..., None]
-    is_apart = sums > bounds.noise
-    is_close = is_apart & (sums <= bounds.close)
-    return Pairs(sums, is_apart, is_close, ~is_apart, is_close & (sums <= bounds.blurred))
+    is_apart = sums > ROUNDING * backend.eps(scale) * scale
+    return Pairs(sums, is_apart, is_apart & (sums <= close_gap(backend, scale)), ~is_apart)
 
 
-def _has_mixed(backend: Backend, pairs: Callable[..., Pairs], values: Array, kept: Array | None) -> Array:
-    """Whether forward mode mixes any of the ``pairs`` of a block."""
-    bounds = _bounds(backend, backend.largest(values), kept)
-    return pairs(backend, backend.detach(values), bounds).is_mixed.any(-1).any(-1)
+def _eigh_is_blurred(backend: Backend, kept: Array | None, values: Array, _: Array) -> Array:
+    scale = _scale(backend, values)
+    return has_blurred_pair(backend, _differences(backend, backend.detach(values), scale), scale, kept)
 
 
-def _svd_tangents(
-    backend: Backend, change: Array, u: Array, values: Array, vh: Array, _: Array, kept: Array | None = None
-) -> tuple[Array, ...]:
+def _svd_is_blurred(backend: Backend, kept: Array | None, u: Array, values: Array, _: Array) -> Array:
+    xp, scale = backend.xp, _scale(backend, values)
+    sums = _sums(backend, backend.detach(values), scale)
+    if not backend.is_complex(u):  # Only a change of phase couples a value with its own negative.
+        sums = sums._replace(is_close=xp.triu(sums.is_close, 1))
+    return _eigh_is_blurred(backend, kept, values, u) | has_blurred_pair(backend, sums, scale, kept)
+
+
+def _svd_tangents(backend: Backend, change: Array, u: Array, values: Array, vh: Array) -> tuple[Array, ...]:
     xp, adjoint = backend.xp, backend.adjoint
     along_v = change @ adjoint(vh)
     inner = adjoint(u) @ along_v
     even, odd = (inner + adjoint(inner)) / 2, (inner - adjoint(inner)) / 2
-    largest = backend.largest(values)
-    bounds = _bounds(backend, largest, kept)
-    differences, sums = _differences(backend, values, bounds), _sums(backend, values, bounds)
+    scale = _scale(backend, values)
+    differences, sums = _differences(backend, values, scale), _sums(backend, values, scale)
     together, even_mixing = turn_and_mixing(backend, even, differences, 1)
     against, odd_mixing = turn_and_mixing(backend, odd, sums, -1)
     d_u, d_vh = u @ (against + together), (against - together) @ vh
     if u.shape[-2] != vh.shape[-1]:
-        over_values = backend.reciprocal(values, ~_vanishes(backend, values, largest))
+        over_values = backend.reciprocal(values, ~_vanishes(backend, values, scale[..., 0, 0]))
         if u.shape[-2] > vh.shape[-1]:
             d_u = d_u + (along_v - u @ inner) * over_values[..., None, :]
         else:
@@ -147,37 +140,32 @@ def _svd_tangents(
 def _least_gap(backend: Backend, values: Array, kept: Array | None) -> Array:
     """The gap up to which two values of a block allow no second derivative, however small they are."""
     wide = backend.eps(values) ** 0.4 * backend.largest(values)[..., None]
-    return backend.xp.maximum(wide * is_whole(kept), _noise(backend, values))
+    gap = wide * is_whole(kept) + _close_gap(backend, values) * is_values_alone(kept)
+    return backend.xp.maximum(gap, _noise(backend, values))
 
 
 def _svd_guarded(
-    backend: Backend, u: Array, values: Array, vh: Array, mixing: Array, kept: Array | None = None
+    backend: Backend, kept: Array | None, u: Array, values: Array, vh: Array
 ) -> tuple[Array, ...]:
     is_refused = _svd_has_gap_within(backend, u, values, vh, _noise(backend, values))
     is_refused = is_refused | _has_gap_within(backend, values, _least_gap(backend, values, kept))
-    is_refused = is_refused | _has_mixed(backend, _differences, values, kept)
-    if backend.is_complex(u):  # Only then can a value be mixed with its own negative, and with no other.
-        is_refused = is_refused | _has_mixed(backend, _sums, values, kept)
-    return backend.refusing_derivative(u, is_refused, _SECOND_DERIVATIVE), values, vh, mixing
+    is_refused = is_refused | _svd_is_blurred(backend, kept, u, values, vh)
+    return backend.refusing_derivative(u, is_refused, _SECOND_DERIVATIVE), values, vh
 
 
-def _eigh_tangents(
-    backend: Backend, change: Array, values: Array, vectors: Array, _: Array, kept: Array | None = None
-) -> tuple[Array, ...]:
+def _eigh_tangents(backend: Backend, change: Array, values: Array, vectors: Array) -> tuple[Array, ...]:
     xp, adjoint = backend.xp, backend.adjoint
     half = adjoint(vectors) @ (xp.tril(change) + xp.tril(change, -1)) @ vectors / 2
     inner = half + adjoint(half)
-    differences = _differences(backend, values, _bounds(backend, backend.largest(values), kept))
+    differences = _differences(backend, values, _scale(backend, values))
     turn, mixing = turn_and_mixing(backend, inner, differences, 1)
     return xp.linalg.diagonal(inner).real, vectors @ turn, mixing
 
 
-def _eigh_guarded(
-    backend: Backend, values: Array, vectors: Array, mixing: Array, kept: Array | None = None
-) -> tuple[Array, ...]:
+def _eigh_guarded(backend: Backend, kept: Array | None, values: Array, vectors: Array) -> tuple[Array, ...]:
     is_refused = _has_gap_within(backend, values, _least_gap(backend, values, kept))
-    is_refused = is_refused | _has_mixed(backend, _differences, values, kept)
-    return values, backend.refusing_derivative(vectors, is_refused, _SECOND_DERIVATIVE), mixing
+    is_refused = is_refused | _eigh_is_blurred(backend, kept, values, vectors)
+    return values, backend.refusing_derivative(vectors, is_refused, _SECOND_DERIVATIVE)
 
 
 def _has_no_pivot(backend: Backend, r: Array) -> Array:
@@ -207,8 +195,8 @@ def _qr_tangents(backend: Backend, change: Array, q: Array, r: Array) -> tuple[A
     return d_q, along_q - turn @ r
 
 
-SVD = Factorisation("svd", ("rk", "k", "kc", "kk"), _svd_tangents, _svd_guarded)
-EIGH = Factorisation("eigh", ("k", "rk", "kk"), _eigh_tangents, _eigh_guarded)
+SVD = Factorisation("svd", ("rk", "k", "kc", "kk"), _svd_tangents, _svd_guarded, _svd_is_blurred)
+EIGH = Factorisation("eigh", ("k", "rk", "kk"), _eigh_tangents, _eigh_guarded, _eigh_is_blurred)
 QR = Factorisation("qr", ("rk", "kc"), _qr_tangents)
 
 
@@ -224,7 +212,7 @@ def mixed_factors(
 
 
 def turning_factors(backend: Backend, rule: Factorisation, array: Array, shapes: Shapes) -> tuple[Array, ...]:
-    """``mixed_factors`` that mix only tied values, for a caller that may drop any value, or the mixing."""
+    """``mixed_factors`` that keep their tangents at blurred values, for a caller that returns no vectors."""
     none_kept = backend.filled(sum(min(shape) for shape in shapes), 0.0, array.real)
     return mixed_factors(backend, rule, array, shapes, none_kept)
 

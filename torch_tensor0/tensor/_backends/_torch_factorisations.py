@@ -11,9 +11,11 @@ from torch import Tensor
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._modes import forward_mode_on, is_differentiated, is_readable, unwrapped
 from torch_tensor0.ops._rules import call
-from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Shapes
+from torch_tensor0.tensor._backends._backend import Backend, Factorisation, Shapes, kept_by_block
+from torch_tensor0.tensor._backends._couplings import BLURRED
 from torch_tensor0.tensor._backends._eigenvectors import Solver, eig_of_block
 from torch_tensor0.tensor._backends._torch_autocast import fresh
+from torch_tensor0.tensor._backends._torch_refusal import refused
 
 FACTORISE = torch.ops.tensor0._factorise.default
 # Which of the operator's three results a method makes: the left factor, the values and the right factor.
@@ -77,17 +79,31 @@ class Job:
 
     def pulled_back(self, like: tuple[Any, ...], *arrays: Tensor) -> tuple[Tensor, ...]:
         """The gradient of the packed matrices, from their factors and then the gradients of those."""
-        factors, grads = arrays[: -len(self.rule.axes)], arrays[-len(self.rule.axes) :]
+        factors, grads = arrays[: self.rule.count], arrays[self.rule.count :]
         shape, dtype, device = like
         zeros = torch.zeros(shape, dtype=dtype, device=device)
         return torch.func.vjp(lambda change: self.tangents(change, *factors), zeros)[1](grads)
 
-    def guarded(self, factors: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _of_each_block(
+        self, function: Callable[..., Any], kept: Tensor | None, *factors: Tensor
+    ) -> list[Any]:
+        backend, shapes = self.backend, self.shapes
+        blocks = zip(
+            kept_by_block(backend, kept, shapes), self.rule.by_block(backend, factors, shapes), strict=True
+        )
+        return [function(backend, flags, *block) for flags, block in blocks]
+
+    def guarded(self, kept: Tensor | None, *factors: Tensor) -> Sequence[Tensor]:
         if not is_differentiated(factors):
             return factors
-        blocks = self.rule.by_block(self.backend, factors, self.shapes)
-        guarded = [self.rule.guarded(self.backend, *block) for block in blocks]
-        return *self.backend.packed_factors(guarded, factors[0]), *factors[len(self.rule.axes) :]
+        return self.backend.packed_factors(self._of_each_block(self.rule.guarded, kept, *factors), factors[0])
+
+    def blurred_members(self, kept: Tensor | None, *factors: Tensor) -> Tensor | None:
+        """Which members of the batch keep a blurred pair in any block, or None if it is seen that none do."""
+        if self.rule.is_blurred is None:
+            return None
+        flags = torch.stack(self._of_each_block(self.rule.is_blurred, kept, *factors)).any(0)
+        return None if is_readable(unwrapped(flags)) and not flags.any() else flags
 
 
 class Factorised(torch.autograd.Function):
@@ -104,17 +120,27 @@ class Factorised(torch.autograd.Function):
         ctx.job, array, *known = inputs
         ctx.known_count = len(known)
         ctx.like = array.shape, array.dtype, array.device
-        ctx.save_for_backward(*output, *known[:1])
-        ctx.save_for_forward(*output, *known[:1])
+        saved = known[0] if known else None, *output[: ctx.job.rule.count]
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        job, factors = ctx.job, ctx.job.guarded(ctx.saved_tensors)
-        (grad,) = job.backend.in_full_precision(partial(job.pulled_back, ctx.like), *factors, *grads)
+        job, saved = ctx.job, ctx.saved_tensors
+        pulled_back = partial(job.pulled_back, ctx.like)
+        (grad,) = job.backend.in_full_precision(pulled_back, *job.guarded(*saved), *grads)
+        # The derivative of this gradient by ``grads`` is a tangent, as in torch.autograd.functional.jvp.
+        if is_differentiated(grads) and (is_blurred := job.blurred_members(*saved)) is not None:
+            grad = job.backend.refusing_derivative(grad[..., None], is_blurred, BLURRED)[..., 0]
         return None, grad, *[None] * ctx.known_count
 
     @staticmethod
     def jvp(ctx: Any, _: None, change: Tensor, *__: Tensor) -> tuple[Tensor, ...]:
-        job = ctx.job
+        job, saved = ctx.job, ctx.saved_tensors
         with forward_mode_on():
-            return fresh(job.backend.in_full_precision(job.tangents, change, *job.guarded(ctx.saved_tensors)))
+            tangents = list(job.backend.in_full_precision(job.tangents, change, *job.guarded(*saved)))
+            if (is_blurred := job.blurred_members(*saved)) is not None:
+                for place in job.rule.vectors:
+                    column = tangents[place][..., None]
+                    tangents[place] = refused(column, is_blurred, BLURRED.message, may_raise=True)[..., 0]
+            return fresh(tuple(tangents))

@@ -9,7 +9,8 @@ from torch_tensor0.ops._modes import forward_mode_on, is_readable, unwrapped
 from torch_tensor0.tensor._backends._backend import Refusal
 
 
-def _refused(change: Tensor, is_refused: Tensor, message: str, may_raise: bool) -> Tensor:
+def refused(change: Tensor, is_refused: Tensor, message: str, may_raise: bool) -> Tensor:
+    """The derivative ``change`` of a matrix. Where ``is_refused`` it raises if it can, and is NaN if not."""
     if not (may_raise and is_readable(unwrapped(is_refused))):
         return change * torch.where(is_refused, torch.nan, 1.0).to(change.dtype)[..., None, None]
     if is_refused.any():
@@ -35,11 +36,11 @@ class RefusingDerivative(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         may_raise = ctx.refusal.is_sure or grad.is_cpu
-        return _refused(grad, ctx.saved_tensors[0], ctx.refusal.message, may_raise), None, None
+        return refused(grad, ctx.saved_tensors[0], ctx.refusal.message, may_raise), None, None
 
     @staticmethod
     def jvp(ctx: Any, change: Tensor, *_: None) -> Tensor:
         with forward_mode_on():
-            return _refused(
+            return refused(
                 change, ctx.saved_tensors[0], ctx.refusal.message, ctx.refusal.is_sure
             ).contiguous()

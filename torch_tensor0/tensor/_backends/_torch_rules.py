@@ -18,7 +18,7 @@ def correcting_gradient(
     correction: Callable[..., Any], coupling: Tensor, turn: Tensor, mixing: Tensor, *pairs: Tensor
 ) -> tuple[Tensor, Tensor]:
     """``Backend.correcting_gradient``. It is a hook, since a ``Function`` is slow inside ``torch.func``."""
-    _, is_close, _ = pairs
+    _, is_close = pairs
     if not coupling.requires_grad or _is_seen_to_be_zero(is_close):
         return turn, mixing
 

@@ -53,10 +53,11 @@ def test_cheyette_and_hjm_start_at_the_bonds_of_a_function(device, curve, integr
         p.Cheyette(curve, 0.05, 0.01, 5, **common),
         np.exp([-integral(t) for t in MATURITIES]),
     )
+    is_due = MATURITIES[1:, None] - 1e-6 <= MATURITIES[1:]  # Two of them differ only as rounding might.
     assert_close(cheyette.zero_bond(0.0, MATURITIES[1:], 0.0, 0.0).cpu(), torch.tensor(expected[1:]), 1e-8)
     assert_close(
         cheyette.zero_bond(MATURITIES[1:, None], MATURITIES[1:], 0.0, 0.0).cpu(),
-        torch.tensor(expected[1:] / expected[1:, None]),
+        torch.tensor(expected[1:] / expected[1:, None] * is_due),
         1e-8,
     )
     _, bond, _ = p.Hjm(sigma=0.0, n=8, f0=curve, **common).sample()
@@ -77,6 +78,16 @@ def test_an_array_is_integrated_exactly_and_is_flat_past_its_ends(device):
     assert bond.item() == pytest.approx(math.exp(-np.trapezoid(curves[0], dx=0.02)))
     flat = p.Cheyette(0.03, 0.05, 0.01, 1, device=device)
     assert flat.zero_bond(1.0, 5.0, 0.0, 0.0).item() == pytest.approx(math.exp(-0.12))
+
+
+@pytest.mark.parametrize("f0", [0.03, [0.02, 0.03, 0.05], lambda t: 0.03 + t.sqrt()])
+def test_a_bond_is_worth_one_at_maturity_and_nothing_after(device, f0):
+    process = p.Cheyette(f0, 0.05, 0.01, 3, device=device)
+    x = torch.tensor(0.02, device=device, requires_grad=True)
+    times = torch.tensor([0.1, 0.2, 1e4], device=device)  # In float32, the first is a little after 0.1.
+    bonds = process.zero_bond(times, 0.1, x, 1e-4)
+    assert bonds.tolist() == pytest.approx([1, 0, 0])
+    assert torch.autograd.grad(bonds[1:].sum(), x)[0] == 0
 
 
 def log_bond(x, as_array=False):

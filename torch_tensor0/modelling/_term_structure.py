@@ -16,6 +16,11 @@ ROUNDING = 5e-7
 _NEVER = 1e18
 
 
+def is_still_due(t: Tensor, maturity: Tensor) -> Tensor:
+    """Whether a payment at ``maturity`` counts at time ``t``. It does at that date, and if either is NaN."""
+    return ~(maturity < t * (1 - ROUNDING))
+
+
 class Factor(NamedTuple):
     """``discounts`` at ``times``, in float64, to the power 1 or -1."""
 

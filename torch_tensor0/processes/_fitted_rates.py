@@ -15,7 +15,7 @@ from torch_tensor0.modelling._arguments import grid_points, horizon, parameter
 from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, as_tensor_beside
-from torch_tensor0.modelling._term_structure import ROUNDING
+from torch_tensor0.modelling._term_structure import is_still_due
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant_reading import changes_with_time
 from torch_tensor0.modelling.dynamics._blocks import complement, phi
@@ -108,7 +108,7 @@ class _Bond:
         self._states = [tensor(name, state, values.dtype) for name, state in states.items()]
         self.start, end = tensor("t", t, torch.float64), tensor("maturity", maturity, torch.float64)
         self._rank = max(len(values.batch_shape), *[each.dim() for each in (self.start, end, *self._states)])
-        self._is_due = ~(end < self.start * (1 - ROUNDING))
+        self._is_due = is_still_due(self.start, end)
         self.end = end.where(self._is_due, self.start)
 
     def parameters(self, names: Sequence[str]) -> list[Tensor]:

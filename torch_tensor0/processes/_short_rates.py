@@ -18,6 +18,7 @@ from torch_tensor0.modelling._discount_curve import DiscountCurve
 from torch_tensor0.modelling._draft import Draft
 from torch_tensor0.modelling._parameters import Value, as_parameter
 from torch_tensor0.modelling._source import Options, Source
+from torch_tensor0.modelling._term_structure import is_still_due
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling.dynamics._blocks import fading, ou, phi
 from torch_tensor0.modelling.dynamics._bounded_roots import with_bounded_roots
@@ -298,9 +299,11 @@ class Cheyette(Process):
         return (curve_at(values, "f0", maturity, rank) + (1 - kappa * span) * (x + span * y)).to(self.dtype)
 
     def zero_bond(self, t: Value, maturity: Value, x: Value, y: Value) -> Tensor:
-        """The price of 1 paid at ``maturity``, seen at time ``t`` from the states ``x`` and ``y``."""
+        """The price of 1 paid at ``maturity``, seen at time ``t`` from ``x`` and ``y``; 0 once it is paid."""
         values = values_of(self)
         (t, maturity, x, y), rank = _in_float64(values, t=t, maturity=maturity, x=x, y=y)
+        is_due = is_still_due(t, maturity)
+        maturity = maturity.where(is_due, t)
         _, span = _decay_over(values, maturity - t, rank)
         integral = _integral_of_f0(values, t, maturity, rank)
-        return (-integral - span * x - span * span * y / 2).exp().to(self.dtype)
+        return (is_due * (-integral - span * x - span * span * y / 2).exp()).to(self.dtype)

@@ -47,6 +47,8 @@ ELEMENTWISE = {
     ),
     "heaviside": lambda x: x * torch.heaviside(x.floor().long(), torch.tensor(3, device=x.device)),
     "xlogy and threshold": lambda x: torch.xlogy(x, 2 + x * x) + functional.threshold(x, 0.5, 2.0),
+    "bytes": lambda x: x * (x > 0).byte() + torch.where(x > 1, (x > 2).byte(), -1) + ((x > 1).byte() == 1),
+    "sums of booleans": lambda x: x * torch.add(x > 1, x < 0, alpha=False) + torch.add(x > 1, x < 0, alpha=2),
     "casts": lambda x: x.long() + x.bool() * x,
     "mixing": lambda x: (
         torch.lerp(x, x * x, 0.3).addcmul(x, x, value=2).sub(x, alpha=3).masked_fill(x > 1, 7.0)
@@ -86,6 +88,19 @@ def test_a_kink_has_the_slope_of_torch(device, function, size):
     sde = p.Sde(lambda t, x: function(x), 0.0, x0, 2)
     assert sde.device_ready(), sde.device_fallback()
     assert_same_ends(sde.sample()[1], x0 + function(x0), [x0])
+
+
+def test_atan2_has_the_angles_of_torch_at_signed_zeros_and_infinities(device):
+    ends = torch.tensor([0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan], device=device).double()
+    y, x = torch.cartesian_prod(ends, ends).T
+    sde = p.Sde(lambda t, z: torch.atan2(y * (1 + z), x * (1 + z)), 0.0, torch.zeros_like(x), 2)
+    assert sde.device_ready(), sde.device_fallback()
+    torch.testing.assert_close(sde.sample()[1], torch.atan2(y, x), equal_nan=True)
+
+
+def test_a_negative_multiple_of_a_real_value_has_the_principal_root(device):
+    sde = p.Sde(lambda t, z: (-4 * z).sqrt(), 0.0, [1 + 0j, 4 + 0j], 2, device=device)
+    assert sde.sample()[1].tolist() == pytest.approx([1 + 2j, 4 + 4j])
 
 
 def test_the_tails_keep_their_digits(device):
@@ -249,6 +264,12 @@ def without_a_gradient(x):
         (lambda x: x * (1.5 * (x > 0)).cumsum(0, dtype=torch.int64), "dtype=torch.int64"),
         (lambda x: x * (x > 0).sum(0, dtype=torch.bool), "dtype=torch.bool"),
         (lambda x: x * x.long().masked_fill(x > 0, 1.5), "puts 1.5"),
+        (lambda x: x * (x > 0).masked_fill(x < 1, 2), "puts 2"),
+        (lambda x: x * ((x > 0).byte() - 2) / 255, "sub in torch.uint8"),
+        (lambda x: x * ((x > 0).byte() > -1), "gt in torch.uint8"),
+        (lambda x: x * (300 * (x > 0)).to(torch.int8) / 44, "in torch.int8"),
+        (lambda x: x * (x > 1).any(dim=()), "any along no axis"),
+        (lambda x: x * (x > 1).all(dim=(), keepdim=True), "all along no axis"),
     ],
 )
 def test_what_no_kernel_can_do_keeps_its_meaning_in_pytorch(device, function, reason):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from torch_tensor0.engine.tracing._indexing import MASKS
 from torch_tensor0.engine.tracing._record import Call, Place, leaves
 from torch_tensor0.engine.tracing._reductions import ALONG_AXES
 from torch_tensor0.engine.tracing._rules import ENTRYWISE
@@ -105,7 +106,7 @@ def _indexed(indices: Sequence[Place | None], shapes: Sequence[Shape]) -> Labels
     if [index and (index.dtype, len(index.shape)) for index in adjacent] == [(torch.bool, 1)]:
         spared = [None if axis == first else axis for axis in range(len(table))]
         return [spared, [None], spared]
-    if any(index is None or index.dtype in (torch.bool, torch.uint8) for index in adjacent):
+    if any(index is None or index.dtype in MASKS for index in adjacent):
         return _mixed(shapes)
     later = len(table) - first - len(keys)
     end = len(result) - later  # The axes of the indices end here in the result.

@@ -11,7 +11,7 @@ import numpy as np
 
 from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node
 from torch_tensor0.engine.tracing._arrays import Array, entrywise
-from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE
+from torch_tensor0.engine.tracing._elementwise import ELEMENTWISE, angle_of
 from torch_tensor0.engine.tracing._indexing import MOVING
 from torch_tensor0.engine.tracing._record import Call, Untraceable, mapped
 from torch_tensor0.engine.tracing._reductions import PRODUCTS
@@ -62,7 +62,8 @@ class _Number:
         return (self.real * self.real + self.imag * self.imag).sqrt()
 
     def angle(self) -> Expr:
-        return ELEMENTWISE["atan2"](self.imag, self.real)
+        """The angle in (-pi, pi]. Skipped products leave a zero with any sign, so that plays no part."""
+        return angle_of(self.imag, self.real, self.imag < 0, self.real < 0)
 
     def exp(self) -> "_Number":
         return _polar(self.real.exp(), self.imag)

@@ -99,11 +99,27 @@ def _remainder(a: Expr, b: Operand) -> Expr:
     return node("fma", -_divide(a, b, "floor"), b, a)
 
 
-def _atan2(y: Expr, x: Expr) -> Expr:
-    side = (y < 0).where(-1.0, 1.0)
-    near_the_axis = (y / x).atan() + (x < 0) * side * math.pi
-    angle = (_seam(abs(y)) <= abs(x)).where(near_the_axis, side * (math.pi / 2) - (x / y).atan())
-    return ((_seam(x) == 0) & (_seam(y) == 0)).where(0.0, angle)
+def _acos(x: Expr) -> Expr:
+    is_negative = _seam(x) < 0
+    size = is_negative.where(-x, x)
+    angle = 2 * ((1 - size) / (1 + size)).sqrt().atan()
+    return is_negative.where(math.pi - angle, angle)
+
+
+def _has_minus_sign(x: Expr) -> Expr:
+    """Whether ``x`` is below 0 or is -0.0."""
+    return (x < 0) | ((_seam(x) == 0) & (_seam(1 / x) < 0))
+
+
+def angle_of(y: Expr, x: Expr, is_below: Expr, is_left: Expr) -> Expr:
+    """The angle of the point (x, y). The flags give its quadrant, which on an axis is a convention."""
+    side = node("where", is_below, -1.0, 1.0)
+    of_the_axis = is_left * side * math.pi
+    is_near_the_axis = _seam(abs(y)) <= abs(x)
+    angle = is_near_the_axis.where((y / x).atan() + of_the_axis, side * (math.pi / 2) - (x / y).atan())
+    is_infinite = (_seam(abs(x)) == math.inf) & (_seam(abs(y)) == math.inf)
+    angle = is_infinite.where(side * (math.pi / 4) + of_the_axis / 2, angle)
+    return ((_seam(x) == 0) & (_seam(y) == 0)).where(of_the_axis, angle)
 
 
 def _log_add_exp(a: Expr, b: Operand) -> Expr:
@@ -179,8 +195,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = NAMED | {
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
     "tan": lambda x: x.sin() / x.cos(),
     "asin": lambda x: 2 * (x / (1 + ((1 - x) * (1 + x)).sqrt())).atan(),
-    "acos": lambda x: 2 * ((1 - x) / (1 + x)).sqrt().atan(),
-    "atan2": _atan2,
+    "acos": _acos,
+    "atan2": lambda y, x: angle_of(y, x, _has_minus_sign(y), _has_minus_sign(x)),
     "sinh": lambda x: 0.5 * (x.expm1() - (-x).expm1()),
     "cosh": lambda x: 0.5 * (x.exp() + (-x).exp()),
     "asinh": _odd(lambda x: (x + x * (x / (1 + (1 + x * x).sqrt()))).log1p()),

@@ -12,6 +12,8 @@ from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.tracing._arrays import Array, entrywise, pooled
 from torch_tensor0.engine.tracing._record import Call, Place, Untraceable, leaves, mapped
 
+# An index of one of these dtypes selects the entries where it is not 0.
+MASKS = (torch.bool, torch.uint8)
 _PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)]
 # Operators that only move entries, or put zeros between them, with the positions of the arguments they move.
 MOVING: dict[str, tuple[int, ...]] = {
@@ -58,7 +60,7 @@ def is_masked_fill(call: Call) -> bool:
 
 def _by_computed_index(call: Call, args: Sequence[Any]) -> Array:
     if call.name in READS_BY_INDEX:
-        if any(isinstance(place, Place) and place.dtype == torch.bool for place in leaves(call.args[1:])):
+        if any(isinstance(place, Place) and place.dtype in MASKS for place in leaves(call.args[1:])):
             raise Untraceable("It selects by a mask, and by an index that it computed.")
         return READS_BY_INDEX[call.name](*args)
     x, (*whole, mask), value, *_ = args

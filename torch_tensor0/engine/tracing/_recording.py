@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torch_tensor0.engine.tracing._indexing import READS_BY_INDEX
+from torch_tensor0.engine.tracing._indexing import MASKS, READS_BY_INDEX
 from torch_tensor0.engine.tracing._ordering import FIRST_RESULTS, SECOND_RESULTS
 from torch_tensor0.engine.tracing._record import (
     ARGUMENT,
@@ -32,7 +32,8 @@ from torch_tensor0.engine.tracing._record import (
     mapped,
     tensors_among,
 )
-from torch_tensor0.engine.tracing._rules import has_rule, refuse_hidden_conversion
+from torch_tensor0.engine.tracing._refusals import refuse_other_meaning
+from torch_tensor0.engine.tracing._rules import has_rule
 from torch_tensor0.ops._modes import (
     holds_data,
     is_real_tensor,
@@ -234,10 +235,10 @@ class Recording(TorchFunctionMode):
             raise Untraceable("It uses the value of a tensor as a number. Use torch.where and torch.stack.")
         if not is_constant and not has_rule(name):
             raise Untraceable(f"It calls {name}, which no kernel has.")
-        if not is_constant:
-            refuse_hidden_conversion(name, args, keywords)
         result = operator(*(args if is_constant else self._harmless(name, args)), **keywords)
         results = tensors_among(result)
+        if not is_constant:
+            refuse_other_meaning(name, args, keywords, results[0].dtype)
         if is_constant and not (has_rule(name) and len(results) == 1 and self._is_computed_again(results[0])):
             for tensor in results:
                 self._append_literal(tensor, is_new=not written)
@@ -272,7 +273,7 @@ class Recording(TorchFunctionMode):
         def zeroed(index: Tensor) -> Tensor:
             if index.is_floating_point() or index.is_complex() or self._is_constant(index):
                 return index
-            if index.dtype == torch.bool and name != "index_put":
+            if index.dtype in MASKS and name != "index_put":
                 raise Untraceable("It selects by a mask that it computed. Use torch.where.")
             return torch.zeros_like(index)
 
@@ -282,6 +283,8 @@ class Recording(TorchFunctionMode):
         number = args[_FILLING[name]] if name in _FILLING else _FILLED.get(name, math.nan)
         if name in _FILLING and not (result.is_floating_point() or result.is_complex()):
             number = bool(number) if result.dtype == torch.bool else int(number)
+            if number < 0 and not result.dtype.is_signed:
+                number += 256**result.dtype.itemsize
         self._append(LITERAL, result, (number,))
         self._just_made = result if is_new else None
         if is_new and (name in _FILLING or name in _FILLED):  # Blank memory holds anything.

@@ -1,6 +1,6 @@
 """The one table of what a user's function may call: each of torch's operators, as a rule on real arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,7 @@ _OF_TRUTH_VALUES: dict[str, Callable[..., Expr]] = {
     "bitwise_or": Expr.__or__,
     "bitwise_xor": Expr.__ne__,
     "bitwise_not": Expr.__invert__,
-    "add": Expr.__or__,
+    "add": lambda a, b, alpha=True: a | b if alpha else a,
 }
 _OF_ARRAYS = ALONG_AXES | PRODUCTS | SEARCHES
 # The operators that treat each entry of their operands on its own.
@@ -35,17 +35,7 @@ def has_rule(name: str) -> bool:
     return name in _NAMES
 
 
-def refuse_hidden_conversion(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-    """Refuse a call in which torch turns numbers into integers or booleans, and the rule would not."""
-    dtype = keywords.get("dtype") if name in ALONG_AXES else None
-    if dtype == torch.bool or (dtype is not None and _is_whole(dtype) and not _is_whole(args[0].dtype)):
-        raise Untraceable(f"It calls {name} with dtype={dtype}. Convert the tensor first.")
-    filler = args[2] if name in ("masked_fill", "constant_pad_nd") and len(args) > 2 else None
-    if isinstance(filler, float) and not filler.is_integer() and _is_whole(args[0].dtype):
-        raise Untraceable(f"It puts {filler} into a tensor of {args[0].dtype}, by {name}.")
-
-
-def _is_whole(dtype: torch.dtype) -> bool:
+def is_whole(dtype: torch.dtype) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex)
 
 
@@ -57,7 +47,7 @@ def real_result(call: Call, args: Sequence[Any]) -> Array:
     if name in MOVING:
         return moved(call, args)
     if name in _OF_TRUTH_VALUES and call.result.dtype == torch.bool:
-        return entrywise(_OF_TRUTH_VALUES[name], *args)
+        return entrywise(_OF_TRUTH_VALUES[name], *args, **keywords)
     if name in ALONG_AXES and not args[0].shape:
         raise ReducesOneValue(f"It takes the {name} of one value.")
     if name in _OF_ARRAYS:
@@ -77,4 +67,4 @@ def _converted(value: Any, given: Any, dtype: torch.dtype) -> Array:
     old = given.dtype if isinstance(given, Place) else torch.float64
     if dtype == torch.bool and old != torch.bool:
         return entrywise(Expr.__ne__, array, 0)
-    return entrywise(truncated, array) if _is_whole(dtype) and old.is_floating_point else array
+    return entrywise(truncated, array) if is_whole(dtype) and old.is_floating_point else array

@@ -113,6 +113,29 @@ def test_a_leverage_that_is_stepped_in_torch_has_the_slopes_of_the_kernel(device
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.parametrize(
+    ("scheme", "root"),
+    [
+        ("milstein", lambda x: x.clamp(min=0).sqrt()),
+        ("heun", lambda x: 0.1 * x + torch.sqrt(input=x.abs())),
+        ("srk4", lambda x: x.relu() ** 0.7),
+        ("implicit", lambda x: x.clamp(min=0).sqrt_()),
+        ("milstein", lambda x: torch.pow(x.relu(), exponent=0.6 + 0 * x)),
+        ("milstein", lambda x: torch.hypot(x.relu(), x.relu())),
+        ("milstein", lambda x: 0.1 * (9 * x).clamp(-1, 1).acos()),
+    ],
+)
+def test_a_scheme_that_is_stepped_in_torch_passes_the_zero_of_a_root_as_the_kernel_does(device, scheme, root):
+    def paths(wrapped):
+        drift, diffusion = wrapped(lambda t, x: 0.02 - x + 0.1 * root(x)), lambda t, x: root(x)
+        sde = p.Sde(drift, diffusion, 0.0, 7, scheme=scheme, device=device, dtype="f64")
+        return sde.device_ready(), sde.sample_par(30, key=1)
+
+    (is_traced, expected), (is_traced_too, found) = paths(lambda function: function), paths(stepped)
+    assert (is_traced, is_traced_too) == (True, False)
+    torch.testing.assert_close(found, expected)
+
+
 def test_a_derivative_that_no_path_shows_is_nan(device):
     mu, sigma = tensors(0.0, 0.6, device=device, requires_grad=True)
     p.Cir(0.5, mu, sigma, 4, 0.05).sample_par(100, key=1).sum().backward()

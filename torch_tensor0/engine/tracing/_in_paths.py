@@ -18,6 +18,7 @@ from torch_tensor0.engine.tracing._formula import UNSUITED, Formula, shaped, val
 from torch_tensor0.engine.tracing._indexing import READS_BY_INDEX
 from torch_tensor0.engine.tracing._newton import implicit_change
 from torch_tensor0.engine.tracing._record import mapped
+from torch_tensor0.engine.tracing._steep_points import flat_at_steep_points
 from torch_tensor0.ops._modes import is_readable, outside_proxy_modes
 from torch_tensor0.ops._watching import intercepting
 
@@ -76,7 +77,8 @@ def call_in_torch(formula: Formula, function: Any, task: str, operands: Sequence
     time, given = argument(t, ()), list(map(argument, params, formula.parameter_shapes))
 
     def value_at(state: Tensor) -> Tensor:
-        found = _on_paths(formula, function, time, state.flatten(1) if is_flat else state, given)
+        with flat_at_steep_points() if task else nullcontext():
+            found = _on_paths(formula, function, time, state.flatten(1) if is_flat else state, given)
         return found.unflatten(1, paths if found.shape[1] != 1 else [1] * len(paths)) if is_flat else found
 
     if task == "slope":

@@ -5,6 +5,8 @@ import re
 import pytest
 import torch
 from support.checks import assert_same_bits
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import torch_tensor0  # noqa: F401  (registers the operators)
 
@@ -126,6 +128,34 @@ def test_a_wrong_argument_is_an_error_and_changes_nothing(device, name):
     assert accepted == []
     assert_same_bits(tensors, before)
     operator(*arguments)
+
+
+def placed(arguments, usual, odd=None, odd_place=None):
+    """`arguments` with blank tensors on the `usual` device, but for the one at `odd_place`."""
+    leaves, structure = tree_flatten(arguments)
+    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    for number, place in enumerate(places):
+        device = odd if number == odd_place else usual
+        leaves[place] = torch.empty(leaves[place].shape, dtype=leaves[place].dtype, device=device)
+    return tree_unflatten(leaves, structure)
+
+
+@pytest.mark.parametrize("name", [name for name in right_calls("cpu") if name not in ("copy", "next_key")])
+def test_a_fake_rule_refuses_tensors_on_two_devices_as_a_kernel_does(device, name):
+    operator, arguments = getattr(torch.ops.tensor0, name).default, right_calls("cpu")[name]
+    count = sum(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(arguments))
+
+    def check(usual, odd):
+        results = tree_leaves(operator(*placed(arguments, usual)))
+        assert all(result.device == torch.device(usual) for result in results if result is not None)
+        for place in range(count):
+            with pytest.raises(ValueError, match=f"{name}: .* Move them to one device"):
+                operator(*placed(arguments, usual, odd, place))
+
+    check("meta", device)
+    with FakeTensorMode():
+        check("cuda:0", "cpu")
+        operator(*placed(arguments, "cpu", "cpu:0", 0))
 
 
 @pytest.mark.parametrize(

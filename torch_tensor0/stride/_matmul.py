@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._caches import cached
+from torch_tensor0.ops._fakes import register_fake_on_one_device
 from torch_tensor0.ops._library import LIBRARY, native
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
 from torch_tensor0.stride._derivatives import save_factors
@@ -111,5 +112,5 @@ def _vmap(
     return BLOCK_MATMUL(*factors, products), 0
 
 
-torch.library.register_fake(BLOCK_MATMUL, _fake, lib=LIBRARY)
+register_fake_on_one_device(BLOCK_MATMUL, _fake)
 torch.library.register_vmap(BLOCK_MATMUL, _vmap, lib=LIBRARY)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._fakes import register_fake_on_one_device
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._modes import REAL_TYPES, forward_mode_on, is_unrecorded
 from torch_tensor0.ops._rules import Derivatives, call, call_bare, register_derivatives
@@ -99,5 +100,5 @@ def _vmap(info: Any, in_dims: tuple[Any, ...], operands: list[Tensor], text: str
     return results, [0] * len(results)
 
 
-torch.library.register_fake(NETWORK, _fake, lib=LIBRARY)
+register_fake_on_one_device(NETWORK, _fake)
 torch.library.register_vmap(NETWORK, _vmap, lib=LIBRARY)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._fakes import register_fake_on_one_device
 from torch_tensor0.ops._library import LIBRARY, native
 from torch_tensor0.ops._rules import Operator, with_defaults
 from torch_tensor0.stride._operators import ACCUMULATE, COPY, DOT, REDUCE, UPDATE, UPDATE_IN_PLACE
@@ -95,7 +96,7 @@ def _vmap(
 
 
 def _register(operator: Operator, storages: int, fake: Callable[..., Any]) -> None:
-    torch.library.register_fake(operator, fake, lib=LIBRARY)
+    register_fake_on_one_device(operator, fake)
     torch.library.register_vmap(operator, partial(_vmap, operator, storages), lib=LIBRARY)
 
 

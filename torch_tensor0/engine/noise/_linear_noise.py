@@ -16,6 +16,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.operators._batches import batch_size, merge_mapped
 from torch_tensor0.ops._arguments import as_int_within
+from torch_tensor0.ops._fakes import register_fake_on_one_device
 from torch_tensor0.ops._library import LIBRARY, define_in_python
 from torch_tensor0.ops._rules import Derivatives, Operator, register_derivatives
 
@@ -93,6 +94,6 @@ def register_linear_noise(noise: Operator, name: str, implementation: Callable[.
             return None, None, found.sum_to_size(ctx.shape), *[None] * 4
 
     for rules, fake, rank in ((Noise, _fake_noise, 1), (Pullback, _fake_pullback, 2)):
-        torch.library.register_fake(rules.operator, fake, lib=LIBRARY)
+        register_fake_on_one_device(rules.operator, fake)
         torch.library.register_vmap(rules.operator, partial(_vmap, rules.operator, rank), lib=LIBRARY)
         register_derivatives(rules)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tensor0.ops._fakes import register_fake_on_one_device
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._rules import Derivatives, call, register_derivatives, sum_of_tangents
 
@@ -31,7 +32,7 @@ def _vmap(info: Any, in_dims: Any, *args: Any) -> tuple[Tensor, int]:
     return convolve(*merged, *args[2:]).unflatten(0, batch), 0
 
 
-torch.library.register_fake(convolve, _fake, lib=LIBRARY)
+register_fake_on_one_device(convolve, _fake)
 torch.library.register_vmap(convolve, _vmap, lib=LIBRARY)
 
 

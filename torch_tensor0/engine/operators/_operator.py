@@ -16,6 +16,7 @@ from torch_tensor0.engine.autodiff._tangent import tangent
 from torch_tensor0.engine.ir._program import parse
 from torch_tensor0.engine.operators._batches import batch_size, merge_mapped
 from torch_tensor0.engine.operators._jumps import Arguments, with_jumps
+from torch_tensor0.ops._fakes import register_fake_on_one_device
 from torch_tensor0.ops._graphs import is_awaited
 from torch_tensor0.ops._library import LIBRARY
 from torch_tensor0.ops._rules import Derivatives, register_derivatives, sum_of_tangents
@@ -33,7 +34,6 @@ def _ranks(text: str, inputs: Sequence[Tensor], replicates: int | None) -> list[
     return [1, *(port.rank + (replicates is not None and not port.is_per_path) for port in ports)]
 
 
-@torch.library.register_fake("tensor0::paths", lib=LIBRARY)  # type: ignore[untyped-decorator]
 def _fake(
     text: str,
     key: Tensor,
@@ -56,6 +56,9 @@ def _fake(
             shape.append(n - 1 if port.kind != "path" else n if at is None else len(at))
         outputs.append(key.new_empty(shape, dtype=torch.float64 if port.kind == "param" else dtype))
     return outputs
+
+
+register_fake_on_one_device(paths, _fake)
 
 
 @torch.library.register_vmap("tensor0::paths", lib=LIBRARY)  # type: ignore[untyped-decorator]

@@ -136,3 +136,10 @@ def test_a_bond_that_depends_on_values_is_refused(fresh_compiler):
         t0.svd_trunc(a, trunc=t0.truncspace(t0.Vect(2)))
     with pytest.raises(ValueError, match="one key for each value"):
         t0.eigh_trunc(a, trunc=t0.truncspace(BOND, by=torch.sum))
+
+
+@pytest.mark.parametrize("factorise", [t0.eigh_trunc, t0.eig_trunc])
+def test_notrunc_keeps_the_whole_bond_and_so_runs_under_vmap(device, factorise):
+    a = t0.from_dense(t0.hom(t0.Vect(2), t0.Vect(2)), [[2.0, 1.0], [1.0, 3.0]], device=device)
+    traces = torch.vmap(lambda x: factorise(a * x, trunc=t0.notrunc())[0].tr().real)
+    assert traces(torch.tensor([1.0, 2.0], device=device)).tolist() == pytest.approx([5, 10], rel=1e-5)

@@ -16,6 +16,7 @@ from torch_tensor0.tensor._backends._couplings import BLURRED
 from torch_tensor0.tensor._backends._eigenvectors import Solver, eig_of_block
 from torch_tensor0.tensor._backends._torch_autocast import fresh
 from torch_tensor0.tensor._backends._torch_refusal import refused
+from torch_tensor0.tensor._backends._torch_rules import is_seen_to_be_zero
 
 FACTORISE = torch.ops.tensor0._factorise.default
 # Which of the operator's three results a method makes: the left factor, the values and the right factor.
@@ -103,7 +104,7 @@ class Job:
         if self.rule.is_blurred is None:
             return None
         flags = torch.stack(self._of_each_block(self.rule.is_blurred, kept, *factors)).any(0)
-        return None if is_readable(unwrapped(flags)) and not flags.any() else flags
+        return None if is_seen_to_be_zero(flags) else flags
 
 
 class Factorised(torch.autograd.Function):

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_tensor0 import stride
 from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._dtensor import is_dtensor
-from torch_tensor0.ops._modes import outside_traces
+from torch_tensor0.ops._modes import REAL_TYPES, outside_traces
 from torch_tensor0.ops._rules import call
 from torch_tensor0.stride._coefficients import as_tensor, number_dtype
 from torch_tensor0.stride._layout import operator_text
@@ -18,7 +18,6 @@ from torch_tensor0.stride._operators import ACCUMULATE, BLOCK_MATMUL, COPY
 from torch_tensor0.stride._primitives import common_batch, matched
 from torch_tensor0.tensor._planning._plans import Plan
 
-ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 # A captured CUDA graph reads these for as long as it lives, and nothing tells us when that ends.
 _CAPTURED: dict[int, Tensor] = {}
 
@@ -27,7 +26,7 @@ def _coefficients(plan: Plan, like: Tensor) -> Tensor:
     """The plan's coefficients in the precision of ``like``. They reach a device once per CUDA stream."""
     assert plan.coefficients is not None
     dtype, device, copies = number_dtype(like.dtype, plan.is_complex), like.device, plan.on_devices
-    if type(like) not in ORDINARY_TYPES or torch.compiler.is_compiling():
+    if type(like) not in REAL_TYPES or torch.compiler.is_compiling():
         with outside_traces():
             real = torch.tensor(plan.coefficients, dtype=dtype, device=device)
         return as_tensor("coefficients", torch.ops.aten.lift_fresh_copy(real), like)
@@ -81,7 +80,7 @@ def _move_alone(step: Move, array: Tensor) -> Tensor:
 def contract(network: Network, arrays: list[Tensor]) -> Tensor:
     dtype = arrays[0].dtype
     for array in arrays:
-        if array.dtype is not dtype or array.ndim != 1 or type(array) not in ORDINARY_TYPES:
+        if array.dtype is not dtype or array.ndim != 1 or type(array) not in REAL_TYPES:
             if any(map(is_dtensor, arrays)):  # Torch's sharding rules cannot describe lists of results.
                 return network.step_by_step(arrays, _move_alone, multiply)[0]
             arrays = _alike(arrays)

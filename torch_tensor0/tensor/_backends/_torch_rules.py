@@ -10,7 +10,8 @@ from torch_tensor0.ops._modes import forward_mode_on, is_readable, unwrapped
 from torch_tensor0.tensor._backends._torch_autocast import fresh, saved_primals
 
 
-def _is_seen_to_be_zero(array: Tensor) -> bool:
+def is_seen_to_be_zero(array: Tensor) -> bool:
+    """Whether ``array`` can be read without waiting for a device, and holds only zeros."""
     return array.is_cpu and is_readable(unwrapped(array)) and not array.any()
 
 
@@ -19,11 +20,11 @@ def correcting_gradient(
 ) -> tuple[Tensor, Tensor]:
     """``Backend.correcting_gradient``. It is a hook, since a ``Function`` is slow inside ``torch.func``."""
     _, is_close = pairs
-    if not coupling.requires_grad or _is_seen_to_be_zero(is_close):
+    if not coupling.requires_grad or is_seen_to_be_zero(is_close):
         return turn, mixing
 
     def corrected(gradient: Tensor) -> Tensor:
-        if _is_seen_to_be_zero(gradient * is_close):  # A truncation has dropped the close values.
+        if is_seen_to_be_zero(gradient * is_close):  # A truncation has dropped the close values.
             return gradient
         _, of_turn, of_mixing = gradient.unbind()
         return torch.stack([*correction(of_turn, of_mixing, *pairs), of_mixing])

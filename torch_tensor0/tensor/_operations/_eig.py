@@ -9,10 +9,10 @@ from torch_tensor0.tensor._maps._tensor_map import BlockMap, TensorMap, matrices
 from torch_tensor0.tensor._operations._spectral import (
     Eigenpairs,
     truncated_eigenpairs,
-    turning_eigenpairs,
+    turning_eig,
     whole_eigenpairs,
 )
-from torch_tensor0.tensor._operations._truncation import Truncation
+from torch_tensor0.tensor._operations._truncation import Truncation, truncates
 from torch_tensor0.tensor._planning._cuts import bond_of
 from torch_tensor0.tensor._planning._structure import shapes_of
 from torch_tensor0.tensor._spaces._hom import require_square
@@ -25,10 +25,8 @@ def _guarded_eig(kept: Eigenpairs, whole: Eigenpairs) -> Eigenpairs:
     backend = backend_of(values)
     if not (backend.may_differentiate(data_of(values)) and values.index_space.sectors):
         return kept
-    all_values, all_vectors = (
-        whole[0].diag(),
-        dict(zip(whole[1].blocksectors, matrices_of(whole[1]), strict=True)),
-    )
+    all_values = whole[0].diag()
+    all_vectors = dict(zip(whole[1].blocksectors, matrices_of(whole[1]), strict=True))
     blocks = []
     for (label, row), matrix in zip(values.diag().pairs(), matrices_of(vectors), strict=True):
         is_kept = (all_values[label][..., None] == row[..., None, :]).any(-1)
@@ -68,7 +66,7 @@ def eig_vals(tensor: BlockMap) -> SectorVector:
     require_square("eig_vals", as_map("eig_vals", tensor).space)
     backend, array, shapes = backend_of(tensor), whole_of(tensor), shapes_of(tensor.space)
     if not shapes or backend.may_differentiate(array):
-        whole = turning_eigenpairs("eig", tensor)
+        whole = turning_eig(tensor)
         return _guarded_eig(whole, whole)[0].diag()
     (values,) = backend.factors("eig_values", array, shapes)
     return new_container(backend, "SectorVector", bond_of(tensor.space), values)
@@ -85,9 +83,7 @@ def eig_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[Dia
     Returns:
         The complex ``(D, V)``, ordered and normalised as by :func:`eig_full`. ``tensor @ V`` is ``V @ D``.
     """
-    if not (trunc is None or isinstance(trunc, Truncation)):
-        raise TypeError(f"eig_trunc: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
-    if trunc is not None:
+    if truncates(trunc, "eig_trunc"):
         return _guarded_eig(*truncated_eigenpairs("eig", tensor, trunc))
     whole = whole_eigenpairs("eig_trunc", "eig", tensor)
     return _guarded_eig(whole, whole)

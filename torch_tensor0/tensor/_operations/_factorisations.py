@@ -1,6 +1,6 @@
 """Factorisations of maps, block by block. The new leg is not dual."""
 
-from typing import Any, TypeGuard
+from typing import Any
 
 from torch_tensor0.tensor._backends._backend import Array, Factorisation
 from torch_tensor0.tensor._backends._matrices import EIGH, SVD, completed, qr_factors, spectrum
@@ -25,17 +25,12 @@ from torch_tensor0.tensor._operations._spectral import (
     whole_eigenpairs,
     whole_svd,
 )
-from torch_tensor0.tensor._operations._truncation import Truncation, notrunc
+from torch_tensor0.tensor._operations._truncation import Truncation, truncates
 from torch_tensor0.tensor._planning._cuts import bond_of, factor_spaces
 from torch_tensor0.tensor._planning._structure import segments_of, shapes_of, structure_of
 from torch_tensor0.tensor._spaces._hom import hom, require_square
 from torch_tensor0.tensor._spaces._vector_spaces import fuse
 from torch_tensor0.tensor._symmetry._sectors import label_dim
-
-
-def _square(caller: str, tensor: BlockMap) -> BlockMap:
-    require_square(caller, as_map(caller, tensor).space)
-    return tensor
 
 
 def _values(rule: Factorisation, tensor: BlockMap) -> SectorVector:
@@ -120,13 +115,8 @@ def eigh_full(tensor: BlockMap) -> tuple[DiagonalTensorMap, TensorMap]:
 @operation
 def eigh_vals(tensor: BlockMap) -> SectorVector:
     """The eigenvalues of each block of a Hermitian map, ascending, as a :class:`SectorVector`."""
-    return _values(EIGH, _square("eigh_vals", tensor))
-
-
-def _truncates(trunc: Any, caller: str) -> TypeGuard[Truncation]:
-    if not (trunc is None or isinstance(trunc, Truncation)):
-        raise TypeError(f"{caller}: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
-    return not (trunc is None or isinstance(trunc, notrunc))
+    require_square("eigh_vals", as_map("eigh_vals", tensor).space)
+    return _values(EIGH, tensor)
 
 
 def svd_trunc(
@@ -160,7 +150,7 @@ def svd_trunc(
     """
     if alg not in (None, "svd", "randomized"):
         raise ValueError(f"svd_trunc: alg must be None, 'svd' or 'randomized', got {alg!r}.")
-    if _truncates(trunc, "svd_trunc"):
+    if truncates(trunc, "svd_trunc"):
         if alg == "randomized":
             return randomised_svd(as_map("svd_trunc", tensor), trunc, key)
         return truncated_svd(tensor, trunc)
@@ -180,7 +170,7 @@ def eigh_trunc(tensor: BlockMap, *, trunc: Truncation | None = None) -> tuple[Di
         ``(D, V)``: a real :class:`DiagonalTensorMap` whose values ascend within each sector, and an isometry,
         for which ``tensor @ V`` is ``V @ D``.
     """
-    if _truncates(trunc, "eigh_trunc"):
+    if truncates(trunc, "eigh_trunc"):
         return truncated_eigenpairs("eigh", tensor, trunc)[0]
     return whole_eigenpairs("eigh_trunc", "eigh", tensor)
 

@@ -66,7 +66,7 @@ def _null_by_tolerance(caller: str, tensor: BlockMap, atol: float, rtol: float |
             "jit or export. Call it outside, or leave the tolerances out for a map of full rank."
         )
     svd = Svd(tensor)
-    values = backend.detach(data_of(svd.values))
+    values = data_of(svd.values)
     excess = backend.to_host(values - cutoff(caller, tensor, atol, rtol, backend.largest(values)))
     if np.isnan(excess).any():
         raise ValueError(f"{caller}: the map has NaN or infinity in it. Check the steps that made it.")

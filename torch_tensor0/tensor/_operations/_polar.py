@@ -32,8 +32,8 @@ def left_polar(tensor: BlockMap) -> tuple[TensorMap, TensorMap]:
         )
     backend, shapes, blocks = backend_of(tensor), shapes_of(space), []
     if shapes:
-        svds = SVD.by_block(backend, SVD.factors(backend, backend.detach(whole_of(tensor)), shapes), shapes)
-        for matrix, (u, values, vh, _) in zip(matrices_of(tensor), svds, strict=True):
+        svds = SVD.by_block(backend, backend.factors("svd", backend.detach(whole_of(tensor)), shapes), shapes)
+        for matrix, (u, values, vh) in zip(matrices_of(tensor), svds, strict=True):
             blocks.append(polar_of_block(backend, matrix, u, values, vh))
     return (
         map_from_matrices(space, [isometry for isometry, _ in blocks], tensor),

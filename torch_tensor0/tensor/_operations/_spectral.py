@@ -50,11 +50,9 @@ def _constant_factors(rule: Factorisation, tensor: BlockMap) -> Sequence[Array]:
     """The packed factors, with neither a derivative nor a mixing."""
     backend, shapes = backend_of(tensor), shapes_of(tensor.space)
     array = backend.detach(whole_of(tensor))
-    return (
-        backend.factors(rule.method, array, shapes)
-        if shapes
-        else mixed_factors(backend, rule, array, ())[:-1]
-    )
+    if not shapes:
+        return mixed_factors(backend, rule, array, ())[:-1]
+    return backend.factors(rule.method, array, shapes)
 
 
 def _factors(
@@ -185,12 +183,10 @@ def whole_eigenpairs(caller: str, method: str, tensor: BlockMap) -> Eigenpairs:
     return _eigenpairs(method, tensor, *_factors(_EIGEN_RULES[method], tensor))
 
 
-def turning_eigenpairs(method: str, tensor: BlockMap) -> Eigenpairs:
-    """D and V of a square map, which mix only tied values."""
-    factors = turning_factors(
-        backend_of(tensor), _EIGEN_RULES[method], whole_of(tensor), shapes_of(tensor.space)
-    )
-    return _eigenpairs(method, tensor, *factors)
+def turning_eig(tensor: BlockMap) -> Eigenpairs:
+    """D and V of a square map by ``"eig"``. Blurred values refuse no tangent, so only D may be handed on."""
+    factors = turning_factors(backend_of(tensor), EIG, whole_of(tensor), shapes_of(tensor.space))
+    return _eigenpairs("eig", tensor, *factors)
 
 
 @operation

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -29,6 +29,13 @@ class Truncation:
 
     def __or__(self, other: "Truncation") -> "Truncation":
         return Combined("|", self, other) if isinstance(other, Truncation) else NotImplemented
+
+
+def truncates(trunc: Any, caller: str) -> TypeGuard[Truncation]:
+    """Whether the argument ``trunc`` is a rule that may drop a value."""
+    if not (trunc is None or isinstance(trunc, Truncation)):
+        raise TypeError(f"{caller}: trunc must be a rule such as truncrank(32), or None, got {trunc!r}.")
+    return not (trunc is None or isinstance(trunc, notrunc))
 
 
 def kept_places(rule: Truncation, diagonal: DiagonalTensorMap, unseen: float = 0.0) -> np.ndarray:

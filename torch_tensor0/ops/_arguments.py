@@ -47,7 +47,7 @@ def as_dtype(value: Any) -> torch.dtype:
 
 def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """A short vector on ``device``, made without waiting for the device."""
-    if device.type == "cpu":
+    if device.type != "cuda":
         return torch.tensor(values, dtype=dtype, device=device)
     if values and (torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing()):
         # A graph cannot hold a copy from host memory that will be gone when it replays.

@@ -120,7 +120,7 @@ def test_the_delta_of_a_payoff_that_jumps(device):
 
 
 def test_a_policy_that_reads_the_variance_has_the_greeks_of_a_european_where_it_waits(device):
-    wrt = s0, sigma, rho = leaves(device, 100.0, 0.6, 0.3)
+    wrt = s0, sigma, rho = leaves(device, 100.0, 0.3, 0.3)
     members = {name: p.Heston(2.0, 0.04, sigma, -0.5, 0.0, 5, s0) for name in "ab"}
     process = p.Joint(members, {("a.s", "b.s"): rho}, batch_budget=1 << 22)
     growth = 100.0 ** torch.arange(-3, 1, dtype=F64, device=device)

@@ -269,11 +269,14 @@ def test_the_error_of_pairs_that_stay_in_jax_has_no_slope_in_a_rate():
         jax.grad(lambda rate: estimate(0.2, rate).stderr)(2.0)
 
 
-def test_the_switch_of_a_qe_step_is_served_in_the_kernel_and_refused_in_jax():
+def test_a_variance_that_reaches_zero_is_served_in_the_kernel_and_refused_in_jax():
     def mean_root(sigma, route=lambda x: x):
         cir = processes.Cir(1.5, 0.04, sigma, 3, x0=0.04, t=0.5, scheme="qe")
         return cir.expectation(lambda x: jnp.sqrt(route(x)[:, -1]), 16 * M, key=1).mean
 
     assert jax.grad(mean_root)(0.5) == pytest.approx(-0.1523, rel=0.04)  # By quadrature.
-    with pytest.raises(NotImplementedError, match="`qe`"):
+    with pytest.raises(NotImplementedError, match=r"Feller condition is broken.*stays in JAX"):
         jax.grad(mean_root)(0.5, in_jax)
+    compiled = jax.jit(jax.grad(partial(mean_root, route=in_jax)))
+    assert jnp.isnan(compiled(0.5))
+    assert float(compiled(0.3)) == pytest.approx(float(jax.grad(mean_root)(0.3)), rel=1e-3)

@@ -92,9 +92,10 @@ def test_a_price_and_its_greeks_take_one_launch_that_stores_no_path(device, sche
         for strike in (1.0, 1.1):
             process.greeks(lambda q, strike=strike: (q.s.mean(1) - strike).relu(), 4096, wrt, key=1)
         process.expectation(lambda q: (q.s.mean(1) - 0.9).relu(), 4096, key=1).mean.backward()
-    assert launches.sizes == [32 * (2 + len(wrt))] * 3
-    assert len(set(launches.texts)) == 1
-    assert "step_back" not in launches.texts[0]
+    # A small launch comes first, which watches a few paths for the zero of the variance.
+    assert launches.sizes == [4096 // 16, 32 * (2 + len(wrt))] * 3
+    assert len(set(launches.texts)) == 2
+    assert "step_back" not in launches.texts[1]
 
 
 def test_the_error_of_a_greek_is_that_of_its_paths(device):

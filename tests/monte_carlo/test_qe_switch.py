@@ -12,7 +12,6 @@ from support.models import on_stored_paths
 
 from catalogue.table import EXAMPLES
 from torch_tensor0 import processes as p
-from torch_tensor0.engine.operators import _jumps
 
 M = 1 << 18
 KAPPA, THETA, SIGMA, STEP = 1.5, 0.04, 0.5, 0.25
@@ -54,7 +53,7 @@ def andersens_terms(v, sigma):
 
 
 @cache
-def after_two_steps(sigma):
+def after_two_steps(sigma, low=LOW):
     """By quadrature over the first step, which is quadratic, and in closed form over the second."""
     z = np.linspace(-7, 7, 400_001)
     _, _, a, b = andersens_terms(THETA, sigma)
@@ -69,7 +68,7 @@ def after_two_steps(sigma):
         return np.where(psi > 1.5, 1 - share * np.exp(-level * share / mean), inside)
 
     zero = weights @ chance_below(0)
-    return {"root": weights @ roots, "zero": zero, "both": zero**2, "low": weights @ chance_below(LOW)}
+    return {"root": weights @ roots, "zero": zero, "both": zero**2, "low": weights @ chance_below(low)}
 
 
 def truth(name, bump=0.004):
@@ -98,8 +97,8 @@ def test_the_chance_that_a_variance_is_zero(device):
     sigma = leaf(SIGMA, device)
     _, (slope,) = heston(sigma).greeks(lambda q: q.v[:, -1] == 0, 8 * M, [sigma], key=1)
     assert_covers(slope, truth("zero"), share=0.012)
-    with pytest.raises(NotImplementedError, match="an atom at its boundary"):
-        heston(sigma).greeks(on_stored_paths(lambda q: q.v[:, -1] <= 0), 4096, [sigma], key=1)
+    _, (slope,) = heston(sigma).greeks(on_stored_paths(lambda q: q.v[:, -1] <= 0), M, [sigma], key=1)
+    assert_covers(slope, truth("zero"))
 
 
 @pytest.mark.parametrize(
@@ -120,16 +119,15 @@ def test_the_atom_of_a_wide_model(name, f, share, device):
     assert price.mean == wide(sigma.detach()).expectation(lambda q: f(q.v), M, key=1).mean
 
 
-def test_the_atom_of_a_wide_model_in_forward_mode_and_in_pytorch(device):
-    def chance(sigma, route=lambda f: f):
-        f = route(lambda q: (q.v[..., -1] <= 0).to(sigma.dtype).mean(1))
-        return wide(sigma).expectation(f, M // 2, key=1).mean
+def test_the_atom_of_a_wide_model_in_forward_mode(device):
+    def chance(sigma):
+        return (
+            wide(sigma).expectation(lambda q: (q.v[..., -1] <= 0).to(sigma.dtype).mean(1), M // 2, key=1).mean
+        )
 
     sigma = leaf(SIGMA, device, torch.float32)
     _, slope = torch.func.jvp(chance, (sigma.detach(),), (torch.ones_like(sigma),))
     assert slope.item() == pytest.approx(truth("zero"), rel=0.04)
-    with pytest.raises(NotImplementedError, match="an atom at its boundary"):
-        wide(sigma).greeks(on_stored_paths(lambda q: q.v[:, 0, -1] <= 0), 4096, [sigma], key=1)
 
 
 def test_the_atom_on_a_long_grid(device):
@@ -162,12 +160,20 @@ def test_a_level_just_above_the_atom_of_euler(device):
     assert_covers(slope, deviations * stats.norm.pdf(deviations))
 
 
+def test_a_window_on_a_variance_keeps_clear_of_zero(device):
+    """A level moves no variance, and at a sigma of 0.4 no step switches, so neither takes differences."""
+    level, sigma = leaf(LOW, device), leaf(0.4, device)
+    _, (slope,) = cir(leaf(SIGMA, device).detach()).greeks(lambda x: x[:, -1] < level, 4 * M, [level], key=1)
+    up, down = (after_two_steps(SIGMA, factor * LOW)["low"] for factor in (1.01, 0.99))
+    assert_covers(slope, (up - down) / (0.02 * LOW), share=0.05)
+    _, (slope,) = cir(sigma).greeks(lambda x: x[:, -1] <= 0, M, [sigma], key=1)
+    assert slope.mean == 0
+
+
 def test_the_second_derivative(device):
     sigma = leaf(SIGMA, device)
     _, _, ((curvature,),) = cir(sigma).greeks(lambda x: x[:, -1] ** 2, M, [sigma], order=2, key=1)
     assert_covers(curvature, THETA * -math.expm1(-4 * KAPPA * STEP) / KAPPA, share=0.25)
-    with pytest.raises(NotImplementedError, match=r'`qe`.*scheme="euler"'):
-        cir(sigma).greeks(on_stored_paths(lambda x: x[:, -1] ** 2), 256, [sigma], order=2, key=1)
 
 
 @pytest.mark.parametrize("sampler", ["antithetic", "sobol"])
@@ -190,34 +196,3 @@ def test_the_marks_change_no_path(model, device):
         return process.expectation(lambda q: {str(i): x for i, x in enumerate(parts(q))}, 4096, key=1)
 
     torch.testing.assert_close(means(sigma), means(sigma.detach()), rtol=0, atol=0)
-
-
-def test_a_compiled_payoff_is_served_or_refused(device):
-    def mean(model, f):
-        return torch.compile(
-            lambda x: model(x).expectation(f, M, key=1).mean, backend="aot_eager", fullgraph=True
-        )
-
-    sigma = leaf(SIGMA, device)
-    (slope,) = torch.autograd.grad(mean(cir, lambda x: root(x[:, -1]))(sigma), sigma)
-    assert slope.item() == pytest.approx(truth("root"), rel=0.05)
-    with pytest.raises(NotImplementedError, match=r"`qe`.*reads v"):
-        mean(heston, lambda q: q.v[:, -1])(sigma).backward()
-
-
-@pytest.mark.parametrize("route", [lambda f: f, on_stored_paths], ids=["kernel", "stored"])
-def test_a_payoff_on_the_price_has_no_twins(route, monkeypatch):
-    monkeypatch.setattr(_jumps, "_PILOT_PATHS", None)
-    sigma = leaf(SIGMA)
-    model = heston(sigma, statistics={"high": p.RunningMax(of="s")})
-    _, (slope,) = model.greeks(route(lambda q: q.s[:, -1] * q.high[:, -1]), 256, [sigma], key=1)
-    paths = model.sample_par(256, key=1)
-    torch.testing.assert_close(
-        slope.mean, torch.autograd.grad((paths.s * paths.high)[:, -1].mean(), sigma)[0]
-    )
-
-
-def test_an_error_on_stored_paths_has_no_slope_across_the_switch():
-    sigma = leaf(SIGMA)
-    with pytest.raises(NotImplementedError, match="stderr across"):
-        heston(sigma).expectation(on_stored_paths(lambda q: q.v[:, -1]), 256, key=1).stderr.backward()

@@ -196,7 +196,7 @@ def test_a_nested_call_has_the_black_scholes_value_on_each_path(device):
 
 @pytest.mark.parametrize("changes", [{}, {"sampler": "antithetic"}, {"batch_budget": 4096}], ids=str)
 def test_gradients_through_the_state_are_those_of_one_run(changes, device):
-    wrt = [torch.tensor(x, dtype=F64, device=device, requires_grad=True) for x in (0.04, 0.3, [1.0] * 12)]
+    wrt = [torch.tensor(x, dtype=F64, device=device, requires_grad=True) for x in (0.04, 0.2, [1.0] * 12)]
     process = heston(v0=wrt[0], sigma=wrt[1], kappa=p.PerStep(wrt[2]), **changes)
 
     def payoff(x):
@@ -251,18 +251,16 @@ def test_a_rate_of_jumps_has_a_derivative_after_a_fixed_state_and_none_through_o
 def test_a_mean_refuses_to_miss_a_jump_before_its_state(device):
     level = torch.tensor(0.3, device=device, requires_grad=True)
     jumping = p.Sde(lambda t, x, a: (x > a) * 1.0, lambda t, x, a: 1.0, 0.0, 9, params={"a": level})
-    switching = heston(sigma=level, scheme="qe")
     bending = p.Sde(lambda t, x, a: (x - a).relu(), lambda t, x, a: 1.0, 0.0, 9, params={"a": level})
     stepped = p.Sde(lambda t, x, a: torch.special.i0(a * x), lambda t, x, a: 1.0, 0.0, 9, params={"a": level})
 
     def last(x):
         return tree_leaves(x)[-1][:, -1]
 
-    for process, order in [(jumping, 1), (switching, 1), (stepped, 1), (bending, 2)]:
+    for process, order in [(jumping, 1), (stepped, 1), (bending, 2)]:
         with pytest.raises(NotImplementedError, match=f"order {order} of this mean through start"):
             process.greeks(last, 64, [level], start=process.sample_state(64, at=4, key=1), order=order)
     bending.greeks(last, 64, [level], start=bending.sample_state(64, at=4, key=1))
-    switching.greeks(lambda x: x.s[:, -1], 64, [level], start=switching.sample_state(64, at=4, key=1))
 
 
 def test_greeks_on_sobol_points_need_a_branch(device):

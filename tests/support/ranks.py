@@ -61,6 +61,12 @@ def gradients(mesh, device):
                 (estimate, torch.autograd.grad(estimate.mean + estimate.stderr + total, [x, strike]))
             )
         torch.testing.assert_close(*found)
+    cir, found = p.Cir(1.5, 0.04, x[1], 9, 0.04, scheme="qe"), []  # Its derivatives come from differences.
+    for options in ({"mesh": mesh, "key": 1}, {"key": 1}):
+        mean = cir.expectation(lambda v: strike * v[:, -1] ** 2, 1001, **options).mean
+        greeks = [cir.greeks(lambda v: v[:, -1] ** 2, 1001, x, order=order, **options) for order in (1, 2)]
+        found.append((torch.autograd.grad(mean, [x, strike]), greeks))
+    torch.testing.assert_close(*found)
     counts = p.PoissonSubordinator(x[1], 3)
     assert (
         counts.expectation(lambda n: n[:, -1], 2**30, key=1, mesh=mesh, target_stderr=0.004).stderr <= 0.004

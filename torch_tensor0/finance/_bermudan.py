@@ -12,10 +12,10 @@ from torch_tensor0.finance._trade import Features, Payoff, Trade
 from torch_tensor0.modelling._parameters import Value
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.processes._process import Key, Points, Process, key_of
-from torch_tensor0.sampling._calls import expectation
 from torch_tensor0.sampling._derivatives import derivatives_from
 from torch_tensor0.sampling._estimates import Estimate
 from torch_tensor0.sampling._greeks import greeks
+from torch_tensor0.sampling._means import expectation
 from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling.windows._refusals import refusal_saying
 

@@ -15,8 +15,8 @@ from torch_tensor0.finance._trade import Features, Observed, Payoff, Trade, deci
 from torch_tensor0.modelling._parameters import Value, as_parameter
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.processes._process import Key, Points, Process, key_of
-from torch_tensor0.sampling._calls import expectation
 from torch_tensor0.sampling._estimates import Estimate
+from torch_tensor0.sampling._means import expectation
 from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling.windows._refusals import refusal_saying
 

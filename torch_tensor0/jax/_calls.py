@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torch_tensor0.engine.tracing._domain import unchecked_tensors
+from torch_tensor0.jax._approximated_paths import without_approximations
 from torch_tensor0.jax._arguments import as_jax_array, is_traced
 from torch_tensor0.jax._deferred import (
     Example,
@@ -96,7 +97,8 @@ class Call(NamedTuple):
         answers, *weights = model.mapped(asked.answers, scored, words)
         values, count = list(map(averaging.averageable, question.flattened(answers))), question.payoff_count
         # A control needs no guard, since a mean has the derivatives of the plain one.
-        return [*guard.guarded(values[:count]), *values[count:]], weights[0] if weights else None
+        payoffs = without_approximations(guard.guarded(values[:count]), model, request, words, reason)
+        return [*payoffs, *values[count:]], weights[0] if weights else None
 
 
 def fallback(call: Call, of_process: str | None) -> str | None:

@@ -27,6 +27,7 @@ from torch_tensor0.jax._torch_function import CPU, TorchFunction, tried
 from torch_tensor0.modelling._definition import has_open_width
 from torch_tensor0.processes._process import definition_of, sampler_of, values_of
 from torch_tensor0.sampling._calls import chunks_of, drawn
+from torch_tensor0.sampling._differences import meet_approximations
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._points import point_numbers, point_times, selection_of
 
@@ -57,6 +58,7 @@ class Request(NamedTuple):
     at_times: tuple[float, ...] | None  # Only for a traced grid. Any other has turned them into ``at``.
     is_scored: bool = False  # The paths come with the logarithms of their likelihood ratios.
     is_chunk: bool = False  # An array then says how many times m paths come before these.
+    is_watched: bool = False  # In place of each path comes whether its derivative is ever a stand-in.
 
 
 class _Traced(NamedTuple):
@@ -69,6 +71,8 @@ def _paths(process: Any, request: Request, words: Tensor, chunk: Tensor | None =
     first = request.first_path + (0 if chunk is None else int(chunk) * request.m)
     sampler = sampler_of(process)
     draw = sampler.draw(words.contiguous().view(torch.int64).to(process.device), request.m, first)
+    if request.is_watched:
+        return [meet_approximations(sampler, draw)]
     columns = selection_of(sampler.definition, sampler.values, request.at, request.at_times)
     return drawn(sampler, draw._replace(is_scored=request.is_scored), columns)
 

@@ -116,7 +116,8 @@ class _Judge:
             return Verdict(
                 "Cannot take the derivative in a rate of jumps at 0: f stays in JAX, since it "
                 f"{self.reason}. Write f so that it runs in the kernel, or start from a rate above 0.",
-                motion.rates,
+                movers=motion.rates,
+                zeros=motion.rates,
             )
         return None
 

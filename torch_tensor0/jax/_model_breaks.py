@@ -21,12 +21,9 @@ from torch_tensor0.processes._process import sampler_of
 from torch_tensor0.sampling._event_counts import moving_counts
 from torch_tensor0.sampling._model_jumps import hidden_in
 from torch_tensor0.sampling._sampler import Sampler
-from torch_tensor0.sampling._switches import moving_switches
 from torch_tensor0.sampling._zero_rates import moves_scores
 from torch_tensor0.sampling.windows._stepped import watching_steps
 from torch_tensor0.sampling.windows._watcher import Site, Watcher
-
-_SWITCH = "the variance under `qe`, a scheme that switches between two laws (`euler` does not)"
 
 
 class InModel(NamedTuple):
@@ -59,7 +56,6 @@ def motion_of(recipe: Recipe, stand_ins: Sequence[Tensor], moving: Places) -> Mo
         hidden = [each for each in hidden_in(definition) if not fixed.issuperset(each.inputs)]
         statistics = definition.variant.statistics
         breaks = [_in_model(each.order, each.opcode, each.part, statistics) for each in hidden]
-        breaks += [InModel(JUMP, _SWITCH, each.part) for each in moving_switches(sampler)]
         breaks += [InModel(JUMP, f"`{each.opcode}`{each.place}", None) for each in moving_counts(sampler)]
         breaks += _in_steps(sampler) if definition.untraced else []
         if not definition.can_be_scored():

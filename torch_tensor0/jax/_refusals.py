@@ -21,6 +21,7 @@ class Verdict(NamedTuple):
     """Why a derivative is refused."""
 
     message: str
+    movers: Places = ()  # The arrays in which it is refused. By default, all that move.
     zeros: Places = ()  # If there are any, it is refused only where one of these arrays has a 0.
     # The result may not be wanted, so forward mode gives NaN in place of an error.
     is_incidental: bool = False
@@ -49,12 +50,11 @@ def _zero_jvp(arrays: Any, tangents: Any, *, order: int, judge: Judge) -> tuple[
     verdict = judge(moving)
     if verdict is None:
         return zero, ad.Zero(jax.typeof(zero))
-    places = verdict.zeros or moving
-    changes = [tangents[place].sum().real.astype(zero.dtype) for place in places]
+    changes = [tangents[place].sum().real.astype(zero.dtype) for place in verdict.movers or moving]
     if order > 1:
         return zero, refusal(arrays, order - 1, judge) * total(changes)
     if verdict.zeros:
-        is_due = jnp.stack([jnp.any(arrays[place] == 0) for place in places]).any()
+        is_due = jnp.stack([jnp.any(arrays[place] == 0) for place in verdict.zeros]).any()
         if not is_traced(is_due) and is_due:
             _refuse(message=verdict.message)
         return zero, jnp.where(is_due, jnp.nan, zero) * total(changes)  # Compiled code cannot raise an error.

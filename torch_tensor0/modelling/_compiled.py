@@ -4,7 +4,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from torch_tensor0.engine.autodiff._calculus import ports_that_move
 from torch_tensor0.engine.ir import _resumption, _rewrites
+from torch_tensor0.engine.ir._approximations import approximated_values, watching_approximations
 from torch_tensor0.engine.ir._expr import Expr, node
 from torch_tensor0.engine.ir._program import Port, Program, behind, parse
 from torch_tensor0.engine.tracing._domain import positive
@@ -13,9 +15,9 @@ from torch_tensor0.engine.tracing._family import (
     Outputs,
     counts_steps,
     log_weight_of,
-    switched_states,
     trace_program,
     use_uneven_grid,
+    variance_states,
 )
 from torch_tensor0.engine.tracing._formula import Formula
 from torch_tensor0.modelling._coupling import coupled
@@ -73,7 +75,8 @@ class Compiled(NamedTuple):
     step_tables: tuple[StepTable, ...] = ()
     draws: tuple[str, ...] = ()  # The kinds of the draws of a step that supplied noise can replace.
     is_scored: bool = False  # The last output is a log likelihood ratio.
-    switched: tuple[int, ...] = ()  # The outputs that show a state which chooses the law of its step.
+    variances: tuple[int, ...] = ()  # The outputs that show a state which takes QE steps.
+    approximated: tuple[str, ...] = ()  # The declared inputs whose derivatives may be stand-ins.
     # If it resumes: the paths that it steps as one, the rows of their states, and its other inputs by step.
     copies: int = 1
     state_rows: int = 0
@@ -88,7 +91,8 @@ class Programs(NamedTuple):
     step_tables: list[_rewrites.StepTable]
     draws: tuple[str, ...]
     is_scored: bool
-    switched: tuple[int, ...]
+    variances: tuple[int, ...]
+    approximated: tuple[str, ...]
 
 
 def untraced_formulas(options: Options) -> tuple[Formula, ...]:
@@ -123,7 +127,8 @@ def _compiled(key: ProgramKey) -> Compiled:
         step_tables=tuple(_step_table(table) for table in programs.step_tables),
         draws=programs.draws,
         is_scored=programs.is_scored,
-        switched=programs.switched,
+        variances=programs.variances,
+        approximated=programs.approximated,
         copies=_copies(key.variant),
         state_rows=state.width,
         by_step=tuple(port.name for port in inputs if port.kind != "param"),
@@ -159,7 +164,7 @@ def _inputs_per_step(key: ProgramKey) -> tuple[str, ...]:
 
 
 def _declared(key: ProgramKey) -> tuple[Program, bool, tuple[int, ...]]:
-    """The declared program with its statistics, and its ``is_scored`` and ``switched``. See ``Compiled``."""
+    """The declared program with its statistics, and its ``is_scored`` and ``variances``. See ``Compiled``."""
     options, variant = dict(key.options), key.variant
     sources = sources_of(key.model, options)
     ports = {name: Port("param", name, width or 0) for name, width in key.widths if width != 0}
@@ -198,7 +203,7 @@ def _declared(key: ProgramKey) -> tuple[Program, bool, tuple[int, ...]]:
             )
         time = family.time(inputs["t"]) if "t" in inputs else node("index")
         parameters = {name: value for name, value in (inputs | extras).items() if ports[name].kind == "param"}
-        found.extend([time, parameters, log_weight_of(family), switched_states(family)])
+        found.extend([time, parameters, log_weight_of(family), variance_states(family)])
         return results
 
     program = trace_program(
@@ -206,16 +211,16 @@ def _declared(key: ProgramKey) -> tuple[Program, bool, tuple[int, ...]]:
         list(ports.values()),
         [*checked, *positive(*flags)],
         is_scored=variant.is_scored,
-        marks_switches=variant.marks_switches,
+        marks_variances=variant.marks_variances,
     )
     time, parameters, log_weight, states = found
-    switched = _outputs_showing(states, program, variant, time, parameters) if states else ()
+    variances = _outputs_showing(states, program, variant, time, parameters) if states else ()
     if variant.statistics:
         program = with_statistics(program, variant.statistics, time, parameters)
     if isinstance(log_weight, Expr):
         outputs = (*program.outputs, Port("path", "log_weight"))
         program = replace(program, outputs=outputs, observed=(*program.observed, (log_weight,)))
-    return program, log_weight is not None, switched
+    return program, log_weight is not None, variances
 
 
 def _outputs_showing(
@@ -230,7 +235,8 @@ def _outputs_showing(
     return tuple(place for place, values in enumerate(at_rest.observed) if shows(values))
 
 
-def _rewritten(program: Program, is_scored: bool, switched: tuple[int, ...], variant: Variant) -> Programs:
+def _rewritten(program: Program, is_scored: bool, variances: tuple[int, ...], variant: Variant) -> Programs:
+    approximated = ports_that_move(program, approximated_values(program))
     streams = [port.name for port in program.inputs if port.kind == "stream"]
     streams = [name for name in streams if not name.startswith(CONTEXT)]
     shocks = [name for name in streams if name != JUMPS]
@@ -258,7 +264,9 @@ def _rewritten(program: Program, is_scored: bool, switched: tuple[int, ...], var
             first_point = replace(first_point, inputs=unread)
     if variant.resumes or variant.gives_state:
         program = _with_states(program, is_scored, variant)
-    return Programs(program, first_point, step_tables, draws, is_scored, switched)
+    if variant.watches_approximations:
+        program = watching_approximations(program, _copies(variant))
+    return Programs(program, first_point, step_tables, draws, is_scored, variances, approximated)
 
 
 def _with_states(program: Program, is_scored: bool, variant: Variant) -> Program:

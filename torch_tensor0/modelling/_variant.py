@@ -67,11 +67,12 @@ class Variant(NamedTuple):
     sampler: str = "independent"
     takes_noise: bool = False
     is_scored: bool = False  # If it has discrete draws, a last output is their log likelihood ratio.
-    marks_switches: bool = False  # The switch between the laws of a QE step is an edge. No value changes.
+    marks_variances: bool = False  # The two laws of a QE step are marked, for ``jumps/_atoms.py``.
     resumes: bool = False  # It goes on from given states.
     gives_state: bool = False  # Its one output is its states.
     is_compensated: bool = False  # With either of those: its sums are, and their residues are states too.
     coupling: str | None = None  # FINE or COARSE, on one of a pair of grids that share their noise.
+    watches_approximations: bool = False  # Its one output tells whether a derivative has been a stand-in.
 
     @property
     def varying(self) -> tuple[str, ...]:
@@ -82,5 +83,5 @@ class Variant(NamedTuple):
     def is_default(self) -> bool:
         """Whether this variant leaves the declared program as it is."""
         is_rewritten = self.varying or self.is_uneven or self.statistics or self.takes_noise or self.is_scored
-        is_walked_otherwise = self.resumes or self.gives_state or self.coupling
+        is_walked_otherwise = self.resumes or self.gives_state or self.coupling or self.watches_approximations
         return not (is_rewritten or is_walked_otherwise) and self.sampler == "independent"

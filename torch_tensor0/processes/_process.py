@@ -50,7 +50,7 @@ from torch_tensor0.processes._constructor import (
     checked_precision,
     constructor_of,
 )
-from torch_tensor0.sampling import _calls, _greeks
+from torch_tensor0.sampling import _calls, _greeks, _means
 from torch_tensor0.sampling._calls import path_range
 from torch_tensor0.sampling._derivatives import derivatives_from
 from torch_tensor0.sampling._fused import fused_question
@@ -349,8 +349,8 @@ class Process(Holder, Hooks, SharedKeywords):
         """
         question = Question("expectation", f, control, Tensor)
         call = self._call(*path_range(m, first_path, 1), at, at_times, key, start)
-        refuse_missed_jumps(call, question)
-        return _calls.expectation(call._replace(noise=noise, mesh=mesh), question, target_stderr, progress)
+        refuse_missed_jumps(call)
+        return _means.expectation(call._replace(noise=noise, mesh=mesh), question, target_stderr, progress)
 
     def greeks(
         self,
@@ -399,7 +399,7 @@ class Process(Holder, Hooks, SharedKeywords):
         derivatives = derivatives_from(wrt, order, jacobian)
         with torch.inference_mode(False), torch.enable_grad():
             call = self._call(*path_range(m, first_path, 1), at, at_times, key, start)
-            refuse_missed_jumps(call, question)
+            refuse_missed_jumps(call)
             return _greeks.greeks(call._replace(noise=noise, mesh=mesh), question, derivatives, progress)
 
     def extra_repr(self) -> str:

@@ -38,6 +38,7 @@ class Averaging(NamedTuple):
     dtype: Any  # That of the paths.
     m: int
     first_path: int
+    is_corrected: bool = True  # The controls, if there are any, correct the estimates.
 
     @property
     def has_replicates(self) -> bool:
@@ -115,7 +116,7 @@ class Averaging(NamedTuple):
 
         Each member of a batch has its own, unless they are pooled: those are their means over the batch.
         """
-        if not means:
+        if not (means and self.is_corrected):
             return None
         xp, call = self.arrays.xp, self.question.call
         rows, known = [], []

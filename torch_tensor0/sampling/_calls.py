@@ -15,10 +15,8 @@ from torch_tensor0.ops._modes import is_differentiated, is_readable, may_take_de
 from torch_tensor0.sampling._across_jumps import across_jumps, mean_of
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
-from torch_tensor0.sampling._error_slopes import with_error_refusals, with_results_on_tripwire
-from torch_tensor0.sampling._estimates import MULTIPLES, TORCH, check_multiple
+from torch_tensor0.sampling._estimates import TORCH
 from torch_tensor0.sampling._event_counts import events_that_never_come, moving_counts
-from torch_tensor0.sampling._expectation import Target, check_shares, expectation_of, progress_bar
 from torch_tensor0.sampling._fused import Fused, fused_question
 from torch_tensor0.sampling._host_output import draw_into
 from torch_tensor0.sampling._model_jumps import hidden_in, may_move
@@ -27,9 +25,7 @@ from torch_tensor0.sampling._question import Function, Question
 from torch_tensor0.sampling._ranks import Ranks
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._slices import Pace, SlicedDraw
-from torch_tensor0.sampling._sums import summed_expectation
-from torch_tensor0.sampling._switches import moving_switches, reads_any
-from torch_tensor0.sampling._twinned import Twinning, can_have_twins, drawn_with_twins, with_twin_terms
+from torch_tensor0.sampling._twinned import can_have_twins, drawn_with_twins, with_twin_terms
 from torch_tensor0.sampling._zero_rates import (
     Rates,
     rates_of,
@@ -43,8 +39,6 @@ _BUDGET_SHARES = 4
 _COPIES_WITH_TWINS = 5
 # Path steps in a chunk, by device. A costlier program than the simplest runs each chunk in slices.
 _MOST_STEPS = {"cpu": 1 << 28, "cuda": 1 << 35}
-# A call with a target may stop long before its m, so its windows are no narrower than for this many paths.
-_PATHS_OF_A_TARGET = 1 << 20
 
 
 class Call(NamedTuple):
@@ -108,7 +102,7 @@ def drawn(sampler: Sampler, draw: Draw, columns: Selection) -> list[Any]:
     return [sampler.result(outputs[:-1]), latest]
 
 
-def _needs_scores(sampler: Sampler) -> bool:
+def needs_scores(sampler: Sampler) -> bool:
     """Whether a mean has to come with the likelihood ratios of its paths, for the sake of a derivative."""
     return sampler.definition.can_be_scored() and (
         torch.compiler.is_compiling() or is_differentiated(sampler.inputs.values())
@@ -129,17 +123,17 @@ def chunks_of(
     *,
     may_score: bool = False,
     report: Callable[[int], Any] | None = None,
-    twins_for: Twinning | None = None,
+    twins_for: int | None = None,
 ) -> Chunks:
     """``f`` of the paths of ``whole``, in chunks that fit its budget. ``report`` gets each one's count.
 
-    With ``twins_for``, each chunk ends in its ``Twins``.
+    With ``twins_for``, the number of paths in a mean, each chunk ends in its ``Twins``.
     """
     if not (callable(f) or isinstance(f, Fused)):
         raise TypeError(f"f must be a function of the paths, got {f!r}.")
     values, members = sampler.values, sampler.batch.numel()
     stored = None if isinstance(columns, Located) else columns
-    is_scored = may_score and stored != [] and _needs_scores(sampler)
+    is_scored = may_score and stored != [] and needs_scores(sampler)
     path_values = sum(f.sizes) + sampler.scratch() if isinstance(f, Fused) else sampler.path_values(stored)
     if twins_for is not None:
         path_values = _COPIES_WITH_TWINS * path_values + sampler.scratch()
@@ -178,34 +172,28 @@ def chunks_for_mean(
     report: Callable[[int], Any] | None,
 ) -> Chunks:
     """``chunks_of`` for a mean over about ``m`` paths, with all that its derivatives of ``order`` need."""
-    is_scored = columns != [] and _needs_scores(sampler)
+    is_scored = columns != [] and needs_scores(sampler)
     if isinstance(f, Fused) or not may_take_derivatives():
         chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report)
         return without_curvature_at_zero(chunks, sampler) if is_scored and order != 1 else chunks
     hidden = hidden_in(sampler.definition)
     rates = rates_of(sampler) if is_scored else Rates([], [], False)
     has_jumps = any([may_move(x) for each in hidden if each.order == 1 for x in each.among(sampler.inputs)])
-    switches = moving_switches(sampler)
-    marks_switches = len(switches) > 0 and reads_any(
-        switches, sampler, chunks_of(sampler, f, whole, columns), whole
-    )
-    needs_twins = has_jumps or marks_switches or len(rates.zero) > 0 or rates.needs_twins
+    needs_twins = has_jumps or len(rates.zero) > 0 or rates.needs_twins
     has_twins = needs_twins and order != 2 and can_have_twins(sampler, columns)
-    twins_for = Twinning(m, marks_switches) if has_twins else None
+    twins_for = m if has_twins else None
     chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report, twins_for=twins_for)
     quiet = chunks_of(sampler, f, whole, columns, may_score=True, twins_for=twins_for) if report else chunks
     if has_twins:  # They give first derivatives only.
         unserved = [each._replace(order=2) for each in hidden] + rates.hidden(sampler)
-        unserved += [each._replace(order=2) for each in switches] if marks_switches else switches
-        mean = mean_of(sampler, whole, m, order, unserved)._replace(has_twins=has_jumps or marks_switches)
-        chunks = with_twin_terms(across_jumps(chunks, quiet, mean), f)
-        return with_results_on_tripwire(chunks) if marks_switches and chunks.has_tripwire else chunks
+        mean = mean_of(sampler, whole, m, order, unserved)._replace(has_twins=has_jumps)
+        return with_twin_terms(across_jumps(chunks, quiet, mean), f)
     if sampler.definition.untraced:
         # The steps must see a whole chunk, so it is no more than they take at once.
         chunks = chunks._replace(
             size=min(chunks.size, sampler.paths_at_once(chunk_room(sampler, whole, 1)[0]))
         )
-    unserved = hidden + switches + moving_counts(sampler) + events_that_never_come(sampler)
+    unserved = hidden + moving_counts(sampler) + events_that_never_come(sampler)
     chunks = across_jumps(chunks, quiet, mean_of(sampler, whole, m, order, unserved))
     return without_slopes_at_zero(chunks, sampler, rates)
 
@@ -233,29 +221,3 @@ def sample_map(call: Call, f: Function) -> Any:
     count, before = ranks.share(call.m) if ranks else (call.m, 0)
     (results,) = chunks.map(count, call.first_path + before, count)
     return ranks.distributed(results, chunks.axis, call.m) if ranks else results
-
-
-def expectation(call: Call, question: Question, stderr: float | None, progress: bool) -> Any:
-    variant = call.sampler.definition.variant
-    check_multiple("expectation", variant.sampler, call.m, call.first_path)
-    if stderr is not None and (isinstance(stderr, str) or not stderr > 0):
-        raise ValueError(f"expectation: target_stderr must be a number above 0, got {stderr!r}.")
-    are_alike = call.noise is None and not (variant.per_path or variant.resumes)
-    target = None if stderr is None else Target(float(stderr), may_stop_early=are_alike)
-    sampler, averaging = call.sampler, call.averaging(question)
-    m = min(call.m, _PATHS_OF_A_TARGET) if target and target.may_stop_early else call.m
-    f = call._replace(m=m).function_for(question)
-    whole, ranks = call.begin()
-    is_shown = progress and (ranks is None or ranks.rank == 0)
-    is_scored, estimates = _needs_scores(sampler), None
-    with progress_bar(is_shown, call.m // (ranks.size if ranks else 1)) as report:
-        # A target looks at single paths, and the budget, which cuts streams, must not decide a sum's order.
-        if isinstance(f, Fused) and not (target or sampler.has_streams(whole) or is_scored):
-            check_shares("expectation", call.m, MULTIPLES[variant.sampler], ranks)
-            estimates = summed_expectation(sampler, f, averaging, whole, ranks, report)
-        if estimates and not averaging.has_replicates:  # The kernel's own squares gave the errors.
-            return question.structured(estimates)
-        if estimates is None:
-            chunks = chunks_for_mean(sampler, f, whole, call.columns, m, None, report)
-            estimates = expectation_of(chunks, averaging, target, ranks)
-    return question.structured(with_error_refusals(estimates, sampler, f, averaging, is_scored))

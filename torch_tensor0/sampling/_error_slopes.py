@@ -15,7 +15,6 @@ from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._pytrees import tree_leaves
 from torch_tensor0.sampling._averaging import Averaging
-from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._estimates import Estimate
 from torch_tensor0.sampling._fused import Fused
 from torch_tensor0.sampling._model_jumps import ORDERS, hidden_in, marked_opcode, may_move
@@ -24,14 +23,14 @@ from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._zero_rates import moves_scores, rates_of
 from torch_tensor0.sampling.windows._refusals import refused_if_used, resting_on
 
-_WAY_OUT = "Return the square of the payoff from f too, and make the variance from the two means."
+ERROR_WAY_OUT = "Return the square of the payoff from f too, and make the variance from the two means."
 NO_SLOPE_ACROSS_COUNTS = (
     "Cannot take the derivative of stderr in a rate of events or a chance of absorption, if the paths are "
-    f"not independent or there is a control. {_WAY_OUT}"
+    f"not independent or there is a control. {ERROR_WAY_OUT}"
 )
 _NO_SLOPE_ACROSS = {
-    1: f"Cannot take the derivative of stderr across a comparison, another jump or a rate of 0. {_WAY_OUT}",
-    2: f"Cannot take the second derivative of stderr across a kink. {_WAY_OUT}",
+    1: f"Cannot take the derivative of stderr across a comparison, a jump or a rate of 0. {ERROR_WAY_OUT}",
+    2: f"Cannot take the second derivative of stderr across a kink. {ERROR_WAY_OUT}",
 }
 
 
@@ -39,16 +38,6 @@ def tripwire(results: Any) -> Tensor:
     """A zero that refuses every derivative of the ``results`` of a payoff which jumps in PyTorch."""
     parts = [part for part in tree_leaves(results) if is_inexact(part)]
     return refused_if_used(resting_on(parts), 1, _NO_SLOPE_ACROSS[1])
-
-
-def with_results_on_tripwire(chunks: Chunks) -> Chunks:
-    """``chunks``, whose tripwire rests on their results even if the payoff itself does not jump."""
-
-    def draw(count: int, first: int) -> list[Any]:
-        results, zeros, *others = chunks.draw(count, first)
-        return [results, zeros + tripwire(results), *others]
-
-    return chunks._replace(draw=draw)
 
 
 def with_tripwires(estimates: list[Estimate], tripwires: list[Tensor]) -> list[Estimate]:
@@ -76,7 +65,6 @@ def with_error_refusals(
     ]
     if isinstance(f, Fused):
         orders += _orders_in(f.ending)
-        orders += [1] if f.marks_switches else []
     if is_scored:
         if not averaging.has_independent_paths and moves_scores(sampler):
             return _refused(estimates, 1, NO_SLOPE_ACROSS_COUNTS)

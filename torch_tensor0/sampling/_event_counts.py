@@ -7,11 +7,12 @@ of their entries are finite. The refusal therefore lies on each result of the pa
 from functools import lru_cache
 from typing import Any
 
+from torch_tensor0.engine.autodiff._calculus import ports_that_move
 from torch_tensor0.engine.ir._expr import operands_first
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
 from torch_tensor0.modelling._variant import Variant
 from torch_tensor0.ops._dynamo import constant_under_compile
-from torch_tensor0.sampling._model_jumps import Hidden, may_move, ports_that_move
+from torch_tensor0.sampling._model_jumps import Hidden, may_move
 from torch_tensor0.sampling._sampler import Sampler
 
 

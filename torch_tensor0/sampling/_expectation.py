@@ -51,8 +51,8 @@ def check_shares(call: str, m: int, multiple: int, ranks: Ranks | None) -> int:
 
 def expectation_of(
     chunks: Chunks, averaging: Averaging, target: Target | None, ranks: Ranks | None
-) -> list[Estimate]:
-    """The mean of each payoff over all the paths, or over as few of them as meet ``target``.
+) -> tuple[list[Estimate], int]:
+    """The mean of each payoff over all the paths, or as few as meet ``target``, and how many it took.
 
     ``chunks`` gives the answers to the question of ``averaging``.
     """
@@ -100,7 +100,7 @@ def expectation_of(
         verdict_of(stderr, deviations, target.stderr).warn_unless_met()
     if ranks is not None:
         estimates = ranks.estimates_with_total_gradients(estimates)
-    return with_tripwires(estimates, tripwires)
+    return with_tripwires(estimates, tripwires), done
 
 
 def _joined(tensors: list[torch.Tensor]) -> torch.Tensor:

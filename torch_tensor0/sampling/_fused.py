@@ -23,7 +23,6 @@ from torch_tensor0.sampling._points import Located, Selection
 from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling._replay import MOST_COPIED_BYTES
 from torch_tensor0.sampling._sampler import Sampler
-from torch_tensor0.sampling._switches import moving_switches
 
 # A second derivative has each port of a program about this many times.
 _PORT_COPIES = 4
@@ -107,7 +106,7 @@ class Fused(NamedTuple):
     ending: Ending
     inputs: list[Tensor]
     paths: int  # Of the whole mean, which decide how narrow a window can be.
-    marks_switches: bool  # It reads a variance whose QE steps have a switch that moves.
+    marks_variances: bool  # It reads a variance that takes QE steps.
 
     @property
     def sizes(self) -> list[int]:
@@ -119,7 +118,7 @@ class Fused(NamedTuple):
         return [dtype if dtype.is_floating_point else of_paths for dtype in self.ending.dtypes]
 
     def launch(self, sampler: Sampler, draw: Draw, is_summed: bool) -> Launch:
-        key, walk, draw = sampler.prepared(draw, list(self.ending.points), self.marks_switches)
+        key, walk, draw = sampler.prepared(draw, list(self.ending.points), self.marks_variances)
         model = compiled_for(key).main
         assert model is not None
         assert walk.columns is not None
@@ -170,5 +169,4 @@ def fused_question(sampler: Sampler, question: Question, columns: Selection, pat
     assert sampler.compiled.main is not None
     if _PORT_COPIES * (len(sampler.compiled.main.inputs) + len(traced.inputs)) > native.MAX_PORTS:
         return "The process and f have too many inputs for one kernel."
-    reads_variance = not traced.ending.outputs.isdisjoint(sampler.compiled.switched)
-    return Fused(question, *traced, paths, reads_variance and bool(moving_switches(sampler)))
+    return Fused(question, *traced, paths, not traced.ending.outputs.isdisjoint(sampler.compiled.variances))

@@ -12,6 +12,7 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._calls import Call
 from torch_tensor0.sampling._derivatives import Derivatives, Estimator
+from torch_tensor0.sampling._differences import differences_for
 from torch_tensor0.sampling._estimates import (
     MULTIPLES,
     TORCH,
@@ -65,7 +66,8 @@ def _one_run(call: Call, fused: Fused, whole: Draw, derivatives: Derivatives) ->
     is_real = not any([tensor.is_complex() for tensor in derivatives.wrt])
     if derivatives.order != 1 or not is_real or call.sampler.definition.variant.per_path:
         return None
-    run = OneRun(call.sampler, fused, whole, derivatives.wrt, derivatives.is_jacobian)
+    differences = differences_for(call.sampler, fused, whole, call.columns, whole.m, derivatives)
+    run = OneRun(call.sampler, fused, whole, derivatives, differences)
     return run if run.is_possible else None
 
 

@@ -1,7 +1,7 @@
 """Greeks from autograd, for one independent batch of the paths after another."""
 
-import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.sampling._averaging import Averaging, Run
 from torch_tensor0.sampling._calls import Call, chunks_for_mean, chunks_of
 from torch_tensor0.sampling._derivatives import Derivatives, Estimator
+from torch_tensor0.sampling._differences import differences_for
 from torch_tensor0.sampling._estimates import (
     MULTIPLES,
     Estimate,
@@ -26,7 +27,9 @@ from torch_tensor0.sampling._expectation import PATHS_PER_RUN, expectation_of
 from torch_tensor0.sampling._fused import Fused
 from torch_tensor0.sampling._question import Function, Question
 from torch_tensor0.sampling._ranks import Ranks
+from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._sums import Report
+from torch_tensor0.sampling.windows._generators import repeater
 
 # The paths whose mean is the baseline of a likelihood ratio. Its noise adds one part in this many to that.
 _PILOT_PATHS = 256
@@ -61,7 +64,7 @@ def greeks_in_batches(
     if per_path or (kind == "sobol" and _draws_beside_sobol_points(definition)):
         with torch.no_grad():
             chunks = chunks_of(call.sampler, f, whole, call.columns)
-            prices = expectation_of(chunks, averaging, None, ranks)
+            prices, _ = expectation_of(chunks, averaging, None, ranks)
     start = call.sampler.start
     if kind == "sobol" and start and start.state.branched_at != start.state.point:
         raise ValueError(
@@ -152,10 +155,42 @@ def _route(
     derivatives: Derivatives,
     report: Report,
 ) -> Route:
-    """The route that answers the question for each path of a chunk."""
+    """The route that answers the question for each path of a chunk, with any differences that it needs."""
+    differences = differences_for(call.sampler, f, whole, call.columns, whole.m, derivatives)
+    if differences is None:
+        return _pathwise_route(call, f, whole, averaging, derivatives, report)
+    held = _pathwise_route(call._replace(sampler=differences.held), f, whole, averaging, derivatives, report)
+    question = averaging.question
+
+    def means_of(count: int, first: int, sampler: Sampler) -> list[Tensor]:
+        with torch.set_grad_enabled(derivatives.order == 2 and torch.is_grad_enabled()):
+            route = _pathwise_route(call._replace(sampler=sampler), f, whole, averaging, derivatives, None)
+            return [each.mean for each in route.summarise(count, first)[: question.payoff_count]]
+
+    def summarise(count: int, first: int) -> Run:
+        repeating = repeater(whole.key.device)
+        run = held.summarise(count, first)
+        own, controls = run[: question.payoff_count], run[question.payoff_count :]
+        means = [each.mean for each in own]
+        terms = differences.terms(repeating(partial(means_of, count, first)), means, derivatives.order)
+        return [
+            each._replace(mean=each.mean + term) for each, term in zip(own, terms, strict=True)
+        ] + controls
+
+    return held._replace(summarise=summarise)
+
+
+def _pathwise_route(
+    call: Call,
+    f: Function | Fused,
+    whole: Draw,
+    averaging: Averaging,
+    derivatives: Derivatives,
+    report: Report,
+) -> Route:
     sampler, question = call.sampler, averaging.question
     baselines = None
-    if sampler.definition.can_be_scored():
+    if sampler.definition.can_be_scored() and torch.is_grad_enabled():
         # A baseline adds no bias if it is independent of the path, which no other Sobol point of a batch is.
         count = min(_PILOT_PATHS, whole.m)
         pilot = whole._replace(key=_key_apart(whole.key, 1), m=count, noise=None, replicate_span=None)
@@ -195,11 +230,10 @@ def _dealt(call: Call, whole: Draw) -> tuple[Call, Draw]:
     first, end = call.first_path, call.first_path + call.m
     lots = Draw(_key_apart(whole.key, REPLICATES), call.m, 0, torch.float64, whole.budget).normals(1)
     order = lots.flatten().argsort(stable=True)
-    sampler = copy.copy(call.sampler)
-    sampler.inputs = dict(sampler.inputs)
+    sampler, inputs = call.sampler, dict(call.sampler.inputs)
     for name in sampler.definition.variant.per_path:
-        values = sampler.inputs[name].unflatten(-1, (sampler.definition.shapes[name][0], -1))
+        values = inputs[name].unflatten(-1, (sampler.definition.shapes[name][0], -1))
         parts = [values[..., :first, :], values.index_select(-2, first + order), values[..., end:, :]]
-        sampler.inputs[name] = torch.cat(parts, -2).flatten(-2)
+        inputs[name] = torch.cat(parts, -2).flatten(-2)
     noise = None if whole.noise is None else whole.noise.index_select(0, order)
-    return call._replace(sampler=sampler), whole._replace(noise=noise)
+    return call._replace(sampler=sampler.with_inputs(inputs)), whole._replace(noise=noise)

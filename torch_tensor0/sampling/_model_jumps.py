@@ -1,13 +1,12 @@
 """The jumps and kinks of a user's functions inside a kernel, which stored paths no longer show."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tensor0.engine.autodiff._calculus import following_inputs
 from torch_tensor0.engine.ir._expr import Expr, operands_first
 from torch_tensor0.engine.ir._marks import has_mark
 from torch_tensor0.engine.ir._program import Program, behind
@@ -96,14 +95,6 @@ def _hidden(key: ProgramKey) -> tuple[Any, ...]:
 def ports_among(program: Program, values: Iterable[Expr]) -> tuple[str, ...]:
     """The names of the inputs that these ``values`` read directly."""
     return tuple(sorted({program.inputs[x.fields[0]].name for x in values if x.op in ("param", "load")}))
-
-
-def ports_that_move(program: Program, values: Sequence[Expr]) -> tuple[str, ...]:
-    """The names of the inputs in which any of these ``values`` has a derivative."""
-    ports = enumerate(program.inputs if values else ())
-    return tuple(
-        port.name for place, port in ports if not following_inputs(program, [place]).isdisjoint(values)
-    )
 
 
 def marked_opcode(value: Expr, mark: str) -> str | None:

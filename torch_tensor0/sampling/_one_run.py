@@ -1,6 +1,7 @@
 """A price and its first derivatives from one run of a kernel, replicate by replicate."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._sobol import REPLICATES
 from torch_tensor0.sampling._calls import chunk_room
 from torch_tensor0.sampling._chain import Chain
-from torch_tensor0.sampling._derivatives import unreached_error
+from torch_tensor0.sampling._derivatives import Derivatives, unreached_error
+from torch_tensor0.sampling._differences import Differences
 from torch_tensor0.sampling._estimates import TORCH
 from torch_tensor0.sampling._fused import Fused, Launch
 from torch_tensor0.sampling._jacobians import jacobians
@@ -42,12 +44,20 @@ class OneRun:
     """The run for the derivatives of ``fused`` in the tensors ``wrt``, over the paths of ``whole``.
 
     An *objective* is what has a gradient of its own: each payoff's sum, or in a Jacobian each entry. With
-    discrete draws their likelihood ratio is one more, and comes first.
+    discrete draws their likelihood ratio is one more, and comes first. Any ``differences`` take further runs.
     """
 
     def __init__(
-        self, sampler: Sampler, fused: Fused, whole: Draw, wrt: Sequence[Tensor], is_jacobian: bool
+        self,
+        sampler: Sampler,
+        fused: Fused,
+        whole: Draw,
+        derivatives: Derivatives,
+        differences: Differences | None,
     ) -> None:
+        wrt, _, is_jacobian = derivatives
+        sampler = sampler if differences is None else differences.held
+        self._differences = differences
         self._sampler, self._fused, self._wrt, self._is_jacobian = sampler, fused, wrt, is_jacobian
         self._unit, self._members = unit_of(sampler), sampler.batch.numel()
         self._has_streams = sampler.has_streams(whole)
@@ -71,9 +81,8 @@ class OneRun:
     @property
     def is_possible(self) -> bool:
         """A stream's gradient is one for each path, and PyTorch would add those up over all replicates."""
-        return bool(self._chain.moving and sum(self._payoffs)) and (
-            self._is_jacobian or not self._moves_streams
-        )
+        is_reached = bool(self._chain.moving) or self._differences is not None
+        return is_reached and sum(self._payoffs) > 0 and (self._is_jacobian or not self._moves_streams)
 
     def __call__(self, ranks: Ranks | None, report: Report) -> ByReplicate:
         texts = self._texts()
@@ -88,17 +97,17 @@ class OneRun:
         (table,) = dealing.means(sums_of, report)
         # For speed: with one member and one objective, the kernel's rows may be the blocks already.
         is_single = len(texts) == len(self._payoffs) == len(self._lengths) == self._members == 1
-        if is_single and not self._ratios and (places := self._chain.places()):
+        if is_single and not (self._ratios or self._differences) and (places := self._chain.places()):
             return ByReplicate(dealing.counts, table.flatten(0, -2), places)
-        return self._in_blocks(
-            table.reshape(self._members, -1, dealing.replicates), len(texts), dealing.counts
-        )
+        return self._in_blocks(table.reshape(self._members, -1, dealing.replicates), len(texts), dealing)
 
-    def _in_blocks(self, table: Tensor, programs: int, counts: list[int]) -> ByReplicate:
+    def _in_blocks(self, table: Tensor, programs: int, dealing: Dealing) -> ByReplicate:
         """The result from the ``table`` of so many ``programs``, which is (members, rows, replicates)."""
-        rows = self._ratios + sum(self._sizes)
+        rows, counts = self._ratios + sum(self._sizes), dealing.counts
         means, squares = table[:, self._ratios : rows], table[:, rows + self._ratios : 2 * rows]
         by_tensor = self._by_tensor(table[:, 2 * rows :], programs, means, counts)
+        if self._differences is not None:
+            by_tensor = self._with_differences(by_tensor, self._differences, means, dealing)
         lengths = self._payoffs if self._is_jacobian else [1] * len(self._payoffs)
         by_payoff = zip(*[slopes.split_with_sizes(lengths, 1) for slopes in by_tensor], strict=True)
         blocks = [*means.split_with_sizes(self._sizes, 1), *squares.split_with_sizes(self._sizes, 1)]
@@ -111,6 +120,9 @@ class OneRun:
 
         They have one member unless they are a Jacobian.
         """
+        if not self._chain.moving:
+            leading = (self._members if self._is_jacobian else 1, len(self._lengths), len(counts))
+            return [each.mT for each in self._all_reached([None] * len(self._wrt), leading)]
         sizes = [tensor.numel() for tensor in self._wrt]
         entries = sum(self._entries if programs else sizes)
         if programs == 1:
@@ -121,10 +133,52 @@ class OneRun:
             slopes = slopes[:, 1:] - self._baselines(means, counts).unsqueeze(2) * slopes[:, :1]
         return self._pulled_back(slopes) if programs else list(slopes.split_with_sizes(sizes, 2))
 
+    def _with_differences(
+        self, by_tensor: list[Tensor], differences: Differences, means: Tensor, dealing: Dealing
+    ) -> list[Tensor]:
+        """``by_tensor``, plus the derivatives through what the ``differences`` hold still."""
+        rows = sum(self._payoffs)
+        shape = (*self._sampler.batch, rows, dealing.replicates)
+
+        def means_of(sampler: Sampler) -> list[Tensor]:
+            def sums_of(part: Draw) -> list[Tensor]:
+                launch = self._fused.launch(sampler, part, is_summed=True).in_its_form()
+                return [
+                    launch.sums(launch.text, launch.replicated(dealing.replicates), dealing.replicates)[0].mT
+                ]
+
+            with torch.no_grad():
+                (found,) = dealing.means(sums_of, None)
+            return [found.narrow(-2, self._ratios, rows).reshape(shape)]
+
+        (terms,) = differences.terms(means_of, [means[:, :rows].reshape(shape)])
+        terms = terms.reshape(self._members, rows, dealing.replicates)
+        if not self._is_jacobian:
+            terms = torch.stack([run.sum((0, 1)) for run in terms.split(self._payoffs, 1)]).unsqueeze(0)
+        (blocks,) = jacobians([terms], self._wrt)
+        return [
+            own if block is None else own + block.reshape(*terms.shape, -1).mT.to(own)
+            for own, block in zip(by_tensor, blocks, strict=True)
+        ]
+
+    def _all_reached(self, derivatives: Sequence[Tensor | None], leading: Sequence[int]) -> list[Tensor]:
+        """The ``derivatives`` in each tensor of ``wrt``, in float64 and as ``(*leading, entries)``."""
+        held = self._differences.moving if self._differences else []
+        found = []
+        for place, (each, tensor) in enumerate(zip(derivatives, self._wrt, strict=True)):
+            if each is None and not Chain(held, [tensor]).moving:
+                raise unreached_error(place)
+            shape, device = (*leading, tensor.numel()), self._whole.key.device
+            zeros = partial(torch.zeros, shape, dtype=torch.float64, device=device)
+            found.append(zeros() if each is None else each.to(device, torch.float64).reshape(shape))
+        return found
+
     def _texts(self) -> list[str]:
         """One program for all objectives if there is one, or else one for each. None means by columns."""
         moving = self._chain.moving
         text = self._sample.in_its_form().surrogate(moving)
+        if not moving:  # Differences give all the derivatives.
+            return [text]
         if self._moves_streams:
             return []
         lengths = (1,) * self._ratios + self._lengths
@@ -184,10 +238,7 @@ class OneRun:
         sums, squares = launch.sums(launch.text, launch.replicated(replicates), replicates)
         objectives = sums[..., : self._ratios + len(self._lengths)]
         (blocks,) = jacobians([objectives], self._wrt)
-        columns = [
-            block.to(sums).reshape(*objectives.shape, tensor.numel())
-            for block, tensor in zip(_all_reached(blocks), self._wrt, strict=True)
-        ]
+        columns = self._all_reached(blocks, objectives.shape)
         table = torch.cat([sums.detach(), squares.detach(), torch.cat(columns, -1).flatten(-2)], -1)
         return table.view(self._members, replicates, -1)
 
@@ -215,13 +266,4 @@ class OneRun:
             else:
                 gradients.append(part.transpose(0, 1).flatten(1))
         leading = (members if self._is_jacobian else 1, objectives, replicates)
-        pairs = zip(_all_reached(self._chain.pulled_back(gradients)), self._wrt, strict=True)
-        return [each.reshape(*leading, tensor.numel()).mT for each, tensor in pairs]
-
-
-def _all_reached(derivatives: Sequence[Tensor | None]) -> list[Tensor]:
-    """The ``derivatives`` in each tensor of ``wrt``, once none is missing."""
-    for place, each in enumerate(derivatives):
-        if each is None:
-            raise unreached_error(place)
-    return [each for each in derivatives if each is not None]
+        return [each.mT for each in self._all_reached(self._chain.pulled_back(gradients), leading)]

@@ -14,15 +14,12 @@ from torch_tensor0.modelling._source import Walk
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import SAMPLERS
 from torch_tensor0.ops._arguments import constant
-from torch_tensor0.sampling._calls import Call, chunks_of
-from torch_tensor0.sampling._fused import Fused
+from torch_tensor0.sampling._calls import Call
 from torch_tensor0.sampling._model_jumps import hidden_in, may_move
 from torch_tensor0.sampling._points import Located, Selection
-from torch_tensor0.sampling._question import Question
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._start import Start
 from torch_tensor0.sampling._state import State
-from torch_tensor0.sampling._switches import moving_switches, reads_any
 from torch_tensor0.sampling.windows._refusals import refusal_saying
 
 
@@ -84,7 +81,7 @@ def states_of(definition: Definition, call: Call) -> list[State]:
     ]
 
 
-def refuse_missed_jumps(call: Call, question: Question) -> None:
+def refuse_missed_jumps(call: Call) -> None:
     """Have a mean refuse the derivatives through its state that would miss a jump on the way there."""
     sampler = call.sampler
     if sampler.start is None or not may_move(given := sampler.start.state.values):
@@ -94,8 +91,6 @@ def refuse_missed_jumps(call: Call, question: Question) -> None:
     causes = [(each.order, f"`{each.opcode}`") for each in hidden_in(sampler.definition)]
     if sampler.definition.untraced:
         causes.append((1, "function that runs in PyTorch"))
-    if _reads_a_switch(call, question):
-        causes.append((1, "switch of `qe`"))
     if not causes:
         return
     order, cause = min(causes)
@@ -106,18 +101,6 @@ def refuse_missed_jumps(call: Call, question: Question) -> None:
     )
     rows = sampler.inputs[STATE]
     sampler.inputs[STATE] = rows + refusal_saying(message, [rows], order).to(rows.dtype)
-
-
-def _reads_a_switch(call: Call, question: Question) -> bool:
-    """Whether ``question`` reads a variance whose QE steps have a switch that moves."""
-    switches = moving_switches(call.sampler)
-    if not switches:
-        return False
-    f = call.function_for(question)
-    if isinstance(f, Fused):
-        return f.marks_switches
-    whole, _ = call.begin()
-    return reads_any(switches, call.sampler, chunks_of(call.sampler, f, whole, call.columns), whole)
 
 
 def _precision(values: Values) -> torch.dtype:

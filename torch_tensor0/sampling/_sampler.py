@@ -47,19 +47,37 @@ class Sampler:
     A sampler for which these have nothing to prepare ``is_direct``, and goes straight to the operator.
     """
 
-    def __init__(self, definition: Definition, values: Values, start: Start | None = None) -> None:
-        definition, captured = with_present_formulas(definition, values)
+    def __init__(
+        self, definition: Definition, values: Values, start: Start | None = None, inputs: Tables | None = None
+    ) -> None:
+        self.batch = values.batch_shape
+        if inputs is None:
+            definition, captured = with_present_formulas(definition, values)
+            inputs = inputs_of(definition, values, self.batch) | captured | (start.inputs if start else {})
         self.definition = definition
         self.values = values
         self.start = start
-        self.batch = values.batch_shape
-        self.inputs = inputs_of(definition, values, self.batch) | captured | (start.inputs if start else {})
+        self.inputs = inputs
         self.compiled = definition.compiled()
         self.is_direct = definition.is_direct and not values.is_wide and len(self.batch) < 2
         if self.is_direct:
             assert self.compiled.main
             self.text = self.compiled.main.text
             self.operands = [self.inputs[name] for name in self.compiled.main.inputs]
+
+    def with_inputs(self, inputs: Tables) -> "Sampler":
+        """The sampler of the same program on other ``inputs``."""
+        return Sampler(self.definition, self.values, self.start, inputs)
+
+    def detached(self) -> "Sampler":
+        """The sampler on inputs without derivatives, which ``torch.no_grad`` leaves them in forward mode."""
+        return self.with_inputs({name: value.detach() for name, value in self.inputs.items()})
+
+    def watching_approximations(self) -> "Sampler":
+        """The sampler whose one output tells whether a path's derivative has been a stand-in so far."""
+        key = self.definition.key_for(watches_approximations=True)
+        definition = self.definition._replace(variant=key.variant, key=key, is_direct=False)
+        return Sampler(definition, self.values, self.start, self.inputs)
 
     def draw(self, key: Tensor, m: int, first_path: int = 0) -> Draw:
         """``m`` paths of ``key``, in the dtype and the budget of the process."""
@@ -115,6 +133,10 @@ class Sampler:
             return True
         return any([port.kind == "stream" for source in self.definition.sources for port in source.ports])
 
+    def streams_of(self, draw: Draw) -> Tables:
+        """The inputs that the model's sources make for the paths of ``draw``."""
+        return self._streams(*self.definition.grid.single_walk(self._walk(None), draw))
+
     def scratch(self) -> int:
         """About how many values one path holds at once in the streams that are made for it."""
         walk = self._walk(None)
@@ -128,7 +150,9 @@ class Sampler:
         own = budget // 4 if self.definition.variant.sampler == "sobol" else budget
         return max(room_in(own, self.batch, self.values.dtype) // values, 1)
 
-    def prepared(self, draw: Draw, points: list[int], marks_switches: bool) -> tuple[ProgramKey, Walk, Draw]:
+    def prepared(
+        self, draw: Draw, points: list[int], marks_variances: bool = False
+    ) -> tuple[ProgramKey, Walk, Draw]:
         """The program, the inputs and the draw of one launch that reaches ``points``, whatever the budget.
 
         An antithetic pair is one path of that draw. With ``PerPath`` values, it is right from point 1 on.
@@ -139,7 +163,7 @@ class Sampler:
         if self.values.is_wide:
             walk, draw = _widened(walk), draw._replace(dtype=torch.float64)
         walk = walk._replace(inputs=walk.inputs | self._streams(walk, draw))
-        key, walk = self._completed(walk, draw, marks_switches)
+        key, walk = self._completed(walk, draw, marks_variances)
         return key, _held_steady(walk) if key.variant.per_path else walk, draw
 
     def _sobol_scratch(self, walk: Walk) -> int:
@@ -205,16 +229,16 @@ class Sampler:
 
         return within_budget(chunk, draw, self.batch, scratch, stored) if scratch else chunk(draw)
 
-    def _completed(self, walk: Walk, draw: Draw, marks_switches: bool = False) -> tuple[ProgramKey, Walk]:
+    def _completed(self, walk: Walk, draw: Draw, marks_variances: bool = False) -> tuple[ProgramKey, Walk]:
         """The program that ``draw`` runs, and ``walk`` with the inputs of its variant."""
         key = self.definition.key
         has_other_options = any([self.definition.options[name] != value for name, value in walk.options])
-        if has_other_options or draw.noise is not None or draw.is_scored or marks_switches:
+        if has_other_options or draw.noise is not None or draw.is_scored or marks_variances:
             key = self.definition.key_for(
                 walk.options,
                 takes_noise=draw.noise is not None,
                 is_scored=draw.is_scored,
-                marks_switches=marks_switches,
+                marks_variances=marks_variances,
             )
         if key.variant.coupling == COARSE:
             walk = in_half_steps(self.definition, walk)

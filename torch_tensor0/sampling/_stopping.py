@@ -71,7 +71,7 @@ class Verdict(NamedTuple):
             remedy = "If it is a constant, leave it out. If not, it takes more paths, and no target_stderr"
         else:
             return
-        warnings.warn(f"expectation: {problem}. {remedy}.", RuntimeWarning, 5)
+        warnings.warn(f"expectation: {problem}. {remedy}.", RuntimeWarning, 6)
 
 
 def verdict_of(stderr: Tensor, runs: Sequence[Deviations], target: float) -> Verdict:

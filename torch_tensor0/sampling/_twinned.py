@@ -37,13 +37,6 @@ class Twins(NamedTuple):
     zero: Tensor
 
 
-class Twinning(NamedTuple):
-    """The mean for whose derivative twins are drawn: copies of a path on both sides of a jump."""
-
-    paths: int  # Those of the whole mean.
-    marks_switches: bool  # The switch of a QE step counts as a jump.
-
-
 def can_have_twins(sampler: Sampler, columns: Selection) -> bool:
     """Whether one launch of the kernel gives these points."""
     definition = sampler.definition
@@ -59,10 +52,10 @@ def _has_edges_in_loops(text: str) -> bool:
     return any(marked_opcode(loop, "edge") for loop in loops)
 
 
-def drawn_with_twins(sampler: Sampler, draw: Draw, columns: Selection, twinning: Twinning) -> list[Any]:
-    """The results, any log likelihood ratio, and the ``Twins``."""
+def drawn_with_twins(sampler: Sampler, draw: Draw, columns: Selection, paths: int) -> list[Any]:
+    """The results, any log likelihood ratio, and the ``Twins``, for a mean over so many ``paths``."""
     stored = sorted(set(columns)) if isinstance(columns, list) else list(range(sampler.definition.n))
-    *outputs, zero = _launched(sampler, draw, stored, twinning)
+    *outputs, zero = _launched(sampler, draw, stored, paths)
     count = len(outputs) // 3
     versions = [outputs[start : start + count] for start in (0, count, 2 * count)]
     log_weights = [versions[0][-1][..., -1]] if draw.is_scored else []
@@ -77,9 +70,9 @@ def drawn_with_twins(sampler: Sampler, draw: Draw, columns: Selection, twinning:
     return [own, *log_weights, Twins(holding, failing, zero)]
 
 
-def _launched(sampler: Sampler, draw: Draw, stored: list[int], twinning: Twinning) -> list[Tensor]:
+def _launched(sampler: Sampler, draw: Draw, stored: list[int], paths: int) -> list[Tensor]:
     """The outputs of the paths, then those of each twin, and last a zero that carries the term."""
-    key, walk, launched = sampler.prepared(draw, stored, twinning.marks_switches)
+    key, walk, launched = sampler.prepared(draw, stored)
     model, points = compiled_for(key).main, walk.columns
     assert model is not None
     assert points is not None
@@ -91,7 +84,7 @@ def _launched(sampler: Sampler, draw: Draw, stored: list[int], twinning: Twinnin
         holding = failing = [output.detach() for output in own]
         zero = own[0].new_zeros((*own[0].shape[: min(len(sampler.batch), 1) + 1], 1))
     else:
-        operands.append(paths_input(twinning.paths, draw.key.device))
+        operands.append(paths_input(paths, draw.key.device))
         rest = Arguments(launched.m, launched.first_path, walk.n, points, launched.dtype, launched.budget)
         gaps = measured(pilot, launched.key, operands, rest)
         *outputs, jump = launched.run(text, operands + gaps, walk.n, points)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.autodiff._calculus import ports_that_move
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._marks import has_mark
 from torch_tensor0.engine.ir._program import behind
@@ -22,7 +23,6 @@ from torch_tensor0.sampling._model_jumps import (
     marked_opcode,
     may_move,
     ports_among,
-    ports_that_move,
 )
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling.windows._refusals import refusal_saying, with_nan_slopes

@@ -103,6 +103,14 @@ def following_inputs(program: Program, wrt: Sequence[int]) -> set[Expr]:
     return Activity(program, wrt, may_refuse=False).values
 
 
+def ports_that_move(program: Program, values: Sequence[Expr]) -> tuple[str, ...]:
+    """The names of the inputs in which any of these ``values`` has a derivative."""
+    ports = enumerate(program.inputs if values else ())
+    return tuple(
+        port.name for place, port in ports if not following_inputs(program, [place]).isdisjoint(values)
+    )
+
+
 class Activity:
     """The values and states of ``program`` that move with the inputs numbered in ``wrt``."""
 

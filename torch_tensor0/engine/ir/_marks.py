@@ -7,7 +7,7 @@ A mark sits on an operand of the comparison, ``floor``, ``max``, ``min`` or ``ab
 
 Two more mark values: ``chance(p) < 0`` stands for an event that has the chance p, where p is 0, and
 ``standard`` is an input that holds a standard normal. A scheme's own comparisons have no mark, unless
-the variant of the program asks for those of its switches.
+the variant of the program asks for those of its QE variances.
 """
 
 from collections.abc import Collection, Sequence
@@ -36,12 +36,6 @@ def touching(square: Expr) -> Expr:
 def is_touching(value: Expr) -> bool:
     """Whether ``value`` is a product with a ``touching`` factor. No other factor has a mark."""
     return value.op == "mul" and has_mark(value, "kink")
-
-
-def switching(flag: Expr, value: Expr, level: Expr) -> Expr:
-    """``flag`` to the bit, with the edge of ``level <= value``, from which it differs only by rounding."""
-    edge = level <= node("edge", value)
-    return node("where", edge == (level <= value), flag, edge)  # These differ only where a twin is forced.
 
 
 def unmarked(value: Expr) -> Expr:

@@ -61,10 +61,10 @@ class Family:
         torch.Size([8, 50])
     """
 
-    def __init__(self, *, is_scored: bool = False, marks_switches: bool = False) -> None:
+    def __init__(self, *, is_scored: bool = False, marks_variances: bool = False) -> None:
         """With ``is_scored``, discrete draws record the likelihood ratios that ``expectation`` uses.
 
-        With ``marks_switches``, a scheme that switches between laws marks where it does.
+        With ``marks_variances``, a QE step marks its two laws, for comparisons with its variance.
         """
         self._initial: dict[int, Expr] = {}
         self._updated: dict[int, Expr] = {}
@@ -75,8 +75,8 @@ class Family:
         self._grid: tuple[Expr, Expr, Expr] | None = None  # If uneven: a step, the time, the horizon.
         self._is_scored = is_scored
         self._scores: list[Expr] = []
-        self._marks_switches = marks_switches
-        self._switched: set[Expr] = set()
+        self._marks_variances = marks_variances
+        self._variances: set[Expr] = set()
         self._loop_depth = 0
         self._copies: _Copies | None = None
         self._driven: list[Driven] | None = None
@@ -308,15 +308,15 @@ def is_scored(family: Family) -> bool:
     return family._is_scored
 
 
-def add_switched(family: Family, current: Expr) -> bool:
-    """Record that the state ``current`` chooses the law of its step. Give whether to mark that switch."""
-    family._switched.add(current)
-    return family._marks_switches
+def add_variance(family: Family, current: Expr) -> bool:
+    """Record that the state ``current`` takes QE steps. Give whether to mark their two laws."""
+    family._variances.add(current)
+    return family._marks_variances
 
 
-def switched_states(family: Family) -> set[int]:
-    """The numbers of the states that choose the law of their step."""
-    return {current.fields[0] for current in family._switched}
+def variance_states(family: Family) -> set[int]:
+    """The numbers of the states that take QE steps."""
+    return {current.fields[0] for current in family._variances}
 
 
 def log_ratio(chance: Expr) -> Expr:
@@ -448,7 +448,7 @@ def trace_program(
     domain: Sequence[Condition],
     *,
     is_scored: bool = False,
-    marks_switches: bool = False,
+    marks_variances: bool = False,
 ) -> Program:
     """The program of ``declare(family, **inputs)``.
 
@@ -468,7 +468,7 @@ def trace_program(
     for port in inputs:
         read = guarded(reads[port.name]) if port.kind == "param" else reads[port.name]
         arguments[port.name] = Entries(read) if port.width else read
-    family = Family(is_scored=is_scored, marks_switches=marks_switches)
+    family = Family(is_scored=is_scored, marks_variances=marks_variances)
     results = declare(family, **arguments)
     observed = tuple(tuple(map(guarded, rows_in(result))) for result in results.values())
     rows = [sum(value.size for value in values) for values in observed]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch_tensor0.engine.autodiff._calculus import smooth_operands
 from torch_tensor0.engine.autodiff._pull_back import PullBack
 from torch_tensor0.engine.autodiff._tangent import push_forward
+from torch_tensor0.engine.ir._approximations import approximated
 from torch_tensor0.engine.ir._arrays import spread, total
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node, operands_first, rewrite
 from torch_tensor0.engine.tracing._functions import detached, dot, power, with_slopes_of
@@ -52,6 +53,11 @@ def _may_be_steep(value: Expr) -> bool:
     # A square plus a positive number is the usual way to keep a root from 0.
     left, right, added = radicand.operands
     return not (left is right and added.op == "constant" and added.fields[0] > 0)
+
+
+def _near_zero(is_near: Expr, euler: Expr, change: Expr) -> Expr:
+    """What has the slopes of a ``change`` of higher order: Euler's step, where it ``is_near`` a zero."""
+    return is_near.where(approximated(euler, is_near), change)
 
 
 class _RootSlope(NamedTuple):
@@ -125,7 +131,7 @@ class _EulerSteps:
         surrogate = whole + (self.drifts[state] - _without_noise([whole])[0])
         if change is not euler:
             nearness = [(x == 0) | slopes[x].is_near for x in operands_first([euler]) if x in slopes]
-            surrogate = reduce(Expr.__or__, nearness).where(surrogate, change)
+            surrogate = _near_zero(reduce(Expr.__or__, nearness), surrogate, change)
         return with_slopes_of(change, surrogate)
 
     def _slope_of(self, root: Expr) -> _RootSlope:
@@ -204,7 +210,7 @@ def with_bounded_array_roots(x: Expr, change: Expr, h: Expr, euler: EulerParts) 
     if not euler.is_the_scheme:
         nearness = [(root == 0) | slope.is_near for root, slope in slopes.items()]
         by_component = [near if near.size == x.size else total(near) > 0 for near in nearness]
-        surrogate = reduce(Expr.__or__, by_component).where(surrogate, change)
+        surrogate = _near_zero(reduce(Expr.__or__, by_component), surrogate, change)
     return with_slopes_of(change, surrogate)
 
 

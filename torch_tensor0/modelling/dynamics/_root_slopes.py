@@ -3,7 +3,8 @@
 A step multiplies the derivative of its state by about 1 + s sqrt(h / x) Z / 2. Where the Feller condition is
 broken, paths linger near x = 0, and the product of those factors has so heavy a tail that no sample mean of
 it settles. So inside a thin *layer* next to zero, a derivative takes factors with the same mean and less
-spread. Values never change. The price is a bias in proportion to the layer; see docs/gradients.md.
+spread. Values never change. The price is a bias in proportion to the layer, so each such place is marked as
+``approximated``, and a mean takes differences instead. See docs/gradients.md.
 """
 
 import math
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.ir._approximations import approximated
 from torch_tensor0.engine.ir._arrays import spread
 from torch_tensor0.engine.ir._expr import Expr, Operand, lift, node
 from torch_tensor0.engine.tracing._functions import detached, with_slopes_of
@@ -36,7 +38,9 @@ def table_without_slope(value: Tensor, parameter: Tensor, is_singular: Tensor) -
 
 def first_order_only(value: Expr, x: Expr, is_inside: Expr) -> Expr:
     """``value``, whose second derivative in ``x`` is NaN where ``is_inside`` a layer, which has none."""
-    zero = with_slopes_of(lift(0.0), node("scale", x, is_inside.where(math.nan, 0.0)))
+    zero = with_slopes_of(
+        lift(0.0), node("scale", approximated(x, is_inside), is_inside.where(math.nan, 0.0))
+    )
     return node("steer", value, x, zero)
 
 
@@ -63,7 +67,7 @@ def _root_slope(root: Expr, floor: Expr) -> Expr:
 def bounded_root(x: Expr, floor: Expr) -> Expr:
     """sqrt(x), with the slope that it has at max(x, floor)."""
     root = x.sqrt()
-    return with_slopes(root, (x, _root_slope(root, floor)))
+    return with_slopes(root, (approximated(x, x < floor), _root_slope(root, floor)))
 
 
 def feedback_noise(noise: Expr, x: Expr, layer: Expr, shock: Expr) -> Expr:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from torch_tensor0.engine.ir._approximations import approximated
 from torch_tensor0.engine.ir._expr import Expr, lift, node
-from torch_tensor0.engine.ir._marks import bending, switching, touching
-from torch_tensor0.engine.tracing._family import Family, add_switched
+from torch_tensor0.engine.ir._marks import bending, touching
+from torch_tensor0.engine.tracing._family import Family, add_variance
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 from torch_tensor0.engine.tracing._laws import exponential_of_normal, poisson_gamma
 from torch_tensor0.modelling.dynamics._blocks import phi, reciprocal
 from torch_tensor0.modelling.dynamics._drivers import brownian, when_correlated
-from torch_tensor0.modelling.dynamics._matched_draws import matched_normal, matched_wait
 from torch_tensor0.modelling.dynamics._root_slopes import (
     PASSIVE_SHARE,
     Edge,
@@ -25,8 +25,6 @@ TRUNCATED = "euler"
 _NORMAL_SHAPE = 1e10
 # Values of 1 - psi / 2. A QE step is quadratic up to a psi of 1.5, and its slopes are folded from 0.1 on.
 _LEAST_ROOM, _MOST_FOLDED_ROOM = 0.25, 0.95
-# On a twin the quadratic law goes on smoothly past the switch, as second derivatives need.
-_LEAST_FORCED_ROOM = 1 / 16
 
 
 class EulerStep(NamedTuple):
@@ -177,20 +175,15 @@ class SquareRoot(NamedTuple):
         # The second form spares a path from carrying slopes in s^2 as well as in s.
         room = with_slopes_of(1 + (-s * s) * spread, 1 - s * (s * spread))
         is_quadratic = room >= _LEAST_ROOM
-        has_own_draws = z is None
         z, wait = (brownian(family), family.exponential()) if z is None else (z, exponential_of_normal(z))
         drawn = z
-        if is_marked := add_switched(family, x):
-            was_quadratic, is_quadratic = is_quadratic, self._with_its_edge(is_quadratic, x)
-            if has_own_draws:  # Only a twin is ever forced to the other law.
-                z, wait = (
-                    (is_quadratic > was_quadratic).where(matched_normal(wait, z), z),
-                    (is_quadratic < was_quadratic).where(matched_wait(z), wait),
-                )
+        is_marked = add_variance(family, x)
 
-        least_room = _LEAST_FORCED_ROOM if is_marked else _LEAST_ROOM
-        r, relative_width, bend = _quadratic_shape(spread, s, room.max(least_room))
-        centre = with_slopes_of(mean, is_moving.where(mean, 0.0)) * r
+        r, relative_width, bend = _quadratic_shape(spread, s, room.max(_LEAST_ROOM))
+        # A path jumps where its step changes from one law to the other, and its slopes do not show that.
+        # All paths take the first step by the same law.
+        may_switch = ~is_quadratic & (node("index") > 0)
+        centre = with_slopes_of(mean, is_moving.where(approximated(mean, may_switch), 0.0)) * r
         width = centre * relative_width
         z = _folded(z, bend, 4 * a < s * s, room < _MOST_FOLDED_ROOM)
         # Other noise can only follow a step that rises with one normal under both laws, and is not folded.
@@ -211,19 +204,6 @@ class SquareRoot(NamedTuple):
         return QuadraticExponential(
             Transition(value, mean, surprise), is_quadratic, width, bend, share, reach, drawn
         )
-
-    def _with_its_edge(self, is_quadratic: Expr, x: Expr) -> Expr:
-        """``is_quadratic``, marked at the level of ``x`` where psi is 1.5. There is one only if s^2 > 3 a.
-
-        A window must hold no atom. So the edge is in ln(x), which keeps 0 away, and the start has none.
-        """
-        a, k, s, h = self
-        has_level = s * s > 3 * a
-        root = has_level.where(s * s - 3 * a, 1.0).sqrt()
-        log_level = (phi(k, h) * root * (root + s) / 3).ln() + k * h
-        is_due = has_level & (x > 0)
-        marked = is_due.where(switching(is_quadratic, x.ln(), log_level), is_quadratic)
-        return (node("index") > 0).where(marked, is_quadratic)
 
 
 def _quadratic_shape(spread: Expr, s: Expr, room: Expr) -> tuple[Expr, Expr, Expr]:

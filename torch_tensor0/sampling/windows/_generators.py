@@ -1,7 +1,8 @@
 """Lets a function be called again with the random numbers that it had, or without using any up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,3 +27,11 @@ def drawing_from_states(states: dict[torch.Generator, Tensor]) -> Iterator[None]
     finally:
         for generator, state in present.items():
             generator.set_state(state)
+
+
+def repeater(device: torch.device) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator that gives each call the random numbers that come next now. A graph draws new ones."""
+    if torch.compiler.is_compiling():
+        return lambda function: function
+    states = random_states(device)
+    return lambda function: drawing_from_states(states)(function)

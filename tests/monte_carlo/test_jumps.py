@@ -283,9 +283,10 @@ def test_a_kink_on_an_atom_shares_its_boundary_with_the_kinks_behind_it(device):
     assert_covers(gamma, differences.mean().item(), differences.std().item() / math.sqrt(16 * M))
 
 
-def stalling(s0, mu=0.02, scheme="euler"):
+def stalling(s0, mu=0.02, scheme="euler", **options):
     """A price whose variance is often 0, so that a step moves it by its drift alone."""
-    return p.Heston(2.0, 0.05, 0.3 if scheme == "euler" else 1.0, -0.6, mu, 5, s0=s0, v0=0.04, scheme=scheme)
+    sigma = 0.3 if scheme == "euler" else 1.0
+    return p.Heston(2.0, 0.05, sigma, -0.6, mu, 5, s0=s0, v0=0.04, scheme=scheme, **options)
 
 
 @pytest.mark.parametrize("scheme", ["euler", "qe"])
@@ -308,3 +309,36 @@ def test_a_level_inside_a_narrow_cluster_is_crossed_by_it(device):
         return (paths.s.diff() > 0.5).sum(1).double()
 
     assert_matches_differences(lambda mu: stalling(100.0, mu), payoff, 0.02, 0.0003, device, 4 * M)
+
+
+RISES = {
+    "comparison": lambda before, after: after > before,
+    "ratio": lambda before, after: after / before > 1,
+    "negative weight": lambda before, after: -1.0 * before + after > 0,
+    "powers": lambda before, after: after * before**-1.5 * before**0.5 > 1,
+}
+
+
+@pytest.mark.parametrize("name", RISES)
+def test_noise_cancels_in_a_statistic_however_it_is_written(name, device):
+    rises = p.Accumulator(lambda total, before, after: total + RISES[name](before.s, after.s))
+    assert_matches_differences(
+        lambda mu: stalling(100.0, mu, statistics={"rises": rises}),
+        lambda paths: paths.rises[:, -1],
+        0.02,
+        0.01,
+        device,
+    )
+
+
+def test_noise_cancels_in_a_step(device):
+    def declare(family, t, mu):
+        h, price, rises = family.step_size(t), family.state(100.0), family.state(0.0)
+        is_open = family.uniform() < 0.8
+        new = price * (mu * h + is_open * 0.1 * family.normal()).exp()
+        family.advance_all([price, rises], [new, rises + (new - price > 0)])
+        return rises
+
+    assert_matches_differences(
+        lambda mu: p.Recursion(declare, 5, params={"mu": mu}), lambda x: x[:, -1], 0.02, 0.01, device
+    )

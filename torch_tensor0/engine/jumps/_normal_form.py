@@ -22,6 +22,7 @@ from torch_tensor0.engine.ir._expr import (
     with_operands,
 )
 from torch_tensor0.engine.ir._marks import COMPARISONS, has_mark, itself, unmarked
+from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, state
 from torch_tensor0.engine.jumps._atoms import Compared, Height, Heights
 from torch_tensor0.engine.jumps._dates import Dates
@@ -128,6 +129,10 @@ def _monotone_operands(value: Expr) -> list[tuple[int, Expr]]:
     return [(place, rises) for place, rises in found if operands[place].varies]
 
 
+def _draws(value: Expr) -> bool:
+    return any(OPCODES[each.op].draws for each in operands_first([value]))
+
+
 def _combined(is_either: Expr, first: Expr, second: Expr) -> Expr:
     """``first | second`` if the invariant ``is_either``, and else ``first & second``."""
     if is_either.op == "constant":
@@ -220,7 +225,8 @@ class _Rewriter:
                 ):
                     return self._flag_state(inner.fields[0], compared, holds_higher)
                 extreme = None if is_end or self._terms >= _MOST_TERMS else _as_extreme(part)
-                if extreme:
+                # A floor on the last variance is not in the way of solving for the draws of this step.
+                if extreme and (is_alone or _draws(part) or not _draws(side)):
                     self._terms += 1 if is_alone else _MOST_TERMS // _MOST_SUMMED
                     first, second = (self._split(compared(term), is_end) for term in extreme.terms)
                     return _combined(_agreeing(holds_higher, lift(extreme.is_max)), first, second)

@@ -50,7 +50,9 @@ class Offers:
         self._program, self._dates, self._side = program, dates, side
         self._is_stored, self._column = dates.reached()
         self._has_random_start = not random_values(program).isdisjoint(program.initial.values())
-        self.densities = Densities(program, dates)
+        self.densities = Densities(
+            program, dates, [own.edge.gap for own in watched if not own.edge.is_chance]
+        )
         self.places: dict[Expr, Place] = {}
         self.solved: set[Expr] = set()
         self.shifted: set[Expr] = set()

@@ -51,10 +51,7 @@ class Twinned:
         self._only_chances = all(own.edge.is_chance for own in watched)
         self._sided = downstream(program, self._windows.__contains__)
         self._moved = downstream(program, offers.shifted.__contains__)
-        initial, updated, noted = offers.densities.states()
-        self.initial = {**program.initial, **initial}
-        self.updated = {**program.updated, **updated}
-        self.noted = {**program.noted, **noted}
+        self.initial, self.updated, self.noted = offers.densities.states()
         self._numbers = count(len(self.initial))
         self._sites = sites
         self._held = [state(next(self._numbers)) for _ in range(1 + len(Term._fields))]

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from scipy import stats
 from torch.distributions import Normal
 
 from torch_tensor0 import processes as p
@@ -342,3 +343,27 @@ def test_noise_cancels_in_a_step(device):
     assert_matches_differences(
         lambda mu: p.Recursion(declare, 5, params={"mu": mu}), lambda x: x[:, -1], 0.02, 0.01, device
     )
+
+
+def test_noise_cancels_in_a_sum_with_weights(device):
+    weights = torch.tensor([0, 0, -1, 1, 0], dtype=torch.float64, device=device)
+    assert_matches_differences(
+        lambda mu: stalling(100.0, mu), lambda paths: (paths.s @ weights > 0).double(), 0.02, 0.01, device
+    )
+
+
+def test_a_window_narrows_beside_a_peak_of_tiny_jumps(device):
+    """Each step has a gamma law with a shape of 1/6, so that nearly half of them are below the level."""
+    level = leaf(0.002, device)
+    process = p.GammaSubordinator(2.0, 3.0, 13, dtype="f64", device=device)
+    _, (slope,) = process.greeks(lambda x: (x.diff() > level).sum(1), M, [level], key=1)
+    assert_covers(slope, -12 * stats.gamma.pdf(0.002, 1 / 6, scale=1 / 3))
+
+
+def test_faint_steps_between_two_prices_are_solved_for(device):
+    """Most steps of a variance gamma process are tiny. Given its gamma time, a step is normal."""
+    level = leaf(-0.0005, device)
+    process = p.Vg(-0.1, 0.2, 0.2, 13, dtype="f64", device=device)
+    _, (slope,) = process.greeks(lambda x: (x.diff() > level).sum(1), M, [level], key=1)
+    times = stats.gamma.ppf((torch.arange(20_000) + 0.5).numpy() / 20_000, 5 / 12, scale=0.2)
+    assert_covers(slope, -12 * stats.norm.pdf(-0.0005, -0.1 * times, 0.2 * times**0.5).mean())

@@ -54,13 +54,23 @@ class Cancelling:
             number for number in program.noted if has_fixed_start and not dates.last_change(number)
         }
         self._noisy: dict[Expr, bool] = {}
-        on_the_way = _behind(program, gaps, lambda value: value in driven or value.op in DISCRETE)
+        on_the_way = _way_to(gaps, program, driven)
         self._of_model = set(operands_first(program.updated.values())) - on_the_way
+        self._plain_sums = _plain_sums(program, random, on_the_way)
         self.has_any = any(value in self for value in on_the_way)
 
     def __contains__(self, value: Expr) -> bool:
-        is_candidate = value.op in self._ops and not self.is_of_model(value)
-        return is_candidate and sum(map(self._is_noisy, value.operands)) > 1
+        if value.op not in self._ops or self.is_of_model(value):
+            return False
+        operands = value.operands
+        if value.op in _COMBINING:
+            operands = tuple(x for x in operands if _state_of(x) not in self._plain_sums)
+        return sum(map(self._is_noisy, operands)) > 1
+
+    def opposes(self, gap: Expr) -> bool:
+        """Whether ``gap`` holds a difference or a ratio of two noisy values, outside the model's step."""
+        parts = _reached([gap], lambda value: [x for x in value.operands if x.op not in DISCRETE])
+        return any(value.op in _OPPOSING and value in self for value in parts)
 
     def is_of_model(self, value: Expr) -> bool:
         """Whether ``value`` is part of a step, and not on the way to a gap."""
@@ -89,17 +99,44 @@ class Cancelling:
         return self._noisy[if_true] or self._noisy[if_false]
 
 
-def _behind(program: Program, roots: Iterable[Expr], stops: Callable[[Expr], bool]) -> set[Expr]:
-    """The values that ``roots`` rest on, also through states, up to those at which the search ``stops``."""
-    found: set[Expr] = set()
-    pending = list(roots)
+def _state_of(value: Expr) -> int | None:
+    return value.fields[0] if value.op == "get" else None
+
+
+def _plain_sums(program: Program, random: Collection[Expr], on_the_way: Collection[Expr]) -> set[int]:
+    """The states that add up the same term on each date, as for an average. Such terms do not cancel."""
+
+    def parts_of(root: Expr) -> set[Expr]:
+        return _reached([root], lambda value: [x for x in value.operands if x in on_the_way])
+
+    return {
+        number
+        for number, change in (*program.updated.items(), *program.noted.items())
+        if change in on_the_way
+        for value in parts_of(change)
+        if value.op in ("add", "fma")
+        and number in map(_state_of, value.operands[2:] or value.operands)
+        and not any(part.varies and part not in random for part in parts_of(value))
+    }
+
+
+def _reached(roots: Iterable[Expr], sources: Callable[[Expr], Iterable[Expr]]) -> set[Expr]:
+    """``roots``, their ``sources``, the sources of those, and so on."""
+    found = set(roots)
+    pending = list(found)
     while pending:
-        value = pending.pop()
-        if value in found or stops(value):
-            continue
-        found.add(value)
-        pending += value.operands
-        if value.op == "get":
-            sections = (program.initial, program.updated, program.noted)
-            pending += [section[value.fields[0]] for section in sections if value.fields[0] in section]
+        new = set(sources(pending.pop())) - found
+        found |= new
+        pending += new
     return found
+
+
+def _way_to(gaps: Sequence[Expr], program: Program, driven: Collection[Expr]) -> set[Expr]:
+    """The values whose noise reaches ``gaps``, also through states, back to the ``driven`` ones."""
+    sections = (program.initial, program.updated, program.noted)
+
+    def sources(value: Expr) -> list[Expr]:
+        held = [section[value.fields[0]] for section in sections if _state_of(value) in section]
+        return [x for x in (*value.operands, *held) if x not in driven and x.op not in DISCRETE]
+
+    return _reached(gaps, sources)

@@ -28,6 +28,7 @@ class Densities:
     """Flags that say where values have a density, for the ``gaps`` of ``program`` in a run on ``dates``.
 
     Attributes:
+        cancelling: The operations in which noise may cancel.
         may_narrow: Whether a flag may lie between 0 and 1.
     """
 
@@ -37,11 +38,11 @@ class Densities:
         self._trails: list[Trails] = [self._flags]
         driven = driven_steps(program, random)
         may_stall = not all(is_constant(self.of(step), 1.0) for step in driven)
-        cancelling = Cancelling(program, dates, random, driven, gaps, may_stall)
-        self.may_narrow = cancelling.has_any
+        self.cancelling = Cancelling(program, dates, random, driven, gaps, may_stall)
+        self.may_narrow = self.cancelling.has_any
         if self.may_narrow:
             origins = Origins(program, random, self._flags.end_of_states)
-            self._flags = _NarrowedFlags(origins, cancelling)
+            self._flags = _NarrowedFlags(origins, self.cancelling)
             self._trails = [self._flags, origins]
 
     def states(self) -> list[dict[int, Expr]]:
@@ -98,7 +99,11 @@ class _NarrowedFlags(_Flags):
         return (flag * self._origins.share_left(value) if value in self._cancelling else flag,)
 
     def of_product(self, value: Expr, flags: list[Expr]) -> Expr:
-        return self._narrowed(value, super().of_product(value, flags), flags)
+        flag = super().of_product(value, flags)
+        for weight in value.operands[:2]:  # A term with a weight of 0 must not hide that the others cancel.
+            if weight not in self.random and not self._cancelling.is_of_model(value):
+                flag = _chosen(weight == 0, lift(0.0), flag)
+        return self._narrowed(value, flag, flags)
 
     def _narrowed(self, product: Expr, flag: Expr, of_factors: Sequence[Expr]) -> Expr:
         """The ``flag`` of a product. A factor in which noise cancels is small, and makes the product so."""

@@ -28,6 +28,10 @@ from torch_tensor0.engine.jumps._density import Densities
 from torch_tensor0.engine.jumps._edges import Edge, Gates, random_values
 from torch_tensor0.engine.jumps._spreads import all_of
 
+# A window takes over from a solved boundary in a step with hardly any noise. That is just where two prices
+# differ by a narrow cluster, so between prices it takes over later and is narrower, by this factor.
+_BETWEEN_PRICES = 1 / 16
+
 
 class Place(NamedTuple):
     """What names the comparison of an edge, as its own section computes it. See ``Term``."""
@@ -128,6 +132,8 @@ class Offers:
             self.solved.add(edge.flag)
             self.shifted.update(boundary.direction)
             ahead = window._replace(spread=self._ahead[window.spread], sign=self._ahead[window.sign])
+            if self.densities.cancelling.opposes(edge.gap):
+                ahead = ahead._replace(share=ahead.share * _BETWEEN_PRICES)
             unsolved = self._in_window(edge._replace(flag=flag), ahead, index + 1, name)
             offer = on_boundary(boundary, edge._replace(flag=flag), ahead, self._side, unsolved)
             if is_ahead:

@@ -10,13 +10,11 @@ from torch_tensor0.engine.ir._marks import unmarked
 from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.jumps._candidates import Window
 from torch_tensor0.engine.jumps._dates import Dates
+from torch_tensor0.engine.jumps._density import Densities
 from torch_tensor0.engine.jumps._edges import Edge
 
 # The name of the output of a pilot.
 GAPS = "mean.gaps"
-# For each edge: the paths with a gap, those above and below 0, its sum, its squares above and below 0, and
-# the changes that were seen with theirs. Then come the paths of a ``_Pile`` and the sizes of their gaps.
-_SUMS = 10
 # A gap that moves smoothly, such as that of an average, counts as moving by this share of its whole spread.
 _LEAST_SHARE = 1 / 32
 # Gaps of one sign that all stay within so many spreads of 0 are an atom.
@@ -27,12 +25,36 @@ _LEAST_VARIANCE = 1e-13
 _ON_THE_BOUNDARY = 2.5e-7
 # One path may lie there by chance.
 _FEWEST_IN_A_PILE = 2
+# The mean of |z| to the power -1/4, for a standard normal z.
+_NORMAL_NEARNESS = 2**-0.125 * math.gamma(0.375) / math.sqrt(math.pi)
+# The scale that a pilot finds from that mean is seldom below this share of the true one.
+_LOW_BY_CHANCE = 0.8
+# A peak is judged on at least so many gaps, and leaves at least this share of the spread.
+_FEWEST_IN_A_PEAK, _LEAST_BESIDE_A_PEAK = 64, 1 / 128
+
+
+class _Sums(NamedTuple):
+    """What a pilot adds up for one edge. All but the first four fields take a path's last gap only."""
+
+    changes: Expr  # How many changes of the gap from one date to the next were seen.
+    squared_changes: Expr
+    free: Expr  # How many gaps had a density, on all dates.
+    nearness: Expr  # The sum of their sizes, each to the power -1/4.
+    paths: Expr  # Those with a gap.
+    above: Expr
+    below: Expr
+    total: Expr
+    squares_above: Expr
+    squares_below: Expr
+    resting: Expr  # The paths of a ``_Pile``.
+    resting_sizes: Expr
 
 
 def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
     """The summed program that walks the paths of ``program``, and measures the gaps of its ``edges``."""
-    initial = dict(program.initial)
-    changes = {"step": dict(program.updated), "observe": dict(program.noted)}
+    densities = Densities(program, dates, [edge.gap for edge in edges])
+    initial, updated, noted = densities.states()
+    changes = {"step": updated, "observe": noted}
     sums: list[Expr] = []
 
     def new_state(start: Expr) -> Expr:
@@ -41,36 +63,38 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
 
     for edge in edges:
         size, gap = edge.flag.size, edge.gap
-        squares, count = filled(0.0, size), filled(0.0, size)
         resting = spread(_resting_side(edge), size)
+        is_free = (densities.of(gap) == 1) & _is_finite(gap) & (resting == 0)
+        nearness = node("where", is_free, 1 / abs(gap).sqrt().sqrt(), 0.0)
+        zeros = filled(0.0, size)
+        running = [zeros, zeros, is_free, nearness]
         if edge.section in changes:
             is_due = all_of(dates.schedule(edge.gates))
-            last = new_state(filled(math.nan, size))
-            is_seen = _is_finite(gap - last)
-            rested = new_state(filled(0.0, size))
+            last, rested = new_state(filled(math.nan, size)), new_state(zeros)
             new = {
                 last: node("where", _is_finite(gap), gap, last),
                 rested: node("where", _is_finite(gap), resting, rested),
             }
             due = dates.by_column(is_due)
             if edge.section == "step" or due is None or due.sum() > 1:
-                squares, count = new_state(squares), new_state(count)
-                new |= {
-                    squares: squares + node("where", is_seen, (gap - last) ** 2, 0.0),
-                    count: count + is_seen,
-                }
+                is_seen = _is_finite(gap - last)
+                running[:2] = is_seen, node("where", is_seen, (gap - last) ** 2, 0.0)
+            for place, term in enumerate(running):
+                if term is not zeros:
+                    running[place] = so_far = new_state(zeros)
+                    new[so_far] = so_far + term
             changes[edge.section] |= {old.fields[0]: node("where", is_due, x, old) for old, x in new.items()}
         elif edge.section == "start":
             last, rested = new_state(gap), new_state(resting)
+            running[2:] = map(new_state, running[2:])
         else:
             last, rested = gap, resting
         value = node("where", _is_finite(last), last, 0.0)
-        sides = (value.max(0) ** 2, value.min(0) ** 2)
-        pile = (rested, abs(rested * value))
-        terms = (_is_finite(last), value > 0, value < 0, value, *sides, count, squares, *pile)
-        sums += [spread(term, size) for term in terms]
+        sides = (value > 0, value < 0, value, value.max(0) ** 2, value.min(0) ** 2)
+        terms = (*running, _is_finite(last), *sides, rested, abs(rested * value))
+        sums += [spread(term, size) for term in _Sums(*terms)]
     port = Port("param", GAPS, sum(term.size for term in sums))
-    return Program(program.inputs, (port,), initial, changes["step"], (tuple(sums),), changes["observe"])
+    return Program(program.inputs, (port,), initial, updated, (tuple(sums),), noted)
 
 
 def _resting_side(edge: Edge) -> Expr:
@@ -90,21 +114,35 @@ def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Wind
     windows, row = [], 0
     for edge in edges:
         size = edge.flag.size
-        paths, above, below, total, squares_above, squares_below, count, squares, *resting = (
-            node("param", fields=(number, row + size * place), size=size) for place in range(_SUMS)
-        )
-        row += size * _SUMS
-        square = (squares_above + squares_below) / paths
-        variance = square - (total / paths) ** 2
-        whole = node("where", variance > _LEAST_VARIANCE * square, variance.sqrt(), 0.0)
-        by_date = (squares / count).sqrt().max(_LEAST_SHARE * whole).min(whole)
-        found = node("where", count > 0, by_date, whole)
-        window = blank._replace(spread=found)
-        upper, lower = _Side(above, squares_above), _Side(below, squares_below)
-        pile = _Pile(*resting)
+        places = range(row, row + size * len(_Sums._fields), size)
+        sums = _Sums(*(node("param", fields=(number, place), size=size) for place in places))
+        row = places.stop
+        found = _spread_of(sums)
+        window = blank._replace(spread=found * _share_beside_a_peak(sums, found))
+        upper, lower = _Side(sums.above, sums.squares_above), _Side(sums.below, sums.squares_below)
+        pile = _Pile(sums.resting, sums.resting_sizes)
         atom = upper.atom(found).max(lower.atom(found)).max(pile.atom())
         windows.append(window._replace(sign=_sign_of(edge, window.width, upper, lower, pile), atom=atom))
     return windows
+
+
+def _spread_of(sums: _Sums) -> Expr:
+    square = (sums.squares_above + sums.squares_below) / sums.paths
+    variance = square - (sums.total / sums.paths) ** 2
+    whole = node("where", variance > _LEAST_VARIANCE * square, variance.sqrt(), 0.0)
+    by_date = (sums.squared_changes / sums.changes).sqrt().max(_LEAST_SHARE * whole).min(whole)
+    return node("where", sums.changes > 0, by_date, whole)
+
+
+def _share_beside_a_peak(sums: _Sums, spread: Expr) -> Expr:
+    """The share of the ``spread`` that is left to gaps which crowd more closely around 0 than normal ones.
+
+    The steps of a pure jump process do: most are tiny, and a few large ones make the spread. Such a peak is
+    steep as well as high, so the share is the square of the ratio of the two scales.
+    """
+    scale = (_NORMAL_NEARNESS * sums.free / sums.nearness) ** 4
+    share = ((scale / (_LOW_BY_CHANCE * spread)) ** 2).max(_LEAST_BESIDE_A_PEAK)
+    return node("where", (sums.free >= _FEWEST_IN_A_PEAK) & (share < 1), share, 1.0)
 
 
 class _Side(NamedTuple):

@@ -398,3 +398,45 @@ def test_a_window_keeps_clear_of_a_narrow_cluster(device):
     rises = on_stored_paths(lambda paths: (paths.s.diff() > 0).sum(1))
     _, (delta,) = heston.greeks(rises, 1 << 15, [spot], key=1)
     assert abs(delta.mean) < 4 * delta.stderr < 4e-4
+
+
+def slope_in_a_shift(f, m, device, order=1, n=3):
+    """The derivative at a shift of 0 of ``f(normals, shift)``, which has ``n - 1`` normals for each path."""
+    shift = leaf(0.0, device)
+    walk = p.Bm(n, t=n - 1.0, dtype="f64", device=device)
+    found = walk.greeks(on_stored_paths(lambda x: f(x.diff(), shift)), m, [shift], key=2, order=order)
+    return found[1][0] if order == 1 else found[2][0][0]
+
+
+def with_cluster(z, share, centre, width=0.0):
+    """The second half of the normals ``z``, of which the first half sends a ``share`` to a cluster."""
+    chooser, normal = z.chunk(2, 1)
+    return torch.where(chooser < stats.norm.ppf(share), centre + width * normal, normal)
+
+
+@pytest.mark.parametrize(
+    ("centre", "width", "order"),
+    [(0.002, 0.0, 1), (0.03, 0.003, 1), (0.0, 0.002, 1), (0.01, 0.0, 2)],
+    ids=["an atom", "a cluster", "a cluster on the boundary", "beside a kink"],
+)
+def test_a_cluster_that_is_too_rare_for_the_pilot_is_found(device, centre, width, order):
+    def f(z, shift):
+        gap = with_cluster(z, 0.004, centre, width) + shift
+        return (gap > 0 if order == 1 else gap.relu()).sum(1)
+
+    truth = 0.996 * stats.norm.pdf(0) + (0.004 * stats.norm.pdf(0, centre, width) if width else 0)
+    found = slope_in_a_shift(f, 100_000, device, order)
+    assert abs(found.mean - truth) < 3.5 * found.stderr < 0.3 * truth
+
+
+def test_a_rare_atom_on_the_boundary_can_be_met(device):
+    shift = leaf(0.0, device)
+    is_capped = on_stored_paths(lambda x: (x[:, 1] + shift).clamp(max=2.7) == 2.7)
+    walk = p.Bm(2, dtype="f64", device=device, batch_budget=1 << 23)
+    walk.expectation(is_capped, 1 << 20, key=1).mean.backward()
+    assert shift.grad.item() == pytest.approx(stats.norm.pdf(2.7), rel=0.3)
+
+
+def test_a_window_in_a_heavy_tail_holds_enough_paths(device):
+    found = slope_in_a_shift(lambda z, shift: (z[:, 0] + shift).exp() > math.exp(3), 100_000, device, n=2)
+    assert abs(found.mean - stats.norm.pdf(3)) < 3 * found.stderr < stats.norm.pdf(3)

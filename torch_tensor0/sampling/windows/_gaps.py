@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.ops._library import LIBRARY, define_in_python
+from torch_tensor0.sampling.windows._clusters import Tally, after
 from torch_tensor0.sampling.windows._watcher import Key
 from torch_tensor0.sampling.windows._widths import Window, most_repeats, window_of
 
@@ -68,33 +69,53 @@ def sample_of(values: Tensor, count: int, usual_axis: int, size: int) -> Sample:
     return Sample(axes[0], values.movedim(axes[0], -1)[..., :size])
 
 
-def _measure(gaps: Tensor, relative: Tensor, has_dates: bool) -> Tensor:
+def _measure(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | None) -> Tensor:
+    """The parts of the ``Window`` of ``gaps``. Given the ``Tally`` of earlier gaps, that after these."""
+    if tally is not None:
+        return after(Tally.unpacked(tally), gaps, relative.to(tally)).packed()
     window = window_of(torch, lambda values: values.sort(dim=-1).values, gaps, relative.to(gaps), has_dates)
     return torch.stack([part.to(gaps.dtype) for part in window])
 
 
-def _measure_each(info: Any, in_dims: Any, gaps: Tensor, relative: Tensor, has_dates: bool) -> Any:
-    return torch.stack([_measure_operator(each, relative, has_dates) for each in gaps.unbind(in_dims[0])]), 0
+def _measure_shape(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | None) -> Tensor:
+    return (
+        gaps.new_empty(len(Window._fields), *gaps.shape[:-1])
+        if tally is None
+        else tally.new_empty(tally.shape)
+    )
+
+
+def _measure_each(info: Any, in_dims: Any, *args: Any) -> Any:
+    def member(index: int) -> list[Any]:
+        return [x if dim is None else x.select(dim, index) for x, dim in zip(args, in_dims, strict=True)]
+
+    return torch.stack([_measure_operator(*member(index)) for index in range(info.batch_size)]), 0
 
 
 # An operator, since a compiler would spend far longer on these many small steps than it could ever save.
 _measure_operator = define_in_python(
-    "_window(Tensor gaps, Tensor relative, bool has_dates) -> Tensor", _measure
+    "_window(Tensor gaps, Tensor relative, bool has_dates, Tensor? tally) -> Tensor", _measure
 )
-torch.library.register_fake(
-    "tensor0::_window", lambda gaps, *_: gaps.new_empty(len(Window._fields), *gaps.shape[:-1]), lib=LIBRARY
-)
+torch.library.register_fake("tensor0::_window", _measure_shape, lib=LIBRARY)
 torch.library.register_vmap("tensor0::_window", _measure_each, lib=LIBRARY)
 
 
+def _as_tensor(relative: Tensor | float, like: Tensor) -> Tensor:
+    if isinstance(relative, Tensor):
+        return relative
+    return torch.full((), relative, dtype=like.dtype, device=like.device)
+
+
 def _window(gaps: Tensor, relative: Tensor | float, has_dates: bool) -> Window:
-    relative = (
-        relative
-        if isinstance(relative, Tensor)
-        else torch.full((), relative, dtype=gaps.dtype, device=gaps.device)
-    )
-    above, below, has_atom, is_never_crossed, clearance = _measure_operator(gaps, relative, has_dates)
+    parts = _measure_operator(gaps, _as_tensor(relative, gaps), has_dates, None)
+    above, below, has_atom, is_never_crossed, clearance = parts
     return Window(above, below, has_atom != 0, is_never_crossed != 0, clearance)
+
+
+def tally_after(tally: Tensor, gaps: Tensor, relative: Tensor | float) -> Tensor:
+    """The packed ``tally`` once it has seen these ``gaps``, which have a row for each decision."""
+    found: Tensor = _measure_operator(gaps, _as_tensor(relative, gaps), False, tally)
+    return found
 
 
 def kink_window(sample: Sample, relative: Any) -> Placed:

@@ -95,13 +95,30 @@ class _Differentiable(Watcher):
         return result
 
 
+def _with_first_times(kink_window: Callable[[GapKey, Tensor, bool], Placed]) -> WindowOf:
+    """``kink_window``, which is also told whether it is asked for a key for the first time."""
+    asked: set[GapKey] = set()
+
+    def window_of(key: GapKey, gap: Tensor) -> Placed:
+        is_new = key not in asked
+        asked.add(key)
+        return kink_window(key, gap, is_new)
+
+    return window_of
+
+
 class TruePass(_Differentiable):
     """The call that gives the value. It notes the jumps that move, and what a second call must repeat."""
 
     def __init__(
-        self, count: int, order: int | None, kink_window: WindowOf, looks_inside: bool, tries_operators: bool
+        self,
+        count: int,
+        order: int | None,
+        kink_window: Callable[[GapKey, Tensor, bool], Placed],
+        looks_inside: bool,
+        tries_operators: bool,
     ) -> None:
-        super().__init__(count, order, kink_window)
+        super().__init__(count, order, _with_first_times(kink_window))
         self.tries_operators = tries_operators  # Whether it looks into the bodies of custom operators.
         self.looks_inside = looks_inside  # Whether it looks for the breaks of ``Unwatched`` too.
         self.has_unwatched_breaks = False

@@ -1,4 +1,4 @@
-"""The windows of a call. They come from its first paths, so they do not depend on its chunks."""
+"""The windows of a call. They come from its first paths, and change only if later ones show a cluster."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +18,7 @@ from torch_tensor0.sampling.windows._gaps import (
     sided,
 )
 from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
+from torch_tensor0.sampling.windows._lookout import Lookout
 from torch_tensor0.sampling.windows._passes import SamplingPass
 from torch_tensor0.sampling.windows._units import Units, units_of
 from torch_tensor0.sampling.windows._watcher import Key, Watcher
@@ -58,10 +59,17 @@ class Widths:
 
     def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> Measured:
         samples = {key: sample_of(values, count, self.axis, self.size) for key, values in gaps.items()}
-        return _measured(samples, self.relative)
+        windows, units = _measured(samples, self.relative)
+        return Measured(Lookout(windows, self.relative).show(gaps, count), units)
 
-    def of_kink(self, count: int, key: GapKey, gap: Tensor) -> Placed:
-        return kink_window(sample_of(sided(gap, gap > 0), count, self.axis, self.size), self.relative)
+    def of_kink(self, count: int, key: GapKey, gap: Tensor, is_new: bool) -> Placed:
+        """The window of a kink. Its ``gap`` ``is_new`` the first time that a chunk asks for that."""
+        placed = kink_window(sample_of(sided(gap, gap > 0), count, self.axis, self.size), self.relative)
+        return Lookout({key: placed}, self.relative).show({key: _off_the_kink(gap)}, count)[key]
+
+
+def _off_the_kink(gap: Tensor) -> Tensor:
+    return gap.detach().where(gap != 0, torch.inf)
 
 
 class Pilot(Widths):
@@ -71,23 +79,29 @@ class Pilot(Widths):
         super().__init__(relative, axis, min(sample_size(m), m))
         self._run, self._device = run, device
         self._piece = _PIECE if chunk >= _PIECE else _SMALL_PIECE
-        self._jumps: dict[frozenset[Key], Measured] = {}
-        self._kinks: dict[GapKey, Placed] | None = None
+        self._jumps: dict[frozenset[Key], tuple[Lookout, Units | None]] = {}
+        self._kinks: dict[GapKey, Lookout] | None = None
 
     def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> Measured:
         keys = frozenset(key for key, _ in gaps)
         if keys not in self._jumps:
-            self._jumps[keys] = _measured(self._samples(keys), self.relative)
-        known = self._jumps[keys].windows
-        if list(known) == list(gaps) and all(known[key].fits(values, count) for key, values in gaps.items()):
-            return self._jumps[keys]
+            windows, units = _measured(self._samples(keys), self.relative)
+            self._jumps[keys] = Lookout(windows, self.relative), units
+        lookout, units = self._jumps[keys]
+        if lookout.fits(gaps, count):
+            return Measured(lookout.show(gaps, count), units)
         return super().of_jumps(gaps, count)  # The function takes another course for this chunk.
 
-    def of_kink(self, count: int, key: GapKey, gap: Tensor) -> Placed:
+    def of_kink(self, count: int, key: GapKey, gap: Tensor, is_new: bool) -> Placed:
         if self._kinks is None:
-            self._kinks = {own: kink_window(each, self.relative) for own, each in self._samples(None).items()}
-        placed = self._kinks.get(key)
-        return placed if placed and placed.fits(gap, count) else super().of_kink(count, key, gap)
+            self._kinks = {
+                own: Lookout({own: kink_window(sample, self.relative)}, self.relative)
+                for own, sample in self._samples(None).items()
+            }
+        lookout = self._kinks.get(key)
+        if lookout is None or not lookout.fits({key: gap}, count):
+            return super().of_kink(count, key, gap, is_new)
+        return (lookout.show({key: _off_the_kink(gap)}, count) if is_new else lookout.windows)[key]
 
     def _samples(self, keys: frozenset[Key] | None) -> dict[GapKey, Sample]:
         passes = []

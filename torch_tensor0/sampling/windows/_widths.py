@@ -18,12 +18,12 @@ _TAIL_SCALE = 0.5
 # Next to an atom or an end, it is taken to change over this share at least.
 _THINNEST_LAYER = 0.2
 # A window on one side is this much wider, and has the variance of a two-sided one that is so much narrower.
-_ONE_SIDED_WIDTH, _ONE_SIDED_VARIANCE = 1.5, 8
+_ONE_SIDED_WIDTH, ONE_SIDED_VARIANCE = 1.5, 8
 # So many samples in a row are a cluster if they lie this many times as densely as those of a whole window.
 # By chance, they do in about one window of 10,000.
 _CLUSTER_SAMPLES, _CLUSTER_DENSITY = 32, 2.5
 # A window reaches this share of the way to a cluster, whose tail the sample does not show.
-_WAY_TO_A_CLUSTER = 2 / 3
+WAY_TO_A_CLUSTER = 2 / 3
 
 
 class Window(NamedTuple):
@@ -81,7 +81,8 @@ def window_of(xp: Any, sort: Callable[[Any], Any], gaps: Any, relative: Any, has
     both = relative * xp.minimum(*scales)
     # A side with few samples is the far end of a tail if the other is thin there too. Else the gaps may end.
     is_thin = (is_free & (abs(ordered) < (relative * spread)[..., None])).sum(-1) < 2 * _FEWEST_ON_A_SIDE
-    in_a_tail = xp.where(is_thin, relative * xp.minimum(_TAIL_SCALE * spread, limit), 0)
+    tail_scale = xp.maximum(_TAIL_SCALE * spread, _decay_length(xp, ordered, counts[0] < counts[1]))
+    in_a_tail = xp.where(is_thin, relative * xp.minimum(tail_scale, limit), 0)
     both = xp.minimum(xp.where(xp.minimum(*counts) >= fewest, both, in_a_tail), xp.minimum(*rooms))
     nearest = xp.minimum(xp.minimum(*rooms), xp.minimum(*(xp.where(end > 0, end, math.inf) for end in ends)))
     # The extreme over many dates has an atom or an end at the start. Next to that its density changes within
@@ -101,7 +102,7 @@ def window_of(xp: Any, sort: Callable[[Any], Any], gaps: Any, relative: Any, has
     room_above, room_below = _rooms_beside_clusters(xp, ordered, is_free, reach, relative)
     above, below = xp.minimum(above, room_above), xp.minimum(below, room_below)
     both = xp.minimum(both, xp.minimum(room_above, room_below))
-    is_two_sided = _ONE_SIDED_VARIANCE * both >= xp.maximum(above, below)
+    is_two_sided = ONE_SIDED_VARIANCE * both >= xp.maximum(above, below)
     tiny = xp.finfo(gaps.dtype).tiny
     above, below = (
         xp.where(is_two_sided, both, xp.where(is_wider & (width > tiny), width, 0))
@@ -172,7 +173,7 @@ def _rooms_beside_clusters(xp: Any, ordered: Any, is_free: Any, reach: tuple[Any
 
     lowest, highest, nearest = least(middles), -least(-middles), least(abs(middles))
     radius = (highest - lowest) / 2
-    room = xp.maximum(_WAY_TO_A_CLUSTER * nearest, relative * radius)
+    room = xp.maximum(WAY_TO_A_CLUSTER * nearest, relative * radius)
     return [xp.where(is_here | (nearest < radius), room, math.inf) for is_here in (highest > 0, lowest < 0)]
 
 
@@ -185,6 +186,22 @@ def _spread(xp: Any, ordered: Any, is_counted: Any) -> Any:
     """What would be the standard deviation of a normal sample. Heavy tails do not inflate it."""
     quartiles = _quantile(xp, ordered, is_counted, 0.75) - _quantile(xp, ordered, is_counted, 0.25)
     return xp.where(xp.isfinite(quartiles), quartiles / (2 * _HALF_MASS), 0)
+
+
+def _decay_length(xp: Any, ordered: Any, is_upper: Any) -> Any:
+    """The length over which the upper or the lower tail of a sample falls by a factor of e.
+
+    In a heavy tail, such as that of a price with a high volatility, that is many times the spread.
+    """
+    outer, inner = _FEWEST_ON_A_SIDE, 4 * _FEWEST_ON_A_SIDE
+    if ordered.shape[-1] < 8 * inner:
+        return xp.zeros_like(ordered[..., 0])
+    upper, lower = (
+        ordered[..., -1 - outer] - ordered[..., -1 - inner],
+        ordered[..., inner] - ordered[..., outer],
+    )
+    length = xp.where(is_upper, upper, lower) / math.log(inner / outer)
+    return xp.where(xp.isfinite(length), length, 0)
 
 
 def _step_limit(xp: Any, sort: Callable[[Any], Any], gaps: Any, spread: Any) -> Any:

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from scipy import stats
-from torch.distributions import Normal
+from torch.distributions import Normal, Uniform
 
 from torch_tensor0 import processes as p
 
@@ -367,3 +367,25 @@ def test_faint_steps_between_two_prices_are_solved_for(device):
     _, (slope,) = process.greeks(lambda x: (x.diff() > level).sum(1), M, [level], key=1)
     times = stats.gamma.ppf((torch.arange(20_000) + 0.5).numpy() / 20_000, 5 / 12, scale=0.2)
     assert_covers(slope, -12 * stats.norm.pdf(-0.0005, -0.1 * times, 0.2 * times**0.5).mean())
+
+
+@pytest.mark.parametrize(
+    ("sigma", "sizes"),
+    [(0.0, "normal"), (0.0, "in a loop"), (0.0, "from torch"), (0.001, "normal"), (0.001, "in a loop")],
+)
+def test_the_paths_without_a_jump_do_not_cross_a_level_beside_them(sigma, sizes, device):
+    """They end at the drift of 0.05, give or take ``sigma``."""
+    laws = {
+        "normal": Normal(0.0, 0.1),
+        "in a loop": p.DoubleExponential(0.4, 10.0, 10.0),
+        "from torch": Uniform(-0.2, 0.2),
+    }
+
+    def chance(drift):
+        process = p.Merton(drift, sigma, 2.0, 0.0, laws[sizes], 5)
+        return process.expectation(lambda x: x[:, -1] > 0.06, 2 * M, key=1).mean
+
+    drift = leaf(0.05, device)
+    with torch.no_grad():
+        difference = (chance(drift + 0.004) - chance(drift - 0.004)).item() / 0.008
+    assert torch.autograd.grad(chance(drift), drift)[0].item() == pytest.approx(difference, rel=0.12)

@@ -6,7 +6,8 @@ it lies, and counting it would give a bias as large as its mass over the width o
 
 A value has a density where a continuous draw reaches it along the branches that the path took. In doubt it is
 taken to have one. Where most of that noise cancels, as between two prices with no noise in between, the
-density is narrow. The flag then lies between 0 and 1, and a window narrows by that factor.
+density is narrow. The flag then lies between 0 and 1, and a window narrows by that factor. It also narrows
+where little noise reaches the value at all, as ``_scales`` explains.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,12 @@ from torch_tensor0.engine.jumps._cancelling import Cancelling, driven_steps, is_
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import random_values
 from torch_tensor0.engine.jumps._origins import Origins
-from torch_tensor0.engine.jumps._trails import Trail, Trails, chosen
+from torch_tensor0.engine.jumps._scales import Scales, has_jumps
+from torch_tensor0.engine.jumps._trails import Trail, Trails, chosen, has_moved, start_of
+from torch_tensor0.engine.tracing._functions import detached
+
+# Noise that makes at least this share of the spread on a path leaves its window as it is.
+_WIDE_SCALE = 0.5
 
 
 class Densities:
@@ -29,7 +35,6 @@ class Densities:
 
     Attributes:
         cancelling: The operations in which noise may cancel.
-        may_narrow: Whether a flag may lie between 0 and 1.
     """
 
     def __init__(self, program: Program, dates: Dates, gaps: Sequence[Expr]) -> None:
@@ -37,13 +42,19 @@ class Densities:
         self._flags = _Flags(program, random, len(program.initial))
         self._trails: list[Trails] = [self._flags]
         driven = driven_steps(program, random)
-        may_stall = not all(is_constant(self.of(step), 1.0) for step in driven)
+        in_general = _FlagsOfAnyInputs(program, random, len(program.initial))
+        may_stall = not all(is_constant(in_general.of(step)[0], 1.0) for step in driven)
         self.cancelling = Cancelling(program, dates, random, driven, gaps, may_stall)
-        self.may_narrow = self.cancelling.has_any
-        if self.may_narrow:
+        self._may_cancel = self.cancelling.has_any
+        if self._may_cancel:
             origins = Origins(program, random, self._flags.end_of_states)
             self._flags = _NarrowedFlags(origins, self.cancelling)
             self._trails = [self._flags, origins]
+        self._scales = None
+        if has_jumps(program):
+            first_state = self._trails[-1].end_of_states
+            self._scales = Scales(program, random, first_state, self.cancelling, driven)
+            self._trails.append(self._scales)
 
     def states(self) -> list[dict[int, Expr]]:
         """The initial, updated and noted states of the program, followed by those that the flags need."""
@@ -57,6 +68,16 @@ class Densities:
         """Whether ``root`` has a density on this path: one flag, or one for each of its entries."""
         return self._flags.of(root)[0]
 
+    def narrowing(self, gap: Expr, spread: Expr) -> Expr:
+        """The share of its width that a window has on this path, for a ``gap`` with this ``spread``."""
+        share = lift(1.0)
+        if self._may_cancel:
+            share = _chosen(self.of(gap) > 0, self.of(gap), share)
+        if self._scales is not None:
+            own = detached(self._scales.of(gap)[0]) * (1 / (_WIDE_SCALE * spread))
+            share = _chosen((own > 0) & (own < share), own, share)
+        return share
+
 
 class _Flags(Trails):
     """Flags of 0 or 1, which take no account of noise that cancels."""
@@ -64,8 +85,10 @@ class _Flags(Trails):
     length = 1
 
     def computed(self, value: Expr) -> Trail:
+        if value.op == "result":
+            return (_chosen(has_moved(value), lift(1.0), self.of(start_of(value))[0]),)
         if is_drawn(value):
-            return (lift(1.0),)
+            return (has_moved(value) if value.op == "load" else lift(1.0),)
         flags = [self.of(operand)[0] for operand in value.operands]
         if value.op in ("mul", "scale", "fma"):
             flags = [self.of_product(value, flags[:2]), *flags[2:]]
@@ -76,13 +99,26 @@ class _Flags(Trails):
     def of_product(self, value: Expr, flags: list[Expr]) -> Expr:
         """The flag of the product of the first two operands of ``value``, which have these ``flags``.
 
-        A factor that is 0 on this path, such as a flag or a count, leaves an atom.
+        A factor that is 0 leaves an atom, be it a flag or a count on this path, or a volatility on all.
         """
         either = _either(*flags)
         for factor, flag in zip(value.operands, flags, strict=False):
-            if factor in self.random and not is_constant(flag, 1.0):
+            if self.may_be_zero(factor, flag) and not is_constant(either, 0.0):
                 either = _chosen(unmarked(factor) == 0, lift(0.0), either)
         return either
+
+    def may_be_zero(self, factor: Expr, flag: Expr) -> bool:
+        return not is_constant(flag, 1.0) and (factor.op != "constant" or is_constant(factor, 0.0))
+
+
+class _FlagsOfAnyInputs(_Flags):
+    """Flags for parameters and streams in general, of which none is 0."""
+
+    def computed(self, value: Expr) -> Trail:
+        return (lift(1.0),) if value.op == "load" else super().computed(value)
+
+    def may_be_zero(self, factor: Expr, flag: Expr) -> bool:
+        return factor in self.random and not is_constant(flag, 1.0)
 
 
 class _NarrowedFlags(_Flags):
@@ -99,11 +135,7 @@ class _NarrowedFlags(_Flags):
         return (flag * self._origins.share_left(value) if value in self._cancelling else flag,)
 
     def of_product(self, value: Expr, flags: list[Expr]) -> Expr:
-        flag = super().of_product(value, flags)
-        for weight in value.operands[:2]:  # A term with a weight of 0 must not hide that the others cancel.
-            if weight not in self.random and not self._cancelling.is_of_model(value):
-                flag = _chosen(weight == 0, lift(0.0), flag)
-        return self._narrowed(value, flag, flags)
+        return self._narrowed(value, super().of_product(value, flags), flags)
 
     def _narrowed(self, product: Expr, flag: Expr, of_factors: Sequence[Expr]) -> Expr:
         """The ``flag`` of a product. A factor in which noise cancels is small, and makes the product so."""

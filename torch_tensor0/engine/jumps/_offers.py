@@ -145,11 +145,9 @@ class Offers:
                 )
 
     def _in_window(self, edge: Edge, window: Window, time: Expr, name: Expr) -> Offer:
-        density = self.densities.of(edge.gap)
-        if self.densities.may_narrow:
-            window = window._replace(share=window.share * node("where", density > 0, density, 1.0))
-            density = density > 0
-        return in_window(edge, window, density, time, name)
+        gap = edge.gap
+        window = window._replace(share=window.share * self.densities.narrowing(gap, window.spread))
+        return in_window(edge, window, self.densities.of(gap) > 0, time, name)
 
     def _is_schedule(self, condition: Expr) -> bool:
         return self._dates.by_column(condition) is not None

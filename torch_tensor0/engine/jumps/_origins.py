@@ -14,11 +14,9 @@ from typing import NamedTuple
 from torch_tensor0.engine.autodiff._calculus import partials
 from torch_tensor0.engine.ir._expr import Expr, is_constant, lift, node
 from torch_tensor0.engine.ir._marks import unmarked
-from torch_tensor0.engine.jumps._trails import Trail, Trails, chosen
+from torch_tensor0.engine.jumps._trails import SMOOTH, Trail, Trails, chosen, has_moved, start_of
 from torch_tensor0.engine.tracing._functions import detached
 
-_ARITHMETIC = ("add", "sub", "neg", "abs", "mul", "scale", "fma", "div", "pow", "sqrt")
-_FUNCTIONS = ("exp", "expm1", "log", "log1p", "sin", "cos", "atan", "tanh")
 # If at least this share of the noise is left, a difference counts as having all of it.
 _WIDE_SHARE = 0.25
 # If less than this is left, it is rounding.
@@ -46,9 +44,12 @@ class Origins(Trails):
         return detached(node("where", is_shared, (share > _LEAST_SHARE) * share * (1 / _WIDE_SHARE), 1.0))
 
     def computed(self, value: Expr) -> Trail:
-        if value.op in _ARITHMETIC or value.op in _FUNCTIONS:
+        if value.op in SMOOTH:
             return reduce(partial(_joined, value), self._terms(value))
-        return _Noise(unmarked(value), lift(1.0))
+        fresh = _Noise(unmarked(value), lift(1.0))
+        if value.op == "result":
+            return chosen(has_moved(value), fresh, self.of(start_of(value)))
+        return fresh._replace(slope=has_moved(value)) if value.op == "load" else fresh
 
     def _terms(self, value: Expr) -> list[_Noise]:
         """For each operand, its origin and the slope of ``value`` in that, through this operand."""

@@ -18,6 +18,10 @@ from torch_tensor0.engine.tracing._functions import detached
 Trail: TypeAlias = tuple[Expr, ...]
 
 DISCRETE = ("lt", "le", "eq", "floor", "poisson")
+SMOOTH = (
+    *("add", "sub", "neg", "abs", "mul", "scale", "fma", "div", "pow", "sqrt"),
+    *("exp", "expm1", "log", "log1p", "sin", "cos", "atan", "tanh"),
+)
 _AS_FIRST_OPERAND = (*MARKS, "steer", "detach", "opaque", "guard", "discrete")
 
 
@@ -61,13 +65,17 @@ class Trails(ABC):
     def computed(self, value: Expr) -> Trail:
         """The trail of a random ``value`` that is drawn, or computed from its operands."""
 
+    def is_followed(self, value: Expr) -> bool:
+        """Whether ``value`` has a trail other than zeros."""
+        return value in self.random and value.op not in DISCRETE
+
     def _beside(self, number: int) -> range:
         first = self._first_state + self.length * number
         return range(first, first + self.length)
 
     def _trail(self, value: Expr) -> Trail:
         op, operands = value.op, value.operands
-        if value not in self.random or op in DISCRETE:
+        if not self.is_followed(value):
             return (lift(0.0),) * self.length
         if op == "get":
             return tuple(state(own, value.size) for own in self._beside(value.fields[0]))
@@ -87,6 +95,16 @@ class Trails(ABC):
 def chosen(condition: Expr, first: Trail, second: Trail) -> Trail:
     """The ``first`` trail where ``condition`` holds, and else the ``second``."""
     return tuple(a if a is b else node("where", condition, a, b) for a, b in zip(first, second, strict=True))
+
+
+def start_of(result: Expr) -> Expr:
+    """The value that the ``result`` of a loop has if the loop makes no turn."""
+    return result.operands[0].operands[result.fields[0]]
+
+
+def has_moved(value: Expr) -> Expr:
+    """Whether a loop has changed this result of it, or a stream is not 0. A sum of no jumps is neither."""
+    return ~(value == (start_of(value) if value.op == "result" else 0.0))
 
 
 def _moved_as(value: Expr, parts: Sequence[Expr]) -> Expr:

@@ -68,14 +68,14 @@ class Densities:
         """Whether ``root`` has a density on this path: one flag, or one for each of its entries."""
         return self._flags.of(root)[0]
 
-    def narrowing(self, gap: Expr, spread: Expr) -> Expr:
-        """The share of its width that a window has on this path, for a ``gap`` with this ``spread``."""
-        share = lift(1.0)
-        if self._may_cancel:
-            share = _chosen(self.of(gap) > 0, self.of(gap), share)
+    def narrowing(self, gap: Expr, spread: Expr, most: float) -> Expr:
+        """The share of its width, up to ``most``, that the window of a ``gap`` with this ``spread`` keeps."""
+        bounds = [self.of(gap)] if self._may_cancel else []
         if self._scales is not None:
-            own = detached(self._scales.of(gap)[0]) * (1 / (_WIDE_SCALE * spread))
-            share = _chosen((own > 0) & (own < share), own, share)
+            bounds.append(detached(self._scales.of(gap)[0]) * (1 / (_WIDE_SCALE * spread)))
+        share = lift(most)
+        for bound in bounds:
+            share = _chosen((bound > 0) & (bound < share), bound, share)
         return share
 
 

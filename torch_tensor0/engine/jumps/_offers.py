@@ -93,7 +93,7 @@ class Offers:
             root
             for edge, window, hints in watched
             if edge.section in ("step", "observe")
-            for root in (edge.flag, *edge.gates, *hints, window.spread, window.sign)
+            for root in (edge.flag, *edge.gates, *hints, window.spread, window.sign, window.share)
         ]
         of_steps = set(operands_first(program.updated.values()))
         unknown: set[Expr] = set()
@@ -131,10 +131,11 @@ class Offers:
         else:
             self.solved.add(edge.flag)
             self.shifted.update(boundary.direction)
-            ahead = window._replace(spread=self._ahead[window.spread], sign=self._ahead[window.sign])
-            if self.densities.cancelling.opposes(edge.gap):
-                ahead = ahead._replace(share=ahead.share * _BETWEEN_PRICES)
-            unsolved = self._in_window(edge._replace(flag=flag), ahead, index + 1, name)
+            spread, sign, share = (self._ahead[x] for x in (window.spread, window.sign, window.share))
+            ahead = window._replace(spread=spread, sign=sign, share=share)
+            most = _BETWEEN_PRICES if self.densities.cancelling.opposes(edge.gap) else 1.0
+            unsolved = self._in_window(edge._replace(flag=flag), ahead, index + 1, name, most)
+            ahead = ahead._replace(share=share * most)
             offer = on_boundary(boundary, edge._replace(flag=flag), ahead, self._side, unsolved)
             if is_ahead:
                 hints = {self._ahead[flag]: side for flag, side in hints.items() if flag in self._ahead}
@@ -144,9 +145,10 @@ class Offers:
                     edge.section, edge.gates | {index: False}, self._in_window(edge, window, time, name)
                 )
 
-    def _in_window(self, edge: Edge, window: Window, time: Expr, name: Expr) -> Offer:
+    def _in_window(self, edge: Edge, window: Window, time: Expr, name: Expr, most: float = 1.0) -> Offer:
+        """The offer of a ``window`` that keeps at ``most`` this share of its width."""
         gap = edge.gap
-        window = window._replace(share=window.share * self.densities.narrowing(gap, window.spread))
+        window = window._replace(share=window.share * self.densities.narrowing(gap, window.spread, most))
         return in_window(edge, window, self.densities.of(gap) > 0, time, name)
 
     def _is_schedule(self, condition: Expr) -> bool:

@@ -160,6 +160,7 @@ def _as_one(group: Mapping[int, Watched], dates: Dates, shared: _Sharing) -> Wat
         hints[flags[name] if len(columns) == len(group) else shared(dated)] = side
     window = window._replace(
         spread=_tabulated({column: own.window.spread for column, own in group.items()}, dates),
+        share=_tabulated({column: own.window.share for column, own in group.items()}, dates),
         atom=_tabulated({column: own.window.atom for column, own in group.items()}, dates),
         sign=_tabulated({column: own.window.sign for column, own in group.items()}, dates),
     )

@@ -29,7 +29,7 @@ _FEWEST_IN_A_PILE = 2
 _NORMAL_NEARNESS = 2**-0.125 * math.gamma(0.375) / math.sqrt(math.pi)
 # The scale that a pilot finds from that mean is seldom below this share of the true one.
 _LOW_BY_CHANCE = 0.8
-# A peak is judged on at least so many gaps, and leaves at least this share of the spread.
+# A peak is judged on at least so many gaps, and leaves at least this share of the window.
 _FEWEST_IN_A_PEAK, _LEAST_BESIDE_A_PEAK = 64, 1 / 128
 
 
@@ -55,6 +55,8 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
     densities = Densities(program, dates, [edge.gap for edge in edges])
     initial, updated, noted = densities.states()
     changes = {"step": updated, "observe": noted}
+    # The twins of an earlier derivative are put next to their boundaries, which is no peak of the model's.
+    may_peak = all(port.name != GAPS for port in program.inputs)
     sums: list[Expr] = []
 
     def new_state(start: Expr) -> Expr:
@@ -64,7 +66,7 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
     for edge in edges:
         size, gap = edge.flag.size, edge.gap
         resting = spread(_resting_side(edge), size)
-        is_free = (densities.of(gap) == 1) & _is_finite(gap) & (resting == 0)
+        is_free = (densities.of(gap) == 1) & _is_finite(gap) & (resting == 0) if may_peak else lift(0.0)
         nearness = node("where", is_free, 1 / abs(gap).sqrt().sqrt(), 0.0)
         zeros = filled(0.0, size)
         running = [zeros, zeros, is_free, nearness]
@@ -86,7 +88,7 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
             changes[edge.section] |= {old.fields[0]: node("where", is_due, x, old) for old, x in new.items()}
         elif edge.section == "start":
             last, rested = new_state(gap), new_state(resting)
-            running[2:] = map(new_state, running[2:])
+            running[2:] = [new_state(spread(term, size)) for term in running[2:]]
         else:
             last, rested = gap, resting
         value = node("where", _is_finite(last), last, 0.0)
@@ -118,7 +120,7 @@ def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Wind
         sums = _Sums(*(node("param", fields=(number, place), size=size) for place in places))
         row = places.stop
         found = _spread_of(sums)
-        window = blank._replace(spread=found * _share_beside_a_peak(sums, found))
+        window = blank._replace(spread=found, share=blank.share * _share_beside_a_peak(sums, found))
         upper, lower = _Side(sums.above, sums.squares_above), _Side(sums.below, sums.squares_below)
         pile = _Pile(sums.resting, sums.resting_sizes)
         atom = upper.atom(found).max(lower.atom(found)).max(pile.atom())
@@ -135,7 +137,7 @@ def _spread_of(sums: _Sums) -> Expr:
 
 
 def _share_beside_a_peak(sums: _Sums, spread: Expr) -> Expr:
-    """The share of the ``spread`` that is left to gaps which crowd more closely around 0 than normal ones.
+    """The share of a window that is left if its gaps crowd closer to 0 than their ``spread`` suggests.
 
     The steps of a pure jump process do: most are tiny, and a few large ones make the spread. Such a peak is
     steep as well as high, so the share is the square of the ratio of the two scales.

@@ -69,7 +69,7 @@ def sample_of(values: Tensor, count: int, usual_axis: int, size: int) -> Sample:
     return Sample(axes[0], values.movedim(axes[0], -1)[..., :size])
 
 
-def _measure(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | None) -> Tensor:
+def _measure(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | None = None) -> Tensor:
     """The parts of the ``Window`` of ``gaps``. Given the ``Tally`` of earlier gaps, that after these."""
     if tally is not None:
         return after(Tally.unpacked(tally), gaps, relative.to(tally)).packed()
@@ -77,7 +77,7 @@ def _measure(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | No
     return torch.stack([part.to(gaps.dtype) for part in window])
 
 
-def _measure_shape(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | None) -> Tensor:
+def _measure_shape(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | None = None) -> Tensor:
     return (
         gaps.new_empty(len(Window._fields), *gaps.shape[:-1])
         if tally is None
@@ -94,7 +94,7 @@ def _measure_each(info: Any, in_dims: Any, *args: Any) -> Any:
 
 # An operator, since a compiler would spend far longer on these many small steps than it could ever save.
 _measure_operator = define_in_python(
-    "_window(Tensor gaps, Tensor relative, bool has_dates, Tensor? tally) -> Tensor", _measure
+    "_window(Tensor gaps, Tensor relative, bool has_dates, Tensor? tally=None) -> Tensor", _measure
 )
 torch.library.register_fake("tensor0::_window", _measure_shape, lib=LIBRARY)
 torch.library.register_vmap("tensor0::_window", _measure_each, lib=LIBRARY)
@@ -107,7 +107,7 @@ def _as_tensor(relative: Tensor | float, like: Tensor) -> Tensor:
 
 
 def _window(gaps: Tensor, relative: Tensor | float, has_dates: bool) -> Window:
-    parts = _measure_operator(gaps, _as_tensor(relative, gaps), has_dates, None)
+    parts = _measure_operator(gaps, _as_tensor(relative, gaps), has_dates)
     above, below, has_atom, is_never_crossed, clearance = parts
     return Window(above, below, has_atom != 0, is_never_crossed != 0, clearance)
 

@@ -70,7 +70,9 @@ def after(tally: Tally, gaps: Tensor, relative: Tensor) -> Tally:
     for _ in range(_MOST_RETREATS):
         old, tally = tally, _retreated(_with_atoms(tally), relative)
         has_moved = (tally.above != old.above) | (tally.below != old.below)
-        if is_readable(gaps) and not has_moved.any():
+        if not is_readable(gaps):  # A CUDA graph would pay for every retreat, so it makes one at each look.
+            return tally._replace(counts=tally.counts * ~has_moved, pooled=tally.pooled * ~has_moved.any())
+        if not has_moved.any():
             break
         counts, pooled, _ = _counted(tally, gaps)
         tally = tally._replace(
@@ -93,6 +95,7 @@ def _counted(tally: Tally, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     values = gaps[decisions, paths]
     is_inside = (values < above[decisions]) & (-values < below[decisions])
     steps = (values.abs() / reach[decisions] * _BINS).where(is_inside, 0).long().clamp(max=_BINS - 1)
+    steps = steps.where(is_inside, paths % _BINS)  # The others add 0, and must not all wait for one bin.
     bins = torch.where(values > 0, _BINS + steps, _BINS - 1 - steps)
 
     def totals(places: Tensor, is_counted: Tensor, *shape: int) -> Tensor:
@@ -104,7 +107,8 @@ def _counted(tally: Tally, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if count > 1:  # Decisions on one boundary repeat each other, so a path counts once.
         pooled = totals(steps * size + paths, is_inside, _BINS, size).count_nonzero(1)[:, None]
     # Gaps in float32 may stand in one table with gaps in float64.
-    return counts, pooled, totals(decisions, values.abs() <= torch.finfo(torch.float32).tiny, count)
+    is_zero = values.abs() <= torch.finfo(torch.float32).tiny
+    return counts, pooled, totals(bins * count + decisions, is_zero, 2 * _BINS, count).sum(0)
 
 
 def _with_atoms(tally: Tally) -> Tally:

@@ -86,3 +86,13 @@ def test_events_that_never_come_are_refused_whatever_the_payoff_reads(device, mo
     assert 1 < price < 4
     with pytest.raises(NotImplementedError, match="`times` of Hawkes, since some events never come"):
         price.backward()
+
+
+def test_a_test_for_infinity_in_the_kernel_has_no_slope_if_events_may_never_come(device):
+    def slope(mu):
+        alpha = torch.tensor(1.0, device=device, requires_grad=True)
+        hawkes = p.Hawkes(mu, alpha, 2.0, 4, lambda0=3.0)
+        return hawkes.greeks(lambda times: times[:, -1].isinf() + alpha, 64, [alpha], key=1)[1][0].mean
+
+    assert slope(0.5) == 1
+    assert slope(0.0).isnan()

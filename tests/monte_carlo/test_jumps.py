@@ -389,3 +389,12 @@ def test_the_paths_without_a_jump_do_not_cross_a_level_beside_them(sigma, sizes,
     with torch.no_grad():
         difference = (chance(drift + 0.004) - chance(drift - 0.004)).item() / 0.008
     assert torch.autograd.grad(chance(drift), drift)[0].item() == pytest.approx(difference, rel=0.12)
+
+
+@pytest.mark.parametrize("shift", [0.0, 5.0])
+def test_a_boundary_next_to_the_end_of_a_range(shift, device):
+    """One path in 700 ends below this level, which is a hundredth of their spread from 0."""
+    level, scale = leaf(shift + 3e-4, device), 0.09 * -math.expm1(-0.75) / 6
+    cir = p.Cir(1.5, 0.04, leaf(0.3, device).detach(), 2, 0.04, 0.5)
+    _, (slope,) = cir.greeks(lambda x: shift + x[:, -1] < level, 64 * M, [level], key=1)
+    assert_covers(slope, stats.ncx2.pdf(3e-4 / scale, 0.24 / 0.09, 0.04 * math.exp(-0.75) / scale) / scale)

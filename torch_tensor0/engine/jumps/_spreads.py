@@ -11,7 +11,8 @@ from torch_tensor0.engine.ir._program import Port, Program, state
 from torch_tensor0.engine.jumps._candidates import Window
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._density import Densities
-from torch_tensor0.engine.jumps._edges import Edge
+from torch_tensor0.engine.jumps._edges import Edge, random_values
+from torch_tensor0.engine.jumps._ends import end_near
 
 # The name of the output of a pilot.
 GAPS = "mean.gaps"
@@ -31,15 +32,21 @@ _NORMAL_NEARNESS = 2**-0.125 * math.gamma(0.375) / math.sqrt(math.pi)
 _LOW_BY_CHANCE = 0.8
 # A peak is judged on at least so many gaps, and leaves at least this share of the window.
 _FEWEST_IN_A_PEAK, _LEAST_BESIDE_A_PEAK = 64, 1 / 128
+# Next to an ``End``, a window is that of a spread of so many times the way to it.
+_SPREAD_BESIDE_AN_END = 3
+# A boundary within so many spreads of an end tests whether a path rests on it.
+_ON_AN_END = 1e-5
 
 
 class _Sums(NamedTuple):
-    """What a pilot adds up for one edge. All but the first four fields take a path's last gap only."""
+    """What a pilot adds up for one edge. All but the first six fields take a path's last gap only."""
 
     changes: Expr  # How many changes of the gap from one date to the next were seen.
     squared_changes: Expr
     free: Expr  # How many gaps had a density, on all dates.
     nearness: Expr  # The sum of their sizes, each to the power -1/4.
+    past_the_end: Expr  # How many of those gaps, or any others, have reached their ``End``.
+    ways_to_the_end: Expr  # The sum of its distances from the boundary, for the gaps with a density.
     paths: Expr  # Those with a gap.
     above: Expr
     below: Expr
@@ -57,6 +64,7 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
     changes = {"step": updated, "observe": noted}
     # The twins of an earlier derivative are put next to their boundaries, which is no peak of the model's.
     may_peak = all(port.name != GAPS for port in program.inputs)
+    random = random_values(program)
     sums: list[Expr] = []
 
     def new_state(start: Expr) -> Expr:
@@ -69,7 +77,8 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         is_free = (densities.of(gap) == 1) & _is_finite(gap) & (resting == 0) if may_peak else lift(0.0)
         nearness = node("where", is_free, 1 / abs(gap).sqrt().sqrt(), 0.0)
         zeros = filled(0.0, size)
-        running = [zeros, zeros, is_free, nearness]
+        end = end_near(edge, random)
+        running = [zeros, zeros, is_free, nearness, end.is_reached, node("where", is_free, end.distance, 0.0)]
         if edge.section in changes:
             is_due = all_of(dates.schedule(edge.gates))
             last, rested = new_state(filled(math.nan, size)), new_state(zeros)
@@ -120,7 +129,8 @@ def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Wind
         sums = _Sums(*(node("param", fields=(number, place), size=size) for place in places))
         row = places.stop
         found = _spread_of(sums)
-        window = blank._replace(spread=found, share=blank.share * _share_beside_a_peak(sums, found))
+        share = _share_beside_a_peak(sums, found).min(_share_beside_an_end(sums, found))
+        window = blank._replace(spread=found, share=blank.share * share)
         upper, lower = _Side(sums.above, sums.squares_above), _Side(sums.below, sums.squares_below)
         pile = _Pile(sums.resting, sums.resting_sizes)
         atom = upper.atom(found).max(lower.atom(found)).max(pile.atom())
@@ -145,6 +155,13 @@ def _share_beside_a_peak(sums: _Sums, spread: Expr) -> Expr:
     scale = (_NORMAL_NEARNESS * sums.free / sums.nearness) ** 4
     share = ((scale / (_LOW_BY_CHANCE * spread)) ** 2).max(_LEAST_BESIDE_A_PEAK)
     return node("where", (sums.free >= _FEWEST_IN_A_PEAK) & (share < 1), share, 1.0)
+
+
+def _share_beside_an_end(sums: _Sums, spread: Expr) -> Expr:
+    """The share of a window that is left near an end of the gaps that no path has reached."""
+    distance = sums.ways_to_the_end / (sums.free * spread)
+    is_due = (sums.past_the_end == 0) & (distance > _ON_AN_END)
+    return node("where", is_due, (_SPREAD_BESIDE_AN_END * distance).min(1), 1.0)
 
 
 class _Side(NamedTuple):

@@ -99,3 +99,9 @@ def test_spectra_compile_and_map(device):
     scales = torch.tensor([1.0, 2.0], dtype=a.dtype, device=device)
     expected = torch.stack([function(a * x, x) for x in scales])
     torch.testing.assert_close(torch.vmap(lambda x: function(a * x, x))(scales), expected)
+
+
+def test_the_trace_of_a_long_spectrum_builds_no_block(device):
+    leg = t0.space(t0.SU2Irrep, {0: 400_000, 1: 2})
+    halves = t0.DiagonalTensorMap(leg, torch.full((400_002,), 0.5, dtype=torch.float64, device=device))
+    assert (halves ** np.array(2.0)).tr() == 0.25 * (400_000 + 2 * 2)

@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Iterator
 from typing import Any, Self
 
+import numpy as np
+
 from torch_tensor0.tensor._backends._backend import Array
 from torch_tensor0.tensor._backends._powers import (
     divided_differences,
@@ -275,9 +277,19 @@ class DiagonalTensorMap(BlockMap):
         roots, slopes = root_and_slope(self._backend, self._data)
         return self._function(roots, slopes)
 
+    @operation
+    def tr(self) -> Array:
+        """The trace: that of the dense matrix, with no fermionic sign."""
+        if self._mixing is not None:  # It is as large as the full blocks, and has entries on their diagonals.
+            return self.to_tensor_map().tr()
+        return weighted(self, 1).sum(-1)
+
+    trace = tr
+
     def _exponent(self, p: Any) -> Any:
         """``p`` as an int if it is a whole number, so that negative values have that power too."""
         backend = self._backend
+        p = p[()] if isinstance(p, np.ndarray) else p
         is_number = isinstance(p, (numbers.Real, *backend.symbolic_numbers))
         if is_number:
             number = float(p)

@@ -280,3 +280,23 @@ def test_a_variance_that_reaches_zero_is_served_in_the_kernel_and_refused_in_jax
     compiled = jax.jit(jax.grad(partial(mean_root, route=in_jax)))
     assert jnp.isnan(compiled(0.5))
     assert float(compiled(0.3)) == pytest.approx(float(jax.grad(mean_root)(0.3)), rel=1e-3)
+
+
+def test_events_that_never_come_are_refused():
+    def count(alpha, mu):
+        hawkes = processes.Hawkes(mu, alpha, 2.0, 4, lambda0=3.0)
+        return hawkes.expectation(lambda t: jnp.isfinite(in_jax(t)).sum(1) * alpha, 64, key=1).mean
+
+    assert jax.grad(count)(1.0, 0.5) == 4
+    assert 1 < count(1.0, 0.0) < 4
+    with pytest.raises(NotImplementedError, match="`times` of Hawkes, since some events never come"):
+        jax.grad(count)(1.0, 0.0)
+    assert jnp.isnan(jax.jit(jax.grad(count, 1))(1.0, 0.0))
+
+
+def test_events_that_never_come_leave_no_slope_in_the_kernel():
+    def count(alpha):
+        hawkes = processes.Hawkes(0.0, alpha, 2.0, 4, lambda0=3.0)
+        return hawkes.expectation(lambda t: jnp.isfinite(t).sum(1) * 1.0, 64, key=1).mean
+
+    assert jnp.isnan(jax.grad(count)(1.0))

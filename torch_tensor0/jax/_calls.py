@@ -94,10 +94,19 @@ class Call(NamedTuple):
         asked = copy.copy(question)
         asked.f = guard = Guard(partial(question.f, **moving), model, reason)
         scored = request._replace(is_scored=is_scored and has_points)
-        answers, *weights = model.mapped(asked.answers, scored, words)
+        grid = definition_of(model.on_cpu()).grid
+
+        def with_finiteness(paths: Any) -> tuple[Any, jax.Array | None]:
+            times = jax.tree.leaves(paths)[0]
+            is_counted = grid.counts_events and not grid.has_horizon
+            return asked.answers(paths), jnp.isfinite(times).all(-1) if is_counted else None
+
+        (answers, is_finite), *weights = model.mapped(with_finiteness, scored, words)
         values, count = list(map(averaging.averageable, question.flattened(answers))), question.payoff_count
         # A control needs no guard, since a mean has the derivatives of the plain one.
-        payoffs = without_approximations(guard.guarded(values[:count]), model, request, words, reason)
+        payoffs = without_approximations(
+            guard.guarded(values[:count], is_finite), model, request, words, reason
+        )
         return [*payoffs, *values[count:]], weights[0] if weights else None
 
 

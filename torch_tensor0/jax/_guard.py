@@ -58,8 +58,11 @@ class Guard:
         self._arrays.append(array)
         return Origin(frozenset([len(self._arrays) - 1]))
 
-    def guarded(self, payoffs: list[jax.Array]) -> list[jax.Array]:
-        """The inexact values of the ``payoffs`` for all paths, with the same bits and with their refusals."""
+    def guarded(self, payoffs: list[jax.Array], is_finite: jax.Array | None) -> list[jax.Array]:
+        """The inexact values of the ``payoffs`` for all paths, with the same bits and with their refusals.
+
+        For a fixed number of events, ``is_finite`` says for each path whether all of them come.
+        """
         recipe, leaves = self._model
         motion = cache(partial(motion_of, recipe, stand_ins(leaves)))
         results = []
@@ -68,8 +71,10 @@ class Guard:
             if self._is_opaque:
                 unseen = Break(JUMP, "code that cannot be traced", frozenset([_PATHS, len(arrays)]))
                 arrays, origins = [*arrays, values], [Origin(breaks=frozenset([unseen]))]
+            finite = () if is_finite is None else (len(arrays),)
+            arrays = arrays if is_finite is None else [*arrays, is_finite.astype(values.dtype)]
             for order in (JUMP, KINK) if any(map(is_traced, arrays)) else ():
-                judge = _Judge(order, joined(origins), len(leaves), motion, self._reason)
+                judge = _Judge(order, joined(origins), len(leaves), finite, motion, self._reason)
                 # As a factor, it is part of every derivative of the values, so mixed ones are refused too.
                 values = values * (1 + refusal(arrays, order, judge)).astype(values.dtype)
             results.append(values)
@@ -96,6 +101,7 @@ class _Judge:
     order: int
     origin: Origin
     leaves: int  # How many of the arrays are the model's. They come first.
+    finite: Places  # The array that is 0 for a path whose events do not all come, if there is one.
     motion: Callable[[Places], Motion]
     reason: str
 
@@ -112,6 +118,8 @@ class _Judge:
         for order, place, part in motion.breaks:
             if order == self.order and (part is None or part in self.origin.parts):
                 return Verdict(f"{self._subject(place)} Write f so that it runs in the kernel.")
+        if self.order == JUMP and motion.endless and self.finite:
+            return Verdict(f"Cannot take the {_SUBJECTS[JUMP]} in {motion.endless}.", zeros=self.finite)
         if self.order == JUMP and motion.rates:
             return Verdict(
                 "Cannot take the derivative in a rate of jumps at 0: f stays in JAX, since it "

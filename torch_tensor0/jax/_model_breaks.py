@@ -18,7 +18,7 @@ from torch_tensor0.modelling._compiled import programs_for
 from torch_tensor0.modelling._hooks import has_program
 from torch_tensor0.modelling._statistics import StatisticSpec
 from torch_tensor0.processes._process import sampler_of
-from torch_tensor0.sampling._event_counts import moving_counts
+from torch_tensor0.sampling._event_counts import events_that_never_come, moving_counts
 from torch_tensor0.sampling._model_jumps import hidden_in
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling._zero_rates import moves_scores
@@ -41,6 +41,7 @@ class Motion(NamedTuple):
     breaks: list[InModel]
     rates: Places  # Those of the leaves that set a rate of jumps.
     moves_scores: bool = False  # A likelihood ratio has a share in the derivative.
+    endless: str | None = None  # The place of a jump that is there only if some times of events are infinite.
 
 
 def motion_of(recipe: Recipe, stand_ins: Sequence[Tensor], moving: Places) -> Motion:
@@ -59,7 +60,8 @@ def motion_of(recipe: Recipe, stand_ins: Sequence[Tensor], moving: Places) -> Mo
         breaks += [InModel(JUMP, f"`{each.opcode}`{each.place}", None) for each in moving_counts(sampler)]
         breaks += _in_steps(sampler) if definition.untraced else []
         if not definition.can_be_scored():
-            return Motion(True, breaks, ())
+            moved = [each for each in events_that_never_come(sampler) if not fixed.issuperset(each.inputs)]
+            return Motion(True, breaks, (), endless=f"`{moved[0].opcode}`{moved[0].place}" if moved else None)
         program = programs_for(definition.key_for(sampler="independent", is_scored=True)).main
         ports = [number for number, port in enumerate(program.inputs) if port.name not in fixed]
         paths = [value for own in program.observed[:-1] for value in own]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch_tensor0.engine.ir._arrays import join
 from torch_tensor0.engine.ir._expr import Expr
 from torch_tensor0.engine.ir._program import Port, Program
+from torch_tensor0.engine.jumps._infinities import with_unknown_slopes
 from torch_tensor0.engine.jumps._surrogate import PATHS, may_jump
 from torch_tensor0.engine.payoffs._ending import Ending
 from torch_tensor0.modelling._compiled import ProgramKey, programs_for
@@ -45,6 +46,7 @@ def ended_text(key: ProgramKey, ending: Ending, is_summed: bool) -> str:
     program = Program(
         (*model.inputs, *ending.ports), ports, initial, model.updated, (*observed.values(),), noted
     )
+    program = with_unknown_slopes(program)
     return replace(program, inputs=(*program.inputs, PATHS)).text if may_jump(program.text) else program.text
 
 

@@ -5,20 +5,15 @@ shows it, so the model makes the slope of such a wait NaN. A test for infinity h
 """
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
 
 from torch_tensor0.engine.ir._expr import Expr, is_constant, node, operands_first
 from torch_tensor0.engine.ir._program import Program
 
 
-def with_unknown_slopes(program: Program, moving: Collection[Expr]) -> Program | None:
-    """``program`` with those NaN slopes on its results. None unless it tests a ``moving`` value so."""
-    values = operands_first(program.roots())
-    tests = (x for x in values if x.op == "eq" and any(map(_is_infinity, x.operands)))
-    if not program.has_end or not any(operand in moving for test in tests for operand in test.operands):
-        return None
-    waits = [value for value in values if value in moving and _is_wait_without_slope(value)]
+def with_unknown_slopes(program: Program) -> Program:
+    """``program``, which has an end, with the NaN slopes of its waits on each of its results."""
+    waits = list(filter(_is_wait_without_slope, operands_first(program.updated.values())))
 
     def marked(result: Expr) -> Expr:
         for wait in waits:
@@ -26,7 +21,7 @@ def with_unknown_slopes(program: Program, moving: Collection[Expr]) -> Program |
         return result
 
     observed = tuple(tuple(map(marked, own)) for own in program.observed)
-    return replace(program, observed=observed) if waits else None
+    return replace(program, observed=observed) if waits else program
 
 
 def _is_infinity(value: Expr) -> bool:

@@ -17,7 +17,6 @@ from torch_tensor0.engine.jumps._candidates import Watched, Window
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge, gates_under, random_values, sections_of
 from torch_tensor0.engine.jumps._hints import hints_of
-from torch_tensor0.engine.jumps._infinities import with_unknown_slopes
 from torch_tensor0.engine.jumps._normal_form import in_normal_form
 from torch_tensor0.engine.jumps._offers import Offers
 from torch_tensor0.engine.jumps._schedules import merged_across_dates
@@ -61,11 +60,9 @@ def surrogate_of(
     moving = following_inputs(program, wrt)
     if not _has_moving_marks(program, moving):
         return None
-    marked = with_unknown_slopes(program, moving)
-    normal = parse_recursion(in_normal_form(marked or program, points, moving.__contains__).text)
+    normal = parse_recursion(in_normal_form(program, points, moving.__contains__).text)
     edges = _edges_of(normal, wrt)
-    has_discrete = any(value.op == "discrete" for value in operands_first(program.roots()))
-    if not (edges or has_discrete or marked):
+    if not edges and not any(value.op == "discrete" for value in operands_first(program.roots())):
         return None
     surrogate, pilot = _with_twins(normal, edges, outputs, Dates(normal, points))
     in_form = compensated if plain else str

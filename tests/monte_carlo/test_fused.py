@@ -191,6 +191,26 @@ def test_a_cuda_graph_replays_greeks_with_new_values(cuda):
     assert_close(captured, greeks())
 
 
+def test_a_cuda_graph_takes_differences_once_the_feller_condition_breaks(cuda):
+    spot, sigma = wrt = leaves(cuda, 1.0, 0.2)
+    process, key = p.Heston(1.5, 0.04, sigma, -0.7, 0.0, 9, spot), torch.tensor([1, 0], device=cuda)
+
+    def greeks():
+        return process.greeks(lambda q: (q.s[:, -1] - 1).relu(), 5000, wrt, key=key)
+
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(side):
+        greeks()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=side):
+        captured = greeks()
+    for value in (0.25, 1.0):
+        with torch.no_grad():
+            sigma.fill_(value)
+        graph.replay()
+        assert_close(captured, greeks())
+
+
 @pytest.mark.parametrize(
     ("process", "f", "reason"),
     [

@@ -46,7 +46,7 @@ def assert_greeks(found, closed_form, wrt, share=0.1):
         assert_covers(estimate, expected, share)
 
 
-def test_a_layer_would_be_biased_where_the_mean_is_not(device):
+def test_exact_steps_on_a_grid_too_coarse_for_a_layer(device):
     """The chance of a low variance after exact steps is that of a noncentral chi-square."""
 
     def chance(x0):

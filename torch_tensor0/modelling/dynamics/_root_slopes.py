@@ -118,7 +118,9 @@ class Edge(NamedTuple):
         # Fitted like Euler's. A coarse grid has too few steps to need a layer.
         layer = is_heavy.where(self.variance * (compounding_time(self.speed, h) / 60 - h / 4), 0.0)
         is_inside = (mean > 0) & (mean < layer)
-        scaled = detached(drawn / is_inside.where(mean, 1.0)) * mean
+        # Even without one, slopes within a step's reach of 0 have too heavy a tail for a standard error.
+        is_near = is_heavy & (node("index") > 0) & (mean < self.variance * h)
+        scaled = detached(drawn / is_inside.where(mean, 1.0)) * approximated(mean, is_near)
         # The outer choice is the same for all paths, so that a kernel can skip all the rest.
         shift = is_heavy.where(is_inside.where(detached(share) * (scaled - drawn), 0.0), 0.0)
         steadied = with_slopes_of(value, value + shift)

@@ -437,6 +437,39 @@ def test_a_rare_atom_on_the_boundary_can_be_met(device):
     assert shift.grad.item() == pytest.approx(stats.norm.pdf(2.7), rel=0.3)
 
 
+def tripled(y, level):
+    """``y > level``, in a unit that is far from linear across a window."""
+    return (3 * y).exp() > math.exp(3 * level)
+
+
+@pytest.mark.parametrize("unit", [tripled, lambda y, level: y * y > level**2], ids=["exp", "square"])
+def test_one_boundary_in_curved_units_in_a_tail_is_as_good_as_one_comparison(device, unit):
+    def both(z, shift):
+        return (z[:, 0] + shift > 2.75) & unit(z[:, 0] + shift, 2.75)
+
+    found = slope_in_a_shift(both, 100_000, device, n=2)
+    single = slope_in_a_shift(lambda z, shift: z[:, 0] + shift > 2.75, 100_000, device, n=2)
+    assert abs(found.mean - stats.norm.pdf(2.75)) < 3 * found.stderr < 5 * single.stderr
+
+
+def test_a_comparison_in_a_curved_unit_does_not_seem_to_move_away_from_its_partner(device):
+    """No path meets both conditions, so only an error in their relative motion gives a slope."""
+
+    def neither(z, shift):
+        return (z[:, 0] + shift > 1) & ~tripled(z[:, 0] + shift, 1)
+
+    assert abs(slope_in_a_shift(neither, 30_000, device, n=2).mean) < 0.01 * stats.norm.pdf(1)
+
+
+def test_another_comparison_does_not_empty_a_window_in_a_heavy_tail(device):
+    def f(z, shift):
+        return (z[:, 0] + shift > 0) & tripled(z[:, 1] + shift, 2.5)
+
+    found = slope_in_a_shift(f, 100_000, device)
+    truth = stats.norm.pdf(2.5) / 2 + stats.norm.pdf(0) * stats.norm.sf(2.5)
+    assert abs(found.mean - truth) < 3 * found.stderr < 0.5 * truth
+
+
 def test_a_window_in_a_heavy_tail_holds_enough_paths(device):
     found = slope_in_a_shift(lambda z, shift: (z[:, 0] + shift).exp() > math.exp(3), 100_000, device, n=2)
     assert abs(found.mean - stats.norm.pdf(3)) < 3 * found.stderr < stats.norm.pdf(3)

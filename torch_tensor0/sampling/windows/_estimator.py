@@ -163,7 +163,7 @@ def _flipped(
         values, _, is_coarse = first.gaps[key][number]
         refusals[key].append(refused(order=1, problem=_TOO_RARE, is_due=~is_zero(values).all() & is_blank))
         if chunk.has_twins:
-            size, width, is_one_sided = decisions
+            size, width, is_one_sided, _ = decisions
             refusals[key].append(refused(order=1, problem=_ONE_SIDED, is_due=is_one_sided & (size < width)))
         if is_coarse is not None:
             refusals[key].append(refused(order=1, problem=_COARSE, is_due=is_coarse.float().mean() > 0.01))

@@ -5,7 +5,7 @@ All tables here have a row for each path, and a column for each decision in the 
 Decisions whose gaps are exactly as large lie on one boundary, as ``x > k`` and ``x <= k`` do. Flipped one by
 one they would shift it, so the first of them leads and the others follow. Equal gaps may still move apart, as
 those of two equal strikes do. So a follower is sometimes flipped alone, with the weight by which its chance
-exceeds that of its leader: 0, but not in the derivatives. Gaps that ``_units`` finds to be proportional are
+exceeds that of its leader: 0, but not in the derivatives. Gaps that ``_units`` finds to vanish together are
 tied in the same way, and a follower is then measured in the unit of its leader.
 """
 
@@ -23,8 +23,9 @@ from torch_tensor0.sampling.windows._widths import flip_chance, sampling_chance
 _TOGETHER = 0.75
 # How many of a path's latest leaders a decision can follow, if a flip has changed its gap.
 _RECENT = 4
-# Across a window, the ratio of two gaps on one boundary may change by this factor, as for a logarithm.
-_UNIT_DRIFT = 1.1
+# The logarithm of the ratio of two gaps on one boundary may miss its line by this and half the line's rise.
+_UNIT_DRIFT = 0.1
+_HIGHEST_RISE = 0.7  # The line is followed no further than this.
 _PRIME = 2**31 - 1
 
 
@@ -34,6 +35,7 @@ class Decisions(NamedTuple):
     size: Tensor
     width: Tensor
     is_one_sided: Tensor
+    is_above: Tensor
 
     def distance(self) -> Tensor:
         """The way from the boundary, as a share of the window. It stays at 1 outside."""
@@ -59,18 +61,25 @@ class _Ties(NamedTuple):
     followers: Tensor  # The number that the leader has.
 
 
-def _boundaries(decisions: Decisions, units: Units | None) -> Tensor:
-    """The boundary of each decision, which is that of its partner wherever their gaps are in proportion."""
+def _boundaries(decisions: Decisions, units: Units | None) -> tuple[Tensor, Tensor | None]:
+    """The boundary of each decision, which is that of its partner wherever their gaps are as ``units`` say.
+
+    With ``units``, also the slope in each size of the logarithm of its leader's size over its own.
+    """
     boundaries = decisions.boundary()
     if units is None:
-        return boundaries
-    drift = decisions.size * units.ratio / decisions.size[:, units.partner]
+        return boundaries, None
+    own_slopes = units.slope.where(decisions.is_above, -units.slope)
+    rise = (own_slopes * decisions.size).clamp(-_HIGHEST_RISE, _HIGHEST_RISE)
+    drift = (decisions.size[:, units.partner] / decisions.size / units.ratio).log() - rise
     is_alike = decisions.is_one_sided == decisions.is_one_sided[:, units.partner]
-    is_tied = (drift < _UNIT_DRIFT) & (drift > 1 / _UNIT_DRIFT) & is_alike & boundaries.isfinite()
+    is_tied = (drift.abs() < _UNIT_DRIFT + rise.abs() / 2) & is_alike & boundaries.isfinite()
     is_tied = is_tied & boundaries[:, units.partner].isfinite()
+    slopes = torch.zeros_like(own_slopes)
     for _ in range(2):  # A partner may have one of its own.
         boundaries = boundaries[:, units.partner].where(is_tied, boundaries)
-    return boundaries
+        slopes = (own_slopes + units.ratio * slopes[:, units.partner]).where(is_tied, 0)
+    return boundaries, slopes
 
 
 def _ties_of(boundaries: Tensor) -> _Ties:
@@ -128,9 +137,8 @@ class Flips:
             self._rows = (decisions.size < decisions.width).any(1).nonzero()[:, 0]
             decisions, seeds = _rows(decisions, self._rows), seeds[self._rows]
         self._planned = decisions
-        self._ties = ties = _ties_of(_boundaries(decisions, units))
-        # It takes the gap of a follower to the unit of its leader.
-        self._scales = None if units is None else decisions.size.gather(1, ties.leader) / decisions.size
+        boundaries, self._slopes = _boundaries(decisions, units)
+        self._ties = ties = _ties_of(boundaries)
         chances = sampling_chance(decisions.distance()).where(ties.place == 0, 0)
         hazards = -(-chances).log1p().cumsum(1)
         self._any_flip = -(-hazards[:, -1]).expm1()
@@ -192,15 +200,23 @@ class Flips:
         ]
         return (sizes[0] - sizes[1]).abs() > self._first_width
 
+    def _in_units_of_leaders(self, sizes: Tensor, follows: Tensor) -> Tensor:
+        """These ``sizes`` of gaps, with each one that ``follows`` as a function in the unit of its leader."""
+        if self._slopes is None:
+            return sizes
+        planned, own = self._planned.size, sizes.where(follows, 0)
+        ratios = (planned.gather(1, self._ties.leader) / planned).where(follows, 1)
+        # The ratio changes as the gap moves. Without that, a follower would seem to leave its leader.
+        return (own * ratios * (1 + self._slopes * (own - own.detach()))).where(follows, sizes)
+
     def weights(self) -> Tensor:
         """For each path, the chance of its flips over the chance with which they were drawn."""
         met, ties = joined(self._met), self._ties
         is_loose, is_flipped = torch.cat(self._loose, 1), torch.cat(self._flipped, 1)
         follows = (ties.place > 0) & ~is_loose
-        if self._scales is not None:
-            met = met._replace(size=met.size * self._scales.where(follows, 1))
+        met = met._replace(size=self._in_units_of_leaders(met.size, follows))
         distance = met._replace(width=met.width.gather(1, ties.leader).where(follows, met.width)).distance()
-        chance = flip_chance(torch, distance, met.is_one_sided)
+        chance = flip_chance(distance, met.is_one_sided)
         drawn = sampling_chance(distance.detach())
         excess = (chance - chance.gather(1, ties.leader)).where(follows, 0)
         excess = excess - excess.detach()

@@ -73,7 +73,7 @@ def _measure(gaps: Tensor, relative: Tensor, has_dates: bool, tally: Tensor | No
     """The parts of the ``Window`` of ``gaps``. Given the ``Tally`` of earlier gaps, that after these."""
     if tally is not None:
         return after(Tally.unpacked(tally), gaps, relative.to(tally)).packed()
-    window = window_of(torch, lambda values: values.sort(dim=-1).values, gaps, relative.to(gaps), has_dates)
+    window = window_of(gaps, relative.to(gaps), has_dates)
     return torch.stack([part.to(gaps.dtype) for part in window])
 
 

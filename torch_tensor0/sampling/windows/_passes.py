@@ -277,7 +277,7 @@ def decisions_of(gap: Tensor, outcome: Tensor, placed: Placed) -> Decisions:
     above, below = placed.window.above.flatten(), placed.window.below.flatten()
     size = gap * (2 * ((gap > 0) | (outcome & (gap == 0))) - 1)  # Unlike abs, it has a slope at 0.
     size, is_above = (part.movedim(placed.axis, 0).reshape(-1, len(above)) for part in (size, outcome))
-    return Decisions(size, above.where(is_above, below), (above != below).expand(size.shape))
+    return Decisions(size, above.where(is_above, below), (above != below).expand(size.shape), is_above)
 
 
 class SamplingPass(Watcher):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +21,7 @@ from torch_tensor0.sampling.windows._gaps import (
 from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
 from torch_tensor0.sampling.windows._lookout import Lookout
 from torch_tensor0.sampling.windows._passes import SamplingPass
-from torch_tensor0.sampling.windows._units import Units, units_of
+from torch_tensor0.sampling.windows._units import Samples, Units, units_of
 from torch_tensor0.sampling.windows._watcher import Key, Watcher
 
 # The paths of a pilot come this many at a time, or the second if the budget is small. Other axes are seldom
@@ -44,11 +45,11 @@ class Measured(NamedTuple):
     units: Units | None
 
 
-def _measured(samples: dict[GapKey, Sample], relative: Any) -> Measured:
+def _measured(samples: Samples, relative: Any, larger: Callable[[int], Samples]) -> Measured:
     windows = jump_windows(samples, relative)
     without_axis = {site for (site, _), sample in samples.items() if sample.axis is None}
     served = {key: windows[key] for key in samples if key[0] not in without_axis}
-    return Measured({key: windows[key] for key in samples}, units_of(samples, served))
+    return Measured({key: windows[key] for key in samples}, units_of(samples, served, larger))
 
 
 class Widths:
@@ -58,8 +59,11 @@ class Widths:
         self.relative, self.axis, self.size = relative, axis, size
 
     def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> Measured:
-        samples = {key: sample_of(values, count, self.axis, self.size) for key, values in gaps.items()}
-        windows, units = _measured(samples, self.relative)
+        def samples(size: int) -> Samples:
+            size = max(size, self.size)
+            return {key: sample_of(values, count, self.axis, size) for key, values in gaps.items()}
+
+        windows, units = _measured(samples(self.size), self.relative, samples)
         return Measured(Lookout(windows, self.relative).show(gaps, count), units)
 
     def of_kink(self, count: int, key: GapKey, gap: Tensor, is_new: bool) -> Placed:
@@ -77,15 +81,16 @@ class Pilot(Widths):
 
     def __init__(self, relative: Any, axis: int, run: Run, m: int, chunk: int, device: torch.device) -> None:
         super().__init__(relative, axis, min(sample_size(m), m))
-        self._run, self._device = run, device
-        self._piece = _PIECE if chunk >= _PIECE else _SMALL_PIECE
+        self._run, self._device, self._m, self._chunk = run, device, m, chunk
         self._jumps: dict[frozenset[Key], tuple[Lookout, Units | None]] = {}
         self._kinks: dict[GapKey, Lookout] | None = None
 
     def of_jumps(self, gaps: dict[GapKey, Tensor], count: int) -> Measured:
         keys = frozenset(key for key, _ in gaps)
         if keys not in self._jumps:
-            windows, units = _measured(self._samples(keys), self.relative)
+            windows, units = _measured(
+                self._samples(keys, self.size), self.relative, partial(self._samples, keys)
+            )
             self._jumps[keys] = Lookout(windows, self.relative), units
         lookout, units = self._jumps[keys]
         if lookout.fits(gaps, count):
@@ -96,18 +101,22 @@ class Pilot(Widths):
         if self._kinks is None:
             self._kinks = {
                 own: Lookout({own: kink_window(sample, self.relative)}, self.relative)
-                for own, sample in self._samples(None).items()
+                for own, sample in self._samples(None, self.size).items()
             }
         lookout = self._kinks.get(key)
         if lookout is None or not lookout.fits({key: gap}, count):
             return super().of_kink(count, key, gap, is_new)
         return (lookout.show({key: _off_the_kink(gap)}, count) if is_new else lookout.windows)[key]
 
-    def _samples(self, keys: frozenset[Key] | None) -> dict[GapKey, Sample]:
+    def _samples(self, keys: frozenset[Key] | None, size: int) -> Samples:
+        size = min(max(size, self.size), self._m)
+        piece = _PIECE if self._chunk >= _PIECE else _SMALL_PIECE
+        if size > self.size:  # So many paths would take too many calls.
+            piece *= max(min(size, self._chunk) // piece, 1)
         passes = []
         with torch.no_grad(), drawing_from_states(random_states(self._device)):
-            for done in range(0, self.size, self._piece):
-                passes.append(SamplingPass(min(self._piece, self.size - done), keys))
+            for done in range(0, size, piece):
+                passes.append(SamplingPass(min(piece, size - done), keys))
                 self._run(passes[-1], done)
         for each in reversed(passes):
             for generator, state in each.generators.items():
@@ -118,7 +127,5 @@ class Pilot(Widths):
             parts = [each.gaps[key] for each in passes if key in each.gaps]
             with suppress(*UNSUITED):
                 parts = [part.flatten() if axis is None else part.movedim(axis, -1) for part in parts]
-                samples[key] = Sample(
-                    axis, torch.cat(parts, -1)[..., : self.size * (16 if axis is None else 1)]
-                )
+                samples[key] = Sample(axis, torch.cat(parts, -1)[..., : size * (16 if axis is None else 1)])
         return samples

@@ -1,11 +1,9 @@
-"""The window around a boundary: its widths, from a sample of the gaps, and its profile.
-
-The formulas serve torch and JAX, as ``xp``.
-"""
+"""The window around a boundary: its widths, from a sample of the gaps, and its profile."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import torch
 
 # Half of a standard normal's mass is this close to 0.
 _HALF_MASS = 0.6745
@@ -22,6 +20,8 @@ _ONE_SIDED_WIDTH, ONE_SIDED_VARIANCE = 1.5, 8
 # So many samples in a row are a cluster if they lie this many times as densely as those of a whole window.
 # By chance, they do in about one window of 10,000.
 _CLUSTER_SAMPLES, _CLUSTER_DENSITY = 32, 2.5
+# The steps of so many samples nearest to a boundary stand for all, if they are this many times as large.
+_NEAR_SAMPLES, _MUCH_LARGER = 32, 2
 # A window reaches this share of the way to a cluster, whose tail the sample does not show.
 WAY_TO_A_CLUSTER = 2 / 3
 
@@ -53,68 +53,70 @@ def relative_width(m: Any, sampler: str) -> Any:
     return (width**-4 + 16) ** -0.25
 
 
-def window_of(xp: Any, sort: Callable[[Any], Any], gaps: Any, relative: Any, has_dates: bool) -> Window:
+def window_of(gaps: Any, relative: Any, has_dates: bool) -> Window:
     """The window of each entry of ``gaps``, whose last axis is a sample of paths.
 
     A window leaves out the atoms, narrow clusters and ends of the distribution, since it assumes a smooth
     density. If one of those is at the boundary or near it, the window lies on the other side alone.
 
     Args:
-        xp: torch or jax.numpy.
-        sort: It sorts along the last axis.
         gaps: A gap of 0 must be given as the smallest normal number, with the sign of its side.
         relative: The result of ``relative_width``.
         has_dates: Whether the other axes may be dates, between which the decisions interact.
     """
-    ordered, is_atom, is_free = _classified(xp, sort, gaps)
-    spread = _spread(xp, ordered, is_free)
-    limit = _step_limit(xp, sort, gaps, spread) if has_dates else xp.full_like(spread, math.inf)
+    ordered, is_atom, is_free = _classified(gaps)
+    spread = _spread(ordered, is_free)
+    limit = _step_limit(gaps, spread) if has_dates else torch.full_like(spread, math.inf)
     counts, scales, rooms, ends = [], [], [], []
     for distance, is_here in ((ordered, ordered > 0), (-ordered, ordered < 0)):
         counts.append((is_free & is_here).sum(-1))
-        median = abs(_quantile(xp, ordered, is_free & is_here, 0.5))
-        scales.append(xp.where(counts[-1] > 0, xp.minimum(median / _HALF_MASS, limit), 0))
-        rooms.append(xp.amin(xp.where(is_atom & is_here, distance, math.inf), axis=-1))
-        ends.append(xp.amax(xp.where(is_free & is_here, distance, 0), axis=-1))
+        median = abs(_quantile(ordered, is_free & is_here, 0.5))
+        scales.append(torch.where(counts[-1] > 0, torch.minimum(median / _HALF_MASS, limit), 0))
+        rooms.append(torch.amin(torch.where(is_atom & is_here, distance, math.inf), dim=-1))
+        ends.append(torch.amax(torch.where(is_free & is_here, distance, 0), dim=-1))
 
     fewest = min(_FEWEST_ON_A_SIDE, max(gaps.shape[-1] // 8, 1))
-    both = relative * xp.minimum(*scales)
+    both = relative * torch.minimum(*scales)
     # A side with few samples is the far end of a tail if the other is thin there too. Else the gaps may end.
     is_thin = (is_free & (abs(ordered) < (relative * spread)[..., None])).sum(-1) < 2 * _FEWEST_ON_A_SIDE
-    tail_scale = xp.maximum(_TAIL_SCALE * spread, _decay_length(xp, ordered, counts[0] < counts[1]))
-    in_a_tail = xp.where(is_thin, relative * xp.minimum(tail_scale, limit), 0)
-    both = xp.minimum(xp.where(xp.minimum(*counts) >= fewest, both, in_a_tail), xp.minimum(*rooms))
-    nearest = xp.minimum(xp.minimum(*rooms), xp.minimum(*(xp.where(end > 0, end, math.inf) for end in ends)))
+    tail_scale = torch.maximum(_TAIL_SCALE * spread, _decay_length(ordered, counts[0] < counts[1]))
+    in_a_tail = torch.where(is_thin, relative * torch.minimum(tail_scale, limit), 0)
+    both = torch.minimum(
+        torch.where(torch.minimum(*counts) >= fewest, both, in_a_tail), torch.minimum(*rooms)
+    )
+    nearest = torch.minimum(
+        torch.minimum(*rooms), torch.minimum(*(torch.where(end > 0, end, math.inf) for end in ends))
+    )
     # The extreme over many dates has an atom or an end at the start. Next to that its density changes within
     # one step, which is about the spread times twice the mass of the atom.
-    mass = (is_atom & xp.isfinite(ordered)).sum(-1) / gaps.shape[-1]
-    layer = nearest + spread * xp.clip(2 * mass, _THINNEST_LAYER, None)
-    widest = xp.where(spread > 0, xp.minimum(spread / _HALF_MASS, layer), math.inf)
+    mass = (is_atom & torch.isfinite(ordered)).sum(-1) / gaps.shape[-1]
+    layer = nearest + spread * torch.clip(2 * mass, _THINNEST_LAYER, None)
+    widest = torch.where(spread > 0, torch.minimum(spread / _HALF_MASS, layer), math.inf)
     above, below = (
-        xp.where(
+        torch.where(
             (count >= fewest) | (count > other),
-            xp.minimum(_ONE_SIDED_WIDTH * relative * xp.minimum(scale, widest), room),
+            torch.minimum(_ONE_SIDED_WIDTH * relative * torch.minimum(scale, widest), room),
             0,
         )
         for count, other, scale, room in zip(counts, counts[::-1], scales, rooms, strict=True)
     )
-    reach = (xp.maximum(both, above), xp.maximum(both, below))
-    room_above, room_below = _rooms_beside_clusters(xp, ordered, is_free, reach, relative)
-    above, below = xp.minimum(above, room_above), xp.minimum(below, room_below)
-    both = xp.minimum(both, xp.minimum(room_above, room_below))
-    is_two_sided = ONE_SIDED_VARIANCE * both >= xp.maximum(above, below)
-    tiny = xp.finfo(gaps.dtype).tiny
+    reach = (torch.maximum(both, above), torch.maximum(both, below))
+    room_above, room_below = _rooms_beside_clusters(ordered, is_free, reach, relative)
+    above, below = torch.minimum(above, room_above), torch.minimum(below, room_below)
+    both = torch.minimum(both, torch.minimum(room_above, room_below))
+    is_two_sided = ONE_SIDED_VARIANCE * both >= torch.maximum(above, below)
+    tiny = torch.finfo(gaps.dtype).tiny
     above, below = (
-        xp.where(is_two_sided, both, xp.where(is_wider & (width > tiny), width, 0))
+        torch.where(is_two_sided, both, torch.where(is_wider & (width > tiny), width, 0))
         for width, is_wider in ((above, above >= below), (below, below > above))
     )
     inside = (is_free & (ordered < above[..., None]) & (-ordered < below[..., None])).sum(-1)
-    is_never_crossed = (xp.minimum(*counts) == 0) & (inside >= 2 * _FEWEST_ON_A_SIDE)
-    clearance = xp.where((above + below > 0) & (spread > 0), nearest / spread, math.inf)
-    return Window(above, below, xp.minimum(*rooms) <= tiny, is_never_crossed, clearance)
+    is_never_crossed = (torch.minimum(*counts) == 0) & (inside >= 2 * _FEWEST_ON_A_SIDE)
+    clearance = torch.where((above + below > 0) & (spread > 0), nearest / spread, math.inf)
+    return Window(above, below, torch.minimum(*rooms) <= tiny, is_never_crossed, clearance)
 
 
-def flip_chance(xp: Any, distance: Any, is_one_sided: Any) -> Any:
+def flip_chance(distance: Any, is_one_sided: Any) -> Any:
     """The weight of the wrong decision at ``distance`` from the boundary, which runs from 0 to 1.
 
     A one-sided profile starts at 1 and is flat there, to join the other side smoothly. Its integral is 0, so
@@ -122,7 +124,7 @@ def flip_chance(xp: Any, distance: Any, is_one_sided: Any) -> Any:
     """
     two_sided = 0.5 + distance * (9 / 16 + 3 / 16 * distance)
     one_sided = 1 + distance * (3 - 24 * distance)
-    return (1 - distance) ** 3 * xp.where(is_one_sided, one_sided, two_sided)
+    return (1 - distance) ** 3 * torch.where(is_one_sided, one_sided, two_sided)
 
 
 def sampling_chance(distance: Any) -> Any:
@@ -143,17 +145,17 @@ def most_repeats(size: int) -> int:
     return max(size // _ATOM_RARITY, 2)
 
 
-def _classified(xp: Any, sort: Callable[[Any], Any], gaps: Any) -> tuple[Any, Any, Any]:
+def _classified(gaps: Any) -> tuple[Any, Any, Any]:
     """The gaps in order, which of them are atoms, and which are finite and no atoms."""
-    ordered = sort(xp.where(xp.isfinite(gaps), gaps, math.inf))
+    ordered = gaps.where(gaps.isfinite(), math.inf).sort().values
     reach = most_repeats(gaps.shape[-1])
-    margin = xp.full_like(ordered[..., :reach], math.nan)
-    is_atom = ordered == xp.concatenate([ordered[..., reach:], margin], -1)
-    is_atom = is_atom | (ordered == xp.concatenate([margin, ordered[..., :-reach]], -1))
-    return ordered, is_atom, xp.isfinite(ordered) & ~is_atom
+    margin = torch.full_like(ordered[..., :reach], math.nan)
+    is_atom = ordered == torch.cat([ordered[..., reach:], margin], -1)
+    is_atom = is_atom | (ordered == torch.cat([margin, ordered[..., :-reach]], -1))
+    return ordered, is_atom, torch.isfinite(ordered) & ~is_atom
 
 
-def _rooms_beside_clusters(xp: Any, ordered: Any, is_free: Any, reach: tuple[Any, Any], relative: Any) -> Any:
+def _rooms_beside_clusters(ordered: Any, is_free: Any, reach: tuple[Any, Any], relative: Any) -> Any:
     """How far a window may go above and below 0, for the narrow clusters within its ``reach`` on those sides.
 
     The differences of two prices form one, if the step between them may have no noise. A cluster that touches
@@ -161,7 +163,7 @@ def _rooms_beside_clusters(xp: Any, ordered: Any, is_free: Any, reach: tuple[Any
     """
     run = max(_CLUSTER_SAMPLES, most_repeats(ordered.shape[-1]))
     if ordered.shape[-1] <= run:
-        return [xp.full_like(side, math.inf) for side in reach]
+        return [torch.full_like(side, math.inf) for side in reach]
     above, below = (side[..., None] for side in reach)
     is_inside = is_free & (ordered < above) & (-ordered < below)
     spans, middles = ordered[..., run:] - ordered[..., :-run], ordered[..., run // 2 : run // 2 - run]
@@ -169,51 +171,69 @@ def _rooms_beside_clusters(xp: Any, ordered: Any, is_free: Any, reach: tuple[Any
     is_dense = is_dense & is_inside[..., run:] & is_inside[..., :-run]
 
     def least(values: Any) -> Any:
-        return xp.amin(xp.where(is_dense, values, math.inf), axis=-1)
+        return torch.amin(torch.where(is_dense, values, math.inf), dim=-1)
 
     lowest, highest, nearest = least(middles), -least(-middles), least(abs(middles))
     radius = (highest - lowest) / 2
-    room = xp.maximum(WAY_TO_A_CLUSTER * nearest, relative * radius)
-    return [xp.where(is_here | (nearest < radius), room, math.inf) for is_here in (highest > 0, lowest < 0)]
+    room = torch.maximum(WAY_TO_A_CLUSTER * nearest, relative * radius)
+    return [
+        torch.where(is_here | (nearest < radius), room, math.inf) for is_here in (highest > 0, lowest < 0)
+    ]
 
 
-def _quantile(xp: Any, ordered: Any, is_counted: Any, level: float) -> Any:
-    ranks = xp.cumsum(is_counted, -1)
-    return xp.amin(xp.where(is_counted & (ranks >= level * ranks[..., -1:]), ordered, math.inf), axis=-1)
+def _quantile(ordered: Any, is_counted: Any, level: float) -> Any:
+    ranks = torch.cumsum(is_counted, -1)
+    return torch.amin(torch.where(is_counted & (ranks >= level * ranks[..., -1:]), ordered, math.inf), dim=-1)
 
 
-def _spread(xp: Any, ordered: Any, is_counted: Any) -> Any:
+def _spread(ordered: Any, is_counted: Any) -> Any:
     """What would be the standard deviation of a normal sample. Heavy tails do not inflate it."""
-    quartiles = _quantile(xp, ordered, is_counted, 0.75) - _quantile(xp, ordered, is_counted, 0.25)
-    return xp.where(xp.isfinite(quartiles), quartiles / (2 * _HALF_MASS), 0)
+    quartiles = _quantile(ordered, is_counted, 0.75) - _quantile(ordered, is_counted, 0.25)
+    return torch.where(torch.isfinite(quartiles), quartiles / (2 * _HALF_MASS), 0)
 
 
-def _decay_length(xp: Any, ordered: Any, is_upper: Any) -> Any:
+def _free_spread(values: Any) -> Any:
+    """The spread of those ``values`` that are no atoms."""
+    ordered, _, is_free = _classified(values)
+    return _spread(ordered, is_free)
+
+
+def _decay_length(ordered: Any, is_upper: Any) -> Any:
     """The length over which the upper or the lower tail of a sample falls by a factor of e.
 
     In a heavy tail, such as that of a price with a high volatility, that is many times the spread.
     """
     outer, inner = _FEWEST_ON_A_SIDE, 4 * _FEWEST_ON_A_SIDE
     if ordered.shape[-1] < 8 * inner:
-        return xp.zeros_like(ordered[..., 0])
+        return torch.zeros_like(ordered[..., 0])
     upper, lower = (
         ordered[..., -1 - outer] - ordered[..., -1 - inner],
         ordered[..., inner] - ordered[..., outer],
     )
-    length = xp.where(is_upper, upper, lower) / math.log(inner / outer)
-    return xp.where(xp.isfinite(length), length, 0)
+    length = torch.where(is_upper, upper, lower) / math.log(inner / outer)
+    return torch.where(torch.isfinite(length), length, 0)
 
 
-def _step_limit(xp: Any, sort: Callable[[Any], Any], gaps: Any, spread: Any) -> Any:
-    """The spread of the step from each entry's neighbour, along whichever axis makes it smallest."""
-    limit = xp.full_like(spread, math.inf)
+def _step_limit(gaps: Any, spread: Any) -> Any:
+    """The spread of the step from each entry's neighbour, along whichever axis makes it smallest.
+
+    Steps may be far larger at the boundary than elsewhere, as they are high up in a heavy tail.
+    """
+    limit = torch.full_like(spread, math.inf)
+    nearest = abs(gaps).topk(min(_NEAR_SAMPLES, gaps.shape[-1]), largest=False).indices
+    near_gaps = gaps.gather(-1, nearest)
     for axis, length in enumerate(gaps.shape[:-1]):
         if length > 1:
-            ordered, _, is_free = _classified(xp, sort, xp.diff(gaps, axis=axis))
-            steps = _spread(xp, ordered, is_free)
-            steps = xp.concatenate([steps[(*[slice(None)] * axis, slice(1))], steps], axis)
-            # Entries that differ by a constant, as those of several strikes do, are no dates.
-            are_dates = steps > 1e-3 * spread
-            steps = xp.maximum(steps, spread / (2 * length**0.5))
-            limit = xp.where(are_dates, xp.minimum(limit, steps), limit)
+            changes = gaps.diff(dim=axis)
+            steps = _free_spread(changes)
+            steps = torch.cat([steps.narrow(axis, 0, 1), steps], axis)
+            near_changes = torch.cat([-changes.narrow(axis, 0, 1), changes], axis).gather(-1, nearest)
+            near_steps = _free_spread(near_changes)
+            are_larger = near_steps > _MUCH_LARGER * steps
+            # Entries that differ by a constant, as those of several strikes do, are no dates. Nor is one that
+            # varies far more than its neighbour, as it does in another unit.
+            is_apart = _free_spread(near_gaps) > _MUCH_LARGER * _free_spread(near_gaps - near_changes)
+            are_dates = (steps > 1e-3 * spread) & ~(are_larger & is_apart)
+            steps = near_steps.where(are_larger, steps).maximum(spread / (2 * length**0.5))
+            limit = torch.where(are_dates, torch.minimum(limit, steps), limit)
     return limit

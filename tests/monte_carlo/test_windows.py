@@ -256,6 +256,23 @@ def test_compiled_whole(device, fresh_compiler):
     assert [slope.item() for slope in slopes] == pytest.approx([half, -half / 1.1], rel=0.12)
 
 
+def test_a_jump_is_refused_in_many_compiled_chunks_and_a_kink_is_not(device, fresh_compiler):
+    """Each chunk would have too few paths to see a cluster that matters to the whole mean."""
+
+    def means(spot):
+        gbm = p.Gbm(0.0, 0.2, 2, spot, batch_budget=6400)
+        found = gbm.expectation(lambda x: {"jump": digital(x), "kink": (last(x) - 110).relu()}, 500, key=1)
+        return found["jump"].mean, found["kink"].mean
+
+    spot = leaf(100.0, device)
+    jump, kink = torch.compile(means, fullgraph=True, backend="eager")(spot)
+    assert jump.item() == pytest.approx(means(spot.detach())[0].item())
+    slopes = [torch.autograd.grad(each, spot, retain_graph=True) for each in (kink, means(spot)[1])]
+    torch.testing.assert_close(*slopes)
+    with pytest.raises(NotImplementedError, match=r"`gt`, under torch\.compile in more than 4 chunks"):
+        jump.backward()
+
+
 def test_a_second_call_leaves_the_generators_alone():
     own = torch.Generator()
 

@@ -17,6 +17,7 @@ from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
 from torch_tensor0.ops._watching import is_traced
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._error_slopes import tripwire
+from torch_tensor0.sampling._expectation import PATHS_PER_RUN
 from torch_tensor0.sampling._model_jumps import Hidden
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._sampler import Sampler
@@ -31,6 +32,13 @@ from torch_tensor0.sampling.windows._widths import relative_width
 
 # The flips draw from a key this far along the stream from that of the paths.
 _KEY_OFFSET = 3 << 50
+# A compiled chunk looks for clusters among its own paths alone. One that it misses can move its derivative by
+# two of its standard errors, and that of the mean by as many times the root of the number of chunks.
+_MOST_COMPILED_CHUNKS = 4
+_MANY_CHUNKS = (
+    f", under torch.compile in more than {_MOST_COMPILED_CHUNKS} chunks. Leave the call uncompiled, or raise "
+    f"batch_budget if m is at most {_MOST_COMPILED_CHUNKS * PATHS_PER_RUN}"
+)
 
 
 class Mean(NamedTuple):
@@ -165,6 +173,7 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
         return args[0].new_zeros((), dtype=torch.float32), results
 
     hidden = tuple([tuple(each) for each in mean.hidden])
+    has_many_chunks = mean.m > _MOST_COMPILED_CHUNKS * min(chunks.size, PATHS_PER_RUN)
     options = {
         "axis": chunks.axis,
         "sampler": mean.sampler,
@@ -172,6 +181,7 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
         "leaves": len(parts),
         "hidden": hidden,
         "has_twins": mean.has_twins,
+        "obstacle": _MANY_CHUNKS if has_many_chunks else None,
     }
     m = torch.full((), mean.m, dtype=torch.float32, device=whole.key.device)
     args = (_seeds(whole, count, first), m, *parts, *mean.movers)
@@ -189,10 +199,12 @@ def _watched(
     leaves: int,
     hidden: Sequence[Any],
     has_twins: bool,
+    obstacle: str | None,
 ) -> Callable[..., Any]:
     """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks.
 
-    Its first result is no answer. It is a zero, which here becomes a ``tripwire``.
+    Its first result is no answer. It is a zero, which here becomes a ``tripwire``. With an ``obstacle``,
+    the terms are refused.
     """
 
     def run(*args: Any) -> Any:
@@ -209,7 +221,7 @@ def _watched(
             with drawing_from_states(true.generators | states):
                 return watcher.follow(partial(graph, *args), paths)[1:]
 
-        zero, *results = true.follow(partial(graph, *args), paths)
+        zero, *results = true.follow(partial(graph, *args), paths, obstacle)
         results, has_jumps = with_jump_terms(
             results, true, Chunk(axis, paths[0].dtype, widths, lambda: seeds, repeat, has_twins)
         )

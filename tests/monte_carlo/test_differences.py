@@ -54,7 +54,7 @@ def test_exact_steps_on_a_grid_too_coarse_for_a_layer(device):
         return stats.ncx2.cdf(1e-3 / scale, 0.24, x0 * math.exp(-1.5) / scale)
 
     (x0,) = leaves(0.04, device=device)
-    process = cir(1.5, 0.04, 1.0, x0, 1.0, 33, "exact")
+    process = cir(1.5, 0.04, 1.0, x0, 1.0, 65, "exact")  # A grid of half the steps has no layer.
     _, (slope,) = process.greeks(lambda x: x[:, 0] < 1e-3, 4 * M, [x0], at=[-1], key=1)
     assert_covers(slope, (chance(0.0401) - chance(0.0399)) / 0.0002, share=0.15)
 
@@ -267,6 +267,64 @@ def test_second_derivatives(device):
         for estimate, expected in zip(estimates, row, strict=True):
             assert_covers(estimate, expected, share=1.0)
     assert_covers(found[0][2], torch.autograd.functional.hessian(exact, tuple(wrt))[0][2], share=0.05)
+
+
+def test_only_second_derivatives_that_pass_a_difference_are_refused(device):
+    sigma, s0 = wrt = leaves(1.0, 100.0, device=device)
+
+    def mean(sigma, s0):
+        process = p.Heston(1.5, 0.04, sigma, -0.7, 0.0, 5, s0)
+        return process.expectation(lambda q: q.s[:, -1] ** 2, 256, key=1).mean
+
+    price = mean(*wrt)
+    vega, delta = torch.autograd.grad(price, wrt, create_graph=True)
+    gamma = 2 * price.detach() / 100**2
+    torch.testing.assert_close(torch.autograd.grad(delta, s0, retain_graph=True)[0], gamma)
+    torch.testing.assert_close(torch.func.hessian(mean, 1)(*wrt), gamma)
+    torch.testing.assert_close(torch.func.jacfwd(torch.func.jacfwd(mean, 1), 1)(*wrt), gamma)
+    for first, x in [(vega, s0), (delta, sigma)]:
+        with pytest.raises(NotImplementedError, match="greeks with order=2"):
+            torch.autograd.grad(first, x, retain_graph=True)
+    for first, second in [(0, 1), (1, 0)]:
+        with pytest.raises(NotImplementedError, match="greeks with order=2"):
+            torch.func.jacfwd(torch.func.jacfwd(mean, first), second)(*wrt)
+
+
+def test_the_parameters_of_fractional_noise(device):
+    def process(hurst, t):
+        return p.Fcir(hurst, 1.5, 0.04, 1.0, 9, 0.04, t, scheme="euler")
+
+    wrt = leaves(0.7, 1.0, device=device)
+    _, found = process(*wrt).greeks(square, M // 4, wrt, key=1)
+    slopes = torch.autograd.grad(process(*wrt).expectation(square, M // 4, key=1).mean, wrt)
+    point = torch.stack(wrt).detach()
+    for estimate, slope, step in zip(found, slopes, 0.02 * torch.eye(2).to(point), strict=True):
+        up, down = (process(*x).expectation(square, 4 * M, key=2).mean for x in (point + step, point - step))
+        assert_covers(estimate, (up - down) / 0.04)
+        assert abs(slope - estimate.mean) < 4 * estimate.stderr
+
+
+def test_the_paths_are_watched_within_the_budget(monkeypatch, device):
+    counts, meet = [], _differences.meet_approximations
+
+    def counted(sampler, draw):
+        counts.append(draw.m)
+        return meet(sampler, draw)
+
+    monkeypatch.setattr(_differences, "meet_approximations", counted)
+    for sigma, expected in zip(leaves(0.2, 1.0, device=device), ([256] * 4, [256]), strict=True):
+        counts.clear()
+        cir(1.5, 0.04, sigma, 0.04, 1.0, batch_budget=8192).greeks(square, 1 << 14, [sigma], key=1)
+        assert counts == expected
+
+
+@pytest.mark.parametrize("sigma", [1.0, 0.0])
+def test_two_payoffs_of_exact_steps_have_the_slopes_that_each_has_alone(sigma, device):
+    (x,) = leaves(sigma, device=device)
+    process = p.Heston(1.5, 0.04, x, -0.7, 0.0, 5, scheme="exact")
+    _, (alone,) = process.greeks(lambda q: square(q.s), 256, [x], key=1)
+    _, (both,) = process.greeks(lambda q: {"s": square(q.s), "v": square(q.v)}, 256, [x], key=1)
+    torch.testing.assert_close(both["s"].mean, alone.mean)
 
 
 def test_a_payoff_that_draws_gets_the_same_numbers_at_each_shift(device):

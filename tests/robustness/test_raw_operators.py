@@ -109,7 +109,7 @@ def wrong_values(operator, name, value, has_company):
 def test_every_public_operator_is_tried():
     names = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if "tensor0::" in name}
     private = {"_offer", "_check_aliasing", "_seam", "_svd", "_factorise", "_window", "_refuse"}
-    assert names == {*right_calls("cpu"), *private}
+    assert names == {*right_calls("cpu"), *private, "_refuse_mixed"}
 
 
 @pytest.mark.parametrize("name", right_calls("cpu"))

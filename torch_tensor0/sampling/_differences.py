@@ -18,12 +18,14 @@ from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._definition import Definition
 from torch_tensor0.ops._modes import can_read
+from torch_tensor0.sampling._calls import chunk_room
 from torch_tensor0.sampling._chain import Chain
 from torch_tensor0.sampling._derivatives import Derivatives
 from torch_tensor0.sampling._error_slopes import ERROR_WAY_OUT, with_tripwires
 from torch_tensor0.sampling._estimates import Estimate
 from torch_tensor0.sampling._fused import Fused
 from torch_tensor0.sampling._jacobians import jacobians
+from torch_tensor0.sampling._mixed_refusal import mixed_refusal
 from torch_tensor0.sampling._model_jumps import may_move
 from torch_tensor0.sampling._points import Selection
 from torch_tensor0.sampling._question import Function
@@ -46,8 +48,8 @@ _FEWEST_WATCHED = 256
 _MOST_DIRECTIONS, _MOST_COSTLY_DIRECTIONS = 1024, 16
 CAUSE = "Paths come near the zero of a root, as where the Feller condition is broken"
 _NO_CURVATURE = (
-    f"Cannot take a second derivative of this expectation. {CAUSE}, so its first ones rest on differences. "
-    "Use greeks with order=2, or detach the parameters that move what is under the root."
+    f"Cannot take this second derivative of an expectation. {CAUSE}, so the derivatives in the parameters "
+    "that move what is under the root rest on differences. Use greeks with order=2, or detach those."
 )
 _NO_SLOPE = f"Cannot take the derivative of stderr in this parameter. {CAUSE}. {ERROR_WAY_OUT}"
 
@@ -63,6 +65,18 @@ def meet_approximations(sampler: Sampler, draw: Draw) -> Tensor:
     with torch.no_grad():
         (has_met,) = sampler.detached().watching_approximations().run(draw, [sampler.definition.n - 1])
     return has_met.detach().squeeze(-1)
+
+
+def _are_approximations_met(sampler: Sampler, whole: Draw, m: int) -> Tensor:
+    """Whether any watched path of a mean over ``m`` has a stand-in. They are drawn within the budget."""
+    watched, size = watched_paths(sampler.definition, m), max(chunk_room(sampler, whole, 1)[1], 1)
+    is_met = whole.key.new_zeros((), dtype=torch.bool)
+    for done in range(0, watched, size):
+        if done and can_read(is_met) and is_met:
+            break
+        part = whole._replace(m=min(size, watched - done), first_path=whole.first_path + done)
+        is_met = is_met | meet_approximations(sampler, part).any()
+    return is_met
 
 
 class Differences(NamedTuple):
@@ -96,14 +110,13 @@ class Differences(NamedTuple):
         return terms
 
     def in_estimates(self, estimates: list[Estimate], means_of: MeansOf, are_plain: bool) -> list[Estimate]:
-        """The ``estimates`` of ``held`` with their first derivatives made whole, and all others refused.
+        """The ``estimates`` of ``held`` with whole first derivatives, and no second ones in what is held.
 
         If they ``are_plain``, their means are those that ``means_of`` gives.
         """
         means = [estimate.mean for estimate in estimates]
         terms = self.terms(means_of, means if are_plain else means_of(self.held))
-        # It rests on the means too, since a mixed derivative may pass what is held only once.
-        zero = refusal_saying(_NO_CURVATURE, [*self.moving, *means], 2, self.is_due)
+        zero = mixed_refusal(_NO_CURVATURE, self.moving, means, self.is_due)
         whole = [
             Estimate(mean - (-term - zero).to(mean.dtype), stderr)
             for (mean, stderr), term in zip(estimates, terms, strict=True)
@@ -165,7 +178,7 @@ def differences_for(
     per_path = _differentiated(_streams_behind(sampler, whole, inputs), derivatives)
     if not (inputs or per_path):
         return None
-    is_due = meet_approximations(sampler, whole._replace(m=watched_paths(sampler.definition, m))).any()
+    is_due = _are_approximations_met(sampler, whole, m)
     is_known = can_read(is_due)
     if is_known and not is_due:
         return None
@@ -195,8 +208,17 @@ def _inputs_behind(sampler: Sampler) -> Tables:
     """The inputs whose derivatives may be stand-ins."""
     # Inside a transform, Dynamo takes every tensor to move, even one that was given as a number.
     still = sampler.values.numeric if torch.compiler.is_dynamo_compiling() else ()
-    names = [name for name in sampler.compiled.approximated if name not in still]
-    return {name: sampler.inputs[name] for name in names if name in sampler.inputs}
+    names = list(sampler.compiled.approximated)
+    if any([name not in sampler.inputs for name in names]):
+        names += _tables_of_streams(sampler)
+    return {name: sampler.inputs[name] for name in names if name in sampler.inputs and name not in still}
+
+
+def _tables_of_streams(sampler: Sampler) -> list[str]:
+    """The inputs that no program reads, and from which sources make noise, such as a spectrum."""
+    main = sampler.compiled.main
+    read = [*main.inputs, *sampler.values.tensors] if main else list(sampler.inputs)
+    return [name for name in sampler.inputs if name not in read]
 
 
 def _streams_behind(sampler: Sampler, whole: Draw, held: Tables) -> Tables:

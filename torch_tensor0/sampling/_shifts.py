@@ -13,7 +13,8 @@ from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.sampling._points import Selection
 from torch_tensor0.sampling._sampler import Sampler
 
-_PILOT_PATHS = 1024
+# A large batch has fewer pilot paths, so that they hold about this many values at each point.
+_PILOT_PATHS, _FEWEST_PILOT_PATHS, _PILOT_VALUES = 1024, 64, 1 << 20
 # The share of a step is the first over the fifth root of the number of paths, and at most the second.
 _SHARE, _LARGEST_SHARE = 0.5, 0.05
 # A value is tried as if it were at least the first of these, and may be moved as if it were the second.
@@ -75,7 +76,8 @@ class Pilot:
 
     def __init__(self, sampler: Sampler, whole: Draw, columns: Selection, m: int, order: int) -> None:
         self._sampler, self._order = sampler, order
-        self._draw = whole._replace(m=min(whole.m, _PILOT_PATHS), is_scored=False)
+        room = max(_PILOT_VALUES // (sampler.batch.numel() * sampler.compiled.rows), _FEWEST_PILOT_PATHS)
+        self._draw = whole._replace(m=min(whole.m, _PILOT_PATHS, room), is_scored=False)
         self._share = order * min(_SHARE * m**-0.2, _LARGEST_SHARE)
         first = 1 if sampler.start is None else min(sampler.start.state.point + 1, sampler.definition.n - 1)
         later = [point for point in columns if point >= first] if isinstance(columns, list) else []

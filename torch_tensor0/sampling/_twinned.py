@@ -18,6 +18,7 @@ from torch_tensor0.engine.jumps._surrogate import PATHS, surrogate_of
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.operators._jumps import Arguments, measured, paths_input
 from torch_tensor0.modelling._compiled import compiled_for
+from torch_tensor0.ops._arguments import constant
 from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._pytrees import tree_flatten, tree_leaves, tree_unflatten
 from torch_tensor0.sampling._chunks import Chunks
@@ -91,7 +92,7 @@ def _launched(sampler: Sampler, draw: Draw, stored: list[int], paths: int) -> li
         count, zero = len(outputs) // 3, jump[..., 1, -1:]
         own = outputs[:count]
         # Before its final choice, a path's twins belong to choices that it has dropped.
-        are_twins = jump[..., 0, -1:].detach() <= torch.tensor(points, dtype=jump.dtype, device=jump.device)
+        are_twins = jump[..., 0, -1:].detach() <= constant(points, jump.dtype, jump.device)
         holding, failing = [
             [_spliced(outputs[start + place], own[place], are_twins) for place in range(count)]
             for start in (count, 2 * count)

@@ -146,12 +146,13 @@ class SquareRoot(NamedTuple):
         shape = is_normal.where(1.0, split.where(rest, a * f) / (2 * c))
         z = family.normal()
         gamma = poisson_gamma(family, shape, split.where(0.0, decayed * (0.5 / c)))
-        rest_surprise = is_normal.where((f * rest / 2).sqrt() * family.normal(), s * f / 2 * (gamma - shape))
+        rest_width = (f * rest.max(0) / 2).sqrt()  # Even unused, the root of a negative has a slope of NaN.
+        rest_surprise = is_normal.where(rest_width * family.normal(), s * f / 2 * (gamma - shape))
         shifted = s * f.sqrt() / 2 * z + decayed.sqrt()
         drawn = is_normal.where(rest + s * rest_surprise, 2 * c * gamma)
         split_surprise = s * f / 4 * (z * z - 1) + f.sqrt() * z * decayed.sqrt() + rest_surprise
         value = split.where(shifted * shifted + drawn, drawn)
-        surprise = split.where(split_surprise, rest_surprise - decayed * (1 / s))
+        surprise = split.where(split_surprise, rest_surprise - decayed * reciprocal(s))
 
         def from_zero(result: Expr) -> Expr:
             # At x = 0 the root above has no slope. The Poisson form's G / k serves instead, with N = 0.

@@ -125,6 +125,19 @@ def test_every_transform_gives_the_same_derivative(sigma, device):
     torch.testing.assert_close(found, [expected] * 4)
 
 
+def test_an_exported_mean_has_its_differences_or_refuses(device):
+    class Mean(torch.nn.Module):
+        def forward(self, sigma, x0):
+            return cir(1.5, 0.04, sigma, x0, 1.0).expectation(square, 256, key=1).mean
+
+    sigma, x0 = leaves(1.0, 0.04, device=device)
+    exported = torch.export.export(Mean(), (sigma, x0.detach())).module()
+    found, expected = (torch.autograd.grad(mean(sigma, x0.detach()), sigma) for mean in (exported, Mean()))
+    torch.testing.assert_close(found, expected)
+    with pytest.raises(NotImplementedError, match="Export again"):
+        exported(sigma, x0).backward()
+
+
 @pytest.mark.parametrize("scheme", ["qe", "euler"])
 def test_where_feller_holds_the_derivatives_are_those_of_the_paths(scheme, device):
     wrt = leaves(1.5, 0.04, 0.3, 0.04, 1.0, device=device)

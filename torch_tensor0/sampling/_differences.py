@@ -51,6 +51,10 @@ _NO_CURVATURE = (
     f"Cannot take this second derivative of an expectation. {CAUSE}, so the derivatives in the parameters "
     "that move what is under the root rest on differences. Use greeks with order=2, or detach those."
 )
+_NOT_EXPORTED = (
+    f"Cannot take this derivative of an exported mean. {CAUSE}, so it needs a difference of means. Export "
+    "again, with example inputs that require a gradient."
+)
 _NO_SLOPE = f"Cannot take the derivative of stderr in this parameter. {CAUSE}. {ERROR_WAY_OUT}"
 
 
@@ -176,7 +180,8 @@ def differences_for(
         return None
     inputs = _differentiated(_inputs_behind(sampler), derivatives)
     per_path = _differentiated(_streams_behind(sampler, whole, inputs), derivatives)
-    if not (inputs or per_path):
+    unrecorded = _unrecorded(sampler, inputs)
+    if not (inputs or per_path or unrecorded):
         return None
     is_due = _are_approximations_met(sampler, whole, m)
     is_known = can_read(is_due)
@@ -189,14 +194,24 @@ def differences_for(
     order = 1 if derivatives is None else derivatives.order
     most = _MOST_DIRECTIONS if is_known and order == 1 else _MOST_COSTLY_DIRECTIONS
     directions = _directions(sampler, inputs, derivatives, most)
-    moving = [*inputs.values(), *per_path.values()]
+    moving = [*inputs.values(), *per_path.values(), *unrecorded]
     if per_path or directions is None:
         message = _why_refused(sampler.values.owner, list(per_path), list(inputs), most)
         return Differences(held, [], [], is_due, moving, refusal_saying(message, moving, 1, is_due))
-    pilot = Pilot(
-        sampler.detached(), whole, list(f.ending.points) if isinstance(f, Fused) else columns, m, order
-    )
-    return Differences(held, directions, [pilot.stencil(each) for each in directions], is_due, moving, None)
+    stencils = []
+    if directions:
+        points = list(f.ending.points) if isinstance(f, Fused) else columns
+        pilot = Pilot(sampler.detached(), whole, points, m, order)
+        stencils = [pilot.stencil(each) for each in directions]
+    refusal = refusal_saying(_NOT_EXPORTED, unrecorded, 1, is_due) if unrecorded else None
+    return Differences(held, directions, stencils, is_due, moving, refusal)
+
+
+def _unrecorded(sampler: Sampler, moving: Tables) -> list[Tensor]:
+    """The inputs that ``torch.export`` takes to be still, though its program may be differentiated in any."""
+    if not (torch.compiler.is_exporting() and torch.is_grad_enabled()):
+        return []
+    return [value for name, value in _inputs_behind(sampler).items() if name not in moving]
 
 
 def approximated_tensors(sampler: Sampler, whole: Draw) -> list[Tensor]:
@@ -206,8 +221,8 @@ def approximated_tensors(sampler: Sampler, whole: Draw) -> list[Tensor]:
 
 def _inputs_behind(sampler: Sampler) -> Tables:
     """The inputs whose derivatives may be stand-ins."""
-    # Inside a transform, Dynamo takes every tensor to move, even one that was given as a number.
-    still = sampler.values.numeric if torch.compiler.is_dynamo_compiling() else ()
+    # In a graph, any tensor may be taken to move, even one that was given as a number.
+    still = sampler.values.numeric if torch.compiler.is_compiling() else ()
     names = list(sampler.compiled.approximated)
     if any([name not in sampler.inputs for name in names]):
         names += _tables_of_streams(sampler)

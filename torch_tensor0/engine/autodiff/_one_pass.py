@@ -14,7 +14,7 @@ from torch_tensor0.engine.autodiff._carried import Carried, carried
 from torch_tensor0.engine.autodiff._tangent import push_forward
 from torch_tensor0.engine.ir._arrays import filled, part, positions, total
 from torch_tensor0.engine.ir._compensation import compensated, uncompensated
-from torch_tensor0.engine.ir._expr import Expr, lift, operands_first
+from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first
 from torch_tensor0.engine.ir._program import Port, Program, assemble, parse, parse_recursion, with_first_rows
 
 # The end of a Jacobian is repeated for each entry of the inputs.
@@ -149,7 +149,8 @@ def _slopes_in(index: int, row: int, values: list[Expr], states: Carried) -> lis
     moves = push_forward(invariants, seeds)
     for leaf in leaves:
         own = states.slopes.get(leaf.fields[0], {}) if leaf.op == "get" else {}
-        if terms := [slope * moves[invariant] for invariant, slope in own.items() if invariant in moves]:
+        # An invariant of a branch that was not taken may move by NaN, and its slope is then 0.
+        if terms := [node("scale", own[each], moves[each]) for each in own if each in moves]:
             seeds[leaf] = reduce(Expr.__add__, terms)
     found = push_forward(values, seeds)
     return [found.get(value, filled(0.0, value.size)) for value in values]

@@ -103,6 +103,11 @@ def may_take_derivatives() -> bool:
     return torch.is_grad_enabled() or forward_ad._current_level >= 0 or transforms_active()
 
 
+def may_be_differentiated_later() -> bool:
+    """Whether ``torch.export`` is recording a program, which may be differentiated in any of its inputs."""
+    return torch.compiler.is_exporting() and torch.is_grad_enabled()
+
+
 def has_derivative(tensor: torch.Tensor) -> bool:
     """Whether this very tensor is being differentiated, rather than just met inside a transform."""
     return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)

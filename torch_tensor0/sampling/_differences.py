@@ -17,7 +17,7 @@ from torch_tensor0.engine.ir._resumption import STATE
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.modelling._definition import Definition
-from torch_tensor0.ops._modes import can_read
+from torch_tensor0.ops._modes import can_read, may_be_differentiated_later
 from torch_tensor0.sampling._calls import chunk_room
 from torch_tensor0.sampling._chain import Chain
 from torch_tensor0.sampling._derivatives import Derivatives
@@ -209,7 +209,7 @@ def differences_for(
 
 def _unrecorded(sampler: Sampler, moving: Tables) -> list[Tensor]:
     """The inputs that ``torch.export`` takes to be still, though its program may be differentiated in any."""
-    if not (torch.compiler.is_exporting() and torch.is_grad_enabled()):
+    if not may_be_differentiated_later():
         return []
     return [value for name, value in _inputs_behind(sampler).items() if name not in moving]
 
@@ -221,8 +221,11 @@ def approximated_tensors(sampler: Sampler, whole: Draw) -> list[Tensor]:
 
 def _inputs_behind(sampler: Sampler) -> Tables:
     """The inputs whose derivatives may be stand-ins."""
-    # In a graph, any tensor may be taken to move, even one that was given as a number.
-    still = sampler.values.numeric if torch.compiler.is_compiling() else ()
+    # In a graph or in forward mode, any tensor may be taken to move, even one that was given as a number.
+    definition = sampler.definition
+    tables = [port.name for source in definition.sources for port in source.ports]
+    tables += ["t"] if definition.variant.is_uneven else []
+    still = [name for name in sampler.values.numeric if name not in tables]
     names = list(sampler.compiled.approximated)
     if any([name not in sampler.inputs for name in names]):
         names += _tables_of_streams(sampler)

@@ -201,7 +201,7 @@ class Flips:
         return (sizes[0] - sizes[1]).abs() > self._first_width
 
     def _in_units_of_leaders(self, sizes: Tensor, follows: Tensor) -> Tensor:
-        """These ``sizes`` of gaps, with each one that ``follows`` as a function in the unit of its leader."""
+        """The ``sizes`` of gaps, with each one that ``follows`` as a function in the unit of its leader."""
         if self._slopes is None:
             return sizes
         planned, own = self._planned.size, sizes.where(follows, 0)

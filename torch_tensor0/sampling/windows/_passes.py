@@ -13,7 +13,7 @@ from torch_tensor0.engine.tracing._record import tensors_among
 from torch_tensor0.ops._arguments import is_inexact
 from torch_tensor0.ops._calls import BACKWARD, at_level, derivatives_of, outside_vmaps, transform_level
 from torch_tensor0.ops._custom_operators import is_custom_operator
-from torch_tensor0.ops._modes import holds_data
+from torch_tensor0.ops._modes import holds_data, may_be_differentiated_later
 from torch_tensor0.ops._pytrees import tree_leaves, tree_map
 from torch_tensor0.ops._watching import in_custom_function, is_traced
 from torch_tensor0.sampling.windows._curvature import WindowOf, curvature, with_later_curvature
@@ -32,6 +32,7 @@ from torch_tensor0.sampling.windows._watcher import (
 )
 
 _STOPS_A_RULE = (*UNSUITED, NotImplementedError)
+_NOT_EXPORTED = ", in a program that was exported with examples that required no gradient. Export it again"
 
 
 def _detached(values: Any) -> Any:
@@ -74,7 +75,7 @@ class _Differentiable(Watcher):
 
     def cannot_serve(self, unserved: Unserved, tensor: Tensor | None) -> None:
         """Note a derivative to refuse, for the results that rest on ``tensor``, or for all without one."""
-        if derivatives_of(unserved.moving):
+        if derivatives_of(unserved.moving) or may_be_differentiated_later():
             cause = self.new_cause()
             self.unserved[cause] = unserved
             if tensor is None:
@@ -82,8 +83,15 @@ class _Differentiable(Watcher):
             else:
                 self.mark(tensor, cause)
 
+    def _note_unrecorded(self, site: Site, order: int, result: Tensor | None) -> None:
+        """A break that does not move now has no term, which an exported program may come to need."""
+        if may_be_differentiated_later() and (operands := list(filter(is_inexact, site.operands))):
+            self.cannot_serve(Unserved(operands, order, site.key[0], _NOT_EXPORTED), result)
+
     def at_kink(self, site: Site, result: Tensor) -> Tensor:
         derivatives = set() if self.order == 1 or not result.numel() else derivatives_of(site.operands)
+        if not derivatives:
+            self._note_unrecorded(site, 2, None)
         if derivatives and (site.obstacle or transform_level() > self.level):
             self.cannot_serve(Unserved(site.operands, 2, site.key[0], site.obstacle or IN_A_TRANSFORM), None)
             return result
@@ -206,6 +214,8 @@ class TruePass(_Differentiable):
                 self.find_gaps([site.key] if transform_level() > self.level else [])
             else:
                 self.obstacles[site.key] = site.obstacle
+        else:
+            self._note_unrecorded(site, 1, result)
         return result
 
     def before_write(self) -> None:

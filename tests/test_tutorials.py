@@ -153,7 +153,7 @@ def test_the_buckets_of_vega_add_up_to_a_bump_of_all(tutorial):
 
 
 def test_calibration_finds_the_parameters(tutorial):
-    printed = tutorial("calibrate_heston.py", "--paths", 2**14, "--iterations", 8)
+    printed = tutorial("calibrate_heston.py", "--paths", 2**16, "--iterations", 8)
     fits, errors, truths = (numbers(label, printed) for label in ("fit", r"\+-", "true"))
     assert len(fits) == 5
     for fit, error, true in zip(fits, errors, truths, strict=True):

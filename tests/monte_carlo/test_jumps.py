@@ -398,3 +398,25 @@ def test_a_boundary_next_to_the_end_of_a_range(shift, device):
     cir = p.Cir(1.5, 0.04, leaf(0.3, device).detach(), 2, 0.04, 0.5)
     _, (slope,) = cir.greeks(lambda x: shift + x[:, -1] < level, 64 * M, [level], key=1)
     assert_covers(slope, stats.ncx2.pdf(3e-4 / scale, 0.24 / 0.09, 0.04 * math.exp(-0.75) / scale) / scale)
+
+
+def test_an_exported_digital_has_its_delta_or_refuses(device):
+    class Price(torch.nn.Module):
+        def forward(self, spot):
+            return p.Gbm(0.0, 0.2, 2, spot).expectation(lambda x: x[:, -1] * digital(x), M, key=1).mean
+
+    spot = leaf(100.0, device)
+    (delta,) = torch.autograd.grad(torch.export.export(Price(), (spot,)).module()(spot), spot)
+    assert delta.item() == pytest.approx(stats.norm.cdf(0.1) + stats.norm.pdf(0.1) / 0.2, rel=0.1)
+    price = torch.export.export(Price(), (spot.detach(),)).module()(spot)
+    torch.testing.assert_close(price, Price()(spot))
+    with pytest.raises(NotImplementedError, match="Export it again"):
+        price.backward()
+
+
+def test_greeks_run_as_they_are_inside_a_compiled_function(device):
+    def delta(spot):
+        return 2 * p.Gbm(0.0, 0.2, 2, spot).greeks(digital, 256, [spot], key=1)[1][0].mean
+
+    spot = leaf(100.0, device)
+    assert torch.compile(delta, backend="eager")(spot) == delta(spot)

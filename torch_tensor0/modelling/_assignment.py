@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from torch_tensor0.ops._dynamo import skip_frames
+
 
 def marking_construction(constructor: Callable[..., None]) -> Callable[..., None]:
     """Wraps a constructor, which may keep any argument as an attribute while it runs."""
@@ -15,7 +17,10 @@ def marking_construction(constructor: Callable[..., None]) -> Callable[..., None
         constructor(self, *args, **keywords)
         object.__setattr__(self, "_is_under_construction", is_nested)
 
-    return construct
+    # Dynamo may inline it, but fails on a half-built module if it starts a graph in there.
+    marked: Callable[..., None] = construct
+    skip_frames(marked.__code__)
+    return marked
 
 
 def fixed_error(owner: str, name: str, value: Any) -> AttributeError:

@@ -72,7 +72,7 @@ def never_compiled(function: Function) -> Function:
 
     vars(eager)["_torchdynamo_disable"] = True  # A traced caller breaks its graph here.
     wrapper = cast(Function, eager)
-    _skip_frames(wrapper.__code__)
+    skip_frames(wrapper.__code__)
     return wrapper
 
 
@@ -83,7 +83,7 @@ def never_compiled(function: Function) -> Function:
     feature="torch.compile of code that breaks the graph",
     otherwise=do_nothing,
 )
-def _skip_frames(code: CodeType) -> None:
+def skip_frames(code: CodeType) -> None:
     """Has Dynamo pass over each frame of ``code``, and the frames below it."""
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP

@@ -41,6 +41,7 @@ from torch_tensor0.modelling._stored_form import STORED_VERSION, present_argumen
 from torch_tensor0.modelling._values import Values
 from torch_tensor0.modelling._variant import SAMPLERS
 from torch_tensor0.ops._arguments import as_dtype, constant
+from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._modes import is_real_tensor, may_differentiate_real
 from torch_tensor0.ops._randomness import keep_from_broadcast, worker_seed
 from torch_tensor0.processes._constructor import (
@@ -352,6 +353,7 @@ class Process(Holder, Hooks, SharedKeywords):
         refuse_missed_jumps(call)
         return _means.expectation(call._replace(noise=noise, mesh=mesh), question, target_stderr, progress)
 
+    @never_compiled
     def greeks(
         self,
         f: Payoff,

@@ -235,7 +235,7 @@ class _Rewriter:
     def _beside_atoms(self, value: Expr) -> Expr:
         """The comparison ``value``, with edges that suit the QE variances in it."""
         sides = [unmarked(side) for side in value.operands]
-        # The switch of a QE step, for one, is in logarithms already.
+        # A side that is a logarithm keeps the atom out of every window already.
         if not is_edge(value) or any(side.varies and itself(side).op == "log" for side in sides):
             return value
         found = [

@@ -108,9 +108,8 @@ class Watcher:
 
     def obstacle(self) -> str | None:
         """Why no rule can serve a call that is made now, if none can."""
-        if (
-            packing_hook() is not self._packing_hook
-        ):  # It would call the function again, and not as it was here.
+        # A checkpoint would call the function again, and not as it was here.
+        if packing_hook() is not self._packing_hook:
             return ", inside a checkpoint"
         return self._obstacle or (None if has_only_vmaps_inside(self.level) else IN_A_TRANSFORM)
 
@@ -130,9 +129,8 @@ class Watcher:
             if held is not None and held() is owner:
                 causes |= own
             elif not isinstance(owner, torch.nn.Parameter) and self.count > 1 and self.count in owner.shape:
-                causes |= (
-                    self._next_cause - 1
-                ) & ~_KINK  # Something that cannot be watched made it from the paths.
+                # Something that cannot be watched made it from the paths.
+                causes |= (self._next_cause - 1) & ~_KINK
         return causes
 
     def mark(self, tensor: Tensor, causes: int) -> None:

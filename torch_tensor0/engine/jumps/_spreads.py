@@ -39,14 +39,13 @@ _ON_AN_END = 1e-5
 
 
 class _Sums(NamedTuple):
-    """What a pilot adds up for one edge. All but the first six fields take a path's last gap only."""
+    """What a pilot adds up for one edge. All but the first five fields take a path's last gap only."""
 
     changes: Expr  # How many changes of the gap from one date to the next were seen.
     squared_changes: Expr
     free: Expr  # How many gaps had a density, on all dates.
     nearness: Expr  # The sum of their sizes, each to the power -1/4.
-    past_the_end: Expr  # How many of those gaps, or any others, have reached their ``End``.
-    ways_to_the_end: Expr  # The sum of its distances from the boundary, for the gaps with a density.
+    ways_to_the_end: Expr  # For those gaps, the distances of their ``End``. It is NaN if any has reached it.
     paths: Expr  # Those with a gap.
     above: Expr
     below: Expr
@@ -78,7 +77,8 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         nearness = node("where", is_free, 1 / abs(gap).sqrt().sqrt(), 0.0)
         zeros = filled(0.0, size)
         end = end_near(edge, random)
-        running = [zeros, zeros, is_free, nearness, end.is_reached, node("where", is_free, end.distance, 0.0)]
+        way = node("where", end.is_reached, math.nan, node("where", is_free, end.distance, 0.0))
+        running = [zeros, zeros, is_free, nearness, way]
         if edge.section in changes:
             is_due = all_of(dates.schedule(edge.gates))
             last, rested = new_state(filled(math.nan, size)), new_state(zeros)
@@ -160,8 +160,7 @@ def _share_beside_a_peak(sums: _Sums, spread: Expr) -> Expr:
 def _share_beside_an_end(sums: _Sums, spread: Expr) -> Expr:
     """The share of a window that is left near an end of the gaps that no path has reached."""
     distance = sums.ways_to_the_end / (sums.free * spread)
-    is_due = (sums.past_the_end == 0) & (distance > _ON_AN_END)
-    return node("where", is_due, (_SPREAD_BESIDE_AN_END * distance).min(1), 1.0)
+    return node("where", distance > _ON_AN_END, (_SPREAD_BESIDE_AN_END * distance).min(1), 1.0)
 
 
 class _Side(NamedTuple):

@@ -178,7 +178,7 @@ def differences_for(
     """
     if not sampler.compiled.approximated or sampler.definition.n < 2 or not sampler.batch.numel():
         return None
-    inputs = _differentiated(_inputs_behind(sampler), derivatives)
+    inputs = _without_numbers(sampler, _differentiated(_inputs_behind(sampler), derivatives))
     per_path = _differentiated(_streams_behind(sampler, whole, inputs), derivatives)
     unrecorded = _unrecorded(sampler, inputs)
     if not (inputs or per_path or unrecorded):
@@ -211,7 +211,8 @@ def _unrecorded(sampler: Sampler, moving: Tables) -> list[Tensor]:
     """The inputs that ``torch.export`` takes to be still, though its program may be differentiated in any."""
     if not may_be_differentiated_later():
         return []
-    return [value for name, value in _inputs_behind(sampler).items() if name not in moving]
+    inputs = _without_numbers(sampler, _inputs_behind(sampler))
+    return [value for name, value in inputs.items() if name not in moving]
 
 
 def approximated_tensors(sampler: Sampler, whole: Draw) -> list[Tensor]:
@@ -221,15 +222,20 @@ def approximated_tensors(sampler: Sampler, whole: Draw) -> list[Tensor]:
 
 def _inputs_behind(sampler: Sampler) -> Tables:
     """The inputs whose derivatives may be stand-ins."""
-    # In a graph or in forward mode, any tensor may be taken to move, even one that was given as a number.
-    definition = sampler.definition
-    tables = [port.name for source in definition.sources for port in source.ports]
-    tables += ["t"] if definition.variant.is_uneven else []
-    still = [name for name in sampler.values.numeric if name not in tables]
     names = list(sampler.compiled.approximated)
     if any([name not in sampler.inputs for name in names]):
         names += _tables_of_streams(sampler)
-    return {name: sampler.inputs[name] for name in names if name in sampler.inputs and name not in still}
+    return {name: sampler.inputs[name] for name in names if name in sampler.inputs}
+
+
+def _without_numbers(sampler: Sampler, inputs: Tables) -> Tables:
+    """The ``inputs`` that were not given as numbers. Forward mode and graphs may take even those to move."""
+    if all([value.requires_grad for value in inputs.values()]):  # A graph then needs no guard on the numbers.
+        return inputs
+    definition = sampler.definition
+    tables = [port.name for source in definition.sources for port in source.ports]
+    tables += ["t"] if definition.variant.is_uneven else []
+    return {name: x for name, x in inputs.items() if name in tables or name not in sampler.values.numeric}
 
 
 def _tables_of_streams(sampler: Sampler) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from torch_tensor0.ops._dynamo import constant_under_compile
 from torch_tensor0.ops._private import needs, private
 
 REAL_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -103,9 +104,15 @@ def may_take_derivatives() -> bool:
     return torch.is_grad_enabled() or forward_ad._current_level >= 0 or transforms_active()
 
 
+@constant_under_compile
+def _is_exporting() -> bool:
+    """Whether ``torch.export`` is at work. If Dynamo 2.11 traces this question, it always says yes."""
+    return torch.compiler.is_exporting()
+
+
 def may_be_differentiated_later() -> bool:
     """Whether ``torch.export`` is recording a program, which may be differentiated in any of its inputs."""
-    return torch.compiler.is_exporting() and torch.is_grad_enabled()
+    return _is_exporting() and torch.is_grad_enabled()
 
 
 def has_derivative(tensor: torch.Tensor) -> bool:

@@ -277,14 +277,17 @@ def _trial_states(formula: Formula, one: Tensor) -> Tensor:
 @contextmanager
 def _trial(one: Tensor) -> Iterator[None]:
     """A function with dropout draws the same in each trial, and leaves torch's generators as they were."""
-    checks = intercepting(_with_checked_indices) if one.is_cuda and is_readable(one) else nullcontext()
+    # Even a trial on the host may index a table on a GPU.
+    may_use_a_gpu = is_readable(one) and torch.cuda.is_initialized()
+    checks = intercepting(_with_checked_indices) if may_use_a_gpu else nullcontext()
     with torch.random.fork_rng([one.device] if one.is_cuda else []), checks:
         yield
 
 
 def _with_checked_indices(operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The time of a trial may be past the end of a table. A CPU raises then, where a GPU would be lost."""
-    if getattr(operator, "__name__", "").partition(".")[0] in (*READS_BY_INDEX, "take", "embedding"):
+    is_read = getattr(operator, "__name__", "").partition(".")[0] in (*READS_BY_INDEX, "take", "embedding")
+    if is_read and args[0].is_cuda and is_readable(args[0]):
         operator(*mapped(Tensor, Tensor.cpu, args), **keywords)
     return operator(*args, **keywords)
 

@@ -136,6 +136,10 @@ def test_an_exported_mean_has_its_differences_or_refuses(device):
     torch.testing.assert_close(found, expected)
     with pytest.raises(NotImplementedError, match="Export again"):
         exported(sigma, x0).backward()
+    with torch.no_grad():
+        exported = torch.export.export(Mean(), (sigma, x0)).module()
+    with pytest.raises(NotImplementedError, match="Export again"):
+        exported(sigma, x0).backward()
 
 
 @pytest.mark.parametrize("scheme", ["qe", "euler"])

@@ -408,10 +408,12 @@ def test_an_exported_digital_has_its_delta_or_refuses(device):
     spot = leaf(100.0, device)
     (delta,) = torch.autograd.grad(torch.export.export(Price(), (spot,)).module()(spot), spot)
     assert delta.item() == pytest.approx(stats.norm.cdf(0.1) + stats.norm.pdf(0.1) / 0.2, rel=0.1)
-    price = torch.export.export(Price(), (spot.detach(),)).module()(spot)
-    torch.testing.assert_close(price, Price()(spot))
-    with pytest.raises(NotImplementedError, match="Export it again"):
-        price.backward()
+    for is_recording in (True, False):
+        with torch.set_grad_enabled(is_recording):
+            exported = torch.export.export(Price(), (spot.detach(),)).module()
+        torch.testing.assert_close(exported(spot), Price()(spot))
+        with pytest.raises(NotImplementedError, match="Export it again"):
+            exported(spot).backward()
 
 
 def test_greeks_run_as_they_are_inside_a_compiled_function(device):

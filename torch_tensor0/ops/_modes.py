@@ -104,15 +104,11 @@ def may_take_derivatives() -> bool:
     return torch.is_grad_enabled() or forward_ad._current_level >= 0 or transforms_active()
 
 
+# It is a constant, since Dynamo 2.11 always says yes if it traces the question.
 @constant_under_compile
-def _is_exporting() -> bool:
-    """Whether ``torch.export`` is at work. If Dynamo 2.11 traces this question, it always says yes."""
-    return torch.compiler.is_exporting()
-
-
 def may_be_differentiated_later() -> bool:
-    """Whether ``torch.export`` is recording a program, which may be differentiated in any of its inputs."""
-    return _is_exporting() and torch.is_grad_enabled()
+    """Whether ``torch.export`` is at work. Its program has derivatives even if it was made under no_grad."""
+    return torch.compiler.is_exporting()
 
 
 def has_derivative(tensor: torch.Tensor) -> bool:

@@ -11,7 +11,12 @@ from torch_tensor0.modelling._definition import has_open_width
 from torch_tensor0.modelling._parameters import as_parameter
 from torch_tensor0.ops._arguments import as_int_within
 from torch_tensor0.ops._library import native
-from torch_tensor0.ops._modes import is_differentiated, is_readable, may_take_derivatives
+from torch_tensor0.ops._modes import (
+    is_differentiated,
+    is_readable,
+    may_be_differentiated_later,
+    may_take_derivatives,
+)
 from torch_tensor0.sampling._across_jumps import across_jumps, mean_of
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._chunks import Chunks
@@ -173,7 +178,7 @@ def chunks_for_mean(
 ) -> Chunks:
     """``chunks_of`` for a mean over about ``m`` paths, with all that its derivatives of ``order`` need."""
     is_scored = columns != [] and needs_scores(sampler)
-    if isinstance(f, Fused) or not may_take_derivatives():
+    if isinstance(f, Fused) or not (may_take_derivatives() or may_be_differentiated_later()):
         chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report)
         return without_curvature_at_zero(chunks, sampler) if is_scored and order != 1 else chunks
     hidden = hidden_in(sampler.definition)

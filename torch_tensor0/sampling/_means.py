@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.noise._draw import Draw
-from torch_tensor0.ops._modes import may_take_derivatives
+from torch_tensor0.ops._modes import may_be_differentiated_later, may_take_derivatives
 from torch_tensor0.sampling._averaging import Averaging
 from torch_tensor0.sampling._calls import Call, chunks_for_mean, needs_scores
 from torch_tensor0.sampling._differences import MeansOf, differences_for
@@ -37,7 +37,8 @@ def expectation(call: Call, question: Question, stderr: float | None, progress: 
     f = call._replace(m=m).function_for(question)
     whole, ranks = call.begin()
     mean = _Mean(f, whole, call.columns, call.averaging(question), m, ranks)
-    differences = differences_for(call.sampler, f, whole, call.columns, m) if may_take_derivatives() else None
+    may_differentiate = may_take_derivatives() or may_be_differentiated_later()
+    differences = differences_for(call.sampler, f, whole, call.columns, m) if may_differentiate else None
     is_shown = progress and (ranks is None or ranks.rank == 0)
     with progress_bar(is_shown, call.m // (ranks.size if ranks else 1)) as report:
         if differences is None:

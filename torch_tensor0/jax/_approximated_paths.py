@@ -20,7 +20,10 @@ from torch_tensor0.sampling._differences import CAUSE, approximated_tensors, wat
 def without_approximations(
     payoffs: list[jax.Array], model: Model, request: Request, words: jax.Array, reason: str
 ) -> list[jax.Array]:
-    """The ``payoffs`` for the paths of ``request``, with that refusal. They stay in JAX for ``reason``."""
+    """The ``payoffs``, whose derivatives are refused if the paths of ``request`` near the zero of a root.
+
+    Their values keep their bits. ``reason`` says why they stay in JAX, for the error.
+    """
     recipe, leaves = model
     definition, examples = definition_of(model.on_cpu()), stand_ins(leaves)
     if not any(map(is_traced, leaves)) or not definition.compiled().approximated or definition.n < 2:

@@ -188,6 +188,7 @@ def _pathwise_route(
     derivatives: Derivatives,
     report: Report,
 ) -> Route:
+    """The route whose derivatives come from the paths, with their jumps and likelihood ratios."""
     sampler, question = call.sampler, averaging.question
     baselines = None
     if sampler.definition.can_be_scored() and torch.is_grad_enabled():

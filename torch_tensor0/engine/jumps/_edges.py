@@ -19,6 +19,12 @@ class Edge(NamedTuple):
     flag: Expr
     section: str
     gates: Gates  # Nothing reads the flag unless these are met.
+    columns: tuple[int, ...] = ()  # If it stands for like edges on several dates: the column of each, rising.
+
+    @property
+    def windows(self) -> int:
+        """How many windows it has: one for each of its ``columns``, or else for each entry of its flag."""
+        return len(self.columns) or self.flag.size
 
     @property
     def gap(self) -> Expr:

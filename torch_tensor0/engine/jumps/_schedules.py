@@ -7,7 +7,7 @@ the number of questions, and not that of the dates.
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,39 +15,51 @@ from torch_tensor0.engine.ir._arrays import constants, gather, join
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
 from torch_tensor0.engine.ir._opcodes import MARKS
 from torch_tensor0.engine.ir._program import Program
-from torch_tensor0.engine.jumps._candidates import Watched
+from torch_tensor0.engine.jumps._candidates import Window
 from torch_tensor0.engine.jumps._dates import Dates
-from torch_tensor0.engine.jumps._edges import Edge
+from torch_tensor0.engine.jumps._edges import Edge, Gates
 from torch_tensor0.engine.jumps._spreads import all_of
 
 
+class Hinted(NamedTuple):
+    edge: Edge
+    hints: Gates
+
+
 def merged_across_dates(
-    program: Program, watched: Sequence[Watched], dates: Dates
-) -> tuple[Program, list[Watched]]:
+    program: Program, hinted: Sequence[Hinted], dates: Dates
+) -> tuple[Program, list[Hinted]]:
     """``program`` with the same values and fewer edges, and those edges."""
-    groups = _alike(watched, dates)
+    groups = _alike(hinted, dates)
     if not groups:
-        return program, list(watched)
+        return program, list(hinted)
     shared = _Sharing(program)
     for group in groups:
         flag = _by_column({column: own.edge.flag for column, own in group.items()}, dates, shared)
         shared.replaced |= {own.edge.flag: flag for own in group.values()}
     merged = {own.edge.flag for group in groups for own in group.values()}
-    found = [shared.watched(own) for own in watched if own.edge.flag not in merged]
-    found += [
-        _as_one({k: shared.watched(own) for k, own in group.items()}, dates, shared) for group in groups
-    ]
+    found = [shared.hinted(own) for own in hinted if own.edge.flag not in merged]
+    found += [_as_one({k: shared.hinted(own) for k, own in group.items()}, dates, shared) for group in groups]
     return replace(program, noted={number: shared(x) for number, x in program.noted.items()}), found
 
 
-def _alike(watched: Sequence[Watched], dates: Dates) -> list[dict[int, Watched]]:
+def on_this_date(window: Window, edge: Edge, dates: Dates) -> Window:
+    """The window of ``edge`` at the present column, from a ``window`` with an entry for each of its own."""
+    if not edge.columns:
+        return window
+    place = _place_among(edge.columns, dates)
+    spread, sign, atom, share = (gather(table, place) for table in window[:4])
+    return Window(spread, sign, atom, share, window.rounding)
+
+
+def _alike(hinted: Sequence[Hinted], dates: Dates) -> list[dict[int, Hinted]]:
     """Groups of edges that differ in their invariants alone, by the one column at which each is compared."""
-    flags = {own.edge.flag for own in watched}
-    places = Counter(own.edge.flag for own in watched)
+    flags = {own.edge.flag for own in hinted}
+    places = Counter(own.edge.flag for own in hinted)
     shapes: dict[tuple[Any, ...], int] = {}
-    groups: dict[tuple[int, int], dict[int, Watched]] = {}
+    groups: dict[tuple[int, int], dict[int, Hinted]] = {}
     seen: Counter[tuple[int, int]] = Counter()
-    for own in watched:
+    for own in hinted:
         edge = own.edge
         if edge.section != "observe" or edge.is_chance or edge.flag.size > 1 or places[edge.flag] > 1:
             continue
@@ -94,12 +106,12 @@ class _Sharing:
                     self.replaced[value] = self._made.setdefault(self._key(new), new)
         return self.replaced[root]
 
-    def watched(self, own: Watched) -> Watched:
-        edge, window, hints = own
+    def hinted(self, own: Hinted) -> Hinted:
+        edge, hints = own
         if edge.section != "observe":
             return own
         gates, hints = ({self(flag): side for flag, side in old.items()} for old in (edge.gates, hints))
-        return Watched(Edge(self(edge.flag), edge.section, gates), window, hints)
+        return Hinted(Edge(self(edge.flag), edge.section, gates), hints)
 
 
 def _by_column(values: Mapping[int, Expr], dates: Dates, shared: _Sharing) -> Expr:
@@ -127,11 +139,15 @@ def _by_column(values: Mapping[int, Expr], dates: Dates, shared: _Sharing) -> Ex
 def _tabulated(values: Mapping[int, Expr], dates: Dates) -> Expr:
     """The invariant of the present column, among those that ``values`` has."""
     columns = sorted(values)
-    place = node("column") - columns[0]
-    if columns[-1] - columns[0] >= len(columns):
-        places = np.searchsorted(columns, np.arange(dates.last + 1))
-        place = gather(constants(places.tolist()), node("column"))
-    return gather(join(values[column] for column in columns), place)
+    return gather(join(values[column] for column in columns), _place_among(columns, dates))
+
+
+def _place_among(columns: Sequence[int], dates: Dates) -> Expr:
+    """The position of the present column among these rising ``columns``."""
+    if columns[-1] - columns[0] < len(columns):
+        return node("column") - columns[0]
+    places = np.searchsorted(columns, np.arange(dates.last + 1))
+    return gather(constants(places.tolist()), node("column"))
 
 
 def _is_among(columns: Collection[int], dates: Dates) -> Expr:
@@ -141,9 +157,9 @@ def _is_among(columns: Collection[int], dates: Dates) -> Expr:
     return column >= first if last == dates.last else (column >= first) & (column <= last)
 
 
-def _as_one(group: Mapping[int, Watched], dates: Dates, shared: _Sharing) -> Watched:
-    """The edge of a ``group`` whose flags are one already. Each date keeps its own window and hints."""
-    (edge, window, _), *others = group.values()
+def _as_one(group: Mapping[int, Hinted], dates: Dates, shared: _Sharing) -> Hinted:
+    """The edge of a ``group`` whose flags are one already. Each date keeps its own hints."""
+    (edge, _), *others = group.values()
     gates = {
         condition: side
         for condition, side in edge.gates.items()
@@ -158,10 +174,5 @@ def _as_one(group: Mapping[int, Watched], dates: Dates, shared: _Sharing) -> Wat
     for (name, side), columns in columns_of.items():
         dated = node("where", _is_among(columns, dates), flags[name], lift(side))
         hints[flags[name] if len(columns) == len(group) else shared(dated)] = side
-    window = window._replace(
-        spread=_tabulated({column: own.window.spread for column, own in group.items()}, dates),
-        share=_tabulated({column: own.window.share for column, own in group.items()}, dates),
-        atom=_tabulated({column: own.window.atom for column, own in group.items()}, dates),
-        sign=_tabulated({column: own.window.sign for column, own in group.items()}, dates),
-    )
-    return Watched(edge._replace(gates={shared(_is_among(group, dates)): True} | gates), window, hints)
+    gates = {shared(_is_among(group, dates)): True} | gates
+    return Hinted(edge._replace(gates=gates, columns=tuple(sorted(group))), hints)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from torch_tensor0.engine.ir._arrays import filled, spread
+from torch_tensor0.engine.ir._arrays import constants, filled, spread
 from torch_tensor0.engine.ir._expr import Expr, lift, node
 from torch_tensor0.engine.ir._marks import unmarked
 from torch_tensor0.engine.ir._program import Port, Program, state
@@ -71,7 +71,7 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         return state(len(initial) - 1, start.size)
 
     for edge in edges:
-        size, gap = edge.flag.size, edge.gap
+        size, gap = edge.windows, edge.gap
         resting = spread(_resting_side(edge), size)
         is_free = (densities.of(gap) == 1) & _is_finite(gap) & (resting == 0) if may_peak else lift(0.0)
         nearness = node("where", is_free, 1 / abs(gap).sqrt().sqrt(), 0.0)
@@ -81,6 +81,7 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         running = [zeros, zeros, is_free, nearness, way]
         if edge.section in changes:
             is_due = all_of(dates.schedule(edge.gates))
+            is_own = constants(edge.columns) == node("column") if edge.columns else is_due
             last, rested = new_state(filled(math.nan, size)), new_state(zeros)
             new = {
                 last: node("where", _is_finite(gap), gap, last),
@@ -88,13 +89,16 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
             }
             due = dates.by_column(is_due)
             if edge.section == "step" or due is None or due.sum() > 1:
-                is_seen = _is_finite(gap - last)
-                running[:2] = is_seen, node("where", is_seen, (gap - last) ** 2, 0.0)
+                before = new_state(lift(math.nan)) if edge.columns else last
+                if edge.columns:
+                    noted[before.fields[0]] = node("where", is_due & _is_finite(gap), gap, before)
+                is_seen = _is_finite(gap - before)
+                running[:2] = is_seen, node("where", is_seen, (gap - before) ** 2, 0.0)
             for place, term in enumerate(running):
                 if term is not zeros:
                     running[place] = so_far = new_state(zeros)
                     new[so_far] = so_far + term
-            changes[edge.section] |= {old.fields[0]: node("where", is_due, x, old) for old, x in new.items()}
+            changes[edge.section] |= {old.fields[0]: node("where", is_own, x, old) for old, x in new.items()}
         elif edge.section == "start":
             last, rested = new_state(gap), new_state(resting)
             running[2:] = [new_state(spread(term, size)) for term in running[2:]]
@@ -124,7 +128,7 @@ def windows_from(number: int, edges: Sequence[Edge], blank: Window) -> list[Wind
     """
     windows, row = [], 0
     for edge in edges:
-        size = edge.flag.size
+        size = edge.windows
         places = range(row, row + size * len(_Sums._fields), size)
         sums = _Sums(*(node("param", fields=(number, place), size=size) for place in places))
         row = places.stop

@@ -19,7 +19,7 @@ from torch_tensor0.engine.jumps._edges import Edge, gates_under, random_values, 
 from torch_tensor0.engine.jumps._hints import hints_of
 from torch_tensor0.engine.jumps._normal_form import in_normal_form
 from torch_tensor0.engine.jumps._offers import Offers
-from torch_tensor0.engine.jumps._schedules import merged_across_dates
+from torch_tensor0.engine.jumps._schedules import Hinted, merged_across_dates, on_this_date
 from torch_tensor0.engine.jumps._spreads import GAPS, pilot_of, windows_from
 from torch_tensor0.engine.jumps._twins import MARGINS_IN_A_TIE, Twinned, free_sites
 from torch_tensor0.engine.tracing._functions import with_slopes_of
@@ -121,20 +121,20 @@ def _blank_window(program: Program) -> Window:
 def _with_twins(
     program: Program, edges: list[Edge], outputs: tuple[int, ...], dates: Dates
 ) -> tuple[Program, Program | None]:
-    measured = [edge for edge in edges if not edge.is_chance]
+    hints = hints_of(program, dates) if len(edges) > 1 else {}
+    hinted = [
+        Hinted(edge, {flag: side for flag, side in hints.get(edge.flag, {}).items() if flag is not edge.flag})
+        for edge in edges
+    ]
+    program, hinted = merged_across_dates(program, hinted, dates)
+    measured = [edge for edge, _ in hinted if not edge.is_chance]
     pilot = pilot_of(program, measured, dates) if measured else None
     blank = _blank_window(program)
     found = iter(windows_from(len(program.inputs), measured, blank))
-    hints = hints_of(program, dates) if len(edges) > 1 else {}
     watched = [
-        Watched(
-            edge,
-            blank if edge.is_chance else next(found),
-            {flag: side for flag, side in hints.get(edge.flag, {}).items() if flag is not edge.flag},
-        )
-        for edge in edges
+        Watched(edge, blank if edge.is_chance else on_this_date(next(found), edge, dates), own)
+        for edge, own in hinted
     ]
-    program, watched = merged_across_dates(program, watched, dates)
     sites = free_sites(program)
     side = node("where", node("uniform", fields=(next(sites),)) < 0.5, 1.0, -1.0)
     twinned = Twinned(program, Offers(program, watched, dates, side), watched, sites)

@@ -4,11 +4,12 @@ That succeeds if the sides differ by a chain of invertible operations on an affi
 There is then one boundary along the direction of that function, and it is found exactly.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from torch_tensor0.engine.ir._expr import Expr, evaluated_operands, lift, node, operands_first
+from torch_tensor0.engine.ir._marks import unmarked
 from torch_tensor0.engine.ir._opcodes import MARKS, OPCODES
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 
@@ -49,6 +50,19 @@ def boundary_of(left: Expr, right: Expr) -> Boundary | None:
         return found
     singles = {draw: found for draw in draws[-_MOST_TRIED:] if (found := _solved(left, right, [draw]))}
     return _solved(left, right, list(singles)) or next(reversed(singles.values()), None)
+
+
+def is_crossed(flag: Expr, length: Expr, direction: Mapping[Expr, Expr]) -> Expr | None:
+    """Whether the comparison ``flag`` changes if draws move by ``length`` times their share in ``direction``.
+
+    That is far cheaper than to compute it again. None means that its boundary does not tell.
+    """
+    moved = [value for value in operands_first([flag]) if value in direction]
+    boundary = boundary_of(*map(unmarked, flag.operands)) if moved and flag.size == 1 else None
+    if boundary is None or not all(draw in boundary.direction for draw in moved):
+        return None
+    cosine = _sum([direction[draw] * boundary.direction[draw] for draw in moved])
+    return node("detach", length * cosine / boundary.distance) > 1
 
 
 def _solved(left: Expr, right: Expr, draws: list[Expr]) -> Boundary | None:

@@ -11,10 +11,12 @@ from typing import NamedTuple
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, rewrite
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program
+from torch_tensor0.engine.ir._sharing import Sharing
 from torch_tensor0.engine.jumps._boundary import boundary_of, following
 from torch_tensor0.engine.jumps._candidates import (
-    Choice,
+    Crossing,
     Offer,
+    Term,
     Watched,
     Window,
     gated,
@@ -23,6 +25,7 @@ from torch_tensor0.engine.jumps._candidates import (
     of_chance,
     on_boundary,
 )
+from torch_tensor0.engine.jumps._choices import Choice
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._density import Densities
 from torch_tensor0.engine.jumps._edges import Edge, Gates, random_values
@@ -34,7 +37,7 @@ _BETWEEN_PRICES = 1 / 16
 
 
 class Place(NamedTuple):
-    """What names the comparison of an edge, as its own section computes it. See ``Term``."""
+    """What names the comparison of an edge, as its own section computes it. See ``Crossing``."""
 
     time: Expr
     number: int
@@ -46,6 +49,7 @@ class Offers:
     Attributes:
         densities: What the windows ask of each path, with the states that this takes.
         places: The place of each edge, by its flag.
+        count: How many comparisons have a number.
         solved: The flags of the edges whose boundaries are solved for.
         shifted: The draws that an offer may move.
     """
@@ -62,11 +66,12 @@ class Offers:
         self.shifted: set[Expr] = set()
         # By section, and then by whether they wait for a stored point and by their schedule of dates.
         self._groups: dict[str, dict[tuple[bool, tuple[tuple[Expr, bool], ...]], list[Offer]]] = {}
+        self._shared = Sharing()
         self._ahead = self._one_section_ahead(watched)
         # At one time, a step's own edges come first, then the notes, and then the drifts of the next step.
         ranked = sorted(watched, key=lambda own: self._rank(own.edge))
-        numbers = accumulate((own.edge.flag.size for own in ranked), initial=0)
-        for own, number in zip(ranked, numbers, strict=False):
+        *numbers, self.count = accumulate((own.edge.flag.size for own in ranked), initial=0)
+        for own, number in zip(ranked, numbers, strict=True):
             self._add(own, number)
 
     def has_any(self, section: str) -> bool:
@@ -79,9 +84,24 @@ class Offers:
             undated = choice
             for (waits, schedule), offers in self._groups.get(section, {}).items():
                 if waits == is_dated:
-                    choice = choice.after(offers).if_(all_of(dict(schedule)), choice)
+                    choice = choice.after(self._side_by_side(offers)).if_(all_of(dict(schedule)), choice)
             choice = choice.if_(self._is_stored, undated) if is_dated and choice is not undated else choice
         return choice
+
+    def _side_by_side(self, offers: Sequence[Offer]) -> list[Offer]:
+        """``offers`` with equal parts shared, in runs of one direction. A choice among them costs less."""
+        shared = self._shared
+        runs: dict[tuple[int, ...], list[Offer]] = {}
+        for weight, crossing, move, term in offers:
+            direction = {draw: shared(share) for draw, share in move.direction.items()}
+            own = Offer(
+                weight,
+                Crossing(*map(shared, crossing)),
+                move._replace(direction=direction),
+                Term(*map(shared, term)),
+            )
+            runs.setdefault(tuple(map(id, direction.values())), []).append(own)
+        return [offer for run in runs.values() for offer in run]
 
     def _rank(self, edge: Edge) -> int:
         return {"start": 0, "step": 1 + 2 * (edge.flag in self._ahead), "observe": 2, "end": 4}[edge.section]
@@ -139,6 +159,9 @@ class Offers:
             offer = on_boundary(boundary, edge._replace(flag=flag), ahead, self._side, unsolved)
             if is_ahead:
                 hints = {self._ahead[flag]: side for flag, side in hints.items() if flag in self._ahead}
+            # Offers share the hints that they do not move, if those come last.
+            moved = following(list(hints), boundary.direction)
+            hints = {flag: hints[flag] for flag in sorted(hints, key=lambda flag: flag not in moved)}
             self._offer_in_step(edge, is_ahead, hinted(all_of(hints), offer))
             if is_ahead and self._has_random_start:  # No step leads to point 0.
                 self._offer(
@@ -165,7 +188,7 @@ class Offers:
         """Add an ``offer`` that moves draws. A gate that they move might be met on the boundary."""
         ahead = self._ahead
         known = {c: ahead[c] if is_ahead else c for c in edge.gates if not is_ahead or c in ahead}
-        moved = following(list(known.values()), offer.shifts)
+        moved = following(list(known.values()), offer.move.direction)
         schedule = tuple((own, edge.gates[c]) for c, own in known.items() if self._is_schedule(c))
         others = {
             own: edge.gates[c] for c, own in known.items() if not self._is_schedule(c) and own not in moved

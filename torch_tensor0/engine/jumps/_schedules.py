@@ -15,6 +15,7 @@ from torch_tensor0.engine.ir._arrays import constants, gather, join
 from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with_operands
 from torch_tensor0.engine.ir._opcodes import MARKS
 from torch_tensor0.engine.ir._program import Program
+from torch_tensor0.engine.ir._sharing import Sharing, instruction_of
 from torch_tensor0.engine.jumps._candidates import Window
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge, Gates
@@ -33,13 +34,15 @@ def merged_across_dates(
     groups = _alike(hinted, dates)
     if not groups:
         return program, list(hinted)
-    shared = _Sharing(program)
+    shared = Sharing(program.roots())
     for group in groups:
         flag = _by_column({column: own.edge.flag for column, own in group.items()}, dates, shared)
         shared.replaced |= {own.edge.flag: flag for own in group.values()}
     merged = {own.edge.flag for group in groups for own in group.values()}
-    found = [shared.hinted(own) for own in hinted if own.edge.flag not in merged]
-    found += [_as_one({k: shared.hinted(own) for k, own in group.items()}, dates, shared) for group in groups]
+    found = [_rebuilt(own, shared) for own in hinted if own.edge.flag not in merged]
+    found += [
+        _as_one({k: _rebuilt(own, shared) for k, own in group.items()}, dates, shared) for group in groups
+    ]
     return replace(program, noted={number: shared(x) for number, x in program.noted.items()}), found
 
 
@@ -69,7 +72,7 @@ def _alike(hinted: Sequence[Hinted], dates: Dates) -> list[dict[int, Hinted]]:
             continue
         shape_of: dict[Expr, int] = {}
         for value in values:
-            key = (*_instruction(value), *map(shape_of.get, value.operands))
+            key = (*instruction_of(value), *map(shape_of.get, value.operands))
             shape_of[value] = shapes.setdefault(() if _is_tabulated(value) else key, len(shapes))
         shape, column = shape_of[edge.flag], int(due.argmax())
         groups.setdefault((shape, seen[shape, column]), {})[column] = own
@@ -77,44 +80,20 @@ def _alike(hinted: Sequence[Hinted], dates: Dates) -> list[dict[int, Hinted]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _instruction(value: Expr) -> tuple[Any, ...]:
-    """What ``value`` does with its operands. Numbers count by their text, which tells 0 from -0."""
-    return value.op, value.size, id(value.fields[0]) if value.op == "loop" else repr(value.fields)
-
-
 def _is_tabulated(value: Expr) -> bool:
     """Constants and marks stay where they are, as the rules of solving and of derivatives look for them."""
     return not value.varies and value.size == 1 and value.op not in ("constant", *MARKS)
 
 
-class _Sharing:
-    """Rebuilds values with some of their parts ``replaced``, so that equal values are the same object."""
-
-    def __init__(self, program: Program) -> None:
-        self.replaced: dict[Expr, Expr] = {}
-        self._made = {self._key(value): value for value in operands_first(program.roots())}
-
-    @staticmethod
-    def _key(value: Expr) -> tuple[Any, ...]:
-        return *_instruction(value), *map(id, value.operands)
-
-    def __call__(self, root: Expr) -> Expr:
-        if root not in self.replaced:
-            for value in operands_first([root]):
-                if value not in self.replaced:
-                    new = with_operands(value, [self.replaced[operand] for operand in value.operands])
-                    self.replaced[value] = self._made.setdefault(self._key(new), new)
-        return self.replaced[root]
-
-    def hinted(self, own: Hinted) -> Hinted:
-        edge, hints = own
-        if edge.section != "observe":
-            return own
-        gates, hints = ({self(flag): side for flag, side in old.items()} for old in (edge.gates, hints))
-        return Hinted(Edge(self(edge.flag), edge.section, gates), hints)
+def _rebuilt(own: Hinted, shared: Sharing) -> Hinted:
+    edge, hints = own
+    if edge.section != "observe":
+        return own
+    gates, hints = ({shared(flag): side for flag, side in old.items()} for old in (edge.gates, hints))
+    return Hinted(Edge(shared(edge.flag), edge.section, gates), hints)
 
 
-def _by_column(values: Mapping[int, Expr], dates: Dates, shared: _Sharing) -> Expr:
+def _by_column(values: Mapping[int, Expr], dates: Dates, shared: Sharing) -> Expr:
     """One value for ``values`` of one shape, which is each of them at its column."""
     new: dict[tuple[int, ...], Expr] = {}
     pending = [tuple(values.values())]
@@ -157,7 +136,7 @@ def _is_among(columns: Collection[int], dates: Dates) -> Expr:
     return column >= first if last == dates.last else (column >= first) & (column <= last)
 
 
-def _as_one(group: Mapping[int, Hinted], dates: Dates, shared: _Sharing) -> Hinted:
+def _as_one(group: Mapping[int, Hinted], dates: Dates, shared: Sharing) -> Hinted:
     """The edge of a ``group`` whose flags are one already. Each date keeps its own hints."""
     (edge, _), *others = group.values()
     gates = {
@@ -174,5 +153,6 @@ def _as_one(group: Mapping[int, Hinted], dates: Dates, shared: _Sharing) -> Hint
     for (name, side), columns in columns_of.items():
         dated = node("where", _is_among(columns, dates), flags[name], lift(side))
         hints[flags[name] if len(columns) == len(group) else shared(dated)] = side
-    gates = {shared(_is_among(group, dates)): True} | gates
+    if len(group) <= dates.last:
+        gates = {shared(_is_among(group, dates)): True} | gates
     return Hinted(edge._replace(gates=gates, columns=tuple(sorted(group))), hints)

@@ -138,8 +138,7 @@ def _with_twins(
     sites = free_sites(program)
     side = node("where", node("uniform", fields=(next(sites),)) < 0.5, 1.0, -1.0)
     twinned = Twinned(program, Offers(program, watched, dates, side), watched, sites)
-    holding, failing, (weight, term, _) = twinned.results
-    factor = weight * term.gain
+    holding, failing, is_chosen, time, term = twinned.results
     values = [store.value for store in program.stores()]
 
     def grouped(rows: Sequence[Expr]) -> list[tuple[Expr, ...]]:
@@ -147,9 +146,7 @@ def _with_twins(
         return [tuple(islice(remaining, len(own))) for own in program.observed]
 
     if program.has_end:
-        jumps = [
-            node("where", weight > 0, factor * (a - b), 0.0) for a, b in zip(holding, failing, strict=True)
-        ]
+        jumps = [is_chosen.where(term.gain * (a - b), 0.0) for a, b in zip(holding, failing, strict=True)]
         steered = [
             x if a is b else node("steer", x, term.push, with_slopes_of(jump, jump))
             for x, a, b, jump in zip(values, holding, failing, jumps, strict=True)
@@ -161,8 +158,8 @@ def _with_twins(
         ]
     else:
         ports = (*program.outputs * 3, Port("path", "jump", 2))
-        slope = node("where", weight > 0, factor, 0.0)
-        jump = (term.time, node("steer", 0.0, term.push, with_slopes_of(slope, slope)))
+        slope = is_chosen.where(term.gain, 0.0)
+        jump = (time, node("steer", 0.0, term.push, with_slopes_of(slope, slope)))
         twins = [[node("detach", x) for x in own] for own in (holding, failing)]
         observed = [*program.observed, *grouped(twins[0]), *grouped(twins[1]), jump]
     inputs = (*program.inputs, *(pilot.outputs if pilot else ()))

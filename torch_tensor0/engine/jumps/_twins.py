@@ -4,7 +4,6 @@ They walk in step with the path and share its draws. Whenever it makes a new cho
 own states. They have states of their own only for what the choice can change.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -14,8 +13,10 @@ from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with
 from torch_tensor0.engine.ir._marks import has_mark
 from torch_tensor0.engine.ir._opcodes import OPCODES
 from torch_tensor0.engine.ir._program import Program, state
-from torch_tensor0.engine.jumps._candidates import Choice, Offer, Term, Watched
+from torch_tensor0.engine.jumps._candidates import Crossing, Term, Watched
+from torch_tensor0.engine.jumps._choices import Choice
 from torch_tensor0.engine.jumps._edges import downstream, gates_under, sections_of
+from torch_tensor0.engine.jumps._held import HeldChoice
 from torch_tensor0.engine.jumps._offers import Offers
 from torch_tensor0.engine.tracing._functions import detached
 
@@ -32,7 +33,9 @@ class Results(NamedTuple):
 
     holding: list[Expr]  # On the twin whose flag is set.
     failing: list[Expr]
-    offer: Offer
+    is_chosen: Expr  # Whether the path has had any offer.
+    time: Expr  # That of its ``Crossing``.
+    term: Term  # It is divided by the chance of its choice.
 
 
 class Twinned:
@@ -54,7 +57,7 @@ class Twinned:
         self.initial, self.updated, self.noted = offers.densities.states()
         self._numbers = count(len(self.initial))
         self._sites = sites
-        self._held = [state(next(self._numbers)) for _ in range(1 + len(Term._fields))]
+        held = HeldChoice(self._numbers)
         self._twins = {number: self._twin_states(number) for number in program.initial}
         lots = {
             "start": self._lot(),
@@ -65,14 +68,17 @@ class Twinned:
         self.updated[lots["observe"].fields[0]] = self._lot()
         changes = {"start": self.initial, "step": self.updated, "observe": self.noted}
         for section, roots in sections_of(program).items():
-            choice = offers.chosen(section, Choice(self._held_offer(section), lift(0.0), lots[section]))
+            choice = offers.chosen(section, held.before(section, lots[section]))
             versions = self._versions(section, roots, choice)
             if section in changes:
-                changes[section] |= self._new_states(section, choice, versions)
+                changes[section] |= self._new_states(section, choice, versions) | held.keep(section, choice)
             if section == ("end" if program.has_end else "observe"):
                 values = [store.value for store in program.stores()]
                 holding, failing = ([own[value] for value in values] for own in versions)
-                self.results = Results(holding, failing, choice.offer)
+                self.results = Results(
+                    holding, failing, choice.whole > 0, choice.crossing.time, held.final_term(choice)
+                )
+        self.initial = held.blanks | self.initial
 
     def _lot(self) -> Expr:
         return node("uniform", fields=(next(self._sites),))
@@ -82,12 +88,6 @@ class Twinned:
         number = next(self._numbers)
         self.initial[number] = self._lot()
         return state(number)
-
-    def _held_offer(self, section: str) -> Offer:
-        weight, *term = (
-            [lift(0.0), *[lift(math.nan)] * 3, lift(0.0), lift(0.0)] if section == "start" else self._held
-        )
-        return Offer(weight, Term(*term), {})
 
     def _twin_states(self, number: int) -> list[Expr] | None:
         """The state of each twin in place of the state ``number``. None if they have that of the path."""
@@ -121,17 +121,17 @@ class Twinned:
                     own[value] = versions[0][value]
                 elif value.op == "get" and (twins := self._twins[value.fields[0]]):
                     own[value] = self._restarted(section, value.fields[0], twins[side], choice)
-                elif value in choice.offer.shifts:
-                    own[value] = value + choice.offer.shifts[value]
+                elif value in choice.move.direction:
+                    own[value] = choice.move.of(value)
                 else:
                     own[value] = with_operands(value, [own[operand] for operand in value.operands])
                     if value in self._windows:
-                        own[value] = self._forced(value, own[value], _SIDES[side], choice.offer.term)
+                        own[value] = self._forced(value, own[value], _SIDES[side], choice.crossing)
                     elif value.op in _DOMAIN_EDGES and not self._sided.isdisjoint(gates.get(value, ())):
                         own[value] = _within_domain(own[value])
         return versions
 
-    def _forced(self, flag: Expr, natural: Expr, side: bool, term: Term) -> Expr:
+    def _forced(self, flag: Expr, natural: Expr, side: bool, crossing: Crossing) -> Expr:
         """The ``flag`` of an edge on a twin, where its sides compare as ``natural``.
 
         Edges on the same boundary as the chosen one are crossed in their order. Those before it stay on their
@@ -141,25 +141,24 @@ class Twinned:
         time, first = self._offers.places[flag]
         window = self._windows[flag]
         number = first + positions(flag.size)
-        is_now = time == term.time
-        is_chosen = is_now & (number == term.number)
+        # The number of the chosen comparison, if those of other times went on before and after these.
+        chosen = (crossing.time - time) * self._offers.count + crossing.number
         left, right = map(detached, natural.operands)
         size = abs(right - left)
         # Twins keep a margin from their boundary. A gap that is nearer lies on an atom, as x - x does.
         is_tied = (size > window.atom) & (
-            abs(size - term.distance) < MARGINS_IN_A_TIE * window.margin(natural)
+            abs(size - crossing.distance) < window.margin(natural, MARGINS_IN_A_TIE)
         )
-        is_later = (term.time < time) | (is_now & (term.number < number))
         # A solved boundary is met from both sides, wherever its window lies.
-        is_solved = (term.distance == 0) if flag in self._offers.solved else lift(0.0)
+        is_solved = (crossing.distance == 0) if flag in self._offers.solved else lift(0.0)
         is_two_sided = window.is_two_sided | is_solved
         crossed = node("where", is_two_sided, ~natural, window.sign < 0)
         return node(
             "where",
-            is_chosen,
+            chosen == number,
             # An event comes on top of any that a twin for a higher derivative has in the same step.
             natural + float(side) if has_mark(flag, "chance") else float(side),
-            natural if self._only_chances else node("where", is_later & is_tied, crossed, natural),
+            natural if self._only_chances else node("where", (chosen < number) & is_tied, crossed, natural),
         )
 
     def _new_states(self, section: str, choice: Choice, versions: list[dict[Expr, Expr]]) -> dict[int, Expr]:
@@ -170,15 +169,12 @@ class Twinned:
             "observe": program.noted,
         }[section]
         new = {}
-        if may_choose or section == "start":
-            chosen = (choice.offer.weight, *choice.offer.term)
-            new = {held.fields[0]: value for held, value in zip(self._held, chosen, strict=True)}
         for number, twins in self._twins.items():
             for twin, own in zip(twins or (), versions, strict=False):
                 if number in old:
                     value = own[old[number]]
                     if self._only_chances and section != "start":  # It costs nothing until there is an offer.
-                        value = node("where", choice.offer.weight > 0, value, twin)
+                        value = node("where", choice.whole > 0, value, twin)
                     new[twin.fields[0]] = spread(value, twin.size)
                 elif may_choose:
                     new[twin.fields[0]] = self._restarted(section, number, twin, choice)

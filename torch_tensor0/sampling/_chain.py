@@ -10,6 +10,8 @@ from torch import Tensor
 from torch_tensor0.ops._graphs import steps_behind
 from torch_tensor0.sampling._jacobians import jacobians
 
+# A pass that is mapped over the rows of a Jacobian costs a few plain ones, if the rows are few too.
+_COST_OF_A_MAPPED_PASS, _MOST_MAPPED_ROWS = 4, 64
 # Tables of so many entries tend to have long graphs, and a pass for each gradient would be mostly launches.
 _LARGE_TABLES = 1 << 12
 _MOST_ENTRIES_AT_ONCE = 1 << 22
@@ -67,14 +69,19 @@ class Chain:
             self._wrt,
             len(gradients[0]),
         )
-        if min(self.indirect_entries, sum(map(Tensor.numel, wrt))) < count:
-            return [_contracted(gradients, blocks) for blocks in zip(*jacobians(operands, wrt), strict=True)]
-        # An autograd.Function may launch a kernel that knows nothing of vmap.
-        if _LARGE_TABLES < self.indirect_entries <= _MOST_ENTRIES_AT_ONCE // 2 and not any(
-            isinstance(step, torch.autograd.function.BackwardCFunction) for step in steps_behind(operands)
-        ):
+        entries, columns = self.indirect_entries, sum(map(Tensor.numel, wrt))
+        has_few_rows = entries < count and entries <= _MOST_MAPPED_ROWS
+        if has_few_rows and min(entries, columns) > _COST_OF_A_MAPPED_PASS and _can_be_mapped(operands):
+            basis = torch.eye(entries, dtype=gradients[0].dtype, device=gradients[0].device)
             with suppress(RuntimeError):  # Some backward passes cannot be mapped.
-                return _in_one_pass(operands, wrt, gradients, _MOST_ENTRIES_AT_ONCE // self.indirect_entries)
+                blocks = _in_one_pass(operands, wrt, basis.split([x.numel() for x in operands], 1), entries)
+                joined = torch.cat(gradients, 1)
+                return [None if block is None else joined @ block for block in blocks]
+        if min(entries, columns) < count:
+            return [_contracted(gradients, blocks) for blocks in zip(*jacobians(operands, wrt), strict=True)]
+        if _LARGE_TABLES < entries <= _MOST_ENTRIES_AT_ONCE // 2 and _can_be_mapped(operands):
+            with suppress(RuntimeError):  # Some backward passes cannot be mapped.
+                return _in_one_pass(operands, wrt, gradients, _MOST_ENTRIES_AT_ONCE // entries)
         rows = [
             torch.autograd.grad(
                 operands,
@@ -92,6 +99,12 @@ class Chain:
             None if parts[0] is None else torch.stack(parts).reshape(count, -1).to(gradients[0])
             for parts in zip(*rows, strict=True)
         ]
+
+
+def _can_be_mapped(operands: Sequence[Tensor]) -> bool:
+    """An autograd.Function may launch a kernel that knows nothing of vmap."""
+    steps = steps_behind(operands)
+    return not any(isinstance(step, torch.autograd.function.BackwardCFunction) for step in steps)
 
 
 def _in_one_pass(

@@ -108,10 +108,11 @@ def test_a_comparison_that_the_value_does_not_read_is_no_jump(device):
 
 @pytest.mark.parametrize("budget", [1 << 19, 1 << 28])
 def test_a_jump_beside_a_script_is_served(budget, device):
+    """A script may hold noise of its own, so each path keeps its whole window, as it does after a draw."""
     scripted, spot = torch.jit.script(lookback), leaf(100.0, device)
     means = [
         mean_of(lambda x, f=f: f(x[:, 1:]) > 110, spot, 1 << 14, batch_budget=budget)
-        for f in (scripted, lookback)
+        for f in (scripted, lambda x: lookback(x) + 0 * torch.rand_like(x[:, 0]))
     ]
     torch.testing.assert_close(*[torch.autograd.grad(mean, spot) for mean in means])
 

@@ -6,8 +6,10 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from functorch.compile import make_boxed_func
 from scipy import stats
 from support.models import on_stored_paths, stepped
+from torch._dynamo.backends.common import aot_autograd
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, vmap
 from torch.nn import functional
@@ -256,23 +258,6 @@ def test_compiled_whole(device, fresh_compiler):
     assert [slope.item() for slope in slopes] == pytest.approx([half, -half / 1.1], rel=0.12)
 
 
-def test_a_jump_is_refused_in_many_compiled_chunks_and_a_kink_is_not(device, fresh_compiler):
-    """Each chunk would have too few paths to see a cluster that matters to the whole mean."""
-
-    def means(spot):
-        gbm = p.Gbm(0.0, 0.2, 2, spot, batch_budget=6400)
-        found = gbm.expectation(lambda x: {"jump": digital(x), "kink": (last(x) - 110).relu()}, 500, key=1)
-        return found["jump"].mean, found["kink"].mean
-
-    spot = leaf(100.0, device)
-    jump, kink = torch.compile(means, fullgraph=True, backend="eager")(spot)
-    assert jump.item() == pytest.approx(means(spot.detach())[0].item())
-    slopes = [torch.autograd.grad(each, spot, retain_graph=True) for each in (kink, means(spot)[1])]
-    torch.testing.assert_close(*slopes)
-    with pytest.raises(NotImplementedError, match=r"`gt`, under torch\.compile in more than 4 chunks"):
-        jump.backward()
-
-
 def test_a_second_call_leaves_the_generators_alone():
     own = torch.Generator()
 
@@ -433,8 +418,8 @@ def with_cluster(z, share, centre, width=0.0):
 
 @pytest.mark.parametrize(
     ("centre", "width", "order"),
-    [(0.002, 0.0, 1), (0.03, 0.003, 1), (0.0, 0.002, 1), (0.01, 0.0, 2)],
-    ids=["an atom", "a cluster", "a cluster on the boundary", "beside a kink"],
+    [(0.002, 0.0, 1), (0.03, 0.003, 1), (0.01, 0.0, 2)],
+    ids=["an atom", "a cluster", "beside a kink"],
 )
 def test_a_cluster_that_is_too_rare_for_the_pilot_is_found(device, centre, width, order):
     def f(z, shift):
@@ -490,3 +475,132 @@ def test_another_comparison_does_not_empty_a_window_in_a_heavy_tail(device):
 def test_a_window_in_a_heavy_tail_holds_enough_paths(device):
     found = slope_in_a_shift(lambda z, shift: (z[:, 0] + shift).exp() > math.exp(3), 100_000, device, n=2)
     assert abs(found.mean - stats.norm.pdf(3)) < 3 * found.stderr < stats.norm.pdf(3)
+
+
+RARE, NARROW = 0.0015, 0.002  # Too few paths for a count of the gaps to show them.
+IS_RARE = float(stats.norm.ppf(RARE))
+ACROSS = (1 - RARE + RARE / NARROW) * stats.norm.pdf(0)  # The cluster adds three quarters.
+
+
+def mean_across_a_cluster(shift, m=20_000, is_kink=False, dtype="f64", key=2, **options):
+    """Its slope at 0, or for a kink its curvature, is ``ACROSS``."""
+
+    def f(x):
+        gap = torch.where(x[:, 1] < IS_RARE, NARROW, 1.0) * x.diff()[:, 1] + shift
+        return gap.relu() if is_kink else gap > 0
+
+    walk = p.Bm(3, t=2.0, dtype=dtype, device=shift.device, **options)
+    return walk.expectation(f if torch.compiler.is_compiling() else on_stored_paths(f), m, key=key).mean
+
+
+@pytest.mark.parametrize(
+    ("share", "width", "m", "order"),
+    [(0.00115, 0.0046, 20_000, 1), (0.004, 0.002, 200_000, 1), (0.01, 0.02, 50_000, 2)],
+)
+def test_a_rare_cluster_across_the_boundary_has_an_honest_error(device, share, width, m, order):
+    def f(z, shift):
+        gap = with_cluster(z, share, 0.0, width) + shift
+        return (gap > 0 if order == 1 else gap.relu()).sum(1)
+
+    truth = (1 - share + share / width) * stats.norm.pdf(0)
+    found = slope_in_a_shift(f, m, device, order)
+    assert abs(found.mean - truth) < 3.5 * found.stderr < 0.4 * truth
+
+
+def test_the_paths_without_a_jump_are_such_a_cluster(device):
+    shift, counts = leaf(0.0, device), np.arange(60)
+    model = p.LevyDiffusion(0.0, 0.003, torch.distributions.Normal(0.0, 0.3), 6.0, 5, device=device)
+    _, (found,) = model.greeks(on_stored_paths(lambda x: last(x) + shift > 0), 50_000, [shift], key=1)
+    truth = stats.poisson.pmf(counts, 6) @ stats.norm.pdf(0, 0, np.sqrt(0.003**2 + 0.3**2 * counts))
+    assert abs(found.mean - truth) < 3.5 * found.stderr < 0.3 * truth
+
+
+@pytest.mark.parametrize(
+    "options", [{"dtype": "f32"}, {"sampler": "antithetic"}, {"sampler": "sobol"}], ids=str
+)
+def test_a_cluster_is_found_on_any_kind_of_paths(device, options):
+    shift = leaf(0.0, device)
+    (slope,) = torch.autograd.grad(mean_across_a_cluster(shift, **options), shift)
+    assert slope.item() == pytest.approx(ACROSS, rel=0.3)
+
+
+def test_a_cluster_is_found_in_every_mode(device):
+    class Mean(torch.nn.Module):
+        def forward(self, shift):
+            return mean_across_a_cluster(shift)
+
+    shift = leaf(0.0, device)
+    (slope,) = torch.autograd.grad(mean_across_a_cluster(shift), shift)
+    assert slope.item() == pytest.approx(ACROSS, rel=0.3)
+    forward = vmap(jacfwd(mean_across_a_cluster))(shift.detach().expand(2))
+    assert forward[1].item() == pytest.approx(ACROSS, rel=0.3)
+    exported = torch.export.export(Mean(), (shift,)).module()
+    torch.testing.assert_close(torch.autograd.grad(exported(shift), shift)[0], slope)
+
+    (slope,) = torch.autograd.grad(mean_across_a_cluster(shift, is_kink=True), shift, create_graph=True)
+    (curvature,) = torch.autograd.grad(slope, shift)
+    assert curvature.item() == pytest.approx(ACROSS, rel=0.3)
+
+
+def test_a_cluster_is_found_in_a_cuda_graph(cuda):
+    shift, key = leaf(0.0, cuda), torch.tensor([2, 0], device=cuda)
+
+    def slope():
+        return torch.autograd.grad(mean_across_a_cluster(shift, key=key), shift)[0]
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        slope()
+    with torch.cuda.graph(graph, stream=stream):
+        found = slope()
+    graph.replay()
+    assert found.item() == pytest.approx(ACROSS, rel=0.3)
+
+
+def test_a_cluster_is_found_in_many_compiled_chunks(device, fresh_compiler):
+    shift = leaf(0.0, device)
+    compiled = torch.compile(mean_across_a_cluster, fullgraph=True, backend="eager")
+    (slope,) = torch.autograd.grad(compiled(shift, batch_budget=4 * 24 * 4000), shift)  # Five chunks.
+    assert slope.item() == pytest.approx(ACROSS, rel=0.3)
+
+
+def test_a_compiled_payoff_without_a_jump_draws_its_paths_once(fresh_compiler):
+    graphs = []
+
+    def keep(graph, _):
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=keep)
+    torch.compile(mean_across_a_cluster, fullgraph=True, backend=backend)(leaf(0.0), 500, is_kink=True)
+    assert sum(node.target is torch.ops.tensor0.paths.default for node in graphs[0].graph.nodes) == 1
+
+
+class WithoutQuantiles(torch.distributions.Normal):
+    def icdf(self, value):
+        raise NotImplementedError
+
+
+@pytest.mark.parametrize("source", ["PerPath", "start", "torch's law", "own draws", "captured", "rounding"])
+def test_noise_that_no_nudge_reaches_is_not_taken_for_an_atom(device, source):
+    """All the spread of each gap is from that source. It is standard normal, or nearly so."""
+    m, shift, options, gap = 20_000, leaf(0.0, device), {}, last
+    normals = p.Bm(2, device=device).sample_par(m, key=7)[:, 1]
+    model, truth = p.Ou(0.0, 0.0, 0.0, 2, device=device), stats.norm.pdf(0)
+    if source == "PerPath":
+        model = p.Ou(0.0, 0.0, 0.0, 2, p.PerPath(normals.sort().values))
+    elif source == "start":
+        model = p.Ou(0.0, 0.0, p.PerStep([1.0, 0.0]), 3, t=2.0, device=device)
+        options = {"start": model.sample_state(m, at=1, key=1)}
+    elif source == "torch's law":
+        model = p.LevyDiffusion(0.0, 0.0, WithoutQuantiles(0.0, 0.25), 16.0, 2, device=device)
+    elif source == "own draws":
+        gap = lambda x: last(x) + torch.randn(m, generator=torch.Generator().manual_seed(1)).to(device)  # noqa: E731
+    elif source == "captured":
+        gap = lambda x: last(x) + normals  # noqa: E731
+    else:
+        model, gap = p.Bm(2, device=device), lambda x: (last(x) + 30_000) - 30_000
+    payoff = on_stored_paths(lambda x: gap(x) + shift > 0.001)
+    model.expectation(payoff, m, **(options or {"key": 1})).mean.backward()
+    assert shift.grad.item() == pytest.approx(truth, rel=0.1)

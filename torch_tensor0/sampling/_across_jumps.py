@@ -3,26 +3,29 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_tensor0.engine.ir._nudges import NUDGES
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
 from torch_tensor0.engine.tracing._record import tensors_among
+from torch_tensor0.modelling._variant import JUMPS
 from torch_tensor0.ops._calls import call_past_dynamo
 from torch_tensor0.ops._dynamo import never_compiled
 from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
 from torch_tensor0.ops._watching import is_traced
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._error_slopes import tripwire
-from torch_tensor0.sampling._expectation import PATHS_PER_RUN
 from torch_tensor0.sampling._model_jumps import Hidden
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._sampler import Sampler
 from torch_tensor0.sampling.windows._estimator import Chunk, with_jump_terms
 from torch_tensor0.sampling.windows._generators import drawing_from_states, random_states
+from torch_tensor0.sampling.windows._own_noise import OwnNoise
 from torch_tensor0.sampling.windows._passes import TruePass, Unserved
 from torch_tensor0.sampling.windows._pilot import Pilot, Widths, sample_size
 from torch_tensor0.sampling.windows._refusals import resting_on
@@ -32,13 +35,9 @@ from torch_tensor0.sampling.windows._widths import relative_width
 
 # The flips draw from a key this far along the stream from that of the paths.
 _KEY_OFFSET = 3 << 50
-# A compiled chunk looks for clusters among its own paths alone. One that it misses can move its derivative by
-# two of its standard errors, and that of the mean by as many times the root of the number of chunks.
-_MOST_COMPILED_CHUNKS = 4
-_MANY_CHUNKS = (
-    f", under torch.compile in more than {_MOST_COMPILED_CHUNKS} chunks. Leave the call uncompiled, or raise "
-    f"batch_budget if m is at most {_MOST_COMPILED_CHUNKS * PATHS_PER_RUN}"
-)
+
+# The paths of a chunk, from their count, the first of them, and the number of a nudge.
+Nudged = Callable[[int, int, int], Any]
 
 
 class Mean(NamedTuple):
@@ -49,6 +48,7 @@ class Mean(NamedTuple):
     sampler: str
     order: int | None  # That of the derivatives, if it is known.
     is_stepped: bool  # The model calls functions of the user's in PyTorch.
+    breaks_graphs: bool  # No compiled graph can hold a draw, so none could drop the nudged ones either.
     hidden: list[Hidden]
     movers: list[Tensor]  # For each of those, a sum of the inputs that move it.
     has_twins: bool = False  # Twins give the terms of jumps in the kernel.
@@ -58,7 +58,10 @@ def mean_of(sampler: Sampler, whole: Draw, m: int, order: int | None, hidden: li
     definition = sampler.definition
     hidden = [each for each in hidden if each.inputs and each.order <= (order or 2)]
     movers = [resting_on(each.among(sampler.inputs)) for each in hidden]
-    return Mean(whole, m, definition.variant.sampler, order, bool(definition.untraced), hidden, movers)
+    kind, is_stepped = definition.variant.sampler, bool(definition.untraced)
+    has_torch_jumps = any([port.name == JUMPS for source in definition.sources for port in source.ports])
+    breaks_graphs = is_stepped or kind == "sobol" or has_torch_jumps
+    return Mean(whole, m, kind, order, is_stepped, breaks_graphs, hidden, movers)
 
 
 def _note_hidden(true: TruePass, hidden: Sequence[Any], movers: list[Tensor], parts: list[Tensor]) -> None:
@@ -68,12 +71,15 @@ def _note_hidden(true: TruePass, hidden: Sequence[Any], movers: list[Tensor], pa
         true.cannot_serve(unserved, None if part is None else parts[part])
 
 
-def across_jumps(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
-    """``chunks``, whose results carry the terms of their jumps and kinks. ``quiet`` reports no progress."""
+def across_jumps(chunks: Chunks, quiet: Chunks, nudged: Nudged, mean: Mean) -> Chunks:
+    """``chunks``, whose results carry the terms of their jumps and kinks. ``quiet`` reports no progress.
+
+    ``nudged`` gives the same paths on nudged draws. It is called only where a term needs them.
+    """
     chunks = chunks._replace(has_tripwire=mean.order is None)  # Only expectation has errors with slopes.
-    if torch.compiler.is_dynamo_compiling() and not mean.is_stepped:
-        return chunks._replace(f=None, draw=partial(_traced_chunk, chunks, mean))
-    return _eager(chunks, quiet, mean)
+    if torch.compiler.is_dynamo_compiling() and not mean.breaks_graphs:
+        return chunks._replace(f=None, draw=partial(_traced_chunk, chunks, nudged, mean))
+    return _eager(chunks, quiet, nudged, mean)
 
 
 def _seeds(whole: Draw, count: int, first: int) -> Tensor:
@@ -95,12 +101,15 @@ def _for_each_path(zero: Tensor, axis: int, count: int) -> Tensor:
 
 
 @never_compiled
-def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
+def _eager(chunks: Chunks, quiet: Chunks, nudged: Nudged, mean: Mean) -> Chunks:
     f, whole, device = chunks.f, mean.whole, mean.whole.key.device
     assert f is not None
 
+    def watching(watcher: Watcher) -> Any:
+        return watching_steps(watcher) if mean.is_stepped else nullcontext()
+
     def drawn(source: Chunks, watcher: Watcher, first: int) -> list[Any]:
-        with watching_steps(watcher) if mean.is_stepped else nullcontext():
+        with watching(watcher):
             return source.draw(watcher.count, first)
 
     def answers(watcher: Watcher, paths: Any) -> Any:
@@ -108,6 +117,12 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
 
     def from_the_start(watcher: Watcher, done: int) -> Any:
         return answers(watcher, drawn(quiet, watcher, whole.first_path + done)[0])
+
+    def under_a_nudge(first: int, watcher: Watcher, nudge: int) -> None:
+        with drawing_from_states(random_states(device)):  # Later chunks must draw what they would without it.
+            with watching(watcher):
+                paths = nudged(watcher.count, first, nudge)
+            answers(watcher, paths)
 
     relative = relative_width(mean.m, mean.sampler)
     pilot = Pilot(relative, chunks.axis, from_the_start, whole.m, chunks.size, device)
@@ -118,11 +133,12 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
     def chunk(count: int, first: int) -> list[Any]:
         nonlocal looks_inside
         widths = Widths(relative, chunks.axis, pilot.size) if count == whole.m else pilot
+        noise = OwnNoise(partial(under_a_nudge, first), count, mean.m, widths)
         states = random_states(device)
         true = TruePass(
             count,
             mean.order,
-            partial(widths.of_kink, count),
+            noise.of_kink,
             looks_inside=looks_inside and not is_traced(),
             tries_operators=looks_inside,
         )
@@ -145,7 +161,7 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
         looks_inside = true.has_unwatched_breaks
         seeds = partial(_seeds, whole, count, first)
         results, has_jumps = with_jump_terms(
-            results, true, Chunk(chunks.axis, whole.dtype, widths, seeds, repeat, mean.has_twins)
+            results, true, Chunk(chunks.axis, whole.dtype, widths, noise, seeds, repeat, mean.has_twins)
         )
         if chunks.has_tripwire:
             zero = tripwire(results) if has_jumps else whole.key.new_zeros((), dtype=torch.float32)
@@ -155,7 +171,7 @@ def _eager(chunks: Chunks, quiet: Chunks, mean: Mean) -> Chunks:
     return chunks._replace(f=None, draw=chunk)
 
 
-def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[Any]:
+def _traced_chunk(chunks: Chunks, nudged: Nudged, mean: Mean, count: int, first: int) -> list[Any]:
     """One chunk while Dynamo traces. It has no pilot, since a graph is for one size: it measures itself."""
     f, whole = chunks.f, mean.whole
     assert f is not None
@@ -173,7 +189,6 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
         return args[0].new_zeros((), dtype=torch.float32), results
 
     hidden = tuple([tuple(each) for each in mean.hidden])
-    has_many_chunks = mean.m > _MOST_COMPILED_CHUNKS * min(chunks.size, PATHS_PER_RUN)
     options = {
         "axis": chunks.axis,
         "sampler": mean.sampler,
@@ -181,10 +196,11 @@ def _traced_chunk(chunks: Chunks, mean: Mean, count: int, first: int) -> list[An
         "leaves": len(parts),
         "hidden": hidden,
         "has_twins": mean.has_twins,
-        "obstacle": _MANY_CHUNKS if has_many_chunks else None,
     }
     m = torch.full((), mean.m, dtype=torch.float32, device=whole.key.device)
-    args = (_seeds(whole, count, first), m, *parts, *mean.movers)
+    # Dynamo cannot know whether they are needed. If no jump moves, the compiler drops them as dead code.
+    nudged_parts = [part for nudge in NUDGES for part in tree_flatten(nudged(count, first, nudge))[0]]
+    args = (_seeds(whole, count, first), m, *parts, *nudged_parts, *mean.movers)
     zero, results = call_past_dynamo(_watched, options, answers, *args)
     if chunks.has_tripwire:
         others = [_for_each_path(zero, chunks.axis, count), *others]  # Dynamo 2.11 unpacks into a tuple.
@@ -199,31 +215,41 @@ def _watched(
     leaves: int,
     hidden: Sequence[Any],
     has_twins: bool,
-    obstacle: str | None,
 ) -> Callable[..., Any]:
     """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks.
 
-    Its first result is no answer. It is a zero, which here becomes a ``tripwire``. With an ``obstacle``,
-    the terms are refused.
+    Its first result is no answer. It is a zero, which here becomes a ``tripwire``.
     """
 
     def run(*args: Any) -> Any:
         seeds, m, *others = tensors_among(args)
-        paths, count = others[:leaves], seeds.shape[0]
+        given = iter(others)
+        by_nudge = [list(islice(given, leaves)) for _ in (0, *NUDGES)]
+        movers = list(islice(given, len(hidden)))
+        paths, count = by_nudge[0], seeds.shape[0]
+
+        def present_states() -> dict[torch.Generator, Tensor]:
+            return {} if torch.compiler.is_compiling() else random_states(seeds.device)
+
+        def under_a_nudge(watcher: Watcher, nudge: int) -> None:
+            own = by_nudge[nudge]
+            in_place_of = {id(path): other for path, other in zip(paths, own, strict=True)}
+            with drawing_from_states(present_states()):
+                watcher.follow(partial(graph, *[in_place_of.get(id(arg), arg) for arg in args]), own)
+
         widths = Widths(relative_width(m, sampler), axis, sample_size(count))
-        true = TruePass(
-            count, order, partial(widths.of_kink, count), looks_inside=False, tries_operators=True
-        )
-        _note_hidden(true, hidden, others[leaves : leaves + len(hidden)], paths)
-        states = {} if torch.compiler.is_compiling() else random_states(seeds.device)
+        noise = OwnNoise(under_a_nudge, count, m, widths)
+        true = TruePass(count, order, noise.of_kink, looks_inside=False, tries_operators=True)
+        _note_hidden(true, hidden, movers, paths)
+        states = present_states()
 
         def repeat(watcher: Watcher) -> Any:
             with drawing_from_states(true.generators | states):
                 return watcher.follow(partial(graph, *args), paths)[1:]
 
-        zero, *results = true.follow(partial(graph, *args), paths, obstacle)
+        zero, *results = true.follow(partial(graph, *args), paths)
         results, has_jumps = with_jump_terms(
-            results, true, Chunk(axis, paths[0].dtype, widths, lambda: seeds, repeat, has_twins)
+            results, true, Chunk(axis, paths[0].dtype, widths, noise, lambda: seeds, repeat, has_twins)
         )
         return tripwire(results) if has_jumps else zero, *results
 

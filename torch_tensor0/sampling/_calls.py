@@ -189,17 +189,24 @@ def chunks_for_mean(
     twins_for = m if has_twins else None
     chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report, twins_for=twins_for)
     quiet = chunks_of(sampler, f, whole, columns, may_score=True, twins_for=twins_for) if report else chunks
+
+    def nudged(count: int, first: int, nudge: int) -> Any:
+        budget = chunk_room(sampler, whole, 1)[0]
+        part = whole._replace(m=count, first_path=first, budget=budget, nudge=nudge)
+        part = part if torch.compiler.is_compiling() else SlicedDraw(*part)
+        return drawn(sampler.for_nudge(nudge), part, columns)[0]
+
     if has_twins:  # They give first derivatives only.
         unserved = [each._replace(order=2) for each in hidden] + rates.hidden(sampler)
         mean = mean_of(sampler, whole, m, order, unserved)._replace(has_twins=has_jumps)
-        return with_twin_terms(across_jumps(chunks, quiet, mean), f)
+        return with_twin_terms(across_jumps(chunks, quiet, nudged, mean), f)
     if sampler.definition.untraced:
         # The steps must see a whole chunk, so it is no more than they take at once.
         chunks = chunks._replace(
             size=min(chunks.size, sampler.paths_at_once(chunk_room(sampler, whole, 1)[0]))
         )
     unserved = hidden + moving_counts(sampler) + events_that_never_come(sampler)
-    chunks = across_jumps(chunks, quiet, mean_of(sampler, whole, m, order, unserved))
+    chunks = across_jumps(chunks, quiet, nudged, mean_of(sampler, whole, m, order, unserved))
     return without_slopes_at_zero(chunks, sampler, rates)
 
 

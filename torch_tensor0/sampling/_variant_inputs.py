@@ -23,9 +23,10 @@ def variant_inputs(walk: Walk, draw: Draw, compiled: Compiled, descendants: int)
         inputs["t"] = inputs["t"].squeeze(-1)
     if draw.noise is not None:
         first = draw.first_path - draw.noise_start
-        inputs["noise"] = _as_draws(draw.noise[first : first + draw.m], compiled.draws, draw.dtype)
+        normals = draw.nudged_normals(draw.noise[first : first + draw.m])
+        inputs["noise"] = _as_draws(normals, compiled.draws, draw.dtype)
     elif variant.sampler == "sobol":
-        normals = sobol_normals(draw, len(compiled.draws), walk.n - 1)
+        normals = draw.nudged_normals(sobol_normals(draw, len(compiled.draws), walk.n - 1))
         inputs["noise"] = _as_draws(normals, compiled.draws, draw.dtype)
     for name in variant.per_path:
         count, *own = values.shapes[name]

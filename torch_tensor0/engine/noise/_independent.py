@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine.ir._expr import Expr
+from torch_tensor0.engine.ir._nudges import nudged_text
 from torch_tensor0.engine.ir._program import Port
 from torch_tensor0.engine.operators._operator import paths
 from torch_tensor0.engine.tracing._family import Family, Outputs, normals, skip_sites, trace
@@ -62,10 +63,12 @@ def independent_draws(
     site: int,
     dtype: torch.dtype,
     budget: int,
+    nudge: int = 0,
 ) -> Tensor:
     """What ``law(family, **parameters)`` gives at each of ``n`` steps, drawing from ``site`` on."""
     points = n + 1 if n < 8 * _LINE_VALUES else (n // _LINE_VALUES + 1) * _LINE_VALUES
     inputs = list(parameters.values())
     text = text_to_run(_program(law, tuple(parameters), site), needs_compensation(n, dtype))
+    text = nudged_text(text, nudge)
     (draws,) = call(paths, inputs, text, key, inputs, m, first_path, points, None, dtype, budget)
     return draws[..., 1 : n + 1]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform
 
+from torch_tensor0.engine.ir._nudges import site_apart
 from torch_tensor0.engine.noise._draw import Draw
 from torch_tensor0.engine.noise._independent import uniform
 from torch_tensor0.modelling.sources._distributions import OwnDistribution, with_tensors
@@ -85,6 +86,7 @@ def torch_draws(law: Any, name: str, draw: Draw, count: int, site: int) -> Tenso
     if draw.m == 0 or count == 0:
         return draw.key.new_zeros((draw.m, count), dtype=torch.float64)
     words = [int(word) % 2**64 for word in draw.key]
+    site = site_apart(site, draw.nudge)  # What cannot be nudged is drawn anew.
     if not isinstance(law, Distribution):
         return _in_blocks(seeded_blocks(law, law, name, draw.key.device), words, draw, count, site)
     if not law.has_rsample:

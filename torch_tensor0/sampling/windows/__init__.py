@@ -9,5 +9,6 @@ A kink ``relu(gap)`` needs no second call. It gains a term whose value and slope
 an estimate of the density of the gap at 0.
 
 Read ``_widths``, ``_jumps``, ``_kinks``, ``_units``, ``_flips``, ``_watcher``, ``_unwatched``,
-``_custom_operators``, ``_passes``, ``_clusters``, ``_lookout``, ``_pilot`` and then ``_estimator``.
+``_custom_operators``, ``_passes``, ``_clusters``, ``_lookout``, ``_pilot``, ``_own_noise`` and then
+``_estimator``.
 """

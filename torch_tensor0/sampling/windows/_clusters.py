@@ -4,6 +4,9 @@ The gaps that fall in each window are counted in bins. A smooth density has no p
 shows one retreats from it, for this chunk and all later ones. A narrow peak shows once it holds a few times
 the root of the count in its bin, which is about what moves the estimate by one standard error of the run.
 
+``_own_noise`` already keeps such paths from adding a wrong term. But the other gaps may end at a cluster, as
+they do at a cap, and some noise cannot be nudged. Only a count shows those.
+
 A cluster on each of many dates may show in none of them, and still add up. So the paths are also counted for
 all decisions together, by their distance from the boundary.
 """

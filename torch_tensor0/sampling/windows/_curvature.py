@@ -26,6 +26,7 @@ def curvature(site: Site, window_of: WindowOf, like: Tensor) -> Tensor:
         window = Window(*map(placed.beside, placed.window))
         fixed = gap.detach()
         width = window.above.where(fixed > 0, window.below)
+        width = width if placed.limit is None else width.minimum(placed.limit)
         is_inside = (fixed != 0) & (fixed.abs() < width)
         share = 1 - 0.5 * (window.above == window.below)  # A side without a partner stands for both.
         density = (share * density_kernel(fixed.abs() / width) / width).where(is_inside, 0)

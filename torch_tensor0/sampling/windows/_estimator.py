@@ -13,7 +13,15 @@ from torch_tensor0.ops._pytrees import tree_flatten, tree_leaves, tree_unflatten
 from torch_tensor0.sampling.windows._curvature import ON_A_KINK, WindowOf
 from torch_tensor0.sampling.windows._flips import Flips, joined
 from torch_tensor0.sampling.windows._gaps import GapKey, Placed, is_zero
-from torch_tensor0.sampling.windows._passes import OTHER_CALLS, FlippedPass, TruePass, Unserved, decisions_of
+from torch_tensor0.sampling.windows._own_noise import OwnNoise
+from torch_tensor0.sampling.windows._passes import (
+    OTHER_CALLS,
+    FlippedPass,
+    TruePass,
+    Unserved,
+    by_path,
+    decisions_of,
+)
 from torch_tensor0.sampling.windows._pilot import Measured, Widths
 from torch_tensor0.sampling.windows._refusals import refusal
 from torch_tensor0.sampling.windows._units import Units
@@ -35,6 +43,7 @@ class Chunk(NamedTuple):
     axis: int  # That of the paths in each result.
     dtype: torch.dtype  # That of a result which jumps, and is whole or boolean.
     widths: Widths
+    noise: OwnNoise
     seeds: Callable[[], Tensor]  # One uniform for each path, in float64.
     repeat: Callable[[Watcher], Any]  # It gives the results again, under another watcher.
     # A twin lies on either side of its boundary with equal chances. If the function compares on that boundary
@@ -104,10 +113,10 @@ def _windows(keys: list[Key], first: TruePass, widths: Widths) -> Measured:
     first.obstacles |= {key: _NO_AXIS for (key, _), placed in found.items() if placed.axis is None}
     windows = {}
     for key, gap in gaps.items():
-        axis, window, is_blank = found[key]
+        window = found[key].window
         window = window.scaled(window.has_atom_at_zero) if gap.needs_atom else window
         if key[0] not in first.obstacles:
-            windows[key] = Placed(axis, window, is_blank)
+            windows[key] = found[key]._replace(window=window)
     return Measured(windows, units)
 
 
@@ -120,12 +129,12 @@ def _narrowed(windows: dict[GapKey, Placed], first: TruePass, widths: Widths) ->
     usual, relative = first.kink_window, widths.relative  # The graph must not hold the whole pass.
 
     def window_of(key: GapKey, gap: Tensor) -> Placed:
-        axis, window, _ = usual(key, gap)
+        placed = usual(key, gap)
         if not after_kinks:
-            return Placed(axis, window)
+            return placed
         clearances = [own.clearance.where(~own.has_atom_at_zero, torch.inf).amin() for own in after_kinks]
         factor = torch.stack(clearances).amin() / (_KINK_REACH * relative)
-        return Placed(axis, window.scaled(factor.clamp(max=1)))
+        return placed._replace(window=placed.window.scaled(factor.clamp(max=1)))
 
     return window_of
 
@@ -141,9 +150,10 @@ def _flipped(
     windows: dict[GapKey, Placed], units: Units | None, first: TruePass, chunk: Chunk
 ) -> _Flipped | None:
     """What the second call gives. If it fails, that is an obstacle to all its sites, and not to the price."""
-    gaps = [first.gaps[key][number].values for key, number in windows]
-    planned = [decisions_of(gap, gap > 0, placed) for gap, placed in zip(gaps, windows.values(), strict=True)]
-    flips = Flips(joined(planned), chunk.seeds(), units)
+    gaps = {(key, number): first.gaps[key][number].values for key, number in windows}
+    planned = [decisions_of(gaps[key], gaps[key] > 0, placed) for key, placed in windows.items()]
+    limits = list(map(by_path, chunk.noise.limits_of_jumps(gaps, windows), windows.values()))
+    flips = Flips(joined(planned), torch.cat(limits, 1), chunk.seeds(), units)
     second = FlippedPass(first, _narrowed(windows, first, chunk.widths), windows, flips)
     try:
         parts = tree_leaves(chunk.repeat(second))
@@ -158,7 +168,7 @@ def _flipped(
         return None
 
     refusals: dict[Key, list[Tensor]] = defaultdict(list)
-    for ((key, number), (_, window, is_blank)), decisions in zip(windows.items(), planned, strict=True):
+    for ((key, number), (_, window, is_blank, _)), decisions in zip(windows.items(), planned, strict=True):
         refused = partial(refusal, [second.gaps[key, number]], name=key[0])
         values, _, is_coarse = first.gaps[key][number]
         refusals[key].append(refused(order=1, problem=_TOO_RARE, is_due=~is_zero(values).all() & is_blank))

@@ -128,15 +128,18 @@ class Flips:
     A path without a flip would add nothing, so the plan is conditioned on at least one. Up to that one the
     second call repeats the first. A later gap may differ, and its decision is then loose: it takes its own
     new chance, unless it echoes a leader, as the next look at a total that has stopped growing does.
+
+    No window is wider than its entry of ``limits``, which holds only while its gap is the true one.
     """
 
-    def __init__(self, decisions: Decisions, seeds: Tensor, units: Units | None) -> None:
+    def __init__(self, decisions: Decisions, limits: Tensor, seeds: Tensor, units: Units | None) -> None:
+        decisions = decisions._replace(width=decisions.width.minimum(limits))
         # Most paths have no decision in a window. Leaving them out gives a shape that depends on the values.
         self._count, self._rows = seeds.shape[0], None
         if seeds.is_cpu and is_readable(seeds) and is_readable(decisions.size):
             self._rows = (decisions.size < decisions.width).any(1).nonzero()[:, 0]
-            decisions, seeds = _rows(decisions, self._rows), seeds[self._rows]
-        self._planned = decisions
+            decisions, limits, seeds = _rows(decisions, self._rows), limits[self._rows], seeds[self._rows]
+        self._planned, self._limits = decisions, limits
         boundaries, self._slopes = _boundaries(decisions, units)
         self._ties = ties = _ties_of(boundaries)
         chances = sampling_chance(decisions.distance()).where(ties.place == 0, 0)
@@ -168,10 +171,12 @@ class Flips:
         own = slice(self._done, self._done + decisions.size.shape[1])
         self._done = own.stop
         decisions = _rows(decisions, self._rows)
+        # A compiler may round the same formula in two ways.
+        is_changed = (decisions.size.detach() - self._planned.size[:, own]).abs() > 1e-3 * decisions.width
+        limits = self._limits[:, own].masked_fill(is_changed, math.inf)
+        decisions = decisions._replace(width=decisions.width.minimum(limits))
         self._met.append(decisions)
         decisions = decisions._replace(size=decisions.size.detach())
-        # A compiler may round the same formula in two ways.
-        is_changed = (decisions.size - self._planned.size[:, own]).abs() > 1e-3 * decisions.width
         self._is_changed[:, own] = is_changed
         is_loose = is_changed | self._is_changed.gather(1, self._ties.leader[:, own])
         alone = self._alone[:, own]

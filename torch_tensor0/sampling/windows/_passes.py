@@ -1,4 +1,4 @@
-"""The three ways in which a user's function is called: as it is, with flips, and for a sample of its gaps."""
+"""The three ways in which a user's function is called: as it is, with flips, and only to note its gaps."""
 
 from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
@@ -282,24 +282,35 @@ class FlippedPass(_Differentiable):
 OTHER_CALLS = ", since the function takes another course when that goes the other way"
 
 
-def decisions_of(gap: Tensor, outcome: Tensor, placed: Placed) -> Decisions:
+def by_path(values: Tensor, placed: Placed) -> Tensor:
+    """``values`` in the shape of a gap, as a table with a row for each path."""
     assert placed.axis is not None
+    return values.movedim(placed.axis, 0).reshape(-1, placed.window.above.numel())
+
+
+def decisions_of(gap: Tensor, outcome: Tensor, placed: Placed) -> Decisions:
     above, below = placed.window.above.flatten(), placed.window.below.flatten()
     size = gap * (2 * ((gap > 0) | (outcome & (gap == 0))) - 1)  # Unlike abs, it has a slope at 0.
-    size, is_above = (part.movedim(placed.axis, 0).reshape(-1, len(above)) for part in (size, outcome))
+    size, is_above = (by_path(part, placed) for part in (size, outcome))
     return Decisions(size, above.where(is_above, below), (above != below).expand(size.shape), is_above)
 
 
 class SamplingPass(Watcher):
-    """The call that notes the gaps of the jumps at ``keys``, or without keys those of all kinks."""
+    """The call that notes the gaps of the jumps at ``keys``, or without keys those of all kinks.
 
-    def __init__(self, count: int, keys: Collection[Key] | None) -> None:
+    If it ``is_nudged``, it leaves out the gaps with noise that no nudge reaches.
+    """
+
+    def __init__(self, count: int, keys: Collection[Key] | None, is_nudged: bool = False) -> None:
         super().__init__(count)
         self.gaps: dict[GapKey, Tensor] = {}
-        self._keys = keys
+        self._keys, self._is_nudged = keys, is_nudged
+
+    def _may_note(self, site: Site) -> bool:
+        return not (self._is_nudged and site.has_other_noise)
 
     def at_jump(self, site: Site, result: Tensor) -> Tensor:
-        if self._keys is not None and site.key in self._keys:
+        if self._keys is not None and site.key in self._keys and self._may_note(site):
             self.gaps |= {
                 (site.key, number): gap.values
                 for number, gap in enumerate(_gaps_at(site, result, self.level))
@@ -313,7 +324,7 @@ class SamplingPass(Watcher):
             self.gaps[site.key, next(numbers)] = sided(gap, gap > 0)
             return torch.zeros_like(gap)
 
-        if self._keys is None and transform_level() == self.level:
+        if self._keys is None and transform_level() == self.level and self._may_note(site):
             with suppress(*_STOPS_A_RULE):
                 site.rule(bend, *site.args, **site.keywords)
         return result

@@ -119,8 +119,7 @@ class Pilot(Widths):
                 passes.append(SamplingPass(min(piece, size - done), keys))
                 self._run(passes[-1], done)
         for each in reversed(passes):
-            for generator, state in each.generators.items():
-                generator.set_state(state)
+            each.rewind_generators()
         samples = {}
         for key, values in passes[0].gaps.items():
             axis = sample_of(values, passes[0].count, self.axis, self.size).axis

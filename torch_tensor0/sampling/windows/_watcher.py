@@ -28,9 +28,9 @@ from torch_tensor0.sampling.windows._jumps import (
 )
 from torch_tensor0.sampling.windows._kinks import kink_rule
 
-# What a tensor rests on is a set of bits: these two, and one for each call that jumps.
-_RANDOM, _KINK = 1, 2
-_FIRST_JUMP = 4
+# What a tensor rests on is a set of bits: these three, and one for each call that jumps.
+_RANDOM, _KINK, _OTHER_NOISE = 1, 2, 4
+_FIRST_JUMP = 8
 RANDOM_FUNCTIONS = frozenset(
     """
     rand randn randint randperm rand_like randn_like randint_like normal uniform exponential cauchy log_normal
@@ -57,6 +57,7 @@ class Site(NamedTuple):
     keywords: dict[str, Any]
     operands: list[Tensor]  # Those that are no integers, as the caller of the user's function would see them.
     follows_a_kink: bool
+    has_other_noise: bool  # It rests on the function's own draws, or on data for each path that it captures.
     obstacle: str | None  # Why its rule cannot serve, as the end of a sentence.
 
 
@@ -113,6 +114,11 @@ class Watcher:
             return ", inside a checkpoint"
         return self._obstacle or (None if has_only_vmaps_inside(self.level) else IN_A_TRANSFORM)
 
+    def rewind_generators(self) -> None:
+        """Put the user's own generators back to where this pass found them."""
+        for generator, state in self.generators.items():
+            generator.set_state(state)
+
     def new_cause(self) -> int:
         self._next_cause *= 2
         return self._next_cause // 2
@@ -151,7 +157,7 @@ class Watcher:
         key = (name, self.calls[name])
         self.calls[name] += 1
         operands = tensors_among((*args, *keywords.values()))
-        causes = self.causes_of(operands) | (_RANDOM if name in RANDOM_FUNCTIONS else 0)
+        causes = self.causes_of(operands) | (_RANDOM | _OTHER_NOISE if name in RANDOM_FUNCTIONS else 0)
         if (generator := keywords.get("generator")) is not None and generator not in self.generators:
             self.generators[generator] = generator.get_state()
         if name in _EXITS:
@@ -207,6 +213,7 @@ class Watcher:
                 {_ALIASES.get(word, word): value for word, value in keywords.items() if word != "out"},
                 [at_level(operand, self.level) for operand in operands if is_inexact(operand)],
                 bool(causes & _KINK),
+                bool(causes & _OTHER_NOISE),
                 self.obstacle(),
             )
 

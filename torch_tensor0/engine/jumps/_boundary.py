@@ -62,7 +62,7 @@ def is_crossed(flag: Expr, length: Expr, direction: Mapping[Expr, Expr]) -> Expr
     if boundary is None or not all(draw in boundary.direction for draw in moved):
         return None
     cosine = _sum([direction[draw] * boundary.direction[draw] for draw in moved])
-    return node("detach", length * cosine / boundary.distance) > 1
+    return node("detach", (length * cosine - boundary.distance) * boundary.distance) > 0
 
 
 def _solved(left: Expr, right: Expr, draws: list[Expr]) -> Boundary | None:

@@ -15,6 +15,7 @@ from torch_tensor0.engine.jumps._boundary import Boundary, is_crossed
 from torch_tensor0.engine.jumps._edges import Edge, Gates
 from torch_tensor0.engine.tracing._functions import detached
 
+_PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)
 # A boundary is solved for as long as that has no more than three times the variance of its window.
 _LEAST_SLOPE = 1 / 24
 # Beyond this many standard deviations a boundary has no weight. Subnormal weights would slow a CPU down.
@@ -119,11 +120,11 @@ def on_boundary(boundary: Boundary, edge: Edge, window: Window, side: Expr, unso
     root, slope, distance, direction = boundary
     steepness = detached(abs(slope))
     flatness = 1 / steepness
-    scale = (window.spread > 0).where(window.spread, 1.0) / math.sqrt(2 * math.pi)
+    scale = (window.spread > 0).where(window.spread, 1.0) * _PEAK_DENSITY
     square = detached(root * root)
     is_near = square < _FARTHEST**2
     weight = is_near.where((-0.5 * is_near.where(square, 0.0)).exp() * (scale * flatness), 0.0)
-    gain = (-0.5 * root * root).exp() * ((detached(slope) > 0).where(-1.0, 1.0) / math.sqrt(2 * math.pi))
+    gain = (-0.5 * root * root).exp() * (detached(slope) > 0).where(-_PEAK_DENSITY, _PEAK_DENSITY)
     length = distance + (side * flatness) * window.margin(edge.flag)
 
     is_solved = steepness > _LEAST_SLOPE * window.width

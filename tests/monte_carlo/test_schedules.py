@@ -51,3 +51,22 @@ def test_the_offers_of_an_autocallable_do_not_grow_with_its_dates(monkeypatch):
         market = torch.tensor(MARKET, requires_grad=True)
         basket(*market, dates).greeks(lambda x, dates=dates: autocallable(x, dates), 64, [market])
     assert counts == [9, 9]
+
+
+def test_small_coupons_add_little_noise_to_a_large_jump(device):
+    """Chosen as often as the large one, the eleven coupons would take it from most paths."""
+    spot = torch.tensor(100.0, dtype=torch.float64, device=device, requires_grad=True)
+    model = p.Gbm(0.0, 0.2, 13, spot)
+
+    def note(x, coupon):
+        return 100 * (x[:, 12] > 100) + sum(coupon * (x[:, date] > 100) for date in range(1, 12))
+
+    def delta_of_digital(date):
+        deviation = 0.2 * math.sqrt(date / 12)
+        return Normal(0.0, deviation).log_prob(torch.tensor(deviation**2 / 2)).exp().item() / 100
+
+    m = 1 << 16
+    _, (delta,) = model.greeks(lambda x: note(x, 0.01), m, [spot], key=1)
+    truth = 100 * delta_of_digital(12) + 0.01 * sum(map(delta_of_digital, range(1, 12)))
+    assert abs(delta.mean.item() - truth) < 4 * delta.stderr.item()
+    assert delta.stderr.item() * math.sqrt(m) < 2.5 * truth

@@ -92,6 +92,7 @@ class Watched(NamedTuple):
     edge: Edge
     window: Window
     hints: Gates
+    stake: Expr  # A factor on their weights.
 
 
 def in_window(edge: Edge, window: Window, has_density: Expr, time: Expr, number: Expr) -> Offer:
@@ -164,10 +165,10 @@ def gated(is_open: Expr, offer: Offer) -> Offer:
     )
 
 
-def hinted(is_promising: Expr, offer: Offer) -> Offer:
-    """``offer``, which is rarely chosen unless it ``is_promising`` on the path of its twins."""
+def hinted(is_promising: Expr, stake: Expr, offer: Offer) -> Offer:
+    """``offer`` at this ``stake``. It is rarely chosen unless it ``is_promising`` for its twins."""
     if is_constant(is_promising, 1.0):
-        return offer
+        return offer._replace(weight=offer.weight * stake)
     length, direction = offer.move
     on_the_path: dict[Expr, Expr] = {}
     on_the_twins: dict[Expr, Expr] = {}
@@ -181,4 +182,6 @@ def hinted(is_promising: Expr, offer: Offer) -> Offer:
             on_the_twins[value] = offer.move.of(value)
         elif value.op in COMPARISONS and (crossed := is_crossed(value, length, direction)) is not None:
             on_the_twins[value] = (on_the_path[value] == 0) == crossed
-    return offer._replace(weight=offer.weight * node("where", on_the_twins[is_promising], 1.0, _UNLIKELY))
+    return offer._replace(
+        weight=offer.weight * node("where", on_the_twins[is_promising], stake, stake * _UNLIKELY)
+    )

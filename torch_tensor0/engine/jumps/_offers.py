@@ -111,9 +111,9 @@ class Offers:
         program = self._program
         roots = [
             root
-            for edge, window, hints in watched
+            for edge, window, hints, stake in watched
             if edge.section in ("step", "observe")
-            for root in (edge.flag, *edge.gates, *hints, window.spread, window.sign, window.share)
+            for root in (edge.flag, *edge.gates, *hints, window.spread, window.sign, window.share, stake)
         ]
         of_steps = set(operands_first(program.updated.values()))
         unknown: set[Expr] = set()
@@ -132,7 +132,7 @@ class Offers:
         return dict(zip(known, rewrite(known, reached), strict=True))
 
     def _add(self, watched: Watched, number: int) -> None:
-        edge, window, hints = watched
+        edge, window, hints, stake = watched
         index, name = node("index"), lift(number)
         time = {"start": lift(-1.0), "step": index + 1, "observe": index, "end": index + 1}[edge.section]
         is_ahead = edge.flag in self._ahead
@@ -146,7 +146,9 @@ class Offers:
             self._offer(edge.section, edge.gates, of_chance(edge.flag.operands[0], time, name))
         elif boundary is None:
             self._offer(
-                edge.section, edge.gates, hinted(all_of(hints), self._in_window(edge, window, time, name))
+                edge.section,
+                edge.gates,
+                hinted(all_of(hints), stake, self._in_window(edge, window, time, name)),
             )
         else:
             self.solved.add(edge.flag)
@@ -162,7 +164,7 @@ class Offers:
             # Offers share the hints that they do not move, if those come last.
             moved = following(list(hints), boundary.direction)
             hints = {flag: hints[flag] for flag in sorted(hints, key=lambda flag: flag not in moved)}
-            self._offer_in_step(edge, is_ahead, hinted(all_of(hints), offer))
+            self._offer_in_step(edge, is_ahead, hinted(all_of(hints), self._ahead[stake], offer))
             if is_ahead and self._has_random_start:  # No step leads to point 0.
                 self._offer(
                     edge.section, edge.gates | {index: False}, self._in_window(edge, window, time, name)

@@ -16,7 +16,7 @@ from torch_tensor0.engine.ir._expr import Expr, lift, node, operands_first, with
 from torch_tensor0.engine.ir._opcodes import MARKS
 from torch_tensor0.engine.ir._program import Program
 from torch_tensor0.engine.ir._sharing import Sharing, instruction_of
-from torch_tensor0.engine.jumps._candidates import Window
+from torch_tensor0.engine.jumps._candidates import Watched, Window
 from torch_tensor0.engine.jumps._dates import Dates
 from torch_tensor0.engine.jumps._edges import Edge, Gates
 from torch_tensor0.engine.jumps._spreads import all_of
@@ -46,13 +46,14 @@ def merged_across_dates(
     return replace(program, noted={number: shared(x) for number, x in program.noted.items()}), found
 
 
-def on_this_date(window: Window, edge: Edge, dates: Dates) -> Window:
-    """The window of ``edge`` at the present column, from a ``window`` with an entry for each of its own."""
+def on_this_date(watched: Watched, dates: Dates) -> Watched:
+    """``watched`` at the present column, from a window and a stake with entries for all its own columns."""
+    edge, window, hints, stakes = watched
     if not edge.columns:
-        return window
+        return watched
     place = _place_among(edge.columns, dates)
-    spread, sign, atom, share = (gather(table, place) for table in window[:4])
-    return Window(spread, sign, atom, share, window.rounding)
+    spread, sign, atom, share, stake = (gather(table, place) for table in (*window[:4], stakes))
+    return Watched(edge, Window(spread, sign, atom, share, window.rounding), hints, stake)
 
 
 def _alike(hinted: Sequence[Hinted], dates: Dates) -> list[dict[int, Hinted]]:

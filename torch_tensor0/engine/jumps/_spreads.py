@@ -56,8 +56,11 @@ class _Sums(NamedTuple):
     resting_sizes: Expr
 
 
-def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
-    """The summed program that walks the paths of ``program``, and measures the gaps of its ``edges``."""
+def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates, others: Sequence[Expr]) -> Program:
+    """The summed program that walks the paths of ``program``, and measures the gaps of its ``edges``.
+
+    The last rows of its output are the sums of the ``others``, which are values of the end.
+    """
     densities = Densities(program, dates, [edge.gap for edge in edges])
     initial, updated, noted = densities.states()
     changes = {"step": updated, "observe": noted}
@@ -108,6 +111,7 @@ def pilot_of(program: Program, edges: Sequence[Edge], dates: Dates) -> Program:
         sides = (value > 0, value < 0, value, value.max(0) ** 2, value.min(0) ** 2)
         terms = (*running, _is_finite(last), *sides, rested, abs(rested * value))
         sums += [spread(term, size) for term in _Sums(*terms)]
+    sums += others
     port = Port("param", GAPS, sum(term.size for term in sums))
     return Program(program.inputs, (port,), initial, updated, (tuple(sums),), noted)
 

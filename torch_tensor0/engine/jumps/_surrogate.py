@@ -21,6 +21,7 @@ from torch_tensor0.engine.jumps._normal_form import in_normal_form
 from torch_tensor0.engine.jumps._offers import Offers
 from torch_tensor0.engine.jumps._schedules import Hinted, merged_across_dates, on_this_date
 from torch_tensor0.engine.jumps._spreads import GAPS, pilot_of, windows_from
+from torch_tensor0.engine.jumps._stakes import Stakes
 from torch_tensor0.engine.jumps._twins import MARGINS_IN_A_TIE, Twinned, free_sites
 from torch_tensor0.engine.tracing._functions import with_slopes_of
 
@@ -128,12 +129,14 @@ def _with_twins(
     ]
     program, hinted = merged_across_dates(program, hinted, dates)
     measured = [edge for edge, _ in hinted if not edge.is_chance]
-    pilot = pilot_of(program, measured, dates) if measured else None
+    results = [value for port in outputs for value in program.observed[port]]
+    stakes = Stakes(program, [edge for edge, _ in hinted], results, dates)
+    pilot = pilot_of(program, measured, dates, stakes.terms) if measured else None
     blank = _blank_window(program)
     found = iter(windows_from(len(program.inputs), measured, blank))
     watched = [
-        Watched(edge, blank if edge.is_chance else on_this_date(next(found), edge, dates), own)
-        for edge, own in hinted
+        on_this_date(Watched(edge, blank if edge.is_chance else next(found), own, stake), dates)
+        for (edge, own), stake in zip(hinted, stakes.read(len(program.inputs), pilot), strict=True)
     ]
     sites = free_sites(program)
     side = node("where", node("uniform", fields=(next(sites),)) < 0.5, 1.0, -1.0)

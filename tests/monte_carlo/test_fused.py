@@ -170,6 +170,16 @@ def test_many_launches_make_one_estimate(device):
     assert abs(vega.mean - torch.autograd.grad(exact, sigma)[0]) < 4 * vega.stderr
 
 
+def graph_of(work):
+    """A CUDA graph of ``work()``, and the result that its replays write to."""
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(side):
+        work()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=side):
+        return graph, work()
+
+
 def test_a_cuda_graph_replays_greeks_with_new_values(cuda):
     spot, strike = leaves(cuda, 1.0, 1.0)
     process, key = p.Gbm(0.0, 0.2, 9, spot), torch.tensor([1, 0], device=cuda)
@@ -177,12 +187,7 @@ def test_a_cuda_graph_replays_greeks_with_new_values(cuda):
     def greeks():
         return process.greeks(lambda x: 2 * (x.mean(1) - strike).relu(), 5000, [spot, strike], key=key)
 
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(side):
-        greeks()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=side):
-        captured = greeks()
+    graph, captured = graph_of(greeks)
     with torch.no_grad():
         spot += 0.1
         strike -= 0.05
@@ -198,12 +203,7 @@ def test_a_cuda_graph_takes_differences_once_the_feller_condition_breaks(cuda):
     def greeks():
         return process.greeks(lambda q: (q.s[:, -1] - 1).relu(), 5000, wrt, key=key)
 
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(side):
-        greeks()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=side):
-        captured = greeks()
+    graph, captured = graph_of(greeks)
     for value in (0.25, 1.0):
         with torch.no_grad():
             sigma.fill_(value)

@@ -150,11 +150,11 @@ class BlockVector(Packed):
     @operation
     def block(self, coupled: Any) -> Array:
         """The matrix of the sector ``coupled``, or ``KeyError``. In a torch ``TensorMap`` it is a view."""
-        if not self.hasblock(coupled):
+        label = as_label("block", self.space.sector_spec, coupled)
+        blocks = structure_of(self.space).blocks
+        if label not in blocks:
             raise KeyError(f"block: there is no block {coupled!r}. The blocks are {self.blocksectors}.")
-        offset, rows, columns = structure_of(self.space).blocks[
-            as_label("block", self.space.sector_spec, coupled)
-        ]
+        offset, rows, columns = blocks[label]
         data = data_of(self.to_tensor_map())
         return data[..., offset : offset + rows * columns].reshape(*data.shape[:-1], rows, columns)
 

@@ -89,9 +89,10 @@ class SectorVector(Packed):
     @operation
     def block(self, coupled: Any) -> Array:
         """The vector of the sector with the label ``coupled``, or ``KeyError``."""
-        if not self.hasblock(coupled):
+        label, segments = as_label("block", self.sector_type, coupled), segments_of(self._space)
+        if label not in segments:
             raise KeyError(f"block: there is no sector {coupled!r}. The sectors are {self.blocksectors}.")
-        return self._data[..., segments_of(self._space)[as_label("block", self.sector_type, coupled)]]
+        return self._data[..., segments[label]]
 
     def get(self, coupled: Any, default: Any = None) -> Any:
         """The vector of the sector with the label ``coupled``, or ``default`` if there is none."""

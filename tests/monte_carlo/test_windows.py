@@ -565,6 +565,20 @@ def test_a_cluster_is_found_in_many_compiled_chunks(device, fresh_compiler):
     assert slope.item() == pytest.approx(ACROSS, rel=0.3)
 
 
+def test_a_compiled_chunk_sees_a_cap_that_few_paths_reach(device, fresh_compiler):
+    """The paths on the cap are too few for a peak, and without them the window would hold half the term."""
+    shift = leaf(0.0, device)
+
+    def mean(key):
+        walk = p.Bm(2, dtype="f64", device=device)
+        return walk.expectation(lambda x: (x[:, 1] + shift).clamp(max=3) >= 3, 4000, key=key).mean
+
+    compiled = torch.compile(mean, fullgraph=True, backend="eager")
+    for key in range(80):
+        compiled(torch.tensor([key, 0], device=device)).backward()
+    assert shift.grad.item() / 80 == pytest.approx(stats.norm.pdf(3), rel=0.25)
+
+
 def test_a_compiled_payoff_without_a_jump_draws_its_paths_once(fresh_compiler):
     graphs = []
 

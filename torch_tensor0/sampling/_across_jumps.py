@@ -248,9 +248,8 @@ def _watched(
                 return watcher.follow(partial(graph, *args), paths)[1:]
 
         zero, *results = true.follow(partial(graph, *args), paths)
-        results, has_jumps = with_jump_terms(
-            results, true, Chunk(axis, paths[0].dtype, widths, noise, lambda: seeds, repeat, has_twins)
-        )
+        chunk = Chunk(axis, paths[0].dtype, widths, noise, lambda: seeds, repeat, has_twins, is_isolated=True)
+        results, has_jumps = with_jump_terms(results, true, chunk)
         return tripwire(results) if has_jumps else zero, *results
 
     return run

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from torch_tensor0.ops._modes import is_readable
-from torch_tensor0.sampling.windows._widths import ONE_SIDED_VARIANCE, WAY_TO_A_CLUSTER
+from torch_tensor0.sampling.windows._widths import WAY_TO_A_CLUSTER, on_the_best_sides
 
 _BINS = 32  # On each side of the boundary.
 # A peak is so many bins in a row. Beyond a gap of that length, it is compared with more bins on either side.
@@ -135,12 +135,8 @@ def _retreated(tally: Tally, relative: Tensor) -> Tally:
     least = ((high - low) / 4).where((low < 0) & (high > 0), (above != below) * _LEAST_SHARE)
     above = above * for_all * (WAY_TO_A_CLUSTER * low).maximum(least).where(is_found & (high > 0), 1)
     below = below * for_all * (WAY_TO_A_CLUSTER * -high).maximum(least).where(is_found & (low < 0), 1)
-    both = above.minimum(below)
-    is_two_sided = ONE_SIDED_VARIANCE * both >= above.maximum(below)
-    return tally._replace(
-        above=both.where(is_two_sided, above * (above > below)),
-        below=both.where(is_two_sided, below * (below > above)),
-    )
+    above, below = on_the_best_sides(above, below)
+    return tally._replace(above=above, below=below)
 
 
 def _peaks(counts: Tensor, is_open: Tensor, relative: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch_tensor0.ops._pytrees import tree_flatten, tree_leaves, tree_unflatten
 from torch_tensor0.sampling.windows._curvature import ON_A_KINK, WindowOf
 from torch_tensor0.sampling.windows._flips import Flips, joined
 from torch_tensor0.sampling.windows._gaps import GapKey, Placed, is_zero
-from torch_tensor0.sampling.windows._own_noise import OwnNoise
+from torch_tensor0.sampling.windows._own_noise import OwnNoise, clear_of_atoms
 from torch_tensor0.sampling.windows._passes import (
     OTHER_CALLS,
     FlippedPass,
@@ -49,6 +49,8 @@ class Chunk(NamedTuple):
     # A twin lies on either side of its boundary with equal chances. If the function compares on that boundary
     # too, the two terms add up to the jump only with a window on both sides.
     has_twins: bool
+    # It knows nothing of the other chunks of its mean, so it cannot wait for a count to show an atom.
+    is_isolated: bool = False
 
 
 def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> tuple[Any, bool]:
@@ -64,7 +66,7 @@ def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> tuple[Any, b
     live = [key for key in first.sites if any(key in keys for keys in behind)]
 
     first.find_gaps(live)
-    windows, units = _windows([key for key in live if key in first.gaps], first, chunk.widths)
+    windows, units = _windows([key for key in live if key in first.gaps], first, chunk)
     flipped = _flipped(windows, units, first, chunk) if windows else None
     for place, (own, keys) in enumerate(zip(causes, behind, strict=True)):
         zeros = _refusals(first, own, keys)
@@ -104,19 +106,22 @@ def _averageable(part: Tensor, dtype: torch.dtype) -> Tensor:
     return part if is_inexact(part) and part.dtype.itemsize >= 4 else part.to(dtype)
 
 
-def _windows(keys: list[Key], first: TruePass, widths: Widths) -> Measured:
+def _windows(keys: list[Key], first: TruePass, chunk: Chunk) -> Measured:
     """The windows of these sites, in the order of their decisions. A site without paths gets an obstacle."""
     if not keys:
         return Measured({}, None)
     gaps = {(key, number): gap for key in keys for number, gap in enumerate(first.gaps[key])}
-    found, units = widths.of_jumps({key: gap.values for key, gap in gaps.items()}, first.count)
+    values = {key: gap.values for key, gap in gaps.items()}
+    found, units = chunk.widths.of_jumps(values, first.count)
     first.obstacles |= {key: _NO_AXIS for (key, _), placed in found.items() if placed.axis is None}
-    windows = {}
-    for key, gap in gaps.items():
-        window = found[key].window
-        window = window.scaled(window.has_atom_at_zero) if gap.needs_atom else window
-        if key[0] not in first.obstacles:
-            windows[key] = found[key]._replace(window=window)
+    served = {key: found[key] for key in gaps if key[0] not in first.obstacles}
+    windows = chunk.noise.of_jumps(values, served) if served else {}
+    for key, placed in windows.items():
+        if chunk.is_isolated:
+            placed = clear_of_atoms(placed, values[key])
+        if gaps[key].needs_atom:
+            placed = placed._replace(window=placed.window.scaled(placed.window.has_atom_at_zero))
+        windows[key] = placed
     return Measured(windows, units)
 
 
@@ -150,9 +155,9 @@ def _flipped(
     windows: dict[GapKey, Placed], units: Units | None, first: TruePass, chunk: Chunk
 ) -> _Flipped | None:
     """What the second call gives. If it fails, that is an obstacle to all its sites, and not to the price."""
-    gaps = {(key, number): first.gaps[key][number].values for key, number in windows}
-    planned = [decisions_of(gaps[key], gaps[key] > 0, placed) for key, placed in windows.items()]
-    limits = list(map(by_path, chunk.noise.limits_of_jumps(gaps, windows), windows.values()))
+    gaps = [first.gaps[key][number].values for key, number in windows]
+    planned = [decisions_of(gap, gap > 0, placed) for gap, placed in zip(gaps, windows.values(), strict=True)]
+    limits = [by_path(placed.limit, placed) for placed in windows.values() if placed.limit is not None]
     flips = Flips(joined(planned), torch.cat(limits, 1), chunk.seeds(), units)
     second = FlippedPass(first, _narrowed(windows, first, chunk.widths), windows, flips)
     try:

@@ -36,7 +36,7 @@ class Placed(NamedTuple):
     axis: int | None
     window: Window
     is_blank: Tensor | bool = False  # All the sample was exactly at the boundary, so it gave no scale.
-    limit: Tensor | None = None  # For each entry of a hinge's gap, the width that its own noise allows.
+    limit: Tensor | None = None  # For each entry of the gap, the width that its own noise allows.
 
     def fits(self, gap: Tensor, count: int) -> bool:
         shape = list(self.window.above.shape)

@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 
 from torch_tensor0.engine.ir._nudges import NUDGE, NUDGES
-from torch_tensor0.sampling.windows._gaps import GapKey, Placed
+from torch_tensor0.sampling.windows._gaps import GapKey, Placed, is_zero
 from torch_tensor0.sampling.windows._passes import SamplingPass
 from torch_tensor0.sampling.windows._pilot import Widths
 from torch_tensor0.sampling.windows._watcher import Key, Watcher
-from torch_tensor0.sampling.windows._widths import relative_width
+from torch_tensor0.sampling.windows._widths import on_the_best_sides, relative_width
 
 # A path's window is at most that of gaps with so many times its noise. Few ordinary ones are narrowed then.
 _LEEWAY = 3.0
@@ -43,17 +43,17 @@ class OwnNoise:
         self._relative = relative_width(m, "independent")
         self._kinks: list[dict[GapKey, Tensor]] | None = None
 
-    def limits_of_jumps(self, gaps: dict[GapKey, Tensor], windows: dict[GapKey, Placed]) -> list[Tensor]:
-        """For the ``gaps`` of each of ``windows``, the width that their noise allows."""
+    def of_jumps(self, gaps: dict[GapKey, Tensor], windows: dict[GapKey, Placed]) -> dict[GapKey, Placed]:
+        """These ``windows`` of decisions, with the ``limit`` of each of their ``gaps``."""
         nudged = self._nudged_gaps({site for site, _ in windows})
-        return [self._limit(key, gaps[key], placed, nudged) for key, placed in windows.items()]
+        return {key: self._limited(key, gaps[key], placed, nudged) for key, placed in windows.items()}
 
     def of_kink(self, key: GapKey, gap: Tensor, is_new: bool) -> Placed:
         """The window of a hinge, with the ``limit`` of each entry of its ``gap``. See ``Widths.of_kink``."""
         placed = self._widths.of_kink(self._count, key, gap, is_new)
         if self._kinks is None:
             self._kinks = self._nudged_gaps(None)
-        return placed._replace(limit=self._limit(key, gap.detach(), placed, self._kinks))
+        return self._limited(key, gap.detach(), placed, self._kinks)
 
     def _nudged_gaps(self, keys: Collection[Key] | None) -> list[dict[GapKey, Tensor]]:
         found = []
@@ -71,14 +71,28 @@ class OwnNoise:
             found.append(watcher.gaps)
         return found
 
-    def _limit(self, key: GapKey, gap: Tensor, placed: Placed, nudged: list[dict[GapKey, Tensor]]) -> Tensor:
+    def _limited(
+        self, key: GapKey, gap: Tensor, placed: Placed, nudged: list[dict[GapKey, Tensor]]
+    ) -> Placed:
         if placed.axis is None or any(key not in own or own[key].shape != gap.shape for own in nudged):
-            return torch.full_like(gap, torch.inf)
+            return placed._replace(limit=torch.full_like(gap, torch.inf))
         changes = [own[key] - gap for own in nudged]
         is_near = gap.abs() < placed.beside(placed.window.above.maximum(placed.window.below))
         length = _past_rounding(changes, is_near, placed.axis)
-        limit: Tensor = length * (self._relative * (_LEEWAY / NUDGE / len(changes) ** 0.5))
-        return limit.nan_to_num(torch.inf, torch.inf)
+        limit = length * (self._relative * (_LEEWAY / NUDGE / len(changes) ** 0.5))
+        return placed._replace(limit=limit.nan_to_num(torch.inf, torch.inf))
+
+
+def clear_of_atoms(placed: Placed, gap: Tensor) -> Placed:
+    """``placed``, stopped short of each ``gap`` without noise. The other gaps may end there, as at a cap."""
+    assert placed.axis is not None
+    window, is_atom = placed.window, placed.limit == 0
+    room_above, room_below = (
+        side.where(is_atom & (side > 0), torch.inf).amin(placed.axis) for side in (gap, -gap)
+    )
+    above, below = on_the_best_sides(window.above.minimum(room_above), window.below.minimum(room_below))
+    has_atom = window.has_atom_at_zero | is_zero(room_above.minimum(room_below))
+    return placed._replace(window=window._replace(above=above, below=below, has_atom_at_zero=has_atom))
 
 
 def _past_rounding(changes: list[Tensor], is_near: Tensor, axis: int) -> Tensor:

@@ -16,7 +16,7 @@ _TAIL_SCALE = 0.5
 # Next to an atom or an end, it is taken to change over this share at least.
 _THINNEST_LAYER = 0.2
 # A window on one side is this much wider, and has the variance of a two-sided one that is so much narrower.
-_ONE_SIDED_WIDTH, ONE_SIDED_VARIANCE = 1.5, 8
+_ONE_SIDED_WIDTH, _ONE_SIDED_VARIANCE = 1.5, 8
 # So many samples in a row are a cluster if they lie this many times as densely as those of a whole window.
 # By chance, they do in about one window of 10,000.
 _CLUSTER_SAMPLES, _CLUSTER_DENSITY = 32, 2.5
@@ -104,7 +104,7 @@ def window_of(gaps: Any, relative: Any, has_dates: bool) -> Window:
     room_above, room_below = _rooms_beside_clusters(ordered, is_free, reach, relative)
     above, below = torch.minimum(above, room_above), torch.minimum(below, room_below)
     both = torch.minimum(both, torch.minimum(room_above, room_below))
-    is_two_sided = ONE_SIDED_VARIANCE * both >= torch.maximum(above, below)
+    is_two_sided = _ONE_SIDED_VARIANCE * both >= torch.maximum(above, below)
     tiny = torch.finfo(gaps.dtype).tiny
     above, below = (
         torch.where(is_two_sided, both, torch.where(is_wider & (width > tiny), width, 0))
@@ -114,6 +114,14 @@ def window_of(gaps: Any, relative: Any, has_dates: bool) -> Window:
     is_never_crossed = (torch.minimum(*counts) == 0) & (inside >= 2 * _FEWEST_ON_A_SIDE)
     clearance = torch.where((above + below > 0) & (spread > 0), nearest / spread, math.inf)
     return Window(above, below, torch.minimum(*rooms) <= tiny, is_never_crossed, clearance)
+
+
+def on_the_best_sides(above: Any, below: Any) -> tuple[Any, Any]:
+    """The widths of the least noisy window that reaches no further than these."""
+    both = above.minimum(below)
+    is_two_sided = _ONE_SIDED_VARIANCE * both >= above.maximum(below)
+    above, below = above * (above > below), below * (below > above)
+    return both.where(is_two_sided, above), both.where(is_two_sided, below)
 
 
 def flip_chance(distance: Any, is_one_sided: Any) -> Any:

@@ -494,17 +494,17 @@ def mean_across_a_cluster(shift, m=20_000, is_kink=False, dtype="f64", key=2, **
 
 
 @pytest.mark.parametrize(
-    ("share", "width", "m", "order"),
-    [(0.00115, 0.0046, 20_000, 1), (0.004, 0.002, 200_000, 1), (0.01, 0.02, 50_000, 2)],
+    ("share", "width", "m", "order", "useful"),
+    [(0.00115, 0.0046, 20_000, 1, 0.4), (0.004, 0.002, 200_000, 1, 0.3), (0.01, 0.02, 50_000, 2, 0.4)],
 )
-def test_a_rare_cluster_across_the_boundary_has_an_honest_error(device, share, width, m, order):
+def test_a_rare_cluster_across_the_boundary_has_an_honest_error(device, share, width, m, order, useful):
     def f(z, shift):
         gap = with_cluster(z, share, 0.0, width) + shift
         return (gap > 0 if order == 1 else gap.relu()).sum(1)
 
     truth = (1 - share + share / width) * stats.norm.pdf(0)
     found = slope_in_a_shift(f, m, device, order)
-    assert abs(found.mean - truth) < 3.5 * found.stderr < 0.4 * truth
+    assert abs(found.mean - truth) < 3.5 * found.stderr < useful * truth
 
 
 def test_the_paths_without_a_jump_are_such_a_cluster(device):
@@ -577,6 +577,31 @@ def test_a_compiled_chunk_sees_a_cap_that_few_paths_reach(device, fresh_compiler
     for key in range(80):
         compiled(torch.tensor([key, 0], device=device)).backward()
     assert shift.grad.item() / 80 == pytest.approx(stats.norm.pdf(3), rel=0.25)
+
+
+def test_a_cap_that_most_compiled_chunks_miss_is_refused(device, fresh_compiler):
+    shift = leaf(0.0, device)
+
+    def mean():
+        walk = p.Bm(2, dtype="f64", device=device, batch_budget=4 * 16 * 800)
+        return walk.expectation(lambda x: (x[:, 1] + shift).clamp(max=3) >= 3, 4000, key=1).mean
+
+    with pytest.raises(NotImplementedError, match="too few paths of a compiled chunk"):
+        torch.compile(mean, fullgraph=True, backend="eager")().backward()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_values_that_float32_cannot_tell_apart_are_refused(device, order):
+    def greek(dtype):
+        spot = torch.tensor(100.0, dtype=dtype, device=device, requires_grad=True)
+        f = on_stored_paths(lambda x: last(x) > 100 if order == 1 else (last(x) - 100).relu())
+        found = p.Gbm(0.0, 3e-6, 2, spot).greeks(f, 20_000, [spot], order=order, key=1)
+        return found[1][0] if order == 1 else found[2][0][0]
+
+    found = greek(torch.float64)
+    assert abs(found.mean - stats.norm.pdf(0) / 3e-4) < 4 * found.stderr < 0.25 * found.mean
+    with pytest.raises(NotImplementedError, match="too close together"):
+        greek(torch.float32)
 
 
 def test_a_compiled_payoff_without_a_jump_draws_its_paths_once(fresh_compiler):

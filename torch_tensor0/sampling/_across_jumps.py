@@ -20,6 +20,7 @@ from torch_tensor0.ops._pytrees import tree_flatten, tree_map, tree_unflatten
 from torch_tensor0.ops._watching import is_traced
 from torch_tensor0.sampling._chunks import Chunks
 from torch_tensor0.sampling._error_slopes import tripwire
+from torch_tensor0.sampling._expectation import PATHS_PER_RUN
 from torch_tensor0.sampling._model_jumps import Hidden
 from torch_tensor0.sampling._payoffs import result_by_path
 from torch_tensor0.sampling._sampler import Sampler
@@ -35,6 +36,8 @@ from torch_tensor0.sampling.windows._widths import relative_width
 
 # The flips draw from a key this far along the stream from that of the paths.
 _KEY_OFFSET = 3 << 50
+# What a compiled chunk misses can move a mean of so many chunks by a few of its standard errors at most.
+_FEW_CHUNKS = 4
 
 # The paths of a chunk, from their count, the first of them, and the number of a nudge.
 Nudged = Callable[[int, int, int], Any]
@@ -196,6 +199,7 @@ def _traced_chunk(chunks: Chunks, nudged: Nudged, mean: Mean, count: int, first:
         "leaves": len(parts),
         "hidden": hidden,
         "has_twins": mean.has_twins,
+        "has_many_chunks": mean.m > _FEW_CHUNKS * min(chunks.size, PATHS_PER_RUN),
     }
     m = torch.full((), mean.m, dtype=torch.float32, device=whole.key.device)
     # Dynamo cannot know whether they are needed. If no jump moves, the compiler drops them as dead code.
@@ -215,6 +219,7 @@ def _watched(
     leaves: int,
     hidden: Sequence[Any],
     has_twins: bool,
+    has_many_chunks: bool,
 ) -> Callable[..., Any]:
     """The ``graph`` of a traced chunk's answers, with the terms of its jumps and kinks.
 
@@ -248,7 +253,8 @@ def _watched(
                 return watcher.follow(partial(graph, *args), paths)[1:]
 
         zero, *results = true.follow(partial(graph, *args), paths)
-        chunk = Chunk(axis, paths[0].dtype, widths, noise, lambda: seeds, repeat, has_twins, is_isolated=True)
+        chunk = Chunk(axis, paths[0].dtype, widths, noise, lambda: seeds, repeat, has_twins)
+        chunk = chunk._replace(is_isolated=True, is_one_of_many=has_many_chunks)
         results, has_jumps = with_jump_terms(results, true, chunk)
         return tripwire(results) if has_jumps else zero, *results
 

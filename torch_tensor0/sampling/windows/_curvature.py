@@ -11,7 +11,7 @@ from torch_tensor0.engine.tracing._formula import UNSUITED
 from torch_tensor0.sampling.windows._gaps import GapKey, Placed
 from torch_tensor0.sampling.windows._refusals import obstacle_in, refusal
 from torch_tensor0.sampling.windows._watcher import Site
-from torch_tensor0.sampling.windows._widths import Window, density_kernel
+from torch_tensor0.sampling.windows._widths import ROUNDED_SHUT, Window, density_kernel
 
 # It takes the key of a hinge and its gap.
 WindowOf = Callable[[GapKey, Tensor], Placed]
@@ -31,6 +31,8 @@ def curvature(site: Site, window_of: WindowOf, like: Tensor) -> Tensor:
         share = 1 - 0.5 * (window.above == window.below)  # A side without a partner stands for both.
         density = (share * density_kernel(fixed.abs() / width) / width).where(is_inside, 0)
         term = density / 2 * (gap - fixed).where(is_inside, 0) ** 2
+        if not site.follows_a_jump:
+            term = term + refusal([gap], 2, name, ROUNDED_SHUT, window.is_rounded_shut)
         if site.follows_a_kink:
             return term + refusal([gap], 2, name, ON_A_KINK, window.is_open_at_an_atom)
         return term

@@ -26,6 +26,7 @@ from torch_tensor0.sampling.windows._pilot import Measured, Widths
 from torch_tensor0.sampling.windows._refusals import refusal
 from torch_tensor0.sampling.windows._units import Units
 from torch_tensor0.sampling.windows._watcher import Key, Watcher
+from torch_tensor0.sampling.windows._widths import ROUNDED_SHUT
 
 # A kink keeps this many of its widths away from a boundary.
 _KINK_REACH = 3
@@ -34,6 +35,10 @@ _TOO_RARE = ", since nearly all paths lie exactly on its boundary"
 _COARSE = ", whose stairs are too fine for the dtype"
 _NOT_FINITE = ", since the function is not finite when that goes the other way near its boundary"
 _ONE_SIDED = ", which has an atom at its boundary and may share that with a statistic or a step"
+_RARE_ATOM = (
+    ", where too few paths of a compiled chunk lie on a cap or another atom. Raise batch_budget, or leave "
+    "the call uncompiled"
+)
 _NOT_REPEATED = ", since the function does not give the same values when it is called again"
 
 
@@ -51,6 +56,7 @@ class Chunk(NamedTuple):
     has_twins: bool
     # It knows nothing of the other chunks of its mean, so it cannot wait for a count to show an atom.
     is_isolated: bool = False
+    is_one_of_many: bool = False  # An atom that it only just sees is then missed by enough others to matter.
 
 
 def with_jump_terms(results: Any, first: TruePass, chunk: Chunk) -> tuple[Any, bool]:
@@ -173,10 +179,15 @@ def _flipped(
         return None
 
     refusals: dict[Key, list[Tensor]] = defaultdict(list)
-    for ((key, number), (_, window, is_blank, _)), decisions in zip(windows.items(), planned, strict=True):
+    for ((key, number), placed), decisions in zip(windows.items(), planned, strict=True):
+        window, is_blank = placed.window, placed.is_blank
         refused = partial(refusal, [second.gaps[key, number]], name=key[0])
         values, _, is_coarse = first.gaps[key][number]
         refusals[key].append(refused(order=1, problem=_TOO_RARE, is_due=~is_zero(values).all() & is_blank))
+        if not first.sites[key].follows_a_jump:  # Counts of days fill a lattice too, and never cross.
+            refusals[key].append(refused(order=1, problem=ROUNDED_SHUT, is_due=window.is_rounded_shut))
+        if chunk.is_one_of_many:
+            refusals[key].append(refused(order=1, problem=_RARE_ATOM, is_due=placed.has_lone_atom))
         if chunk.has_twins:
             size, width, is_one_sided, _ = decisions
             refusals[key].append(refused(order=1, problem=_ONE_SIDED, is_due=is_one_sided & (size < width)))

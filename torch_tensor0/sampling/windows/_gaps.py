@@ -37,6 +37,7 @@ class Placed(NamedTuple):
     window: Window
     is_blank: Tensor | bool = False  # All the sample was exactly at the boundary, so it gave no scale.
     limit: Tensor | None = None  # For each entry of the gap, the width that its own noise allows.
+    has_lone_atom: Tensor | None = None  # Just one path of the chunk lay in the window and had no noise.
 
     def fits(self, gap: Tensor, count: int) -> bool:
         shape = list(self.window.above.shape)
@@ -109,8 +110,8 @@ def _as_tensor(relative: Tensor | float, like: Tensor) -> Tensor:
 
 def _window(gaps: Tensor, relative: Tensor | float, has_dates: bool) -> Window:
     parts = _measure_operator(gaps, _as_tensor(relative, gaps), has_dates)
-    above, below, has_atom, is_never_crossed, clearance = parts
-    return Window(above, below, has_atom != 0, is_never_crossed != 0, clearance)
+    above, below, has_atom, is_never_crossed, clearance, is_rounded_shut = parts
+    return Window(above, below, has_atom != 0, is_never_crossed != 0, clearance, is_rounded_shut != 0)
 
 
 def tally_after(tally: Tensor, gaps: Tensor, relative: Tensor | float) -> Tensor:

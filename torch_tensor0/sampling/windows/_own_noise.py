@@ -92,7 +92,11 @@ def clear_of_atoms(placed: Placed, gap: Tensor) -> Placed:
     )
     above, below = on_the_best_sides(window.above.minimum(room_above), window.below.minimum(room_below))
     has_atom = window.has_atom_at_zero | is_zero(room_above.minimum(room_below))
-    return placed._replace(window=window._replace(above=above, below=below, has_atom_at_zero=has_atom))
+    is_inside = (gap < placed.beside(window.above)) & (-gap < placed.beside(window.below))
+    return placed._replace(
+        window=window._replace(above=above, below=below, has_atom_at_zero=has_atom),
+        has_lone_atom=(is_atom & is_inside).sum(placed.axis) == 1,
+    )
 
 
 def _past_rounding(changes: list[Tensor], is_near: Tensor, axis: int) -> Tensor:

@@ -57,6 +57,7 @@ class Site(NamedTuple):
     keywords: dict[str, Any]
     operands: list[Tensor]  # Those that are no integers, as the caller of the user's function would see them.
     follows_a_kink: bool
+    follows_a_jump: bool
     has_other_noise: bool  # It rests on the function's own draws, or on data for each path that it captures.
     obstacle: str | None  # Why its rule cannot serve, as the end of a sentence.
 
@@ -213,6 +214,7 @@ class Watcher:
                 {_ALIASES.get(word, word): value for word, value in keywords.items() if word != "out"},
                 [at_level(operand, self.level) for operand in operands if is_inexact(operand)],
                 bool(causes & _KINK),
+                causes >= _FIRST_JUMP,
                 bool(causes & _OTHER_NOISE),
                 self.obstacle(),
             )

@@ -24,6 +24,9 @@ _CLUSTER_SAMPLES, _CLUSTER_DENSITY = 32, 2.5
 _NEAR_SAMPLES, _MUCH_LARGER = 32, 2
 # A window reaches this share of the way to a cluster, whose tail the sample does not show.
 WAY_TO_A_CLUSTER = 2 / 3
+# So many steps in a row, each a power of two up to the second number, are taken for those of rounding.
+_FEWEST_ROUNDED_STEPS, _COARSEST_ROUNDING = 3, 2.0**-10
+ROUNDED_SHUT = ", whose values are too close together for their dtype. Use float64"
 
 
 class Window(NamedTuple):
@@ -34,6 +37,7 @@ class Window(NamedTuple):
     has_atom_at_zero: Any
     is_never_crossed: Any  # The gaps crowd against the boundary from one side, as those of `abs` do.
     clearance: Any  # The way from the boundary to the nearest atom or end of the gaps, over their spread.
+    is_rounded_shut: Any  # The gaps are so close together that each value of their dtype is an atom.
 
     @property
     def is_open_at_an_atom(self) -> Any:
@@ -113,7 +117,10 @@ def window_of(gaps: Any, relative: Any, has_dates: bool) -> Window:
     inside = (is_free & (ordered < above[..., None]) & (-ordered < below[..., None])).sum(-1)
     is_never_crossed = (torch.minimum(*counts) == 0) & (inside >= 2 * _FEWEST_ON_A_SIDE)
     clearance = torch.where((above + below > 0) & (spread > 0), nearest / spread, math.inf)
-    return Window(above, below, torch.minimum(*rooms) <= tiny, is_never_crossed, clearance)
+    has_atom_at_zero = torch.minimum(*rooms) <= tiny
+    return Window(
+        above, below, has_atom_at_zero, is_never_crossed, clearance, _is_rounded_shut(ordered, is_atom)
+    )
 
 
 def on_the_best_sides(above: Any, below: Any) -> tuple[Any, Any]:
@@ -161,6 +168,17 @@ def _classified(gaps: Any) -> tuple[Any, Any, Any]:
     is_atom = ordered == torch.cat([ordered[..., reach:], margin], -1)
     is_atom = is_atom | (ordered == torch.cat([margin, ordered[..., :-reach]], -1))
     return ordered, is_atom, torch.isfinite(ordered) & ~is_atom
+
+
+def _is_rounded_shut(ordered: Any, is_atom: Any) -> Any:
+    """Whether gaps of both signs have atoms because their middle half fills every value of their dtype."""
+    quarter = ordered.shape[-1] // 4
+    middle, is_atom = (each[..., quarter : each.shape[-1] - quarter] for each in (ordered, is_atom))
+    steps = middle.diff(prepend=middle[..., :1])
+    count, least = (steps > 0).sum(-1), steps.where(steps > 0, math.inf).amin(-1)
+    is_filled = (count >= _FEWEST_ROUNDED_STEPS) & (steps.sum(-1) <= 2 * count * least)
+    is_rounding = (least.frexp().mantissa == 0.5) & (least <= _COARSEST_ROUNDING)
+    return is_filled & is_rounding & is_atom.any(-1) & (ordered[..., 0] < 0) & (ordered[..., -1] > 0)
 
 
 def _rooms_beside_clusters(ordered: Any, is_free: Any, reach: tuple[Any, Any], relative: Any) -> Any:

@@ -621,6 +621,15 @@ class WithoutQuantiles(torch.distributions.Normal):
         raise NotImplementedError
 
 
+def test_the_few_paths_that_are_given_a_tiny_volatility_are_a_cluster(device):
+    m, shift = 40_000, leaf(0.0, device)
+    sigmas = torch.where(torch.arange(m, device=device) % 500 == 0, 0.005, 1.0).double()
+    model = p.Ou(0.0, 0.0, p.PerPath(sigmas), 2, 0.0)
+    _, (slope,) = model.greeks(on_stored_paths(lambda x: last(x) + shift > 0), m, [shift], key=1)
+    truth = stats.norm.pdf(0) * (1 / sigmas).mean()
+    assert abs(slope.mean - truth) < 3.5 * slope.stderr < 0.4 * truth
+
+
 @pytest.mark.parametrize("source", ["PerPath", "start", "torch's law", "own draws", "captured", "rounding"])
 def test_noise_that_no_nudge_reaches_is_not_taken_for_an_atom(device, source):
     """All the spread of each gap is from that source. It is standard normal, or nearly so."""

@@ -1,6 +1,7 @@
 """The calls of a process that work in chunks, on supplied noise, or over several ranks."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -190,11 +191,13 @@ def chunks_for_mean(
     chunks = chunks_of(sampler, f, whole, columns, may_score=True, report=report, twins_for=twins_for)
     quiet = chunks_of(sampler, f, whole, columns, may_score=True, twins_for=twins_for) if report else chunks
 
+    for_nudge = sampler.for_nudge if torch.compiler.is_compiling() else cache(sampler.for_nudge)
+
     def nudged(count: int, first: int, nudge: int) -> Any:
         budget = chunk_room(sampler, whole, 1)[0]
         part = whole._replace(m=count, first_path=first, budget=budget, nudge=nudge)
         part = part if torch.compiler.is_compiling() else SlicedDraw(*part)
-        return drawn(sampler.for_nudge(nudge), part, columns)[0]
+        return drawn(for_nudge(nudge), part, columns)[0]
 
     if has_twins:  # They give first derivatives only.
         unserved = [each._replace(order=2) for each in hidden] + rates.hidden(sampler)

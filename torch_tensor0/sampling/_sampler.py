@@ -9,9 +9,9 @@ from torch import Tensor
 from torch_tensor0.engine._stepper import step_in_torch
 from torch_tensor0.engine.ir._compensation import needs_compensation, text_to_run
 from torch_tensor0.engine.ir._expr import Expr
-from torch_tensor0.engine.ir._nudges import offset_of
 from torch_tensor0.engine.ir._resumption import STATE
 from torch_tensor0.engine.noise._draw import Draw
+from torch_tensor0.engine.noise._ranks import nudged_by_rank
 from torch_tensor0.engine.noise._tables import Tables
 from torch_tensor0.engine.operators._operator import paths as paths_operator
 from torch_tensor0.engine.tracing._in_paths import call_in_torch
@@ -78,14 +78,14 @@ class Sampler:
     def for_nudge(self, nudge: int) -> "Sampler":
         """The sampler for a draw with this ``nudge``. It has no derivatives.
 
-        ``PerPath`` values and a start have no draws to nudge, so each path takes those of a distant one.
+        ``PerPath`` values and a start have no draws to nudge, so they move among those of the other paths.
         """
         inputs = {name: value.detach() for name, value in self.inputs.items()}
         for name in self.definition.variant.per_path:
             count = self.definition.shapes[name][0]
-            inputs[name] = _swapped(inputs[name].unflatten(-1, (count, -1)), nudge).flatten(-2)
+            inputs[name] = nudged_by_rank(inputs[name].unflatten(-1, (count, -1)), nudge).flatten(-2)
         if self.start:
-            inputs[STATE] = _swapped(inputs[STATE], nudge)
+            inputs[STATE] = nudged_by_rank(inputs[STATE], nudge)
         return self.with_inputs(inputs)
 
     def watching_approximations(self) -> "Sampler":
@@ -316,10 +316,6 @@ class Sampler:
         is_function = callable(function) and not isinstance(function, Expr)
         formula = self.definition.options[name]
         return call_in_torch(formula, checked if is_function else function, task, operands)
-
-
-def _swapped(rows: Tensor, nudge: int) -> Tensor:
-    return rows.roll(offset_of(nudge, rows.shape[-2]), -2)
 
 
 def _in_pairs(draw: Draw) -> Draw:

@@ -20,14 +20,9 @@ NUDGES = (1, 2, 3)  # The numbers of the independent nudges. 0 stands for none.
 _SITES = 1 << 16
 
 
-def offset_of(nudge: int, length: int) -> int:
-    """The place of ``nudge``, if the nudges and 0 are spread evenly around a circle of this ``length``."""
-    return nudge * length // (len(NUDGES) + 1)
-
-
 def site_apart(site: int, nudge: int, size: int = 1) -> int:
     """The first of ``size`` sites far from ``site``, for this ``nudge``. For 0 it is ``site`` itself."""
-    return min((site + offset_of(nudge, _SITES)) % _SITES, _SITES - size)
+    return min((site + nudge * _SITES // (len(NUDGES) + 1)) % _SITES, _SITES - size)
 
 
 def step_from(uniform: Any) -> Any:

@@ -128,14 +128,13 @@ def on_boundary(boundary: Boundary, edge: Edge, window: Window, side: Expr, unso
     gain = (-0.5 * root * root).exp() * (detached(slope) > 0).where(-_PEAK_DENSITY, _PEAK_DENSITY)
     length = distance + (side * flatness) * window.margin(edge.flag)
 
+    # Draws that do not move the gap have no direction, and even a move of length 0 needs a finite one.
+    direction = {draw: (abs(share) < math.inf).where(share, 0.0) for draw, share in direction.items()}
     is_solved = steepness > _LEAST_SLOPE * window.width
     return Offer(
         either(is_solved, weight, unsolved.weight),
         unsolved.crossing._replace(distance=either(is_solved, lift(0.0), unsolved.crossing.distance)),
-        Move(
-            either(is_solved, length, lift(0.0)),
-            {draw: (share == share).where(share, 0.0) for draw, share in direction.items()},  # Or 0 / 0.
-        ),
+        Move(either(is_solved, length, lift(0.0)), direction),
         either_of(is_solved, Term(gain, root), unsolved.term),
     )
 
@@ -182,6 +181,5 @@ def hinted(is_promising: Expr, stake: Expr, offer: Offer) -> Offer:
             on_the_twins[value] = offer.move.of(value)
         elif value.op in COMPARISONS and (crossed := is_crossed(value, length, direction)) is not None:
             on_the_twins[value] = (on_the_path[value] == 0) == crossed
-    return offer._replace(
-        weight=offer.weight * node("where", on_the_twins[is_promising], stake, stake * _UNLIKELY)
-    )
+    factor = node("where", on_the_twins[is_promising], stake, stake * _UNLIKELY)
+    return offer._replace(weight=offer.weight * factor)

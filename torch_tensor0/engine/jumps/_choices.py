@@ -45,22 +45,19 @@ class Choice(NamedTuple):
         whole = self.whole + ends[-1]
         point = self.lot * whole
         starts = [lift(0.0), *ends[:-1]]
-        entries, ways = zip(
-            *(_one_entry(own, point - start) for own, start in zip(offers, starts, strict=True)), strict=True
-        )
+        drawn = [_one_entry(offer, point - start) for offer, start in zip(offers, starts, strict=True)]
+        entries, ways_within = zip(*drawn, strict=True)
         is_reached = [point < end for end in ends]
         picked = partial(_picked, is_reached)
         weight = picked([entry.weight for entry in entries], self.weight)
-        crossing = Crossing(
-            *map(picked, zip(*(entry.crossing for entry in entries), strict=True), self.crossing)
-        )
+        by_field = zip(*(entry.crossing for entry in entries), strict=True)
+        crossing = Crossing(*map(picked, by_field, self.crossing))
         move = _moved(is_reached, [entry.move for entry in entries], self.move)
         # Where the point lies within the weight of the chosen offer tells nothing about that choice.
-        share = picked(ways, point - ends[-1]) / either(is_reached[-1], weight, self.whole)
+        share = picked(ways_within, point - ends[-1]) / either(is_reached[-1], weight, self.whole)
         lot = either(whole > 0, share, self.lot)
-        return Choice(
-            whole, weight, crossing, move, is_reached[-1] | self.is_new, lot, (*self.offers, *entries)
-        )
+        is_new = is_reached[-1] | self.is_new
+        return Choice(whole, weight, crossing, move, is_new, lot, (*self.offers, *entries))
 
     @property
     def term(self) -> Term:

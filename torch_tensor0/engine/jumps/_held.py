@@ -63,9 +63,8 @@ class HeldChoice:
             term = either_of(self._section == number, other, term)
         if choice.offers:
             term = either_of(choice.is_new, choice.term, term)
-        return Term(
-            term.gain * (choice.whole / choice.weight), either(choice.whole > 0, term.push, lift(0.0))
-        )
+        push = either(choice.whole > 0, term.push, lift(0.0))  # The blanks may give it any slope.
+        return Term(term.gain * (choice.whole / choice.weight), push)
 
     def _new_state(self, blank: float) -> Expr:
         number = next(self._numbers)

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from support.closed_forms import black_scholes_call, tensors
+from support.cuda_graphs import graph_of
 from support.models import heston, on_stored_paths
 from torch.autograd import forward_ad
 from torch.testing import assert_close
@@ -168,16 +169,6 @@ def test_many_launches_make_one_estimate(device):
     assert len(launches.texts) > 1
     assert abs(price.mean.item() - exact.item()) < 4 * price.stderr
     assert abs(vega.mean - torch.autograd.grad(exact, sigma)[0]) < 4 * vega.stderr
-
-
-def graph_of(work):
-    """A CUDA graph of ``work()``, and the result that its replays write to."""
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(side):
-        work()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=side):
-        return graph, work()
 
 
 def test_a_cuda_graph_replays_greeks_with_new_values(cuda):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from support.cuda_graphs import graph_of
 
 from torch_tensor0 import processes as p
 from torch_tensor0.ops._watching import watching
@@ -296,12 +297,7 @@ def test_a_cuda_graph_holds_greeks_with_controls(cuda):
             lambda x: {"all": x**2}, 1001, spot, key=key, control=control, jacobian=True, order=2
         )
 
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        run()
-    with torch.cuda.graph(graph, stream=stream):
-        found = run()
+    graph, found = graph_of(run)
     key += 1
     graph.replay()
     torch.testing.assert_close(found, run())

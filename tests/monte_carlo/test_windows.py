@@ -8,6 +8,7 @@ import pytest
 import torch
 from functorch.compile import make_boxed_func
 from scipy import stats
+from support.cuda_graphs import graph_of
 from support.models import on_stored_paths, stepped
 from torch._dynamo.backends.common import aot_autograd
 from torch.autograd import forward_ad
@@ -548,12 +549,7 @@ def test_a_cluster_is_found_in_a_cuda_graph(cuda):
     def slope():
         return torch.autograd.grad(mean_across_a_cluster(shift, key=key), shift)[0]
 
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        slope()
-    with torch.cuda.graph(graph, stream=stream):
-        found = slope()
+    graph, found = graph_of(slope)
     graph.replay()
     assert found.item() == pytest.approx(ACROSS, rel=0.3)
 

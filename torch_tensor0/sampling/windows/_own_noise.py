@@ -44,7 +44,7 @@ class OwnNoise:
         self._kinks: list[dict[GapKey, Tensor]] | None = None
 
     def of_jumps(self, gaps: dict[GapKey, Tensor], windows: dict[GapKey, Placed]) -> dict[GapKey, Placed]:
-        """These ``windows`` of decisions, with the ``limit`` of each of their ``gaps``."""
+        """The ``windows`` of some decisions, with a ``limit`` for each entry of their ``gaps``."""
         nudged = self._nudged_gaps({site for site, _ in windows})
         return {key: self._limited(key, gaps[key], placed, nudged) for key, placed in windows.items()}
 

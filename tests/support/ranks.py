@@ -1,5 +1,6 @@
 """What every rank checks. It is run by torchrun, with the device as its argument."""
 
+import os
 import sys
 
 import torch
@@ -159,7 +160,8 @@ if __name__ == "__main__":
     dist.init_process_group("nccl" if sys.argv[1] == "cuda" else "gloo")
     for check in (draws, gradients, estimates, primitives):
         check(init_device_mesh(sys.argv[1], (dist.get_world_size(),)), sys.argv[1])
-    print(f"rank {dist.get_rank()} agrees")
-    # A worker thread of gloo that still frees the last tensors aborts an interpreter that is shutting down.
+    print(f"rank {dist.get_rank()} agrees", flush=True)
     dist.barrier()
     dist.destroy_process_group()
+    # A worker thread of gloo that still frees the last tensors aborts an interpreter that is shutting down.
+    os._exit(0)

@@ -102,7 +102,7 @@ class Chain:
 
 
 def _can_be_mapped(operands: Sequence[Tensor]) -> bool:
-    """An autograd.Function may launch a kernel that knows nothing of vmap."""
+    """Whether no autograd.Function lies behind ``operands``. Its kernel might know nothing of vmap."""
     steps = steps_behind(operands)
     return not any(isinstance(step, torch.autograd.function.BackwardCFunction) for step in steps)
 

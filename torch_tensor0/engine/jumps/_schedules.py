@@ -23,6 +23,8 @@ from torch_tensor0.engine.jumps._spreads import all_of
 
 
 class Hinted(NamedTuple):
+    """An edge, with the flags that have to hold or to fail for it to matter."""
+
     edge: Edge
     hints: Gates
 
@@ -87,6 +89,7 @@ def _is_tabulated(value: Expr) -> bool:
 
 
 def _rebuilt(own: Hinted, shared: Sharing) -> Hinted:
+    """The edge and its hints, reading the merged flags in place of those of single dates."""
     edge, hints = own
     if edge.section != "observe":
         return own

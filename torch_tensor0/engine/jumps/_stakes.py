@@ -54,9 +54,10 @@ class Stakes:
         return [node("where", square < math.inf, square, 0.0) for square in squares]
 
     def read(self, number: int, pilot: Program | None) -> list[Expr]:
-        """For each edge, a factor of at most 1 for each of its windows.
+        """The stake of each edge, from the results of the ``pilot``. An edge has one for each of its windows.
 
-        The sums of the ``terms`` end the output of the ``pilot``, which is the input ``number``.
+        A stake is at most 1, and is 1 where none was measured. The pilot's output is the input ``number``,
+        and its last rows are the sums of the ``terms``.
         """
         if not (pilot and self.terms):
             return [lift(1.0) for _ in self._flags]

@@ -100,7 +100,10 @@ def clear_of_atoms(placed: Placed, gap: Tensor) -> Placed:
 
 
 def _past_rounding(changes: list[Tensor], is_near: Tensor, axis: int) -> Tensor:
-    """The length of the ``changes`` of each gap. Where rounding hid them all, it is the least nearby."""
+    """How far the nudges move each gap: the norm of its ``changes``.
+
+    If rounding hid all changes of a gap that ``is_near`` the boundary, it takes the least norm that was seen.
+    """
     length = reduce(torch.hypot, changes)
     hid_all = is_near & (length == 0)
     hid_some = is_near & ~hid_all & reduce(torch.logical_or, [change == 0 for change in changes])
